@@ -1,0 +1,1 @@
+"""The agent: runs what the server orders on this machine, and reports what it sees."""

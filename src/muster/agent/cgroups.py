@@ -1,0 +1,195 @@
+"""One cgroup an attempt, under `muster-<node id>` inside the cgroup that the agent started in.
+
+Where the v1 `cpu` or `memory` hierarchy is mounted it is used, since a controller that is bound
+to v1 is absent from v2. Otherwise it is v2. Nothing here is needed to run or stop work.
+"""
+
+import contextlib
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+from msgspec import Struct
+
+from muster.daemon.mounts import mounts
+from muster.model.attempts import Grant
+from muster.model.node import Enforcement
+
+_CONTROLLERS = ("cpu", "memory")
+_AGENT_LEAF = "agent"
+_DELEGATE = "start the agent with `systemd-run --scope -p Delegate=yes muster agent`"
+
+
+class Roots(Struct, frozen=True, omit_defaults=True):
+    """The agent's subtree in each hierarchy. Under v2 those that are set are one directory."""
+
+    unified: str | None = None
+    cpu: str | None = None
+    memory: str | None = None
+
+    @property
+    def directories(self) -> list[str]:
+        return sorted({path for path in (self.unified, self.cpu, self.memory) if path})
+
+
+class MemoryUse(Struct, frozen=True):
+    peak_bytes: int | None = None
+    oom_kills: int = 0
+
+
+class Cgroup:
+    def __init__(self, roots: Roots, attempt_id: str) -> None:
+        self._v2 = roots.unified is not None
+        self._directories = [f"{root}/{attempt_id}" for root in roots.directories]
+        self._cpu = roots.cpu and f"{roots.cpu}/{attempt_id}"
+        self._memory = roots.memory and f"{roots.memory}/{attempt_id}"
+        # A thread that moves itself through `tasks` skips a system-wide lock of some milliseconds.
+        join = "cgroup.procs" if self._v2 else "tasks"
+        self.join_files = [f"{directory}/{join}" for directory in self._directories]
+
+    @property
+    def kill_file(self) -> str | None:
+        """It came with Linux 5.14."""
+        path = f"{self._directories[0]}/cgroup.kill" if self._v2 else ""
+        return path if os.path.exists(path) else None
+
+    def create(self, grant: Grant) -> None:
+        for directory in self._directories:
+            os.mkdir(directory)
+        if self._cpu and self._v2:
+            _write(f"{self._cpu}/cpu.weight", min(max(grant.cpu_milli // 10, 1), 10_000))
+        elif self._cpu:
+            _write(f"{self._cpu}/cpu.shares", min(max(grant.cpu_milli * 1024 // 1000, 2), 262_144))
+        if self._memory and grant.memory_bytes:
+            limit = "memory.max" if self._v2 else "memory.limit_in_bytes"
+            _write(f"{self._memory}/{limit}", grant.memory_bytes)
+            # Swap would turn the limit into a slowdown. The file is absent where it is not counted.
+            with contextlib.suppress(FileNotFoundError):
+                if self._v2:
+                    _write(f"{self._memory}/memory.swap.max", 0)
+                else:
+                    _write(f"{self._memory}/memory.memsw.limit_in_bytes", grant.memory_bytes)
+
+    def memory_use(self) -> MemoryUse:
+        if not self._memory:
+            return MemoryUse()
+        peak = _read(f"{self._memory}/memory.{'peak' if self._v2 else 'max_usage_in_bytes'}")
+        events = _read(f"{self._memory}/memory.{'events' if self._v2 else 'oom_control'}")
+        counts = dict(zip(events[::2], events[1::2], strict=True))
+        return MemoryUse(int(peak[0]) if peak else None, int(counts.get("oom_kill", 0)))
+
+    def pids(self) -> set[int]:
+        return {int(pid) for path in self._directories for pid in _read(f"{path}/cgroup.procs")}
+
+    def remove(self) -> None:
+        for directory in self._directories:
+            _remove_tree(directory)
+
+
+def claim_subtree(node_id: str) -> tuple[Roots, Enforcement]:
+    own = _own_directories()
+    name = f"muster-{node_id}"
+    made: dict[str, str] = {}
+    problem = "no cgroup file system is mounted"
+    try:
+        if any(controller in own for controller in _CONTROLLERS):
+            problem = "its v1 hierarchy is not mounted"
+            for controller in own.keys() & _CONTROLLERS:
+                (own[controller] / name).mkdir(exist_ok=True)
+                made[controller] = str(own[controller] / name)
+        elif "unified" in own:
+            problem = _claim_unified(own["unified"], name, made)
+    except OSError as error:
+        problem = f"no right to make cgroups here ({error.strerror}); run the agent as root"
+    missing = [word for key, word in _WORDS.items() if key not in made]
+    return Roots(**made), Enforcement(
+        cgroups="v2" if "unified" in made else "v1" if made else "none",
+        cpu="cpu" in made,
+        memory="memory" in made,
+        message=f"{' and '.join(missing)} are not enforced: {problem}" if missing else "",
+    )
+
+
+_WORDS = {"cpu": "CPU shares", "memory": "memory limits"}
+
+
+def remove_unused(roots: Roots, attempt_ids: Collection[str]) -> None:
+    """The kernel refuses to remove a cgroup that holds a process, so this ends nothing."""
+    for root in roots.directories:
+        with contextlib.suppress(OSError):
+            for entry in os.scandir(root):
+                if entry.is_dir() and entry.name not in attempt_ids:
+                    _remove_tree(entry.path)
+
+
+def release_subtree(roots: Roots) -> None:
+    for root in roots.directories:
+        with contextlib.suppress(OSError):
+            os.rmdir(root)
+
+
+def _claim_unified(own: Path, name: str, made: dict[str, str]) -> str:
+    """Fills `made`, and returns why a controller is missing if one is."""
+    root = own / name
+    root.mkdir(exist_ok=True)
+    # Moving a process needs the right to write here, at the common ancestor.
+    os.close(os.open(own / "cgroup.procs", os.O_WRONLY))
+    made["unified"] = str(root)
+    available = [name for name in _CONTROLLERS if name in _read(f"{own}/cgroup.controllers")]
+    enable = " ".join(f"+{controller}" for controller in available)
+    if available:
+        # Only the real root, which has no type, may hold processes and hand controllers down.
+        if (own / "cgroup.type").exists():
+            if _read(f"{own}/cgroup.procs") != [str(os.getpid())]:
+                return f"the agent shares its cgroup with other programs; {_DELEGATE}"
+            (root / _AGENT_LEAF).mkdir(exist_ok=True)
+            _write(f"{root}/{_AGENT_LEAF}/cgroup.procs", 0)
+        _write(f"{own}/cgroup.subtree_control", enable)
+        _write(f"{root}/cgroup.subtree_control", enable)
+        made.update(dict.fromkeys(available, str(root)))
+    return f"the controller is not delegated to the agent's cgroup; {_DELEGATE}"
+
+
+def _own_directories() -> dict[str, Path]:
+    """This process's cgroup, by v1 controller, and as `unified` for v2."""
+    table = mounts()
+    own = {}
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        _, controllers, path = line.split(":", 2)
+        for controller in controllers.split(","):
+            for mount in table:
+                if controller:
+                    serves = mount.kind == "cgroup" and controller in mount.options
+                else:
+                    serves = mount.kind == "cgroup2"
+                if serves and Path(path).is_relative_to(mount.subtree) and "/.." not in path:
+                    inside = Path(path).relative_to(mount.subtree)
+                    own[controller or "unified"] = mount.point / inside
+    return own
+
+
+def _remove_tree(directory: str) -> None:
+    try:
+        os.rmdir(directory)
+    except FileNotFoundError:
+        pass
+    except OSError:
+        for path, _, _ in os.walk(directory, topdown=False):  # The job made cgroups of its own.
+            with contextlib.suppress(OSError):
+                os.rmdir(path)
+
+
+def _write(path: str, value: object) -> None:
+    descriptor = os.open(path, os.O_WRONLY)
+    try:
+        os.write(descriptor, str(value).encode())
+    finally:
+        os.close(descriptor)
+
+
+def _read(path: str) -> list[str]:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read().decode().split()
+    except FileNotFoundError:
+        return []

@@ -1,0 +1,66 @@
+"""Health checks. A probe returns what is wrong, or an empty string."""
+
+import asyncio
+import os
+import time
+from collections.abc import Awaitable, Callable
+
+import aiohttp
+
+from muster.model.attempts import Check
+from muster.model.quantities import Duration
+
+# A service with no check is healthy once it has not crashed for this long.
+SETTLE_S = 1.0
+_HOST = "127.0.0.1"
+_FIRST_PROBE_S = 0.05
+_STARTING_INTERVAL_S = 1.0
+
+Probe = Callable[[], Awaitable[str]]
+
+
+async def watch(
+    check: Check, probe: Probe, report: Callable[[bool, str], None], *, healthy: bool
+) -> None:
+    """Reports each verdict, and returns when the service has been unhealthy for too long."""
+    give_up_at = time.monotonic() + check.start_within_s
+    pause_s, failures = _FIRST_PROBE_S, 0
+    while True:
+        await asyncio.sleep(check.interval_s if healthy else min(pause_s, check.interval_s))
+        pause_s = min(pause_s * 1.5, _STARTING_INTERVAL_S)
+        problem = await probe()
+        failures = failures + 1 if problem else 0
+        if not problem:
+            healthy = True
+        elif healthy and failures >= check.failures:
+            return report(False, f"health check failed {failures} times in a row: {problem}")
+        elif not healthy and time.monotonic() >= give_up_at:
+            limit = Duration(round(check.start_within_s * 1000))
+            return report(False, f"not healthy within {limit}: {problem}")
+        report(healthy, problem and f"health check: {problem}")
+
+
+async def probe_port(check: Check) -> str:
+    what = f"GET {check.path}" if check.kind == "http" else "connect"
+    try:
+        async with asyncio.timeout(check.timeout_s):
+            problem = await (_get(check) if check.kind == "http" else _connect(check))
+    except TimeoutError:
+        problem = f"no answer within {check.timeout_s:g}s"
+    except OSError as error:
+        problem = os.strerror(error.errno) if error.errno else "connection failed"
+    except (aiohttp.ClientError, ValueError):
+        problem = "the answer was not HTTP"
+    return problem and f"{what} on port {check.port}: {problem}"
+
+
+async def _get(check: Check) -> str:
+    url = f"http://{_HOST}:{check.port}{check.path}"
+    async with aiohttp.request("GET", url, allow_redirects=False) as response:
+        return "" if 200 <= response.status < 400 else f"status {response.status}"
+
+
+async def _connect(check: Check) -> str:
+    _, writer = await asyncio.open_connection(_HOST, check.port)
+    writer.close()
+    return ""

@@ -1,0 +1,42 @@
+"""Finds and signals the descendants of this process.
+
+The keeper is a subreaper, so an orphan becomes its child, and neither setsid nor a double fork
+leaves the family. That holds without cgroups and without privilege.
+"""
+
+import os
+
+_PARENT = 1
+_START_TICKS = 19
+
+
+def start_ticks(pid: int) -> int | None:
+    """With the boot id and the pid, this names a process for good."""
+    fields = _stat(pid)
+    return int(fields[_START_TICKS]) if fields else None
+
+
+def signal_descendants(number: int) -> None:
+    children: dict[int, list[int]] = {}
+    for name in os.listdir("/proc"):
+        if name.isdigit() and (fields := _stat(int(name))):
+            children.setdefault(int(fields[_PARENT]), []).append(int(name))
+    family = children.pop(os.getpid(), [])
+    for pid in family:
+        family += children.pop(pid, [])
+    for pid in family:
+        try:  # noqa: SIM105 (contextlib is too dear to import here)
+            os.kill(pid, number)
+        except OSError:
+            pass  # Gone since the scan, or not ours to signal.
+
+
+def _stat(pid: int) -> list[bytes]:
+    try:
+        descriptor = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
+        try:
+            return os.read(descriptor, 1024).rpartition(b")")[2].split()
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return []

@@ -1,0 +1,66 @@
+"""The bare interpreter that forks a keeper for each request. It ends with its agent.
+
+A request is three descriptors on the socket that is its standard input: a file that holds the
+`Launch`, and the keeper's ends of `news` and `control`.
+"""
+
+import _socket  # The `socket` module would add a megabyte for one call.
+import ctypes
+import gc
+import marshal
+import os
+import signal
+
+from muster.agent.keeper.launch import Launch
+from muster.agent.keeper.watch import Keeper
+
+_PR_SET_NAME = 15
+_PR_SET_CHILD_SUBREAPER = 36
+_prctl = ctypes.CDLL(None).prctl
+_prctl.argtypes = [ctypes.c_int, ctypes.c_void_p, ctypes.c_ulong, ctypes.c_ulong, ctypes.c_ulong]
+
+
+def main() -> None:
+    requests = _socket.socket(fileno=os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    # `killall python` is a common way to clear a GPU, and should cost no results.
+    _prctl(_PR_SET_NAME, b"muster-keeper", 0, 0, 0)
+    # Handled, not ignored: exec resets a handler, so commands start with every default.
+    ignored = [n for n in signal.valid_signals() if signal.getsignal(n) == signal.SIG_IGN]
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, *ignored):
+        signal.signal(number, _do_nothing)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel reaps the keepers.
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    gc.disable()  # A collection would write to every shared page. Keepers make no cycles.
+    while True:
+        _, ancillary, _, _ = requests.recvmsg(1, _socket.CMSG_SPACE(12), _socket.MSG_CMSG_CLOEXEC)
+        if not ancillary:
+            return
+        descriptors = memoryview(ancillary[0][2]).cast("i").tolist()
+        try:
+            if os.fork() == 0:
+                _keep(requests.fileno(), *descriptors)
+        except OSError:
+            pass  # If the fork failed, the agent sees `news` close with nothing started.
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+
+def _do_nothing(number: int, frame: object) -> None:
+    pass
+
+
+def _keep(requests: int, launch_file: int, news: int, control: int) -> None:
+    try:
+        os.close(requests)
+        os.setsid()
+        _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        launch = Launch(**marshal.loads(os.pread(launch_file, os.fstat(launch_file).st_size, 0)))
+        os.close(launch_file)
+        os.chdir(launch.directory)
+        child_signals, wake_up = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(wake_up, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, _do_nothing)
+        Keeper(launch, news, control, child_signals).run()
+    finally:
+        os._exit(0)

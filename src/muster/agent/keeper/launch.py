@@ -1,0 +1,77 @@
+"""What a keeper is asked to run, and the steps between its fork and that program."""
+
+import errno
+import os
+import resource
+
+
+class Launch:
+    """Travels from agent to keeper as its `vars`. Both are the same release."""
+
+    def __init__(
+        self,
+        *,
+        directory: str,
+        argv: list[bytes],
+        env: dict[bytes, bytes],
+        workdir: bytes,
+        cgroup_join_files: list[str],
+        cgroup_kill_file: str | None,
+        grace_s: float,
+        time_limit_s: float | None,
+        log_cap_bytes: int,
+        open_files: tuple[int, int],
+    ) -> None:
+        self.directory = directory
+        self.argv = argv
+        self.env = env
+        self.workdir = workdir
+        self.cgroup_join_files = cgroup_join_files
+        self.cgroup_kill_file = cgroup_kill_file
+        self.grace_s = grace_s
+        self.time_limit_s = time_limit_s
+        self.log_cap_bytes = log_cap_bytes
+        self.open_files = open_files
+
+
+def become_command(launch: Launch, stdout: int, stderr: int, errors: int) -> None:
+    """Never returns. Writes `STEP ERRNO` to `errors`, which a successful exec closes."""
+    step = "setup"
+    try:
+        os.setsid()
+        os.dup2(stdout, 1)
+        os.dup2(stderr, 2)
+        resource.setrlimit(resource.RLIMIT_NOFILE, launch.open_files)
+        step = "cgroup"
+        for path in launch.cgroup_join_files:
+            os.write(os.open(path, os.O_WRONLY), b"0")
+        step = "workdir"
+        os.chdir(launch.workdir)
+        step = "exec"
+        _exec_as_a_shell_would(launch.argv, launch.env)
+    except OSError as error:
+        os.write(errors, f"{step} {error.errno}".encode())
+    finally:
+        os._exit(125)
+
+
+def _exec_as_a_shell_would(argv: list[bytes], env: dict[bytes, bytes]) -> None:
+    program = argv[0]
+    if b"/" in program:
+        candidates = [program]
+    else:
+        candidates = [(entry or b".") + b"/" + program for entry in env[b"PATH"].split(b":")]
+        candidates = [path for path in candidates if os.access(path, os.F_OK)]
+    failure = OSError(errno.ENOENT, "")
+    for path in candidates:
+        try:
+            os.execve(path, argv, env)
+        except OSError as error:
+            if error.errno == errno.ENOEXEC and _is_text(path):
+                os.execve("/bin/sh", [b"sh", path, *argv[1:]], env)
+            failure = error
+    raise failure
+
+
+def _is_text(path: bytes) -> bool:
+    return b"\0" not in os.read(os.open(path, os.O_RDONLY), 128)

@@ -1,0 +1,27 @@
+"""The status file: lines of `name value`, only ever appended.
+
+spawning      written before the fork. With no keeper, its absence proves that nothing ran.
+pid, start_ticks, started_at     the command is running
+start_error   `STEP ERRNO`: it could not be started
+stopped_by    the cause of a stop that came while the command was running
+exit_code     negative for a signal
+output_bytes, unwritten_bytes
+ended_at      written last: no descendant is left
+"""
+
+import os
+
+
+def append(descriptor: int, **facts: object) -> None:
+    text = "".join([f"{name} {value}\n" for name, value in facts.items()]).encode()
+    while text:
+        text = text[os.write(descriptor, text) :]
+
+
+def read(path: str) -> dict[str, str]:
+    try:
+        with open(path, "rb") as file:
+            *whole_lines, _ = file.read().decode(errors="replace").split("\n")
+    except FileNotFoundError:
+        return {}
+    return {name: value for name, _, value in (line.partition(" ") for line in whole_lines)}

@@ -1,0 +1,183 @@
+"""One keeper's life, from the fork of the command to the record of its end."""
+
+import os
+import select
+import signal
+import time
+
+from muster.agent.keeper import STATUS, STOP_AT_TIME_LIMIT, TELL_OF_OUTPUT, family, status
+from muster.agent.keeper.launch import Launch, become_command
+from muster.agent.keeper.output import HEADER_BYTES, LogWriter
+
+NEVER = float("inf")
+# What the command leaves running when it ends by itself has this long to finish writing.
+LEFTOVER_GRACE_S = 2.0
+_READ_BYTES = 65536
+_RETRY_S = 0.02
+
+
+class Keeper:
+    def __init__(self, launch: Launch, news: int, control: int, child_signals: int) -> None:
+        self._launch = launch
+        self._news = news
+        self._control = control
+        self._child_signals = child_signals
+        self._status = os.open(STATUS, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        self._log = LogWriter(launch.log_cap_bytes)
+        self._read_bytes = min(_READ_BYTES, self._log.segment_bytes - HEADER_BYTES)
+        self._streams: dict[int, int] = {}
+        self._start_errors = -1
+        self._pid = 0
+        self._exit_code: int | None = None
+        self._stop_at = NEVER
+        self._kill_at = NEVER
+        self._told_offset = 0
+        self._asked_for_output = False
+
+    def run(self) -> None:
+        self._spawn()
+        while self._wait_for_events():
+            pass
+        if self._start_errors >= 0:
+            self._note_start()
+        # A stranger that was handed one of the pipes must not keep the attempt from ending.
+        for _ in range(2**20 // self._read_bytes + 1):
+            if not any([self._copy_output(pipe) for pipe in list(self._streams)]):  # noqa: C419
+                break
+        self._record(
+            exit_code=self._exit_code,
+            output_bytes=self._log.offset,
+            unwritten_bytes=self._log.unwritten_bytes,
+            ended_at=time.time(),
+        )
+        self._tell()
+        os.fsync(self._status)
+
+    def _spawn(self) -> None:
+        (stdout, their_stdout), (stderr, their_stderr) = os.pipe(), os.pipe()
+        self._start_errors, their_errors = os.pipe()
+        status.append(self._status, spawning=1)
+        try:
+            self._pid = os.fork()
+        except OSError:
+            os.ftruncate(self._status, 0)  # Nothing ran after all.
+            raise
+        if self._pid == 0:
+            become_command(self._launch, their_stdout, their_stderr, their_errors)
+        for descriptor in (their_stdout, their_stderr, their_errors):
+            os.close(descriptor)
+        self._streams = {stdout: 1, stderr: 2}
+        for pipe in self._streams:
+            os.set_blocking(pipe, False)
+        if self._launch.time_limit_s is not None:
+            self._stop_at = time.monotonic() + self._launch.time_limit_s
+
+    def _wait_for_events(self) -> bool:
+        """False once no descendant is left."""
+        watched = [self._child_signals, self._control]
+        if self._start_errors >= 0:
+            watched.append(self._start_errors)
+        timeout_s = min(self._stop_at, self._kill_at) - time.monotonic()
+        if self._log.make_room():
+            watched += self._streams
+        else:
+            timeout_s = min(timeout_s, _RETRY_S)
+        ready = select.select(watched, (), (), None if timeout_s == NEVER else max(timeout_s, 0))[0]
+
+        if self._start_errors in ready:
+            self._note_start()
+        for pipe in ready:
+            if pipe in self._streams:
+                self._copy_output(pipe)
+        if self._child_signals in ready:
+            os.read(self._child_signals, 4096)
+            if not self._reap():
+                return False
+        if self._control in ready:
+            for request in os.read(self._control, 4096).decode():
+                if request == TELL_OF_OUTPUT:
+                    self._asked_for_output = True
+                else:
+                    self._stop(request)
+        if self._asked_for_output and self._told_offset != self._log.offset:
+            self._asked_for_output, self._told_offset = False, self._log.offset
+            self._tell()
+        now = time.monotonic()
+        if now >= self._stop_at:
+            self._stop(STOP_AT_TIME_LIMIT)
+        if now >= self._kill_at:
+            self._kill_family()
+            self._kill_at = time.monotonic() + 5 * _RETRY_S  # Again, for those forked meanwhile.
+        return True
+
+    def _note_start(self) -> None:
+        error = os.read(self._start_errors, 100).decode()
+        os.close(self._start_errors)
+        self._start_errors = -1
+        if error:
+            self._record(start_error=error)
+        else:
+            ticks = family.start_ticks(self._pid)
+            self._record(pid=self._pid, start_ticks=ticks, started_at=time.time())
+            self._tell()
+
+    def _copy_output(self, pipe: int) -> bool:
+        try:
+            data = os.read(pipe, self._read_bytes)
+        except BlockingIOError:
+            return False
+        if data:
+            self._log.write(self._streams[pipe], data)
+        else:
+            del self._streams[pipe]
+        return bool(data)
+
+    def _reap(self) -> bool:
+        """False once no descendant is left."""
+        try:
+            while (child := os.waitpid(-1, os.WNOHANG))[0]:
+                if child[0] == self._pid and self._exit_code is None:
+                    self._exit_code = os.waitstatus_to_exitcode(child[1])
+        except ChildProcessError:
+            return False
+        if self._exit_code is not None and self._kill_at == NEVER:
+            self._terminate_family(min(self._launch.grace_s, LEFTOVER_GRACE_S))
+        return True
+
+    def _stop(self, cause: str) -> None:
+        if self._kill_at == NEVER:
+            self._terminate_family(self._launch.grace_s)
+            self._record(stopped_by=cause)
+            self._tell()
+
+    def _terminate_family(self, grace_s: float) -> None:
+        self._stop_at, self._kill_at = NEVER, time.monotonic() + grace_s
+        family.signal_descendants(signal.SIGTERM)
+
+    def _kill_family(self) -> None:
+        try:
+            # Unlike a scan, the kernel's kill cannot be outrun by forking.
+            if self._launch.cgroup_kill_file:
+                with open(self._launch.cgroup_kill_file, "wb", buffering=0) as file:
+                    file.write(b"1")
+            elif self._exit_code is None:
+                os.killpg(self._pid, signal.SIGKILL)
+        except OSError:
+            pass
+        family.signal_descendants(signal.SIGKILL)
+
+    def _record(self, **facts: object) -> None:
+        """A full disk delays a fact and never drops it."""
+        size = os.lseek(self._status, 0, os.SEEK_END)
+        while True:
+            try:
+                os.ftruncate(self._status, size)
+                return status.append(self._status, **facts)
+            except OSError:
+                time.sleep(1)
+
+    def _tell(self) -> None:
+        try:  # noqa: SIM105 (contextlib is too dear to import here)
+            os.write(self._news, b".")
+        except BlockingIOError:
+            pass  # The agent is away, with plenty of news waiting.

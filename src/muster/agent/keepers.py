@@ -1,0 +1,123 @@
+"""The agent's side of its keepers: starting one, hearing from it, and asking things of it."""
+
+import asyncio
+import contextlib
+import marshal
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import muster
+from muster.agent import keeper
+from muster.agent.keeper import status
+from muster.agent.keeper.launch import Launch
+
+_FORKER = (
+    "import sys; sys.path.append(sys.argv[1]); import muster.agent.keeper.forker as f; f.main()"
+)
+
+
+class Forker:
+    def __init__(self) -> None:
+        self._start()
+
+    def spawn(self, launch: Launch) -> None:
+        """Makes the keeper's directory and sends for a keeper.
+
+        The FIFOs count as held open while they travel. So even if the agent dies here, its
+        successor cannot mistake a keeper that is about to start for one that never will.
+        """
+        os.mkdir(launch.directory, 0o700)
+        with contextlib.ExitStack() as stack:
+            descriptors = [os.memfd_create("launch")]
+            stack.callback(os.close, descriptors[0])
+            os.write(descriptors[0], marshal.dumps(vars(launch)))
+            for name in (keeper.NEWS, keeper.CONTROL):
+                os.mkfifo(f"{launch.directory}/{name}", 0o600)
+                descriptors.append(os.open(f"{launch.directory}/{name}", os.O_RDWR | os.O_NONBLOCK))
+                stack.callback(os.close, descriptors[-1])
+            try:
+                socket.send_fds(self._requests, [b"."], descriptors)
+            except ConnectionError:
+                self.close()
+                self._start()
+                socket.send_fds(self._requests, [b"."], descriptors)
+
+    def close(self) -> None:
+        self._requests.close()
+        self._process.wait()
+
+    def _start(self) -> None:
+        self._requests, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        with theirs:
+            # Keepers outlive the agent, so they must hold nothing of it: not its output, its
+            # directory, its session or its environment, which may have a token in it.
+            self._process = subprocess.Popen(
+                [sys.executable, "-S", "-P", "-c", _FORKER, Path(muster.__file__).parent.parent],
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                cwd="/",
+                env={k: v for k, v in os.environ.items() if k in ("LD_LIBRARY_PATH", "PYTHONHOME")},
+                start_new_session=True,
+            )
+
+
+class KeeperLink:
+    """Works alike for a keeper just sent for, one that an earlier agent left, and a dead one."""
+
+    def __init__(self, directory: str) -> None:
+        self._directory = directory
+        self._waiters: set[asyncio.Future[None]] = set()
+        self._news: int | None = None
+        with contextlib.suppress(FileNotFoundError):
+            self._news = os.open(f"{directory}/{keeper.NEWS}", os.O_RDONLY | os.O_NONBLOCK)
+            asyncio.get_running_loop().add_reader(self._news, self._hear)
+            self._hear()
+
+    @property
+    def alive(self) -> bool:
+        return self._news is not None
+
+    def facts(self) -> dict[str, str]:
+        return status.read(f"{self._directory}/{keeper.STATUS}")
+
+    async def news(self) -> None:
+        """Misses nothing, provided that the caller has not awaited since it last looked."""
+        if self.alive:
+            waiter = asyncio.get_running_loop().create_future()
+            self._waiters.add(waiter)
+            try:
+                await waiter
+            finally:
+                self._waiters.discard(waiter)
+
+    def ask(self, request: str) -> None:
+        # A keeper that cannot be reached has ended, which is all that any request wants.
+        with contextlib.suppress(OSError):
+            control = os.open(f"{self._directory}/{keeper.CONTROL}", os.O_WRONLY | os.O_NONBLOCK)
+            try:
+                os.write(control, request.encode())
+            finally:
+                os.close(control)
+
+    def close(self) -> None:
+        if self._news is not None:
+            asyncio.get_running_loop().remove_reader(self._news)
+            os.close(self._news)
+            self._news = None
+        self._wake()
+
+    def _hear(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            while self._news is not None:
+                if not os.read(self._news, 65536):
+                    self.close()
+        self._wake()
+
+    def _wake(self) -> None:
+        for waiter in self._waiters:
+            if not waiter.done():
+                waiter.set_result(None)

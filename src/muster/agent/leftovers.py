@@ -1,0 +1,49 @@
+"""Ends what is left of an attempt whose keeper was killed, so that its grant can be reused."""
+
+import asyncio
+import contextlib
+import os
+import signal
+
+import psutil
+
+from muster.agent.cgroups import Cgroup
+from muster.agent.keeper.family import start_ticks
+
+_POLL_S = 0.02
+
+
+async def empty_cgroup(cgroup: Cgroup) -> None:
+    while pids := cgroup.pids():
+        await _kill(pids)
+
+
+async def end_strays(attempt_id: str, facts: dict[str, str]) -> None:
+    """With no keeper and perhaps no cgroup, processes are known by descent and by environment."""
+    while pids := await asyncio.to_thread(_find_strays, attempt_id, facts):
+        await _kill(pids)
+
+
+def _find_strays(attempt_id: str, facts: dict[str, str]) -> set[int]:
+    leader = int(facts.get("pid", 0))
+    is_same_process = leader and str(start_ticks(leader)) == facts["start_ticks"]
+    strays: set[psutil.Process] = set()
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error, OSError):
+            in_session = is_same_process and os.getsid(process.pid) == leader
+            if in_session or process.environ().get("MUSTER_ATTEMPT_ID") == attempt_id:
+                strays.update([process, *process.children(recursive=True)])
+    alive = set()
+    for process in strays:
+        with contextlib.suppress(psutil.Error):
+            if process.status() != psutil.STATUS_ZOMBIE:
+                alive.add(process.pid)
+    return alive
+
+
+async def _kill(pids: set[int]) -> None:
+    # A process in another pid namespace is listed as 0, which would mean our own group.
+    for pid in pids - {0, os.getpid()}:
+        with contextlib.suppress(OSError):
+            os.kill(pid, signal.SIGKILL)
+    await asyncio.sleep(_POLL_S)

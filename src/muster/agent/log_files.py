@@ -1,0 +1,183 @@
+"""Reads the logs that keepers write (see `keeper.output`), and removes old ones."""
+
+import contextlib
+import fcntl
+import os
+import shutil
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from muster.agent.keeper.output import HEADER_BYTES, SEGMENT_PREFIX
+from muster.model.protocol import Piece
+
+TAIL_BYTES = 2048
+_READ_BYTES = 512 * 1024
+
+
+@dataclass(frozen=True)
+class LogLimits:
+    attempt_bytes: int
+    total_bytes: int
+    age_s: float
+
+
+class LogReader:
+    def __init__(self, directory: str, offset: int = 0) -> None:
+        self.offset = offset
+        self._directory = directory
+        self._file: int | None = None
+        self._start = -1  # The output offset of the open segment,
+        self._frame_offset = 0  # that of its next frame,
+        self._position = 0  # and where that frame is in the file.
+
+    def read(self) -> list[Piece]:
+        """Nothing means that there is no more just now."""
+        while True:
+            before = self._position
+            if pieces := self._read_frames():
+                return pieces
+            if self._position != before:
+                continue
+            later = [start for start in _segments(self._directory) if start > self._start]
+            if not later:
+                return []
+            # The keeper may have added to this segment just before it began the next.
+            if pieces := self._read_frames():
+                return pieces
+            self._open(max((start for start in later if start <= self.offset), default=later[0]))
+
+    def close(self) -> None:
+        if self._file is not None:
+            os.close(self._file)
+            self._file = None
+
+    def _open(self, start: int) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            file = os.open(f"{self._directory}/{SEGMENT_PREFIX}{start}", os.O_RDONLY)
+            with contextlib.suppress(BlockingIOError):  # It is being removed, but we have it.
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            self.close()
+            self._file, self._position = file, 0
+            self._start = self._frame_offset = start
+
+    def _read_frames(self) -> list[Piece]:
+        data = b"" if self._file is None else os.pread(self._file, _READ_BYTES, self._position)
+        runs: list[tuple[int, int, list[bytes]]] = []
+        at = 0
+        while (body := at + HEADER_BYTES) <= len(data):
+            stream, end = data[at], body + int.from_bytes(data[at + 1 : body])
+            if end > len(data):
+                break
+            skip = max(self.offset - self._frame_offset, 0)
+            if body + skip < end:
+                if not runs or runs[-1][1] != stream:
+                    runs.append((self._frame_offset + skip, stream, []))
+                runs[-1][2].append(data[body + skip : end])
+            self._frame_offset += end - body
+            at = end
+        self._position += at
+        self.offset = max(self.offset, self._frame_offset)
+        return [
+            Piece(offset, "stderr" if stream == 2 else "stdout", b"".join(parts))
+            for offset, stream, parts in runs
+        ]
+
+
+def end_bound(directory: str) -> int:
+    """No output written so far lies at or beyond this offset."""
+    for start in _segments(directory)[-1:]:
+        with contextlib.suppress(FileNotFoundError):
+            return start + os.stat(f"{directory}/{SEGMENT_PREFIX}{start}").st_size
+    return 0
+
+
+def offset_of_last_lines(directory: str, lines: int) -> int:
+    starts = _segments(directory)
+    at_end = True
+    for start, end in reversed(list(zip(starts, [*starts[1:], 2**63], strict=False))):
+        data = _read_span(directory, start, end)
+        position = len(data)
+        if at_end and data:
+            if lines == 0:
+                return start + position
+            position, at_end = position - 1, False  # A final newline ends a line; it starts none.
+        while (position := data.rfind(b"\n", 0, position)) >= 0:
+            lines -= 1
+            if lines == 0:
+                return start + position + 1
+    return 0
+
+
+def read_tail(directory: str) -> str:
+    """The last words of a failure, which are stored with its result."""
+    data = b""
+    end = 2**63
+    for start in reversed(_segments(directory)[-2:]):
+        if len(data) < TAIL_BYTES:
+            data, end = _read_span(directory, start, end) + data, start
+    return data[-TAIL_BYTES:].decode(errors="replace")
+
+
+def _read_span(directory: str, start: int, end: int) -> bytes:
+    parts: list[bytes] = []
+    with contextlib.closing(LogReader(directory, start)) as reader:
+        while reader.offset < end and (pieces := reader.read()):
+            parts += [piece.data for piece in pieces if piece.offset < end]
+    return b"".join(parts)
+
+
+def _segments(directory: str) -> list[int]:
+    try:
+        names = os.listdir(directory)
+    except FileNotFoundError:
+        return []
+    numbers = [name.removeprefix(SEGMENT_PREFIX) for name in names]
+    return sorted(int(number) for number in numbers if number.isdigit())
+
+
+class LogDirectory:
+    """`<job id>/<attempt id>/`: a keeper's files while it runs, and afterwards its log alone."""
+
+    def __init__(self, root: Path, limits: LogLimits) -> None:
+        root.mkdir(0o700, exist_ok=True)
+        self.limits = limits
+        self.retired_bytes = 0  # Since the last sweep.
+        self._root = root
+
+    def of_attempt(self, job_id: str, attempt_id: str) -> str:
+        return f"{self._root}/{job_id}/{attempt_id}"
+
+    def retire(self, directory: str) -> None:
+        with contextlib.suppress(OSError):
+            for entry in list(os.scandir(directory)):
+                if entry.name.startswith(SEGMENT_PREFIX):
+                    self.retired_bytes += entry.stat().st_size
+                elif entry.is_dir():
+                    shutil.rmtree(entry)
+                else:
+                    os.unlink(entry)
+            os.rmdir(directory)  # Only if it printed nothing.
+
+    def delete_job(self, job_id: str) -> None:
+        shutil.rmtree(self._root / job_id, ignore_errors=True)
+
+    def sweep(self, held_attempts: Collection[str], now: float) -> None:
+        """Removes the logs of ended attempts, oldest first, until age and total are in bounds."""
+        self.retired_bytes = 0
+        ended = []
+        for directory in self._root.glob("*/*"):
+            with contextlib.suppress(OSError):
+                if directory.name not in held_attempts:
+                    size = sum(file.stat().st_blocks * 512 for file in directory.iterdir())
+                    ended.append((directory.stat().st_mtime, size, directory))
+        total = sum(size for _, size, _ in ended)
+        for ended_at, size, directory in sorted(ended):
+            if total <= self.limits.total_bytes and now - ended_at <= self.limits.age_s:
+                break
+            shutil.rmtree(directory, ignore_errors=True)
+            total -= size
+        for job in self._root.iterdir():
+            with contextlib.suppress(OSError):
+                if now - job.stat().st_mtime > 60:  # A younger one may be about to be used.
+                    job.rmdir()

@@ -1,0 +1,236 @@
+"""Drives the ledger: feeds it orders and observations, stores, acts, and reports."""
+
+import asyncio
+import contextlib
+import random
+import secrets
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+import msgspec
+import structlog
+
+from muster.agent import cgroups, host
+from muster.agent.connection import Rejected, connect, messages
+from muster.agent.keepers import Forker
+from muster.agent.log_files import LogDirectory, LogLimits
+from muster.agent.log_service import serve_logs
+from muster.agent.running_attempt import Host, RunningAttempt
+from muster.agent.state import Accepted, AgentState
+from muster.daemon.running import first_to_end
+from muster.daemon.state_lock import lock_state
+from muster.errors import Unavailable
+from muster.home import Endpoint
+from muster.ledger.ledger import Effects, Ledger, refusal
+from muster.model import protocol
+from muster.model.attempts import Observation
+from muster.model.node import Offer
+from muster.model.states import Reason
+
+log = structlog.get_logger()
+
+_FIRST_RETRY_S = 0.05
+_LONGEST_RETRY_S = 2.0
+_SWEEP_INTERVAL_S = 600.0
+# Longer than the server takes to give up on a silent earlier holder of this node's name.
+_NAME_PATIENCE_S = 20.0
+
+
+@dataclass(frozen=True)
+class AgentOptions:
+    name: str
+    directory: str
+    find_server: Callable[[], Endpoint]
+    labels: dict[str, str]
+    cpu_milli: int | None
+    memory_bytes: int | None
+    log_limits: LogLimits
+
+
+async def run_agent(options: AgentOptions) -> None:
+    lock_state(options.directory, f"an agent named {options.name}")
+    state = AgentState(Path(options.directory))
+    roots, enforcement = cgroups.claim_subtree(state.node_id)
+    if enforcement.message:
+        log.warning(enforcement.message)
+    offer = Offer(host.total(options.cpu_milli, options.memory_bytes), options.labels, enforcement)
+    try:
+        with contextlib.closing(Forker()) as forker:
+            await Agent(options, state, offer, roots, forker).run()
+    finally:
+        cgroups.release_subtree(roots)
+
+
+class Agent:
+    def __init__(
+        self,
+        options: AgentOptions,
+        state: AgentState,
+        offer: Offer,
+        roots: cgroups.Roots,
+        forker: Forker,
+    ) -> None:
+        self._options = options
+        self._state = state
+        self._offer = offer
+        self._roots = roots
+        self._run_id = secrets.token_hex(8)
+        self._logs = LogDirectory(Path(options.directory, "attempts"), options.log_limits)
+        self._host = Host(
+            options.name,
+            host.boot_id(),
+            host.default_environment(),
+            self._logs,
+            forker,
+            self._observe,
+        )
+        self._ledger = Ledger(offer.total, [accepted.order for accepted in state.accepted])
+        self._attempts: dict[str, RunningAttempt] = {}
+        self._socket: aiohttp.ClientWebSocketResponse | None = None
+        self._work_due = asyncio.Event()
+        self._sweep_due = asyncio.Event()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._crash: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    async def run(self) -> None:
+        while self._state.accepted:
+            self._watch(RunningAttempt(self._state.accepted.pop(), self._host))
+        cgroups.remove_unused(self._roots, self._attempts)
+        log.info("agent started", node=self._options.name, adopted=len(self._attempts))
+        await first_to_end(self._work(), self._stay_connected(), self._sweep(), self._crashed())
+
+    def _observe(self, attempt_id: str, seen: Observation) -> None:
+        self._ledger.observe(attempt_id, seen)
+        self._work_due.set()
+
+    async def _work(self) -> None:
+        while True:
+            await self._work_due.wait()
+            self._work_due.clear()
+            # A report is about the connection that it was made on.
+            effects, socket = self._ledger.take_effects(), self._socket
+            self._act(effects, await self._store(effects))
+            if effects.report and socket:
+                with contextlib.suppress(ConnectionError):
+                    await socket.send_bytes(protocol.encode(effects.report))
+
+    async def _store(self, effects: Effects) -> list[Accepted]:
+        """Returns what may be started. On a full disk, all but starting goes on."""
+        accepted = [Accepted(order, self._host.boot_id, self._roots) for order in effects.start]
+        try:
+            if accepted or effects.forget:
+                await asyncio.to_thread(self._state.commit, accepted, effects.forget)
+        except Unavailable as error:
+            log.error("cannot store", error=error.message)
+            for order in effects.start:
+                self._observe(order.attempt_id, refusal(Reason.NODE_ERROR, error.message))
+            return []
+        return accepted
+
+    def _act(self, effects: Effects, accepted: list[Accepted]) -> None:
+        for record in accepted:
+            attempt = RunningAttempt(record, self._host)
+            attempt.start()
+            self._watch(attempt)
+        for attempt_id in self._attempts.keys() & effects.stop:
+            self._attempts[attempt_id].stop()
+        for attempt_id in self._attempts.keys() & effects.forget:
+            attempt = self._attempts.pop(attempt_id)
+            attempt.forget()
+            if attempt.accepted.cgroup_roots != self._roots:
+                cgroups.release_subtree(attempt.accepted.cgroup_roots)
+        for job_id in effects.deleted_jobs:
+            self._in_background(asyncio.to_thread(self._logs.delete_job, job_id))
+        if self._logs.retired_bytes > self._logs.limits.total_bytes // 20:
+            self._sweep_due.set()
+
+    def _watch(self, attempt: RunningAttempt) -> None:
+        self._attempts[attempt.order.attempt_id] = attempt
+        attempt.attach()
+        self._in_background(attempt.watch())
+
+    def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._note_end_of)
+
+    def _note_end_of(self, task: asyncio.Task[None]) -> None:
+        """An unwatched attempt would make the record false. A new agent adopts it afresh."""
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()) and not self._crash.done():
+            self._crash.set_exception(error)
+
+    async def _crashed(self) -> None:
+        await self._crash
+
+    async def _sweep(self) -> None:
+        while True:
+            self._sweep_due.clear()
+            await asyncio.to_thread(self._logs.sweep, self._attempts, time.time())
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._sweep_due.wait(), _SWEEP_INTERVAL_S)
+
+    async def _stay_connected(self) -> None:
+        pause_s, last_problem, name_refused_since = _FIRST_RETRY_S, "", 0.0
+        while True:
+            began = time.monotonic()
+            try:
+                await self._converse(self._options.find_server())
+                problem, name_refused_since = "the connection was closed", 0.0
+            except Rejected as error:
+                name_refused_since = name_refused_since or began
+                waited_s = began - name_refused_since
+                if error.reason != protocol.NAME_BUSY or waited_s > _NAME_PATIENCE_S:
+                    raise
+                problem = error.message
+            except (Unavailable, aiohttp.ClientError, OSError, msgspec.DecodeError) as error:
+                problem = str(error) or type(error).__name__
+            if time.monotonic() - began > _LONGEST_RETRY_S:
+                pause_s, last_problem = _FIRST_RETRY_S, ""
+            if problem != last_problem:
+                log.warning("not connected; work goes on", problem=problem)
+            await asyncio.sleep(pause_s * random.uniform(0.5, 1))
+            pause_s, last_problem = min(pause_s * 1.5, _LONGEST_RETRY_S), problem
+
+    async def _converse(self, endpoint: Endpoint) -> None:
+        name, state = self._options.name, self._state
+        hello = protocol.Hello(name, state.node_id, self._run_id, state.cluster_id, self._offer)
+        async with connect(endpoint, protocol.CONTROL_PATH) as socket:
+            await socket.send_bytes(protocol.encode(hello))
+            incoming = messages(socket)
+            welcome = await anext(incoming, None)
+            if not isinstance(welcome, protocol.Welcome):
+                return
+            state.join(welcome.cluster_id)
+            log.info("joined", server=endpoint.address, connection=welcome.connection)
+            self._socket = socket
+            try:
+                logs_path = f"{protocol.LOGS_PATH}?node={name}&connection={welcome.connection}"
+                await first_to_end(
+                    self._take_orders(incoming),
+                    self._beat(),
+                    self._serve_logs(endpoint, logs_path),
+                )
+            finally:
+                self._socket = None
+                self._ledger.disconnect()
+
+    async def _take_orders(self, incoming: AsyncIterator[protocol.Message]) -> None:
+        async for message in incoming:
+            if isinstance(message, protocol.Assign):
+                self._ledger.assign(message)
+                self._work_due.set()
+
+    async def _beat(self) -> None:
+        while True:
+            await asyncio.sleep(protocol.HEARTBEAT_S)
+            self._ledger.heartbeat()
+            self._work_due.set()
+
+    async def _serve_logs(self, endpoint: Endpoint, path: str) -> None:
+        async with connect(endpoint, path) as socket:
+            await serve_logs(socket, self._logs, self._attempts)

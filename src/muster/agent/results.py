@@ -1,0 +1,100 @@
+"""From what a keeper recorded and a cgroup counted to a result that a person can act on."""
+
+import errno
+import os
+import signal
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from muster.agent import keeper
+from muster.agent.cgroups import MemoryUse
+from muster.model.attempts import Order, Result
+from muster.model.quantities import Duration
+from muster.model.states import Reason, State
+from muster.model.wording import about_size
+
+
+def result_of(
+    order: Order,
+    facts: dict[str, str],
+    memory: MemoryUse,
+    *,
+    node: str,
+    check_message: str,
+    read_tail: Callable[[], str],
+) -> Result:
+    if "start_error" in facts:
+        step, number = facts["start_error"].split()
+        result = _start_failure(order, step, int(number), node)
+    else:
+        result = _ending(order, facts, memory, check_message)
+    tail = read_tail() if result.state is State.FAILED else ""
+    if result.reason is Reason.EXITED and result.exit_code in (126, 127) and tail.strip():
+        # By convention a shell could not run something, and has just said what.
+        reason = Reason.COMMAND_NOT_FOUND if result.exit_code == 127 else Reason.CANNOT_EXECUTE
+        last_line = tail.strip().splitlines()[-1][-200:]
+        result = replace(result, reason=reason, message=f"{result.message}: {last_line}")
+    notes = [result.message]
+    if memory.oom_kills and result.reason is not Reason.OUT_OF_MEMORY:
+        notes.append("one of its processes was killed for lack of memory")
+    if unwritten := int(facts["unwritten_bytes"]):
+        notes.append(f"{about_size(unwritten)} of its output could not be written to {node}'s disk")
+    return replace(
+        result,
+        message="; ".join(filter(None, notes)),
+        finished_at=float(facts["ended_at"]),
+        peak_memory_bytes=memory.peak_bytes,
+        output_bytes=int(facts["output_bytes"]),
+        output_tail=tail,
+    )
+
+
+def _start_failure(order: Order, step: str, number: int, node: str) -> Result:
+    cause, program = os.strerror(number), order.argv[0]
+    if step == "workdir":
+        message = f"cannot enter the working directory {order.workdir} on {node}: {cause}"
+        return Result(State.FAILED, Reason.BAD_WORKDIR, message)
+    if step != "exec":
+        return Result(State.FAILED, Reason.NODE_ERROR, f"{step} failed on {node}: {cause}")
+    if number != errno.ENOENT:
+        message = f"{program}: cannot be run on {node}: {cause}"
+        return Result(State.FAILED, Reason.CANNOT_EXECUTE, message, 126)
+    message = f"{program}: command not found on {node}"
+    if " " in program:
+        message += "; for a shell command, use sh -c '...'"
+    elif os.path.isfile(os.path.join(order.workdir or "", program)):
+        if "/" in program:
+            message = f"{program}: its interpreter was not found on {node}; check its #! line, "
+            message += "which must not end in CRLF"
+        else:
+            message += f"; did you mean ./{program}?"
+    return Result(State.FAILED, Reason.COMMAND_NOT_FOUND, message, 127)
+
+
+def _ending(order: Order, facts: dict[str, str], memory: MemoryUse, check_message: str) -> Result:
+    raw_code = int(facts["exit_code"])
+    code = raw_code if raw_code >= 0 else 128 - raw_code
+    cause = facts.get("stopped_by")
+    if cause == keeper.STOP_AT_TIME_LIMIT:
+        limit = Duration(round((order.time_limit_s or 0) * 1000))
+        return Result(State.FAILED, Reason.TIME_LIMIT, f"reached its time limit of {limit}", code)
+    if cause == keeper.STOP_UNHEALTHY:
+        return Result(State.FAILED, Reason.UNHEALTHY, check_message or "was unhealthy", code)
+    if cause:
+        return Result(State.STOPPED, Reason.STOPPED, "", code)
+    if code == 0 and not order.service:
+        return Result(State.SUCCEEDED, None, "", code)
+    if memory.oom_kills:
+        return Result(State.FAILED, Reason.OUT_OF_MEMORY, _out_of_memory(order, memory), code)
+    if raw_code < 0:
+        name = next((s.name for s in signal.Signals if s == -raw_code), f"signal {-raw_code}")
+        return Result(State.FAILED, Reason.SIGNALLED, f"killed by {name}", code)
+    return Result(State.FAILED, Reason.EXITED, f"exited with code {code}", code)
+
+
+def _out_of_memory(order: Order, memory: MemoryUse) -> str:
+    peak = f"peak {about_size(memory.peak_bytes)}, " if memory.peak_bytes else ""
+    if order.grant.memory_bytes:
+        return f"out of memory: {peak}limit {about_size(order.grant.memory_bytes)}; ask for more"
+    return f"out of memory: {peak}no limit of its own; the node ran out"

@@ -1,0 +1,227 @@
+"""One attempt on this node, from its start or adoption until none of its processes is left."""
+
+import asyncio
+import contextlib
+import errno
+import os
+import secrets
+import shutil
+import socket
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from muster.agent import health, keeper, leftovers
+from muster.agent.cgroups import Cgroup
+from muster.agent.keeper.launch import Launch
+from muster.agent.keepers import Forker, KeeperLink
+from muster.agent.log_files import LogDirectory, read_tail
+from muster.agent.results import result_of
+from muster.agent.state import Accepted
+from muster.daemon.running import INHERITED_OPEN_FILES
+from muster.ledger.ledger import refusal
+from muster.model.attempts import Check, Observation, Result
+from muster.model.states import Reason, State
+
+_HEALTHY_MARK = "healthy"  # So that an agent's restart does not make a service `starting` again.
+_CHECK_LOG_CAP_BYTES = 1024 * 1024
+
+
+@dataclass(frozen=True)
+class Host:
+    """What all the attempts on a node share."""
+
+    name: str
+    boot_id: str
+    default_env: dict[str, str]
+    logs: LogDirectory
+    forker: Forker
+    observe: Callable[[str, Observation], None]
+
+
+class RunningAttempt:
+    def __init__(self, accepted: Accepted, host: Host) -> None:
+        self.accepted = accepted
+        self.order = accepted.order
+        self._host = host
+        self._directory = host.logs.of_attempt(self.order.job_id, self.order.attempt_id)
+        self._cgroup = Cgroup(accepted.cgroup_roots, self.order.attempt_id)
+        self._link: KeeperLink | None = None
+        self._seen = Observation()
+
+    @property
+    def may_write(self) -> bool:
+        return self._link is not None and self._link.alive
+
+    def start(self) -> None:
+        try:
+            if taken := [port for port in self.order.grant.ports.values() if _is_taken(port)]:
+                message = f"another program holds port {taken[0]}"
+                return self._update(refusal(Reason.PORT_IN_USE, message))
+            os.makedirs(os.path.dirname(self._directory), 0o700, exist_ok=True)
+            self._cgroup.create(self.order.grant)
+            self._host.forker.spawn(self._launch())
+        except OSError as error:
+            self._update(refusal(Reason.NODE_ERROR, f"cannot start work: {error}"))
+
+    def attach(self) -> None:
+        """Reports the attempt's present state before it returns."""
+        if self._seen.result is None:
+            self._link = KeeperLink(self._directory)
+            self._seen = Observation(healthy=os.path.exists(f"{self._directory}/{_HEALTHY_MARK}"))
+            self._look(self._link)
+
+    async def watch(self) -> None:
+        if self._link is None:
+            return
+        checking = None
+        try:
+            while "ended_at" not in (facts := self._look(self._link)) and self._link.alive:
+                if self.order.service and self._seen.pid and not checking:
+                    checking = asyncio.create_task(self._watch_health())
+                await self._link.news()
+        finally:
+            self._link.close()
+            if checking:
+                checking.cancel()
+        if checking:
+            await asyncio.wait([checking])
+        self._update(await self._conclude(facts))
+
+    def stop(self, cause: str = keeper.STOP) -> None:
+        if self._link:
+            self._link.ask(cause)
+
+    async def more_output(self) -> None:
+        if self._link:
+            self._link.ask(keeper.TELL_OF_OUTPUT)
+            await self._link.news()
+
+    def forget(self) -> None:
+        """Leaves only the log."""
+        self._cgroup.remove()
+        self._host.logs.retire(self._directory)
+
+    def _look(self, link: KeeperLink) -> dict[str, str]:
+        facts = link.facts()
+        if "pid" in facts:
+            pid, started_at = int(facts["pid"]), float(facts["started_at"])
+            self._seen = replace(self._seen, pid=pid, started_at=started_at)
+        if link.alive and "ended_at" not in facts:
+            self._update(replace(self._seen, stopping="stopped_by" in facts))
+        return facts
+
+    async def _conclude(self, facts: dict[str, str]) -> Observation:
+        same_boot = self.accepted.boot_id == self._host.boot_id
+        if same_boot:
+            await leftovers.empty_cgroup(self._cgroup)
+        if "ended_at" in facts:
+            result = result_of(
+                self.order,
+                facts,
+                self._cgroup.memory_use(),
+                node=self._host.name,
+                check_message=self._seen.check_message,
+                read_tail=partial(read_tail, self._directory),
+            )
+        elif not same_boot:
+            message = f"{self._host.name} was restarted while this ran"
+            result = Result(State.LOST, Reason.NODE_REBOOTED, message, finished_at=time.time())
+        elif not facts and not self._seen.pid:
+            return refusal(Reason.NODE_ERROR, "no process was started; check the node's free disk")
+        else:
+            await leftovers.end_strays(self.order.attempt_id, facts)
+            message = "its keeper process was killed, so it was ended and its result is unknown"
+            result = Result(State.LOST, Reason.VANISHED, message, finished_at=time.time())
+        return Observation(self._seen.pid, self._seen.started_at, result=result)
+
+    def _launch(self) -> Launch:
+        env = self._host.default_env | self.order.env
+        return Launch(
+            directory=self._directory,
+            argv=[word.encode() for word in self.order.argv],
+            env={name.encode(): value.encode() for name, value in env.items()},
+            workdir=(self.order.workdir or self._host.default_env["HOME"]).encode(),
+            cgroup_join_files=self._cgroup.join_files,
+            cgroup_kill_file=self._cgroup.kill_file,
+            grace_s=self.order.grace_s,
+            time_limit_s=self.order.time_limit_s,
+            log_cap_bytes=self._host.logs.limits.attempt_bytes,
+            open_files=INHERITED_OPEN_FILES,
+        )
+
+    async def _watch_health(self) -> None:
+        check = self.order.check
+        if check is None:
+            await asyncio.sleep(health.SETTLE_S)
+            return self._report_health(True, "")
+        probe = partial(self._probe_command if check.argv else health.probe_port, check)
+        await health.watch(check, probe, self._report_health, healthy=self._seen.healthy)
+        self.stop(keeper.STOP_UNHEALTHY)
+
+    def _report_health(self, healthy: bool, message: str) -> None:
+        if healthy and not self._seen.healthy:
+            with contextlib.suppress(OSError):
+                Path(self._directory, _HEALTHY_MARK).touch(0o600)
+        if not self._seen.stopping:
+            self._update(replace(self._seen, healthy=healthy, check_message=message))
+
+    async def _probe_command(self, check: Check) -> str:
+        """Under a keeper of its own, in the job's cgroup, so that it too leaves nothing behind."""
+        launch = self._launch()
+        launch.directory = f"{self._directory}/check-{secrets.token_hex(4)}"
+        launch.argv = [word.encode() for word in check.argv]
+        launch.cgroup_kill_file = None
+        launch.grace_s, launch.time_limit_s = 0, check.timeout_s
+        launch.log_cap_bytes = _CHECK_LOG_CAP_BYTES
+        try:
+            self._host.forker.spawn(launch)
+            facts = await _run_to_end(KeeperLink(launch.directory))
+            said = "".join(read_tail(launch.directory).strip().splitlines()[-1:])[-200:]
+        except OSError:
+            facts = {}
+        finally:
+            shutil.rmtree(launch.directory, ignore_errors=True)
+        if "ended_at" not in facts:
+            # The node's trouble, such as a full disk, is no reason to kill a healthy service.
+            return "" if self._seen.healthy else "the command could not be started"
+        if "start_error" in facts:
+            return f"{check.argv[0]}: {os.strerror(int(facts['start_error'].split()[1]))}"
+        if "stopped_by" in facts:
+            return f"the command took over {check.timeout_s:g}s"
+        if facts["exit_code"] == "0":
+            return ""
+        return f"the command exited with code {facts['exit_code']}" + (said and f": {said}")
+
+    def _update(self, seen: Observation) -> None:
+        self._seen = seen
+        self._host.observe(self.order.attempt_id, seen)
+
+
+async def _run_to_end(link: KeeperLink) -> dict[str, str]:
+    try:
+        while link.alive:
+            await link.news()
+        return link.facts()
+    except asyncio.CancelledError:
+        link.ask(keeper.STOP)
+        while link.alive:
+            await link.news()
+        raise
+
+
+def _is_taken(port: int) -> bool:
+    """As strict as the least careful service: no SO_REUSEADDR, any address, either protocol."""
+    for family in (socket.AF_INET, socket.AF_INET6):
+        for kind in (socket.SOCK_STREAM, socket.SOCK_DGRAM):
+            try:
+                with socket.socket(family, kind) as probe:
+                    probe.bind(("", port))
+            except OSError as error:
+                if error.errno == errno.EADDRINUSE:
+                    return True
+    return False

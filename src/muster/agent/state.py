@@ -1,0 +1,52 @@
+"""What an agent stores: who it is, and the orders that it has accepted."""
+
+import secrets
+from pathlib import Path
+
+from msgspec import Struct
+
+from muster.agent.cgroups import Roots
+from muster.model.attempts import Order
+from muster.model.records import Changes
+from muster.store.base import Format
+from muster.store.sqlite import SqliteStore
+
+# The version also covers the files in attempts' directories (see `keeper`).
+FORMAT = Format("a Muster agent's state", application_id=int.from_bytes(b"MUSA"))
+_META = "meta"
+_ACCEPTED = "accepted"
+
+
+class Accepted(Struct, frozen=True):
+    order: Order
+    boot_id: str
+    cgroup_roots: Roots  # The next agent may start in another cgroup.
+
+
+class AgentState:
+    def __init__(self, directory: Path) -> None:
+        self._store = SqliteStore(directory / "state.db", FORMAT)
+        self.accepted = [record for _, record in self._store.scan(_ACCEPTED, Accepted)]
+        self.cluster_id = self._store.get(_META, "cluster_id", str)
+        self.node_id = self._store.get(_META, "node_id", str) or ""
+        if not self.node_id:
+            self.node_id = secrets.token_hex(8)
+            self._remember("node_id", self.node_id)
+
+    def join(self, cluster_id: str) -> None:
+        if self.cluster_id is None:
+            self._remember("cluster_id", cluster_id)
+            self.cluster_id = cluster_id
+
+    def commit(self, accepted: list[Accepted], forgotten: list[str]) -> None:
+        changes = Changes()
+        for record in accepted:
+            changes.put(_ACCEPTED, record.order.attempt_id, record)
+        for attempt_id in forgotten:
+            changes.delete(_ACCEPTED, attempt_id)
+        self._store.commit(changes)
+
+    def _remember(self, key: str, value: str) -> None:
+        changes = Changes()
+        changes.put(_META, key, value)
+        self._store.commit(changes)

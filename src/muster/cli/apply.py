@@ -1,0 +1,65 @@
+"""`apply`."""
+
+import click
+import msgspec
+
+from muster.cli import local
+from muster.cli.options import client_options, output_option
+from muster.cli.output import coloured, complain, printable, show, show_json
+from muster.client.client import Client
+from muster.documents.job_file import read_job_files
+from muster.model.api import Applied, Landing
+from muster.model.codec import to_document
+
+_NODES_NAMED = 10
+
+
+@click.command()
+@click.argument(
+    "files", metavar="FILE...", nargs=-1, required=True, type=click.Path(readable=False)
+)
+@click.option("--dry-run", is_flag=True, help="Show the difference and where it would land.")
+@output_option
+@client_options
+def apply(client: Client, files: tuple[str, ...], dry_run: bool, output: str) -> None:
+    """Create or update the jobs in YAML or JSON files, all or none.
+
+    A FILE of - is standard input.
+    """
+    documents = [to_document(spec) for spec in read_job_files(files)]
+    local.start_unless_configured()
+    results = client.apply(documents, local.search_path(), dry_run=dry_run)
+    for result in results:
+        if result.warning:
+            complain(f"warning: {result.warning}. It waits for a node that can.")
+    if output == "json":
+        return show_json(results)
+    for result in results:
+        would = "would be " if dry_run and result.action != "unchanged" else ""
+        show(f"{result.name} {would}{result.action}")
+        if dry_run or result.action in ("updated", "scaled"):
+            _show_differences(result)
+        if result.landing:
+            _show_landing(result.landing)
+
+
+def _show_differences(result: Applied) -> None:
+    for change in result.differences:
+        old, new = (msgspec.json.encode(value).decode() for value in (change.old, change.new))
+        if change.old is None:
+            line, colour = f"+ {change.key}: {new}", "green"
+        elif change.new is None:
+            line, colour = f"- {change.key}: {old}", "red"
+        else:
+            line, colour = f"~ {change.key}: {old} -> {new}", "yellow"
+        show("  " + coloured(printable(line), colour))
+
+
+def _show_landing(landing: Landing) -> None:
+    nodes = sorted(landing.nodes.items(), key=lambda item: (-item[1], item[0]))
+    for node, count in nodes[:_NODES_NAMED]:
+        show(f"  {count:,} would start on {node}")
+    if rest := nodes[_NODES_NAMED:]:
+        show(f"  {sum(count for _, count in rest):,} would start on {len(rest):,} other nodes")
+    if landing.waiting:
+        show(f"  {landing.waiting:,} would wait: {printable(landing.message)}")

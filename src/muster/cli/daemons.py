@@ -1,0 +1,119 @@
+"""`server` and `agent`, which run in the foreground."""
+
+import functools
+import os
+import sys
+
+import click
+
+from muster.cli.options import Command, pairs, parsed, token_options
+from muster.errors import BadInput, MusterError
+from muster.home import Home, host_node_name, split_address
+
+
+def _daemon_options(command: Command) -> Command:
+    @click.option("--log-file", metavar="FILE", help="Log here, rotated at 10 MiB, not to stderr.")
+    @click.option(
+        "--log-level", type=click.Choice(["debug", "info", "warning", "error"]), default="info"
+    )
+    @functools.wraps(command)
+    def as_daemon(log_file: str | None, log_level: str, **arguments: object) -> None:
+        if sys.platform != "linux":
+            raise MusterError("needs_linux", "servers and agents need Linux")
+        # Nothing here multiplies matrices, and each idle thread of numpy's would cost memory.
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
+        from muster.daemon.running import set_up_logging
+
+        set_up_logging(log_file, log_level)
+        command(**arguments)
+
+    return as_daemon
+
+
+@click.command()
+@click.option(
+    "--listen",
+    metavar="HOST:PORT",
+    help="A loopback address. [default: the last one used, or a free port]",
+)
+@click.option("--store", metavar="URL", help="sqlite:///PATH. [default: in MUSTER_HOME]")
+@_daemon_options
+def server(listen: str | None, store: str | None) -> None:
+    """Run a server in the foreground.
+
+    Clients and agents with the same MUSTER_HOME find it unaided.
+    """
+    from muster.daemon.running import run_daemon
+    from muster.server.main import run_server
+
+    run_daemon(lambda: run_server(Home(), listen, store))
+
+
+@click.command()
+@click.option(
+    "--join",
+    metavar="HOST:PORT",
+    envvar="MUSTER_ADDRESS",
+    help="The server, if not that of MUSTER_HOME. [env: MUSTER_ADDRESS]",
+)
+@token_options
+@click.option("--name", metavar="NAME", help="The node's name. [default: the host's]")
+@click.option("--label", "labels", metavar="K=V", multiple=True, help="Label the node.")
+@click.option("--cpu", metavar="N", help="Threads to offer. [default: all]")
+@click.option("--memory", metavar="Q", help="Memory to offer. [default: all]")
+@click.option(
+    "--job-log-cap", metavar="Q", default="64Mi", show_default=True, help="Kept of one attempt."
+)
+@click.option(
+    "--job-log-total",
+    metavar="Q",
+    default="10Gi",
+    show_default=True,
+    help="Kept of all that ended.",
+)
+@click.option(
+    "--job-log-age", metavar="D", default="30d", show_default=True, help="Kept after an end."
+)
+@_daemon_options
+def agent(
+    join: str | None,
+    token: str | None,
+    name: str | None,
+    labels: tuple[str, ...],
+    cpu: str | None,
+    memory: str | None,
+    job_log_cap: str,
+    job_log_total: str,
+    job_log_age: str,
+) -> None:
+    """Run an agent in the foreground.
+
+    Work goes on when the agent stops, and the next agent of the same name adopts it.
+    """
+    from muster.agent.log_files import LogLimits
+    from muster.agent.main import AgentOptions, run_agent
+    from muster.daemon.running import run_daemon
+    from muster.documents.convert import convert
+    from muster.model.quantities import Cpu, Duration, Size
+    from muster.model.spec import Labels, Name
+
+    home, node = Home(), parsed("--name", host_node_name() if name is None else name, Name)
+    limits = LogLimits(
+        attempt_bytes=int(parsed("--job-log-cap", job_log_cap, Size)),
+        total_bytes=int(parsed("--job-log-total", job_log_total, Size)),
+        age_s=parsed("--job-log-age", job_log_age, Duration).seconds,
+    )
+    if limits.attempt_bytes < 64 * 1024:
+        raise BadInput("--job-log-cap: expected at least 64Ki")
+    if join:
+        split_address(join)
+    options = AgentOptions(
+        name=node,
+        directory=home.agent_directory(node),
+        find_server=lambda: home.find_server(join, token),
+        labels=convert(pairs("--label", labels), Labels, ("--label",)),
+        cpu_milli=parsed("--cpu", cpu, Cpu) if cpu else None,
+        memory_bytes=parsed("--memory", memory, Size) if memory else None,
+        log_limits=limits,
+    )
+    run_daemon(lambda: run_agent(options))

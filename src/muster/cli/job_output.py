@@ -1,0 +1,86 @@
+"""Writes a log stream's output to our own stdout and stderr."""
+
+import os
+
+from muster.cli.output import complain, write
+from muster.model import api
+
+_DESCRIPTORS = {"stdout": 1, "stderr": 2}
+# A program that never ends its line must not fill our memory, or stay unseen for ever.
+_LONGEST_LINE_BYTES = 1024 * 1024
+_ERASE_LINE = b"\r\x1b[K"
+_BAR_WIDTH = 30
+
+
+class JobOutput:
+    """Byte for byte, or with `prefixed`, in whole lines that start with their index."""
+
+    def __init__(self, *, prefixed: bool) -> None:
+        self.prefixed = prefixed
+        self._unended: dict[str, dict[str, tuple[int, bytes]]] = {}  # By attempt and stream.
+        self._bar = b""
+        self._stderr_mid_line = False
+
+    def take(self, event: api.LogEvent) -> None:
+        if isinstance(event, api.Output):
+            self._write_output(event)
+        elif isinstance(event, api.Ended):
+            self._end_lines(str(event.attempt.attempt_id))
+        elif isinstance(event, api.Gap):
+            self.say(event.message, event.index)
+
+    def say(self, message: str, index: int | None = None) -> None:
+        self._hide_bar()
+        if self._stderr_mid_line:
+            self._write(2, b"\n")
+        complain(f"index {index}: {message}" if self.prefixed and index is not None else message)
+        self._show_bar()
+
+    def draw_progress(self, job: api.JobView) -> None:
+        done = job.succeeded + job.failed
+        filled = _BAR_WIDTH * done // job.count
+        text = f"[{'#' * filled:{_BAR_WIDTH}}] {done}/{job.count} done, {job.running} running"
+        text += f", {job.failed} failed" if job.failed else ""
+        self._bar = text[: (os.get_terminal_size(2).columns or 80) - 1].encode()
+        write(2, _ERASE_LINE + self._bar)
+
+    def finish(self) -> None:
+        for attempt_id in list(self._unended):
+            self._end_lines(attempt_id)
+        self._hide_bar()
+        self._bar = b""
+
+    def _write_output(self, event: api.Output) -> None:
+        if not self.prefixed:
+            return self._write(_DESCRIPTORS[event.stream], event.data)
+        unended = self._unended.setdefault(event.attempt_id, {})
+        _, begun = unended.pop(event.stream, (0, b""))
+        *lines, rest = (begun + event.data).split(b"\n")
+        if len(rest) >= _LONGEST_LINE_BYTES:
+            lines.append(rest)
+        elif rest:
+            unended[event.stream] = (event.index, rest)
+        self._write_lines(event.stream, event.index, lines)
+
+    def _end_lines(self, attempt_id: str) -> None:
+        for stream, (index, rest) in self._unended.pop(attempt_id, {}).items():
+            self._write_lines(stream, index, [rest])
+
+    def _write_lines(self, stream: str, index: int, lines: list[bytes]) -> None:
+        if lines:
+            prefix = b"[%d] " % index
+            self._hide_bar()
+            self._write(_DESCRIPTORS[stream], prefix + (b"\n" + prefix).join(lines) + b"\n")
+            self._show_bar()
+
+    def _write(self, descriptor: int, data: bytes) -> None:
+        write(descriptor, data)
+        if descriptor == 2:
+            self._stderr_mid_line = not data.endswith(b"\n")
+
+    def _hide_bar(self) -> None:
+        if self._bar:
+            write(2, _ERASE_LINE)
+
+    def _show_bar(self) -> None:
+        write(2, self._bar)

@@ -1,0 +1,109 @@
+"""`jobs`, `ps` and `nodes`."""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime
+from typing import TypeVar
+
+import click
+
+from muster.cli.options import client_options, complete_job, output_option
+from muster.cli.output import complain, show_json_pages, show_table
+from muster.client.client import Client
+from muster.model.api import InstanceView, JobView, NodeView
+from muster.model.wording import about_size, about_time
+
+T = TypeVar("T")
+
+
+@click.command()
+@click.option("-a", "--all", "every", is_flag=True, help="Also jobs whose name a newer one took.")
+@output_option
+@client_options
+def jobs(client: Client, every: bool, output: str) -> None:
+    """List jobs, oldest first."""
+    headings = ["NAME", "KIND", "STATE", "INSTANCES", "AGE", "ID", "MESSAGE"]
+    _list(output, client.jobs(superseded=every), headings, _job_cells, "there are no jobs")
+
+
+@click.command()
+@click.argument("job", required=False, shell_complete=complete_job)
+@click.option("-a", "--all", "every", is_flag=True, help="One row an attempt, ended ones too.")
+@output_option
+@client_options
+def ps(client: Client, job: str | None, every: bool, output: str) -> None:
+    """List the instances that have not finished, or all those of JOB."""
+    pages = client.attempts(job) if every else client.instances(job, fold=output == "table")
+    headings = ["JOB", "INDEX", "STATE", "ATTEMPT", "NODE", "PID", "PORTS", "TIME", "MESSAGE"]
+    nothing = "nothing has started" if every else f"{job} has no instances"
+    if not (job or every):
+        nothing = "nothing is running or waiting; `muster jobs` lists finished work"
+    _list(output, pages, headings, _instance_cells, nothing)
+
+
+@click.command()
+@output_option
+@client_options
+def nodes(client: Client, output: str) -> None:
+    """List nodes, with what is free on each."""
+    headings = ["NAME", "STATE", "CPU FREE", "MEMORY FREE", "RUNNING", "LABELS", "MESSAGE"]
+    nothing = "no node has joined; start one with `muster agent`"
+    _list(output, client.nodes(), headings, _node_cells, nothing)
+
+
+def _list(
+    output: str,
+    pages: Iterable[Sequence[T]],
+    headings: Sequence[str],
+    cells: Callable[[T], Sequence[object]],
+    nothing: str,
+) -> None:
+    if output == "json":
+        show_json_pages(pages)
+    elif not show_table(headings, pages, cells):
+        complain(nothing)
+
+
+def tally(job: JobView) -> str:
+    if job.kind == "service":
+        return f"{job.healthy}/{job.count} healthy"
+    parts = [f"{job.succeeded}/{job.count} succeeded"]
+    parts += [f"{n} {word}" for n, word in ((job.failed, "failed"), (job.running, "running")) if n]
+    return ", ".join(parts)
+
+
+def _job_cells(job: JobView) -> list[object]:
+    return [job.name, job.kind, job.state, tally(job), _span(job.created_at), job.id, job.message]
+
+
+def _instance_cells(one: InstanceView) -> list[object]:
+    return [
+        one.job,
+        one.index if one.index == one.last_index else f"{one.index}-{one.last_index}",
+        one.state,
+        one.attempt_number,
+        one.node,
+        one.pid,
+        ",".join(f"{name}={port}" for name, port in one.ports.items()) or None,
+        one.started_at and _span(one.started_at, one.finished_at),
+        one.message or ("healthy" if one.healthy else ""),
+    ]
+
+
+def _node_cells(node: NodeView) -> list[object]:
+    notes = [node.enforcement["message"]]
+    if node.state == "ready" and not node.connected:
+        notes.insert(0, "its agent is not connected")
+    return [
+        node.name,
+        node.state,
+        f"{node.free['cpu']:g}/{node.total['cpu']:g}",
+        f"{about_size(int(node.free['memory']))}/{about_size(int(node.total['memory']))}",
+        node.attempts,
+        ",".join(f"{key}={value}" for key, value in node.labels.items()) or None,
+        "; ".join(filter(None, notes)),
+    ]
+
+
+def _span(start: datetime, end: datetime | None = None) -> str:
+    return about_time((end.timestamp() if end else time.time()) - start.timestamp())

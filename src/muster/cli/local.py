@@ -1,0 +1,184 @@
+"""`up` and `down`: a server and one agent in the background."""
+
+import contextlib
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+import click
+
+from muster.cli.output import complain
+from muster.cli.waiting import wait_for
+from muster.client.client import Client
+from muster.errors import MusterError, Unavailable
+from muster.home import (
+    Home,
+    holder_of,
+    host_node_name,
+    make_private_directory,
+    read_text,
+    write_text,
+)
+
+if TYPE_CHECKING:
+    from subprocess import Popen
+
+_START_TIMEOUT_S = 120.0
+_STOP_TIMEOUT_S = 30.0
+_POLL_S = 0.01
+
+
+@click.command()
+def up() -> None:
+    """Start a server and an agent on this machine, in the background.
+
+    Only what is not running is started, so this also brings back a daemon that was killed.
+    """
+    home = Home()
+    started = _start(home)
+    address = home.find_server(None, None).address
+    complain(f"the cluster is {'up' if started else 'already up'} at {address}, in {home.path}")
+
+
+@click.command()
+def down() -> None:
+    """Stop every job, and then the daemons that `up` started. History is kept."""
+    home = Home()
+    node = read_text(home.local_node_file)
+    if node is None and holder_of(home.server_directory):
+        raise MusterError(
+            "not_started_by_up",
+            f"this server (pid {holder_of(home.server_directory)}) was not started by `muster up`. "
+            "Stop it the way it was started.",
+        )
+    if node is None or not os.path.exists(home.up_file):
+        return complain("no cluster is running")
+    _start(home)  # Work outlives killed daemons, and only they can stop it.
+    client = _client(home)
+    with _one_at_a_time(home):
+        while live := [job for page in client.jobs() for job in page if not job.finished_at]:
+            for job in [client.stop(job.id) for job in live]:
+                wait_for(client, job, "finished")
+        for directory in (home.agent_directory(node), home.server_directory):
+            _end_daemon(directory)
+        os.unlink(home.up_file)
+    complain("the cluster is down")
+
+
+def start_unless_configured() -> None:
+    """A server that was started by hand counts as configured, even while it is not running."""
+    home = Home()
+    node = read_text(home.local_node_file)
+    if click.get_current_context().params["address"]:
+        return
+    if node is None and os.path.exists(home.server_directory):
+        return
+    if node and holder_of(home.server_directory) and holder_of(home.agent_directory(node)):
+        with _one_at_a_time(home):  # Another command may be in the middle of starting them.
+            return
+    if _start(home):
+        complain(f"started a local cluster in {home.path}; `muster down` stops it")
+
+
+def search_path() -> str | None:
+    """The submitter's PATH, less any directory whose name cannot travel as text."""
+    path = os.environ.get("PATH")
+    return path and os.fsencode(path).decode(errors="ignore")
+
+
+def _start(home: Home) -> bool:
+    """False if everything was running."""
+    if sys.platform != "linux":
+        raise MusterError("needs_linux", "a local cluster needs Linux; set MUSTER_ADDRESS")
+    with _one_at_a_time(home):
+        node = read_text(home.local_node_file) or host_node_name()
+        write_text(home.local_node_file, node)
+        write_text(home.up_file, "")
+        started = {}
+        if not holder_of(home.server_directory):
+            started["server"] = _spawn(home, "server")
+        if not holder_of(home.agent_directory(node)):
+            started["agent"] = _spawn(home, "agent", "--name", node)
+        try:
+            _wait_until(lambda: _is_ready(home, node, started), _START_TIMEOUT_S, "start")
+        except BaseException:
+            for process in started.values():
+                process.terminate()
+                process.wait()
+            raise
+        return bool(started)
+
+
+def _spawn(home: Home, role: str, *arguments: str) -> "Popen[bytes]":
+    import subprocess
+
+    env = {name: value for name, value in os.environ.items() if not name.startswith("MUSTER_")}
+    log_file = os.path.join(home.path, f"{role}.log")
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", "muster", role, *arguments, "--log-file", log_file],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=os.open(_last_words_file(home, role), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600),
+        cwd="/",
+        env=env | {"MUSTER_HOME": home.path},
+        start_new_session=True,
+    )
+
+
+def _last_words_file(home: Home, role: str) -> str:
+    return os.path.join(home.path, f"{role}.stderr")
+
+
+def _is_ready(home: Home, node: str, started: "dict[str, Popen[bytes]]") -> bool:
+    for role, process in started.items():
+        if process.poll() is not None:
+            said = (read_text(_last_words_file(home, role)) or "").rpartition("\n")[2]
+            cause = said.removeprefix("muster: ") or f"it said nothing; is {home.path}'s disk full?"
+            raise MusterError("start_failed", f"the {role} did not start: {cause}")
+    try:
+        return any(n.name == node and n.connected for page in _client(home).nodes() for n in page)
+    except MusterError:
+        return False  # Until the server has written its address and token, any answer may come.
+
+
+def _client(home: Home) -> Client:
+    return Client(lambda: home.find_server(None, None))
+
+
+def _end_daemon(directory: str) -> None:
+    import psutil
+
+    if pid := holder_of(directory):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process = psutil.Process(pid)
+            process.send_signal(signal.SIGTERM)
+            _wait_until(
+                lambda: not process.is_running() or process.status() == psutil.STATUS_ZOMBIE,
+                _STOP_TIMEOUT_S,
+                "stop",
+            )
+
+
+def _wait_until(condition: Callable[[], bool], timeout_s: float, verb: str) -> None:
+    deadline = time.monotonic() + timeout_s
+    while not condition():
+        if time.monotonic() > deadline:
+            message = (
+                f"the daemons did not {verb} within {timeout_s:.0f}s; see their logs in the home"
+            )
+            raise Unavailable("timed_out", message)
+        time.sleep(_POLL_S)
+
+
+@contextlib.contextmanager
+def _one_at_a_time(home: Home) -> Iterator[None]:
+    make_private_directory(home.path)
+    descriptor = os.open(os.path.join(home.path, "up.lock"), os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        os.lockf(descriptor, os.F_LOCK, 0)
+        yield
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,53 @@
+"""`logs`."""
+
+import gc
+
+import click
+
+from muster.cli.job_output import JobOutput
+from muster.cli.options import client_options, complete_job
+from muster.cli.output import write
+from muster.client.client import Client
+from muster.model import api
+
+
+@click.command()
+@click.argument("job", shell_complete=complete_job)
+@click.option("-f", "--follow", is_flag=True, help="Go on until the job ends. Ctrl-C detaches.")
+@click.option("-i", "--index", type=int, metavar="N", help="One instance, with no prefix.")
+@click.option("--attempt", type=int, metavar="N", help="That attempt, counting from 1.")
+@click.option("-a", "--all", "every", is_flag=True, help="Every attempt that is kept.")
+@click.option("-n", "--tail", type=int, metavar="N", help="Only the last N lines of each.")
+@client_options
+def logs(
+    client: Client,
+    job: str,
+    follow: bool,
+    index: int | None,
+    attempt: int | None,
+    every: bool,
+    tail: int | None,
+) -> int:
+    """Print the output of each instance's latest attempt.
+
+    The job's stdout goes to stdout and its stderr to stderr. With several instances, each line
+    starts with its index.
+    """
+    gc.enable()
+    printer = JobOutput(prefixed=False)
+    unreadable: set[str] = set()
+    for event in client.logs(
+        job, follow=follow, index=index, attempt=attempt, all=every, tail=tail
+    ):
+        printer.take(event)
+        if isinstance(event, api.Progress):
+            printer.prefixed |= event.job.count != 1 and index is None
+        elif isinstance(event, api.Gap) and event.end is None:
+            unreadable.add(event.attempt_id)
+        elif isinstance(event, api.Ended):
+            ended = event.attempt
+            if ended.attempt_id in unreadable and ended.output_tail:
+                printer.say("the end of it was kept with its result:", ended.index)
+                write(2, ended.output_tail.removesuffix("\n").encode() + b"\n")
+    printer.finish()
+    return 1 if unreadable else 0

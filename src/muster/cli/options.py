@@ -1,0 +1,89 @@
+"""Options that many commands share."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from muster.cli.output import complain
+from muster.client.client import Client
+from muster.errors import BadInput, MusterError
+from muster.home import Home
+
+Command = Callable[..., Any]
+
+output_option = click.option(
+    "-o",
+    "--output",
+    type=click.Choice(["table", "json"]),
+    default="table",
+    help="Tables are for people; scripts should read json.",
+)
+
+
+def token_options(command: Command) -> Command:
+    """Gives the command `token`: from a flag, else the variable, else None."""
+
+    @click.option("--token", metavar="TOKEN", help="The token. [env: MUSTER_TOKEN]")
+    @click.option("--token-file", metavar="FILE", help="Read the token from a file.")
+    @functools.wraps(command)
+    def with_token(token: str | None, token_file: str | None, **arguments: Any) -> Any:
+        if token and token_file:
+            raise BadInput("give --token or --token-file, not both")
+        if token_file:
+            try:
+                with click.open_file(token_file, encoding="utf-8-sig", errors="replace") as file:
+                    token = file.read(10_000).strip()
+            except OSError as error:
+                raise BadInput(f"{token_file}: {error.strerror}") from None
+            if not token:
+                raise BadInput(f"{token_file}: there is no token in it")
+        return command(
+            token=(token or os.environ.get("MUSTER_TOKEN", "")).strip() or None, **arguments
+        )
+
+    return with_token
+
+
+def client_options(command: Command) -> Command:
+    """Gives the command a `client`."""
+
+    @click.option(
+        "--address",
+        metavar="HOST:PORT",
+        envvar="MUSTER_ADDRESS",
+        help="The server, if not that of MUSTER_HOME. [env: MUSTER_ADDRESS]",
+    )
+    @token_options
+    @functools.wraps(command)
+    def with_client(address: str | None, token: str | None, **arguments: Any) -> Any:
+        client = Client(functools.partial(Home().find_server, address, token))
+        client.on_outage = lambda error: complain("lost the server; waiting for it to come back")
+        return command(client=client, **arguments)
+
+    return with_client
+
+
+def complete_job(ctx: click.Context, parameter: click.Parameter, begun: str) -> list[str]:
+    where = (os.environ.get("MUSTER_ADDRESS"), os.environ.get("MUSTER_TOKEN"))
+    try:
+        pages = Client(lambda: Home().find_server(*where)).jobs()
+        return [job.name for page in pages for job in page if job.name.startswith(begun)]
+    except (MusterError, OSError):
+        return []
+
+
+def parsed(flag: str, text: str, kind: Any) -> Any:
+    """A flag's value, read by the same rules as a job file's."""
+    from muster.documents.convert import convert
+
+    return convert(text, kind, (flag,))
+
+
+def pairs(flag: str, texts: tuple[str, ...]) -> dict[str, str]:
+    for text in texts:
+        if "=" not in text:
+            raise BadInput(f"{flag}: expected KEY=VALUE, got {text!r}")
+    return dict(text.split("=", 1) for text in texts)

@@ -1,0 +1,87 @@
+"""Finds the command, and turns whatever ends it into one message and an exit status."""
+
+import os
+import sys
+from importlib import import_module
+
+import click
+
+import muster
+from muster.cli.output import complain
+from muster.errors import MusterError
+
+EXIT_INTERRUPTED = 130
+EXIT_BROKEN_PIPE = 141
+
+_SECTIONS = {
+    "Run work": {"run": "run", "apply": "apply", "wait": "verbs", "logs": "logs"},
+    "Look": {"jobs": "lists", "ps": "lists", "nodes": "lists"},
+    "Change": {"scale": "verbs", "stop": "verbs", "rerun": "verbs", "delete": "verbs"},
+    "Run a cluster": {"up": "local", "down": "local", "server": "daemons", "agent": "daemons"},
+}
+_MODULES = {name: module for section in _SECTIONS.values() for name, module in section.items()}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in _MODULES:
+            command: click.Command = getattr(
+                import_module(f"muster.cli.{_MODULES[cmd_name]}"), cmd_name
+            )
+            return command
+        if ctx.resilient_parsing or cmd_name.startswith("-"):
+            return None
+        from muster.documents.convert import suggestion
+
+        ctx.fail(f"there is no command {cmd_name!r}{suggestion(cmd_name, _MODULES)}")
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in _SECTIONS.items():
+            commands = [(name, self.get_command(ctx, name)) for name in names]
+            with formatter.section(title):
+                formatter.write_dl([(n, c.get_short_help_str(70)) for n, c in commands if c])
+
+
+@click.group("muster", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(muster.__version__, message="muster %(version)s")
+def root() -> None:
+    """Run services and batch tasks on Linux machines.
+
+    To begin, try `muster run -- hostname`. State lives in MUSTER_HOME.
+    """
+
+
+def run_command_line() -> None:
+    # Tearing the interpreter down would add a tenth to a command's time. Every write is flushed.
+    os._exit(_run())
+
+
+def _run() -> int:
+    try:
+        if "_MUSTER_COMPLETE" in os.environ:
+            root.main(prog_name="muster")
+        # Not through click's `main`, which turns Ctrl-C and a closed pipe into status 1.
+        with root.make_context("muster", sys.argv[1:]) as ctx:
+            return root.invoke(ctx) or 0
+    except click.exceptions.Exit as done:
+        return done.exit_code
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return error.exit_code
+    except click.UsageError as error:
+        path = error.ctx.command_path if error.ctx else "muster"
+        complain(f"{error.format_message()}\nSee `{path} --help`.")
+        return error.exit_code
+    except MusterError as error:
+        complain(error.message)
+        return error.exit_status
+    except KeyboardInterrupt:
+        return EXIT_INTERRUPTED
+    except BrokenPipeError:
+        return EXIT_BROKEN_PIPE
+    except OSError as error:
+        complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        return 1

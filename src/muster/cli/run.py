@@ -1,0 +1,225 @@
+"""`run`."""
+
+import gc
+import os
+import re
+import secrets
+import signal
+import threading
+import time
+from typing import Any
+
+import click
+
+from muster.cli import local
+from muster.cli.job_output import JobOutput
+from muster.cli.options import client_options, output_option, pairs
+from muster.cli.output import complain, show, show_json
+from muster.cli.root import EXIT_BROKEN_PIPE, EXIT_INTERRUPTED
+from muster.cli.waiting import Narrator, wait_for
+from muster.client.client import Client
+from muster.documents.convert import BadValue
+from muster.documents.job import read_job, with_workdir_from
+from muster.errors import BadInput, MusterError, NotFound, Unavailable
+from muster.model import api
+from muster.model.codec import to_document
+from muster.model.spec import JobSpec
+from muster.model.states import EXIT_NOT_THE_JOB, Reason, State
+
+_INTERPRETER = re.compile(r"(python|pypy)[0-9.]*|(ba|z|da)?sh|node|ruby|perl|julia|Rscript")
+_QUIET_WAIT_S = 1.0
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("--name", metavar="NAME", help="The job's name. [default: from the command]")
+@click.option("--count", metavar="N", help="Run N instances, told apart by MUSTER_INDEX.")
+@click.option("--parallel", metavar="N", help="Run at most N at a time.")
+@click.option("--cpu", metavar="X", help="Threads to reserve, such as 4 or 0.5. [default: 1]")
+@click.option("--memory", metavar="Q", help="Memory to reserve and be held to, such as 512M.")
+@click.option("--time", metavar="D", help="Stop an attempt after this long, such as 1h30m.")
+@click.option("--grace", metavar="D", help="From SIGTERM to SIGKILL. [default: 30s]")
+@click.option("--retries", metavar="N", help="Try a failed instance N more times.")
+@click.option("--priority", metavar="N", help="Higher goes first. [default: 0]")
+@click.option("--port", "ports", metavar="NAME", multiple=True, help="A free port as PORT_<NAME>.")
+@click.option("--label", "labels", metavar="K=V", multiple=True, help="Label the job.")
+@click.option("--workdir", metavar="DIR", help="Where it runs. [default: this directory]")
+@click.option("-e", "--env", metavar="K[=V]", multiple=True, help="Set a variable, or pass yours.")
+@click.option("--export-all", is_flag=True, help="Pass all your variables, not only PATH.")
+@click.option("-d", "--detach", is_flag=True, help="Print the job's name and return at once.")
+@output_option
+@client_options
+@click.argument("command", metavar="-- COMMAND...", nargs=-1, required=True)
+def run(client: Client, detach: bool, output: str, **flags: Any) -> int:
+    """Run a task, stream its output, and exit with its code.
+
+    Ctrl-C stops the task. If the terminal or the connection is lost, it goes on running.
+    """
+    if output == "json" and not detach:
+        raise BadInput("-o json goes with --detach; otherwise stdout is the job's own")
+    spec = _spec_from(**flags)
+    local.start_unless_configured()
+    if detach:
+        job = client.submit(to_document(spec), local.search_path(), must_fit=False)
+        if job.reason == Reason.NEVER_FITS:
+            complain(f"warning: {job.name} is queued, but no node can run it: {job.message}")
+        show_json(job) if output == "json" else show(job.name)
+        return 0
+    gc.enable()
+    return _Attachment(client, spec).run()
+
+
+def _spec_from(
+    command: tuple[str, ...],
+    name: str | None,
+    cpu: str | None,
+    memory: str | None,
+    env: tuple[str, ...],
+    export_all: bool,
+    labels: tuple[str, ...],
+    **plain: object,
+) -> JobSpec:
+    document = plain | {
+        "name": _name_for(command) if name is None else name,
+        "command": command,
+        "resources": {"cpu": cpu, "memory": memory},
+        "env": _environment(env, export_all),
+        "labels": pairs("--label", labels),
+    }
+    try:
+        return with_workdir_from(os.getcwd(), read_job(document))
+    except FileNotFoundError:
+        raise BadInput("the current directory no longer exists; cd to one that does") from None
+    except BadValue as error:
+        key, *rest = (
+            error.path[1:] if error.path[:1] == ("resources",) else error.path or ["command"]
+        )
+        flag = {"command": "COMMAND", "labels": "--label", "ports": "--port"}.get(
+            str(key), f"--{key}"
+        )
+        which = f" {rest[0]!a}" if key in ("env", "labels") else ""
+        raise BadInput(f"{flag}{which}: {error.problem}") from None
+
+
+def _name_for(command: tuple[str, ...]) -> str:
+    word = os.path.basename(command[0])
+    if _INTERPRETER.fullmatch(word) and command[1:] and not command[1].startswith("-"):
+        word = os.path.splitext(os.path.basename(command[1]))[0]
+    stem = re.sub(r"[^A-Za-z0-9._-]+", "-", word).strip("._-")[:40] or "job"
+    return f"{stem}-{secrets.token_hex(3)}"
+
+
+def _environment(settings: tuple[str, ...], export_all: bool) -> dict[str, str]:
+    token = os.environ.get("MUSTER_TOKEN", "").strip()
+    ours = {
+        name: value
+        for name, value in os.environ.items()
+        if not (token and token in value) and name != "MUSTER_TOKEN"
+    }
+    # A shell sets these for itself, and they would be false in the job.
+    stale = ("PWD", "OLDPWD", "SHLVL", "_")
+    env = {name: value for name, value in ours.items() if name not in stale} if export_all else {}
+    for setting in settings:
+        name, is_given, value = setting.partition("=")
+        if not is_given and name not in ours:
+            cause = (
+                "holds Muster's token, which no job inherits"
+                if name in os.environ
+                else "is not set"
+            )
+            raise BadInput(f"--env {name}: that variable {cause}; give a value as {name}=VALUE")
+        env[name] = value if is_given else ours[name]
+    return env
+
+
+class _Attachment:
+    """Submits a task and stays with it."""
+
+    def __init__(self, client: Client, spec: JobSpec) -> None:
+        self._client = client
+        self._spec = spec
+        self._printer = JobOutput(prefixed=spec.count > 1)
+        self._job: api.JobView | None = None
+        self._submitted = threading.Event()
+        self._interrupted = False
+        self._narrator = Narrator()
+        self._began = time.monotonic()
+        client.on_outage = lambda error: self._printer.say("lost the server; the job goes on")
+
+    def run(self) -> int:
+        signal.signal(signal.SIGINT, self._interrupt)
+        document = to_document(self._spec)
+        job = self._job = self._client.submit(document, local.search_path(), must_fit=True)
+        self._submitted.set()
+        try:
+            for event in self._client.logs(job.id, follow=True, all=True):
+                self._take(event)
+                job = event.job if isinstance(event, api.Progress) else job
+            self._printer.finish()
+        except BrokenPipeError:
+            # As in any pipeline, the writer ends when its reader has.
+            wait_for(self._client, self._client.stop(job.id), "finished")
+            return EXIT_BROKEN_PIPE
+        except NotFound:
+            return self._give_up(f"{job.name} was deleted")
+        except (MusterError, OSError) as error:
+            return self._give_up(f"{error}\n{job.name} goes on; see `muster logs -f {job.name}`.")
+        if job.state == "stopped":
+            self._printer.say(f"{job.name} was stopped")
+        elif job.failed and job.count > 1:
+            self._printer.say(f"{job.failed} of {job.count} failed; see `muster ps {job.name}`")
+        return EXIT_INTERRUPTED if self._interrupted else job.exit_code or 0
+
+    def _take(self, event: api.LogEvent) -> None:
+        self._printer.take(event)
+        if isinstance(event, api.Ended):
+            self._tell_ending(event.attempt)
+        elif isinstance(event, api.Progress) and not event.last:
+            job = event.job
+            stuck = job.state == "pending" or job.reason == Reason.NODE_SILENT
+            patient = time.monotonic() - self._began < _QUIET_WAIT_S
+            if stuck and not patient and job.reason not in (Reason.BACK_OFF, Reason.QUEUED):
+                news = self._narrator.news_of(job)
+                if news:
+                    self._printer.say(news)
+            if job.count > 1 and os.isatty(2) and os.environ.get("TERM") != "dumb":
+                self._printer.draw_progress(job)
+
+    def _tell_ending(self, attempt: api.InstanceView) -> None:
+        retries, message = self._spec.retries, attempt.message
+        # For one plain run, the exit status says it all, and stderr stays the job's own.
+        plain = (
+            self._spec.count == 1 and not retries and re.fullmatch(r"exited with [^;]*", message)
+        )
+        if attempt.state == State.STOPPED or not message or plain:
+            return
+        if retries and attempt.state != State.SUCCEEDED:
+            message = f"attempt {attempt.attempt_number} of {retries + 1}: {message}"
+        self._printer.say(message, attempt.index)
+
+    def _give_up(self, message: str) -> int:
+        self._printer.finish()
+        self._printer.say(message)
+        return EXIT_NOT_THE_JOB
+
+    def _interrupt(self, number: int, frame: object) -> None:
+        """Output keeps flowing while the job stops, so the request is made from a thread."""
+        name = self._spec.name
+        if self._interrupted:
+            self._printer.finish()
+            self._printer.say(f"not waiting for {name}; `muster ps {name}` shows if it has gone")
+            raise KeyboardInterrupt
+        self._interrupted = True
+        self._printer.say(f"stopping {name}; press Ctrl-C again not to wait for it")
+        threading.Thread(target=self._stop, daemon=True).start()
+
+    def _stop(self) -> None:
+        self._submitted.wait()
+        while self._job:
+            try:
+                self._client.stop(self._job.id)
+            except Unavailable:
+                time.sleep(0.5)
+                continue
+            except MusterError as error:
+                self._printer.say(error.message)
+            return

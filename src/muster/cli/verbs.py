@@ -1,0 +1,120 @@
+"""`wait`, `scale`, `stop`, `rerun` and `delete`."""
+
+import time
+
+import click
+
+from muster.cli.lists import tally
+from muster.cli.options import client_options, complete_job, output_option, parsed
+from muster.cli.output import complain, show, show_json
+from muster.cli.waiting import is_over, wait_for
+from muster.client.client import Client
+from muster.errors import MusterError
+from muster.model.api import JobView
+from muster.model.quantities import Duration
+from muster.model.states import EXIT_NOT_THE_JOB, EXIT_TIME_LIMIT
+
+job_argument = click.argument("job", shell_complete=complete_job)
+jobs_argument = click.argument(
+    "names", metavar="JOB...", nargs=-1, required=True, shell_complete=complete_job
+)
+
+
+@click.command()
+@jobs_argument
+@click.option("--timeout", metavar="D", help="Give up after this long, with status 124.")
+@output_option
+@client_options
+def wait(client: Client, names: tuple[str, ...], timeout: str | None, output: str) -> int:
+    """Wait until tasks have finished and services are healthy.
+
+    Exits with the code of the first JOB that did not succeed.
+    """
+    patience_s = parsed("--timeout", timeout, Duration).seconds if timeout else float("inf")
+    deadline = time.monotonic() + patience_s
+    statuses, seen = [], []
+    for bound in [client.job(name) for name in names]:
+        try:
+            job = wait_for(client, bound, "ready", deadline)
+        except MusterError as error:
+            error.exit_status = EXIT_NOT_THE_JOB
+            raise
+        if job is None:
+            complain(f"{bound.name} was deleted")
+            statuses.append(EXIT_NOT_THE_JOB)
+            continue
+        seen.append(job)
+        if not is_over(job, "ready"):
+            complain(f"gave up on {job.name} after {timeout}: {job.message or tally(job)}")
+        elif job.exit_code:
+            complain(
+                f"{job.name} {job.state}" + (f": {job.message}" if job.state == "failed" else "")
+            )
+        statuses.append(job.exit_code or 0 if is_over(job, "ready") else EXIT_TIME_LIMIT)
+    if output == "json":
+        show_json(seen)
+    return next(filter(None, statuses), 0)
+
+
+@click.command(context_settings={"ignore_unknown_options": True})
+@job_argument
+@click.argument("count")
+@output_option
+@client_options
+def scale(client: Client, job: str, count: str, output: str) -> None:
+    """Set how many instances a service has."""
+    from muster.model.spec import Count
+
+    view = client.scale(job, parsed("COUNT", count, Count))
+    _report(view, f"scaled to {view.count}", output)
+
+
+@click.command()
+@jobs_argument
+@output_option
+@client_options
+def stop(client: Client, names: tuple[str, ...], output: str) -> None:
+    """Stop jobs, and return once their processes are gone.
+
+    Each process gets SIGTERM, the job's grace, and then SIGKILL. The record and logs stay.
+    """
+    found = [client.job(name) for name in names]  # A wrong name stops nothing.
+    stopped = [
+        wait_for(client, job, "finished") or job for job in [client.stop(j.id) for j in found]
+    ]
+    if output == "json":
+        return show_json(stopped)
+    for before, job in zip(found, stopped, strict=True):
+        show(f"{job.name} {'had already ' if before.finished_at else ''}{job.state}")
+
+
+@click.command()
+@job_argument
+@output_option
+@client_options
+def rerun(client: Client, job: str, output: str) -> None:
+    """Run a finished job again, under the same name and a new id."""
+    _report(client.rerun(job), "submitted again", output)
+
+
+@click.command()
+@jobs_argument
+@output_option
+@client_options
+def delete(client: Client, names: tuple[str, ...], output: str) -> None:
+    """Remove jobs with their records and logs, stopping them first."""
+    found = {job.id: job for job in map(client.job, names)}  # A wrong name deletes nothing.
+    deleted = [client.delete(job_id) for job_id in found]
+    for job in deleted:
+        wait_for(client, job, "finished")
+        if output != "json":
+            show(f"{job.name} deleted")
+    if output == "json":
+        show_json(deleted)
+
+
+def _report(job: JobView, what: str, output: str) -> None:
+    if output == "json":
+        show_json(job)
+    else:
+        show(f"{job.name} {what}")

@@ -1,0 +1,47 @@
+"""Waiting for a job, with a word on why it takes long."""
+
+import re
+import time
+
+from muster.cli.output import complain
+from muster.client.client import Client
+from muster.errors import NotFound
+from muster.model.api import JobView
+
+_POLL_S = 2.0
+
+
+class Narrator:
+    """Says why a job waits, once for each new reason."""
+
+    def __init__(self) -> None:
+        self._said = ""
+
+    def news_of(self, job: JobView) -> str | None:
+        gist = re.sub(r"[0-9.]+", "", job.message)  # A countdown is not news.
+        if job.finished_at or not gist or gist == self._said:
+            return None
+        self._said = gist
+        return f"{job.name} is waiting: {job.message}"
+
+
+def wait_for(
+    client: Client, job: JobView, until: str, deadline: float = float("inf")
+) -> JobView | None:
+    """The job when it is ready or finished, or at the deadline. None if it has been deleted."""
+    narrator = Narrator()
+    while not is_over(job, until):
+        try:
+            left_s = max(deadline - time.monotonic(), 0)
+            job = client.wait(job.id, until, min(left_s, _POLL_S)) or job
+        except NotFound:
+            return None
+        if time.monotonic() >= deadline:
+            break
+        if not is_over(job, until) and (news := narrator.news_of(job)):
+            complain(news)
+    return job
+
+
+def is_over(job: JobView, until: str) -> bool:
+    return job.finished_at is not None or (until == "ready" and job.ready)

@@ -1,0 +1,189 @@
+"""A method for each route."""
+
+import re
+import time
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import msgspec
+
+from muster.client.http import Response
+from muster.errors import BadInput, MusterError, NotFound, Refused, Unavailable
+from muster.home import Endpoint
+from muster.model import api
+
+T = TypeVar("T")
+_TIMEOUT_S = 30.0
+_RETRY_S = 0.2
+
+
+class Client:
+    """`find_server` is asked before each request, since a restarted server may have moved."""
+
+    def __init__(self, find_server: Callable[[], Endpoint]) -> None:
+        self.find_server = find_server
+        self.on_outage: Callable[[Unavailable], None] = lambda error: None
+        self.outage_patience_s = 600.0
+        self._answered_at: float | None = None
+        self._in_outage = False
+
+    def submit(self, job: object, path: str | None, *, must_fit: bool) -> api.JobView:
+        body = {"job": job, "path": path, "must_fit": must_fit}
+        return self._call("POST", "/v1/jobs", api.JobView, body)
+
+    def apply(self, jobs: list[object], path: str | None, *, dry_run: bool) -> list[api.Applied]:
+        body = {"jobs": jobs, "path": path, "dry_run": dry_run}
+        return self._call("POST", "/v1/apply", list[api.Applied], body)
+
+    def scale(self, job: str, count: int) -> api.JobView:
+        return self._call("POST", _route(job, "/scale"), api.JobView, {"count": count})
+
+    def stop(self, job: str) -> api.JobView:
+        return self._call("POST", _route(job, "/stop"), api.JobView)
+
+    def rerun(self, job: str) -> api.JobView:
+        return self._call("POST", _route(job, "/rerun"), api.JobView)
+
+    def delete(self, job: str) -> api.JobView:
+        return self._call("DELETE", _route(job), api.JobView)
+
+    def job(self, job: str) -> api.JobView:
+        return self._call("GET", _route(job), api.JobView)
+
+    def jobs(self, *, superseded: bool = False) -> Iterator[list[api.JobView]]:
+        return self._pages("/v1/jobs", api.JobView, all=superseded)
+
+    def instances(self, job: str | None, *, fold: bool) -> Iterator[list[api.InstanceView]]:
+        return self._pages("/v1/instances", api.InstanceView, job=job, fold=fold)
+
+    def attempts(self, job: str | None) -> Iterator[list[api.InstanceView]]:
+        return self._pages("/v1/attempts", api.InstanceView, job=job)
+
+    def nodes(self) -> Iterator[list[api.NodeView]]:
+        return self._pages("/v1/nodes", api.NodeView)
+
+    def wait(self, job_id: str, until: str, timeout_s: float) -> api.JobView | None:
+        """The job as it is when the condition holds or the time is up. None in an outage."""
+        target = _route(job_id, "/wait") + _query(until=until, timeout_ms=round(timeout_s * 1000))
+        try:
+            return self._call("GET", target, api.JobView)
+        except Unavailable as error:
+            self._sit_out(error)
+            return None
+
+    def logs(self, job: str, **query: object) -> Iterator[api.LogEvent]:
+        """Rides through outages of the server, and gives each byte once."""
+        sent: dict[str, int] = {}
+        ended: set[str] = set()
+        while True:
+            try:
+                for event in self._events(_route(job, "/logs") + _query(**query)):
+                    if isinstance(event, api.Progress):
+                        job = event.job.id
+                    if _is_new(event, sent, ended):
+                        yield event
+                    if isinstance(event, api.Progress) and event.last:
+                        return
+                time.sleep(_RETRY_S)  # The job may be gone: asking again will tell.
+            except Unavailable as error:
+                if not query.get("follow"):
+                    raise
+                self._sit_out(error)
+
+    def _events(self, target: str) -> Iterator[api.LogEvent]:
+        decoder: msgspec.json.Decoder[api.LogEvent] = msgspec.json.Decoder(api.LogEvent)
+        unfinished = b""
+        for chunk in self._request("GET", target).chunks():
+            self._answered_at = time.monotonic()
+            lines, _, unfinished = (unfinished + chunk).rpartition(b"\n")
+            yield from decoder.decode_lines(lines)
+
+    def _sit_out(self, error: Unavailable) -> None:
+        """Only a server that has answered before is waited for."""
+        if (
+            self._answered_at is None
+            or time.monotonic() - self._answered_at > self.outage_patience_s
+        ):
+            raise error
+        if not self._in_outage:
+            self._in_outage = True
+            self.on_outage(error)
+        time.sleep(_RETRY_S)
+
+    def _pages(self, path: str, kind: type[T], **query: object) -> Iterator[list[T]]:
+        page_kind = api.Page[kind]  # type: ignore[valid-type]
+        after = None
+        while True:
+            page = self._call("GET", path + _query(after=after, **query), page_kind)
+            yield page.items
+            if (after := page.next) is None:
+                return
+
+    def _call(self, method: str, target: str, kind: type[T], body: object = None) -> T:
+        return self._decode(self._request(method, target, body), kind)
+
+    def _request(self, method: str, target: str, body: object = None) -> Response:
+        data = b"" if body is None else msgspec.json.encode(body)
+        if len(data) > api.MAX_BODY_BYTES:
+            raise BadInput(f"over {api.MAX_BODY_BYTES // 2**20} MiB of jobs; send fewer at once")
+        response = Response(self.find_server(), method, target, data, _TIMEOUT_S)
+        if response.status < 300:
+            self._answered_at, self._in_outage = time.monotonic(), False
+            return response
+        error = self._decode(response, api.ErrorBody)
+        if response.status == 401:
+            address = self.find_server().address
+            raise MusterError(error.reason, f"the server at {address} does not accept this token")
+        if response.status in (400, 413):
+            raise BadInput(error.message)
+        if error.reason == "not_found":
+            raise NotFound(error.message)
+        raise (Unavailable if response.status == 503 else Refused)(error.reason, error.message)
+
+    def _decode(self, response: Response, kind: type[T]) -> T:
+        try:
+            return msgspec.json.decode(b"".join(response.chunks()), type=kind)
+        except msgspec.DecodeError:
+            address = self.find_server().address
+            message = f"what answers at {address} is not a Muster server; check the address"
+            raise MusterError("not_muster", message) from None
+
+
+def _is_new(event: api.LogEvent, sent: dict[str, int], ended: set[str]) -> bool:
+    """Also trims from output what was given before a reconnection."""
+    if isinstance(event, api.Progress):
+        return True
+    attempt_id = str(event.attempt.attempt_id) if isinstance(event, api.Ended) else event.attempt_id
+    if attempt_id in ended:
+        return False
+    if isinstance(event, api.Ended):
+        ended.add(attempt_id)
+        sent.pop(attempt_id, None)
+        return True
+    given = sent.get(attempt_id, 0)
+    if isinstance(event, api.Gap):
+        return event.end is None or event.end > given
+    sent[attempt_id] = max(given, event.offset + len(event.data))
+    if given > event.offset:
+        event.data, event.offset = event.data[given - event.offset :], given
+    return bool(event.data)
+
+
+def _route(job: str, rest: str = "") -> str:
+    if not job:
+        raise BadInput("expected a job's name or id, got nothing")
+    return f"/v1/jobs/{_quote(job)}{rest}"
+
+
+def _query(**values: object) -> str:
+    given = [f"{name}={_quote(value)}" for name, value in values.items() if value is not None]
+    return "?" + "&".join(given)
+
+
+def _quote(value: object) -> str:
+    text = str(value)
+    if re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]*", text):
+        return text
+    from urllib.parse import quote  # Slow to import, and names never need it.
+
+    return quote(text[:1000], safe="", errors="replace").replace(".", "%2E")

@@ -1,0 +1,121 @@
+"""`apply`: makes jobs match their files, all or none, or shows what that would do."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec.structs import replace
+
+from muster.control import commands
+from muster.control.cluster import Cluster, LiveJob
+from muster.control.commands import Submitter
+from muster.control.views import waiting_reason
+from muster.errors import Refused
+from muster.model.api import Applied, Difference, Landing
+from muster.model.codec import to_document
+from muster.model.spec import JobSpec
+from muster.scheduler.grants import shape_of
+
+# A dry run holds up the server, so it tries no more instances than this.
+MAX_TRIAL_PLACEMENTS = 10_000
+
+
+def apply(cluster: Cluster, specs: list[JobSpec], by: Submitter) -> list[Applied]:
+    plans = [_plan(cluster, spec) for spec in specs]  # Any refusal comes before any change.
+    for spec, plan in zip(specs, plans, strict=True):
+        if plan.action in ("created", "started"):
+            plan.id = commands.submit(cluster, spec, by).record.id
+        elif plan.action == "updated":
+            commands.update(cluster, cluster.names[spec.name], spec, by)
+        elif plan.action == "scaled":
+            commands.scale(cluster, spec.name, spec.count)
+    return plans
+
+
+def dry_run(cluster: Cluster, specs: list[JobSpec]) -> list[Applied]:
+    plans = [_plan(cluster, spec) for spec in specs]
+    budget = MAX_TRIAL_PLACEMENTS
+    with cluster.engine.trial():
+        for spec, plan in sorted(zip(specs, plans, strict=True), key=lambda p: -p[0].priority):
+            if plan.action != "unchanged":
+                plan.landing = _try_placing(cluster, spec, plan.action, budget)
+                budget -= sum(plan.landing.nodes.values())
+    return plans
+
+
+def _plan(cluster: Cluster, spec: JobSpec) -> Applied:
+    job = cluster.names.get(spec.name)
+    differences = list(_differences(job, spec))
+    action = _action(job, spec, {difference.key for difference in differences})
+    return Applied(
+        name=spec.name,
+        id=job.record.id if job and action not in ("created", "started") else None,
+        action=action,
+        differences=differences,
+        warning=None if action == "unchanged" else commands.never_fits(cluster, spec),
+    )
+
+
+def _action(job: LiveJob | None, spec: JobSpec, changed: set[str]) -> str:
+    name = spec.name
+    if job is None:
+        return "created"
+    if job.finished:
+        if spec.kind == job.record.kind == "service":
+            return "started"
+        return "created" if changed else "unchanged"
+    if job.record.stop_requested:
+        raise Refused("job_stopping", f"{name} is still stopping. Apply again when it has gone.")
+    if not changed:
+        return "unchanged"
+    if "task" in (job.record.kind, spec.kind):
+        raise Refused(
+            "job_live",
+            f"{name} is a live {job.record.kind} and its {min(changed)} cannot change. Run "
+            f"`muster stop {name}` first. Nothing was applied.",
+        )
+    return "scaled" if changed == {"count"} else "updated"
+
+
+def _differences(job: LiveJob | None, spec: JobSpec) -> Iterator[Difference]:
+    old = _flat(replace(job.spec, count=job.record.count)) if job else {}
+    new = _flat(spec)
+    for key in new | old:
+        if old.get(key) != new.get(key) and key != "name":
+            yield Difference(key, old.get(key), new.get(key))
+
+
+def _flat(spec: JobSpec) -> dict[str, Any]:
+    flat: dict[str, Any] = {"kind": spec.kind, "count": spec.count}
+    for key, value in to_document(spec).items():
+        if isinstance(value, dict):
+            flat.update({f"{key}.{inner}": item for inner, item in value.items()})
+        else:
+            flat[key] = value
+    return flat
+
+
+def _try_placing(cluster: Cluster, spec: JobSpec, action: str, budget: int) -> Landing:
+    engine, shape, wanted = cluster.engine, shape_of(spec), spec.count
+    if action in ("scaled", "updated"):
+        job = cluster.names[spec.name]
+        for index, attempts in job.attempts.items():
+            if action == "scaled" and index < spec.count:
+                wanted -= 1
+            else:
+                for attempt in attempts:
+                    engine.release(attempt.node, job.shapes[attempt.version])
+    nodes: Counter[str] = Counter()
+    for _ in range(min(wanted, spec.parallel or wanted, budget)):
+        node = engine.choose(shape)
+        if node is None:
+            return Landing(nodes, wanted - nodes.total(), *waiting_reason(engine.explain(shape)))
+        engine.charge(node, shape)
+        nodes[node] += 1
+    if nodes.total() == wanted:
+        return Landing(nodes, 0, None, "")
+    if nodes.total() == spec.parallel:
+        message = f"at most {spec.parallel} run at a time"
+        return Landing(nodes, wanted - nodes.total(), "parallel_limit", message)
+    message = f"a dry run tries only {MAX_TRIAL_PLACEMENTS:,} instances"
+    return Landing(nodes, wanted - nodes.total(), "not_tried", message)

@@ -1,0 +1,185 @@
+"""An attempt's life in the record: made, observed, ended, and what follows for its instance."""
+
+from msgspec.structs import replace
+
+from muster.control.cluster import Cluster, LiveJob, Timer
+from muster.control.converge import converge_instance, converge_job
+from muster.control.orders import send_wish
+from muster.model.attempts import Observation, Result
+from muster.model.records import Attempt, Failure, Instance, Table, attempt_key, instance_key
+from muster.model.states import Reason, State
+
+AVOID_TIMER = "avoid"
+AVOID_S = 5.0
+KEPT_ATTEMPTS = 20  # Of each instance.
+FIRST_BACK_OFF_S = 1.0
+LONGEST_BACK_OFF_S = 60.0
+# A service that has run this long is forgiven its earlier crashes.
+STABLE_S = 60.0
+# A port that a stranger holds is no fault of the node: draw again, this many times.
+PORT_DRAWS = 100
+
+_STOP_MESSAGES = {
+    Reason.STOPPED: "stopped on request",
+    Reason.SCALED_DOWN: "the service was scaled down",
+    Reason.REPLACED: "replaced by another version",
+}
+
+
+def start_attempt(cluster: Cluster, job: LiveJob, version: int, node_name: str) -> None:
+    """For an instance that is due if there is one, and otherwise for the next index."""
+    record, spec = job.record, job.versions[version].spec
+    if job.due.get(version):
+        instance = job.instances[job.due[version].pop()]
+    else:
+        instance = Instance(record.id, record.next_index, version)
+        job.instances[instance.index] = instance
+        record.next_index += 1
+        cluster.save_job(job)
+    instance.attempts += 1
+    instance.not_before = None
+    cluster.save_instance(instance)
+    attempt = Attempt(
+        id=f"{cluster.rng.getrandbits(64):016x}",
+        job_id=record.id,
+        index=instance.index,
+        number=instance.attempts,
+        version=version,
+        node=node_name,
+        grant=cluster.nodes[node_name].holdings.propose(spec, cluster.rng),
+        generation=cluster.engine.table.generation,
+        created_at=cluster.now,
+        checked=spec.health is not None,
+    )
+    hold(cluster, job, attempt)
+    cluster.save_attempt(attempt)
+    send_wish(cluster, attempt)
+
+
+def hold(cluster: Cluster, job: LiveJob, attempt: Attempt) -> None:
+    node = cluster.nodes[attempt.node]
+    node.attempts[attempt.id] = attempt
+    node.holdings.hold(attempt.grant)
+    job.attempts.setdefault(attempt.index, []).append(attempt)
+    cluster.engine.charge(attempt.node, job.shapes[attempt.version])
+
+
+def observe(cluster: Cluster, attempt: Attempt, seen: Observation) -> None:
+    job = cluster.jobs[attempt.job_id]
+    if seen == attempt.seen or (attempt.seen is None and seen == Observation()):
+        return None
+    if seen.refused and attempt.seen:
+        return lose(cluster, attempt)  # It did run, so the node has forgotten it.
+    if attempt.seen is None and not seen.refused:
+        cluster.batch.begun.append(attempt)
+        job.refusals_in_a_row, job.last_refusal = 0, None
+    attempt.seen = seen
+    cluster.save_attempt(attempt)
+    if seen.result:
+        _release(cluster, job, attempt)
+        if seen.refused:
+            _take_back(cluster, job, attempt, seen.result)
+        else:
+            _conclude(cluster, job, attempt, seen, seen.result)
+    if attempt.index in job.instances:
+        converge_instance(cluster, job, attempt.index)
+    converge_job(cluster, job)
+
+
+def lose(cluster: Cluster, attempt: Attempt) -> None:
+    message = f"{attempt.node} no longer has it, and its result is unknown"
+    result = Result(State.LOST, Reason.VANISHED, message, finished_at=cluster.now)
+    before = attempt.seen or Observation()
+    observe(cluster, attempt, Observation(before.pid, before.started_at, result=result))
+
+
+def back_off_s(failures: int, chance: float) -> float:
+    """None after the first failure. `chance`, from 0 to 1, keeps instances out of step."""
+    if failures < 2:
+        return 0.0
+    longest = min(FIRST_BACK_OFF_S * 2.0 ** min(failures - 2, 30), LONGEST_BACK_OFF_S)
+    return longest * (1 - chance / 2)
+
+
+def _release(cluster: Cluster, job: LiveJob, attempt: Attempt) -> None:
+    node = cluster.nodes[attempt.node]
+    del node.attempts[attempt.id]
+    node.holdings.release(attempt.grant)
+    job.attempts[attempt.index].remove(attempt)
+    if not job.attempts[attempt.index]:
+        del job.attempts[attempt.index]
+    cluster.engine.release(attempt.node, job.shapes[attempt.version])
+    cluster.room_appeared = True
+    cluster.batch.changes.delete(Table.ATTEMPTS, attempt.id)
+
+
+def _take_back(cluster: Cluster, job: LiveJob, attempt: Attempt, why: Result) -> None:
+    """Nothing ran, so the attempt leaves no record and spends no retry."""
+    instance = job.instances[attempt.index]
+    if instance.attempts == attempt.number:
+        instance.attempts -= 1
+        cluster.save_instance(instance)
+    if attempt.stop_reason:
+        return
+    job.refusals_in_a_row += 1
+    if why.reason is not Reason.PORT_IN_USE or job.refusals_in_a_row > PORT_DRAWS:
+        job.last_refusal = (str(why.reason), f"{attempt.node} refused it: {why.message}")
+        job.avoid_until[attempt.node] = cluster.now + AVOID_S
+        cluster.set_timer(Timer(cluster.now + AVOID_S, AVOID_TIMER, job.record.id))
+        cluster.note("warning", "refused", job=job.record.name, why=job.last_refusal[1])
+
+
+def _conclude(
+    cluster: Cluster, job: LiveJob, attempt: Attempt, seen: Observation, result: Result
+) -> None:
+    record, changes = job.record, cluster.batch.changes
+    if result.state is State.STOPPED and attempt.stop_reason:
+        message = _STOP_MESSAGES[attempt.stop_reason]
+        result = replace(result, reason=attempt.stop_reason, message=message)
+        attempt.seen = replace(seen, result=result)
+    changes.put(
+        Table.ENDED_ATTEMPTS, attempt_key(record.id, attempt.index, attempt.number), attempt
+    )
+    cluster.batch.ended.append(attempt)
+    if attempt.number > KEPT_ATTEMPTS:
+        oldest = attempt_key(record.id, attempt.index, attempt.number - KEPT_ATTEMPTS)
+        changes.delete(Table.ENDED_ATTEMPTS, oldest)
+    if result.state in (State.FAILED, State.LOST):
+        facts = {"index": attempt.index, "node": attempt.node, "why": result.message}
+        cluster.note("info", "attempt failed", job=record.name, **facts)
+
+    instance = job.instances[attempt.index]
+    if record.kind == "service":
+        if attempt.version == instance.version and not attempt.stop_reason:
+            if seen.started_at and (result.finished_at or 0) - seen.started_at >= STABLE_S:
+                instance.failures = 0
+            _try_again(cluster, instance, result)
+    elif result.state is State.STOPPED and attempt.stop_reason:
+        pass  # It neither succeeded nor failed, so the job will end as stopped.
+    elif result.state is not State.SUCCEEDED and instance.failures < job.spec.retries:
+        _try_again(cluster, instance, result)
+    else:
+        _finish_instance(cluster, job, instance, result)
+
+
+def _try_again(cluster: Cluster, instance: Instance, result: Result) -> None:
+    instance.failures += 1
+    instance.last_failure = result
+    pause_s = back_off_s(instance.failures, cluster.rng.random())
+    instance.not_before = cluster.now + pause_s if pause_s else None
+    cluster.save_instance(instance)
+
+
+def _finish_instance(cluster: Cluster, job: LiveJob, instance: Instance, result: Result) -> None:
+    record = job.record
+    del job.instances[instance.index]
+    cluster.batch.changes.delete(Table.INSTANCES, instance_key(record.id, instance.index))
+    if result.state is State.SUCCEEDED:
+        record.succeeded += 1
+    else:
+        record.failed += 1
+        if record.lowest_failure is None or instance.index < record.lowest_failure.index:
+            record.lowest_failure = Failure(
+                instance.index, result.status, result.reason, result.message
+            )
+    cluster.save_job(job)

@@ -1,0 +1,188 @@
+"""The working state: every node, and every job that has not finished."""
+
+import heapq
+from dataclasses import dataclass, field
+from random import Random
+from typing import NamedTuple
+
+from muster.errors import NotFound
+from muster.model import protocol
+from muster.model.attempts import Observation
+from muster.model.records import (
+    Attempt,
+    Changes,
+    Instance,
+    Job,
+    Node,
+    Table,
+    Version,
+    instance_key,
+)
+from muster.model.shape import Shape
+from muster.model.spec import JobSpec
+from muster.scheduler.engine import Engine
+from muster.scheduler.grants import Holdings, shape_of
+from muster.scheduler.queue import Queue
+
+
+class Need(NamedTuple):
+    shape: Shape
+    avoid: frozenset[str]
+
+
+class Timer(NamedTuple):
+    """A reason to look again. Looking is harmless, so a timer is never cancelled."""
+
+    at: float
+    kind: str
+    key: str
+    instance: int = 0
+
+
+@dataclass(eq=False)
+class Session:
+    """One connection of one agent."""
+
+    connection: int
+    run_id: str
+    revision: int = 0
+    draft: protocol.Assign | None = None
+    # The revision that carried each order which the node has not reported on yet.
+    ordered: dict[str, int] = field(default_factory=dict)
+    agreed: bool = False  # Record and node have been compared on this connection.
+    list_asked: bool = False
+
+
+@dataclass(eq=False)
+class LiveNode:
+    record: Node
+    heard_at: float
+    session: Session | None = None
+    unreachable: bool = False
+    attempts: dict[str, Attempt] = field(default_factory=dict)
+    orphans: dict[str, Observation] = field(default_factory=dict)
+    holdings: Holdings = field(default_factory=Holdings)
+
+
+class LiveJob:
+    def __init__(self, record: Job) -> None:
+        self.record = record
+        self.versions: dict[int, Version] = {}
+        self.shapes: dict[int, Shape] = {}
+        self.instances: dict[int, Instance] = {}
+        self.attempts: dict[int, list[Attempt]] = {}  # By index, oldest first, never empty.
+        self.due: dict[int, set[int]] = {}  # By version: instances that need an attempt now.
+        self.outdated: list[int] = []  # A heap of the indexes that an update has yet to reach.
+        self.updating: set[int] = set()
+        # Refusals are not stored: after a restart the worst outcome is one more of them.
+        self.avoid_until: dict[str, float] = {}
+        self.refusals_in_a_row = 0
+        self.last_refusal: tuple[str, str] | None = None  # Reason and message.
+
+    @property
+    def spec(self) -> JobSpec:
+        """Its `count` is as first applied. `record.count` is the present one."""
+        return self.versions[self.record.version].spec
+
+    @property
+    def finished(self) -> bool:
+        return self.record.final_state is not None
+
+    @property
+    def at_parallel_limit(self) -> bool:
+        return self.spec.parallel is not None and len(self.instances) >= self.spec.parallel
+
+    @property
+    def can_begin_an_index(self) -> bool:
+        record = self.record
+        return not (
+            record.stop_requested or record.next_index >= record.count or self.at_parallel_limit
+        )
+
+    def add_version(self, version: Version) -> None:
+        self.versions[version.number] = version
+        self.shapes[version.number] = shape_of(version.spec)
+
+
+@dataclass
+class Batch:
+    """The outcome of one step. Nothing in it may be told to anyone before `changes` is stored."""
+
+    changes: Changes = field(default_factory=Changes)
+    messages: list[tuple[int, protocol.Message]] = field(default_factory=list)  # By connection.
+    hang_up: list[int] = field(default_factory=list)
+    changed_jobs: dict[str, LiveJob] = field(default_factory=dict)
+    begun: list[Attempt] = field(default_factory=list)  # Their nodes now know them.
+    ended: list[Attempt] = field(default_factory=list)
+    notes: list[tuple[str, str, dict[str, object]]] = field(default_factory=list)  # Log lines.
+
+
+class Cluster:
+    def __init__(self, cluster_id: str, now: float, rng: Random, generation: int = 0) -> None:
+        self.id = cluster_id
+        self.now = now
+        self.rng = rng
+        self.engine = Engine(generation)
+        self.queue: Queue[Need] = Queue()
+        self.nodes: dict[str, LiveNode] = {}
+        self.connections: dict[int, LiveNode] = {}
+        # A finished job is here only during a step that finished it or was told of it.
+        self.jobs: dict[str, LiveJob] = {}
+        self.names: dict[str, LiveJob] = {}
+        self.visitors: list[LiveJob] = []
+        self.last_job_id = 0
+        self.stored_generation = generation
+        self.room_appeared = False
+        self.timers: list[Timer] = []
+        self.drafts: list[Session] = []
+        self.batch = Batch()
+
+    def lookup(self, reference: str) -> LiveJob | None:
+        return self.jobs.get(reference) or self.names.get(reference)
+
+    def find(self, reference: str) -> LiveJob:
+        if job := self.lookup(reference):
+            return job
+        raise no_such_job(reference)
+
+    def admit(self, job: LiveJob) -> None:
+        self.jobs[job.record.id] = job
+        if not job.record.superseded:
+            self.names[job.record.name] = job
+        if job.finished:
+            self.visitors.append(job)
+
+    def dismiss(self, job: LiveJob) -> None:
+        self.jobs.pop(job.record.id, None)
+        if self.names.get(job.record.name) is job:
+            del self.names[job.record.name]
+
+    def save_job(self, job: LiveJob) -> None:
+        self.batch.changes.put(Table.JOBS, job.record.id, job.record)
+        self.batch.changed_jobs[job.record.id] = job
+
+    def save_instance(self, instance: Instance) -> None:
+        key = instance_key(instance.job_id, instance.index)
+        self.batch.changes.put(Table.INSTANCES, key, instance)
+
+    def save_attempt(self, attempt: Attempt) -> None:
+        self.batch.changes.put(Table.ATTEMPTS, attempt.id, attempt)
+        self.batch.changed_jobs[attempt.job_id] = self.jobs[attempt.job_id]
+
+    def draft_for(self, session: Session) -> protocol.Assign:
+        """The message that this step will send on the connection."""
+        if session.draft is None:
+            session.revision += 1
+            session.draft = protocol.Assign(session.revision)
+            self.drafts.append(session)
+        return session.draft
+
+    def set_timer(self, timer: Timer) -> None:
+        heapq.heappush(self.timers, timer)
+
+    def note(self, level: str, event: str, **facts: object) -> None:
+        self.batch.notes.append((level, event, facts))
+
+
+def no_such_job(reference: str) -> NotFound:
+    return NotFound(f"there is no job {reference[:80]!r}; `muster jobs` lists them")

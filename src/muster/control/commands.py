@@ -1,0 +1,135 @@
+"""What users ask of jobs. The shell has first shown the cluster any finished job they name."""
+
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from muster.control.cluster import Cluster, LiveJob
+from muster.control.converge import (
+    begin_update,
+    converge_instance,
+    converge_job,
+    delete_record,
+    drop_unused_versions,
+)
+from muster.errors import Refused
+from muster.model.records import Job, Table, Version, version_key
+from muster.model.spec import JobSpec
+from muster.model.states import Reason
+from muster.scheduler.grants import shape_of
+
+
+@dataclass(frozen=True)
+class Submitter:
+    user: str
+    path: str | None
+
+
+def submit(cluster: Cluster, spec: JobSpec, by: Submitter, *, must_fit: bool = False) -> LiveJob:
+    """A new job. It takes its name from a finished one."""
+    earlier = cluster.names.get(spec.name)
+    if earlier and not earlier.finished:
+        raise Refused(
+            "name_in_use",
+            f"{spec.name} has not finished. Stop it with `muster stop {spec.name}`, or choose "
+            "another name.",
+        )
+    if must_fit and (why := never_fits(cluster, spec)):
+        raise Refused(Reason.NEVER_FITS, why)
+    if earlier:
+        earlier.record.superseded = True
+        cluster.save_job(earlier)
+    # Ids sort by age, and their random end keeps them unique even across a restored backup.
+    cluster.last_job_id = max(
+        int(cluster.now * 1000) << 20 | cluster.rng.getrandbits(20), cluster.last_job_id + 1
+    )
+    job_id = f"{cluster.last_job_id:016x}"
+    job = LiveJob(Job(job_id, spec.name, spec.kind, by.user, spec.count, cluster.now))
+    cluster.admit(job)
+    _add_version(cluster, job, Version(job_id, 1, spec, by.path))
+    cluster.save_job(job)
+    cluster.batch.changes.put(Table.LIVE_JOBS, job_id, job_id)
+    cluster.batch.changes.put(Table.NAMES, spec.name, job_id)
+    cluster.batch.changes.put(Table.META, "last_job_id", cluster.last_job_id)
+    cluster.note("info", "job submitted", job=spec.name, id=job_id, count=spec.count)
+    converge_job(cluster, job)
+    return job
+
+
+def never_fits(cluster: Cluster, spec: JobSpec) -> str | None:
+    refusal = cluster.engine.explain(shape_of(spec))
+    return f"no node can ever run {spec.name}: {refusal.message}" if refusal.never else None
+
+
+def update(cluster: Cluster, job: LiveJob, spec: JobSpec, by: Submitter) -> None:
+    """Going back to a version that instances still run leaves those instances alone."""
+    known = (n for n, old in job.versions.items() if replace(old.spec, count=spec.count) == spec)
+    number = next(known, max(job.versions) + 1)
+    _add_version(cluster, job, Version(job.record.id, number, spec, by.path))
+    job.record.version = number
+    set_count(cluster, job, spec.count)
+    begin_update(cluster, job)
+    converge_job(cluster, job)
+    drop_unused_versions(cluster, job)
+
+
+def scale(cluster: Cluster, reference: str, count: int) -> LiveJob:
+    job = cluster.find(reference)
+    name = job.record.name
+    if job.record.kind != "service":
+        raise Refused("not_a_service", f"{name} is a task, and only a service can be scaled")
+    if job.record.stop_requested:
+        raise Refused("job_stopped", f"{name} was stopped. Start it with `muster rerun {name}`.")
+    set_count(cluster, job, count)
+    begin_update(cluster, job)  # An index that comes back may have last run an older version.
+    converge_job(cluster, job)
+    return job
+
+
+def set_count(cluster: Cluster, job: LiveJob, count: int) -> None:
+    low, high = sorted((job.record.count, count))
+    job.record.count = count
+    cluster.save_job(job)
+    for index in range(low, min(high, job.record.next_index)):
+        instance = job.instances[index]
+        instance.failures, instance.not_before, instance.last_failure = 0, None, None
+        cluster.save_instance(instance)
+        converge_instance(cluster, job, index)
+
+
+def stop(cluster: Cluster, reference: str) -> LiveJob:
+    job = cluster.find(reference)
+    if not (job.finished or job.record.stop_requested):
+        job.record.stop_requested = True
+        cluster.save_job(job)
+        for index in job.instances:
+            converge_instance(cluster, job, index)
+        converge_job(cluster, job)
+    return job
+
+
+def rerun(cluster: Cluster, reference: str, user: str) -> LiveJob:
+    job = cluster.find(reference)
+    path = job.versions[job.record.version].path
+    if not job.finished:
+        name = job.record.name
+        raise Refused("job_live", f"{name} has not finished. Run `muster stop {name}` first.")
+    return submit(cluster, replace(job.spec, count=job.record.count), Submitter(user, path))
+
+
+def delete(cluster: Cluster, reference: str) -> LiveJob:
+    """A live job is stopped, and its record goes when its last process has."""
+    job = cluster.find(reference)
+    if job.finished:
+        delete_record(cluster, job)
+    else:
+        job.record.delete_requested = True
+        cluster.save_job(job)
+        stop(cluster, reference)
+    return job
+
+
+def _add_version(cluster: Cluster, job: LiveJob, version: Version) -> None:
+    job.add_version(version)
+    key = version_key(version.job_id, version.number)
+    cluster.batch.changes.put(Table.VERSIONS, key, version)

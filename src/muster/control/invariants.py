@@ -1,0 +1,58 @@
+"""The slow, obvious check that every index agrees with the primary facts. Tests run it."""
+
+from collections import Counter
+
+from muster.control.cluster import Cluster, LiveJob, LiveNode
+
+
+def check(cluster: Cluster) -> None:
+    by_job = [a for job in cluster.jobs.values() for each in job.attempts.values() for a in each]
+    by_node = [attempt for node in cluster.nodes.values() for attempt in node.attempts.values()]
+    assert sorted(a.id for a in by_job) == sorted(a.id for a in by_node)
+    assert all(attempt.result is None for attempt in by_job)
+    assert cluster.names == {job.record.name: job for job in cluster.jobs.values()}
+    sessions = {node.session.connection: node for node in cluster.nodes.values() if node.session}
+    assert cluster.connections == sessions
+    for node in cluster.nodes.values():
+        _check_node(cluster, node)
+    assert len(cluster.queue) == sum(_check_job(cluster, job) for job in cluster.jobs.values())
+
+
+def _check_node(cluster: Cluster, node: LiveNode) -> None:
+    table = cluster.engine.table
+    row = table.rows[node.record.name]
+    free = Counter(table.amounts(table.total, row))
+    for attempt in node.attempts.values():
+        free.subtract(dict(cluster.jobs[attempt.job_id].shapes[attempt.version].amounts))
+    assert table.amounts(table.free, row) == {name: left for name, left in free.items() if left}
+    assert table.open[row] == (node.session is not None)
+    ports = [port for attempt in node.attempts.values() for port in attempt.grant.ports.values()]
+    assert sorted(ports) == sorted(node.holdings.ports)
+
+
+def _check_job(cluster: Cluster, job: LiveJob) -> int:
+    """Returns how many tickets the job should have in the queue."""
+    record = job.record
+    assert not job.finished
+    assert record.next_index == len(job.instances) + record.succeeded + record.failed
+    assert len(job.instances) <= (job.spec.parallel or record.next_index)
+    assert job.attempts.keys() <= job.instances.keys()
+    assert job.updating == {index for index, one in job.instances.items() if one.updating}
+    due = set()
+    for index, instance in job.instances.items():
+        attempts = job.attempts.get(index, [])
+        wanted = index < record.count and not record.stop_requested
+        staying = [attempt.version for attempt in attempts if not attempt.stop_reason]
+        assert len(staying) == len(set(staying)) <= (2 if wanted else 0)
+        assert record.kind == "service" or len(attempts) <= 1
+        assert instance.version == record.version or index in job.outdated or not wanted
+        blocked = instance.version in staying or len(staying) < len(attempts)
+        if wanted and not blocked and (instance.not_before or 0) <= cluster.now:
+            due.add((instance.version, index))
+    assert due == {(version, index) for version, each in job.due.items() for index in each}
+    queued = {version for version, _ in due} | (
+        {record.version} if job.can_begin_an_index else set()
+    )
+    for number in queued:
+        assert (-job.versions[number].spec.priority, record.id, number) in cluster.queue
+    return len(queued)

@@ -1,0 +1,59 @@
+"""Rebuilds the working state from the store. Recovery is the ordinary comparison, run once."""
+
+from collections.abc import Iterator
+from random import Random
+from typing import Protocol, TypeVar
+
+from muster.control import attempts, nodes
+from muster.control.cluster import Cluster, LiveJob
+from muster.control.converge import converge_instance, converge_job
+from muster.model.records import Attempt, Instance, Job, Node, Table, Version, version_key
+
+T = TypeVar("T")
+
+
+class Records(Protocol):
+    def get(self, table: str, key: str, kind: type[T]) -> T | None: ...
+
+    def require(self, table: str, key: str, kind: type[T]) -> T: ...
+
+    def scan(
+        self, table: str, kind: type[T], start: str = ..., end: str = ...
+    ) -> Iterator[tuple[str, T]]: ...
+
+
+def restore(records: Records, now: float, rng: Random) -> Cluster:
+    """Every node counts as just heard from: the server's absence is not held against it."""
+    generation = records.get(Table.META, "generation", int) or 0
+    cluster = Cluster(records.require(Table.META, "cluster_id", str), now, rng, generation)
+    cluster.last_job_id = records.get(Table.META, "last_job_id", int) or 0
+    for _, node in records.scan(Table.NODES, Node):
+        nodes.add_node(cluster, node)
+    for job_id, _ in records.scan(Table.LIVE_JOBS, str):
+        job = LiveJob(records.require(Table.JOBS, job_id, Job))
+        for _, version in records.scan(Table.VERSIONS, Version, f"{job_id}/", f"{job_id}/~"):
+            job.add_version(version)
+        cluster.admit(job)
+    for _, instance in records.scan(Table.INSTANCES, Instance):
+        cluster.jobs[instance.job_id].instances[instance.index] = instance
+    live = [attempt for _, attempt in records.scan(Table.ATTEMPTS, Attempt)]
+    for attempt in sorted(live, key=lambda attempt: attempt.number):
+        attempts.hold(cluster, cluster.jobs[attempt.job_id], attempt)
+    for job in list(cluster.jobs.values()):
+        job.updating = {index for index, instance in job.instances.items() if instance.updating}
+        job.outdated = [i for i, one in job.instances.items() if one.version != job.record.version]
+        for index in job.instances:
+            converge_instance(cluster, job, index)
+        converge_job(cluster, job)
+    return cluster
+
+
+def read_finished_job(records: Records, reference: str) -> LiveJob | None:
+    """By id or name. None for a live job too, which is in memory already."""
+    job_id = records.get(Table.NAMES, reference, str) or reference
+    record = records.get(Table.JOBS, job_id, Job)
+    if record is None or record.final_state is None:
+        return None
+    job = LiveJob(record)
+    job.add_version(records.require(Table.VERSIONS, version_key(job_id, record.version), Version))
+    return job

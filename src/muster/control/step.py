@@ -1,0 +1,67 @@
+"""The end of each step: deadlines, a slice of placement, and the batch to commit."""
+
+import heapq
+
+from muster.control import attempts, nodes
+from muster.control.cluster import Batch, Cluster, Timer
+from muster.control.converge import BACK_OFF_TIMER, converge_instance, converge_job
+from muster.model.records import Table
+
+# Small enough that heartbeats and the API never wait long for placement.
+PLACEMENTS_PER_STEP = 500
+
+
+def finish_step(cluster: Cluster) -> Batch:
+    while cluster.timers and cluster.timers[0].at <= cluster.now:
+        _fire(cluster, heapq.heappop(cluster.timers))
+    _place(cluster)
+    batch, cluster.batch = cluster.batch, Batch()
+    for session in cluster.drafts:
+        if session.draft:
+            batch.messages.append((session.connection, session.draft))
+            session.draft = None
+    cluster.drafts.clear()
+    while cluster.visitors:
+        cluster.dismiss(cluster.visitors.pop())
+    if cluster.engine.table.generation != cluster.stored_generation:
+        cluster.stored_generation = cluster.engine.table.generation
+        batch.changes.put(Table.META, "generation", cluster.stored_generation)
+    return batch
+
+
+def next_step_at(cluster: Cluster) -> float | None:
+    """When a step is due even if no event comes."""
+    if cluster.queue.first():
+        return cluster.now
+    return cluster.timers[0].at if cluster.timers else None
+
+
+def _fire(cluster: Cluster, timer: Timer) -> None:
+    if timer.kind == nodes.SILENCE_TIMER:
+        return nodes.check_silence(cluster, cluster.nodes[timer.key])
+    job = cluster.jobs.get(timer.key)
+    if job is None or job.finished:
+        return None
+    if timer.kind == BACK_OFF_TIMER and timer.instance in job.instances:
+        converge_instance(cluster, job, timer.instance)
+    elif timer.kind == attempts.AVOID_TIMER:
+        job.avoid_until = {node: at for node, at in job.avoid_until.items() if at > cluster.now}
+    converge_job(cluster, job)
+
+
+def _place(cluster: Cluster) -> None:
+    engine, queue = cluster.engine, cluster.queue
+    if cluster.room_appeared:
+        cluster.room_appeared = False
+        queue.wake(lambda need: engine.choose(*need) is not None)
+    for _ in range(PLACEMENTS_PER_STEP):
+        first = queue.first()
+        if first is None:
+            return
+        (_, job_id, version), need = first
+        if node := engine.choose(*need):
+            job = cluster.jobs[job_id]
+            attempts.start_attempt(cluster, job, version, node)
+            converge_job(cluster, job)
+        else:
+            queue.sleep(need)

@@ -1,0 +1,1 @@
+"""What the server and the agent do alike as long-running programs."""

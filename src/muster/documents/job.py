@@ -1,0 +1,94 @@
+"""One job, from a file, the command line or the API: the rules that span its keys."""
+
+import os
+import re
+
+from msgspec.structs import replace
+
+from muster.documents.convert import BadValue, Path, convert, suggestion
+from muster.errors import BadInput
+from muster.model.attempts import ID_PATTERN
+from muster.model.codec import encode
+from muster.model.spec import (
+    MAX_ARGUMENT_BYTES,
+    MAX_SPEC_BYTES,
+    Command,
+    Health,
+    JobSpec,
+    port_variable,
+)
+
+_ONLY_FOR = {"time": "task", "retries": "task", "parallel": "task", "health": "service"}
+
+
+def read_job(document: object) -> JobSpec:
+    if isinstance(document, dict):
+        # As in Compose files, these keys are there to hold anchors.
+        document = {key: value for key, value in document.items() if not key.startswith("x-")}
+    spec = convert(document, JobSpec)
+    if re.match(ID_PATTERN, spec.name):
+        raise BadValue(("name",), "16 hexadecimal digits would be taken for a job's id")
+    for key, kind in _ONLY_FOR.items():
+        if spec.kind != kind and getattr(spec, key) not in (None, 0):
+            raise BadValue((key,), f"only a {kind} can have this; remove it or set 'kind: {kind}'")
+    if spec.kind == "task" and spec.count == 0:
+        raise BadValue(("count",), "a task needs a count of at least 1")
+    if spec.time == 0:
+        raise BadValue(("time",), "expected a limit above zero; leave it out for no limit")
+    _check_command(spec.command, ("command",))
+    for name, value in spec.env.items():
+        _check_length(f"{name}={value}", ("env", name))
+    if len({port_variable(name) for name in spec.ports}) < len(spec.ports):
+        raise BadValue(("ports",), "two of these names give the same PORT_ variable")
+    if spec.health:
+        spec = replace(spec, health=_checked_health(spec.health, spec))
+    if len(encode(spec)) > MAX_SPEC_BYTES:
+        raise BadValue((), f"a job can take at most {MAX_SPEC_BYTES // 1024} KiB as JSON")
+    return spec
+
+
+def with_workdir_from(directory: str, spec: JobSpec) -> JobSpec:
+    workdir = os.path.normpath(os.path.join(directory, os.path.expanduser(spec.workdir or ".")))
+    try:
+        workdir.encode()
+    except UnicodeEncodeError:
+        raise BadInput(f"the directory {workdir!r} is not named in UTF-8; rename it") from None
+    return replace(spec, workdir=workdir)
+
+
+def _check_command(command: Command, path: Path) -> None:
+    words = (command,) if isinstance(command, str) else command
+    if not words or not words[0].strip():
+        raise BadValue(path, "expected a command, got nothing")
+    for word in words:
+        _check_length(word, path)
+
+
+def _check_length(text: str, path: Path) -> None:
+    if len(text.encode()) > MAX_ARGUMENT_BYTES:
+        raise BadValue(path, "Linux passes a program no argument or variable of 128 KiB or more")
+
+
+def _checked_health(health: Health, spec: JobSpec) -> Health:
+    if sum(check is not None for check in (health.http, health.tcp, health.command)) != 1:
+        raise BadValue(
+            ("health",), "expected exactly one of 'http: PATH', 'tcp: PORT_NAME' and 'command'"
+        )
+    for key in ("interval", "timeout", "start_within"):
+        if getattr(health, key) < 10:
+            raise BadValue(("health", key), "expected at least 10ms")
+    if health.port and not health.http:
+        raise BadValue(("health", "port"), "this goes with 'http'; a TCP check is 'tcp: PORT_NAME'")
+    if health.command is not None:
+        _check_command(health.command, ("health", "command"))
+        return health
+    if health.http and not health.port:
+        if len(spec.ports) != 1:
+            raise BadValue(("health", "port"), "name the one of the job's 'ports' to check")
+        health = replace(health, port=next(iter(spec.ports)))
+    key, name = ("tcp", health.tcp) if health.tcp else ("port", str(health.port))
+    if name not in spec.ports:
+        raise BadValue(
+            ("health", key), f"{name!r} is not in the job's 'ports'{suggestion(name, spec.ports)}"
+        )
+    return health

@@ -1,0 +1,51 @@
+"""Job files."""
+
+import os
+import sys
+from collections.abc import Iterable
+
+from muster.documents.convert import BadValue
+from muster.documents.job import read_job, with_workdir_from
+from muster.documents.yaml_tree import Document, parse
+from muster.errors import BadInput
+from muster.model.spec import JobSpec
+
+MAX_FILE_BYTES = 1024 * 1024
+
+
+def read_bytes(path: str, limit_bytes: int) -> bytes:
+    """A file, or standard input for `-`."""
+    try:
+        with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
+            data = file.read(limit_bytes + 1)
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror}") from None
+    if len(data) > limit_bytes:
+        raise BadInput(f"{path}: larger than the limit of {limit_bytes // 2**20} MiB; split it")
+    return data
+
+
+def read_job_files(paths: Iterable[str]) -> list[JobSpec]:
+    specs: list[JobSpec] = []
+    places: dict[str, str] = {}
+    for path in paths:
+        source = "<stdin>" if path == "-" else path
+        documents = parse(read_bytes(path, MAX_FILE_BYTES), source)
+        items = [item for document in documents for item in document.items()]
+        if not items:
+            raise BadInput(f"{source}: there is no job in it; a job needs 'name' and 'command'")
+        directory = os.path.dirname(os.path.abspath(path))
+        for item in items:
+            spec, place = job_in(item), item.where(["name"])
+            if spec.name in places:
+                raise BadInput(f"{place}: {spec.name!r} is also the name at {places[spec.name]}")
+            places[spec.name] = place
+            specs.append(with_workdir_from(directory, spec))
+    return specs
+
+
+def job_in(document: Document) -> JobSpec:
+    try:
+        return read_job(document.value)
+    except BadValue as error:
+        raise BadInput(f"{document.where(error.path)}: {error.message}") from None

@@ -1,0 +1,134 @@
+"""The attempts that a node holds, from the order to run until the word to forget.
+
+Only the acceptance of an order is stored, and before anything is started. That is enough to never
+run an id twice: everything else is seen again after a restart, in the keepers' own files.
+
+The ledger never judges the server's record. It starts what fits, stops what it is told to stop,
+and keeps each result until the server has committed it.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from muster.model import protocol
+from muster.model.attempts import Grant, Observation, Order, Result
+from muster.model.node import CPU, MEMORY, Amounts
+from muster.model.states import Reason, State
+
+
+@dataclass
+class Effects:
+    """In this order: store `start` and `forget`, act, then send `report`."""
+
+    start: list[Order] = field(default_factory=list)
+    stop: list[str] = field(default_factory=list)
+    forget: list[str] = field(default_factory=list)
+    deleted_jobs: list[str] = field(default_factory=list)
+    report: protocol.Report | None = None
+
+
+def refusal(reason: Reason, message: str) -> Observation:
+    return Observation(result=Result(State.FAILED, reason, message), refused=True)
+
+
+class Ledger:
+    def __init__(self, total: Amounts, accepted: Iterable[Order] = ()) -> None:
+        self._total = total
+        self._seen: dict[str, Observation] = {}
+        self._grants: dict[str, Grant] = {}  # Until there is proof of exit.
+        self._used: Counter[str] = Counter()
+        self._ports: set[int] = set()
+        self._changed: set[str] = set()
+        self._effects = Effects()
+        self._revision = 0  # Zero until a connection's first `Assign`.
+        self._digest_due = False
+        self._list_due = False
+        for order in accepted:
+            self._hold(order)
+
+    def disconnect(self) -> None:
+        self._revision = 0
+
+    def assign(self, message: protocol.Assign) -> None:
+        self._digest_due |= self._revision == 0
+        self._list_due |= message.list_all
+        self._revision = message.revision
+        for attempt_id in message.forget:
+            if attempt_id in self._seen and attempt_id not in self._grants:
+                del self._seen[attempt_id]
+                self._changed.discard(attempt_id)
+                self._effects.forget.append(attempt_id)
+        for order in message.run:
+            if order.attempt_id not in self._seen:
+                self._admit(order)
+        for attempt_id in message.stop:
+            if attempt_id in self._grants:
+                self._effects.stop.append(attempt_id)
+            elif attempt_id not in self._seen:
+                self._answer(attempt_id, refusal(Reason.STOPPED, "stopped before it started"))
+        self._effects.deleted_jobs += message.deleted_jobs
+
+    def observe(self, attempt_id: str, seen: Observation) -> None:
+        if attempt_id not in self._grants or self._seen[attempt_id] == seen:
+            return
+        self._answer(attempt_id, seen)
+        if seen.result:
+            grant = self._grants.pop(attempt_id)
+            self._used.subtract(_amounts(grant))
+            self._ports.difference_update(grant.ports.values())
+
+    def heartbeat(self) -> None:
+        self._digest_due = True
+
+    def take_effects(self) -> Effects:
+        effects, self._effects = self._effects, Effects()
+        if self._revision and (self._changed or self._digest_due or self._list_due):
+            listed = self._seen if self._list_due else sorted(self._changed)
+            effects.report = protocol.Report(
+                self._revision,
+                changes={attempt_id: self._seen[attempt_id] for attempt_id in listed},
+                digest=protocol.digest(self._seen.items()) if self._digest_due else None,
+                complete=self._list_due,
+            )
+            self._changed.clear()
+            self._digest_due = self._list_due = False
+        return effects
+
+    def check(self) -> None:
+        """Rebuilds the indexes the slow way."""
+        assert set(self._grants) == {key for key, seen in self._seen.items() if not seen.result}
+        assert +self._used == sum(map(Counter, map(_amounts, self._grants.values())), Counter())
+        ports = [port for grant in self._grants.values() for port in grant.ports.values()]
+        assert sorted(ports) == sorted(self._ports)
+        assert self._changed <= set(self._seen)
+
+    def _admit(self, order: Order) -> None:
+        short = [
+            name
+            for name, amount in _amounts(order.grant).items()
+            if amount and self._used[name] + amount > self._total.get(name, 0)
+        ]
+        taken = self._ports.intersection(order.grant.ports.values())
+        if short:
+            self._answer(order.attempt_id, refusal(Reason.NODE_FULL, f"too little {short[0]} free"))
+        elif taken:
+            message = f"port {min(taken)} is in use"
+            self._answer(order.attempt_id, refusal(Reason.PORT_IN_USE, message))
+        else:
+            self._hold(order)
+            self._effects.start.append(order)
+
+    def _hold(self, order: Order) -> None:
+        self._seen[order.attempt_id] = Observation()
+        self._grants[order.attempt_id] = order.grant
+        self._used.update(_amounts(order.grant))
+        self._ports.update(order.grant.ports.values())
+
+    def _answer(self, attempt_id: str, seen: Observation) -> None:
+        self._seen[attempt_id] = seen
+        self._changed.add(attempt_id)
+
+
+def _amounts(grant: Grant) -> Amounts:
+    return {CPU: grant.cpu_milli, MEMORY: grant.memory_bytes}

@@ -1,0 +1,1 @@
+"""Values only: what users ask for, what is stored, and what travels between the programs."""

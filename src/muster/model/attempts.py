@@ -1,0 +1,81 @@
+"""What the server asks of a node for one attempt, and what the node sees of it."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from muster.model.states import EXIT_NOT_THE_JOB, EXIT_TIME_LIMIT, Reason, State
+
+# Ids become directory and cgroup names, so nothing else may pass for one.
+ID_PATTERN = r"^[0-9a-f]{16}\Z"
+Id = Annotated[str, Meta(pattern=ID_PATTERN)]
+
+
+class Grant(Struct, frozen=True, omit_defaults=True):
+    """Exactly what an attempt holds on its node."""
+
+    cpu_milli: int
+    memory_bytes: int = 0  # Zero: neither reserved nor limited.
+    ports: dict[str, int] = {}
+
+
+class Check(Struct, frozen=True):
+    """A health check, with its port resolved."""
+
+    kind: Literal["http", "tcp", "command"]
+    interval_s: float
+    timeout_s: float
+    failures: int
+    start_within_s: float
+    port: int = 0
+    path: str = ""
+    argv: tuple[str, ...] = ()
+
+
+class Order(Struct, frozen=True, omit_defaults=True):
+    """All that a node needs to run one attempt."""
+
+    attempt_id: Id
+    job_id: Id
+    argv: tuple[str, ...]
+    env: dict[str, str]
+    grant: Grant
+    grace_s: float
+    workdir: str | None = None
+    time_limit_s: float | None = None
+    service: bool = False
+    check: Check | None = None
+
+
+class Result(Struct, frozen=True, omit_defaults=True):
+    """How an attempt ended. None of its processes is left."""
+
+    state: State
+    reason: Reason | None = None
+    message: str = ""
+    exit_code: int | None = None
+    finished_at: float | None = None
+    peak_memory_bytes: int | None = None
+    output_bytes: int | None = None
+    output_tail: str = ""
+
+    @property
+    def status(self) -> int:
+        """What `muster run` exits with."""
+        if self.reason is Reason.TIME_LIMIT:
+            return EXIT_TIME_LIMIT
+        if self.state in (State.STOPPED, State.LOST) or self.exit_code is None:
+            return EXIT_NOT_THE_JOB
+        return self.exit_code
+
+
+class Observation(Struct, frozen=True, omit_defaults=True):
+    """The latest state of an attempt, not an event: a repeat is harmless and a backlog merges."""
+
+    pid: int | None = None
+    started_at: float | None = None
+    healthy: bool = False
+    check_message: str = ""
+    stopping: bool = False
+    result: Result | None = None
+    refused: bool = False  # With `result`, which says why: proof that nothing ran.

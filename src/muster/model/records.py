@@ -1,0 +1,140 @@
+"""What the server stores. A change here that old stores do not satisfy needs a migration."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from muster.model.attempts import Grant, Observation, Result
+from muster.model.node import Offer
+from muster.model.spec import JobSpec, Kind
+from muster.model.states import JobState, Reason
+
+
+class Table(StrEnum):
+    """The store is a set of tables from ordered keys to records."""
+
+    META = "meta"  # "cluster_id", "generation", "last_job_id"
+    TOKENS = "tokens"  # SHA-256 of the token -> Token
+    NODES = "nodes"  # name -> Node
+    JOBS = "jobs"  # id -> Job, live or finished. Ids sort by age.
+    NAMES = "names"  # name -> id of the job that bears it now
+    LIVE_JOBS = "live_jobs"  # id -> id, so that a start reads no finished work
+    VERSIONS = "versions"  # version_key -> Version
+    INSTANCES = "instances"  # instance_key -> Instance
+    ATTEMPTS = "attempts"  # id -> Attempt, until it ends
+    ENDED_ATTEMPTS = "ended_attempts"  # attempt_key -> Attempt
+
+
+def version_key(job_id: str, number: int) -> str:
+    return f"{job_id}/{number:09}"
+
+
+def instance_key(job_id: str, index: int) -> str:
+    return f"{job_id}/{index:07}"
+
+
+def attempt_key(job_id: str, index: int, number: int) -> str:
+    return f"{job_id}/{index:07}/{number:09}"
+
+
+class Token(Struct):
+    name: str
+    user: str
+    role: str
+
+
+class Node(Struct):
+    name: str
+    id: str
+    offer: Offer
+
+
+class Version(Struct, frozen=True):
+    """One spec of a job. It is apart from `Job`, which is rewritten as each instance ends."""
+
+    job_id: str
+    number: int
+    spec: JobSpec
+    path: str | None  # The submitter's PATH. A different one does not make a job changed.
+
+
+class Failure(Struct, frozen=True):
+    index: int
+    status: int
+    reason: Reason | None
+    message: str
+
+
+class Job(Struct, omit_defaults=True):
+    id: str
+    name: str
+    kind: Kind
+    owner: str
+    count: int
+    created_at: float
+    version: int = 1
+    next_index: int = 0  # Indexes from here on have never started, and have no record.
+    succeeded: int = 0
+    failed: int = 0
+    lowest_failure: Failure | None = None
+    stop_requested: bool = False
+    delete_requested: bool = False
+    superseded: bool = False
+    final_state: JobState | None = None
+    finished_at: float | None = None
+
+
+class Instance(Struct, omit_defaults=True):
+    """An index that has started and may run again."""
+
+    job_id: str
+    index: int
+    version: int  # What it should run. An update moves instances on one at a time.
+    attempts: int = 0
+    failures: int = 0
+    not_before: float | None = None
+    last_failure: Result | None = None
+    updating: bool = False
+
+
+class Attempt(Struct, omit_defaults=True):
+    id: str
+    job_id: str
+    index: int
+    number: int
+    version: int
+    node: str
+    grant: Grant
+    generation: int
+    created_at: float
+    checked: bool = False  # It has a health check, and is `starting` until that passes.
+    stop_reason: Reason | None = None
+    seen: Observation | None = None  # None until its node has reported it.
+
+    @property
+    def healthy(self) -> bool:
+        return self.seen is not None and self.seen.healthy and not self.seen.stopping
+
+    @property
+    def result(self) -> Result | None:
+        return self.seen.result if self.seen else None
+
+
+class Changes:
+    """What one transaction does. A later change to a key replaces an earlier one."""
+
+    def __init__(self) -> None:
+        self.records: dict[tuple[str, str], object | None] = {}  # None deletes.
+        self.purges: list[tuple[str, str]] = []  # Key prefixes, deleted after `records` is applied.
+
+    def put(self, table: str, key: str, record: object) -> None:
+        self.records[table, key] = record
+
+    def delete(self, table: str, key: str) -> None:
+        self.records[table, key] = None
+
+    def purge(self, table: str, prefix: str) -> None:
+        self.purges.append((table, prefix))
+
+    def __bool__(self) -> bool:
+        return bool(self.records or self.purges)

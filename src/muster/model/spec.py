@@ -1,0 +1,99 @@
+"""A job as the user describes it. The fields are the keys of a job file.
+
+A `description` on a type is what an error message says was expected.
+"""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from muster.model.quantities import Cpu, Duration, Size
+
+MAX_COUNT = 1_000_000
+MAX_SPEC_BYTES = 512 * 1024
+# Linux refuses to pass a program a longer argument or variable (MAX_ARG_STRLEN).
+MAX_ARGUMENT_BYTES = 128 * 1024 - 1
+
+Name = Annotated[
+    str,
+    Meta(
+        pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$",
+        description="a name of up to 63 letters, digits, '.', '_' and '-' that starts with a "
+        "letter or digit",
+    ),
+]
+PortName = Annotated[
+    str,
+    Meta(
+        pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,31}$",
+        description="a port name such as http: letters, digits, '_' and '-', a letter first",
+    ),
+]
+VariableName = Annotated[
+    str, Meta(pattern=r"^[^=\s]+$", description="a variable name, with no '=' or space")
+]
+LabelKey = Annotated[
+    str,
+    Meta(
+        pattern=r"^[A-Za-z0-9][A-Za-z0-9._/-]{0,316}$",
+        description="a label key of letters, digits, '.', '_', '-' and '/'",
+    ),
+]
+Labels = dict[LabelKey, Annotated[str, Meta(max_length=253)]]
+Command = str | tuple[str, ...]
+Count = Annotated[int, Meta(ge=0, le=MAX_COUNT)]
+Kind = Literal["task", "service"]
+
+
+class Section(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A mapping in a job file."""
+
+
+class Resources(Section, frozen=True):
+    cpu: Cpu | None = None
+    memory: Size | None = None
+
+
+class Health(Section, frozen=True):
+    """Exactly one of `http`, `tcp` and `command` is given."""
+
+    http: (
+        Annotated[str, Meta(pattern=r"^/\S*$", description="a path such as / or /health")] | None
+    ) = None
+    port: PortName | None = None
+    tcp: PortName | None = None
+    command: Command | None = None
+    interval: Duration = Duration(5_000)
+    timeout: Duration = Duration(5_000)
+    failures: Annotated[int, Meta(ge=1, le=1000)] = 3
+    start_within: Duration = Duration(600_000)
+
+
+class JobSpec(Section, frozen=True):
+    name: Name
+    command: Command
+    kind: Kind = "task"
+    count: Count = 1
+    env: dict[VariableName, str] = {}
+    labels: Labels = {}
+    workdir: str | None = None
+    resources: Resources = Resources()
+    ports: Annotated[tuple[PortName, ...], Meta(max_length=32)] = ()
+    health: Health | None = None
+    priority: Annotated[int, Meta(ge=-(10**9), le=10**9)] = 0
+    time: Duration | None = None
+    grace: Duration = Duration(30_000)
+    retries: Annotated[int, Meta(ge=0, le=1000)] = 0
+    parallel: Annotated[int, Meta(ge=1, le=MAX_COUNT)] | None = None
+
+    @property
+    def cpu_milli(self) -> int:
+        return int(self.resources.cpu or (1000 if self.kind == "task" else 100))
+
+
+def argv_of(command: Command) -> tuple[str, ...]:
+    return ("/bin/sh", "-c", command) if isinstance(command, str) else command
+
+
+def port_variable(port_name: str) -> str:
+    return "PORT_" + port_name.upper().replace("-", "_")

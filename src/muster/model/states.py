@@ -1,0 +1,58 @@
+"""The states and reasons that users see. Their values are a promise."""
+
+from enum import StrEnum
+
+EXIT_TIME_LIMIT = 124
+EXIT_NOT_THE_JOB = 125  # Stopped, lost, or a failure of Muster's own.
+
+
+class JobState(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    STOPPED = "stopped"
+
+
+class State(StrEnum):
+    """Of an instance or an attempt."""
+
+    PENDING = "pending"
+    STARTING = "starting"
+    RUNNING = "running"
+    STOPPING = "stopping"
+    UNREACHABLE = "unreachable"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    STOPPED = "stopped"
+    LOST = "lost"
+
+
+class Reason(StrEnum):
+    # Why an instance waits.
+    QUEUED = "queued"
+    NO_ROOM = "no_room"
+    NEVER_FITS = "never_fits"
+    PARALLEL_LIMIT = "parallel_limit"
+    BACK_OFF = "back_off"
+    # Why a node refused an attempt. Nothing ran.
+    PORT_IN_USE = "port_in_use"
+    NODE_FULL = "node_full"
+    NODE_ERROR = "node_error"
+    # Why an attempt failed.
+    EXITED = "exited"
+    SIGNALLED = "signalled"
+    OUT_OF_MEMORY = "out_of_memory"
+    TIME_LIMIT = "time_limit"
+    UNHEALTHY = "unhealthy"
+    COMMAND_NOT_FOUND = "command_not_found"
+    CANNOT_EXECUTE = "cannot_execute"
+    BAD_WORKDIR = "bad_workdir"
+    # Why it was stopped.
+    STOPPED = "stopped"
+    SCALED_DOWN = "scaled_down"
+    REPLACED = "replaced"
+    # Why its fate is not known.
+    NODE_SILENT = "node_silent"
+    NODE_REBOOTED = "node_rebooted"
+    VANISHED = "vanished"

@@ -1,0 +1,21 @@
+"""Numbers in words for people. These round; `quantities` has the exact forms."""
+
+
+def about_size(size_bytes: int) -> str:
+    amount, unit = float(size_bytes), "B"
+    for larger in ("Ki", "Mi", "Gi", "Ti", "Pi"):
+        if abs(amount) < 1024:
+            break
+        amount, unit = amount / 1024, larger
+    return f"{amount:.1f}".removesuffix(".0") + unit
+
+
+def about_time(seconds: float) -> str:
+    for unit, unit_s in (("d", 86_400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * unit_s:
+            return f"{seconds / unit_s:.0f}{unit}"
+    return f"{max(seconds, 0):.0f}s"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")

@@ -1,0 +1,1 @@
+"""Decides where work goes. No I/O, no clock."""

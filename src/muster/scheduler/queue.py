@@ -1,0 +1,74 @@
+"""Waiting work, in order, grouped by what it needs.
+
+If the first of a class fits nowhere, none of it does, so the whole class sleeps until woken. A
+million waiting instances of one shape cost one look.
+"""
+
+import heapq
+from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
+
+Need = TypeVar("Need", bound=Hashable)
+# Lowest first: minus the priority, the job's id (which sorts by age), and the version.
+Ticket = tuple[int, str, int]
+
+
+class Queue(Generic[Need]):
+    """The heaps keep entries that no longer hold, and skip them when they come to the top."""
+
+    def __init__(self) -> None:
+        self._needs: dict[Ticket, Need] = {}
+        self._classes: dict[Need, list[Ticket]] = {}
+        self._sizes: dict[Need, int] = {}
+        self._asleep: dict[Need, None] = {}
+        self._heads: list[Ticket] = []
+
+    def __contains__(self, ticket: Ticket) -> bool:
+        return ticket in self._needs
+
+    def __len__(self) -> int:
+        return len(self._needs)
+
+    def add(self, ticket: Ticket, need: Need) -> None:
+        if self._needs.get(ticket) == need:
+            return
+        self.discard(ticket)
+        self._needs[ticket] = need
+        self._sizes[need] = self._sizes.get(need, 0) + 1
+        heapq.heappush(self._classes.setdefault(need, []), ticket)
+        self._offer_head(need)
+
+    def discard(self, ticket: Ticket) -> None:
+        need = self._needs.pop(ticket, None)
+        if need is None:
+            return
+        self._sizes[need] -= 1
+        if self._sizes[need]:
+            self._offer_head(need)
+        else:
+            del self._sizes[need], self._classes[need]
+            self._asleep.pop(need, None)
+
+    def first(self) -> tuple[Ticket, Need] | None:
+        """The best ticket that is not asleep. It stays in the queue."""
+        while self._heads:
+            need = self._needs.get(self._heads[0])
+            if need is not None and need not in self._asleep:
+                return self._heads[0], need
+            heapq.heappop(self._heads)
+        return None
+
+    def sleep(self, need: Need) -> None:
+        self._asleep[need] = None
+
+    def wake(self, might_fit: Callable[[Need], bool]) -> None:
+        for need in [need for need in self._asleep if might_fit(need)]:
+            del self._asleep[need]
+            self._offer_head(need)
+
+    def _offer_head(self, need: Need) -> None:
+        if need not in self._asleep:
+            tickets = self._classes[need]
+            while self._needs.get(tickets[0]) != need:
+                heapq.heappop(tickets)
+            heapq.heappush(self._heads, tickets[0])

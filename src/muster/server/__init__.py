@@ -1,0 +1,1 @@
+"""The server: the commit loop around `control`, the HTTP API, and the agents' connections."""

@@ -1,0 +1,146 @@
+"""Pages of jobs, instances and attempts, joined from memory and the store.
+
+Call these inside `CommitLoop.committed`. The cursor for instances and attempts is `job id/index`.
+"""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+from muster.control import views
+from muster.control.cluster import Cluster, LiveJob, no_such_job
+from muster.errors import BadInput
+from muster.model.api import InstanceView, JobView, Page
+from muster.model.records import Attempt, Job, Table, instance_key
+from muster.server.commit_loop import CommitLoop
+from muster.store.base import Store, key_after
+
+
+async def find_job(loop: CommitLoop, cluster: Cluster, reference: str) -> Job:
+    if job := cluster.lookup(reference):
+        return job.record
+
+    def read(store: Store) -> Job | None:
+        return store.get(Table.JOBS, store.get(Table.NAMES, reference, str) or reference, Job)
+
+    if record := await loop.with_store(read):
+        return record
+    raise no_such_job(reference)
+
+
+async def jobs_page(
+    loop: CommitLoop, cluster: Cluster, after: str, limit: int, *, superseded: bool
+) -> Page[JobView]:
+    records = await loop.with_store(lambda store: _jobs_from(store, key_after(after), limit + 1))
+    shown = [record for record in records[:limit] if superseded or not record.superseded]
+    cursor = records[limit - 1].id if len(records) > limit else None
+    return Page([views.job_view(cluster, record) for record in shown], cursor)
+
+
+def unfinished_instances_page(
+    cluster: Cluster, after: str, limit: int, *, fold: bool
+) -> Page[InstanceView]:
+    after_job, start = _read_cursor(after)
+
+    def every() -> Iterator[InstanceView]:
+        for job_id in sorted(job_id for job_id in cluster.jobs if job_id >= after_job):
+            yield from _unfinished(
+                cluster, cluster.jobs[job_id], start * (job_id == after_job), fold
+            )
+
+    items = list(islice(every(), limit + 1))
+    return Page(items[:limit], _cursor_of(items[limit - 1]) if len(items) > limit else None)
+
+
+async def instances_page(
+    loop: CommitLoop, cluster: Cluster, record: Job, after: str, limit: int, *, fold: bool
+) -> Page[InstanceView]:
+    _, start = _read_cursor(after)
+    job = cluster.jobs.get(record.id)
+    # A service that was scaled down may still be stopping instances beyond its count.
+    total = max(record.count, max(job.attempts, default=-1) + 1 if job else 0)
+    end = min(start + limit, total)
+    ended: dict[int, Attempt] = {}
+    if record.kind == "task" or job is None:
+        found = await loop.with_store(lambda store: ended_attempts(store, record.id, start, end))
+        ended = {attempt.index: attempt for attempt in found}
+    items = []
+    for index in range(start, end):
+        if job and (index in job.attempts or (index < record.count and index not in ended)):
+            items.append(views.live_instance_view(cluster, job, index))
+        elif job and index in job.instances and not record.stop_requested:
+            if index < record.count:
+                items.append(views.live_instance_view(cluster, job, index))
+        elif index in ended:
+            items.append(views.attempt_view(cluster, record, ended[index]))
+        elif index < record.count:
+            items.append(views.unstarted_view(record, index))
+        if fold and index >= record.next_index:
+            items[-1].last_index = record.count - 1
+            return Page(items, None)
+    return Page(items, f"{record.id}/{end - 1}" if end < total else None)
+
+
+async def attempts_page(
+    loop: CommitLoop, cluster: Cluster, only: Job | None, after: str, limit: int
+) -> Page[InstanceView]:
+    """`limit` counts instances, so that a page never splits one's attempts."""
+    after_job, start = _read_cursor(after)
+
+    def read(store: Store) -> tuple[list[tuple[Job, range, list[Attempt]]], bool]:
+        records = [only] if only else _jobs_from(store, after_job, limit + 2)
+        spans: list[tuple[Job, range, list[Attempt]]] = []
+        room = limit
+        for record in records:
+            first = start if record.id == after_job else 0
+            span = range(first, min(first + room, record.next_index))
+            spans.append((record, span, ended_attempts(store, record.id, span.start, span.stop)))
+            room -= len(span) or int(record.id != after_job)
+            if room == 0:
+                return spans, span.stop < record.next_index or record is not records[-1]
+        return spans, False
+
+    spans, more = await loop.with_store(read)
+    items = []
+    for record, span, attempts in spans:
+        if job := cluster.jobs.get(record.id):
+            attempts.extend(one for index in span for one in job.attempts.get(index, ()))
+        attempts.sort(key=lambda attempt: (attempt.index, attempt.number))
+        items += [views.attempt_view(cluster, record, attempt) for attempt in attempts]
+    return Page(items, f"{spans[-1][0].id}/{max(spans[-1][1].stop - 1, 0)}" if more else None)
+
+
+def ended_attempts(store: Store, job_id: str, start: int, end: int) -> list[Attempt]:
+    keys = instance_key(job_id, start), instance_key(job_id, end)
+    return [attempt for _, attempt in store.scan(Table.ENDED_ATTEMPTS, Attempt, *keys)]
+
+
+def _jobs_from(store: Store, start: str, limit: int) -> list[Job]:
+    return [record for _, record in islice(store.scan(Table.JOBS, Job, start), limit)]
+
+
+def _unfinished(cluster: Cluster, job: LiveJob, start: int, fold: bool) -> Iterator[InstanceView]:
+    record = job.record
+    count = 0 if record.stop_requested else record.count
+    for index in sorted(index for index in job.instances if index >= start):
+        if index < count or index in job.attempts:
+            yield views.live_instance_view(cluster, job, index)
+    for index in range(max(record.next_index, start), count):
+        view = views.live_instance_view(cluster, job, index)
+        view.last_index = count - 1 if fold else index
+        yield view
+        if fold:
+            return
+
+
+def _cursor_of(view: InstanceView) -> str:
+    return f"{view.job_id}/{view.last_index}"
+
+
+def _read_cursor(after: str) -> tuple[str, int]:
+    """The job, and the first index of it that is still to be listed."""
+    if not after:
+        return "", 0
+    if match := re.fullmatch(r"([0-9a-f]{16})/([0-9]{1,7})", after):
+        return match[1], int(match[2]) + 1
+    raise BadInput("after: expected the 'next' of an earlier page")

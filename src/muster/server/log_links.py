@@ -1,0 +1,94 @@
+"""Reads logs from nodes, over the connections that their agents opened for the purpose."""
+
+import asyncio
+import contextlib
+import itertools
+from collections.abc import AsyncGenerator, Iterator
+
+from aiohttp import web
+from msgspec.structs import replace
+
+from muster.model import protocol
+
+# A node that is asked for what it has, and says nothing for this long, is taken to be away.
+_ANSWER_TIMEOUT_S = 20.0
+
+
+class LinkLost(Exception):
+    pass
+
+
+class LogLink:
+    def __init__(self, socket: web.WebSocketResponse) -> None:
+        self._socket = socket
+        self._readers: dict[int, asyncio.Queue[protocol.LogChunk | None]] = {}
+        self._numbers = itertools.count()
+        self._ended = False
+
+    def deliver(self, chunk: protocol.LogChunk) -> None:
+        if reader := self._readers.get(chunk.reader):
+            reader.put_nowait(chunk)
+
+    def end(self) -> None:
+        self._ended = True
+        for reader in self._readers.values():
+            reader.put_nowait(None)
+
+    async def read(self, request: protocol.OpenLog) -> AsyncGenerator[protocol.LogChunk]:
+        number, last = next(self._numbers), False
+        chunks = self._readers[number] = asyncio.Queue()
+        try:
+            await self._send(replace(request, reader=number))
+            while not last:
+                try:
+                    async with asyncio.timeout(None if request.follow else _ANSWER_TIMEOUT_S):
+                        chunk = await chunks.get()
+                except TimeoutError:
+                    chunk = None
+                if chunk is None:
+                    raise LinkLost
+                if not (last := chunk.last):
+                    await self._send(protocol.MoreLog(number))  # It reads on while we pass this on.
+                yield chunk
+        finally:
+            del self._readers[number]
+            if not last:
+                with contextlib.suppress(LinkLost):
+                    await self._send(protocol.CloseLog(number))
+
+    async def _send(self, message: protocol.Message) -> None:
+        if self._ended:
+            raise LinkLost
+        try:
+            await self._socket.send_bytes(protocol.encode(message))
+        except ConnectionError:
+            raise LinkLost from None
+
+
+class LogLinks:
+    def __init__(self) -> None:
+        self._links: dict[str, LogLink] = {}
+        self._arrivals: dict[str, asyncio.Event] = {}
+
+    @contextlib.contextmanager
+    def register(self, node: str, link: LogLink) -> Iterator[LogLink]:
+        if older := self._links.get(node):
+            older.end()
+        self._links[node] = link
+        self._arrivals.pop(node, asyncio.Event()).set()
+        try:
+            yield link
+        finally:
+            link.end()
+            if self._links.get(node) is link:
+                del self._links[node]
+
+    async def link_to(self, node: str, patience_s: float) -> LogLink | None:
+        if node not in self._links:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(patience_s):
+                    await self._arrivals.setdefault(node, asyncio.Event()).wait()
+        return self._links.get(node)
+
+
+LOG_LINKS = web.AppKey("log_links", LogLinks)

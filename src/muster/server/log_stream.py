@@ -1,0 +1,244 @@
+"""One response that carries the output of all a job's attempts, from whichever nodes have it."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Coroutine
+from functools import partial
+from typing import Annotated, Any
+
+from aiohttp import web
+from msgspec import Meta, Struct
+
+from muster.control import views
+from muster.errors import NotFound
+from muster.model import api, protocol
+from muster.model.codec import encode
+from muster.model.records import Attempt, Job
+from muster.model.spec import MAX_COUNT
+from muster.model.states import State
+from muster.model.wording import about_size
+from muster.server import listing
+from muster.server.commit_loop import Watcher
+from muster.server.http import LOOP
+from muster.server.log_links import LOG_LINKS, LinkLost
+
+KEEP_ALIVE_S = 5.0
+_PROGRESS_INTERVAL_S = 0.1
+_NODE_PATIENCE_S = 3.0
+_FOLLOWER_NODE_PATIENCE_S = 15.0
+_MOST_ENDED_READERS = 256
+_INDEXES_A_READ = 500
+
+
+class LogQuery(Struct):
+    follow: bool = False
+    index: Annotated[int, Meta(ge=0, le=MAX_COUNT)] | None = None
+    attempt: Annotated[int, Meta(ge=1, le=10**9)] | None = None
+    all: bool = False  # Every attempt, not only each instance's latest.
+    tail: Annotated[int, Meta(ge=0, le=10**9)] | None = None
+
+
+async def stream_logs(request: web.Request, reference: str, query: LogQuery) -> web.StreamResponse:
+    loop = request.app[LOOP]
+    response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})
+    with contextlib.ExitStack() as stack:
+        async with loop.committed() as cluster:
+            record = await listing.find_job(loop, cluster, reference)
+            watcher = stack.enter_context(loop.watch(record.id, attempts=True))
+            job = cluster.jobs.get(record.id)
+            live = (
+                [one for each in job.attempts.values() for one in each if one.seen] if job else []
+            )
+            view = views.job_view(cluster, record)
+        if query.index is not None and query.index >= max(record.count, record.next_index):
+            raise NotFound(f"{record.name} has no index {query.index}; its count is {record.count}")
+        await response.prepare(request)
+        try:
+            await _LogStream(request, response, record, query, watcher).run(view, live)
+        except* (ConnectionError, NotFound):
+            pass  # The client left, or the job was deleted. A stream that lacks its end says so.
+    return response
+
+
+class _LogStream:
+    def __init__(
+        self,
+        request: web.Request,
+        response: web.StreamResponse,
+        record: Job,
+        query: LogQuery,
+        watcher: Watcher,
+    ) -> None:
+        self._loop = request.app[LOOP]
+        self._links = request.app[LOG_LINKS]
+        self._response = response
+        self._record = record
+        self._query = query
+        self._watcher = watcher
+        self._absent_nodes: set[str] = set()
+        self._ended_ids: set[str] = set()  # Of attempts that are being followed.
+        self._last_in_line: dict[object, asyncio.Task[None]] = {}
+        self._readers: set[asyncio.Task[None]] = set()
+
+    async def run(self, view: api.JobView, live: list[Attempt]) -> None:
+        await self._send(api.Progress(view))
+        async with asyncio.TaskGroup() as self._tasks:
+            keep_alive = self._tasks.create_task(self._keep_alive())
+            await self._send_past(live)
+            if self._query.follow:
+                await self._follow([one for one in live if self._selected(one)])
+            keep_alive.cancel()
+        await self._send(api.Progress(await self._view(), last=True))
+
+    async def _send_past(self, live: list[Attempt]) -> None:
+        """In order of index. A follower gets what is still running afterwards."""
+        query, record = self._query, self._record
+        first, end = (
+            (0, record.next_index) if query.index is None else (query.index, query.index + 1)
+        )
+        for start in range(first, end, _INDEXES_A_READ):
+            span = range(start, min(start + _INDEXES_A_READ, end))
+            read = partial(listing.ended_attempts, job_id=record.id, start=start, end=span.stop)
+            async with self._loop.committed():
+                ended = await self._loop.with_store(read)
+                current = {
+                    one.id: one for one in [*live, *self._watcher.begun] if one.index in span
+                }
+            merged = ({one.id: one for one in ended} | current).values()
+            chosen = sorted(filter(self._selected, merged), key=lambda one: (one.index, one.number))
+            if not (query.all or query.attempt):
+                chosen = list({one.index: one for one in chosen}.values())
+            for attempt in chosen:
+                if attempt.id not in current:
+                    await self._send_output(attempt, follow=False, tail=query.tail)
+                    await self._send_ending(attempt)
+                elif not query.follow:
+                    await self._send_output(attempt, follow=False, tail=query.tail)
+
+    async def _follow(self, live: list[Attempt]) -> None:
+        watcher, running, told_at, finished = self._watcher, len(live), 0.0, False
+        for attempt in live:
+            self._line_up(attempt, self._send_output(attempt, follow=True, tail=self._query.tail))
+        while not finished:
+            async with self._loop.committed() as cluster:
+                finished = self._record.id not in cluster.jobs
+                begun = list(filter(self._selected, watcher.begun))
+                ended = {one.id: one for one in watcher.ended if self._selected(one)}
+                watcher.begun, watcher.ended = [], []
+            self._ended_ids.update(ended)
+            new = {attempt.id for attempt in begun}
+            for attempt in [*(one for one in ended.values() if one.id not in new), *begun]:
+                while len(self._readers) > running + _MOST_ENDED_READERS:
+                    await asyncio.wait(self._readers, return_when=asyncio.FIRST_COMPLETED)
+                if attempt.id in new:
+                    running += 1
+                    self._line_up(attempt, self._send_output(attempt, follow=True, tail=None))
+                if attempt.id in ended:
+                    running -= 1
+                    self._line_up(attempt, self._send_ending(attempt))
+            if not finished:
+                if due := time.monotonic() - told_at >= _PROGRESS_INTERVAL_S:
+                    told_at = time.monotonic()
+                    await self._send(api.Progress(await self._view()))
+                await watcher.wait(1.0 if due else _PROGRESS_INTERVAL_S)
+        if self._readers:
+            await asyncio.wait(self._readers)
+
+    def _line_up(self, attempt: Attempt, work: Coroutine[Any, Any, None]) -> None:
+        """A task's attempts are sent one after another. A service's may run side by side."""
+        line = attempt.index if self._record.kind == "task" else attempt.id
+        ahead = self._last_in_line.get(line)
+
+        async def in_turn() -> None:
+            with contextlib.closing(work):
+                if ahead:
+                    await ahead
+                await work
+
+        def leave(task: asyncio.Task[None]) -> None:
+            self._readers.discard(task)
+            if self._last_in_line.get(line) is task:
+                del self._last_in_line[line]
+
+        task = self._last_in_line[line] = self._tasks.create_task(in_turn())
+        self._readers.add(task)
+        task.add_done_callback(leave)
+
+    async def _send_output(self, attempt: Attempt, *, follow: bool, tail: int | None) -> None:
+        if attempt.result and attempt.result.output_bytes == 0:
+            return None
+        request = protocol.OpenLog(0, attempt.job_id, attempt.id, 0, tail, follow)
+        patience_s = _FOLLOWER_NODE_PATIENCE_S if self._query.follow else _NODE_PATIENCE_S
+        while True:
+            absent = attempt.node in self._absent_nodes and not follow
+            if link := await self._links.link_to(attempt.node, 0 if absent else patience_s):
+                with contextlib.suppress(LinkLost):
+                    async with contextlib.aclosing(link.read(request)) as chunks:
+                        async for chunk in chunks:
+                            await self._pass_on(attempt, request, chunk)
+                    return None
+                if follow:
+                    await asyncio.sleep(0.05)  # The link that failed may still be registered.
+                    continue
+            if not follow or attempt.id in self._ended_ids:
+                self._absent_nodes.add(attempt.node)
+                message = f"its log is on {attempt.node}, which is not connected"
+                return await self._send_gap(attempt, request.offset, "node_silent", message)
+
+    async def _pass_on(
+        self, attempt: Attempt, request: protocol.OpenLog, chunk: protocol.LogChunk
+    ) -> None:
+        """Keeps `request` at the place to go on from if the link is lost."""
+        events: list[api.Event] = []
+        for piece in chunk.pieces:
+            if piece.offset > request.offset and request.tail_lines is None:
+                message = f"{about_size(piece.offset - request.offset)} of output was not kept"
+                span = (request.offset, piece.offset)
+                events.append(api.Gap(attempt.index, attempt.id, *span, "log_capped", message))
+            events.append(
+                api.Output(
+                    attempt.index,
+                    attempt.id,
+                    attempt.number,
+                    piece.offset,
+                    piece.stream,
+                    piece.data,
+                )
+            )
+            request.offset, request.tail_lines = piece.offset + len(piece.data), None
+        await self._send(*events)
+        if chunk.missing and attempt.result and (attempt.result.output_bytes or 0) > request.offset:
+            message = f"its log is no longer on {attempt.node}"
+            await self._send_gap(attempt, request.offset, "log_removed", message)
+
+    async def _send_gap(self, attempt: Attempt, offset: int, reason: str, message: str) -> None:
+        await self._send(api.Gap(attempt.index, attempt.id, offset, None, reason, message))
+
+    async def _send_ending(self, attempt: Attempt) -> None:
+        self._ended_ids.discard(attempt.id)
+        result = attempt.result
+        if result and (
+            result.state is not State.SUCCEEDED or result.output_bytes or result.message
+        ):
+            async with self._loop.committed() as cluster:
+                view = views.attempt_view(cluster, self._record, attempt)
+            await self._send(api.Ended(view))
+
+    async def _keep_alive(self) -> None:
+        while True:
+            await asyncio.sleep(KEEP_ALIVE_S)
+            await self._response.write(b"\n")
+
+    async def _view(self) -> api.JobView:
+        async with self._loop.committed() as cluster:
+            record = await listing.find_job(self._loop, cluster, self._record.id)
+            return views.job_view(cluster, record)
+
+    async def _send(self, *events: api.Event) -> None:
+        if events:
+            await self._response.write(b"".join([encode(event) + b"\n" for event in events]))
+
+    def _selected(self, attempt: Attempt) -> bool:
+        query = self._query
+        return query.index in (None, attempt.index) and query.attempt in (None, attempt.number)

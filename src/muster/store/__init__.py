@@ -1,0 +1,1 @@
+"""Durable tables of records, for the server and for each agent."""
