@@ -29,6 +29,7 @@ class Home:
         self.path = os.path.abspath(os.path.expanduser(chosen))
         self.token_file = os.path.join(self.path, "token")
         self.server_directory = os.path.join(self.path, "server")
+        # The server holds a lock on it while it listens there.
         self.address_file = os.path.join(self.server_directory, "address")
         # The name of the node that `up` starts. It must not change with the host's name.
         self.local_node_file = os.path.join(self.path, "local-node")
@@ -39,7 +40,7 @@ class Home:
 
     def find_server(self, address: str | None, token: str | None) -> Endpoint:
         """What is not given is that of this home's own server."""
-        running = read_text(self.address_file) if holder_of(self.server_directory) else None
+        running = read_text(self.address_file) if is_locked(self.address_file) else None
         if not (address or running):
             raise Unavailable(
                 "no_cluster",
@@ -81,16 +82,22 @@ def host_node_name() -> str:
 
 
 def holder_of(directory: str) -> int | None:
-    """The pid of the daemon that has this state locked. Testing takes no lock."""
+    """The pid of the daemon that has this state locked."""
+    path = os.path.join(directory, LOCK)
+    return int(read_text(path) or 0) or None if is_locked(path) else None
+
+
+def is_locked(path: str) -> bool:
+    """Takes no lock, so it cannot make a daemon that is starting fail."""
     try:
-        with open(os.path.join(directory, LOCK), "rb") as file:
+        with open(path, "rb") as file:
             try:
                 os.lockf(file.fileno(), os.F_TEST, 0)
             except (BlockingIOError, PermissionError):
-                return int(file.read().strip() or 0) or None
+                return True
     except (FileNotFoundError, NotADirectoryError):
         pass
-    return None
+    return False
 
 
 def read_text(path: str) -> str | None:

@@ -96,6 +96,7 @@ def _start(home: Home) -> bool:
     with _one_at_a_time(home):
         node = read_text(home.local_node_file) or host_node_name()
         write_text(home.local_node_file, node)
+        was_up = os.path.exists(home.up_file)
         write_text(home.up_file, "")
         started = {}
         if not holder_of(home.server_directory):
@@ -108,6 +109,8 @@ def _start(home: Home) -> bool:
             for process in started.values():
                 process.terminate()
                 process.wait()
+            if not was_up:
+                os.unlink(home.up_file)
             raise
         return bool(started)
 
@@ -140,8 +143,8 @@ def _is_ready(home: Home, node: str, started: "dict[str, Popen[bytes]]") -> bool
             raise MusterError("start_failed", f"the {role} did not start: {cause}")
     try:
         return any(n.name == node and n.connected for page in _client(home).nodes() for n in page)
-    except MusterError:
-        return False  # Until the server has written its address and token, any answer may come.
+    except Unavailable:
+        return False
 
 
 def _client(home: Home) -> Client:

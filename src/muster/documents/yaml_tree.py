@@ -18,6 +18,7 @@ MAX_DEPTH = 32
 MAX_ALIASED_VALUES = 200_000
 MAX_ALIASED_CHARACTERS = 16 * 1024 * 1024
 
+_TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 # JSON writers spell a character beyond U+FFFF as two escapes, which libyaml refuses.
 _SURROGATE_PAIR = re.compile(rb"\\\\|\\u(d[89ab][0-9a-f]{2})\\u(d[c-f][0-9a-f]{2})", re.IGNORECASE)
@@ -90,6 +91,8 @@ def _join_surrogates(match: re.Match[bytes]) -> bytes:
 def _syntax_message(error: yaml.MarkedYAMLError, data: bytes, source: str) -> str:
     lines = data.splitlines()
     number = min(error.problem_mark.line + 1 if error.problem_mark else 1, len(lines))
+    if "nesting depth" in str(error.problem):  # libyaml looks ahead, and meets its own limit first.
+        return f"{source}:{number}: {_TOO_DEEP}"
     message = f"{source}:{number}: not valid YAML: {error.problem}"
     if error.context_mark and error.context_mark.line + 1 != number:
         message += f" ({error.context} from line {error.context_mark.line + 1})"
@@ -127,7 +130,7 @@ class _Builder:
             self._take_scalar(event, line)
         elif isinstance(event, yaml.CollectionStartEvent):
             if len(self._open) == MAX_DEPTH:
-                raise self._error(line, f"nested more than {MAX_DEPTH} levels deep")
+                raise self._error(line, _TOO_DEEP)
             value = Mapping() if isinstance(event, yaml.MappingStartEvent) else List()
             self._open.append(_Open(value, event.anchor, line, self._values, self._characters))
             self._values += 1

@@ -37,7 +37,8 @@ async def guard(
     try:
         return await handler(request)
     except MusterError as error:
-        return answer(ErrorBody(error.reason, error.message), _STATUSES.get(type(error), 503))
+        status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 503)
+        return answer(ErrorBody(error.reason, error.message), status)
     except web.HTTPRequestEntityTooLarge:
         message = f"a request can be at most {MAX_BODY_BYTES // 2**20} MiB"
         return answer(ErrorBody("too_large", message), 413)

@@ -109,6 +109,8 @@ class _LogStream:
             chosen = sorted(filter(self._selected, merged), key=lambda one: (one.index, one.number))
             if not (query.all or query.attempt):
                 chosen = list({one.index: one for one in chosen}.values())
+                if query.index is None and record.count:  # Leave out what was scaled away.
+                    chosen = [one for one in chosen if one.index < record.count]
             for attempt in chosen:
                 if attempt.id not in current:
                     await self._send_output(attempt, follow=False, tail=query.tail)

@@ -1,6 +1,7 @@
 """Opens the store, listens, and runs the commit loop."""
 
 import contextlib
+import os
 import secrets
 import socket
 from pathlib import Path
@@ -47,6 +48,7 @@ async def run_server(home: Home, listen: str | None, store_url: str | None) -> N
             await web.SockSite(runner, listener, backlog=4096).start()
             bound = join_address(*listener.getsockname()[:2])
             write_text(home.address_file, bound)
+            os.lockf(os.open(home.address_file, os.O_RDWR), os.F_LOCK, 0)
             log.info("server ready", address=bound, store=store.name, token_file=home.token_file)
             await app[LOOP].run()
         finally:

@@ -1,0 +1,61 @@
+"""Runs inside the guest of `test_guest.py`, and prints what it found."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from muster.client.client import Client
+from muster.errors import MusterError
+from muster.home import Home
+from muster.model import api
+
+CGROUPS = Path("/sys/fs/cgroup")
+client = Client(lambda: Home().find_server(None, None))
+
+
+def start(*arguments, cgroup=CGROUPS):
+    cgroup.mkdir(exist_ok=True)
+    script = f'echo 0 > {cgroup}/cgroup.procs; exec "$@"'
+    return subprocess.Popen(["sh", "-c", script, "-", sys.executable, "-m", "muster", *arguments])
+
+
+def node_named(name):
+    for _ in range(1500):
+        with contextlib.suppress(MusterError):
+            for node in next(client.nodes()):
+                if node.name == name and node.connected:
+                    return node
+        time.sleep(0.1)
+    raise TimeoutError(name)
+
+
+def run(name, command, **keys):
+    client.submit({"name": name, "command": command, **keys}, os.environ["PATH"], must_fit=True)
+    events = list(client.logs(name, follow=True))
+    output = b"".join(event.data for event in events if isinstance(event, api.Output)).decode()
+    (instance,) = next(client.instances(name, fold=False))
+    return {"output": output, "reason": instance.reason, "message": instance.message}
+
+
+(CGROUPS / "cgroup.subtree_control").write_text("+cpu +memory")
+start("server", "--log-level", "error")
+start("agent", "--name", "alone", "--log-level", "error", cgroup=CGROUPS / "delegated")
+found = {"alone": node_named("alone").enforcement}
+own = "cd /sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup); pwd; cat cpu.weight memory.max"
+found["limits"] = run("limits", own, resources={"cpu": 0.5, "memory": "32M"})
+found["hog"] = run("hog", "dd if=/dev/zero of=/dev/null bs=100M", resources={"memory": "32M"})
+run("leaver", "trap '' TERM; setsid sleep 600 & true", grace="10ms")
+found["left"] = subprocess.run(
+    ["pidof", "sleep"], capture_output=True, text=True, check=False
+).stdout
+
+(CGROUPS / "shared").mkdir()
+(CGROUPS / "shared" / "cgroup.procs").write_text("0")
+start("agent", "--name", "sharing", "--cpu", "9", "--log-level", "error", cgroup=CGROUPS / "shared")
+found["sharing"] = node_named("sharing").enforcement
+found["unlimited"] = run("unlimited", "cat /proc/self/cgroup", resources={"cpu": 9})
+print(json.dumps(found))

@@ -1,0 +1,92 @@
+import hashlib
+import os
+import shutil
+
+import pytest
+
+from tests.support.cluster import eventually, until_file
+
+CAP = 2**20
+
+
+@pytest.fixture
+def capped(fresh):
+    fresh.start_server()
+    fresh.start_agent("node", "--job-log-cap", "1M")
+    return fresh
+
+
+def log_bytes(cluster):
+    return sum(file.stat().st_size for file in cluster.home.glob("agents/*/attempts/*/*/log.*"))
+
+
+def test_an_attached_run_gets_everything_and_the_node_keeps_the_end(capped):
+    data = os.urandom(20 * CAP)
+    (capped.work / "data").write_bytes(data)
+    run = capped.start("run", "--name", "chatty", "sh", "-c", f"echo; {until_file('go')}; cat data")
+    assert run.stdout.readline() == b"\n"
+    (capped.work / "go").touch()
+    assert hashlib.file_digest(run.stdout, "sha256").digest() == hashlib.sha256(data).digest()
+    assert run.wait() == 0
+    assert log_bytes(capped) < 1.2 * CAP
+    kept = capped.muster("logs", "chatty", text=False)
+    assert len(kept.stdout) > CAP / 3
+    assert data.endswith(kept.stdout)
+    assert b"of output was not kept" in kept.stderr
+
+
+def test_the_cap_holds_while_the_agent_is_dead(capped):
+    capped.detach("chatty", f"{until_file('go')}; head -c 20M /dev/zero; echo > wrote")
+    capped.when("chatty", "running")
+    capped.kill("agent")
+    (capped.work / "go").touch()
+    capped.lines_of("wrote")
+    eventually(lambda: "ended_at" in next(capped.home.glob("agents/**/status")).read_text())
+    assert log_bytes(capped) < 1.2 * CAP
+    capped.start_agent()
+
+
+def test_a_failure_s_last_words_outlive_its_node_and_its_log(capped):
+    capped.muster("run", "--name", "failed", "sh", "-c", "echo last words; exit 1", status=1)
+    capped.kill("agent")
+    away = capped.muster("logs", "failed", status=1).stderr
+    assert "node, which is not connected" in away
+    assert "last words" in away
+    shutil.rmtree(capped.home / "agents" / "node" / "attempts")
+    capped.start_agent()
+    assert "no longer on node" in capped.muster("logs", "failed", status=1).stderr
+
+
+def test_index_and_tail_choose_what_is_shown(cluster):
+    cluster.muster("run", "--name", "some", "--count", "3", "sh", "-c", "seq $MUSTER_INDEX 4")
+    assert cluster.muster("logs", "some", "--index", "2").stdout == "2\n3\n4\n"
+    assert cluster.muster("logs", "some", "--tail", "1").stdout == "[0] 4\n[1] 4\n[2] 4\n"
+    assert "no index 3" in cluster.muster("logs", "some", "--index", "3", status=1).stderr
+
+
+def test_following_goes_on_through_a_restart_and_ends_with_the_job(cluster):
+    script = f"echo attempt $MUSTER_ATTEMPT; {until_file('crash')}; rm crash"
+    cluster.apply({"name": "web", "kind": "service", "command": script})
+    logs = cluster.start("logs", "-f", "web")
+    assert logs.stdout.readline() == b"attempt 1\n"
+    (cluster.work / "crash").touch()
+    assert logs.stdout.readline() == b"attempt 2\n"
+    cluster.muster("stop", "web")
+    assert (logs.stdout.read(), logs.wait()) == (b"", 0)
+
+
+def test_no_line_of_a_quick_array_is_lost_or_repeated(cluster):
+    done = cluster.muster(
+        "run", "--count", "300", "--cpu", "0.05", "sh", "-c", "echo $MUSTER_INDEX"
+    )
+    assert sorted(done.stdout.splitlines()) == sorted(f"[{n}] {n}" for n in range(300))
+
+
+def test_delete_removes_the_logs(cluster):
+    cluster.muster("run", "--name", "secret", "echo", "words")
+    (directory,) = cluster.home.glob(
+        f"agents/*/attempts/{cluster.instances('secret')[0]['job_id']}"
+    )
+    cluster.muster("delete", "secret")
+    eventually(lambda: not directory.exists())
+    cluster.muster("logs", "secret", status=1)

@@ -1,0 +1,60 @@
+from muster.ledger.ledger import Ledger
+from muster.model.attempts import Grant, Observation, Order, Result
+from muster.model.protocol import Assign
+from muster.model.states import State
+
+A, B = "a" * 16, "b" * 16
+DONE = Observation(result=Result(State.SUCCEEDED, exit_code=0))
+
+
+def order(attempt_id, cpu_milli=1000, **grant):
+    return Order(attempt_id, "0" * 16, ("true",), {}, Grant(cpu_milli, **grant), grace_s=1)
+
+
+def tell(ledger, **wishes):
+    ledger.assign(Assign(1, **wishes))
+    ledger.check()
+    return ledger.take_effects()
+
+
+def test_an_id_is_started_once_even_after_it_has_ended():
+    ledger = Ledger({"cpu": 2000})
+    assert len(tell(ledger, run=[order(A), order(A)]).start) == 1
+    ledger.observe(A, DONE)
+    assert tell(ledger, run=[order(A)]).start == []
+
+
+def test_the_node_has_the_last_word_on_room_and_ports():
+    ledger = Ledger({"cpu": 1500}, [order(A, ports={"http": 20_000})])
+    refused = tell(ledger, run=[order(B)]).report.changes[B]
+    assert (refused.refused, refused.result.reason) == (True, "node_full")
+    effects = tell(ledger, forget=[B], run=[order(B, 100, ports={"x": 20_000})])
+    assert (effects.start, effects.report.changes[B].result.reason) == ([], "port_in_use")
+
+
+def test_room_is_freed_by_the_end_and_not_by_the_stop():
+    ledger = Ledger({"cpu": 1000}, [order(A)])
+    assert tell(ledger, stop=[A], run=[order(B)]).start == []
+    ledger.observe(A, DONE)
+    assert tell(ledger, forget=[B], run=[order(B)]).start == [order(B)]
+
+
+def test_live_work_cannot_be_forgotten():
+    ledger = Ledger({"cpu": 1000}, [order(A)])
+    effects = tell(ledger, forget=[A], list_all=True)
+    assert (effects.forget, list(effects.report.changes)) == ([], [A])
+
+
+def test_a_result_never_changes():
+    ledger = Ledger({"cpu": 1000}, [order(A)])
+    ledger.observe(A, DONE)
+    ledger.observe(A, Observation(pid=1))
+    assert tell(ledger).report.changes == {A: DONE}
+
+
+def test_nothing_is_reported_before_the_connection_s_first_orders():
+    ledger = Ledger({"cpu": 1000}, [order(A)])
+    tell(ledger)
+    ledger.disconnect()
+    ledger.observe(A, DONE)
+    assert ledger.take_effects().report is None

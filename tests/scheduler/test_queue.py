@@ -1,0 +1,31 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from muster.scheduler.queue import Queue
+
+tickets = st.tuples(st.integers(0, 2), st.sampled_from("abc"), st.just(1))
+steps = st.tuples(
+    st.sampled_from(["add", "add", "discard", "sleep", "wake"]), tickets, st.integers(1, 3)
+)
+
+
+@given(st.lists(steps, max_size=60))
+def test_first_is_the_best_ticket_whose_class_is_awake(steps):
+    queue, waiting, asleep = Queue(), {}, set()
+    for action, ticket, need in steps:
+        if action == "add":
+            queue.add(ticket, need)
+            waiting[ticket] = need
+        elif action == "discard":
+            queue.discard(ticket)
+            waiting.pop(ticket, None)
+        elif action == "wake":
+            queue.wake(need.__eq__)
+            asleep.discard(need)
+        elif first := queue.first():
+            queue.sleep(first[1])
+            asleep.add(first[1])
+        asleep &= set(waiting.values())
+        assert queue.first() == min(
+            (i for i in waiting.items() if i[1] not in asleep), default=None
+        )

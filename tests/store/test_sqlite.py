@@ -1,0 +1,112 @@
+import os
+import shutil
+from contextlib import closing
+
+import pytest
+
+from muster.errors import MusterError
+from muster.model.records import Changes
+from muster.store.base import DamagedStore, Format
+from muster.store.sqlite import SqliteStore
+
+FIRST = Format("a test store", 7)
+
+
+def doubled(store):
+    changes = Changes()
+    for key, number in store.scan("numbers", int):
+        changes.put("numbers", key, 2 * number)
+    return changes
+
+
+def fail(store):
+    raise MusterError("test", "this migration fails")
+
+
+@pytest.fixture
+def path(tmp_path):
+    """A store of format 1 with the numbers 0 to 1999."""
+    path = tmp_path / "odd name?#%.db"
+    with closing(SqliteStore(path, FIRST)) as store:
+        changes = Changes()
+        for number in range(2000):
+            changes.put("numbers", f"{number:04}", number)
+        store.commit(changes)
+    return path
+
+
+def numbers(path, format=FIRST):
+    with closing(SqliteStore(path, format)) as store:
+        return [number for _, number in store.scan("numbers", int)]
+
+
+def test_puts_deletes_and_purges_are_there_after_reopening(path):
+    with closing(SqliteStore(path, FIRST)) as store:
+        changes = Changes()
+        changes.delete("numbers", "0001")
+        changes.put("numbers", "1500", -1)
+        changes.purge("numbers", "1")
+        store.commit(changes)
+        assert (store.get("numbers", "0001", int), store.get("numbers", "0002", int)) == (None, 2)
+    assert numbers(path) == [0, *range(2, 1000)]
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_each_migration_runs_once(path):
+    third = Format("a test store", 7, [doubled, doubled])
+    assert numbers(path, third)[1] == numbers(path, third)[1] == 4
+
+
+def test_a_failed_migration_leaves_the_version_before_it(path):
+    with pytest.raises(MusterError, match="this migration fails"):
+        SqliteStore(path, Format("a test store", 7, [doubled, fail]))
+    assert numbers(path, Format("a test store", 7, [fail]))[1] == 2
+
+
+def test_a_newer_store_is_refused_and_untouched_even_with_a_log_to_replay(path, tmp_path):
+    crashed = tmp_path / "crashed.db"
+    with closing(SqliteStore(path, Format("a test store", 7, [doubled]))):
+        shutil.copy(path, crashed)
+        shutil.copy(f"{path}-wal", f"{crashed}-wal")
+    before = crashed.read_bytes()
+    with pytest.raises(MusterError, match="format 2, from a newer Muster"):
+        SqliteStore(crashed, FIRST)
+    assert crashed.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: b"",
+        lambda data: data[: len(data) // 2],
+        lambda data: b"not a database" * 100,
+        lambda data: data[:8192] + b"\xff" * 4096 + data[12288:],
+    ],
+)
+def test_a_damaged_store_is_refused_and_untouched(path, damage):
+    damaged = damage(path.read_bytes())
+    path.write_bytes(damaged)
+    with pytest.raises(DamagedStore, match="left untouched"):
+        SqliteStore(path, FIRST)
+    assert path.read_bytes() == damaged
+
+
+def test_another_kind_of_store_is_refused(path):
+    with pytest.raises(DamagedStore, match="it is not something else"):
+        SqliteStore(path, Format("something else", 8))
+
+
+def test_a_record_that_does_not_decode_is_named(path):
+    with (
+        closing(SqliteStore(path, FIRST)) as store,
+        pytest.raises(DamagedStore, match="numbers/0007"),
+    ):
+        store.get("numbers", "0007", str)
+
+
+def test_a_new_store_takes_nothing_from_the_log_of_one_that_was_moved_away(path, tmp_path):
+    with closing(SqliteStore(path, Format("a test store", 7, [doubled]))):
+        shutil.copy(f"{path}-wal", tmp_path / "log")
+    os.remove(path)
+    shutil.copy(tmp_path / "log", f"{path}-wal")
+    assert numbers(path) == []

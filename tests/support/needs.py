@@ -1,0 +1,18 @@
+"""Skips that say what is missing."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+
+
+def root(purpose):
+    if os.geteuid() != 0:
+        pytest.skip(f"needs root, to {purpose}")
+
+
+def program(name):
+    return shutil.which(name) or pytest.skip(f"needs {name} on PATH")
