@@ -27,6 +27,8 @@ class Home:
         state = os.environ.get("XDG_STATE_HOME") or "~/.local/state"
         chosen = os.environ.get("MUSTER_HOME") or os.path.join(state, "muster")
         self.path = os.path.abspath(os.path.expanduser(chosen))
+        if os.path.isfile(self.path):
+            raise BadInput(f"MUSTER_HOME must be a directory, and {self.path} is a file")
         self.token_file = os.path.join(self.path, "token")
         self.server_directory = os.path.join(self.path, "server")
         # The server holds a lock on it while it listens there.

@@ -53,7 +53,7 @@ def test_a_node_in_step_sends_no_list_after_a_server_restart(world):
     world.step()
     while node.down:
         node.deliver_down()
-    assert [(report.changes, report.complete) for report in node.up] == [({}, False)]
+    assert [(report.changes, report.held) for report in node.up] == [({}, None)]
     node.deliver_up()
     world.step()
     assert not node.down
@@ -73,7 +73,7 @@ def test_the_roll_call_finds_a_record_with_nothing_behind_it(world):
 
 def test_a_list_made_before_an_order_arrived_prunes_nothing(world):
     node = world.nodes["a"]
-    stale = protocol.Report(world.cluster.nodes["a"].session.revision, complete=True)
+    stale = protocol.Report(world.cluster.nodes["a"].session.revision, held=[])
     world.apply({"name": "job"})
     nodes.report(world.cluster, node.connection, stale)
     world.settle()
@@ -132,3 +132,8 @@ def test_an_agent_that_lost_its_state_is_never_given_its_old_orders(world):
     world.let_pass(nodes.UNREACHABLE_AFTER_S)
     world.add_node("a")
     assert (list(world.starts.values()), world.ended("job")[0].result.state) == ([1], "lost")
+
+
+def test_orders_too_large_for_one_message_go_in_several(world):
+    world.run("wide", count=300, resources={"cpu": 0.01}, env={"LARGE": "x" * 120_000})
+    assert len(world.starts) == 300

@@ -128,3 +128,30 @@ def test_applying_a_stopped_service_starts_it(world):
         serve(world)
     world.end(world.attempts("web")[0])
     assert (serve(world), world.job("web").state) == ("started", "running")
+
+
+def test_two_updates_that_count_on_the_same_room_both_finish(world):
+    def both(cpu):
+        world.apply(*({"name": n, "kind": "service", "resources": {"cpu": cpu}} for n in "pq"))
+        world.settle()
+
+    both(1)
+    world.make_healthy(*world.attempts("p"), *world.attempts("q"))
+    both(2)
+    world.make_healthy(world.attempts("p")[1])
+    world.end(world.attempts("p")[0])
+    world.end(world.attempts("q")[0])
+    world.make_healthy(*world.attempts("q"))
+    assert [one.version for name in "pq" for one in world.attempts(name)] == [2, 2]
+    assert world.job("q").ready
+
+
+def test_a_service_that_cannot_find_its_command_takes_a_new_path(world):
+    serve(world)
+    mended = commands.Submitter("me", "/venv/bin")
+    assert world.apply({"name": "web", "kind": "service"}, by=mended)[0].action == "unchanged"
+    world.end(world.attempts("web")[0], 127)
+    assert world.apply({"name": "web", "kind": "service"}, by=mended)[0].action == "updated"
+    world.settle()
+    world.end(world.attempts("web")[0])
+    assert world.nodes["a"].accepted[world.attempts("web")[0].id].env["PATH"] == "/venv/bin"

@@ -1,4 +1,5 @@
 import json
+import os
 
 import pytest
 from hypothesis import given
@@ -98,6 +99,8 @@ def test_several_jobs_come_as_documents_or_a_list(read):
         ("env: [A=1]", "3: env: expected a mapping, got a list"),
         ("env: {A: [1]}", "3: env.A: expected text, got a list"),
         ('env: {A: "\\0"}', "3: env.A: expected text, got a NUL"),
+        ("env: {A: ~}", "3: env.A: expected a value, got null"),
+        ("workdir:\N{NO-BREAK SPACE}x\ncount: 1", "replace the no-break space"),
         ("ports: http", "3: ports: expected a list, got 'http'"),
         ("ports: [a-b, A_B]", "3: ports: two of these names"),
         ("ports:\n- ok\n- 80", "5: ports[1]: expected a port name"),
@@ -164,3 +167,12 @@ def test_no_slip_of_the_keyboard_gives_anything_but_jobs_or_a_message(
         outcome = error.message
     assert outcome
     assert "\n" not in outcome
+
+
+def test_a_job_from_a_pipe_runs_in_the_current_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pipe, writing_end = os.pipe()
+    with open(writing_end, "w") as file:
+        file.write(CLEAN)
+    assert read_job_files([f"/dev/fd/{pipe}"])[0].workdir == str(tmp_path)
+    os.close(pipe)

@@ -41,6 +41,7 @@ def test_every_route_but_health_needs_a_token(cluster, token):
             400,
             "jobs[1]: expected",
         ),
+        ("POST", "/v1/apply?dry_run", {"jobs": [{"name": "a", "command": "x"}]}, 400, "no query"),
         ("POST", "/v1/jobs/absent/stop", None, 404, "no job 'absent'"),
         ("GET", "/v1/jobs/%ff%00..%2F", None, 404, "no job"),
         ("GET", "/v1/jobs?limit=0", None, 400, "limit: expected a whole number from 1"),
@@ -75,7 +76,7 @@ def test_every_page_size_gives_the_same_list(cluster):
     cluster.when("half", "running", 3)
     eventually(lambda: cluster.instances("half")[3]["state"] == "running")
     lengths = {
-        "jobs?": 3,
+        "jobs?all": 3,
         "instances?": 10,
         "instances?job=half": 7,
         "attempts?": 10,

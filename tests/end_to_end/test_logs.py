@@ -90,3 +90,30 @@ def test_delete_removes_the_logs(cluster):
     cluster.muster("delete", "secret")
     eventually(lambda: not directory.exists())
     cluster.muster("logs", "secret", status=1)
+
+
+def test_following_a_tail_misses_nothing_across_a_restart_of_the_server(fresh):
+    fresh.detach("job", f"seq 5; {until_file('go')}; seq 6 100; echo > late")
+    eventually(lambda: fresh.muster("logs", "job").stdout.endswith("5\n"))
+    logs = fresh.start("logs", "-f", "-n", "1", "job")
+    assert logs.stdout.readline() == b"5\n"
+    fresh.kill("server")
+    (fresh.work / "go").touch()
+    fresh.lines_of("late")
+    fresh.muster("up")
+    assert list(map(int, logs.stdout)) == list(range(6, 101))
+
+
+def test_after_an_update_is_undone_logs_shows_the_attempt_that_runs(cluster):
+    def version(word, check):
+        command, health = f"echo {word}; exec sleep 600", {"command": check}
+        cluster.apply({"name": "undone", "kind": "service", "command": command, "health": health})
+
+    version("good", "true")
+    cluster.muster("wait", "undone")
+    version("bad", "false")
+    eventually(lambda: "bad" in cluster.muster("logs", "undone", "--all").stdout)
+    version("good", "true")
+    cluster.muster("wait", "undone")
+    assert cluster.muster("logs", "undone").stdout == "good\n"
+    assert "no attempt 7" in cluster.muster("logs", "undone", "--attempt", "7", status=1).stderr

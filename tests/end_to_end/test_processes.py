@@ -116,3 +116,16 @@ def test_an_attempt_has_a_weighted_cgroup_under_the_agent_s_own_until_it_ends(en
     eventually(lambda: not directory.exists())
     enforcing.muster("down")
     assert not directory.parent.exists()
+
+
+def test_a_filter_that_outlives_the_command_finishes_its_output(cluster):
+    script = "exec > >(sleep 0.1; cat); seq 1000"
+    assert cluster.muster("run", needs.program("bash"), "-c", script).stdout.count("\n") == 1000
+
+
+def test_a_stop_that_comes_with_the_start_is_not_missed(cluster):
+    for number in range(30):
+        job = {"name": f"brief-{number}", "command": ["sleep", "600"], "grace": "1h"}
+        cluster.api("POST", "/v1/jobs", {"job": job})
+        cluster.api("POST", f"/v1/jobs/brief-{number}/stop")
+        assert cluster.api("GET", f"/v1/jobs/brief-{number}/wait")[1]["state"] == "stopped"

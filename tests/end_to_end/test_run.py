@@ -146,6 +146,8 @@ def test_a_live_name_is_refused_and_a_finished_one_superseded(cluster):
     assert cluster.muster("logs", "taken").stdout == "second\n"
     assert cluster.muster("logs", first["job_id"]).stdout == "first\n"
     assert [job["state"] for job in cluster.json("jobs") if job["name"] == "taken"] == ["succeeded"]
+    cluster.muster("delete", "taken")
+    assert "taken" not in cluster.muster("jobs", "--all").stdout
 
 
 def attached(cluster, name, script):

@@ -26,10 +26,10 @@ def test_an_id_is_started_once_even_after_it_has_ended():
 
 def test_the_node_has_the_last_word_on_room_and_ports():
     ledger = Ledger({"cpu": 1500}, [order(A, ports={"http": 20_000})])
-    refused = tell(ledger, run=[order(B)]).report.changes[B]
+    refused = tell(ledger, run=[order(B)]).reports[0].changes[B]
     assert (refused.refused, refused.result.reason) == (True, "node_full")
     effects = tell(ledger, forget=[B], run=[order(B, 100, ports={"x": 20_000})])
-    assert (effects.start, effects.report.changes[B].result.reason) == ([], "port_in_use")
+    assert (effects.start, effects.reports[0].changes[B].result.reason) == ([], "port_in_use")
 
 
 def test_room_is_freed_by_the_end_and_not_by_the_stop():
@@ -42,14 +42,14 @@ def test_room_is_freed_by_the_end_and_not_by_the_stop():
 def test_live_work_cannot_be_forgotten():
     ledger = Ledger({"cpu": 1000}, [order(A)])
     effects = tell(ledger, forget=[A], list_all=True)
-    assert (effects.forget, list(effects.report.changes)) == ([], [A])
+    assert (effects.forget, list(effects.reports[0].changes)) == ([], [A])
 
 
 def test_a_result_never_changes():
     ledger = Ledger({"cpu": 1000}, [order(A)])
     ledger.observe(A, DONE)
     ledger.observe(A, Observation(pid=1))
-    assert tell(ledger).report.changes == {A: DONE}
+    assert tell(ledger).reports[0].changes == {A: DONE}
 
 
 def test_nothing_is_reported_before_the_connection_s_first_orders():
@@ -57,4 +57,11 @@ def test_nothing_is_reported_before_the_connection_s_first_orders():
     tell(ledger)
     ledger.disconnect()
     ledger.observe(A, DONE)
-    assert ledger.take_effects().report is None
+    assert ledger.take_effects().reports == []
+
+
+def test_a_long_list_goes_in_several_reports_and_only_the_last_says_that_it_is_whole():
+    ledger = Ledger({"cpu": 10_000}, [order(f"{n:016x}", 1) for n in range(2500)])
+    reports = tell(ledger, list_all=True).reports
+    assert [len(report.changes) for report in reports] == [1000, 1000, 500]
+    assert [len(report.held or ()) for report in reports] == [0, 0, 2500]

@@ -10,7 +10,7 @@ MIB = 2**20
 @pytest.mark.parametrize(
     ("kind", "texts", "value"),
     [
-        (Cpu, ["0.5", ".5", "500m", " 0.50 "], 500),
+        (Cpu, ["0.5", ".5", "500m", " 0.50 ", "5E-01"], 500),
         (Cpu, ["2", "2.", "2000m"], 2000),
         (Size, ["512m", "512M", "512 MB", "512Mi", "512MiB", "0.5g", "524288k"], 512 * MIB),
         (Size, ["100B"], 100),
@@ -26,7 +26,7 @@ def test_spellings(kind, texts, value):
 @pytest.mark.parametrize(
     ("kind", "text"),
     [
-        *[(Cpu, text) for text in ("0", "-1", "0,5", "1e3", "nan", "", "0.0001", "9" * 5000)],
+        *[(Cpu, text) for text in ("0", "-1", "0,5", "1e30", "nan", "", "0.0001", "9" * 5000)],
         *[(Size, text) for text in ("512", "0M", "1,5G", "1Gs", "G", "2048P")],
         *[(Duration, text) for text in ("90", "10:00", "1h30", "1:99:00", "-1s", "5 min")],
     ],

@@ -21,6 +21,12 @@ from muster.store.base import Store
 ME = commands.Submitter("me", "/bin")
 
 
+def on_the_wire(message):
+    data = protocol.encode(message)
+    assert len(data) < protocol.MAX_MESSAGE_BYTES
+    return data
+
+
 class MemoryStore(Store):
     name = "memory"
 
@@ -80,12 +86,12 @@ class FakeNode:
         self.down.clear()
 
     def deliver_up(self):
-        message = protocol.decode_from_agent(protocol.encode(self.up.popleft()))
+        message = protocol.decode_from_agent(on_the_wire(self.up.popleft()))
         handle = nodes.hello if isinstance(message, protocol.Hello) else nodes.report
         handle(self.world.cluster, self.connection, message)
 
     def deliver_down(self):
-        message = protocol.decode_from_server(protocol.encode(self.down.popleft()))
+        message = protocol.decode_from_server(on_the_wire(self.down.popleft()))
         if isinstance(message, protocol.Assign):
             self.ledger.assign(message)
             self.work()
@@ -104,8 +110,7 @@ class FakeNode:
         for attempt_id in effects.forget:
             self.accepted.pop(attempt_id, None)
             self.keepers.pop(attempt_id, None)
-        if effects.report:
-            self.up.append(effects.report)
+        self.up += effects.reports
         if effects.start or effects.stop:
             self.work()
         self.ledger.check()
@@ -205,14 +210,14 @@ class World:
         finally:
             self.step()
 
-    def apply(self, *documents, dry_run=False):
+    def apply(self, *documents, dry_run=False, by=ME):
         specs = [read_job({"command": "true"} | document) for document in documents]
         for spec in specs:
             self.recall(spec.name)
         try:
             if dry_run:
-                return apply.dry_run(self.cluster, specs)
-            return apply.apply(self.cluster, specs, ME)
+                return apply.dry_run(self.cluster, specs, by)
+            return apply.apply(self.cluster, specs, by)
         finally:
             self.step()
 

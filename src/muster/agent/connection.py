@@ -44,7 +44,7 @@ async def connect(endpoint: Endpoint, path: str) -> AsyncIterator[aiohttp.Client
 async def messages(socket: aiohttp.ClientWebSocketResponse) -> AsyncIterator[protocol.Message]:
     async for frame in socket:
         if frame.type is not aiohttp.WSMsgType.BINARY:
-            return
+            raise ConnectionError(str(frame.data)[:200])
         message = protocol.decode_from_server(frame.data)
         if isinstance(message, protocol.Rejection):
             raise Rejected(message.reason, message.message)

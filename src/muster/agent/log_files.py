@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import glob
 import os
 import shutil
 from collections.abc import Collection
@@ -166,7 +167,9 @@ class LogDirectory:
         """Removes the logs of ended attempts, oldest first, until age and total are in bounds."""
         self.retired_bytes = 0
         ended = []
-        for directory in self._root.glob("*/*"):
+        # Unlike pathlib's, this glob passes over a job that is deleted meanwhile.
+        for name in glob.glob("*/*", root_dir=self._root):
+            directory = self._root / name
             with contextlib.suppress(OSError):
                 if directory.name not in held_attempts:
                     size = sum(file.stat().st_blocks * 512 for file in directory.iterdir())
@@ -177,7 +180,8 @@ class LogDirectory:
                 break
             shutil.rmtree(directory, ignore_errors=True)
             total -= size
-        for job in self._root.iterdir():
+        for name in glob.glob("*", root_dir=self._root):
+            job = self._root / name
             with contextlib.suppress(OSError):
                 if now - job.stat().st_mtime > 60:  # A younger one may be about to be used.
                     job.rmdir()

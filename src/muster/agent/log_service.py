@@ -61,6 +61,10 @@ async def _send_log(
     offset = request.offset
     if request.tail_lines is not None:
         offset = await asyncio.to_thread(offset_of_last_lines, directory, request.tail_lines)
+        # Says where the tail begins even if it is empty, so that a reader can resume from there.
+        start = protocol.LogChunk(request.reader, [protocol.Piece(offset, "stdout", b"")])
+        await socket.send_bytes(protocol.encode(start))
+        await credit.acquire()
     # Without an end, reading the log of a job that writes faster than we send would never finish.
     end = float("inf") if request.follow else end_bound(directory)
     with contextlib.closing(LogReader(directory, offset)) as reader:

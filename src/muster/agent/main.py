@@ -114,9 +114,10 @@ class Agent:
             # A report is about the connection that it was made on.
             effects, socket = self._ledger.take_effects(), self._socket
             self._act(effects, await self._store(effects))
-            if effects.report and socket:
+            if socket:
                 with contextlib.suppress(ConnectionError):
-                    await socket.send_bytes(protocol.encode(effects.report))
+                    for report in effects.reports:
+                        await socket.send_bytes(protocol.encode(report))
 
     async def _store(self, effects: Effects) -> list[Accepted]:
         """Returns what may be started. On a full disk, all but starting goes on."""

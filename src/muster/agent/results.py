@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import signal
 from collections.abc import Callable
 
@@ -61,7 +62,9 @@ def _start_failure(order: Order, step: str, number: int, node: str) -> Result:
         message = f"{program}: cannot be run on {node}: {cause}"
         return Result(State.FAILED, Reason.CANNOT_EXECUTE, message, 126)
     message = f"{program}: command not found on {node}"
-    if " " in program:
+    if re.match(r"\w+=", program):
+        message += "; set a variable with --env or 'env:'"
+    elif " " in program:
         message += "; for a shell command, use sh -c '...'"
     elif os.path.isfile(os.path.join(order.workdir or "", program)):
         if "/" in program:

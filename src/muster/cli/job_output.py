@@ -20,6 +20,7 @@ class JobOutput:
         self._unended: dict[str, dict[str, tuple[int, bytes]]] = {}  # By attempt and stream.
         self._bar = b""
         self._stderr_mid_line = False
+        self._one_terminal = os.isatty(1) and os.isatty(2)
 
     def take(self, event: api.LogEvent) -> None:
         if isinstance(event, api.Output):
@@ -38,10 +39,12 @@ class JobOutput:
 
     def draw_progress(self, job: api.JobView) -> None:
         done = job.succeeded + job.failed
-        filled = _BAR_WIDTH * done // job.count
-        text = f"[{'#' * filled:{_BAR_WIDTH}}] {done}/{job.count} done, {job.running} running"
+        text = f"{done}/{job.count} done, {job.running} running"
         text += f", {job.failed} failed" if job.failed else ""
-        self._bar = text[: (os.get_terminal_size(2).columns or 80) - 1].encode()
+        room = (os.get_terminal_size(2).columns or 80) - 1
+        if (width := min(room - len(text) - 3, _BAR_WIDTH)) > 0:
+            text = f"[{'#' * (width * done // job.count):{width}}] {text}"
+        self._bar = text[:room].encode()
         write(2, _ERASE_LINE + self._bar)
 
     def finish(self) -> None:
@@ -75,7 +78,7 @@ class JobOutput:
 
     def _write(self, descriptor: int, data: bytes) -> None:
         write(descriptor, data)
-        if descriptor == 2:
+        if descriptor == 2 or self._one_terminal:
             self._stderr_mid_line = not data.endswith(b"\n")
 
     def _hide_bar(self) -> None:

@@ -38,7 +38,9 @@ def up() -> None:
     Only what is not running is started, so this also brings back a daemon that was killed.
     """
     home = Home()
-    started = _start(home)
+    by_hand = holder_of(home.server_directory) and not os.path.exists(home.local_node_file)
+    has_node = by_hand and any(node.connected for page in _client(home).nodes() for node in page)
+    started = not has_node and _start(home)  # Another agent would offer this machine twice.
     address = home.find_server(None, None).address
     complain(f"the cluster is {'up' if started else 'already up'} at {address}, in {home.path}")
 

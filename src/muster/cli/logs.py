@@ -7,8 +7,11 @@ import click
 from muster.cli.job_output import JobOutput
 from muster.cli.options import client_options, complete_job
 from muster.cli.output import write
+from muster.cli.waiting import Narrator
 from muster.client.client import Client
+from muster.errors import NotFound
 from muster.model import api
+from muster.model.states import Reason
 
 
 @click.command()
@@ -28,7 +31,7 @@ def logs(
     every: bool,
     tail: int | None,
 ) -> int:
-    """Print the output of each instance's latest attempt.
+    """Print the output of each instance's present or last attempt.
 
     The job's stdout goes to stdout and its stderr to stderr. With several instances, each line
     starts with its index.
@@ -36,12 +39,17 @@ def logs(
     gc.enable()
     printer = JobOutput(prefixed=False)
     unreadable: set[str] = set()
+    narrator, any_output = Narrator(), False
     for event in client.logs(
         job, follow=follow, index=index, attempt=attempt, all=every, tail=tail
     ):
         printer.take(event)
+        any_output |= not isinstance(event, api.Progress)
         if isinstance(event, api.Progress):
             printer.prefixed |= event.job.count != 1 and index is None
+            waits = event.job.state == "pending" and event.job.reason != Reason.BACK_OFF
+            if waits and not any_output and (news := narrator.news_of(event.job)):
+                printer.say(news)
         elif isinstance(event, api.Gap) and event.end is None:
             unreadable.add(event.attempt_id)
         elif isinstance(event, api.Ended):
@@ -50,4 +58,8 @@ def logs(
                 printer.say("the end of it was kept with its result:", ended.index)
                 write(2, ended.output_tail.removesuffix("\n").encode() + b"\n")
     printer.finish()
+    if attempt and not any_output:
+        numbers = (one.attempt_number for page in client.attempts(job) for one in page)
+        if attempt not in numbers:
+            raise NotFound(f"{job} has no attempt {attempt}; `muster ps --all {job}` lists them")
     return 1 if unreadable else 0

@@ -27,6 +27,9 @@ def write(descriptor: int, data: bytes) -> None:
             import select
 
             select.select((), [descriptor], ())
+        except OSError as error:
+            error.filename = "standard output" if descriptor == 1 else "standard error"
+            raise
 
 
 def show(text: str) -> None:

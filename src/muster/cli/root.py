@@ -1,5 +1,6 @@
 """Finds the command, and turns whatever ends it into one message and an exit status."""
 
+import contextlib
 import os
 import sys
 from importlib import import_module
@@ -83,5 +84,6 @@ def _run() -> int:
     except BrokenPipeError:
         return EXIT_BROKEN_PIPE
     except OSError as error:
-        complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        with contextlib.suppress(OSError):
+            complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
         return 1

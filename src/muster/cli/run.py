@@ -86,9 +86,7 @@ def _spec_from(
         "labels": pairs("--label", labels),
     }
     try:
-        return with_workdir_from(os.getcwd(), read_job(document))
-    except FileNotFoundError:
-        raise BadInput("the current directory no longer exists; cd to one that does") from None
+        return with_workdir_from("", read_job(document))
     except BadValue as error:
         key, *rest = (
             error.path[1:] if error.path[:1] == ("resources",) else error.path or ["command"]

@@ -102,9 +102,16 @@ def rerun(client: Client, job: str, output: str) -> None:
 @output_option
 @client_options
 def delete(client: Client, names: tuple[str, ...], output: str) -> None:
-    """Remove jobs with their records and logs, stopping them first."""
+    """Remove jobs with their records and logs, stopping them first.
+
+    A name stands for every submission that has had it.
+    """
     found = {job.id: job for job in map(client.job, names)}  # A wrong name deletes nothing.
     deleted = [client.delete(job_id) for job_id in found]
+    for page in client.jobs(superseded=True):
+        for earlier in page:
+            if earlier.name in names and earlier.id < max(found) and earlier.id not in found:
+                client.delete(earlier.id)
     for job in deleted:
         wait_for(client, job, "finished")
         if output != "json":

@@ -89,6 +89,8 @@ class Client:
                 if not query.get("follow"):
                     raise
                 self._sit_out(error)
+            if sent:
+                query["tail"] = None  # It would skip what was written meanwhile.
 
     def _events(self, target: str) -> Iterator[api.LogEvent]:
         decoder: msgspec.json.Decoder[api.LogEvent] = msgspec.json.Decoder(api.LogEvent)

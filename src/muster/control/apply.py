@@ -21,7 +21,7 @@ MAX_TRIAL_PLACEMENTS = 10_000
 
 
 def apply(cluster: Cluster, specs: list[JobSpec], by: Submitter) -> list[Applied]:
-    plans = [_plan(cluster, spec) for spec in specs]  # Any refusal comes before any change.
+    plans = [_plan(cluster, spec, by) for spec in specs]  # Any refusal comes before any change.
     for spec, plan in zip(specs, plans, strict=True):
         if plan.action in ("created", "started"):
             plan.id = commands.submit(cluster, spec, by).record.id
@@ -32,8 +32,8 @@ def apply(cluster: Cluster, specs: list[JobSpec], by: Submitter) -> list[Applied
     return plans
 
 
-def dry_run(cluster: Cluster, specs: list[JobSpec]) -> list[Applied]:
-    plans = [_plan(cluster, spec) for spec in specs]
+def dry_run(cluster: Cluster, specs: list[JobSpec], by: Submitter) -> list[Applied]:
+    plans = [_plan(cluster, spec, by) for spec in specs]
     budget = MAX_TRIAL_PLACEMENTS
     with cluster.engine.trial():
         for spec, plan in sorted(zip(specs, plans, strict=True), key=lambda p: -p[0].priority):
@@ -43,9 +43,15 @@ def dry_run(cluster: Cluster, specs: list[JobSpec]) -> list[Applied]:
     return plans
 
 
-def _plan(cluster: Cluster, spec: JobSpec) -> Applied:
+def _plan(cluster: Cluster, spec: JobSpec, by: Submitter) -> Applied:
     job = cluster.names.get(spec.name)
     differences = list(_differences(job, spec))
+    if (
+        job
+        and _lacks_its_command(job)
+        and (path := job.versions[job.record.version].path) != by.path
+    ):
+        differences.append(Difference("PATH", path, by.path))
     action = _action(job, spec, {difference.key for difference in differences})
     return Applied(
         name=spec.name,
@@ -53,6 +59,16 @@ def _plan(cluster: Cluster, spec: JobSpec) -> Applied:
         action=action,
         differences=differences,
         warning=None if action == "unchanged" else commands.never_fits(cluster, spec),
+    )
+
+
+def _lacks_its_command(job: LiveJob) -> bool:
+    """Only then is another PATH a change, or each of a user's shells would roll a service."""
+    return job.record.kind == "service" and any(
+        instance.last_failure is not None
+        and instance.last_failure.exit_code == 127
+        and not any(attempt.healthy for attempt in job.attempts.get(index, ()))
+        for index, instance in job.instances.items()
     )
 
 
@@ -80,7 +96,7 @@ def _action(job: LiveJob | None, spec: JobSpec, changed: set[str]) -> str:
 def _differences(job: LiveJob | None, spec: JobSpec) -> Iterator[Difference]:
     old = _flat(replace(job.spec, count=job.record.count)) if job else {}
     new = _flat(spec)
-    for key in new | old:
+    for key in sorted(new | old):
         if old.get(key) != new.get(key) and key != "name":
             yield Difference(key, old.get(key), new.get(key))
 

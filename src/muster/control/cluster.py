@@ -47,6 +47,7 @@ class Session:
     run_id: str
     revision: int = 0
     draft: protocol.Assign | None = None
+    draft_bytes: int = 0
     # The revision that carried each order which the node has not reported on yet.
     ordered: dict[str, int] = field(default_factory=dict)
     agreed: bool = False  # Record and node have been compared on this connection.
@@ -130,6 +131,7 @@ class Cluster:
         self.jobs: dict[str, LiveJob] = {}
         self.names: dict[str, LiveJob] = {}
         self.visitors: list[LiveJob] = []
+        self.waiting_updates: dict[str, LiveJob] = {}
         self.last_job_id = 0
         self.stored_generation = generation
         self.room_appeared = False
@@ -169,12 +171,14 @@ class Cluster:
         self.batch.changes.put(Table.ATTEMPTS, attempt.id, attempt)
         self.batch.changed_jobs[attempt.job_id] = self.jobs[attempt.job_id]
 
-    def draft_for(self, session: Session) -> protocol.Assign:
-        """The message that this step will send on the connection."""
-        if session.draft is None:
+    def draft_for(self, session: Session, adding_bytes: int = 0) -> protocol.Assign:
+        """The message that this step will send on the connection, or the next if that is full."""
+        if session.draft is None or session.draft_bytes > protocol.MAX_MESSAGE_BYTES // 4:
             session.revision += 1
-            session.draft = protocol.Assign(session.revision)
+            session.draft, session.draft_bytes = protocol.Assign(session.revision), 0
+            self.batch.messages.append((session.connection, session.draft))
             self.drafts.append(session)
+        session.draft_bytes += adding_bytes
         return session.draft
 
     def set_timer(self, timer: Timer) -> None:

@@ -64,7 +64,7 @@ def never_fits(cluster: Cluster, spec: JobSpec) -> str | None:
 def update(cluster: Cluster, job: LiveJob, spec: JobSpec, by: Submitter) -> None:
     """Going back to a version that instances still run leaves those instances alone."""
     known = (n for n, old in job.versions.items() if replace(old.spec, count=spec.count) == spec)
-    number = next(known, max(job.versions) + 1)
+    number = next((n for n in known if n != job.record.version), max(job.versions) + 1)
     _add_version(cluster, job, Version(job.record.id, number, spec, by.path))
     job.record.version = number
     set_count(cluster, job, spec.count)

@@ -50,6 +50,10 @@ def converge_job(cluster: Cluster, job: LiveJob) -> None:
             cluster.queue.add(ticket, Need(job.shapes[number], frozenset(job.avoid_until)))
         else:
             cluster.queue.discard(ticket)
+    if job.updating and job.due.get(record.version):
+        cluster.waiting_updates[record.id] = job
+    else:
+        cluster.waiting_updates.pop(record.id, None)
     all_ran = record.kind == "task" and record.succeeded + record.failed == record.count
     if (all_ran or record.stop_requested) and not job.attempts and not job.finished:
         outcome = JobState.FAILED if record.failed else JobState.SUCCEEDED
@@ -66,6 +70,22 @@ def begin_update(cluster: Cluster, job: LiveJob) -> None:
             _update_instance(cluster, job, instance)
         else:
             job.outdated.append(index)
+
+
+def make_way(cluster: Cluster, job: LiveJob) -> None:
+    """For an update that fits nowhere: stops the old attempt first, if that gives it a place."""
+    engine, version = cluster.engine, job.record.version
+    for index in sorted(job.updating & job.due.get(version, set()) & job.attempts.keys()):
+        old = job.attempts[index]
+        with engine.trial():
+            for attempt in old:
+                engine.release(attempt.node, job.shapes[attempt.version])
+            helps = engine.choose(job.shapes[version], job.avoid_until) is not None
+        if helps:
+            for attempt in old:
+                stop_attempt(cluster, attempt, Reason.REPLACED)
+            converge_instance(cluster, job, index)
+    converge_job(cluster, job)
 
 
 def delete_record(cluster: Cluster, job: LiveJob) -> None:
@@ -98,17 +118,8 @@ def _update_instance(cluster: Cluster, job: LiveJob, instance: Instance) -> None
     instance.failures, instance.not_before, instance.last_failure = 0, None, None
     cluster.save_instance(instance)
     _mark_updating(cluster, job, instance, True)
-    old = [a for a in job.attempts.get(instance.index, ()) if a.version != instance.version]
-    serving = [attempt for attempt in old if attempt.healthy and attempt.stop_reason is None]
-    make_way = False
-    shape, engine = job.shapes[instance.version], cluster.engine
-    if serving and len(old) == len(job.attempts[instance.index]) and not engine.choose(shape):
-        with engine.trial():
-            for attempt in old:
-                engine.release(attempt.node, job.shapes[attempt.version])
-            make_way = engine.choose(shape) is not None
-    for attempt in old:
-        if make_way or attempt not in serving:
+    for attempt in job.attempts.get(instance.index, ()):
+        if attempt.version != instance.version and not attempt.healthy:
             stop_attempt(cluster, attempt, Reason.REPLACED)
     converge_instance(cluster, job, instance.index)
 

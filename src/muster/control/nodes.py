@@ -64,8 +64,6 @@ def report(cluster: Cluster, connection: int, message: protocol.Report) -> None:
         return  # From a connection that a newer one has voided.
     session = node.session
     _hear(cluster, node)
-    if message.complete:
-        _prune_absent(cluster, node, session, message)
     for attempt_id, seen in message.changes.items():
         session.ordered.pop(attempt_id, None)
         if attempt := node.attempts.get(attempt_id):
@@ -77,6 +75,8 @@ def report(cluster: Cluster, connection: int, message: protocol.Report) -> None:
             cluster.note("warning", "unknown work", node=node.record.name, attempt=attempt_id)
         if seen.result:
             cluster.draft_for(session).forget.append(attempt_id)
+    if message.held is not None:
+        _prune_absent(cluster, node, session, set(message.held), message.revision)
     if message.digest is not None and not session.list_asked:
         _call_roll(cluster, node, session, message)
 
@@ -117,13 +117,13 @@ def _call_roll(
 
 
 def _prune_absent(
-    cluster: Cluster, node: LiveNode, session: Session, message: protocol.Report
+    cluster: Cluster, node: LiveNode, session: Session, held: set[str], revision: int
 ) -> None:
     session.list_asked, session.agreed = False, True
-    node.orphans.clear()
+    node.orphans = {key: seen for key, seen in node.orphans.items() if key in held}
     for attempt in list(node.attempts.values()):
-        in_flight = session.ordered.get(attempt.id, 0) > message.revision
-        if attempt.id not in message.changes and not in_flight:
+        in_flight = session.ordered.get(attempt.id, 0) > revision
+        if attempt.id not in held and not in_flight:
             session.ordered.pop(attempt.id, None)
             attempts.lose(cluster, attempt)
 

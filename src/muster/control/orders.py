@@ -1,6 +1,7 @@
 """What the server tells a node about an attempt."""
 
 from muster.control.cluster import Cluster, LiveJob
+from muster.model import protocol
 from muster.model.attempts import Check, Grant, Order
 from muster.model.records import Attempt
 from muster.model.spec import Health, argv_of, port_variable
@@ -12,13 +13,13 @@ def send_wish(cluster: Cluster, attempt: Attempt) -> None:
     session = cluster.nodes[attempt.node].session
     if session is None:
         return
-    draft = cluster.draft_for(session)
     if attempt.stop_reason:
-        draft.stop.append(attempt.id)
+        cluster.draft_for(session).stop.append(attempt.id)
     else:
-        draft.run.append(_order(cluster.jobs[attempt.job_id], attempt))
+        order = _order(cluster.jobs[attempt.job_id], attempt)
+        cluster.draft_for(session, len(protocol.encode(order))).run.append(order)
     if attempt.seen is None:
-        session.ordered.setdefault(attempt.id, draft.revision)
+        session.ordered.setdefault(attempt.id, session.revision)
 
 
 def stop_attempt(cluster: Cluster, attempt: Attempt, reason: Reason) -> None:

@@ -4,7 +4,7 @@ import heapq
 
 from muster.control import attempts, nodes
 from muster.control.cluster import Batch, Cluster, Timer
-from muster.control.converge import BACK_OFF_TIMER, converge_instance, converge_job
+from muster.control.converge import BACK_OFF_TIMER, converge_instance, converge_job, make_way
 from muster.model.records import Table
 
 # Small enough that heartbeats and the API never wait long for placement.
@@ -15,12 +15,12 @@ def finish_step(cluster: Cluster) -> Batch:
     while cluster.timers and cluster.timers[0].at <= cluster.now:
         _fire(cluster, heapq.heappop(cluster.timers))
     _place(cluster)
+    if cluster.batch.changes and not cluster.queue.first():
+        for job in list(cluster.waiting_updates.values()):
+            make_way(cluster, job)
     batch, cluster.batch = cluster.batch, Batch()
-    for session in cluster.drafts:
-        if session.draft:
-            batch.messages.append((session.connection, session.draft))
-            session.draft = None
-    cluster.drafts.clear()
+    while cluster.drafts:
+        cluster.drafts.pop().draft = None
     while cluster.visitors:
         cluster.dismiss(cluster.visitors.pop())
     if cluster.engine.table.generation != cluster.stored_generation:

@@ -95,6 +95,13 @@ def attempt_view(cluster: Cluster, record: Job, attempt: Attempt) -> InstanceVie
         view.state, view.reason = State.STOPPING, attempt.stop_reason
     elif seen.pid is None or (attempt.checked and not seen.healthy):
         view.state = State.STARTING
+    if not seen.result and cluster.nodes[attempt.node].session is None:
+        view.reason = Reason.NODE_SILENT
+        view.message = view.message or f"{attempt.node} is not connected"
+        view.message += "; start its agent again (`muster up` for a local cluster)"
+    elif view.state == State.STOPPING and view.reason:
+        grace = cluster.jobs[record.id].versions[attempt.version].spec.grace
+        view.message = f"told to stop, and killed after {grace} if it has not"
     if seen.check_message and not view.reason:
         view.reason, view.message = Reason.UNHEALTHY, seen.check_message
     return view
@@ -210,7 +217,8 @@ def _trouble(cluster: Cluster, job: LiveJob) -> tuple[str | None, str]:
         if attempts:
             first = attempts[0]
             complaint = first.seen is not None and first.seen.check_message
-            suspect = complaint or index in job.updating or cluster.nodes[first.node].unreachable
+            away = cluster.nodes[first.node].session is None
+            suspect = bool(complaint or index in job.updating or away or first.stop_reason)
         else:
             suspect = index < record.count and not record.stop_requested
         if suspect and (view := live_instance_view(cluster, job, index)).reason and view.message:

@@ -20,6 +20,17 @@ Path = tuple[str | int, ...]
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
+class _Blank(str):
+    pass
+
+
+BLANK = _Blank()  # What follows a key with nothing after it: empty as text, and otherwise absent.
+
+
+def is_absent(value: object) -> bool:
+    return value is None or value is BLANK
+
+
 class BadValue(BadInput):
     def __init__(self, path: Path, problem: str) -> None:
         steps = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
@@ -76,7 +87,7 @@ def _convert(value: Any, kind: types.Type, path: Path, expected: str | None = No
 
 def _convert_union(value: Any, kind: types.UnionType, path: Path) -> Any:
     """The members of a union differ in form: nothing, a scalar, a list or a mapping."""
-    if value is None and kind.includes_none:
+    if is_absent(value) and kind.includes_none:
         return None
     members = [member for member in kind.types if not isinstance(member, types.NoneType)]
     for member in members:
@@ -91,7 +102,7 @@ def _convert_struct(value: dict[str, Any], kind: types.StructType, path: Path) -
     for key, item in value.items():
         if key not in fields:
             raise BadValue((*path, key), "unknown key" + _hint_for_key(key, kind))
-        if item is not None:  # A key with nothing after it is as good as absent.
+        if not is_absent(item):
             arguments[fields[key].name] = _convert(item, fields[key].type, (*path, key))
     for key, field in fields.items():
         if field.required and field.name not in arguments:
@@ -126,7 +137,9 @@ _SYNONYMS = {
 
 
 def _text_of(value: object, path: Path) -> str:
-    text = "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    if value is None:
+        raise BadValue(path, "expected a value, got null; to mean the word or '~', quote it")
+    text = str(value).lower() if isinstance(value, bool) else str(value)
     if re.search("[\0\ud800-\udfff]", text):
         raise BadValue(path, "expected text, got a NUL or bytes that are not UTF-8")
     return text
@@ -184,7 +197,7 @@ def _describe(kind: types.Type) -> str:
 def _show(value: object) -> str:
     if isinstance(value, dict | list | tuple):
         return _form_of_value(value)
-    return "nothing" if value is None else repr(_clip(str(value)))
+    return "nothing" if is_absent(value) else repr(_clip(str(value)))
 
 
 def _clip(text: str) -> str:

@@ -48,9 +48,11 @@ def read_job(document: object) -> JobSpec:
 
 
 def with_workdir_from(directory: str, spec: JobSpec) -> JobSpec:
-    workdir = os.path.normpath(os.path.join(directory, os.path.expanduser(spec.workdir or ".")))
     try:
+        workdir = os.path.abspath(os.path.join(directory, os.path.expanduser(spec.workdir or ".")))
         workdir.encode()
+    except FileNotFoundError:
+        raise BadInput("the current directory no longer exists; cd to one that does") from None
     except UnicodeEncodeError:
         raise BadInput(f"the directory {workdir!r} is not named in UTF-8; rename it") from None
     return replace(spec, workdir=workdir)

@@ -1,7 +1,6 @@
 """Job files."""
 
 import os
-import sys
 from collections.abc import Iterable
 
 from muster.documents.convert import BadValue
@@ -16,7 +15,7 @@ MAX_FILE_BYTES = 1024 * 1024
 def read_bytes(path: str, limit_bytes: int) -> bytes:
     """A file, or standard input for `-`."""
     try:
-        with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
+        with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
             data = file.read(limit_bytes + 1)
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}") from None
@@ -28,13 +27,14 @@ def read_bytes(path: str, limit_bytes: int) -> bytes:
 def read_job_files(paths: Iterable[str]) -> list[JobSpec]:
     specs: list[JobSpec] = []
     places: dict[str, str] = {}
-    for path in paths:
+    for path in dict.fromkeys(paths):
         source = "<stdin>" if path == "-" else path
         documents = parse(read_bytes(path, MAX_FILE_BYTES), source)
         items = [item for document in documents for item in document.items()]
         if not items:
             raise BadInput(f"{source}: there is no job in it; a job needs 'name' and 'command'")
-        directory = os.path.dirname(os.path.abspath(path))
+        is_pipe = not os.path.isfile(path) or path.startswith(("/dev/stdin", "/dev/fd/", "/proc/"))
+        directory = "" if is_pipe or path == "-" else os.path.dirname(path)
         for item in items:
             spec, place = job_in(item), item.where(["name"])
             if spec.name in places:

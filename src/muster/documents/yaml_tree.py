@@ -12,6 +12,7 @@ from typing import Any
 
 import yaml
 
+from muster.documents.convert import BLANK, is_absent
 from muster.errors import BadInput
 
 MAX_DEPTH = 32
@@ -19,9 +20,16 @@ MAX_ALIASED_VALUES = 200_000
 MAX_ALIASED_CHARACTERS = 16 * 1024 * 1024
 
 _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
-_NULLS = frozenset(("", "~", "null", "Null", "NULL"))
+_NULLS = {"": BLANK, "~": None, "null": None, "Null": None, "NULL": None}
 # JSON writers spell a character beyond U+FFFF as two escapes, which libyaml refuses.
 _SURROGATE_PAIR = re.compile(rb"\\\\|\\u(d[89ab][0-9a-f]{2})\\u(d[c-f][0-9a-f]{2})", re.IGNORECASE)
+
+_SLIPS = {
+    rb"^ *\t": "indent with spaces, not tabs",
+    rb"\xc2\xa0": "replace the no-break space with a plain one",
+    rb"^```": "remove the ``` lines",
+    rb"^\s*//": "a comment starts with #",
+}
 
 Path = Sequence[str | int]
 
@@ -96,8 +104,10 @@ def _syntax_message(error: yaml.MarkedYAMLError, data: bytes, source: str) -> st
     message = f"{source}:{number}: not valid YAML: {error.problem}"
     if error.context_mark and error.context_mark.line + 1 != number:
         message += f" ({error.context} from line {error.context_mark.line + 1})"
-    if re.match(rb" *\t", lines[number - 1]):
-        return f"{message}; indent with spaces, not tabs"
+    nearby = b"\n".join(lines[max(number - 2, 0) : number])
+    for pattern, hint in _SLIPS.items():
+        if re.search(pattern, nearby, re.MULTILINE):
+            return f"{message}; {hint}"
     return f"{message}; check the indentation, and quote a value that holds ': ' or brackets"
 
 
@@ -138,6 +148,8 @@ class _Builder:
             self._close(self._open.pop())
         elif isinstance(event, yaml.AliasEvent):
             self._take_alias(event.anchor, line)
+        elif isinstance(event, yaml.DocumentEndEvent):
+            self._anchors.clear()
 
     def _take_scalar(self, event: yaml.ScalarEvent, line: int) -> None:
         if event.tag and not event.tag.startswith("tag:yaml.org,2002:"):
@@ -145,7 +157,7 @@ class _Builder:
         parent = self._open[-1] if self._open else None
         is_key = parent and isinstance(parent.value, Mapping) and parent.key is None
         is_null = event.value in _NULLS and not (is_key or event.style or event.tag)
-        value = None if is_null else event.value
+        value = _NULLS[event.value] if is_null else event.value
         self._values += 1
         self._characters += len(event.value)
         if event.anchor:
@@ -154,7 +166,7 @@ class _Builder:
 
     def _take_alias(self, anchor: str | None, line: int) -> None:
         if anchor not in self._anchors:
-            raise self._error(line, f"*{anchor} refers to no complete &{anchor} above it")
+            raise self._error(line, f"*{anchor} refers to no complete &{anchor} in its document")
         value, values, characters = self._anchors[anchor]
         self._values += values
         self._characters += characters
@@ -185,7 +197,7 @@ class _Builder:
 
     def _add(self, value: Any, line: int) -> None:
         if not self._open:
-            if value is not None:
+            if not is_absent(value):
                 self.documents.append(Document(self._source, line, value))
             return
         parent = self._open[-1]

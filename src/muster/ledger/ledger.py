@@ -19,13 +19,13 @@ from muster.model.states import Reason, State
 
 @dataclass
 class Effects:
-    """In this order: store `start` and `forget`, act, then send `report`."""
+    """In this order: store `start` and `forget`, act, then send `reports`."""
 
     start: list[Order] = field(default_factory=list)
     stop: list[str] = field(default_factory=list)
     forget: list[str] = field(default_factory=list)
     deleted_jobs: list[str] = field(default_factory=list)
-    report: protocol.Report | None = None
+    reports: list[protocol.Report] = field(default_factory=list)
 
 
 def refusal(reason: Reason, message: str) -> Observation:
@@ -84,13 +84,15 @@ class Ledger:
     def take_effects(self) -> Effects:
         effects, self._effects = self._effects, Effects()
         if self._revision and (self._changed or self._digest_due or self._list_due):
-            listed = self._seen if self._list_due else sorted(self._changed)
-            effects.report = protocol.Report(
-                self._revision,
-                changes={attempt_id: self._seen[attempt_id] for attempt_id in listed},
-                digest=protocol.digest(self._seen.items()) if self._digest_due else None,
-                complete=self._list_due,
-            )
+            effects.reports = [protocol.Report(self._revision)]
+            for attempt_id in self._seen if self._list_due else sorted(self._changed):
+                if len(effects.reports[-1].changes) == protocol.MAX_CHANGES_REPORTED:
+                    effects.reports.append(protocol.Report(self._revision))
+                effects.reports[-1].changes[attempt_id] = self._seen[attempt_id]
+            if self._digest_due:
+                effects.reports[-1].digest = protocol.digest(self._seen.items())
+            if self._list_due:
+                effects.reports[-1].held = list(self._seen)
             self._changed.clear()
             self._digest_due = self._list_due = False
         return effects

@@ -22,6 +22,7 @@ VERSION_HEADER = "Muster-Protocol"
 CONTROL_PATH = "/v1/agent/control"
 LOGS_PATH = "/v1/agent/logs"
 MAX_MESSAGE_BYTES = 32 * 1024 * 1024
+MAX_CHANGES_REPORTED = 1000  # In one message. Each may hold the tail of a failure.
 HEARTBEAT_S = 3.0
 
 
@@ -69,7 +70,7 @@ class Report(Message):
     revision: int  # The last `Assign` applied. It tells "absent" from "not arrived yet".
     changes: dict[Id, Observation] = {}
     digest: int | None = None  # Of every attempt held, these changes included.
-    complete: bool = False  # `changes` lists every attempt held.
+    held: list[Id] | None = None  # Answers `list_all`, after their states have been sent.
 
 
 def digest(attempts: Iterable[tuple[str, Observation]]) -> int:

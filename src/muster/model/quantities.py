@@ -25,10 +25,10 @@ class Cpu(Quantity):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        match = re.fullmatch(rf"{_NUMBER} ?(m?)", text.strip())
+        match = re.fullmatch(rf"({_NUMBER}(?:[eE][-+]?[0-9]{{1,2}})?) ?(m?)", text.strip())
         if not match:
             raise ValueError("a number of CPU threads, such as 2, 0.5 or 500m")
-        milli = Fraction(match[1]) * (1 if match[2] else 1000)
+        milli = Fraction(match[1]) * (1 if match[3] else 1000)
         if not 1 <= milli <= 10**9:
             raise ValueError("from 0.001 to 1000000 CPU threads")
         return cls(ceil(milli))

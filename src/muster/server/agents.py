@@ -65,7 +65,10 @@ async def _agent_socket(request: web.Request) -> AsyncIterator[web.WebSocketResp
     socket = web.WebSocketResponse(
         max_msg_size=protocol.MAX_MESSAGE_BYTES, compress=False, timeout=1
     )
-    await socket.prepare(request)
+    try:
+        await socket.prepare(request)
+    except ConnectionError:
+        raise web.HTTPBadRequest from None  # It has gone already, so nobody reads this.
     try:
         yield socket
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:

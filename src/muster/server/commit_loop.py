@@ -25,6 +25,7 @@ from muster.store.base import Store
 
 log = structlog.get_logger()
 T = TypeVar("T")
+_MOST_UNREAD_ATTEMPTS = 50_000
 Outbox = asyncio.Queue[protocol.Message | None]  # None: hang up.
 
 
@@ -41,7 +42,7 @@ class _Event:
 class Watcher:
     """Told of each committed change to one job."""
 
-    wants_attempts: bool
+    wants_attempts: bool  # Turned off if its reader falls too far behind.
     changed: asyncio.Event = field(default_factory=asyncio.Event)
     begun: list[Attempt] = field(default_factory=list)
     ended: list[Attempt] = field(default_factory=list)
@@ -174,6 +175,8 @@ class CommitLoop:
                 if watcher.wants_attempts:
                     watcher.begun += [one for one in batch.begun if one.job_id == job_id]
                     watcher.ended += [one for one in batch.ended if one.job_id == job_id]
+                    if len(watcher.ended) > _MOST_UNREAD_ATTEMPTS:
+                        watcher.wants_attempts, watcher.begun, watcher.ended = False, [], []
         for level, event, facts in batch.notes:
             getattr(log, level)(event, **facts)
 

@@ -35,6 +35,8 @@ async def guard(
         response.headers["WWW-Authenticate"] = "Bearer"
         return response
     try:
+        if request.query and request.method != "GET":  # Such as a dry run that would not be one.
+            raise BadInput(f"a {request.method} takes no query; its settings go in the body")
         return await handler(request)
     except MusterError as error:
         status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 503)
@@ -69,7 +71,11 @@ async def read_body(request: web.Request, kind: type[T]) -> T:
 
 
 def read_query(request: web.Request, kind: type[T]) -> T:
-    return convert(dict(request.query), kind)
+    """A name with no value, as in `?follow`, is true. An empty `after` is the first page."""
+    query = request.query.items()
+    return convert(
+        {name: text or ("" if name == "after" else "true") for name, text in query}, kind
+    )
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -108,7 +108,10 @@ class _LogStream:
             merged = ({one.id: one for one in ended} | current).values()
             chosen = sorted(filter(self._selected, merged), key=lambda one: (one.index, one.number))
             if not (query.all or query.attempt):
-                chosen = list({one.index: one for one in chosen}.values())
+                latest = {one.index: one for one in chosen}
+                # After an update is undone, the attempt that runs is not the last one made.
+                latest |= {one.index: one for one in reversed(chosen) if one.id in current}
+                chosen = list(latest.values())
                 if query.index is None and record.count:  # Leave out what was scaled away.
                     chosen = [one for one in chosen if one.index < record.count]
             for attempt in chosen:
@@ -124,6 +127,8 @@ class _LogStream:
             self._line_up(attempt, self._send_output(attempt, follow=True, tail=self._query.tail))
         while not finished:
             async with self._loop.committed() as cluster:
+                if not watcher.wants_attempts:
+                    raise ConnectionAbortedError("the client must connect again to catch up")
                 finished = self._record.id not in cluster.jobs
                 begun = list(filter(self._selected, watcher.begun))
                 ended = {one.id: one for one in watcher.ended if self._selected(one)}

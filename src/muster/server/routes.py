@@ -89,7 +89,7 @@ async def apply_jobs(request: web.Request) -> web.Response:
     by = commands.Submitter(user_of(request), body.path)
 
     def act(cluster: Cluster) -> object:
-        return apply.dry_run(cluster, specs) if body.dry_run else apply.apply(cluster, specs, by)
+        return (apply.dry_run if body.dry_run else apply.apply)(cluster, specs, by)
 
     return answer(await request.app[LOOP].ask(act, names))
 

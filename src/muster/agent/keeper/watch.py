@@ -10,7 +10,8 @@ from muster.agent.keeper.launch import Launch, become_command
 from muster.agent.keeper.output import HEADER_BYTES, LogWriter
 
 NEVER = float("inf")
-# What the command leaves running when it ends by itself has this long to finish writing.
+# When the command exits, what it leaves running may be a filter that is finishing its output. That
+# has this long before SIGTERM, and as long again before SIGKILL.
 LEFTOVER_GRACE_S = 2.0
 _READ_BYTES = 65536
 _RETRY_S = 0.02
@@ -120,6 +121,8 @@ class Keeper:
             ticks = family.start_ticks(self._pid)
             self._record(pid=self._pid, start_ticks=ticks, started_at=time.time())
             self._tell()
+            if self._kill_at != NEVER:
+                family.signal_descendants(signal.SIGTERM)
 
     def _copy_output(self, pipe: int) -> bool:
         try:
@@ -141,18 +144,27 @@ class Keeper:
         except ChildProcessError:
             return False
         if self._exit_code is not None and self._kill_at == NEVER:
-            self._terminate_family(min(self._launch.grace_s, LEFTOVER_GRACE_S))
+            patience_s = 0 if self._exit_code < 0 else self._leftover_grace_s()
+            self._stop_at = min(self._stop_at, time.monotonic() + patience_s)
         return True
 
+    def _leftover_grace_s(self) -> float:
+        return min(self._launch.grace_s, LEFTOVER_GRACE_S)
+
     def _stop(self, cause: str) -> None:
-        if self._kill_at == NEVER:
+        if self._kill_at != NEVER:
+            return
+        if self._exit_code is not None:  # It has its result, and only leftovers are stopped.
+            self._terminate_family(self._leftover_grace_s())
+        else:
             self._terminate_family(self._launch.grace_s)
             self._record(stopped_by=cause)
             self._tell()
 
     def _terminate_family(self, grace_s: float) -> None:
         self._stop_at, self._kill_at = NEVER, time.monotonic() + grace_s
-        family.signal_descendants(signal.SIGTERM)
+        if self._start_errors < 0:  # Until its exec, the command has our handler and would miss it.
+            family.signal_descendants(signal.SIGTERM)
 
     def _kill_family(self) -> None:
         try:
