@@ -125,7 +125,12 @@ def test_delete_leaves_no_record(world, finished):
     world.settle()
     if not finished:
         world.end(attempt)
-    assert {table for table, rows in world.store.tables.items() if rows} == {"meta", "nodes"}
+    assert {table for table, rows in world.store.tables.items() if rows} == {
+        "meta",
+        "nodes",
+        "history",
+        "history_lengths",
+    }
     with pytest.raises(NotFound):
         world.ask(commands.stop, "gone")
 

@@ -7,7 +7,7 @@ from muster.model import protocol
 from muster.server import agents, routes
 from tests.support.cluster import eventually, until_file
 
-ROUTES = [(r.method, r.path.replace("{job}", "x")) for r in [*routes.routes, *agents.routes]]
+ROUTES = [(r.method, r.path.format(job="x", node="x")) for r in [*routes.routes, *agents.routes]]
 
 
 @pytest.mark.parametrize("token", ["", "muster_wrong"])

@@ -7,7 +7,7 @@ from http.client import HTTPConnection
 
 import pytest
 
-from muster.scheduler.grants import DYNAMIC_PORTS
+from muster.model.node import DYNAMIC_PORTS
 from tests.support.cluster import eventually, is_alive
 from tests.support.needs import REPOSITORY
 

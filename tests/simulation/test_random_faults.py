@@ -17,6 +17,7 @@ def random_job(rng):
         "name": rng.choice(NAMES),
         "count": rng.randint(1, 5),
         "resources": {"cpu": rng.choice([0.5, 1, 2]), "memory": rng.choice(["1G", "2G"])},
+        "placement": rng.choice([{}, {}, {"spread": "node within 9"}, {"prefer": {"near": "p"}}]),
         "ports": rng.choice([[], ["http"]]),
     }
     if job["name"] in "pq":

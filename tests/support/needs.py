@@ -16,3 +16,9 @@ def root(purpose):
 
 def program(name):
     return shutil.which(name) or pytest.skip(f"needs {name} on PATH")
+
+
+def shared(path):
+    """Public data, which lies beside the checkout and is never copied into it."""
+    found = REPOSITORY.parent / "shared" / path
+    return found if found.exists() else pytest.skip(f"needs ../shared/{path}")

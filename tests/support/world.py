@@ -15,6 +15,7 @@ from muster.model.attempts import Observation, Result
 from muster.model.codec import encode
 from muster.model.node import Enforcement, Offer
 from muster.model.records import Attempt, Changes, Job, Table
+from muster.model.selectors import parse_taint
 from muster.model.states import Reason, State
 from muster.store.base import Store
 
@@ -51,11 +52,13 @@ class MemoryStore(Store):
 
 
 class FakeNode:
-    def __init__(self, world, name, cpu, memory_gib, labels):
+    def __init__(self, world, name, cpu, memory_gib, labels, taints=()):
         self.world, self.name = world, name
         self.id = f"{world.rng.getrandbits(64):016x}"
         total = {"cpu": round(cpu * 1000), "memory": memory_gib * 2**30}
-        self.offer = Offer(total, labels, Enforcement("v2", True, True))
+        self.offer = Offer(
+            total, labels, Enforcement("v2", True, True), tuple(map(parse_taint, taints))
+        )
         self.accepted = {}  # The agent's disk.
         self.keepers = {}  # What each keeper would say, whatever becomes of the agent.
         self.connection = None
@@ -151,8 +154,8 @@ class World:
         self.starts = Counter()  # Processes really started, by job id and index.
         self.notes = []
 
-    def add_node(self, name="a", cpu=4, memory_gib=8, labels=None):
-        node = self.nodes[name] = FakeNode(self, name, cpu, memory_gib, labels or {})
+    def add_node(self, name="a", cpu=4, memory_gib=8, labels=None, taints=()):
+        node = self.nodes[name] = FakeNode(self, name, cpu, memory_gib, labels or {}, taints)
         node.connect()
         self.settle()
         return node

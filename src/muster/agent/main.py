@@ -29,6 +29,7 @@ from muster.ledger.ledger import Effects, Ledger, refusal
 from muster.model import protocol
 from muster.model.attempts import Observation
 from muster.model.node import Offer
+from muster.model.selectors import Taint
 from muster.model.states import Reason
 
 log = structlog.get_logger()
@@ -46,6 +47,7 @@ class AgentOptions:
     directory: str
     find_server: Callable[[], Endpoint]
     labels: dict[str, str]
+    taints: tuple[Taint, ...]
     cpu_milli: int | None
     memory_bytes: int | None
     log_limits: LogLimits
@@ -57,7 +59,8 @@ async def run_agent(options: AgentOptions) -> None:
     roots, enforcement = cgroups.claim_subtree(state.node_id)
     if enforcement.message:
         log.warning(enforcement.message)
-    offer = Offer(host.total(options.cpu_milli, options.memory_bytes), options.labels, enforcement)
+    total = host.total(options.cpu_milli, options.memory_bytes)
+    offer = Offer(total, options.labels, enforcement, options.taints)
     try:
         with contextlib.closing(Forker()) as forker:
             await Agent(options, state, offer, roots, forker).run()

@@ -215,11 +215,14 @@ async def _run_to_end(link: KeeperLink) -> dict[str, str]:
 
 
 def _is_taken(port: int) -> bool:
-    """As strict as the least careful service: no SO_REUSEADDR, any address, either protocol."""
+    """On any address, by either protocol. An earlier attempt's closing connections do not count."""
     for family in (socket.AF_INET, socket.AF_INET6):
         for kind in (socket.SOCK_STREAM, socket.SOCK_DGRAM):
             try:
                 with socket.socket(family, kind) as probe:
+                    probe.setsockopt(
+                        socket.SOL_SOCKET, socket.SO_REUSEADDR, kind == socket.SOCK_STREAM
+                    )
                     probe.bind(("", port))
             except OSError as error:
                 if error.errno == errno.EADDRINUSE:

@@ -59,6 +59,13 @@ def server(listen: str | None, store: str | None) -> None:
 @token_options
 @click.option("--name", metavar="NAME", help="The node's name. [default: the host's]")
 @click.option("--label", "labels", metavar="K=V", multiple=True, help="Label the node.")
+@click.option(
+    "--taint",
+    "taints",
+    metavar="K[=V][:EFFECT]",
+    multiple=True,
+    help="Keep off jobs that do not tolerate this.",
+)
 @click.option("--cpu", metavar="N", help="Threads to offer. [default: all]")
 @click.option("--memory", metavar="Q", help="Memory to offer. [default: all]")
 @click.option(
@@ -80,6 +87,7 @@ def agent(
     token: str | None,
     name: str | None,
     labels: tuple[str, ...],
+    taints: tuple[str, ...],
     cpu: str | None,
     memory: str | None,
     job_log_cap: str,
@@ -93,9 +101,9 @@ def agent(
     from muster.agent.log_files import LogLimits
     from muster.agent.main import AgentOptions, run_agent
     from muster.daemon.running import run_daemon
-    from muster.documents.convert import convert
+    from muster.documents.node import read_node_labels, read_taints
     from muster.model.quantities import Cpu, Duration, Size
-    from muster.model.spec import Labels, Name
+    from muster.model.spec import Name
 
     home, node = Home(), parsed("--name", host_node_name() if name is None else name, Name)
     limits = LogLimits(
@@ -111,7 +119,8 @@ def agent(
         name=node,
         directory=home.agent_directory(node),
         find_server=lambda: home.find_server(join, token),
-        labels=convert(pairs("--label", labels), Labels, ("--label",)),
+        labels=read_node_labels(pairs("--label", labels), ("--label",)),
+        taints=read_taints(taints, ("--taint",)),
         cpu_milli=parsed("--cpu", cpu, Cpu) if cpu else None,
         memory_bytes=parsed("--memory", memory, Size) if memory else None,
         log_limits=limits,

@@ -91,7 +91,7 @@ def _instance_cells(one: InstanceView) -> list[object]:
 
 
 def _node_cells(node: NodeView) -> list[object]:
-    notes = [node.enforcement["message"]]
+    notes = [*(f"taint {taint}" for taint in node.taints), node.enforcement["message"]]
     if node.state == "ready" and not node.connected:
         notes.insert(0, "its agent is not connected")
     return [

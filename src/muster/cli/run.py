@@ -27,6 +27,7 @@ from muster.model.spec import JobSpec
 from muster.model.states import EXIT_NOT_THE_JOB, Reason, State
 
 _INTERPRETER = re.compile(r"(python|pypy)[0-9.]*|(ba|z|da)?sh|node|ruby|perl|julia|Rscript")
+_PLACEMENT_FLAGS = ("nodes", "prefer", "tolerate", "spread", "apart_from", "near")
 _QUIET_WAIT_S = 1.0
 
 
@@ -41,6 +42,12 @@ _QUIET_WAIT_S = 1.0
 @click.option("--retries", metavar="N", help="Try a failed instance N more times.")
 @click.option("--priority", metavar="N", help="Higher goes first. [default: 0]")
 @click.option("--port", "ports", metavar="NAME", multiple=True, help="A free port as PORT_<NAME>.")
+@click.option("--nodes", metavar="SELECTOR", help="Only nodes whose labels match, as in zone=a.")
+@click.option("--prefer", metavar="SELECTOR", multiple=True, help="Such nodes if they have room.")
+@click.option("--tolerate", metavar="TAINT", multiple=True, help="Also nodes with this taint.")
+@click.option("--spread", metavar="LABEL", multiple=True, help="Evenly over its values, or 'node'.")
+@click.option("--apart-from", metavar="JOB", multiple=True, help="Not beside JOB, or 'self'.")
+@click.option("--near", metavar="JOB", multiple=True, help="Beside JOB, or as in 'db by zone'.")
 @click.option("--label", "labels", metavar="K=V", multiple=True, help="Label the job.")
 @click.option("--workdir", metavar="DIR", help="Where it runs. [default: this directory]")
 @click.option("-e", "--env", metavar="K[=V]", multiple=True, help="Set a variable, or pass yours.")
@@ -78,7 +85,9 @@ def _spec_from(
     labels: tuple[str, ...],
     **plain: object,
 ) -> JobSpec:
+    placement = {key: plain.pop(key) for key in _PLACEMENT_FLAGS}
     document = plain | {
+        "placement": placement,
         "name": _name_for(command) if name is None else name,
         "command": command,
         "resources": {"cpu": cpu, "memory": memory},
@@ -88,12 +97,10 @@ def _spec_from(
     try:
         return with_workdir_from("", read_job(document))
     except BadValue as error:
-        key, *rest = (
-            error.path[1:] if error.path[:1] == ("resources",) else error.path or ["command"]
-        )
-        flag = {"command": "COMMAND", "labels": "--label", "ports": "--port"}.get(
-            str(key), f"--{key}"
-        )
+        nested = error.path[:1] in [("resources",), ("placement",)]
+        key, *rest = error.path[nested:] or ["command"]
+        named = {"command": "COMMAND", "labels": "--label", "ports": "--port"}
+        flag = named.get(str(key), f"--{key}".replace("_", "-"))
         which = f" {rest[0]!a}" if key in ("env", "labels") else ""
         raise BadInput(f"{flag}{which}: {error.problem}") from None
 

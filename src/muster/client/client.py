@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
@@ -11,6 +11,9 @@ from muster.client.http import Response
 from muster.errors import BadInput, MusterError, NotFound, Refused, Unavailable
 from muster.home import Endpoint
 from muster.model import api
+
+if TYPE_CHECKING:  # Only two commands need these, and each type costs the others time.
+    from muster.model.explanations import ChangeView, Why
 
 T = TypeVar("T")
 _TIMEOUT_S = 30.0
@@ -61,6 +64,16 @@ class Client:
 
     def nodes(self) -> Iterator[list[api.NodeView]]:
         return self._pages("/v1/nodes", api.NodeView)
+
+    def why(self, job: str, index: int | None) -> "list[Why]":
+        from muster.model.explanations import Why
+
+        return self._call("GET", _route(job, "/why") + _query(index=index), list[Why])
+
+    def history(self, node: str) -> "Iterator[list[ChangeView]]":
+        from muster.model.explanations import ChangeView
+
+        return self._pages(f"/v1/nodes/{_quote(node or ' ')}/history", ChangeView)
 
     def wait(self, job_id: str, until: str, timeout_s: float) -> api.JobView | None:
         """The job as it is when the condition holds or the time is up. None in an outage."""

@@ -13,8 +13,8 @@ from muster.control.views import waiting_reason
 from muster.errors import Refused
 from muster.model.api import Applied, Difference, Landing
 from muster.model.codec import to_document
+from muster.model.placement import request_of
 from muster.model.spec import JobSpec
-from muster.scheduler.grants import shape_of
 
 # A dry run holds up the server, so it tries no more instances than this.
 MAX_TRIAL_PLACEMENTS = 10_000
@@ -112,7 +112,7 @@ def _flat(spec: JobSpec) -> dict[str, Any]:
 
 
 def _try_placing(cluster: Cluster, spec: JobSpec, action: str, budget: int) -> Landing:
-    engine, shape, wanted = cluster.engine, shape_of(spec), spec.count
+    engine, request, wanted = cluster.engine, request_of(spec), spec.count
     if action in ("scaled", "updated"):
         job = cluster.names[spec.name]
         for index, attempts in job.attempts.items():
@@ -120,13 +120,13 @@ def _try_placing(cluster: Cluster, spec: JobSpec, action: str, budget: int) -> L
                 wanted -= 1
             else:
                 for attempt in attempts:
-                    engine.release(attempt.node, job.shapes[attempt.version])
+                    engine.release(attempt.node, job.requests[attempt.version])
     nodes: Counter[str] = Counter()
     for _ in range(min(wanted, spec.parallel or wanted, budget)):
-        node = engine.choose(shape)
+        node = engine.choose(request)
         if node is None:
-            return Landing(nodes, wanted - nodes.total(), *waiting_reason(engine.explain(shape)))
-        engine.charge(node, shape)
+            return Landing(nodes, wanted - nodes.total(), *waiting_reason(engine.explain(request)))
+        engine.charge(node, request)
         nodes[node] += 1
     if nodes.total() == wanted:
         return Landing(nodes, 0, None, "")

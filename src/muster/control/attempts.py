@@ -4,8 +4,10 @@ from msgspec.structs import replace
 
 from muster.control.cluster import Cluster, LiveJob, Timer
 from muster.control.converge import converge_instance, converge_job
+from muster.control.history import record_change
 from muster.control.orders import send_wish
 from muster.model.attempts import Observation, Result
+from muster.model.decisions import Decision
 from muster.model.records import Attempt, Failure, Instance, Table, attempt_key, instance_key
 from muster.model.states import Reason, State
 
@@ -26,9 +28,10 @@ _STOP_MESSAGES = {
 }
 
 
-def start_attempt(cluster: Cluster, job: LiveJob, version: int, node_name: str) -> None:
+def start_attempt(cluster: Cluster, job: LiveJob, version: int, decision: Decision) -> None:
     """For an instance that is due if there is one, and otherwise for the next index."""
     record, spec = job.record, job.versions[version].spec
+    node_name = decision.candidates[0].node
     if job.due.get(version):
         instance = job.instances[job.due[version].pop()]
     else:
@@ -47,11 +50,15 @@ def start_attempt(cluster: Cluster, job: LiveJob, version: int, node_name: str) 
         version=version,
         node=node_name,
         grant=cluster.nodes[node_name].holdings.propose(spec, cluster.rng),
-        generation=cluster.engine.table.generation,
+        decision=decision,
         created_at=cluster.now,
         checked=spec.health is not None,
     )
+    facts = {"job": record.name, "index": attempt.index, "node": node_name}
+    generations = {"generation": decision.generation, "report": decision.report_generation}
+    cluster.note("info", "placed", **generations, **facts)
     hold(cluster, job, attempt)
+    record_change(cluster, cluster.nodes[node_name], "placed", _name_of(job, attempt))
     cluster.save_attempt(attempt)
     send_wish(cluster, attempt)
 
@@ -61,7 +68,7 @@ def hold(cluster: Cluster, job: LiveJob, attempt: Attempt) -> None:
     node.attempts[attempt.id] = attempt
     node.holdings.hold(attempt.grant)
     job.attempts.setdefault(attempt.index, []).append(attempt)
-    cluster.engine.charge(attempt.node, job.shapes[attempt.version])
+    cluster.engine.charge(attempt.node, job.requests[attempt.version])
 
 
 def observe(cluster: Cluster, attempt: Attempt, seen: Observation) -> None:
@@ -76,7 +83,7 @@ def observe(cluster: Cluster, attempt: Attempt, seen: Observation) -> None:
     attempt.seen = seen
     cluster.save_attempt(attempt)
     if seen.result:
-        _release(cluster, job, attempt)
+        _release(cluster, job, attempt, seen)
         if seen.refused:
             _take_back(cluster, job, attempt, seen.result)
         else:
@@ -101,15 +108,20 @@ def back_off_s(failures: int, chance: float) -> float:
     return longest * (1 - chance / 2)
 
 
-def _release(cluster: Cluster, job: LiveJob, attempt: Attempt) -> None:
+def _name_of(job: LiveJob, attempt: Attempt) -> str:
+    return f"{job.record.name}[{attempt.index}] attempt {attempt.number}"
+
+
+def _release(cluster: Cluster, job: LiveJob, attempt: Attempt, seen: Observation) -> None:
     node = cluster.nodes[attempt.node]
     del node.attempts[attempt.id]
     node.holdings.release(attempt.grant)
     job.attempts[attempt.index].remove(attempt)
     if not job.attempts[attempt.index]:
         del job.attempts[attempt.index]
-    cluster.engine.release(attempt.node, job.shapes[attempt.version])
-    cluster.room_appeared = True
+    cluster.engine.release(attempt.node, job.requests[attempt.version])
+    ending = "was refused" if seen.refused else seen.result and seen.result.state
+    record_change(cluster, node, "released", f"{_name_of(job, attempt)} {ending}")
     cluster.batch.changes.delete(Table.ATTEMPTS, attempt.id)
 
 
@@ -122,7 +134,8 @@ def _take_back(cluster: Cluster, job: LiveJob, attempt: Attempt, why: Result) ->
     if attempt.stop_reason:
         return
     job.refusals_in_a_row += 1
-    if why.reason is not Reason.PORT_IN_USE or job.refusals_in_a_row > PORT_DRAWS:
+    drawn = None in job.versions[attempt.version].spec.port_numbers.values()
+    if not (drawn and why.reason is Reason.PORT_IN_USE and job.refusals_in_a_row <= PORT_DRAWS):
         job.last_refusal = (str(why.reason), f"{attempt.node} refused it: {why.message}")
         job.avoid_until[attempt.node] = cluster.now + AVOID_S
         cluster.set_timer(Timer(cluster.now + AVOID_S, AVOID_TIMER, job.record.id))

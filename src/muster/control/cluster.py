@@ -8,6 +8,7 @@ from typing import NamedTuple
 from muster.errors import NotFound
 from muster.model import protocol
 from muster.model.attempts import Observation
+from muster.model.placement import request_of
 from muster.model.records import (
     Attempt,
     Changes,
@@ -18,15 +19,15 @@ from muster.model.records import (
     Version,
     instance_key,
 )
-from muster.model.shape import Shape
+from muster.model.request import Request
 from muster.model.spec import JobSpec
 from muster.scheduler.engine import Engine
-from muster.scheduler.grants import Holdings, shape_of
+from muster.scheduler.grants import Holdings
 from muster.scheduler.queue import Queue
 
 
 class Need(NamedTuple):
-    shape: Shape
+    request: Request
     avoid: frozenset[str]
 
 
@@ -60,6 +61,8 @@ class LiveNode:
     heard_at: float
     session: Session | None = None
     unreachable: bool = False
+    changes: int = 0  # How long its history would be if nothing were dropped,
+    last_change: int = 0  # and the generation of its last link.
     attempts: dict[str, Attempt] = field(default_factory=dict)
     orphans: dict[str, Observation] = field(default_factory=dict)
     holdings: Holdings = field(default_factory=Holdings)
@@ -69,7 +72,7 @@ class LiveJob:
     def __init__(self, record: Job) -> None:
         self.record = record
         self.versions: dict[int, Version] = {}
-        self.shapes: dict[int, Shape] = {}
+        self.requests: dict[int, Request] = {}
         self.instances: dict[int, Instance] = {}
         self.attempts: dict[int, list[Attempt]] = {}  # By index, oldest first, never empty.
         self.due: dict[int, set[int]] = {}  # By version: instances that need an attempt now.
@@ -102,7 +105,7 @@ class LiveJob:
 
     def add_version(self, version: Version) -> None:
         self.versions[version.number] = version
-        self.shapes[version.number] = shape_of(version.spec)
+        self.requests[version.number] = request_of(version.spec)
 
 
 @dataclass
@@ -134,7 +137,7 @@ class Cluster:
         self.waiting_updates: dict[str, LiveJob] = {}
         self.last_job_id = 0
         self.stored_generation = generation
-        self.room_appeared = False
+        self.woken_at = generation  # Whatever sleeps in the queue fitted nowhere at or after it.
         self.timers: list[Timer] = []
         self.drafts: list[Session] = []
         self.batch = Batch()

@@ -13,10 +13,10 @@ from muster.control.converge import (
     drop_unused_versions,
 )
 from muster.errors import Refused
+from muster.model.placement import request_of
 from muster.model.records import Job, Table, Version, version_key
 from muster.model.spec import JobSpec
 from muster.model.states import Reason
-from muster.scheduler.grants import shape_of
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def submit(cluster: Cluster, spec: JobSpec, by: Submitter, *, must_fit: bool = F
 
 
 def never_fits(cluster: Cluster, spec: JobSpec) -> str | None:
-    refusal = cluster.engine.explain(shape_of(spec))
+    refusal = cluster.engine.explain(request_of(spec))
     return f"no node can ever run {spec.name}: {refusal.message}" if refusal.never else None
 
 

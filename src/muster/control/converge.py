@@ -47,7 +47,7 @@ def converge_job(cluster: Cluster, job: LiveJob) -> None:
     for number, version in job.versions.items():
         ticket = (-version.spec.priority, record.id, number)
         if job.due.get(number) or (number == record.version and job.can_begin_an_index):
-            cluster.queue.add(ticket, Need(job.shapes[number], frozenset(job.avoid_until)))
+            cluster.queue.add(ticket, Need(job.requests[number], frozenset(job.avoid_until)))
         else:
             cluster.queue.discard(ticket)
     if job.updating and job.due.get(record.version):
@@ -79,8 +79,8 @@ def make_way(cluster: Cluster, job: LiveJob) -> None:
         old = job.attempts[index]
         with engine.trial():
             for attempt in old:
-                engine.release(attempt.node, job.shapes[attempt.version])
-            helps = engine.choose(job.shapes[version], job.avoid_until) is not None
+                engine.release(attempt.node, job.requests[attempt.version])
+            helps = engine.choose(job.requests[version], job.avoid_until) is not None
         if helps:
             for attempt in old:
                 stop_attempt(cluster, attempt, Reason.REPLACED)
@@ -108,7 +108,7 @@ def drop_unused_versions(cluster: Cluster, job: LiveJob) -> None:
     used.update(instance.version for instance in job.instances.values())
     used.update(attempt.version for attempts in job.attempts.values() for attempt in attempts)
     for number in job.versions.keys() - used:
-        del job.versions[number], job.shapes[number]
+        del job.versions[number], job.requests[number]
         job.due.pop(number, None)
         cluster.batch.changes.delete(Table.VERSIONS, version_key(job.record.id, number))
 

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from muster.control.cluster import Cluster, LiveJob, LiveNode
+from muster.control.nodes import traits_of
 
 
 def check(cluster: Cluster) -> None:
@@ -15,19 +16,18 @@ def check(cluster: Cluster) -> None:
     assert cluster.connections == sessions
     for node in cluster.nodes.values():
         _check_node(cluster, node)
+    cluster.engine.check([(a.node, cluster.jobs[a.job_id].requests[a.version]) for a in by_job])
+    assert not any(cluster.engine.choose(*need) for need in cluster.queue.asleep)
     assert len(cluster.queue) == sum(_check_job(cluster, job) for job in cluster.jobs.values())
 
 
 def _check_node(cluster: Cluster, node: LiveNode) -> None:
     table = cluster.engine.table
     row = table.rows[node.record.name]
-    free = Counter(table.amounts(table.total, row))
-    for attempt in node.attempts.values():
-        free.subtract(dict(cluster.jobs[attempt.job_id].shapes[attempt.version].amounts))
-    assert table.amounts(table.free, row) == {name: left for name, left in free.items() if left}
-    assert table.open[row] == (node.session is not None)
+    assert table.nodes[row] == traits_of(node)
+    assert table.stamps[row] == node.last_change
     ports = [port for attempt in node.attempts.values() for port in attempt.grant.ports.values()]
-    assert sorted(ports) == sorted(node.holdings.ports)
+    assert Counter(ports) == node.holdings.ports
 
 
 def _check_job(cluster: Cluster, job: LiveJob) -> int:

@@ -1,12 +1,13 @@
 """Agents come, report, fall silent and go. The roll call keeps the record true to them."""
 
-from muster.control import attempts
+from muster.control import attempts, history
 from muster.control.cluster import Cluster, LiveNode, Session, Timer
 from muster.control.orders import send_wish
 from muster.model import protocol
 from muster.model.attempts import Observation
+from muster.model.node import DYNAMIC_PORTS, PORTS
 from muster.model.records import Node, Table
-from muster.scheduler.grants import DYNAMIC_PORTS, PORTS
+from muster.scheduler.table import NodeTraits
 
 SILENCE_TIMER = "silence"
 UNREACHABLE_AFTER_S = 15.0
@@ -33,8 +34,7 @@ def hello(cluster: Cluster, connection: int, message: protocol.Hello) -> None:
     node.session = Session(connection, message.run_id)
     cluster.connections[connection] = node
     _hear(cluster, node)
-    _show_scheduler(cluster, node)
-    cluster.note("info", "node connected", node=record.name, connection=connection)
+    _show_scheduler(cluster, node, "connected" if known else "joined")
     cluster.batch.messages.append((connection, protocol.Welcome(cluster.id, connection)))
     cluster.draft_for(node.session)  # Even an empty one: the agent answers it with its digest.
     for attempt in node.attempts.values():
@@ -45,7 +45,6 @@ def hello(cluster: Cluster, connection: int, message: protocol.Hello) -> None:
 def add_node(cluster: Cluster, record: Node) -> LiveNode:
     node = cluster.nodes[record.name] = LiveNode(record, heard_at=cluster.now)
     cluster.set_timer(Timer(cluster.now + UNREACHABLE_AFTER_S, SILENCE_TIMER, record.name))
-    _show_scheduler(cluster, node)
     return node
 
 
@@ -54,8 +53,7 @@ def disconnect(cluster: Cluster, connection: int) -> None:
     if node := cluster.connections.pop(connection, None):
         node.session = None
         cluster.batch.hang_up.append(connection)
-        _show_scheduler(cluster, node)
-        cluster.note("info", "node disconnected", node=node.record.name, connection=connection)
+        _show_scheduler(cluster, node, "disconnected")
 
 
 def report(cluster: Cluster, connection: int, message: protocol.Report) -> None:
@@ -148,7 +146,16 @@ def _rejection(cluster: Cluster, message: protocol.Hello) -> protocol.Rejection 
     return None
 
 
-def _show_scheduler(cluster: Cluster, node: LiveNode) -> None:
-    total = node.record.offer.total | {PORTS: len(DYNAMIC_PORTS)}
-    cluster.engine.set_node(node.record.name, total, is_open=node.session is not None)
-    cluster.room_appeared = True
+def traits_of(node: LiveNode) -> NodeTraits:
+    offer = node.record.offer
+    total = offer.total | {PORTS: len(DYNAMIC_PORTS)}
+    connected = node.session is not None
+    return NodeTraits(node.record.name, total, offer.labels, offer.taints, connected=connected)
+
+
+def _show_scheduler(cluster: Cluster, node: LiveNode, cause: str) -> None:
+    table, traits = cluster.engine.table, traits_of(node)
+    before = table.nodes[table.rows[traits.name]] if traits.name in table.rows else None
+    if cluster.engine.set_node(traits):
+        offered = list(node.record.offer.total)
+        history.record_change(cluster, node, cause, history.difference(before, traits, offered))

@@ -7,7 +7,9 @@ from typing import Protocol, TypeVar
 from muster.control import attempts, nodes
 from muster.control.cluster import Cluster, LiveJob
 from muster.control.converge import converge_instance, converge_job
+from muster.control.history import record_change
 from muster.model.records import Attempt, Instance, Job, Node, Table, Version, version_key
+from muster.model.wording import counted
 
 T = TypeVar("T")
 
@@ -27,8 +29,10 @@ def restore(records: Records, now: float, rng: Random) -> Cluster:
     generation = records.get(Table.META, "generation", int) or 0
     cluster = Cluster(records.require(Table.META, "cluster_id", str), now, rng, generation)
     cluster.last_job_id = records.get(Table.META, "last_job_id", int) or 0
-    for _, node in records.scan(Table.NODES, Node):
-        nodes.add_node(cluster, node)
+    for name, record in records.scan(Table.NODES, Node):
+        node = nodes.add_node(cluster, record)
+        node.changes = records.get(Table.HISTORY_LENGTHS, name, int) or 0
+        cluster.engine.set_node(nodes.traits_of(node))
     for job_id, _ in records.scan(Table.LIVE_JOBS, str):
         job = LiveJob(records.require(Table.JOBS, job_id, Job))
         for _, version in records.scan(Table.VERSIONS, Version, f"{job_id}/", f"{job_id}/~"):
@@ -39,6 +43,9 @@ def restore(records: Records, now: float, rng: Random) -> Cluster:
     live = [attempt for _, attempt in records.scan(Table.ATTEMPTS, Attempt)]
     for attempt in sorted(live, key=lambda attempt: attempt.number):
         attempts.hold(cluster, cluster.jobs[attempt.job_id], attempt)
+    for node in cluster.nodes.values():
+        held = counted(len(node.attempts), "attempt")
+        record_change(cluster, node, "restored", f"read from the store with {held}, not connected")
     for job in list(cluster.jobs.values()):
         job.updating = {index for index, instance in job.instances.items() if instance.updating}
         job.outdated = [i for i, one in job.instances.items() if one.version != job.record.version]

@@ -8,7 +8,7 @@ from muster.control.converge import BACK_OFF_TIMER, converge_instance, converge_
 from muster.model.records import Table
 
 # Small enough that heartbeats and the API never wait long for placement.
-PLACEMENTS_PER_STEP = 500
+PLACEMENTS_PER_STEP = 250
 
 
 def finish_step(cluster: Cluster) -> Batch:
@@ -51,17 +51,26 @@ def _fire(cluster: Cluster, timer: Timer) -> None:
 
 def _place(cluster: Cluster) -> None:
     engine, queue = cluster.engine, cluster.queue
-    if cluster.room_appeared:
-        cluster.room_appeared = False
-        queue.wake(lambda need: engine.choose(*need) is not None)
+    _wake(cluster)
     for _ in range(PLACEMENTS_PER_STEP):
         first = queue.first()
         if first is None:
-            return
+            break
         (_, job_id, version), need = first
-        if node := engine.choose(*need):
-            job = cluster.jobs[job_id]
-            attempts.start_attempt(cluster, job, version, node)
+        job = cluster.jobs[job_id]
+        if decision := engine.decide(*need):
+            attempts.start_attempt(cluster, job, version, decision)
             converge_job(cluster, job)
         else:
             queue.sleep(need)
+            generation = engine.table.generation
+            cluster.note("debug", "fits nowhere", generation=generation, job=job.record.name)
+    _wake(cluster)  # What was just placed may be the company that something waits for.
+
+
+def _wake(cluster: Cluster) -> None:
+    generation = cluster.engine.table.generation
+    if generation != cluster.woken_at and cluster.queue.asleep:
+        fits_now = cluster.engine.helped_since(cluster.woken_at)
+        cluster.queue.wake(lambda need: fits_now(*need))
+    cluster.woken_at = generation

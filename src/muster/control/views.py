@@ -7,11 +7,12 @@ from msgspec.structs import asdict
 from muster.control.cluster import Cluster, LiveJob, LiveNode
 from muster.model.api import InstanceView, JobView, NodeView
 from muster.model.attempts import Observation
-from muster.model.node import CPU
+from muster.model.decisions import Change, Refusal
+from muster.model.explanations import ChangeView
+from muster.model.node import amount_for_json
 from muster.model.records import Attempt, Job
 from muster.model.states import EXIT_NOT_THE_JOB, JobState, Reason, State
 from muster.model.wording import about_time
-from muster.scheduler.engine import Refusal
 from muster.scheduler.table import Column
 
 
@@ -78,7 +79,7 @@ def attempt_view(cluster: Cluster, record: Job, attempt: Attempt) -> InstanceVie
         node=attempt.node,
         pid=seen.pid,
         ports=attempt.grant.ports,
-        generation=attempt.generation,
+        generation=attempt.decision.generation,
         started_at=_time(seen.started_at),
     )
     if result := seen.result:
@@ -144,8 +145,7 @@ def node_view(cluster: Cluster, node: LiveNode) -> NodeView:
     row = table.rows[node.record.name]
 
     def amounts(columns: dict[str, Column]) -> dict[str, int | float]:
-        whole = {name: int(columns[name][row]) for name in offer.total}
-        return {name: amount / 1000 if name == CPU else amount for name, amount in whole.items()}
+        return {name: amount_for_json(name, int(columns[name][row])) for name in offer.total}
 
     return NodeView(
         name=node.record.name,
@@ -153,6 +153,7 @@ def node_view(cluster: Cluster, node: LiveNode) -> NodeView:
         connected=node.session is not None,
         scheduling="open",
         labels=offer.labels,
+        taints=[str(taint) for taint in offer.taints],
         total=amounts(table.total),
         free=amounts(table.free),
         revocable={},
@@ -162,8 +163,14 @@ def node_view(cluster: Cluster, node: LiveNode) -> NodeView:
     )
 
 
+def change_view(change: Change) -> ChangeView:
+    free = {name: amount_for_json(name, amount) for name, amount in change.free.items()}
+    time = datetime.fromtimestamp(change.at, UTC)
+    return ChangeView(change.generation, time, change.cause, change.message, free)
+
+
 def waiting_reason(refusal: Refusal) -> tuple[str, str]:
-    if not refusal.message:
+    if refusal.feasible:
         return Reason.QUEUED, "waiting for its turn"
     return Reason.NEVER_FITS if refusal.never else Reason.NO_ROOM, refusal.message
 
@@ -198,7 +205,7 @@ def _pending_view(cluster: Cluster, job: LiveJob, index: int) -> InstanceView:
     elif job.avoid_until and job.last_refusal:
         view.reason, view.message = job.last_refusal
     else:
-        view.reason, view.message = waiting_reason(cluster.engine.explain(job.shapes[version]))
+        view.reason, view.message = waiting_reason(cluster.engine.explain(job.requests[version]))
     return view
 
 

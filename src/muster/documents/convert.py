@@ -5,7 +5,7 @@ an error must carry its path, say what was expected, and suggest the key that wa
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sized
 from difflib import get_close_matches
 from functools import cache
 from typing import Any, TypeVar
@@ -17,7 +17,7 @@ from muster.errors import BadInput
 T = TypeVar("T")
 Path = tuple[str | int, ...]
 
-_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 class _Blank(str):
@@ -44,6 +44,20 @@ def convert(value: object, kind: type[T], path: Path = ()) -> T:
     return result
 
 
+def parse_each(texts: str | tuple[str, ...], parse: Callable[[str], T], path: Path) -> list[T]:
+    """For text with a grammar of its own. `parse` raises ValueError with what it expected."""
+    places = (
+        {path: texts} if isinstance(texts, str) else {(*path, n): t for n, t in enumerate(texts)}
+    )
+    values = []
+    for place, text in places.items():
+        try:
+            values.append(parse(text))
+        except ValueError as expected:
+            raise BadValue(place, f"expected {expected}, got {_show(text)}") from None
+    return values
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     close = get_close_matches(word.lower()[:100], list(known), n=1, cutoff=0.7)
     return f"; did you mean {close[0]!r}?" if close else ""
@@ -63,6 +77,7 @@ def _convert(value: Any, kind: types.Type, path: Path, expected: str | None = No
         case types.StructType() if isinstance(value, dict):
             return _convert_struct(value, kind, path)
         case types.DictType() if isinstance(value, dict):
+            _check_length(value, kind.max_length, path)
             return {
                 _convert(key, kind.key_type, (*path, key)): _convert(
                     item, kind.value_type, (*path, key)
@@ -70,8 +85,7 @@ def _convert(value: Any, kind: types.Type, path: Path, expected: str | None = No
                 for key, item in value.items()
             }
         case types.VarTupleType() if isinstance(value, list | tuple):
-            if kind.max_length is not None and len(value) > kind.max_length:
-                raise BadValue(path, f"expected at most {kind.max_length:,} entries")
+            _check_length(value, kind.max_length, path)
             return tuple(_convert(item, kind.item_type, (*path, n)) for n, item in enumerate(value))
     if not isinstance(value, dict | list | tuple):
         text = _text_of(value, path)
@@ -83,6 +97,11 @@ def _convert(value: Any, kind: types.Type, path: Path, expected: str | None = No
     if isinstance(kind, types.LiteralType) and isinstance(value, str):
         hint = suggestion(value, map(str, kind.values))
     raise BadValue(path, f"expected {expected or _describe(kind)}, got {_show(value)}{hint}")
+
+
+def _check_length(entries: Sized, most: int | None, path: Path) -> None:
+    if most is not None and len(entries) > most:
+        raise BadValue(path, f"expected at most {most:,} entries")
 
 
 def _convert_union(value: Any, kind: types.UnionType, path: Path) -> Any:
@@ -133,6 +152,12 @@ _SYNONYMS = {
     "cwd": "workdir",
     "mem": "memory",
     "healthcheck": "health",
+    "selector": "nodes",
+    "nodeselector": "nodes",
+    "tolerations": "tolerate",
+    "affinity": "near",
+    "antiaffinity": "apart_from",
+    "constraints": "placement",
 }
 
 
@@ -156,8 +181,8 @@ def _convert_scalar(text: str, kind: types.Type) -> object:
             number = int(text.partition(".")[0])
             if (kind.ge is None or number >= kind.ge) and (kind.le is None or number <= kind.le):
                 return number
-        case types.BoolType() if text.lower() in _BOOLEANS:
-            return _BOOLEANS[text.lower()]
+        case types.BoolType() if text.lower() in BOOLEANS:
+            return BOOLEANS[text.lower()]
         case types.LiteralType() if text in kind.values:
             return text
         case types.CustomType():

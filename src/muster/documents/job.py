@@ -2,19 +2,24 @@
 
 import os
 import re
+from collections.abc import Callable
+from functools import partial
 
 from msgspec.structs import replace
 
-from muster.documents.convert import BadValue, Path, convert, suggestion
+from muster.documents.convert import BadValue, Path, convert, parse_each, suggestion
 from muster.errors import BadInput
 from muster.model.attempts import ID_PATTERN
 from muster.model.codec import encode
+from muster.model.placement import parse_company, parse_nodes, parse_spread
+from muster.model.selectors import parse_toleration
 from muster.model.spec import (
     MAX_ARGUMENT_BYTES,
     MAX_SPEC_BYTES,
     Command,
     Health,
     JobSpec,
+    Wishes,
     port_variable,
 )
 
@@ -40,6 +45,10 @@ def read_job(document: object) -> JobSpec:
         _check_length(f"{name}={value}", ("env", name))
     if len({port_variable(name) for name in spec.ports}) < len(spec.ports):
         raise BadValue(("ports",), "two of these names give the same PORT_ variable")
+    fixed = [number for number in spec.port_numbers.values() if number]
+    if len(set(fixed)) < len(fixed):
+        raise BadValue(("ports",), "two of these have the same number")
+    _check_placement(spec)
     if spec.health:
         spec = replace(spec, health=_checked_health(spec.health, spec))
     if len(encode(spec)) > MAX_SPEC_BYTES:
@@ -56,6 +65,24 @@ def with_workdir_from(directory: str, spec: JobSpec) -> JobSpec:
     except UnicodeEncodeError:
         raise BadInput(f"the directory {workdir!r} is not named in UTF-8; rename it") from None
     return replace(spec, workdir=workdir)
+
+
+def _check_placement(spec: JobSpec) -> None:
+    company = partial(parse_company, job=spec.name)
+    spread = partial(parse_spread, job=spec.name)
+    parsers: dict[str, Callable[[str], object]] = {
+        "nodes": parse_nodes,
+        "spread": spread,
+        "apart_from": company,
+        "near": company,
+    }
+    placement = spec.placement
+    parse_each(placement.tolerate, parse_toleration, ("placement", "tolerate"))
+    for key, parse in parsers.items():
+        parse_each(getattr(placement, key), parse, ("placement", key))
+        inner = (key,) if isinstance(placement.prefer, Wishes) else ()
+        path = ("placement", "prefer", *inner)
+        parse_each(getattr(placement.preferences, key), parse, path)
 
 
 def _check_command(command: Command, path: Path) -> None:

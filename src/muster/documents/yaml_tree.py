@@ -72,9 +72,9 @@ class Document:
             yield self
 
 
-def parse(data: bytes, source: str) -> list[Document]:
+def parse(data: bytes, source: str, first_line: int = 1) -> list[Document]:
     """Every document that is not empty."""
-    builder = _Builder(source)
+    builder = _Builder(source, first_line)
     if data.lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"{", b"[")):
         data = _SURROGATE_PAIR.sub(_join_surrogates, data)
     try:
@@ -126,7 +126,8 @@ class _Open:
 
 
 class _Builder:
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, first_line: int) -> None:
+        self._first_line = first_line
         self.documents: list[Document] = []
         self._source = source
         self._open: list[_Open] = []
@@ -135,7 +136,7 @@ class _Builder:
         self._aliased_values = self._aliased_characters = 0
 
     def take(self, event: Any) -> None:
-        line = event.start_mark.line + 1
+        line = event.start_mark.line + self._first_line
         if isinstance(event, yaml.ScalarEvent):
             self._take_scalar(event, line)
         elif isinstance(event, yaml.CollectionStartEvent):

@@ -79,6 +79,7 @@ class NodeView(Struct, kw_only=True):
     connected: bool
     scheduling: str
     labels: dict[str, str]
+    taints: list[str]
     total: dict[str, int | float]
     free: dict[str, int | float]
     revocable: dict[str, int | float]

@@ -4,10 +4,16 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from muster.model.quantities import Cpu
+from muster.model.selectors import Taint
 from muster.model.spec import Labels
+from muster.model.wording import about_size
 
 CPU = "cpu"  # Thousandths of a thread.
 MEMORY = "memory"  # Bytes.
+PORTS = "dynamic ports"  # Counted like any resource, so that drawing one never fails.
+# Below Linux's ephemeral range, which outgoing connections draw from.
+DYNAMIC_PORTS = range(20_000, 32_000)
 
 Amounts = dict[str, Annotated[int, Meta(ge=0, le=2**53)]]
 
@@ -23,3 +29,14 @@ class Offer(Struct, frozen=True):
     total: Amounts
     labels: Labels
     enforcement: Enforcement
+    taints: tuple[Taint, ...] = ()
+
+
+def amount_for_json(resource: str, amount: int) -> int | float:
+    return amount / 1000 if resource == CPU else amount
+
+
+def amount_in_words(resource: str, amount: int) -> str:
+    if resource in (MEMORY, "ephemeral-storage") or resource.startswith("hugepages-"):
+        return about_size(amount)
+    return str(Cpu(amount)) if resource == CPU else f"{amount:,}"

@@ -5,6 +5,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from muster.model.attempts import Grant, Observation, Result
+from muster.model.decisions import Decision
 from muster.model.node import Offer
 from muster.model.spec import JobSpec, Kind
 from muster.model.states import JobState, Reason
@@ -16,6 +17,8 @@ class Table(StrEnum):
     META = "meta"  # "cluster_id", "generation", "last_job_id"
     TOKENS = "tokens"  # SHA-256 of the token -> Token
     NODES = "nodes"  # name -> Node
+    HISTORY = "history"  # history_key -> Change
+    HISTORY_LENGTHS = "history_lengths"  # node name -> how many changes it has ever had
     JOBS = "jobs"  # id -> Job, live or finished. Ids sort by age.
     NAMES = "names"  # name -> id of the job that bears it now
     LIVE_JOBS = "live_jobs"  # id -> id, so that a start reads no finished work
@@ -23,6 +26,10 @@ class Table(StrEnum):
     INSTANCES = "instances"  # instance_key -> Instance
     ATTEMPTS = "attempts"  # id -> Attempt, until it ends
     ENDED_ATTEMPTS = "ended_attempts"  # attempt_key -> Attempt
+
+
+def history_key(node: str, slot: int) -> str:
+    return f"{node}/{slot:04}"
 
 
 def version_key(job_id: str, number: int) -> str:
@@ -105,7 +112,7 @@ class Attempt(Struct, omit_defaults=True):
     version: int
     node: str
     grant: Grant
-    generation: int
+    decision: Decision
     created_at: float
     checked: bool = False  # It has a health check, and is `starting` until that passes.
     stop_reason: Reason | None = None

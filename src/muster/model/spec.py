@@ -41,6 +41,13 @@ LabelKey = Annotated[
 ]
 Labels = dict[LabelKey, Annotated[str, Meta(max_length=253)]]
 Command = str | tuple[str, ...]
+Rule = Annotated[str, Meta(max_length=4096)]
+Several = Rule | Annotated[tuple[Rule, ...], Meta(max_length=32)]
+PortNumber = Annotated[int, Meta(ge=1, le=65535)]
+Ports = (
+    Annotated[tuple[PortName, ...], Meta(max_length=32)]
+    | Annotated[dict[PortName, PortNumber | None], Meta(max_length=32)]
+)
 Count = Annotated[int, Meta(ge=0, le=MAX_COUNT)]
 Kind = Literal["task", "service"]
 
@@ -69,6 +76,25 @@ class Health(Section, frozen=True):
     start_within: Duration = Duration(600_000)
 
 
+class Wishes(Section, frozen=True):
+    """`placement` parses these."""
+
+    nodes: Several = ()
+    spread: Several = ()
+    apart_from: Several = ()
+    near: Several = ()
+
+
+class Placement(Wishes, frozen=True):
+    tolerate: Several = ()
+    prefer: Several | Wishes = ()
+    strategy: Literal["pack", "spread"] | None = None
+
+    @property
+    def preferences(self) -> Wishes:
+        return self.prefer if isinstance(self.prefer, Wishes) else Wishes(nodes=self.prefer)
+
+
 class JobSpec(Section, frozen=True):
     name: Name
     command: Command
@@ -78,7 +104,8 @@ class JobSpec(Section, frozen=True):
     labels: Labels = {}
     workdir: str | None = None
     resources: Resources = Resources()
-    ports: Annotated[tuple[PortName, ...], Meta(max_length=32)] = ()
+    ports: Ports = ()
+    placement: Placement = Placement()
     health: Health | None = None
     priority: Annotated[int, Meta(ge=-(10**9), le=10**9)] = 0
     time: Duration | None = None
@@ -89,6 +116,11 @@ class JobSpec(Section, frozen=True):
     @property
     def cpu_milli(self) -> int:
         return int(self.resources.cpu or (1000 if self.kind == "task" else 100))
+
+    @property
+    def port_numbers(self) -> dict[str, int | None]:
+        """None for a port that is drawn."""
+        return self.ports if isinstance(self.ports, dict) else dict.fromkeys(self.ports)
 
 
 def argv_of(command: Command) -> tuple[str, ...]:

@@ -1,41 +1,138 @@
-"""Each shape's score on every node, repaired by generation and never invalidated by hand."""
+"""The equivalence cache: each shape's score on every node.
+
+Nobody invalidates it. An entry remembers the generation that it reflects, and when it is next used
+it recomputes just the rows that were stamped since.
+"""
+
+from collections import OrderedDict
 
 import numpy as np
+from msgspec import Struct
 
-from muster.model.node import CPU, MEMORY
-from muster.model.shape import Shape
-from muster.scheduler.table import ALL, Column, NodeTable, Rows
+from muster.model.decisions import Refusal
+from muster.model.request import Request, Shape
+from muster.scheduler.node_rules import NODE_RULES
+from muster.scheduler.rule import UNFIT, Filter, Policy, Score
+from muster.scheduler.table import Column, NodeTable
+from muster.scheduler.views import ALL, Rows, Traits, Usage, Values
 
-UNFIT = -np.inf
-_MAX_SHAPES = 1024
+DEFAULT_BYTES = 64 * 1024 * 1024
+_ENTRY_OVERHEAD_BYTES = 2048  # The shape, its rules and its refusal.
+# Up to here, going row by row beats numpy's cost for each call.
+_MOST_ROWS_ONE_BY_ONE = 2
+
+
+class CacheCounts(Struct):
+    hits: int = 0
+    misses: int = 0
+    repairs: int = 0  # Rows.
+    evictions: int = 0
+
+
+class Entry:
+    def __init__(self, shape: Shape, policy: Policy, table: NodeTable) -> None:
+        rules = [rule for kind in NODE_RULES for rule in kind.of(shape, policy)]
+        self.filters = [rule for rule in rules if isinstance(rule, Filter)]
+        self.scorers = [rule for rule in rules if isinstance(rule, Score)]
+        self._usage_filters = [rule.passes for rule in self.filters if rule.reads_usage]
+        self._usage_scorers = [rule.points for rule in self.scorers if rule.reads_usage]
+        self._table = table
+        self.generation = table.generation
+        self._by_traits: Column = self._judge_traits(ALL)
+        self.scores: Column = self._judge_usage(ALL)  # UNFIT where a filter refuses.
+        self.fits_nowhere = False  # Set by whoever finds it so, and kept true by `repair`.
+        self.refusal: tuple[Request | None, Refusal] | None = None  # As of `generation`.
+
+    @property
+    def size_bytes(self) -> int:
+        return 2 * self.scores.nbytes + _ENTRY_OVERHEAD_BYTES
+
+    def repair(self) -> int:
+        """Returns how many rows it recomputed."""
+        table = self._table
+        changed = table.changed_since(self.generation)
+        if changed is None or len(changed) > table.capacity // 4 + 8:
+            count, spans = len(table.nodes), [ALL]
+        elif len(distinct := set(changed)) <= _MOST_ROWS_ONE_BY_ONE:
+            count, spans = len(distinct), distinct  # type: ignore[assignment]
+        else:
+            count, spans = len(distinct), [np.array(changed)]  # type: ignore[list-item]
+        for rows in spans:
+            if table.traits_generation > self.generation:
+                self._by_traits[rows] = self._judge_traits(rows)
+            self.scores[rows] = scores = self._judge_usage(rows)
+            if self.fits_nowhere and np.any(scores != UNFIT):
+                self.fits_nowhere = False
+        self.generation, self.refusal = table.generation, None
+        return count
+
+    def _judge_traits(self, rows: Rows) -> Values:
+        nodes = Traits(self._table, rows)
+        fits, points = nodes.present(), 0.0
+        for rule in self.filters:
+            if not rule.reads_usage and (verdict := rule.passes(nodes)) is not True:
+                fits = fits & verdict
+        for scorer in self.scorers:
+            if not scorer.reads_usage:
+                points = points + scorer.points(nodes)
+        return np.where(fits, points, UNFIT)
+
+    def _judge_usage(self, rows: Rows) -> Values:
+        nodes = Usage(self._table, rows)
+        points = self._by_traits[rows]
+        for score in self._usage_scorers:
+            points = points + score(nodes)
+        if type(rows) is int:
+            return points if all(passes(nodes) for passes in self._usage_filters) else UNFIT
+        fits = None
+        for passes in self._usage_filters:
+            fits = passes(nodes) if fits is None else fits & passes(nodes)
+        return points if fits is None else np.where(fits, points, UNFIT)
 
 
 class ShapeCache:
-    def __init__(self, table: NodeTable) -> None:
+    """With `limit_bytes` of zero it keeps nothing, which is the reference that tests compare to."""
+
+    def __init__(self, table: NodeTable, policy: Policy, limit_bytes: int) -> None:
+        self.counts = CacheCounts()
+        self.policy = policy
+        self.limit_bytes = limit_bytes
+        self.size_bytes = 0
         self._table = table
-        self._entries: dict[Shape, tuple[int, Column]] = {}
+        self._capacity = table.capacity
+        self._entries: OrderedDict[Shape, Entry] = OrderedDict()
 
-    def scores(self, shape: Shape) -> Column:
-        table = self._table
-        generation, scores = self._entries.pop(shape, (0, None))
-        changed = table.changed_since(generation)
-        if scores is None or changed is None or len(scores) != table.capacity:
-            scores = evaluate(shape, table, ALL)
-        elif changed:
-            rows = np.array(changed)
-            scores[rows] = evaluate(shape, table, rows)
-        self._entries[shape] = (table.generation, scores)
-        if len(self._entries) > _MAX_SHAPES:
-            del self._entries[next(iter(self._entries))]
-        return scores
+    def __len__(self) -> int:
+        return len(self._entries)
 
+    def configure(self, policy: Policy) -> None:
+        if policy != self.policy:
+            self.policy = policy
+            self._drop_all()
 
-def evaluate(shape: Shape, table: NodeTable, rows: Rows) -> Column:
-    fits = table.open[rows]
-    left_share = np.zeros(fits.shape)
-    for resource, amount in shape.amounts:
-        left = table.free.get(resource, table.zeros)[rows] - amount
-        fits = fits & (left >= 0)
-        if resource in (CPU, MEMORY) and resource in table.per_unit:
-            left_share += left * table.per_unit[resource][rows]
-    return np.where(fits, left_share if shape.strategy == "spread" else -left_share, UNFIT)
+    def entry(self, shape: Shape) -> Entry:
+        if self._capacity != self._table.capacity:
+            self._drop_all()
+        entry = self._entries.get(shape)
+        if entry is None:
+            return self._add(shape)
+        self.counts.hits += 1
+        self._entries.move_to_end(shape)
+        if entry.generation != self._table.generation:
+            self.counts.repairs += entry.repair()
+        return entry
+
+    def _add(self, shape: Shape) -> Entry:
+        self.counts.misses += 1
+        entry = Entry(shape, self.policy, self._table)
+        if entry.size_bytes <= self.limit_bytes:
+            self._entries[shape] = entry
+            self.size_bytes += entry.size_bytes
+            while self.size_bytes > self.limit_bytes:
+                self.size_bytes -= self._entries.popitem(last=False)[1].size_bytes
+                self.counts.evictions += 1
+        return entry
+
+    def _drop_all(self) -> None:
+        self._entries.clear()
+        self._capacity, self.size_bytes = self._table.capacity, 0

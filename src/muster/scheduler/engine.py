@@ -1,87 +1,194 @@
-"""Chooses a node for a shape, or says why there is none."""
+"""Chooses a node for a request, or says why there is none. Every node is considered."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import NamedTuple
 
-from msgspec import Struct
+import numpy as np
 
-from muster.model.node import CPU, MEMORY
-from muster.model.quantities import Cpu
-from muster.model.shape import Shape
-from muster.model.wording import about_size
-from muster.scheduler.cache import UNFIT, ShapeCache
-from muster.scheduler.table import NodeTable
+from muster.model.decisions import Decision, Miss, Refusal
+from muster.model.request import Request
+from muster.scheduler import explain
+from muster.scheduler.cache import DEFAULT_BYTES, Entry, ShapeCache
+from muster.scheduler.census import Census
+from muster.scheduler.rule import UNFIT, Filter, Policy, Score
+from muster.scheduler.table import Column, NodeTable, NodeTraits
+from muster.scheduler.tie_rules import TIE_RULES
+from muster.scheduler.views import ALL, Usage
+
+_MOST_PLANS = 4096
 
 
-class Refusal(Struct, frozen=True):
-    never: bool  # No node could take it even if it were empty.
-    message: str
+class _TiePlan(NamedTuple):
+    filters: list[Filter]
+    scorers: list[Score]
+
+
+_NO_TIES = _TiePlan([], [])
 
 
 class Engine:
-    def __init__(self, generation: int = 0) -> None:
+    def __init__(self, generation: int = 0, cache_bytes: int = DEFAULT_BYTES) -> None:
         self.table = NodeTable(generation)
-        self._cache = ShapeCache(self.table)
-        self._undo: list[tuple[str, Shape, int]] | None = None
+        self.cache = ShapeCache(self.table, Policy(), cache_bytes)
+        self.census = Census(self.table)
+        self._all = Usage(self.table, ALL)
+        self._plans: dict[Request, _TiePlan] = {}
+        self._plans_version = -1
+        self._undo: list[tuple[str, Request, int]] | None = None
 
-    def set_node(self, name: str, total: Mapping[str, int], is_open: bool) -> None:
-        self.table.set_node(name, total, is_open)
+    def set_node(self, node: NodeTraits) -> bool:
+        """False if that changes nothing."""
+        return self.table.set_node(node)
 
-    def choose(self, shape: Shape, avoid: Collection[str] = ()) -> str | None:
-        if not self.table.names:
-            return None
-        scores = self._cache.scores(shape)
-        if avoid:
-            scores = scores.copy()
-            scores[[self.table.rows[name] for name in avoid]] = UNFIT
-        row = int(scores.argmax())
-        return None if scores[row] == UNFIT else self.table.names[row]
+    def set_namespace(self, name: str, labels: Mapping[str, str]) -> None:
+        if self.census.set_namespace(name, labels):
+            self.table.note_change_elsewhere()
 
-    def charge(self, node: str, shape: Shape, sign: int = 1) -> None:
-        self.table.charge(self.table.rows[node], shape.amounts, sign)
+    def charge(self, node: str, request: Request, sign: int = 1) -> None:
+        row = self.table.rows[node]
+        self.table.charge(row, request.shape, sign)
+        self.census.add(row, request.ties, sign)
         if self._undo is not None:
-            self._undo.append((node, shape, -sign))
+            self._undo.append((node, request, -sign))
 
-    def release(self, node: str, shape: Shape) -> None:
-        self.charge(node, shape, -1)
+    def release(self, node: str, request: Request) -> None:
+        self.charge(node, request, -1)
 
-    def explain(self, shape: Shape) -> Refusal:
+    def choose(self, request: Request, avoid: Collection[str] = ()) -> str | None:
+        """The best node. Of equals, the one that joined first."""
+        if not self.table.nodes:
+            return None
+        entry = self.cache.entry(request.shape)
+        if entry.fits_nowhere:
+            return None
+        scores = self._scores(entry, self._plan(request), avoid)
+        row = scores.argmax()
+        if scores[row] != UNFIT:
+            return self.table.nodes[row].name
+        entry.fits_nowhere = scores is entry.scores or entry.scores.max() == UNFIT
+        return None
+
+    def decide(self, request: Request, avoid: Collection[str] = ()) -> Decision | None:
+        """As `choose`, with the reasons. The winner is the first candidate."""
         table = self.table
-        if not table.names:
-            return Refusal(True, "no node has joined the cluster")
-        for columns, never, words in ((table.total, True, "has"), (table.free, False, "has free")):
-            able = table.present if never else table.open
-            if not able.any():
-                return Refusal(False, "no node is connected")
-            for resource, amount in shape.amounts:
-                column = columns.get(resource, table.zeros)
-                most = int(column[able].max())
-                if most < amount:
-                    need, have = _amount(resource, amount), _amount(resource, max(most, 0))
-                    return Refusal(
-                        never, f"needs {need} {resource}; the most a node {words} is {have}"
-                    )
-                able = able & (column >= amount)
-        return Refusal(False, "")
+        if not table.nodes:
+            return None
+        entry, plan = self.cache.entry(request.shape), self._plan(request)
+        scores = self._scores(entry, plan, avoid)
+        found = explain.candidates(table, scores, plan.scorers + entry.scorers)
+        if not found:
+            entry.fits_nowhere = entry.scores.max() == UNFIT
+            return None
+        reported = table.report_stamps[table.rows[found[0].node]]
+        feasible = int(np.count_nonzero(scores != UNFIT))
+        return Decision(table.generation, reported, len(table.nodes), feasible, found)
+
+    def feasible(self, request: Request) -> list[str]:
+        if not self.table.nodes:
+            return []
+        scores = self._scores(self.cache.entry(request.shape), self._plan(request), ())
+        return [self.table.nodes[row].name for row in np.flatnonzero(scores != UNFIT).tolist()]
+
+    def explain(self, request: Request) -> Refusal:
+        """How many nodes each rule refuses, whether or not any is left."""
+        if not self.table.nodes:
+            return Refusal(self.table.generation, 0, 0, True, [], "no node has joined the cluster")
+        entry, filters = self.cache.entry(request.shape), self._plan(request).filters
+        whose = request if filters else None
+        if entry.refusal is None or entry.refusal[0] != whose:
+            entry.refusal = (whose, explain.refusal(self.table, entry.filters + filters))
+        return entry.refusal[1]
+
+    def near_misses(self, request: Request) -> Iterable[tuple[int, list[tuple[Filter, Miss]]]]:
+        if not self.table.nodes:
+            return []
+        filters = self.cache.entry(request.shape).filters + self._plan(request).filters
+        return explain.near_misses(self.table, filters)
+
+    def helped_since(self, generation: int) -> Callable[[Request, Collection[str]], bool]:
+        """For work that fitted nowhere at that generation: whether it fits now.
+
+        Most of it is ruled out at a glance, by the most that is free on the nodes that changed.
+        """
+        table = self.table
+        changed = table.changed_since(generation)
+        nodes = Usage(table, ALL if changed is None else np.array(changed, np.intp))
+        relieved = table.relief_generation > generation
+        most_free: dict[str, int] = {}
+
+        def fits_now(request: Request, avoid: Collection[str] = ()) -> bool:
+            ties = request.ties
+            if not (relieved or ties.near or ties.spreads):
+                return False  # Placing other work can help only what looks for company or balance.
+            if not (ties.near or ties.apart or self._may_be_barred(request, generation)):
+                for resource, amount in request.shape.amounts:
+                    if resource not in most_free:
+                        most_free[resource] = int(nodes.free(resource).max(initial=0))
+                    if amount > most_free[resource]:
+                        return False
+            return self.choose(request, avoid) is not None
+
+        return fits_now
 
     @contextmanager
     def trial(self) -> Iterator[None]:
         """Charges and releases inside it leave no trace, not even in the generation."""
-        bookmark, cache = self.table.bookmark(), self._cache
-        undo: list[tuple[str, Shape, int]] = []
-        self._cache, self._undo = ShapeCache(self.table), undo
+        bookmark, cache = self.table.bookmark(), self.cache
+        undo: list[tuple[str, Request, int]] = []
+        self.cache, self._undo = ShapeCache(self.table, cache.policy, cache.limit_bytes), undo
         try:
             yield
         finally:
-            self._cache, self._undo = cache, None
+            self.cache, self._undo = cache, None
             for step in reversed(undo):
                 self.charge(*step)
             self.table.rewind(bookmark)
 
+    def check(self, placed: list[tuple[str, Request]]) -> None:
+        """Rebuilds the table and the census the slow way, from what should be on each node."""
+        table, fresh = self.table, NodeTable()
+        for node in table.nodes:
+            fresh.set_node(node)
+        for name, request in placed:
+            fresh.charge(table.rows[name], request.shape, 1)
+        for resource, free in table.free.items():
+            assert np.array_equal(free, fresh.free.get(resource, fresh.zeros))
+        assert {key: list(held) for key, held in table.ports.items()} == {
+            key: list(held) for key, held in fresh.ports.items()
+        }
+        self.census.check((table.rows[name], request.ties) for name, request in placed)
 
-def _amount(resource: str, amount: int) -> str:
-    return (
-        about_size(amount)
-        if resource == MEMORY
-        else str(Cpu(amount) if resource == CPU else amount)
-    )
+    def _may_be_barred(self, request: Request, generation: int) -> bool:
+        """Whether a change on one node can have opened another to it."""
+        required = any(spread.required for spread in request.ties.spreads)
+        return required or self.census.has_wishes or self.census.wish_ended_at > generation
+
+    def _scores(self, entry: Entry, plan: _TiePlan, avoid: Collection[str]) -> Column:
+        scores, fits = entry.scores, None
+        for scorer in plan.scorers:
+            scores = scores + scorer.points(self._all)
+        for rule in plan.filters:
+            fits = rule.passes(self._all) if fits is None else fits & rule.passes(self._all)
+        if fits is not None:
+            scores = np.where(fits, scores, UNFIT)
+        if avoid:
+            scores = scores.copy()
+            scores[[self.table.rows[name] for name in avoid]] = UNFIT
+        return scores
+
+    def _plan(self, request: Request) -> _TiePlan:
+        ties, census = request.ties, self.census
+        if not (ties.spreads or ties.apart or ties.near or ties.preferred or census.has_wishes):
+            return _NO_TIES
+        census.refresh()
+        if self._plans_version != census.version or len(self._plans) > _MOST_PLANS:
+            self._plans, self._plans_version = {}, census.version
+        plan = self._plans.get(request)
+        if plan is None:
+            rules = [rule for kind in TIE_RULES for rule in kind.between(request, census)]
+            plan = self._plans[request] = _TiePlan(
+                [rule for rule in rules if isinstance(rule, Filter)],
+                [rule for rule in rules if isinstance(rule, Score)],
+            )
+        return plan

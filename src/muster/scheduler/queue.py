@@ -20,7 +20,7 @@ class Queue(Generic[Need]):
         self._needs: dict[Ticket, Need] = {}
         self._classes: dict[Need, list[Ticket]] = {}
         self._sizes: dict[Need, int] = {}
-        self._asleep: dict[Need, None] = {}
+        self.asleep: dict[Need, None] = {}
         self._heads: list[Ticket] = []
 
     def __contains__(self, ticket: Ticket) -> bool:
@@ -47,27 +47,27 @@ class Queue(Generic[Need]):
             self._offer_head(need)
         else:
             del self._sizes[need], self._classes[need]
-            self._asleep.pop(need, None)
+            self.asleep.pop(need, None)
 
     def first(self) -> tuple[Ticket, Need] | None:
         """The best ticket that is not asleep. It stays in the queue."""
         while self._heads:
             need = self._needs.get(self._heads[0])
-            if need is not None and need not in self._asleep:
+            if need is not None and need not in self.asleep:
                 return self._heads[0], need
             heapq.heappop(self._heads)
         return None
 
     def sleep(self, need: Need) -> None:
-        self._asleep[need] = None
+        self.asleep[need] = None
 
     def wake(self, might_fit: Callable[[Need], bool]) -> None:
-        for need in [need for need in self._asleep if might_fit(need)]:
-            del self._asleep[need]
+        for need in [need for need in self.asleep if might_fit(need)]:
+            del self.asleep[need]
             self._offer_head(need)
 
     def _offer_head(self, need: Need) -> None:
-        if need not in self._asleep:
+        if need not in self.asleep:
             tickets = self._classes[need]
             while self._needs.get(tickets[0]) != need:
                 heapq.heappop(tickets)

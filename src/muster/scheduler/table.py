@@ -2,89 +2,156 @@
 
 Every change takes the next generation and stamps its row with it. The journal lists the row of
 each recent generation, so that "what changed since" costs no more than the changes.
+
+A node's *traits* are what it reports: its total, labels and taints, and whether it is open. Its
+*usage* is what has been placed on it.
 """
 
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
+from muster.model.request import Shape
+from muster.model.selectors import NODE_NAME, Taint
+
 Column = NDArray[Any]
-Rows = slice | NDArray[np.intp] | int
-ALL = slice(None)
+PortKey = tuple[int, str, str | None]  # Number, protocol, and an address or None for all of them.
+
+
+class NodeTraits(Struct, frozen=True):
+    name: str
+    total: Mapping[str, int]
+    labels: Mapping[str, str] = {}
+    taints: tuple[Taint, ...] = ()
+    cordoned: bool = False
+    connected: bool = True
+
+    def label(self, key: str) -> str | None:
+        return self.name if key == NODE_NAME else self.labels.get(key)
+
+
+class Coded:
+    """A column of values that repeat, as small numbers. Code 0 is `blank`."""
+
+    def __init__(self, blank: Any, capacity: int) -> None:
+        self.values = [blank]
+        self.code_of = {blank: 0}
+        self.codes: Column = np.zeros(capacity, np.intp)
+        self.follows_rows = True  # Each row's code is its number plus one, as with host names.
+
+    def set(self, row: int, value: Any) -> None:
+        code = self.code_of.setdefault(value, len(self.values))
+        if code == len(self.values):
+            self.values.append(value)
+        self.codes[row] = code
+        self.follows_rows &= code == row + 1
 
 
 class NodeTable:
     def __init__(self, generation: int = 0) -> None:
-        self.names: list[str] = []
+        self.nodes: list[NodeTraits] = []
         self.rows: dict[str, int] = {}
         self.capacity = 0  # The length of every column. Rows past the last node are not `present`.
         self.present: Column = np.zeros(0, bool)
-        self.open: Column = np.zeros(0, bool)
+        self.connected: Column = np.zeros(0, bool)
+        self.cordoned: Column = np.zeros(0, bool)
+        self.taints = Coded((), 0)
         self.total: dict[str, Column] = {}
-        self.free: dict[str, Column] = {}
         self.per_unit: dict[str, Column] = {}  # 1 / total, or 0.
-        self.zeros: Column = np.zeros(0, np.int64)  # Of a resource that no node has.
+        self.free: dict[str, Column] = {}
+        self.ports: dict[PortKey, Column] = {}  # How many hold it.
+        self.zeros: Column = np.zeros(0, np.int64)  # For a resource or a port that no node has.
+
         self.generation = generation
         self.stamps: list[int] = []
+        self.report_stamps: list[int] = []  # Each node's last change of traits.
+        self.traits_generation = generation  # The last change of any traits.
+        self.domains_generation = generation  # The last new node, or change of labels or taints.
+        self.relief_generation = generation  # The last change that was not a placement.
         self._journal: list[int] = []
+        self._labels: dict[str, Coded] = {}
+        self._port_holders: Counter[PortKey] = Counter()
 
-    def set_node(self, name: str, total: Mapping[str, int], is_open: bool) -> None:
-        """Changes nothing, not even the generation, if the node is as described already."""
-        row = self.rows.get(name)
+    def set_node(self, node: NodeTraits) -> bool:
+        """False, and not even a new generation, if the node is as described already."""
+        row = self.rows.get(node.name)
+        before = None if row is None else self.nodes[row]
+        if before == node:
+            return False
         if row is None:
-            row = self._add_row(name)
-        elif self.open[row] == is_open and self.amounts(self.total, row) == _nonzero(total):
-            return
-        self.open[row] = is_open
-        for resource in self.total.keys() | total.keys():
+            row = self._add_row(node)
+        self.nodes[row] = node
+        self.connected[row], self.cordoned[row] = node.connected, node.cordoned
+        for resource in node.total.keys() | (before.total.keys() if before else ()):
             self._add_resource(resource)
-            amount = total.get(resource, 0)
+            amount = node.total.get(resource, 0)
             self.free[resource][row] += amount - self.total[resource][row]
             self.total[resource][row] = amount
             self.per_unit[resource][row] = 1 / amount if amount else 0
         self._stamp(row)
+        self.report_stamps[row] = self.traits_generation = self.relief_generation = self.generation
+        if before is None or (before.labels, before.taints) != (node.labels, node.taints):
+            self.taints.set(row, node.taints)
+            for key, column in self._labels.items():
+                column.set(row, node.label(key))
+            self.domains_generation = self.generation
+        return True
 
-    def charge(self, row: int, amounts: Iterable[tuple[str, int]], sign: int) -> None:
+    def charge(self, row: int, shape: Shape, sign: int) -> None:
         """Free may go below zero: a total can shrink under work that is running."""
-        for resource, amount in amounts:
+        for resource, amount in shape.amounts:
             if resource not in self.free:
                 self._add_resource(resource)
             self.free[resource][row] -= sign * amount
+        for port in shape.host_ports:
+            for address in (port.address, None):
+                self._count_port((port.number, port.protocol, address), row, sign)
         self._stamp(row)
+        if sign < 0:
+            self.relief_generation = self.generation
+
+    def note_change_elsewhere(self) -> None:
+        """Takes a generation for something that is no node's, such as a namespace's labels."""
+        self._journal.append(0)  # Repairing a row that has not changed does no harm.
+        self.generation = self.relief_generation = self.generation + 1
+
+    def label(self, key: str) -> Coded:
+        """Only a label that some rule asks about gets a column."""
+        if key not in self._labels:
+            column = self._labels[key] = Coded(None, self.capacity)
+            for row, node in enumerate(self.nodes):
+                column.set(row, node.label(key))
+        return self._labels[key]
 
     def changed_since(self, generation: int) -> list[int] | None:
         """Rows, perhaps repeated, or None if that is too long ago to know."""
-        behind = self.generation - generation
-        return (
-            self._journal[len(self._journal) - behind :] if behind <= len(self._journal) else None
-        )
+        first = len(self._journal) - (self.generation - generation)
+        return self._journal[first:] if first >= 0 else None
 
-    def bookmark(self) -> tuple[int, list[int], list[int]]:
-        return self.generation, self.stamps.copy(), self._journal.copy()
+    def bookmark(self) -> tuple[int, int, list[int], list[int]]:
+        return self.generation, self.relief_generation, self.stamps.copy(), self._journal.copy()
 
-    def rewind(self, bookmark: tuple[int, list[int], list[int]]) -> None:
-        """For a caller that has undone every change since, so that none of them ever counted."""
-        self.generation, self.stamps, self._journal = bookmark
-
-    @staticmethod
-    def amounts(columns: Mapping[str, Column], row: int) -> dict[str, int]:
-        return _nonzero({resource: int(column[row]) for resource, column in columns.items()})
+    def rewind(self, bookmark: tuple[int, int, list[int], list[int]]) -> None:
+        """For a caller that has undone every charge since, so that none of them ever counted."""
+        self.generation, self.relief_generation, self.stamps, self._journal = bookmark
 
     def _stamp(self, row: int) -> None:
-        self.generation += 1
-        self.stamps[row] = self.generation
+        self.generation = self.stamps[row] = self.generation + 1
         self._journal.append(row)
         if len(self._journal) > 2 * self.capacity + 64:
             del self._journal[: self.capacity]
 
-    def _add_row(self, name: str) -> int:
-        row = self.rows[name] = len(self.names)
-        self.names.append(name)
+    def _add_row(self, node: NodeTraits) -> int:
+        row = self.rows[node.name] = len(self.nodes)
+        self.nodes.append(node)
         self.stamps.append(0)
+        self.report_stamps.append(0)
         if row == self.capacity:
-            self._grow(row + row // 8 + 8)
+            self._grow(row + row // 16 + 8)
         self.present[row] = True
         return row
 
@@ -93,10 +160,13 @@ class NodeTable:
             return np.pad(column, (0, capacity - len(column)))
 
         self.capacity = capacity
-        self.present, self.open = longer(self.present), longer(self.open)
-        self.zeros = longer(self.zeros)
-        for columns in (self.total, self.free, self.per_unit):
+        self.present, self.connected = longer(self.present), longer(self.connected)
+        self.cordoned, self.zeros = longer(self.cordoned), longer(self.zeros)
+        for coded in (self.taints, *self._labels.values()):
+            coded.codes = longer(coded.codes)
+        for columns in (self.total, self.per_unit, self.free):
             columns.update({name: longer(column) for name, column in columns.items()})
+        self.ports = {key: longer(column) for key, column in self.ports.items()}
 
     def _add_resource(self, resource: str) -> None:
         if resource not in self.total:
@@ -104,6 +174,10 @@ class NodeTable:
             self.free[resource] = self.zeros.copy()
             self.per_unit[resource] = np.zeros(self.capacity)
 
-
-def _nonzero(amounts: Mapping[str, int]) -> dict[str, int]:
-    return {resource: amount for resource, amount in amounts.items() if amount}
+    def _count_port(self, key: PortKey, row: int, sign: int) -> None:
+        if key not in self.ports:
+            self.ports[key] = np.zeros(self.capacity, np.int16)
+        self.ports[key][row] += sign
+        self._port_holders[key] += sign
+        if not self._port_holders[key]:
+            del self.ports[key], self._port_holders[key]

@@ -9,8 +9,11 @@ from itertools import islice
 
 from muster.control import views
 from muster.control.cluster import Cluster, LiveJob, no_such_job
-from muster.errors import BadInput
+from muster.documents.convert import convert
+from muster.errors import BadInput, NotFound
 from muster.model.api import InstanceView, JobView, Page
+from muster.model.decisions import Change
+from muster.model.explanations import ChangeView
 from muster.model.records import Attempt, Job, Table, instance_key
 from muster.server.commit_loop import CommitLoop
 from muster.store.base import Store, key_after
@@ -108,6 +111,28 @@ async def attempts_page(
         attempts.sort(key=lambda attempt: (attempt.index, attempt.number))
         items += [views.attempt_view(cluster, record, attempt) for attempt in attempts]
     return Page(items, f"{spans[-1][0].id}/{max(spans[-1][1].stop - 1, 0)}" if more else None)
+
+
+async def history_page(
+    loop: CommitLoop, cluster: Cluster, node: str, after: str, limit: int
+) -> Page[ChangeView]:
+    """The cursor is a generation."""
+    if node not in cluster.nodes:
+        raise NotFound(f"there is no node {node[:80]!r}; `muster nodes` lists them")
+    since = convert(after or 0, int, ("after",))
+    ring = await loop.with_store(
+        lambda store: [one for _, one in store.scan(Table.HISTORY, Change, f"{node}/", f"{node}/~")]
+    )
+    changes = sorted(
+        (one for one in ring if one.generation > since), key=lambda one: one.generation
+    )
+    cursor = str(changes[limit - 1].generation) if len(changes) > limit else None
+    return Page([views.change_view(change) for change in changes[:limit]], cursor)
+
+
+def check_index(record: Job, index: int | None) -> None:
+    if index is not None and index >= max(record.count, record.next_index):
+        raise NotFound(f"{record.name} has no index {index}; its count is {record.count}")
 
 
 def ended_attempts(store: Store, job_id: str, start: int, end: int) -> list[Attempt]:

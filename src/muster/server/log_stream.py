@@ -51,8 +51,7 @@ async def stream_logs(request: web.Request, reference: str, query: LogQuery) -> 
                 [one for each in job.attempts.values() for one in each if one.seen] if job else []
             )
             view = views.job_view(cluster, record)
-        if query.index is not None and query.index >= max(record.count, record.next_index):
-            raise NotFound(f"{record.name} has no index {query.index}; its count is {record.count}")
+        listing.check_index(record, query.index)
         await response.prepare(request)
         try:
             await _LogStream(request, response, record, query, watcher).run(view, live)

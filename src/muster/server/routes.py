@@ -8,7 +8,7 @@ from aiohttp import web
 from msgspec import Meta, Struct
 
 import muster
-from muster.control import apply, commands, views
+from muster.control import apply, commands, views, why
 from muster.control.cluster import Cluster
 from muster.documents.convert import BadValue
 from muster.documents.job import read_job
@@ -54,6 +54,10 @@ class AttemptsQuery(PageQuery):
 
 class InstancesQuery(AttemptsQuery):
     fold: bool = False
+
+
+class WhyQuery(Struct):
+    index: Count | None = None
 
 
 class WaitQuery(Struct):
@@ -153,6 +157,27 @@ async def wait(request: web.Request) -> web.Response:
 @routes.get("/v1/jobs/{job}/logs")
 async def logs(request: web.Request) -> web.StreamResponse:
     return await stream_logs(request, request.match_info["job"], read_query(request, LogQuery))
+
+
+@routes.get("/v1/jobs/{job}/why")
+async def explain(request: web.Request) -> web.Response:
+    index, loop = read_query(request, WhyQuery).index, request.app[LOOP]
+    async with loop.committed() as cluster:
+        record = await listing.find_job(loop, cluster, request.match_info["job"])
+        listing.check_index(record, index)
+        indexes = why.telling_indexes(cluster, record) if index is None else [index]
+        ended = await loop.with_store(
+            lambda store: {i: listing.ended_attempts(store, record.id, i, i + 1) for i in indexes}
+        )
+        return answer([why.why(cluster, record, index, ended[index]) for index in indexes])
+
+
+@routes.get("/v1/nodes/{node}/history")
+async def history(request: web.Request) -> web.Response:
+    query, loop = read_query(request, PageQuery), request.app[LOOP]
+    async with loop.committed() as cluster:
+        node = request.match_info["node"]
+        return answer(await listing.history_page(loop, cluster, node, query.after, query.limit))
 
 
 @routes.get("/v1/instances")

@@ -1,0 +1,114 @@
+"""`why` and `history`."""
+
+from collections.abc import Iterator
+
+import click
+
+from muster.cli.options import client_options, complete_job, output_option
+from muster.cli.output import complain, printable, show, show_json, show_json_pages, show_table
+from muster.client.client import Client
+from muster.model.decisions import Decision, Holder, NearMiss, Refusal
+from muster.model.explanations import ChangeView, Why
+from muster.model.node import CPU, amount_in_words
+from muster.model.wording import counted
+
+
+@click.command()
+@click.argument("job", shell_complete=complete_job)
+@click.option("-i", "--index", type=int, metavar="N", help="This instance.")
+@output_option
+@client_options
+def why(client: Client, job: str, index: int | None, output: str) -> None:
+    """Say why a job's instances wait, or went where they did.
+
+    Of a job with more than five, it shows the first that waits, that is placed, and that failed.
+    """
+    answers = client.why(job, index)
+    if output == "json":
+        show_json(answers)
+    elif answers:
+        show("\n\n".join("\n".join(map(printable, _lines(answer))) for answer in answers))
+    else:
+        complain(f"{job} has no instances")
+
+
+@click.command()
+@click.argument("node")
+@output_option
+@client_options
+def history(client: Client, node: str, output: str) -> None:
+    """List the changes that made the scheduler's view of a node, oldest first."""
+    if output == "json":
+        show_json_pages(client.history(node))
+    else:
+        headings = ["GENERATION", "TIME", "CAUSE", "FREE AFTER", "CHANGE"]
+        show_table(headings, client.history(node), _change_cells)
+
+
+def _change_cells(change: ChangeView) -> list[object]:
+    free = ", ".join(f"{_amount(name, amount)} {name}" for name, amount in change.free.items())
+    when = f"{change.time.astimezone():%Y-%m-%d %H:%M:%S}"
+    return [change.generation, when, change.cause, free, change.message]
+
+
+def _lines(answer: Why) -> Iterator[str]:
+    where = f" on {answer.node}" if answer.node else ""
+    message = f": {answer.message}" if answer.message and not answer.refusal else ""
+    yield f"{answer.job}[{answer.index}]: {answer.state}{where}{message}"
+    if answer.refusal:
+        yield from _refusal_lines(answer.refusal, answer.nearest, updating=bool(answer.node))
+    if answer.decision:
+        yield from _decision_lines(answer.decision)
+    if answer.attempts:
+        yield "  Attempts:"
+    for one in answer.attempts:
+        ending = f": {one.message}" if one.message and one.finished_at else ""
+        where = f"on {one.node}, generation {one.generation}"
+        yield f"    {one.attempt_number}. {one.state} {where}{ending}"
+
+
+def _refusal_lines(refusal: Refusal, nearest: list[NearMiss], *, updating: bool) -> Iterator[str]:
+    subject = "its new version" if updating else "it"
+    seen = f"(generation {refusal.generation}, {counted(refusal.nodes, 'node')})"
+    if not refusal.nodes:
+        yield f"  Never, as things are: {refusal.message}."
+    elif refusal.never:
+        yield f"  Never, as things are: no node would take {subject} even if it were empty {seen}."
+    else:
+        yield f"  Not yet: no node can take {subject} now {seen}."
+    for rule in refusal.rules:
+        yield f"    {rule.message}"
+    if nearest:
+        yield "  Nearest misses:"
+    for near in nearest:
+        for miss in near.misses:
+            yield f"    {near.node}: {miss.message}"
+            if miss.holders:
+                yield "      held by " + ", ".join(
+                    _holder(one, miss.resource) for one in miss.holders
+                )
+
+
+def _holder(holder: Holder, resource: str | None) -> str:
+    facts = [holder.owner, counted(holder.instances, "instance")]
+    if resource and holder.amount is not None:
+        facts.append(f"{_amount(resource, holder.amount)} {resource}")
+    return f"{holder.job} ({', '.join(facts)})"
+
+
+def _decision_lines(decision: Decision) -> Iterator[str]:
+    yield (
+        f"  Placed at generation {decision.generation}, on that node's report of generation "
+        f"{decision.report_generation}. {decision.feasible:,} of {counted(decision.nodes, 'node')} "
+        "could take it:"
+    )
+    for rank, candidate in enumerate(decision.candidates):
+        tied = rank and candidate.score == decision.candidates[0].score
+        role = "as good, but joined later" if tied else "runner-up" if rank else "chosen"
+        yield f"    {candidate.node}, {role}, with {candidate.score:,.2f} points"
+        for part in candidate.parts:
+            yield f"      {part.points:+10,.2f}  {part.message}"
+
+
+def _amount(resource: str, amount: float) -> str:
+    return amount_in_words(resource, round(amount * 1000 if resource == CPU else amount))

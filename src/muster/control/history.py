@@ -1,0 +1,44 @@
+"""Each node's chain of changes to the scheduler's view, in a ring of stored records."""
+
+from muster.control.cluster import Cluster, LiveNode
+from muster.model.decisions import Change
+from muster.model.node import amount_in_words
+from muster.model.records import Table, history_key
+from muster.scheduler.table import NodeTraits
+
+KEPT_CHANGES = 500
+
+
+def record_change(cluster: Cluster, node: LiveNode, cause: str, message: str) -> None:
+    """Call it after each change that the engine is told of."""
+    table, name = cluster.engine.table, node.record.name
+    row = table.rows[name]
+    free = {resource: int(table.free[resource][row]) for resource in node.record.offer.total}
+    change = Change(table.stamps[row], cluster.now, cause, message, free)
+    cluster.batch.changes.put(Table.HISTORY, history_key(name, node.changes % KEPT_CHANGES), change)
+    node.changes += 1
+    node.last_change = change.generation
+    cluster.batch.changes.put(Table.HISTORY_LENGTHS, name, node.changes)
+    cluster.note("info", "view updated", generation=change.generation, node=name, cause=cause)
+
+
+def difference(before: NodeTraits | None, after: NodeTraits, offered: list[str]) -> str:
+    old = before or NodeTraits(after.name, {}, connected=False)
+    words = []
+    if old.connected != after.connected:
+        words.append("agent connected" if after.connected else "agent no longer connected")
+    for name in offered:
+        was, now = (amount_in_words(name, node.total.get(name, 0)) for node in (old, after))
+        if old.total.get(name) != after.total.get(name):
+            words.append(f"{name} {was} -> {now}" if before else f"{name} {now}")
+    for kind, lost, gained in (
+        ("label", _labels(old), _labels(after)),
+        ("taint", set(map(str, old.taints)), set(map(str, after.taints))),
+    ):
+        words += [f"lost {kind} {text}" for text in sorted(lost - gained)]
+        words += [f"{kind} {text}" for text in sorted(gained - lost)]
+    return ", ".join(words)
+
+
+def _labels(node: NodeTraits) -> set[str]:
+    return {f"{key}={value}" for key, value in node.labels.items()}

@@ -1,0 +1,97 @@
+"""Why an instance waits, or went where it did."""
+
+from collections import Counter
+
+from muster.control import views
+from muster.control.cluster import Cluster, LiveJob
+from muster.model.decisions import Holder, Miss, NearMiss
+from muster.model.explanations import Why
+from muster.model.node import amount_for_json
+from muster.model.records import Attempt, Job
+from muster.model.request import Request
+from muster.model.states import Reason
+from muster.scheduler.rule import Filter
+
+MOST_HOLDERS = 5
+ALL_INSTANCES_UP_TO = 5
+
+
+def telling_indexes(cluster: Cluster, record: Job) -> list[int]:
+    """All of a small job. Of a large one, the first that waits, that is placed, and that failed."""
+    if record.count <= ALL_INSTANCES_UP_TO:
+        return list(range(record.count))
+    chosen = {record.lowest_failure.index} if record.lowest_failure else set()
+    if job := cluster.jobs.get(record.id):
+        begun = [i for i in job.instances if i < record.count and _waits(job, i)]
+        waiting = begun or list(range(record.next_index, record.count)[:1])
+        chosen.update(sorted(waiting)[:1], sorted(job.attempts)[:1])
+    return sorted(chosen) or [0]
+
+
+def why(cluster: Cluster, record: Job, index: int, ended: list[Attempt]) -> Why:
+    job = cluster.jobs.get(record.id)
+    live = job.attempts.get(index, []) if job else []
+    waits = job is not None and _waits(job, index)
+    if job and (live or waits):
+        instance = views.live_instance_view(cluster, job, index)
+    elif ended:
+        instance = views.attempt_view(cluster, record, ended[-1])
+    else:
+        instance = views.unstarted_view(record, index)
+    attempts = sorted([*ended, *live], key=lambda attempt: attempt.number)
+    shown = next((one for one in attempts if one.id == instance.attempt_id), None)
+    answer = Why(
+        job=record.name,
+        index=index,
+        state=instance.state,
+        reason=instance.reason,
+        message=instance.message,
+        node=instance.node,
+        decision=shown.decision if shown else None,
+        attempts=[views.attempt_view(cluster, record, attempt) for attempt in attempts],
+    )
+    if job and waits and instance.reason in (Reason.NO_ROOM, Reason.NEVER_FITS):
+        version = job.instances[index].version if index in job.instances else record.version
+        answer.refusal = cluster.engine.explain(job.requests[version])
+        answer.nearest = _nearest(cluster, job.requests[version])
+    return answer
+
+
+def _waits(job: LiveJob, index: int) -> bool:
+    """An instance that is being updated can both run and wait."""
+    if job.record.stop_requested or index >= job.record.count:
+        return False
+    if instance := job.instances.get(index):
+        return all(one.version != instance.version for one in job.attempts.get(index, ()))
+    return index >= job.record.next_index
+
+
+def _nearest(cluster: Cluster, request: Request) -> list[NearMiss]:
+    found = []
+    for row, refusals in cluster.engine.near_misses(request):
+        for rule, miss in refusals:
+            miss.holders = _holders(cluster, rule, miss, row)
+        found.append(NearMiss(cluster.engine.table.nodes[row].name, [miss for _, miss in refusals]))
+    return found
+
+
+def _holders(cluster: Cluster, rule: Filter, miss: Miss, row: int) -> list[Holder]:
+    present: Counter[tuple[str, int]] = Counter()
+    for neighbour in rule.neighbours(row):
+        node = cluster.nodes[cluster.engine.table.nodes[neighbour].name]
+        present.update((attempt.job_id, attempt.version) for attempt in node.attempts.values())
+    amounts: Counter[str] = Counter()
+    instances: Counter[str] = Counter()
+    for (job_id, version), count in present.items():
+        if held := rule.held_by(cluster.jobs[job_id].requests[version]):
+            amounts[job_id] += held * count
+            instances[job_id] += count
+    return [
+        Holder(
+            job=cluster.jobs[job_id].record.name,
+            owner=cluster.jobs[job_id].record.owner,
+            instances=instances[job_id],
+            amount=amount_for_json(miss.resource, amount) if miss.resource else None,
+        )
+        for job_id, amount in amounts.most_common(MOST_HOLDERS)
+    ]

@@ -1,0 +1,63 @@
+"""Nodes as people describe them: in an agent's flags, or in a file for `simulate`."""
+
+from collections.abc import Iterable
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from muster.documents.convert import BadValue, Path, convert, parse_each
+from muster.model.node import CPU, MEMORY
+from muster.model.quantities import Cpu, Size
+from muster.model.selectors import Taint, parse_taint
+from muster.model.spec import Count, LabelKey, Labels, Name, Section, Several
+
+
+def read_node_labels(document: object, path: Path) -> dict[str, str]:
+    labels = convert(document, Labels, path)
+    if "node" in labels:
+        raise BadValue((*path, "node"), "in a selector this key is the node's name; use another")
+    return labels
+
+
+def read_taints(texts: Several, path: Path) -> tuple[Taint, ...]:
+    return tuple(sorted(set(parse_each(texts, parse_taint, path))))
+
+
+class NodeResources(Section, frozen=True):
+    cpu: Cpu
+    memory: Size
+    gpu: Annotated[int, Meta(ge=0, le=64)] = 0
+    custom: dict[LabelKey, Annotated[int, Meta(ge=0, le=2**53)]] = {}
+
+
+class NodeDescription(Section, frozen=True):
+    """Nodes for `simulate`."""
+
+    kind: Literal["node"]
+    name: Name
+    resources: NodeResources
+    count: Count | None = None
+    labels: Labels = {}
+    taints: Several = ()
+
+    @property
+    def names(self) -> Iterable[str]:
+        return (
+            [self.name] if self.count is None else (f"{self.name}-{n}" for n in range(self.count))
+        )
+
+    @property
+    def total(self) -> dict[str, int]:
+        has = self.resources
+        return {**has.custom, CPU: int(has.cpu), MEMORY: int(has.memory), "gpu": has.gpu}
+
+    @property
+    def parsed_taints(self) -> tuple[Taint, ...]:
+        return read_taints(self.taints, ("taints",))
+
+
+def read_node_description(document: object) -> NodeDescription:
+    description = convert(document, NodeDescription)
+    read_node_labels(description.labels, ("labels",))
+    read_taints(description.taints, ("taints",))
+    return description

@@ -1,0 +1,102 @@
+"""How much a pod asks for, and how much a node has."""
+
+from collections.abc import Mapping
+
+from muster.documents.convert import BadValue, Path
+from muster.kube.objects import Container, Node, PodSpec, PodStatus, Quantities, Resources
+from muster.kube.quantity import in_units, thousandths
+from muster.model.node import CPU, MEMORY
+
+PODS = "pods"
+Thousandths = dict[str, int]
+
+
+def node_total(node: Node) -> dict[str, int]:
+    key = "capacity" if node.status.allocatable is None else "allocatable"
+    amounts = _read(getattr(node.status, key), ("status", key))
+    return {name: in_units(name, amount) for name, amount in amounts.items()}
+
+
+def pod_amounts(spec: PodSpec, status: PodStatus) -> dict[str, int]:
+    """Init containers run one at a time, each beside the sidecars that began before it."""
+    running: Thousandths = {}
+    peak: Thousandths = {}
+    for number, container in enumerate(spec.init_containers):
+        asked = _requests(container.resources, ("initContainers", number))
+        if is_sidecar(container):
+            _add(running, _as_resized(asked, container, status))
+        else:
+            _raise_to(peak, {name: running.get(name, 0) + asked[name] for name in asked})
+    for number, container in enumerate(spec.containers):
+        asked = _requests(container.resources, ("containers", number))
+        _add(running, _as_resized(asked, container, status))
+    _raise_to(running, peak)
+    if spec.resources:
+        running |= _pod_level(spec.resources, running)
+    if spec.overhead:
+        _add(running, _read(spec.overhead, ("overhead",)))
+    return {name: in_units(name, amount) for name, amount in running.items() if amount} | {PODS: 1}
+
+
+def is_sidecar(container: Container) -> bool:
+    return bool(container.restart_policy == "Always")
+
+
+def _requests(resources: Resources | None, path: Path) -> Thousandths:
+    """A limit with no request is the request too."""
+    if resources is None:
+        return {}
+    asked = _read(resources.requests, (*path, "resources", "requests"))
+    if resources.limits:
+        return _read(resources.limits, (*path, "resources", "limits")) | asked
+    return asked
+
+
+def _pod_level(resources: Resources, of_containers: Thousandths) -> Thousandths:
+    """A pod's own limit stands in for its request only where no container asks for any."""
+    limits = _read(resources.limits, ("resources", "limits"))
+    asked = {
+        name: amount
+        for name, amount in limits.items()
+        if name not in of_containers or name.startswith("hugepages-")
+    } | _read(resources.requests, ("resources", "requests"))
+    return {
+        name: amount
+        for name, amount in asked.items()
+        if name in (CPU, MEMORY) or name.startswith("hugepages-")
+    }
+
+
+def _as_resized(asked: Thousandths, container: Container, status: PodStatus) -> Thousandths:
+    """While a resize is under way, a container holds the larger of its two sizes."""
+    for reported in (*status.container_statuses, *status.init_container_statuses):
+        if reported.name == container.name and reported.resources:
+            given_up = any(
+                (condition.type, condition.reason) == ("PodResizePending", "Infeasible")
+                for condition in status.conditions
+            )
+            held = {} if given_up else dict(asked)
+            _raise_to(held, _read(reported.resources.requests, ()))
+            _raise_to(held, _read(reported.allocated_resources, ()))
+            return held
+    return asked
+
+
+def _read(quantities: Quantities, path: Path) -> Thousandths:
+    amounts = {}
+    for name, quantity in quantities.items():
+        try:
+            amounts[name] = thousandths(quantity)
+        except ValueError as error:
+            raise BadValue((*path, name), str(error)) from None
+    return amounts
+
+
+def _add(total: Thousandths, more: Mapping[str, int]) -> None:
+    for name, amount in more.items():
+        total[name] = total.get(name, 0) + amount
+
+
+def _raise_to(total: Thousandths, floor: Mapping[str, int]) -> None:
+    for name, amount in floor.items():
+        total[name] = max(total.get(name, 0), amount)

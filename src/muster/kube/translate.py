@@ -1,0 +1,164 @@
+"""Nodes and pods in the scheduler's terms, with what the API server would fill in."""
+
+from collections.abc import Iterator, Mapping
+
+from muster.kube import objects
+from muster.kube.amounts import is_sidecar, node_total, pod_amounts
+from muster.model.request import ANY_ADDRESS, AnyOf, HostPort, Kin, Shape, Spread, Term, Ties
+from muster.model.selectors import NODE_NAME, Requirement, Selector, Taint, Toleration, selector_of
+from muster.scheduler.table import NodeTraits
+
+# Admission gives every pod these, unless it says something of its own about them.
+DEFAULT_TOLERATIONS = tuple(
+    Toleration(f"node.kubernetes.io/{state}", "", "NoExecute", any_value=True)
+    for state in ("not-ready", "unreachable")
+)
+_ZONE_LABELS = {
+    f"{domain}/{level}": f"topology.kubernetes.io/{level}"
+    for domain in ("topology.kubernetes.io", "failure-domain.beta.kubernetes.io")
+    for level in ("zone", "region")
+}
+
+
+def node_traits(node: objects.Node) -> NodeTraits:
+    taints = sorted(Taint(taint.key, taint.value, taint.effect) for taint in node.spec.taints)
+    labels, cordoned = node.metadata.labels, node.spec.unschedulable
+    return NodeTraits(node.name, node_total(node), labels, tuple(taints), cordoned)
+
+
+def held_shape(spec: objects.PodSpec, status: objects.PodStatus) -> Shape:
+    """Enough for a pod that is bound already: what it takes from its node."""
+    amounts = tuple(sorted(pod_amounts(spec, status).items()))
+    return Shape(amounts, host_ports=tuple(sorted(set(_host_ports(spec)))))
+
+
+def wanted_shape(spec: objects.PodSpec, volume_nodes: tuple[AnyOf, ...] = ()) -> Shape:
+    held, affinity = held_shape(spec, objects.PodStatus()), spec.affinity.node_affinity
+    fixed = _equal_to(spec.node_selector)
+    terms = ((),) if affinity.required is None else node_terms(affinity.required)
+    preferred = [(one.weight, _node_term(one.preference)) for one in affinity.preferred]
+    return Shape(
+        amounts=held.amounts,
+        strategy="spread" if spec.restart_policy == "Always" else "pack",
+        nodes=tuple(sorted({selector_of(*fixed, *term) for term in terms})),
+        volume_nodes=tuple(sorted(set(volume_nodes))),
+        preferred_nodes=tuple(sorted(one for one in preferred if one[1])),
+        tolerations=_tolerations(spec),
+        host_ports=held.host_ports,
+    )
+
+
+def ties_of(
+    spec: objects.PodSpec, namespace: str, labels: Mapping[str, str], *, terminating: bool = False
+) -> Ties:
+    def term(of: objects.PodTerm) -> Term:
+        selector = _with_own_labels(
+            of.label_selector, labels, of.match_label_keys, of.mismatch_label_keys
+        )
+        elsewhere = label_selector(of.namespace_selector)
+        namespaces = of.namespaces or (() if elsewhere is not None else (namespace,))
+        return Term(Kin(selector, tuple(sorted(namespaces)), elsewhere), of.topology_key)
+
+    def spread(of: objects.SpreadConstraint) -> Spread:
+        selector = _with_own_labels(of.label_selector, labels, of.match_label_keys, ())
+        return Spread(
+            Term(Kin(selector, (namespace,)), of.topology_key),
+            required=of.when_unsatisfiable == "DoNotSchedule",
+            max_skew=of.max_skew,
+            min_domains=of.min_domains,
+            only_selected_nodes=of.node_affinity_policy == "Honor",
+            only_tolerated_nodes=of.node_taints_policy == "Honor",
+        )
+
+    near, apart = spec.affinity.pod_affinity, spec.affinity.pod_anti_affinity
+    return Ties(
+        namespace=namespace,
+        labels=tuple(sorted(labels.items())),
+        near=tuple(map(term, near.required)),
+        apart=tuple(map(term, apart.required)),
+        preferred=(
+            *((one.weight, term(one.pod_affinity_term)) for one in near.preferred),
+            *((-one.weight, term(one.pod_affinity_term)) for one in apart.preferred),
+        ),
+        spreads=() if spec.node_name else tuple(map(spread, spec.topology_spread_constraints)),
+        terminating=terminating,
+    )
+
+
+def volume_reach(volume: objects.PersistentVolume) -> Iterator[AnyOf]:
+    if required := volume.spec.node_affinity.required:
+        yield node_terms(required)
+    # Older volumes say it in labels, which a node with no such label at all is not held to.
+    unzoned = selector_of(*(Requirement(key, "DoesNotExist") for key in _ZONE_LABELS))
+    for key, text in volume.metadata.labels.items():
+        if key in _ZONE_LABELS:
+            values = tuple(text.split("__"))
+            renamed = Requirement(key, "DoesNotExist"), Requirement(_ZONE_LABELS[key], "In", values)
+            yield (selector_of(Requirement(key, "In", values)), selector_of(*renamed), unzoned)
+
+
+def label_selector(selector: objects.LabelSelector | None) -> Selector | None:
+    if selector is None:
+        return None
+    expressions = (Requirement(e.key, e.operator, e.values) for e in selector.match_expressions)
+    return selector_of(*_equal_to(selector.match_labels), *expressions)
+
+
+def node_terms(selector: objects.NodeSelector) -> AnyOf:
+    """An empty term matches no node."""
+    return tuple(sorted(set(filter(None, map(_node_term, selector.node_selector_terms)))))
+
+
+def _node_term(term: objects.NodeTerm) -> Selector:
+    return selector_of(
+        *(Requirement(e.key, e.operator, e.values) for e in term.match_expressions),
+        *(Requirement(NODE_NAME, e.operator, e.values) for e in term.match_fields),
+    )
+
+
+def _equal_to(labels: Mapping[str, str]) -> list[Requirement]:
+    return [Requirement(key, "In", (value,)) for key, value in labels.items()]
+
+
+def _with_own_labels(
+    written: objects.LabelSelector | None,
+    labels: Mapping[str, str],
+    same: tuple[str, ...],
+    different: tuple[str, ...],
+) -> Selector | None:
+    """The API server merges these keys in once, at creation. One that is there stays as it is."""
+    selector = label_selector(written)
+    if selector is None or not (same or different):
+        return selector
+    unmerged = labels.keys() - {requirement.key for requirement in selector}
+    return selector_of(
+        *selector,
+        *(Requirement(key, "In", (labels[key],)) for key in same if key in unmerged),
+        *(Requirement(key, "NotIn", (labels[key],)) for key in different if key in unmerged),
+    )
+
+
+def _tolerations(spec: objects.PodSpec) -> tuple[Toleration, ...]:
+    own = {
+        Toleration(
+            one.key,
+            "" if one.operator == "Exists" else one.value,
+            one.effect,
+            one.operator == "Exists",
+        )
+        for one in spec.tolerations
+        if one.operator in ("", "Equal", "Exists")
+    }
+    defaults = {
+        default
+        for default in DEFAULT_TOLERATIONS
+        if not any(one.key in ("", default.key) and one.effect in ("", "NoExecute") for one in own)
+    }
+    return tuple(sorted(own | defaults))
+
+
+def _host_ports(spec: objects.PodSpec) -> Iterator[HostPort]:
+    for container in (*filter(is_sidecar, spec.init_containers), *spec.containers):
+        for port in container.ports:
+            if number := port.host_port or (spec.host_network and port.container_port):
+                yield HostPort(number, port.protocol or "TCP", port.host_ip or ANY_ADDRESS)

@@ -1,0 +1,106 @@
+"""A job's resources and `placement` keys as a request to the scheduler."""
+
+import re
+
+from muster.model.node import CPU, MEMORY, PORTS
+from muster.model.request import HostPort, Kin, Request, Shape, Spread, Term, Ties
+from muster.model.selectors import (
+    JOB_NAME,
+    NODE_NAME,
+    Requirement,
+    Selector,
+    parse_selector,
+    parse_toleration,
+    selector_of,
+)
+from muster.model.spec import JobSpec, Several, Wishes
+
+NAMESPACE = "default"  # Jobs are all in this one.
+PREFERENCE_WEIGHT = 50
+_KEY = r"[A-Za-z0-9][A-Za-z0-9._/-]*"
+
+
+def request_of(spec: JobSpec) -> Request:
+    placement, name = spec.placement, spec.name
+    prefer = spec.placement.preferences
+    ports = spec.port_numbers.values()
+    amounts = {
+        CPU: spec.cpu_milli,
+        MEMORY: int(spec.resources.memory or 0),
+        PORTS: sum(number is None for number in ports),
+    }
+    strategy = placement.strategy or ("spread" if spec.kind == "service" else "pack")
+    shape = Shape(
+        amounts=tuple(sorted(item for item in amounts.items() if item[1])),
+        strategy=strategy,
+        nodes=tuple(sorted(set(map(parse_nodes, each(placement.nodes))))) or ((),),
+        preferred_nodes=tuple(
+            sorted((PREFERENCE_WEIGHT, parse_nodes(t)) for t in each(prefer.nodes))
+        ),
+        tolerations=tuple(sorted(set(map(parse_toleration, each(placement.tolerate))))),
+        host_ports=tuple(sorted(HostPort(number) for number in ports if number)),
+    )
+    spreads = [parse_spread(text, name) for text in each(placement.spread)]
+    over = [*each(prefer.spread), *(["node"] if strategy == "spread" else [])]
+    spreads += [parse_spread(text, name, required=False) for text in dict.fromkeys(over)]
+    ties = Ties(
+        namespace=NAMESPACE,
+        labels=tuple(sorted((spec.labels | {JOB_NAME: name}).items())),
+        near=tuple(parse_company(text, name) for text in each(placement.near)),
+        apart=tuple(parse_company(text, name) for text in each(placement.apart_from)),
+        preferred=_preferred_company(prefer, name),
+        spreads=tuple(spreads),
+    )
+    return Request(shape, ties)
+
+
+def each(texts: Several) -> tuple[str, ...]:
+    return (texts,) if isinstance(texts, str) else texts
+
+
+def parse_nodes(text: str) -> Selector:
+    """The key `node` stands for the node's name. These parsers raise ValueError."""
+    parsed = parse_selector(text)
+    return selector_of(*(Requirement(_node_key(r.key), r.operator, r.values) for r in parsed))
+
+
+def parse_spread(text: str, job: str, *, required: bool = True) -> Spread:
+    match = re.fullmatch(rf"({_KEY})(?:\s+within\s+([1-9][0-9]{{0,5}}))?", text.strip())
+    if not match:
+        raise ValueError("a node label to spread over, such as 'zone' or 'zone within 2'")
+    term = Term(_kin(_named(job)), _node_key(match[1]))
+    return Spread(term, required, int(match[2] or 1), only_tolerated_nodes=True)
+
+
+def parse_company(text: str, job: str) -> Term:
+    match = re.fullmatch(rf"(.*?)(?:\s+by\s+({_KEY}))?", text.strip(), re.DOTALL)
+    assert match
+    if re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]*", match[1]):
+        selector = _named(job if match[1] == "self" else match[1])
+    else:
+        try:
+            selector = parse_selector(match[1])
+        except ValueError:
+            raise ValueError(
+                "a job's name, 'self' or a selector of job labels, as in 'db' or 'tier=db by zone'"
+            ) from None
+    return Term(_kin(selector), _node_key(match[2] or "node"))
+
+
+def _preferred_company(prefer: Wishes, job: str) -> tuple[tuple[int, Term], ...]:
+    return (
+        *((PREFERENCE_WEIGHT, parse_company(text, job)) for text in each(prefer.near)),
+        *((-PREFERENCE_WEIGHT, parse_company(text, job)) for text in each(prefer.apart_from)),
+    )
+
+
+def _named(job: str) -> Selector:
+    return (Requirement(JOB_NAME, "In", (job,)),)
+
+
+def _kin(selector: Selector) -> Kin:
+    return Kin(selector, (NAMESPACE,))
+
+
+def _node_key(key: str) -> str:
+    return NODE_NAME if key == "node" else key

@@ -1,0 +1,72 @@
+"""What one instance asks of the scheduler, whether it comes from a job or from a pod."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from muster.model.selectors import Selector, Toleration
+
+ANY_ADDRESS = "0.0.0.0"
+AnyOf = tuple[Selector, ...]  # A node must match one of them, so the empty one matches none.
+
+
+class HostPort(Struct, frozen=True, order=True):
+    number: int
+    protocol: str = "TCP"
+    address: str = ANY_ADDRESS
+
+
+class Shape(Struct, frozen=True, cache_hash=True):
+    """Everything that decides whether one node, by itself, suits an instance.
+
+    Equal shapes are one equivalence class, whichever jobs they come from. Every tuple is sorted.
+    """
+
+    amounts: tuple[tuple[str, int], ...]  # None is zero.
+    strategy: Literal["pack", "spread"] = "pack"
+    nodes: AnyOf = ((),)
+    volume_nodes: tuple[AnyOf, ...] = ()  # Where each of its volumes can be reached.
+    preferred_nodes: tuple[tuple[int, Selector], ...] = ()  # With weights from 1 to 100.
+    tolerations: tuple[Toleration, ...] = ()
+    host_ports: tuple[HostPort, ...] = ()
+
+
+class Kin(Struct, frozen=True, cache_hash=True):
+    """Some set of instances: those with such labels, in such namespaces."""
+
+    selector: Selector | None  # None matches nothing.
+    namespaces: tuple[str, ...]
+    namespace_selector: Selector | None = None  # Adds namespaces.
+
+
+class Term(Struct, frozen=True, cache_hash=True):
+    """Kin within a domain: the nodes that have the same value for the label `key`."""
+
+    kin: Kin
+    key: str
+
+
+class Spread(Struct, frozen=True):
+    term: Term
+    required: bool
+    max_skew: int = 1
+    min_domains: int = 1
+    only_selected_nodes: bool = True
+    only_tolerated_nodes: bool = False
+
+
+class Ties(Struct, frozen=True, cache_hash=True):
+    """Who an instance is to other instances, and where it wants to be in relation to them."""
+
+    namespace: str = "default"
+    labels: tuple[tuple[str, str], ...] = ()
+    near: tuple[Term, ...] = ()
+    apart: tuple[Term, ...] = ()
+    preferred: tuple[tuple[int, Term], ...] = ()  # A negative weight keeps apart.
+    spreads: tuple[Spread, ...] = ()
+    terminating: bool = False
+
+
+class Request(Struct, frozen=True, cache_hash=True):
+    shape: Shape
+    ties: Ties = Ties()

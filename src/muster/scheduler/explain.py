@@ -1,0 +1,68 @@
+"""Puts the rules' own verdicts into words, so that an explanation cannot differ from a decision."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from muster.model.decisions import Candidate, Miss, Refusal, RuleCount, ScorePart
+from muster.model.wording import counted
+from muster.scheduler.rule import UNFIT, Filter, Score
+from muster.scheduler.table import Column, NodeTable
+from muster.scheduler.views import ALL, Usage
+
+CANDIDATES = 3
+NEAR_MISSES = 3
+
+
+def refusal(table: NodeTable, filters: Sequence[Filter]) -> Refusal:
+    """A node that is closed or out for good is counted once; an open one, for all it lacks."""
+    nodes, left = Usage(table, ALL), table.present
+    counts: list[RuleCount] = []
+
+    def count(rule: Filter, verdict: Column, never: bool) -> Column:
+        refused = left & np.logical_not(verdict)
+        if number := int(np.count_nonzero(refused)):
+            message = f"{counted(number, 'node')} with {rule.problem(nodes, refused, never)}"
+            counts.append(RuleCount(rule.code, number, never, message))
+        return left & ~refused
+
+    for rule in filters:
+        if (verdict := rule.could_pass(nodes)) is not True:
+            left = count(rule, verdict, True)
+    never = not left.any()
+    fits = left
+    for rule in filters:
+        remaining = count(rule, rule.passes(nodes), False)
+        left, fits = left if rule.reads_usage else remaining, fits & remaining
+    message = "; ".join(one.message for one in counts)
+    return Refusal(table.generation, len(table.nodes), int(fits.sum()), never, counts, message)
+
+
+def near_misses(
+    table: NodeTable, filters: Sequence[Filter]
+) -> Iterator[tuple[int, list[tuple[Filter, Miss]]]]:
+    """The rows that came closest, each with the filters that refused it."""
+    nodes = Usage(table, ALL)
+    distance = np.where(table.present, 0.0, np.inf)
+    for rule in filters:
+        # To be out for good is further than any amount of waiting, and by a label further still.
+        for_good = np.logical_not(rule.could_pass(nodes)) * (100 if rule.reads_usage else 10_000)
+        distance += np.logical_not(rule.passes(nodes)) * (1 + rule.shortfall(nodes) + for_good)
+    for row in np.argsort(distance, kind="stable")[: min(NEAR_MISSES, len(table.nodes))].tolist():
+        node = Usage(table, row)
+        yield row, [(rule, rule.miss(node)) for rule in filters if not rule.passes(node)]
+
+
+def candidates(table: NodeTable, scores: Column, scorers: Sequence[Score]) -> list[Candidate]:
+    found: list[Candidate] = []
+    scores = scores.copy()
+    while len(found) < CANDIDATES and scores[row := int(scores.argmax())] != UNFIT:
+        node = Usage(table, row)
+        parts = [
+            ScorePart(rule.code, round(float(rule.points(node)), 4) + 0.0, words)
+            for rule in scorers
+            if (words := rule.in_words(node))
+        ]
+        found.append(Candidate(table.nodes[row].name, round(float(scores[row]), 4) + 0.0, parts))
+        scores[row] = UNFIT
+    return found

@@ -1,0 +1,278 @@
+"""The rules that look at one node by itself. Their results are cached by shape.
+
+A new rule is a class here with `@register`. It is made from the shape and the policy and is shown
+only a view of the table, so it cannot depend on anything that the cache's key leaves out.
+Refusals are told in the order of this file.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar, Self, TypeVar
+
+import numpy as np
+
+from muster.model.decisions import Miss
+from muster.model.node import amount_for_json, amount_in_words
+from muster.model.request import ANY_ADDRESS, AnyOf, HostPort, Request, Shape
+from muster.model.selectors import Selector, Taint, Toleration, matches, selector_text
+from muster.scheduler.rule import POINTS_PER_WEIGHT, Filter, Policy, Rule, Score
+from muster.scheduler.table import Column
+from muster.scheduler.views import Traits, Usage, Values
+
+R = TypeVar("R", bound=type[Rule])
+NODE_RULES: list[type[Rule]] = []
+CORDON_TAINT = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
+
+
+def register(rule: R) -> R:
+    NODE_RULES.append(rule)
+    return rule
+
+
+@register
+@dataclass
+class NodeLabels(Filter):
+    code: ClassVar[str] = "node_labels"
+    any_of: AnyOf
+
+    @classmethod
+    def of(cls, shape: Shape, policy: Policy) -> list[Self]:
+        return [] if () in shape.nodes else [cls(shape.nodes)]
+
+    def passes(self, nodes: Traits) -> Values:
+        verdict = np.False_
+        for selector in self.any_of:
+            verdict = verdict | nodes.match(selector)
+        return verdict
+
+    could_pass = passes
+
+    def problem(self, nodes: Traits, refused: Column, never: bool) -> str:
+        return f"no match for {' or '.join(map(selector_text, self.any_of)) or 'an empty term'}"
+
+    def miss(self, node: Traits) -> Miss:
+        keys = sorted({requirement.key for selector in self.any_of for requirement in selector})
+        values = {key.removeprefix("/"): node.only.label(key) for key in keys}
+        has = [f"no {key}" if value is None else f"{key}={value}" for key, value in values.items()]
+        return Miss(self.code, f"has {', '.join(has) or 'nothing that an empty term matches'}")
+
+
+@register
+class VolumeNodes(NodeLabels):
+    code: ClassVar[str] = "volume"
+
+    @classmethod
+    def of(cls, shape: Shape, policy: Policy) -> list[Self]:
+        return [cls(any_of) for any_of in shape.volume_nodes]
+
+    def problem(self, nodes: Traits, refused: Column, never: bool) -> str:
+        return f"its volume out of reach (it is at {' or '.join(map(selector_text, self.any_of))})"
+
+
+def untolerated(
+    taints: tuple[Taint, ...], tolerations: tuple[Toleration, ...], *, soft: bool = False
+) -> list[Taint]:
+    return [
+        taint
+        for taint in taints
+        if (taint.effect == "PreferNoSchedule") == soft
+        and not any(toleration.covers(taint) for toleration in tolerations)
+    ]
+
+
+@register
+@dataclass
+class Taints(Filter):
+    code = "taint"
+    tolerations: tuple[Toleration, ...]
+
+    @classmethod
+    def of(cls, shape: Shape, policy: Policy) -> list[Self]:
+        return [cls(shape.tolerations)]
+
+    def passes(self, nodes: Traits) -> Values:
+        return nodes.by_taint_set(
+            [not untolerated(s, self.tolerations) for s in nodes.taint_sets()]
+        )
+
+    could_pass = passes
+
+    def problem(self, nodes: Traits, refused: Column, never: bool) -> str:
+        sets = nodes.taint_sets()
+        codes = np.broadcast_to(nodes.by_taint_set(list(range(len(sets)))), refused.shape)[refused]
+        found = {str(t) for code in set(codes) for t in untolerated(sets[code], self.tolerations)}
+        return f"a taint that it does not tolerate ({', '.join(sorted(found)[:3])})"
+
+
+@register
+class Connected(Filter):
+    code = "not_connected"
+
+    @classmethod
+    def of(cls, shape: Shape, policy: Policy) -> list[Self]:
+        return [cls()]
+
+    def passes(self, nodes: Traits) -> Values:
+        return nodes.connected()
+
+    def problem(self, nodes: Traits, refused: Column, never: bool) -> str:
+        return "no agent connected"
+
+
+@register
+class NotCordoned(Filter):
+    code = "cordoned"
+
+    @classmethod
+    def of(cls, shape: Shape, policy: Policy) -> list[Self]:
+        return [cls()] if untolerated((CORDON_TAINT,), shape.tolerations) else []
+
+    def passes(self, nodes: Traits) -> Values:
+        return ~nodes.cordoned()
+
+    def problem(self, nodes: Traits, refused: Column, never: bool) -> str:
+        return "a cordon"
+
+
+@register
+@dataclass
+class Room(Filter):
+    code = "resources"
+    reads_usage = True
+    resource: str
+    amount: int
+
+    @classmethod
+    def of(cls, shape: Shape, policy: Policy) -> list[Self]:
+        return [cls(resource, amount) for resource, amount in shape.amounts]
+
+    def passes(self, nodes: Usage) -> Values:
+        return nodes.free(self.resource) >= self.amount
+
+    def could_pass(self, nodes: Usage) -> Values:
+        return nodes.total(self.resource) >= self.amount
+
+    def shortfall(self, nodes: Usage) -> Values:
+        return 1 - np.clip(nodes.free(self.resource) / self.amount, 0, 1)
+
+    def problem(self, nodes: Usage, refused: Column, never: bool) -> str:
+        most = (nodes.total if never else nodes.free)(self.resource)[refused].max()
+        need, have = self._words(self.amount), self._words(most)
+        where = "in all" if never else "free"
+        return f"too little {self.resource} {where} (needs {need}, the most is {have})"
+
+    def miss(self, node: Usage) -> Miss:
+        resource, free = self.resource, max(int(node.free(self.resource)), 0)
+        need, total = self._words(self.amount), self._words(node.total(resource))
+        message = f"needs {need} {resource}, and {self._words(free)} of {total} is free"
+        numbers = amount_for_json(resource, self.amount), amount_for_json(resource, free)
+        return Miss(self.code, message, resource, *numbers)
+
+    def held_by(self, other: Request) -> int:
+        return dict(other.shape.amounts).get(self.resource, 0)
+
+    def _words(self, amount: int) -> str:
+        return amount_in_words(self.resource, max(int(amount), 0))
+
+
+@register
+@dataclass
+class PortFree(Filter):
+    code = "host_port"
+    reads_usage = True
+    port: HostPort
+
+    @classmethod
+    def of(cls, shape: Shape, policy: Policy) -> list[Self]:
+        return [cls(port) for port in shape.host_ports]
+
+    def passes(self, nodes: Usage) -> Values:
+        number, protocol, address = self.port.number, self.port.protocol, self.port.address
+        if address == ANY_ADDRESS:
+            return nodes.port_holders((number, protocol, None)) == 0
+        here = nodes.port_holders((number, protocol, address))
+        return here + nodes.port_holders((number, protocol, ANY_ADDRESS)) == 0
+
+    def problem(self, nodes: Usage, refused: Column, never: bool) -> str:
+        return f"port {self.port.number}/{self.port.protocol} taken"
+
+    def held_by(self, other: Request) -> int:
+        ours = self.port
+        return any(
+            (port.number, port.protocol) == (ours.number, ours.protocol)
+            and (port.address == ours.address or ANY_ADDRESS in (port.address, ours.address))
+            for port in other.shape.host_ports
+        )
+
+
+@register
+@dataclass
+class PreferredLabels(Score):
+    code = "preferred_labels"
+    weight: int
+    selector: Selector
+
+    @classmethod
+    def of(cls, shape: Shape, policy: Policy) -> list[Self]:
+        return [cls(weight, selector) for weight, selector in shape.preferred_nodes]
+
+    def points(self, nodes: Traits) -> Values:
+        return nodes.match(self.selector) * (self.weight * POINTS_PER_WEIGHT)
+
+    def in_words(self, node: Traits) -> str:
+        labels = {
+            r.key: value for r in self.selector if (value := node.only.label(r.key)) is not None
+        }
+        verb = "matches" if matches(self.selector, labels) else "does not match"
+        return f"{verb} the preferred {selector_text(self.selector)}"
+
+
+@register
+@dataclass
+class SoftTaints(Score):
+    code = "soft_taint"
+    tolerations: tuple[Toleration, ...]
+
+    @classmethod
+    def of(cls, shape: Shape, policy: Policy) -> list[Self]:
+        return [cls(shape.tolerations)]
+
+    def points(self, nodes: Traits) -> Values:
+        # Kubernetes too weighs these above the strongest preference for a label.
+        counts = [len(untolerated(s, self.tolerations, soft=True)) for s in nodes.taint_sets()]
+        return nodes.by_taint_set(counts) * (-150 * POINTS_PER_WEIGHT)
+
+    def in_words(self, node: Traits) -> str:
+        taints = untolerated(node.only.taints, self.tolerations, soft=True)
+        return f"has the taint {', '.join(map(str, taints))}" if taints else ""
+
+
+@register
+@dataclass
+class Fullness(Score):
+    """Tasks go where least would be left, which keeps nodes whole. Services go where most would."""
+
+    code = "fullness"
+    reads_usage = True
+    amounts: list[tuple[str, int]]
+    scale: float
+
+    @classmethod
+    def of(cls, shape: Shape, policy: Policy) -> Iterator[Self]:
+        asked = dict(shape.amounts)
+        amounts = [(resource, asked.get(resource, 0)) for resource in policy.packed_resources]
+        yield cls(amounts, (0.99 if shape.strategy == "spread" else -0.99) / len(amounts))
+
+    def points(self, nodes: Usage) -> Values:
+        left: Values = None
+        for resource, amount in self.amounts:
+            share = (nodes.free(resource) - amount) * nodes.per_unit(resource)
+            left = share if left is None else left + share
+        return left * self.scale
+
+    def in_words(self, node: Usage) -> str:
+        shares = [
+            f"{(node.free(r) - amount) * node.per_unit(r):.0%} of {r}" for r, amount in self.amounts
+        ]
+        better = "more" if self.scale > 0 else "less"
+        return f"would leave {' and '.join(shares)} free, where {better} is better"

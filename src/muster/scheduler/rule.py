@@ -1,0 +1,74 @@
+"""What a rule is. A filter refuses nodes and a score ranks them, and each explains itself.
+
+Scores are in tiers, so that they can be told in words. A wish that the user stated is worth
+`POINTS_PER_WEIGHT` for each unit of its weight, each fellow instance in the way of spreading costs
+one point, and how full a node is counts for less than one.
+"""
+
+from collections.abc import Iterable
+from typing import ClassVar, Self
+
+import numpy as np
+from msgspec import Struct
+
+from muster.model.decisions import Miss
+from muster.model.node import CPU, MEMORY
+from muster.model.request import Request, Shape
+from muster.scheduler.table import Column
+from muster.scheduler.views import Values
+
+UNFIT = -np.inf
+POINTS_PER_WEIGHT = 100.0
+
+
+class Policy(Struct, frozen=True):
+    """The rules' configuration: all that they know besides a shape and the nodes."""
+
+    packed_resources: tuple[str, ...] = (CPU, MEMORY)
+
+
+class Rule:
+    code: ClassVar[str]  # Stable: users see it.
+    reads_usage: ClassVar[bool] = False  # Whether `nodes` is `Usage` or only `Traits`.
+
+    @classmethod
+    def of(cls, shape: Shape, policy: Policy) -> Iterable[Self]:
+        """None where the rule has nothing to say about this shape."""
+        raise NotImplementedError
+
+
+class Filter(Rule):
+    def passes(self, nodes: Values) -> Values:
+        raise NotImplementedError
+
+    def could_pass(self, nodes: Values) -> Values:
+        """With the node empty and open. What fails this is "never" rather than "not yet"."""
+        return True
+
+    def problem(self, nodes: Values, refused: Column, never: bool) -> str:
+        """In words that can follow "3 nodes with"."""
+        raise NotImplementedError
+
+    def miss(self, node: Values) -> Miss:
+        problem = self.problem(node, np.array(True), not self.could_pass(node))
+        return Miss(self.code, f"has {problem}")
+
+    def shortfall(self, nodes: Values) -> Values:
+        """From 0 to 1: how far a refused node is from passing."""
+        return 1.0
+
+    def held_by(self, other: Request) -> int:
+        """How much of what is missing an instance of `other` has."""
+        return 0
+
+    def neighbours(self, row: int) -> Iterable[int]:
+        """The rows on which work can be what keeps this one from passing."""
+        return [row]
+
+
+class Score(Rule):
+    def points(self, nodes: Values) -> Values:
+        raise NotImplementedError
+
+    def in_words(self, node: Values) -> str:
+        raise NotImplementedError

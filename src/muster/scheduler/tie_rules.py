@@ -1,0 +1,241 @@
+"""The rules that span nodes: affinity, anti-affinity and spread, with Kubernetes' meaning.
+
+They are worked out afresh for each placement from the census, and never enter the shape cache.
+A new one is a class here with `@register`. It judges domains, which `by_row` turns into nodes.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import ClassVar, Self, TypeVar
+
+import numpy as np
+
+from muster.model.decisions import Miss
+from muster.model.request import Request, Spread
+from muster.model.selectors import NODE_NAME, selector_text
+from muster.model.wording import counted
+from muster.scheduler.census import Census, Scope, Subject, Tally
+from muster.scheduler.rule import POINTS_PER_WEIGHT, Filter, Score
+from muster.scheduler.table import Column
+from muster.scheduler.views import Usage, Values
+
+
+@dataclass
+class TieRule:
+    census: Census
+    tally: Tally
+
+    @classmethod
+    def between(cls, request: Request, census: Census) -> Iterable[Self]:
+        raise NotImplementedError
+
+    @property
+    def domain(self) -> str:
+        return self.tally.subject.key.removeprefix("/")
+
+    @property
+    def kin(self) -> str:
+        subject = self.tally.subject
+        selectors = [kin.selector for kin in subject.kin]
+        if subject.wish:
+            return "work with a wish about it"
+        return " and ".join("nothing" if s is None else selector_text(s) for s in selectors)
+
+    def count_at(self, node: Usage) -> str:
+        code = node.pick(self.tally.codes)
+        if not code:
+            return f"no {self.domain} label"
+        where = (
+            "on it"
+            if self.tally.subject.key == NODE_NAME
+            else f"in {self.domain} {self.tally.values[code]}"
+        )
+        return f"{counted(int(self.tally.counts[code]), 'instance')} of {self.kin} {where}"
+
+
+class TieFilter(TieRule, Filter):
+    reads_usage = True
+    needs_label: ClassVar[bool] = True
+
+    def allowed_domains(self) -> Column:
+        raise NotImplementedError
+
+    def passes(self, nodes: Usage) -> Values:
+        allowed = self.allowed_domains()
+        allowed[0] = not self.needs_label
+        return nodes.pick(self.tally.by_row(allowed))
+
+    def could_pass(self, nodes: Usage) -> Values:
+        return nodes.pick(self.tally.codes) != 0 if self.needs_label else True
+
+    def miss(self, node: Usage) -> Miss:
+        return Miss(self.code, f"has {self.count_at(node)}")
+
+    def held_by(self, other: Request) -> int:
+        return self.census.counts(self.tally.subject, other.ties)
+
+    def neighbours(self, row: int) -> Iterable[int]:
+        codes = self.tally.codes
+        return np.flatnonzero(codes == codes[row]).tolist() if codes[row] else []
+
+
+R = TypeVar("R", bound=type[TieRule])
+TIE_RULES: list[type[TieRule]] = []
+
+
+def register(rule: R) -> R:
+    TIE_RULES.append(rule)
+    return rule
+
+
+@register
+@dataclass
+class Near(TieFilter):
+    """One instance must satisfy all the terms at once."""
+
+    code = "near"
+    first_of_its_kind: list[Tally] | None  # It may go anywhere while all of these count nothing.
+
+    @classmethod
+    def between(cls, request: Request, census: Census) -> list[Self]:
+        kin = tuple(term.kin for term in request.ties.near)
+        tallies = [census.tally(Subject(term.key, kin)) for term in request.ties.near]
+        own_kin = all(census.is_kin(request.ties, each) for each in kin)
+        return [cls(census, tally, tallies if own_kin else None) for tally in tallies]
+
+    def allowed_domains(self) -> Column:
+        first = self.first_of_its_kind and not any(tally.total for tally in self.first_of_its_kind)
+        return self.tally.counts >= (0 if first else 1)
+
+    def problem(self, nodes: Usage, refused: Column, never: bool) -> str:
+        if never:
+            return f"no {self.domain} label to be near by"
+        return f"nothing of {self.kin} in the same {self.domain}"
+
+
+@register
+class Apart(TieFilter):
+    code = "apart"
+    needs_label = False
+
+    @classmethod
+    def between(cls, request: Request, census: Census) -> list[Self]:
+        return [cls(census, census.tally(Subject(t.key, (t.kin,)))) for t in request.ties.apart]
+
+    def allowed_domains(self) -> Column:
+        allowed: Column = self.tally.counts == 0
+        return allowed
+
+    def problem(self, nodes: Usage, refused: Column, never: bool) -> str:
+        return f"{self.kin} already in the same {self.domain}"
+
+
+@register
+class KeptApart(Apart):
+    code = "kept_apart"
+
+    @classmethod
+    def between(cls, request: Request, census: Census) -> list[Self]:
+        wishes = [wish for wish in census.wishes_about(request.ties) if wish.weight == 0]
+        return [cls(census, census.tally(Subject(wish.term.key, wish=wish))) for wish in wishes]
+
+    @property
+    def kin(self) -> str:
+        return "work that must stay apart from it"
+
+
+def _spreads(request: Request, census: Census, required: bool) -> Iterator[tuple[Tally, Spread]]:
+    """A node that lacks one spread's key is left out of the others' counts too."""
+    spreads = [spread for spread in request.ties.spreads if spread.required == required]
+    keys = tuple(sorted({spread.term.key for spread in spreads}))
+    for spread in spreads:
+        scope = Scope(
+            keys,
+            request.shape.nodes if spread.only_selected_nodes else ((),),
+            request.shape.tolerations if spread.only_tolerated_nodes else None,
+        )
+        kin = (spread.term.kin,) if spread.term.kin.selector else ()  # An empty one counts none.
+        yield census.tally(Subject(spread.term.key, kin, scope=scope)), spread
+
+
+@register
+@dataclass
+class EvenSpread(TieFilter):
+    code = "spread"
+    spread: Spread
+    counts_itself: bool
+
+    @classmethod
+    def between(cls, request: Request, census: Census) -> list[Self]:
+        return [
+            cls(census, tally, spread, census.is_kin(request.ties, spread.term.kin))
+            for tally, spread in _spreads(request, census, required=True)
+        ]
+
+    def allowed_domains(self) -> Column:
+        return self.tally.counts <= self._fewest() + self.spread.max_skew - self.counts_itself
+
+    def problem(self, nodes: Usage, refused: Column, never: bool) -> str:
+        if never:
+            return f"no {self.domain} label to spread over"
+        return f"too many already in the same {self.domain} ({self._limit()})"
+
+    def miss(self, node: Usage) -> Miss:
+        limit = f"; {self._limit()}" if self.could_pass(node) else ""
+        return Miss(self.code, f"has {self.count_at(node)}{limit}")
+
+    def _fewest(self) -> float:
+        domains = self.tally.domains
+        return (
+            float(self.tally.counts[domains].min())
+            if len(domains) >= self.spread.min_domains
+            else 0
+        )
+
+    def _limit(self) -> str:
+        if len(self.tally.domains) < self.spread.min_domains:
+            return f"at most {self.spread.max_skew} each until there are {self.spread.min_domains}"
+        return (
+            f"the emptiest has {self._fewest():.0f}, and they may differ by {self.spread.max_skew}"
+        )
+
+
+@register
+class PreferredSpread(TieRule, Score):
+    code = "preferred_spread"
+
+    @classmethod
+    def between(cls, request: Request, census: Census) -> list[Self]:
+        return [cls(census, tally) for tally, _ in _spreads(request, census, required=False)]
+
+    def points(self, nodes: Usage) -> Values:
+        points = -self.tally.counts
+        points[0] = -self.tally.total - 1  # A node outside every domain is the last resort.
+        return nodes.pick(self.tally.by_row(points))
+
+    def in_words(self, node: Usage) -> str:
+        return f"has {self.count_at(node)}, where fewer is better"
+
+
+@register
+@dataclass
+class PreferredCompany(TieRule, Score):
+    """Its own preferences about others, and theirs about it."""
+
+    code = "preferred_company"
+    weight: int
+
+    @classmethod
+    def between(cls, request: Request, census: Census) -> list[Self]:
+        own = [(Subject(term.key, (term.kin,)), weight) for weight, term in request.ties.preferred]
+        wishes = [wish for wish in census.wishes_about(request.ties) if wish.weight]
+        theirs = [(Subject(wish.term.key, wish=wish), wish.weight) for wish in wishes]
+        return [cls(census, census.tally(subject), weight) for subject, weight in own + theirs]
+
+    def points(self, nodes: Usage) -> Values:
+        return nodes.pick(self.tally.by_row(self.tally.counts * (self.weight * POINTS_PER_WEIGHT)))
+
+    def in_words(self, node: Usage) -> str:
+        return (
+            f"has {self.count_at(node)}, where {'more' if self.weight > 0 else 'fewer'} is better"
+        )

@@ -1,0 +1,85 @@
+"""All that a rule can see of the nodes.
+
+A view is of every row, of some, or of one, and gives columns or single values to match, so a rule
+is written once for all three. A rule that is handed `Traits` cannot read usage, which is why the
+cache need not run it again when work is placed.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from muster.model.selectors import Requirement, Selector, Taint
+from muster.scheduler.table import Column, NodeTable, NodeTraits, PortKey
+
+Rows = slice | Column | int
+ALL = slice(None)
+Values = Any  # A column, or for a view of one row a single value.
+
+
+class Traits:
+    __slots__ = ("_rows", "_table")
+
+    def __init__(self, table: NodeTable, rows: Rows) -> None:
+        self._table = table
+        self._rows = rows
+
+    @property
+    def only(self) -> NodeTraits:
+        """Of a view of one row."""
+        assert isinstance(self._rows, int)
+        return self._table.nodes[self._rows]
+
+    def present(self) -> Values:
+        return self._table.present[self._rows]
+
+    def connected(self) -> Values:
+        return self._table.connected[self._rows]
+
+    def cordoned(self) -> Values:
+        return self._table.cordoned[self._rows]
+
+    def total(self, resource: str) -> Values:
+        return self._table.total.get(resource, self._table.zeros)[self._rows]
+
+    def per_unit(self, resource: str) -> Values:
+        return self._table.per_unit.get(resource, self._table.zeros)[self._rows]
+
+    def taint_sets(self) -> list[tuple[Taint, ...]]:
+        return self._table.taints.values
+
+    def by_taint_set(self, values: list[Any]) -> Values:
+        """`values` has one for each of `taint_sets`."""
+        if len(set(values)) == 1:
+            return values[0]
+        return np.array(values)[self._table.taints.codes[self._rows]]
+
+    def match(self, selector: Selector) -> Values:
+        verdict = self.present()
+        for requirement in selector:
+            verdict = verdict & self._meet(requirement)
+        return verdict
+
+    def _meet(self, requirement: Requirement) -> Values:
+        label = self._table.label(requirement.key)
+        if requirement.operator in ("In", "NotIn"):
+            # Host names have as many values as there are nodes, so those are not gone through.
+            verdicts = np.full(len(label.values), requirement.operator == "NotIn")
+            named = [label.code_of[value] for value in requirement.values if value in label.code_of]
+            verdicts[named] = requirement.operator == "In"
+        else:
+            verdicts = np.array([requirement.accepts(value) for value in label.values])
+        return verdicts[label.codes[self._rows]]
+
+
+class Usage(Traits):
+    __slots__ = ()
+
+    def pick(self, column: Column) -> Values:
+        return column[self._rows]
+
+    def free(self, resource: str) -> Values:
+        return self._table.free.get(resource, self._table.zeros)[self._rows]
+
+    def port_holders(self, key: PortKey) -> Values:
+        return self._table.ports.get(key, self._table.zeros)[self._rows]

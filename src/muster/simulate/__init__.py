@@ -1,0 +1,1 @@
+"""`muster simulate`: places described work on a described cluster, with the real engine."""

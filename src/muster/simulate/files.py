@@ -1,0 +1,204 @@
+"""Files and directories as a stream of Kubernetes objects, jobs and node descriptions."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from muster.documents.convert import BadValue, Path, is_absent
+from muster.documents.job import read_job
+from muster.documents.job_file import read_bytes
+from muster.documents.node import NodeDescription, read_node_description
+from muster.documents.yaml_tree import Document, parse
+from muster.errors import BadInput
+from muster.kube.lenient import convert_leniently
+from muster.kube.objects import API_GROUPS, KINDS, Object
+from muster.model.spec import JobSpec
+
+MAX_JSON_BYTES = 4 * 2**30
+MAX_YAML_BYTES = 256 * 2**20
+_SUFFIXES = (".yaml", ".yml", ".json")
+_OUR_KINDS = ("node", "task", "service")
+
+
+class Notes:
+    """What the user should know was left out. Each is told once, with how often it came up."""
+
+    def __init__(self) -> None:
+        self.passed_over: Counter[str] = Counter()
+        self._warnings: dict[str, tuple[str, int]] = {}
+
+    def warn(self, warning: str, about: Callable[[], str]) -> None:
+        first, times = self._warnings.get(warning) or (about(), 0)
+        self._warnings[warning] = (first, times + 1)
+
+    def warnings(self) -> list[str]:
+        return [
+            f"{warning} ({first}{f', and {times - 1:,} more' if times > 1 else ''})"
+            for warning, (first, times) in self._warnings.items()
+        ]
+
+
+@dataclass(slots=True)
+class Found:
+    kind: str
+    value: Object | JobSpec | NodeDescription
+    locate: Callable[[Path], str]  # Gives `file:line`.
+
+    def describe(self, path: Path = ()) -> str:
+        return f"{self.locate(path)}: {self.kind} {self.value.name}"
+
+    def error(self, error: BadValue, *above: str) -> BadInput:
+        whole = BadValue((*above, *error.path), error.problem)
+        return BadInput(f"{self.describe(whole.path)}: {whole.message}")
+
+
+class _Head(Struct, rename="camel", gc=False):
+    kind: str = ""
+    api_version: str = ""
+    items: list[Raw] | None = None
+
+
+_decode_head = msgspec.json.Decoder(_Head | list[Raw]).decode
+_decoder_for = cache(msgspec.json.Decoder)
+
+
+def read_paths(paths: Iterable[str], notes: Notes) -> Iterator[Found]:
+    for path in dict.fromkeys(file for given in paths for file in _files_in(given)):
+        source = "<stdin>" if path == "-" else path
+        data = read_bytes(path, MAX_JSON_BYTES).removeprefix(b"\xef\xbb\xbf")
+        try:
+            head = _decode_head(data)
+        except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
+            if len(data) > MAX_YAML_BYTES:
+                limit = f"YAML can be at most {MAX_YAML_BYTES // 2**20} MiB"
+                raise BadInput(f"{source}: not valid JSON ({error}), and {limit}") from None
+            for document in parse(data, source):
+                yield from _from_tree(document, "", notes)
+        else:
+            yield from _JsonFile(source, data, notes).read(data, head, "")
+
+
+def _files_in(path: str) -> list[str]:
+    if not os.path.isdir(path):
+        return [path if path == "-" else os.path.normpath(path)]
+    files = []
+    for directory, subdirectories, names in os.walk(path):
+        subdirectories[:] = sorted(name for name in subdirectories if not name.startswith("."))
+        chosen = (name for name in names if name.lower().endswith(_SUFFIXES) and name[0] != ".")
+        files += [os.path.normpath(os.path.join(directory, name)) for name in sorted(chosen)]
+    if not files:
+        raise BadInput(f"{path}: there is no {', '.join(_SUFFIXES)} file in it")
+    return files
+
+
+class _JsonFile:
+    """A dump is decoded straight into types. Whatever that does not suit goes the way of YAML."""
+
+    def __init__(self, source: str, data: bytes, notes: Notes) -> None:
+        self._source, self._data, self._notes = source, data, notes
+        self._searched_to = (0, 1)  # An offset, and its line.
+
+    def read(self, raw: bytes | Raw, head: _Head | list[Raw], listed_kind: str) -> Iterator[Found]:
+        if isinstance(head, list) or (head.items is not None and _is_list(head.kind)):
+            kind = "" if isinstance(head, list) else head.kind.removesuffix("List")
+            for item in head if isinstance(head, list) else head.items or ():
+                try:
+                    inner = _decode_head(item)
+                except msgspec.ValidationError:
+                    inner = _Head()
+                yield from self.read(item, inner, kind)
+            return
+        kind = head.kind or listed_kind
+        if kind in KINDS and _is_known_group(head.api_version):
+            try:
+                value = _decoder_for(KINDS[kind]).decode(raw)
+            except (msgspec.ValidationError, UnicodeDecodeError):
+                pass
+            else:
+                if value.name:
+                    yield Found(kind, value, partial(self._locate, raw))
+                    return
+        elif head.api_version and kind:
+            self._notes.passed_over[kind] += 1
+            return
+        yield from _from_tree(self._parse(raw), listed_kind, self._notes)
+
+    def _locate(self, raw: bytes | Raw, path: Path) -> str:
+        return self._parse(raw).where(path)
+
+    def _parse(self, raw: bytes | Raw) -> Document:
+        text, (offset, line) = bytes(raw), self._searched_to
+        start = self._data.find(text, offset)
+        if start < 0:
+            start, offset, line = self._data.find(text), 0, 1
+        self._searched_to = (start, line + self._data.count(b"\n", offset, start))
+        documents = parse(text, self._source, first_line=self._searched_to[1])
+        return documents[0] if documents else Document(self._source, line, None)
+
+
+def _from_tree(document: Document, listed_kind: str, notes: Notes) -> Iterator[Found]:
+    value = document.value
+    if isinstance(value, list):
+        for item in document.items():
+            yield from _from_tree(item, listed_kind, notes)
+        return
+    if is_absent(value):
+        return
+    if not isinstance(value, dict):
+        raise BadInput(f"{document.where()}: expected a Kubernetes object, a job or a node")
+    kind, version = str(value.get("kind") or listed_kind), str(value.get("apiVersion") or "")
+    if "items" in value and _is_list(kind):
+        items = Document(document.source, document.line, value["items"])
+        yield from _from_tree(items, kind.removesuffix("List"), notes)
+        return
+    if not kind and isinstance(value.get("spec"), dict) and "containers" in value["spec"]:
+        kind = "Pod"
+    is_ours = not version and (kind in _OUR_KINDS or not value.keys() & {"metadata", "spec"})
+    if not is_ours and kind and not (kind in KINDS and _is_known_group(version)):
+        notes.passed_over[kind] += 1
+        return
+    try:
+        if not is_ours:
+            yield Found(kind, _read_object(document, kind, notes), document.where)
+        elif kind.lower() == "node":
+            yield Found("node", read_node_description(value), document.where)
+        else:
+            yield Found("job", read_job(value), document.where)
+    except BadValue as error:
+        raise BadInput(
+            f"{document.where(error.path)}: {_title(kind, value)}{error.message}"
+        ) from None
+
+
+def _read_object(document: Document, kind: str, notes: Notes) -> Object:
+    def on_unknown(path: Path, hint: str) -> None:
+        name = ".".join(step for step in path if isinstance(step, str))
+        notes.warn(f"{name} is not a field that is honoured{hint}", lambda: document.where(path))
+
+    if not kind:
+        raise BadValue(("kind",), "this key is required")
+    value = convert_leniently(document.value, KINDS[kind], on_unknown)
+    if not value.name:
+        raise BadValue(("metadata", "name"), "this key is required")
+    return value
+
+
+def _title(kind: str, value: dict[str, Any]) -> str:
+    metadata = value.get("metadata")
+    name = metadata.get("name") if isinstance(metadata, dict) else None
+    return f"{kind} {name}: " if kind and isinstance(name, str) else ""
+
+
+def _is_list(kind: str) -> bool:
+    return not kind or kind.endswith("List")
+
+
+def _is_known_group(api_version: str) -> bool:
+    """Other projects have kinds of the same names, such as Volcano's Job."""
+    return api_version.rpartition("/")[0] in API_GROUPS

@@ -1,0 +1,92 @@
+"""Places a scenario's work: by priority, then in input order. Nothing ends."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, repeat
+from typing import Any, NamedTuple
+
+from msgspec import UNSET, Struct, UnsetType
+
+from muster.kube.amounts import PODS
+from muster.model.node import PORTS
+from muster.model.states import Reason
+from muster.scheduler.engine import Engine
+from muster.simulate.scenario import UNLIMITED_PODS, Work
+
+
+class Placement(Struct, gc=False):
+    namespace: str
+    name: str
+    index: int
+    node: str | None
+    gpus: list[dict[str, Any]]
+    reason: str | None
+    message: str
+    feasible: list[str] | UnsetType = UNSET
+
+
+@dataclass(slots=True)
+class Outcome:
+    """Of one piece of work. Once an instance does not fit, the rest of it do not either."""
+
+    work: Work
+    nodes: list[str]
+    unplaced: tuple[str, str] | None = None  # A reason and a message.
+    feasible: list[str] | UnsetType = UNSET
+
+    def placements(self) -> Iterator[Placement]:
+        work = self.work
+        for index, node in zip(work.indexes, chain(self.nodes, repeat(None)), strict=False):
+            reason, message = self.unplaced if node is None and self.unplaced else (None, "")
+            yield Placement(
+                work.namespace, work.name, index, node, [], reason, message, self.feasible
+            )
+
+
+class Use(NamedTuple):
+    used: int
+    total: int
+
+
+def place(engine: Engine, work: list[Work]) -> tuple[list[Outcome], float]:
+    """Also returns the seconds that it took."""
+    outcomes = [Outcome(one, [], one.held) for one in work]
+    in_turn = sorted((one for one in outcomes if not one.unplaced), key=lambda o: -o.work.priority)
+    began = time.perf_counter()
+    for outcome in in_turn:
+        request = outcome.work.request
+        for _ in outcome.work.indexes:
+            node = engine.choose(request)
+            if node is None:
+                outcome.unplaced = _why_not(engine, outcome.work)
+                break
+            engine.charge(node, request)
+            outcome.nodes.append(node)
+    return outcomes, time.perf_counter() - began
+
+
+def find_feasible(engine: Engine, work: list[Work]) -> tuple[list[Outcome], float]:
+    began = time.perf_counter()
+    outcomes = []
+    for one in work:
+        nodes = sorted(engine.feasible(one.request))
+        outcomes.append(
+            Outcome(one, [], one.held or (None if nodes else _why_not(engine, one)), nodes)
+        )
+    return outcomes, time.perf_counter() - began
+
+
+def use_of(engine: Engine) -> dict[str, Use]:
+    table, use = engine.table, {}
+    for resource in sorted(table.total.keys() - {PORTS}):
+        total = sum(table.total[resource].tolist())
+        used = total - sum(table.free[resource].tolist())
+        if (total or used) and not (resource == PODS and total >= UNLIMITED_PODS):
+            use[resource] = Use(used, total)
+    return use
+
+
+def _why_not(engine: Engine, work: Work) -> tuple[str, str]:
+    refusal = engine.explain(work.request)
+    return Reason.NEVER_FITS if refusal.never else Reason.NO_ROOM, refusal.message

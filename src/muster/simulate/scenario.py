@@ -1,0 +1,258 @@
+"""Turns what the files hold into an engine with its load, and a list of work."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from muster.documents.convert import BadValue
+from muster.documents.node import NodeDescription
+from muster.errors import BadInput
+from muster.kube import objects, translate
+from muster.kube.amounts import PODS
+from muster.model.node import DYNAMIC_PORTS, PORTS
+from muster.model.placement import NAMESPACE, request_of
+from muster.model.request import AnyOf, Kin, Request, Spread, Term
+from muster.model.selectors import NODE_NAME
+from muster.model.spec import JobSpec
+from muster.model.states import Reason
+from muster.scheduler.engine import Engine
+from muster.scheduler.table import NodeTraits
+from muster.simulate.files import Found, Notes
+from muster.simulate.workloads import ExistingPod, Key, Workloads, existing_pod, selector_for
+
+MAX_NODES = 200_000
+MAX_INSTANCES = 2_000_000
+UNLIMITED_PODS = 2**40
+_BUILT_IN_PRIORITIES = {
+    "system-cluster-critical": 2_000_000_000,
+    "system-node-critical": 2_000_001_000,
+}
+_UNJUDGED_VOLUMES = ("ephemeral", "gcePersistentDisk", "awsElasticBlockStore", "iscsi", "rbd")
+
+
+@dataclass(slots=True)
+class Work:
+    namespace: str
+    name: str
+    indexes: range
+    request: Request
+    priority: int
+    held: tuple[str, str] | None = None  # Why it is not even tried: a reason and a message.
+
+
+class _Load(NamedTuple):
+    node: str
+    request: Request
+
+
+class Scenario:
+    def __init__(self, engine: Engine, found: Iterable[Found], notes: Notes) -> None:
+        self.engine = engine
+        self.work: list[Work] = []
+        self._notes = notes
+        self._found: dict[Key, Found] = {}
+        self._pods: dict[Key, ExistingPod] = {}
+        self._load: dict[Key, _Load] = {}
+        self._requests: dict[Request, Request] = {}
+        for one in found:
+            self._take(one)
+        self._build()
+
+    def _take(self, found: Found) -> None:
+        """Bound pods are boiled down as they come, since a dump has very many."""
+        value = found.value
+        if isinstance(value, objects.Object):
+            has_namespace = isinstance(value, objects.Pod | objects.Workload | objects.Claim)
+            name = value.metadata.name or f"{value.name}/{len(self._found)}/{len(self._pods)}"
+            key = (found.kind, value.namespace if has_namespace else "", name)
+        else:
+            key = (found.kind, "", value.name)
+        if key in self._found or key in self._pods:
+            self._notes.warn("an object is given twice, and the later one is used", found.describe)
+            self._found.pop(key, None)
+            self._load.pop(key, None)
+        if not isinstance(value, objects.Pod):
+            self._found[key] = found
+            return
+        self._pods[key] = existing_pod(value)
+        if value.spec.node_name and value.status.phase not in ("Succeeded", "Failed"):
+            terminating = value.metadata.deletion_timestamp is not None
+            labels = value.metadata.labels
+            ties = translate.ties_of(value.spec, value.namespace, labels, terminating=terminating)
+            try:
+                shape = translate.held_shape(value.spec, value.status)
+            except BadValue as error:
+                raise found.error(error, "spec") from None
+            self._load[key] = _Load(value.spec.node_name, self._shared(Request(shape, ties)))
+        elif self._pods[key].active:
+            self._found[key] = found
+
+    def _build(self) -> None:
+        everything = self._found.items()
+        for found in self._found.values():
+            self._add_nodes(found)
+            if isinstance(found.value, objects.Namespace):
+                self.engine.set_namespace(found.value.name, found.value.metadata.labels)
+        for (_, namespace, name), load in self._load.items():
+            self._charge(load, f"Pod {namespace}/{name}")
+        classes = [f.value for _, f in everything if isinstance(f.value, objects.PriorityClass)]
+        self._priorities = _BUILT_IN_PRIORITIES | {one.name: one.value for one in classes}
+        self._priorities[""] = min((one.value for one in classes if one.global_default), default=0)
+        self._workloads = Workloads(
+            {key: f.value for key, f in everything if isinstance(f.value, objects.Workload)},
+            self._pods.values(),
+        )
+        self._counts_pods = any(kind == "Node" for kind, _, _ in self._found)
+        instances = 0
+        for key, found in everything:
+            try:
+                for work in self._work_of(key, found):
+                    self.work.append(work)
+                    if (instances := instances + len(work.indexes)) > MAX_INSTANCES:
+                        raise BadInput(
+                            f"{found.describe()}: over {MAX_INSTANCES:,} instances in all"
+                        )
+            except BadValue as error:
+                above = ("spec",) if found.kind == "Pod" else ("spec", "template", "spec")
+                raise found.error(error, *above) from None
+
+    def _add_nodes(self, found: Found) -> None:
+        """Pods and jobs can share nodes, so each kind of node gets what only the other counts."""
+        nodes: Iterable[NodeTraits] = ()
+        if isinstance(found.value, objects.Node):
+            try:
+                nodes = [translate.node_traits(found.value)]
+            except BadValue as error:
+                raise found.error(error) from None
+        elif isinstance(one := found.value, NodeDescription):
+            total, taints = one.total | {PODS: UNLIMITED_PODS}, one.parsed_taints
+            nodes = (
+                NodeTraits(name, total, {"kubernetes.io/hostname": name} | one.labels, taints)
+                for name in one.names
+            )
+        for node in nodes:
+            if node.name in self.engine.table.rows:
+                raise BadInput(f"{found.describe()}: there is another node named {node.name}")
+            if len(self.engine.table.nodes) == MAX_NODES:
+                raise BadInput(f"{found.describe()}: over {MAX_NODES:,} nodes in all")
+            self.engine.set_node(replace(node, total={**node.total, PORTS: len(DYNAMIC_PORTS)}))
+
+    def _charge(self, load: _Load, title: str) -> None:
+        if load.node in self.engine.table.rows:
+            self.engine.charge(*load)
+        else:
+            self._notes.warn("a pod on a node that is not given is left out", lambda: title)
+
+    def _work_of(self, key: Key, found: Found) -> Iterator[Work]:
+        value = found.value
+        if isinstance(value, JobSpec):
+            yield from self._job_work(value)
+        elif isinstance(value, objects.Pod):
+            if value.status.nominated_node_name:
+                self._notes.warn("status.nominatedNodeName is not honoured", found.describe)
+            yield self._pod_work(found, value, value.spec, range(1), value.metadata.labels)
+        elif isinstance(value, objects.Workload):
+            yield from self._workload_work(key, found, value)
+
+    def _job_work(self, spec: JobSpec) -> Iterator[Work]:
+        request = request_of(spec)
+        if self._counts_pods:
+            amounts = tuple(sorted([*request.shape.amounts, (PODS, 1)]))
+            request = Request(replace(request.shape, amounts=amounts), request.ties)
+        at_once = min(spec.count, spec.parallel or spec.count)
+        yield Work(NAMESPACE, spec.name, range(at_once), request, spec.priority)
+        held = (Reason.PARALLEL_LIMIT, f"{at_once} run at a time, and here nothing ends")
+        yield Work(NAMESPACE, spec.name, range(at_once, spec.count), request, spec.priority, held)
+
+    def _workload_work(self, key: Key, found: Found, workload: objects.Workload) -> Iterator[Work]:
+        spec = workload.spec.template.spec
+        kin = Kin(selector_for(key, workload), (workload.namespace,))
+        for missing in self._workloads.missing(key, self.engine.table):
+            if not missing.indexes:
+                continue
+            work = self._pod_work(
+                found, workload, spec, missing.indexes, missing.labels, missing.claims
+            )
+            shape, ties = work.request.shape, work.request.ties
+            if missing.shape:
+                shape = replace(missing.shape, volume_nodes=shape.volume_nodes)
+            elif shape.strategy == "spread" and not ties.spreads:
+                ties = replace(ties, spreads=(Spread(Term(kin, NODE_NAME), required=False),))
+            work.request = Request(shape, ties)
+            if spec.node_name:  # Such pods never meet the scheduler.
+                for _ in work.indexes:
+                    self._charge(_Load(spec.node_name, work.request), found.describe())
+            else:
+                yield work
+
+    def _pod_work(
+        self,
+        found: Found,
+        owner: objects.Object,
+        spec: objects.PodSpec,
+        indexes: range,
+        labels: dict[str, str],
+        own_claims: tuple[str, ...] = (),
+    ) -> Work:
+        for field in self._unhonoured(
+            spec, admitted=found.kind == "Pod" and bool(owner.metadata.uid)
+        ):
+            self._notes.warn(f"{field} is not honoured", found.describe)
+        claims = [
+            v.persistent_volume_claim.claim_name for v in spec.volumes if v.persistent_volume_claim
+        ]
+        reach = [
+            r
+            for claim in (*claims, *own_claims)
+            for r in self._reach(found, owner.namespace, claim)
+        ]
+        shape = translate.wanted_shape(spec, tuple(reach))
+        request = self._shared(Request(shape, translate.ties_of(spec, owner.namespace, labels)))
+        priority = (
+            self._priorities.get(spec.priority_class_name)
+            if spec.priority is None
+            else spec.priority
+        )
+        if priority is None:
+            warning = (
+                f"the PriorityClass {spec.priority_class_name} is not given, so it counts as 0"
+            )
+            self._notes.warn(warning, found.describe)
+        gates = ", ".join(gate.name for gate in spec.scheduling_gates)
+        held = ("gated", f"held by the scheduling gate {gates}") if gates else None
+        return Work(owner.namespace, owner.name, indexes, request, priority or 0, held)
+
+    def _unhonoured(self, spec: objects.PodSpec, *, admitted: bool) -> Iterator[str]:
+        if spec.resource_claims:
+            yield "resourceClaims"
+        if spec.runtime_class_name and not admitted:  # Admission writes its effects into a pod.
+            yield "runtimeClassName"
+        for toleration in spec.tolerations:
+            if toleration.operator not in ("", "Equal", "Exists"):
+                yield f"a toleration with the operator {toleration.operator}"
+        for volume in spec.volumes:
+            sources = (volume.ephemeral, volume.gce_persistent_disk, volume.aws_elastic_block_store)
+            for name, source in zip(
+                _UNJUDGED_VOLUMES, (*sources, volume.iscsi, volume.rbd), strict=True
+            ):
+                if source is not None:
+                    yield f"volumes.{name}"
+
+    def _reach(self, found: Found, namespace: str, claim_name: str) -> Iterator[AnyOf]:
+        claim = self._found.get(("PersistentVolumeClaim", namespace, claim_name))
+        if claim and isinstance(claim.value, objects.Claim):
+            if "ReadWriteOncePod" in claim.value.spec.access_modes:
+                self._notes.warn("the access mode ReadWriteOncePod is not honoured", claim.describe)
+            volume = self._found.get(("PersistentVolume", "", claim.value.spec.volume_name))
+            if volume and isinstance(volume.value, objects.PersistentVolume):
+                self._notes.warn("limits on attached volumes are not honoured", found.describe)
+                yield from translate.volume_reach(volume.value)
+                return
+        warning = "a persistentVolumeClaim with no bound PersistentVolume given is not honoured"
+        self._notes.warn(warning, found.describe)
+
+    def _shared(self, request: Request) -> Request:
+        """One object for equal requests saves memory, and makes comparing them a pointer check."""
+        return self._requests.setdefault(request, request)

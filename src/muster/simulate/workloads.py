@@ -1,0 +1,185 @@
+"""Which pods a Deployment, ReplicaSet, StatefulSet, DaemonSet or Job would still create."""
+
+from collections.abc import Iterable, Iterator
+from hashlib import blake2b
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from muster.kube import objects, translate
+from muster.model.request import Shape
+from muster.model.selectors import (
+    NODE_NAME,
+    Requirement,
+    Selector,
+    Toleration,
+    matches,
+    selector_of,
+)
+from muster.scheduler.node_rules import NodeLabels, Taints
+from muster.scheduler.table import NodeTable
+from muster.scheduler.views import ALL, Traits
+
+Key = tuple[str, str, str]  # Kind, namespace and name.
+TEMPLATE_HASH = "pod-template-hash"
+_DAEMON_TAINTS = ["disk-pressure", "memory-pressure", "pid-pressure", "unschedulable"]
+
+
+class ExistingPod(NamedTuple):
+    name: str
+    namespace: str
+    labels: dict[str, str]
+    controller: objects.Owner | None
+    node: str  # Where it is, or the one node that it may go to.
+    active: bool
+    succeeded: bool
+
+
+class Missing(NamedTuple):
+    indexes: range
+    labels: dict[str, str]
+    claims: tuple[str, ...] = ()
+    shape: Shape | None = None  # For a daemon, which is tied to its node.
+
+
+def existing_pod(pod: objects.Pod) -> ExistingPod:
+    node, required = pod.spec.node_name, pod.spec.affinity.node_affinity.required
+    if not node and required:
+        fields = [field for term in required.node_selector_terms for field in term.match_fields]
+        node = next((field.values[0] for field in fields if field.operator == "In"), "")
+    active = not (pod.status.phase in ("Succeeded", "Failed") or pod.metadata.deletion_timestamp)
+    succeeded = pod.status.phase == "Succeeded"
+    labels = pod.metadata.labels
+    return ExistingPod(pod.name, pod.namespace, labels, pod.controller, node, active, succeeded)
+
+
+class Workloads:
+    def __init__(self, workloads: dict[Key, objects.Workload], pods: Iterable[ExistingPod]) -> None:
+        self._workloads = workloads
+        self._by_label: dict[tuple[str, str, str], list[Key]] = {}
+        for key, workload in workloads.items():
+            first = next((r for r in selector_for(key, workload) if r.operator == "In"), None)
+            for label in [(first.key, value) for value in first.values] if first else [("", "")]:
+                self._by_label.setdefault((key[1], *label), []).append(key)
+        self._selectors = {key: selector_for(key, workload) for key, workload in workloads.items()}
+        self._deployment_of: dict[Key, Key] = {}
+        self._sets: dict[Key, list[objects.Workload]] = {}
+        for key, workload in workloads.items():
+            labels = workload.metadata.labels or workload.spec.template.metadata.labels
+            if key[0] == "ReplicaSet" and (
+                owner := self._owner(key[1], workload.controller, labels, ("Deployment",))
+            ):
+                self._deployment_of[key] = owner
+                self._sets.setdefault(owner, []).append(workload)
+        self._pods: dict[Key, list[ExistingPod]] = {}
+        for pod in pods if workloads else ():
+            if owner := self._owner_of_pod(pod):
+                self._pods.setdefault(owner, []).append(pod)
+
+    def missing(self, key: Key, table: NodeTable) -> Iterator[Missing]:
+        kind, _, name = key
+        workload, pods = self._workloads[key], self._pods.get(key, [])
+        spec, labels = workload.spec, workload.spec.template.metadata.labels
+        active = [pod for pod in pods if pod.active]
+        if workload.metadata.deletion_timestamp or key in self._deployment_of:
+            return
+        if kind == "Deployment":
+            labels = {TEMPLATE_HASH: self._template_hash(key, active)} | labels
+        if kind in ("Deployment", "ReplicaSet"):
+            yield Missing(range(len(active), spec.replicas), labels)
+        elif kind == "Job":
+            done = max(workload.status.succeeded, sum(pod.succeeded for pod in pods))
+            named = {"job-name": name, "batch.kubernetes.io/job-name": name}
+            yield Missing(
+                range(done + len(active), done + _job_size(workload, done)), named | labels
+            )
+        elif kind == "StatefulSet":
+            present = {pod.name for pod in active}
+            for index in range(spec.ordinals.start, spec.ordinals.start + spec.replicas):
+                if (pod_name := f"{name}-{index}") not in present:
+                    own = {
+                        "statefulset.kubernetes.io/pod-name": pod_name,
+                        "apps.kubernetes.io/pod-index": str(index),
+                    }
+                    claims = (f"{t.metadata.name}-{pod_name}" for t in spec.volume_claim_templates)
+                    yield Missing(range(index, index + 1), labels | own, tuple(claims))
+        else:
+            served = {pod.node for pod in active}
+            for index, shape in enumerate(_daemons(spec.template.spec, table, served), len(active)):
+                yield Missing(range(index, index + 1), labels, shape=shape)
+
+    def _owner_of_pod(self, pod: ExistingPod) -> Key | None:
+        controller = pod.controller
+        kinds: tuple[str, ...] = ("ReplicaSet", "Deployment", "StatefulSet", "DaemonSet", "Job")
+        named = controller and (controller.kind, pod.namespace, controller.name)
+        if named and named[0] == "ReplicaSet" and named not in self._workloads:
+            # `kubectl get pods,deployments` leaves out the link between the two.
+            controller, kinds = None, ("Deployment",)
+        owner = self._owner(pod.namespace, controller, pod.labels, kinds)
+        return owner and self._deployment_of.get(owner, owner)
+
+    def _owner(
+        self,
+        namespace: str,
+        controller: objects.Owner | None,
+        labels: dict[str, str],
+        kinds: tuple[str, ...],
+    ) -> Key | None:
+        """What has no controller is adopted by one whose selector matches it."""
+        if controller:
+            key = (controller.kind, namespace, controller.name)
+            return key if key in self._workloads else None
+        for label in (*labels.items(), ("", "")):
+            for key in self._by_label.get((namespace, *label), ()):
+                if (
+                    key[0] in kinds
+                    and self._selectors[key]
+                    and matches(self._selectors[key], labels)
+                ):
+                    return key
+        return None
+
+    def _template_hash(self, key: Key, active: list[ExistingPod]) -> str:
+        """That of the newest pods, if any are known. Spread constraints often match on it."""
+        template, sets = self._workloads[key].spec.template, self._sets.get(key, [])
+        same = [one.spec.template for one in sets if one.spec.template.spec == template.spec]
+        known = [one.metadata.labels for one in same] if sets else [pod.labels for pod in active]
+        made_up = blake2b(msgspec.json.encode(key), digest_size=5).hexdigest()
+        return next((labels[TEMPLATE_HASH] for labels in known if TEMPLATE_HASH in labels), made_up)
+
+
+def selector_for(key: Key, workload: objects.Workload) -> Selector:
+    if written := translate.label_selector(workload.spec.selector):
+        return written
+    labels = {"job-name": key[2]} if key[0] == "Job" else workload.spec.template.metadata.labels
+    return translate.label_selector(objects.LabelSelector(labels)) or ()
+
+
+def _job_size(job: objects.Workload, succeeded: int) -> int:
+    """How many pods it wants at once."""
+    ended = any(
+        condition.type in ("Complete", "Failed", "FailureTarget", "SuccessCriteriaMet")
+        and condition.status == "True"
+        for condition in job.status.conditions
+    )
+    if ended or job.spec.suspend:
+        return 0
+    if job.spec.completions is None:
+        return 0 if succeeded else int(job.spec.parallelism)
+    return int(min(job.spec.parallelism, job.spec.completions - succeeded))
+
+
+def _daemons(spec: objects.PodSpec, table: NodeTable, served: set[str]) -> Iterator[Shape]:
+    shape = translate.wanted_shape(spec)
+    states = _DAEMON_TAINTS + ["network-unavailable"] * spec.host_network
+    added = {Toleration(f"node.kubernetes.io/{state}", "", "NoSchedule", True) for state in states}
+    tolerations = tuple(sorted({*shape.tolerations, *translate.DEFAULT_TOLERATIONS, *added}))
+    nodes = Traits(table, ALL)
+    suits = (
+        nodes.present() & NodeLabels(shape.nodes).passes(nodes) & Taints(tolerations).passes(nodes)
+    )
+    for node, suitable in zip(table.nodes, suits.tolist(), strict=False):
+        if suitable and node.name not in served:
+            only = (selector_of(Requirement(NODE_NAME, "In", (node.name,))),)
+            yield replace(shape, nodes=only, tolerations=tolerations)

@@ -1,0 +1,61 @@
+import json
+import re
+
+from tests.support.needs import REPOSITORY
+
+
+def test_why_and_history_on_a_cluster_with_labels_and_a_taint(fresh):
+    fresh.start_server()
+    fresh.start_agent("a", "--cpu", "4", "--label", "zone=a")
+    fresh.start_agent("b", "--cpu", "4", "--label", "zone=b", "--taint", "team=ml")
+    where = ["--", "printenv", "MUSTER_NODE"]
+    assert (
+        fresh.muster("run", "--tolerate", "team=ml", "--prefer", "zone=b", *where).stdout == "b\n"
+    )
+    refused = fresh.muster("run", "--nodes", "zone=b", *where, status=1).stderr
+    assert "1 node with a taint that it does not tolerate (team=ml:NoSchedule)" in refused
+
+    fresh.detach("hog", "exec sleep 600", "--cpu", "3")
+    fresh.detach("next", "true", "--cpu", "2")
+    waiting = fresh.muster("why", "next").stdout
+    for words in ("Not yet", "a: needs 2 cpu, and 1 of 4 is free", "held by hog ("):
+        assert words in waiting
+    assert "too little cpu free (needs 2, the most is 1)" in fresh.muster("ps").stdout
+
+    fresh.muster("stop", "hog")
+    fresh.muster("wait", "next")
+    (answer,) = fresh.json("why", "next")
+    generation = answer["decision"]["generation"]
+    assert f"Placed at generation {generation}" in fresh.muster("why", "next").stdout
+    assert fresh.json("ps", "next")[0]["generation"] == generation
+    assert re.search(
+        rf"event=placed generation={generation} ", (fresh.work / "server.log").read_text()
+    )
+
+    before = fresh.json("history", "a")
+    fresh.kill("server")
+    fresh.start_server()
+    after = fresh.json("history", "a")
+    assert after[: len(before)] == before
+    assert after[len(before)]["generation"] > before[-1]["generation"]
+    assert "hog[0] attempt 1 stopped" in fresh.muster("history", "a").stdout
+    assert "there is no node" in fresh.muster("history", "c", status=1).stderr
+
+
+def test_simulate_needs_no_cluster_and_gives_the_same_without_its_cache(fresh):
+    example = REPOSITORY / "examples" / "capacity"
+    report = fresh.muster("simulate", example)
+    assert "passed over: 1 Service" in report.stderr
+    assert re.search(r"cpu +\S+ +\S+ +[0-9.]+%", report.stdout)
+    assert re.search(r"default/render +[0-9]+ +no_room", report.stdout)
+    cached, uncached = (
+        fresh.json("simulate", example),
+        fresh.json("simulate", example, "--no-cache"),
+    )
+    assert cached["placements"] == uncached["placements"]
+    assert (cached["cache"]["hits"] > 0, uncached["cache"]["hits"]) == (True, 0)
+    piped = fresh.muster(
+        "simulate", "-", "--feasible", "-o", "json", stdin=b"{name: x, command: y}"
+    )
+    assert json.loads(piped.stdout)["placements"][0]["feasible"] == []
+    assert not fresh.home.exists()
