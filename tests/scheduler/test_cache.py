@@ -190,13 +190,13 @@ def test_fits_nowhere_is_remembered_with_its_reasons_until_something_changes():
     assert engine.choose(asking(5)) == "n7"
 
 
-def test_the_least_recently_used_class_is_evicted():
+def test_the_least_recently_used_class_makes_way_for_one_that_is_asked_for_twice():
     size = engine_with_nodes().cache.entry(asking(1).shape).size_bytes
     engine = engine_with_nodes(cache_bytes=2 * size)
-    for cpu in (1, 2, 1, 3, 1):
+    for cpu in (1, 2, 1, 4, 3, 3, 1, 3):
         engine.choose(asking(cpu))
     counts = engine.cache.counts
-    assert (counts.misses, counts.hits, counts.evictions, len(engine.cache)) == (3, 2, 1, 2)
+    assert (counts.misses, counts.hits, counts.evictions, len(engine.cache)) == (5, 3, 1, 2)
 
 
 def test_a_change_of_policy_drops_the_whole_cache():

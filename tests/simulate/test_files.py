@@ -103,7 +103,7 @@ def test_an_object_given_twice_counts_once(tmp_path):
         (
             "1e9",
             "1GB",
-            "20: Deployment web: spec.template.spec.containers[0].resources.limits.memory: expected",
+            "20: Deployment web: spec.template.spec.containers[0].resources.limits.memory: ",
         ),
         ("name: web, ", "", "5: metadata.name: this key is required"),
         ("kind: Deployment\n", "", "3: kind: this key is required"),

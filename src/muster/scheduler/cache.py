@@ -18,6 +18,7 @@ from muster.scheduler.views import ALL, Rows, Traits, Usage, Values
 
 DEFAULT_BYTES = 64 * 1024 * 1024
 _ENTRY_OVERHEAD_BYTES = 2048  # The shape, its rules and its refusal.
+_MOST_SEEN_ONCE = 16_384
 # Up to here, going row by row beats numpy's cost for each call.
 _MOST_ROWS_ONE_BY_ONE = 2
 
@@ -101,6 +102,7 @@ class ShapeCache:
         self._table = table
         self._capacity = table.capacity
         self._entries: OrderedDict[Shape, Entry] = OrderedDict()
+        self._seen_once: set[int] = set()
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -125,13 +127,22 @@ class ShapeCache:
     def _add(self, shape: Shape) -> Entry:
         self.counts.misses += 1
         entry = Entry(shape, self.policy, self._table)
-        if entry.size_bytes <= self.limit_bytes:
+        if entry.size_bytes <= self.limit_bytes and self._admits(shape, entry):
             self._entries[shape] = entry
             self.size_bytes += entry.size_bytes
             while self.size_bytes > self.limit_bytes:
                 self.size_bytes -= self._entries.popitem(last=False)[1].size_bytes
                 self.counts.evictions += 1
         return entry
+
+    def _admits(self, shape: Shape, entry: Entry) -> bool:
+        """Once full, only on second sight: a run of one-off shapes must not push out the rest."""
+        if self.size_bytes + entry.size_bytes <= self.limit_bytes or hash(shape) in self._seen_once:
+            return True
+        if len(self._seen_once) == _MOST_SEEN_ONCE:
+            self._seen_once.clear()
+        self._seen_once.add(hash(shape))
+        return False
 
     def _drop_all(self) -> None:
         self._entries.clear()

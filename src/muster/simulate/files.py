@@ -1,10 +1,11 @@
 """Files and directories as a stream of Kubernetes objects, jobs and node descriptions."""
 
 import os
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -114,7 +115,7 @@ class _JsonFile:
                     inner = _Head()
                 yield from self.read(item, inner, kind)
             return
-        kind = head.kind or listed_kind
+        kind = sys.intern(head.kind or listed_kind)
         if kind in KINDS and _is_known_group(head.api_version):
             try:
                 value = _decoder_for(KINDS[kind]).decode(raw)
@@ -122,17 +123,14 @@ class _JsonFile:
                 pass
             else:
                 if value.name:
-                    yield Found(kind, value, partial(self._locate, raw))
+                    yield Found(kind, value, _PlaceInJson(self, raw))
                     return
         elif head.api_version and kind:
             self._notes.passed_over[kind] += 1
             return
-        yield from _from_tree(self._parse(raw), listed_kind, self._notes)
+        yield from _from_tree(self.parse(raw), listed_kind, self._notes)
 
-    def _locate(self, raw: bytes | Raw, path: Path) -> str:
-        return self._parse(raw).where(path)
-
-    def _parse(self, raw: bytes | Raw) -> Document:
+    def parse(self, raw: bytes | Raw) -> Document:
         text, (offset, line) = bytes(raw), self._searched_to
         start = self._data.find(text, offset)
         if start < 0:
@@ -140,6 +138,16 @@ class _JsonFile:
         self._searched_to = (start, line + self._data.count(b"\n", offset, start))
         documents = parse(text, self._source, first_line=self._searched_to[1])
         return documents[0] if documents else Document(self._source, line, None)
+
+
+class _PlaceInJson(Struct, gc=False):
+    """Lines are worked out only when someone asks."""
+
+    file: _JsonFile
+    raw: bytes | Raw
+
+    def __call__(self, path: Path) -> str:
+        return self.file.parse(self.raw).where(path)
 
 
 def _from_tree(document: Document, listed_kind: str, notes: Notes) -> Iterator[Found]:

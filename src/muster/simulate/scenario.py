@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from muster.documents.convert import BadValue
@@ -29,6 +30,7 @@ _BUILT_IN_PRIORITIES = {
     "system-cluster-critical": 2_000_000_000,
     "system-node-critical": 2_000_001_000,
 }
+_ONE_INDEX = range(1)
 _UNJUDGED_VOLUMES = ("ephemeral", "gcePersistentDisk", "awsElasticBlockStore", "iscsi", "rbd")
 
 
@@ -55,6 +57,8 @@ class Scenario:
         self._found: dict[Key, Found] = {}
         self._pods: dict[Key, ExistingPod] = {}
         self._load: dict[Key, _Load] = {}
+        self._labels: dict[tuple[tuple[str, str], ...], dict[str, str]] = {}
+        self._specs: dict[bytes, objects.PodSpec] = {}
         self._requests: dict[Request, Request] = {}
         for one in found:
             self._take(one)
@@ -76,6 +80,7 @@ class Scenario:
         if not isinstance(value, objects.Pod):
             self._found[key] = found
             return
+        found.value = value = self._slimmed(value)
         self._pods[key] = existing_pod(value)
         if value.spec.node_name and value.status.phase not in ("Succeeded", "Failed"):
             terminating = value.metadata.deletion_timestamp is not None
@@ -88,6 +93,14 @@ class Scenario:
             self._load[key] = _Load(value.spec.node_name, self._shared(Request(shape, ties)))
         elif self._pods[key].active:
             self._found[key] = found
+
+    def _slimmed(self, pod: objects.Pod) -> objects.Pod:
+        """Replicas share one copy of their labels and, while they wait, of their spec."""
+        labels = self._labels.setdefault(tuple(pod.metadata.labels.items()), pod.metadata.labels)
+        spec = pod.spec
+        if not spec.node_name:
+            spec = self._specs.setdefault(msgspec.json.encode(spec), spec)
+        return replace(pod, metadata=replace(pod.metadata, labels=labels), spec=spec)
 
     def _build(self) -> None:
         everything = self._found.items()
@@ -152,7 +165,7 @@ class Scenario:
         elif isinstance(value, objects.Pod):
             if value.status.nominated_node_name:
                 self._notes.warn("status.nominatedNodeName is not honoured", found.describe)
-            yield self._pod_work(found, value, value.spec, range(1), value.metadata.labels)
+            yield self._pod_work(found, value, value.spec, _ONE_INDEX, value.metadata.labels)
         elif isinstance(value, objects.Workload):
             yield from self._workload_work(key, found, value)
 
