@@ -147,3 +147,38 @@ def test_history_is_bounded_and_goes_on_across_a_restart(world):
     after = history(world, "b1")
     assert (len(before), after[:-2]) == (KEPT_CHANGES, before[2:])
     assert [change.cause for change in after[-2:]] == ["restored", "connected"]
+
+
+def roll(world, name):
+    while not world.job(name).ready:
+        before = [(one.id, one.healthy) for one in world.attempts(name)]
+        for attempt in world.attempts(name):
+            world.end(attempt) if attempt.stop_reason else world.make_healthy(attempt)
+        assert before != [(one.id, one.healthy) for one in world.attempts(name)], "it is stuck"
+    return sorted(attempt.node for attempt in world.attempts(name))
+
+
+def test_an_update_ends_as_evenly_spread_as_it_began(world):
+    for word in "xyz":
+        nodes(world, "web", 3, kind="service", env={"V": word}, placement={"spread": "node"})
+        assert roll(world, "web") == ["a1", "a2", "b1"]
+
+
+def test_a_service_that_keeps_together_can_move(world):
+    for node in ("a2", "b1"):
+        nodes(world, "web", 2, kind="service", placement={"near": "self", "nodes": f"node={node}"})
+        assert roll(world, "web") == [node] * 2
+
+
+def test_the_room_that_an_update_makes_goes_to_its_replacement(world):
+    there = {"cpu": 3, "placement": {"nodes": "node=b1"}}
+    nodes(world, "web", kind="service", **there)
+    roll(world, "web")
+    nodes(world, "urgent", priority=5, **there)
+    nodes(world, "web", kind="service", env={"V": "2"}, **there)
+    assert (roll(world, "web"), world.job("urgent").state) == (["b1"], "pending")
+
+
+def test_a_misspelt_domain_fits_nowhere_rather_than_anywhere(world):
+    assert nodes(world, "job", 2, placement={"apart_from": "self by zoen"}) == []
+    assert world.job("job").message == "4 nodes with no match for zoen"

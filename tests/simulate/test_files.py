@@ -58,7 +58,10 @@ def test_other_kinds_are_counted_even_under_a_name_that_we_know(tmp_path):
     volcano = thing("Job", "v") | {"apiVersion": "batch.volcano.sh/v1alpha1"}
     objects = [thing("Service", "a"), thing("Service", "b"), volcano]
     for content in (objects, "\n---\n".join(map(json.dumps, objects))):
-        assert simulate(tmp_path, content).notes.passed_over == {"Service": 2, "Job": 1}
+        assert simulate(tmp_path, content).notes.passed_over == {
+            "Service": 2,
+            "Job of batch.volcano.sh/v1alpha1": 1,
+        }
 
 
 @pytest.mark.parametrize(

@@ -135,3 +135,17 @@ def test_a_gated_pod_is_not_placed(tmp_path):
         tmp_path, [node("a"), pod("p", schedulingGates=[{"name": "quota"}])]
     ).placements
     assert (gated.node, gated.reason) == (None, "gated")
+
+
+def test_a_canary_does_not_adopt_another_deployment_s_pods(made):
+    existing = pod("x", WEB, owned_by("ReplicaSet", "web-abc"), nodeName="a")
+    assert made(existing, workload("Deployment", "web-canary")) == [("web-canary", 0)]
+
+
+def test_a_changed_template_and_a_misindented_field_are_warned_of(tmp_path):
+    changed = workload("Deployment", "web", pod_spec(cpu=64))
+    changed["spec"]["template"]["nodeSelector"] = {"disk": "ssd"}
+    result = simulate(tmp_path, [node("a"), pod("x", WEB, nodeName="a"), changed])
+    misindented, rollout = result.notes.warnings()
+    assert misindented.startswith("spec.template.nodeSelector is not a field")
+    assert "rollouts are not simulated" in rollout

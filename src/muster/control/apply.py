@@ -115,6 +115,7 @@ def _try_placing(cluster: Cluster, spec: JobSpec, action: str, budget: int) -> L
     engine, request, wanted = cluster.engine, request_of(spec), spec.count
     if action in ("scaled", "updated"):
         job = cluster.names[spec.name]
+        request = request_of(spec, job.record.version)
         for index, attempts in job.attempts.items():
             if action == "scaled" and index < spec.count:
                 wanted -= 1

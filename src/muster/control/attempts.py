@@ -33,7 +33,9 @@ def start_attempt(cluster: Cluster, job: LiveJob, version: int, decision: Decisi
     record, spec = job.record, job.versions[version].spec
     node_name = decision.candidates[0].node
     if job.due.get(version):
-        instance = job.instances[job.due[version].pop()]
+        index = min(job.updating & job.due[version], default=None)
+        instance = job.instances[job.due[version].pop() if index is None else index]
+        job.due[version].discard(instance.index)
     else:
         instance = Instance(record.id, record.next_index, version)
         job.instances[instance.index] = instance

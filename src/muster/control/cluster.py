@@ -20,10 +20,10 @@ from muster.model.records import (
     instance_key,
 )
 from muster.model.request import Request
-from muster.model.spec import JobSpec
+from muster.model.spec import MAX_PRIORITY, JobSpec
 from muster.scheduler.engine import Engine
 from muster.scheduler.grants import Holdings
-from muster.scheduler.queue import Queue
+from muster.scheduler.queue import Queue, Ticket
 
 
 class Need(NamedTuple):
@@ -103,9 +103,17 @@ class LiveJob:
             record.stop_requested or record.next_index >= record.count or self.at_parallel_limit
         )
 
+    def ticket(self, version: int, *, replacing: bool) -> Ticket:
+        """A replacement goes before all other work, which must not get the room it has made."""
+        priority = MAX_PRIORITY + 1 if replacing else self.versions[version].spec.priority
+        return (-priority, self.record.id, version)
+
+    def awaits_replacement(self, version: int) -> bool:
+        return not self.updating.isdisjoint(self.due.get(version, ()))
+
     def add_version(self, version: Version) -> None:
         self.versions[version.number] = version
-        self.requests[version.number] = request_of(version.spec)
+        self.requests[version.number] = request_of(version.spec, version.number)
 
 
 @dataclass

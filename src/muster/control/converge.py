@@ -44,13 +44,15 @@ def converge_job(cluster: Cluster, job: LiveJob) -> None:
         instance = job.instances[heapq.heappop(job.outdated)]
         if instance.version != record.version:
             _update_instance(cluster, job, instance)
-    for number, version in job.versions.items():
-        ticket = (-version.spec.priority, record.id, number)
+    for number in job.versions:
+        replacing = job.awaits_replacement(number)
+        ticket = job.ticket(number, replacing=replacing)
+        cluster.queue.discard(job.ticket(number, replacing=not replacing))
         if job.due.get(number) or (number == record.version and job.can_begin_an_index):
             cluster.queue.add(ticket, Need(job.requests[number], frozenset(job.avoid_until)))
         else:
             cluster.queue.discard(ticket)
-    if job.updating and job.due.get(record.version):
+    if job.awaits_replacement(record.version):
         cluster.waiting_updates[record.id] = job
     else:
         cluster.waiting_updates.pop(record.id, None)

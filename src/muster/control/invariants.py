@@ -54,5 +54,5 @@ def _check_job(cluster: Cluster, job: LiveJob) -> int:
         {record.version} if job.can_begin_an_index else set()
     )
     for number in queued:
-        assert (-job.versions[number].spec.priority, record.id, number) in cluster.queue
+        assert job.ticket(number, replacing=job.awaits_replacement(number)) in cluster.queue
     return len(queued)

@@ -40,7 +40,11 @@ class Owner(Open, frozen=True):
     controller: bool = False
 
 
-class Metadata(Open, frozen=True):
+_METADATA_KEYS = """annotations creationTimestamp deletionGracePeriodSeconds finalizers generation
+managedFields resourceVersion selfLink"""
+
+
+class Metadata(_passing_over(_METADATA_KEYS), frozen=True):  # type: ignore[misc,call-arg]
     name: str = ""
     generate_name: str = ""
     namespace: str = ""
@@ -227,6 +231,8 @@ class PodStatus(Open, frozen=True):
 
 class Object(Open, frozen=True, kw_only=True):
     metadata: Metadata
+    api_version: str = ""
+    kind: str = ""
 
     @property
     def namespace(self) -> str:
@@ -241,7 +247,7 @@ class Object(Open, frozen=True, kw_only=True):
         return next((owner for owner in self.metadata.owner_references if owner.controller), None)
 
 
-class Pod(Object, frozen=True):
+class Pod(Object, frozen=True, forbid_unknown_fields=True):
     spec: PodSpec
     status: PodStatus = PodStatus()
 
@@ -276,7 +282,7 @@ class PriorityClass(Object, frozen=True):
     global_default: bool = False
 
 
-class Template(Open, frozen=True):
+class Template(Closed, frozen=True):
     spec: PodSpec
     metadata: Metadata = Metadata()
 
@@ -311,7 +317,7 @@ class WorkloadStatus(Open, frozen=True):
     conditions: tuple[Condition, ...] = ()
 
 
-class Workload(Object, frozen=True):
+class Workload(Object, frozen=True, forbid_unknown_fields=True):
     """A Deployment, ReplicaSet, StatefulSet, DaemonSet or Job."""
 
     spec: WorkloadSpec

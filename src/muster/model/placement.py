@@ -2,10 +2,13 @@
 
 import re
 
+from msgspec.structs import replace
+
 from muster.model.node import CPU, MEMORY, PORTS
 from muster.model.request import HostPort, Kin, Request, Shape, Spread, Term, Ties
 from muster.model.selectors import (
     JOB_NAME,
+    JOB_VERSION,
     NODE_NAME,
     Requirement,
     Selector,
@@ -20,7 +23,7 @@ PREFERENCE_WEIGHT = 50
 _KEY = r"[A-Za-z0-9][A-Za-z0-9._/-]*"
 
 
-def request_of(spec: JobSpec) -> Request:
+def request_of(spec: JobSpec, version: int = 1) -> Request:
     placement, name = spec.placement, spec.name
     prefer = spec.placement.preferences
     ports = spec.port_numbers.values()
@@ -30,10 +33,14 @@ def request_of(spec: JobSpec) -> Request:
         PORTS: sum(number is None for number in ports),
     }
     strategy = placement.strategy or ("spread" if spec.kind == "service" else "pack")
+    apart = tuple(parse_company(text, name) for text in each(placement.apart_from))
+    # Kubernetes lets a node with no such label take any number, which would hide a misspelt one.
+    needed = [Requirement(term.key, "Exists") for term in apart if term.key != NODE_NAME]
+    nodes = [parse_nodes(text) for text in each(placement.nodes)] or [()]
     shape = Shape(
         amounts=tuple(sorted(item for item in amounts.items() if item[1])),
         strategy=strategy,
-        nodes=tuple(sorted(set(map(parse_nodes, each(placement.nodes))))) or ((),),
+        nodes=tuple(sorted({selector_of(*selector, *needed) for selector in nodes})),
         preferred_nodes=tuple(
             sorted((PREFERENCE_WEIGHT, parse_nodes(t)) for t in each(prefer.nodes))
         ),
@@ -43,13 +50,22 @@ def request_of(spec: JobSpec) -> Request:
     spreads = [parse_spread(text, name) for text in each(placement.spread)]
     over = [*each(prefer.spread), *(["node"] if strategy == "spread" else [])]
     spreads += [parse_spread(text, name, required=False) for text in dict.fromkeys(over)]
+
+    def among_equals(term: Term) -> Term:
+        """An update is arranged around its own instances, since the old ones are about to go."""
+        if term.kin.selector != _named(name):
+            return term
+        return Term(
+            _kin((*_named(name), Requirement(JOB_VERSION, "In", (str(version),)))), term.key
+        )
+
     ties = Ties(
         namespace=NAMESPACE,
-        labels=tuple(sorted((spec.labels | {JOB_NAME: name}).items())),
-        near=tuple(parse_company(text, name) for text in each(placement.near)),
-        apart=tuple(parse_company(text, name) for text in each(placement.apart_from)),
+        labels=tuple(sorted((spec.labels | {JOB_NAME: name, JOB_VERSION: str(version)}).items())),
+        near=tuple(among_equals(parse_company(text, name)) for text in each(placement.near)),
+        apart=apart,
         preferred=_preferred_company(prefer, name),
-        spreads=tuple(spreads),
+        spreads=tuple(replace(spread, term=among_equals(spread.term)) for spread in spreads),
     )
     return Request(shape, ties)
 
@@ -84,6 +100,11 @@ def parse_company(text: str, job: str) -> Term:
             raise ValueError(
                 "a job's name, 'self' or a selector of job labels, as in 'db' or 'tier=db by zone'"
             ) from None
+        if any(requirement.operator == "Exists" for requirement in selector):
+            raise ValueError("one job's name, or KEY=VALUE; several jobs go in a list")
+        selector = selector_of(
+            *(replace(r, key=JOB_NAME) if r.key == "job" else r for r in selector)
+        )
     return Term(_kin(selector), _node_key(match[2] or "node"))
 
 

@@ -9,6 +9,7 @@ from msgspec import Struct
 # No real label can start with a slash.
 NODE_NAME = "/node"
 JOB_NAME = "/job"
+JOB_VERSION = "/version"
 
 Operator = Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]
 Effect = Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
@@ -63,7 +64,7 @@ def matches(selector: Selector, labels: Mapping[str, str]) -> bool:
 
 
 def selector_text(selector: Selector) -> str:
-    return ", ".join(map(str, selector)) or "anything"
+    return ", ".join(str(one) for one in selector if one.key != JOB_VERSION) or "anything"
 
 
 def parse_selector(text: str) -> Selector:

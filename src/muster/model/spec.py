@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 from muster.model.quantities import Cpu, Duration, Size
 
 MAX_COUNT = 1_000_000
+MAX_PRIORITY = 10**9
 MAX_SPEC_BYTES = 512 * 1024
 # Linux refuses to pass a program a longer argument or variable (MAX_ARG_STRLEN).
 MAX_ARGUMENT_BYTES = 128 * 1024 - 1
@@ -107,7 +108,7 @@ class JobSpec(Section, frozen=True):
     ports: Ports = ()
     placement: Placement = Placement()
     health: Health | None = None
-    priority: Annotated[int, Meta(ge=-(10**9), le=10**9)] = 0
+    priority: Annotated[int, Meta(ge=-MAX_PRIORITY, le=MAX_PRIORITY)] = 0
     time: Duration | None = None
     grace: Duration = Duration(30_000)
     retries: Annotated[int, Meta(ge=0, le=1000)] = 0

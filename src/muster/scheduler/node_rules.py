@@ -53,7 +53,10 @@ class NodeLabels(Filter):
     def miss(self, node: Traits) -> Miss:
         keys = sorted({requirement.key for selector in self.any_of for requirement in selector})
         values = {key.removeprefix("/"): node.only.label(key) for key in keys}
-        has = [f"no {key}" if value is None else f"{key}={value}" for key, value in values.items()]
+        has = [
+            f"no label {key}" if value is None else f"{key}={value}"
+            for key, value in values.items()
+        ]
         return Miss(self.code, f"has {', '.join(has) or 'nothing that an empty term matches'}")
 
 

@@ -38,7 +38,9 @@ class TieRule:
         subject = self.tally.subject
         selectors = [kin.selector for kin in subject.kin]
         if subject.wish:
-            return "work with a wish about it"
+            return (
+                "work that wants its company" if subject.wish.weight > 0 else "work that shuns it"
+            )
         return " and ".join("nothing" if s is None else selector_text(s) for s in selectors)
 
     def count_at(self, node: Usage) -> str:
@@ -46,7 +48,7 @@ class TieRule:
         if not code:
             return f"no {self.domain} label"
         where = (
-            "on it"
+            "there"
             if self.tally.subject.key == NODE_NAME
             else f"in {self.domain} {self.tally.values[code]}"
         )
@@ -139,10 +141,6 @@ class KeptApart(Apart):
         wishes = [wish for wish in census.wishes_about(request.ties) if wish.weight == 0]
         return [cls(census, census.tally(Subject(wish.term.key, wish=wish))) for wish in wishes]
 
-    @property
-    def kin(self) -> str:
-        return "work that must stay apart from it"
-
 
 def _spreads(request: Request, census: Census, required: bool) -> Iterator[tuple[Tally, Spread]]:
     """A node that lacks one spread's key is left out of the others' counts too."""
@@ -195,9 +193,11 @@ class EvenSpread(TieFilter):
     def _limit(self) -> str:
         if len(self.tally.domains) < self.spread.min_domains:
             return f"at most {self.spread.max_skew} each until there are {self.spread.min_domains}"
-        return (
-            f"the emptiest has {self._fewest():.0f}, and they may differ by {self.spread.max_skew}"
+        domains = self.tally.domains
+        emptiest = (
+            f"{self.domain} {self.tally.values[domains[self.tally.counts[domains].argmin()]]}"
         )
+        return f"{emptiest} has {self._fewest():.0f}, and they may differ by {self.spread.max_skew}"
 
 
 @register

@@ -38,6 +38,9 @@ class Notes:
         first, times = self._warnings.get(warning) or (about(), 0)
         self._warnings[warning] = (first, times + 1)
 
+    def pass_over(self, kind: str, api_version: str) -> None:
+        self.passed_over[f"{kind} of {api_version}" if kind in KINDS else kind] += 1
+
     def warnings(self) -> list[str]:
         return [
             f"{warning} ({first}{f', and {times - 1:,} more' if times > 1 else ''})"
@@ -73,6 +76,8 @@ def read_paths(paths: Iterable[str], notes: Notes) -> Iterator[Found]:
     for path in dict.fromkeys(file for given in paths for file in _files_in(given)):
         source = "<stdin>" if path == "-" else path
         data = read_bytes(path, MAX_JSON_BYTES).removeprefix(b"\xef\xbb\xbf")
+        if not data or data.isspace():
+            notes.warn("a file is empty", source.__str__)
         try:
             head = _decode_head(data)
         except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
@@ -93,6 +98,7 @@ def _files_in(path: str) -> list[str]:
         subdirectories[:] = sorted(name for name in subdirectories if not name.startswith("."))
         chosen = (name for name in names if name.lower().endswith(_SUFFIXES) and name[0] != ".")
         files += [os.path.normpath(os.path.join(directory, name)) for name in sorted(chosen)]
+    files = [file for file in files if not os.path.basename(file).startswith("kustomization.")]
     if not files:
         raise BadInput(f"{path}: there is no {', '.join(_SUFFIXES)} file in it")
     return files
@@ -126,7 +132,7 @@ class _JsonFile:
                     yield Found(kind, value, _PlaceInJson(self, raw))
                     return
         elif head.api_version and kind:
-            self._notes.passed_over[kind] += 1
+            self._notes.pass_over(kind, head.api_version)
             return
         yield from _from_tree(self.parse(raw), listed_kind, self._notes)
 
@@ -169,7 +175,7 @@ def _from_tree(document: Document, listed_kind: str, notes: Notes) -> Iterator[F
         kind = "Pod"
     is_ours = not version and (kind in _OUR_KINDS or not value.keys() & {"metadata", "spec"})
     if not is_ours and kind and not (kind in KINDS and _is_known_group(version)):
-        notes.passed_over[kind] += 1
+        notes.pass_over(kind, version)
         return
     try:
         if not is_ours:

@@ -100,7 +100,8 @@ class Scenario:
         spec = pod.spec
         if not spec.node_name:
             spec = self._specs.setdefault(msgspec.json.encode(spec), spec)
-        return replace(pod, metadata=replace(pod.metadata, labels=labels), spec=spec)
+        metadata = replace(pod.metadata, labels=labels)
+        return objects.Pod(spec, pod.status, metadata=metadata)
 
     def _build(self) -> None:
         everything = self._found.items()
@@ -139,10 +140,17 @@ class Scenario:
                 nodes = [translate.node_traits(found.value)]
             except BadValue as error:
                 raise found.error(error) from None
+            if not any(PODS in node.total for node in nodes):
+                self._notes.warn("a Node with no allocatable pods takes nothing", found.describe)
         elif isinstance(one := found.value, NodeDescription):
             total, taints = one.total | {PODS: UNLIMITED_PODS}, one.parsed_taints
             nodes = (
-                NodeTraits(name, total, {"kubernetes.io/hostname": name} | one.labels, taints)
+                NodeTraits(
+                    name,
+                    total,
+                    {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux"} | one.labels,
+                    taints,
+                )
                 for name in one.names
             )
         for node in nodes:
@@ -182,6 +190,13 @@ class Scenario:
     def _workload_work(self, key: Key, found: Found, workload: objects.Workload) -> Iterator[Work]:
         spec = workload.spec.template.spec
         kin = Kin(selector_for(key, workload), (workload.namespace,))
+        asked = translate.held_shape(spec, objects.PodStatus()).amounts
+        loads = [self._load.get(("Pod", key[1], pod.name)) for pod in self._workloads.pods_of(key)]
+        if any(loads) and not any(load and load.request.shape.amounts == asked for load in loads):
+            warning = (
+                "a template asks for other resources than its pods, and rollouts are not simulated"
+            )
+            self._notes.warn(warning, found.describe)
         for missing in self._workloads.missing(key, self.engine.table):
             if not missing.indexes:
                 continue

@@ -77,9 +77,12 @@ class Workloads:
             if owner := self._owner_of_pod(pod):
                 self._pods.setdefault(owner, []).append(pod)
 
+    def pods_of(self, key: Key) -> list[ExistingPod]:
+        return self._pods.get(key, [])
+
     def missing(self, key: Key, table: NodeTable) -> Iterator[Missing]:
         kind, _, name = key
-        workload, pods = self._workloads[key], self._pods.get(key, [])
+        workload, pods = self._workloads[key], self.pods_of(key)
         spec, labels = workload.spec, workload.spec.template.metadata.labels
         active = [pod for pod in pods if pod.active]
         if workload.metadata.deletion_timestamp or key in self._deployment_of:
@@ -111,11 +114,11 @@ class Workloads:
 
     def _owner_of_pod(self, pod: ExistingPod) -> Key | None:
         controller = pod.controller
-        kinds: tuple[str, ...] = ("ReplicaSet", "Deployment", "StatefulSet", "DaemonSet", "Job")
+        kinds = ("ReplicaSet", "Deployment", "StatefulSet", "DaemonSet", "Job")
         named = controller and (controller.kind, pod.namespace, controller.name)
         if named and named[0] == "ReplicaSet" and named not in self._workloads:
-            # `kubectl get pods,deployments` leaves out the link between the two.
-            controller, kinds = None, ("Deployment",)
+            # `kubectl get pods,deployments` leaves out the link, which the set's name still tells.
+            controller = objects.Owner("Deployment", named[2].rpartition("-")[0])
         owner = self._owner(pod.namespace, controller, pod.labels, kinds)
         return owner and self._deployment_of.get(owner, owner)
 
