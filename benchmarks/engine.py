@@ -46,7 +46,7 @@ def write(path: Path, items: Iterable[dict]) -> Path:
     return path
 
 
-def simulate(path: Path, *flags: str) -> Run:
+def simulate(path: Path, *flags: str, all_must_fit: bool = True) -> Run:
     output, began = path.with_suffix(".out"), time.perf_counter()
     with output.open("wb") as file:
         command = ["taskset", "-c", str(max(os.sched_getaffinity(0))), MUSTER, "simulate", path]
@@ -54,7 +54,7 @@ def simulate(path: Path, *flags: str) -> Run:
         _, status, usage = os.wait4(process.pid, 0)
     wall_s, text = time.perf_counter() - began, output.read_bytes()
     assert status == 0
-    assert b'"node":null' not in text, "everything must be placed"
+    assert not (all_must_fit and b'"node":null' in text)
     summary = msgspec.json.decode(text, type=Summary)
     return Run(len(summary.placements) / summary.seconds, wall_s, usage.ru_maxrss / 1024)
 

@@ -64,7 +64,7 @@ def test_the_roll_call_finds_a_record_with_nothing_behind_it(world):
     world.run("task")
     world.run("web", kind="service")
     revision = world.cluster.nodes["a"].session.revision
-    node.ledger = Ledger(node.offer.total)
+    node.ledger = Ledger(node.offer)
     node.ledger.assign(protocol.Assign(revision))
     world.let_pass(protocol.HEARTBEAT_S)
     assert (world.ended("task")[0].result.state, world.job("task").exit_code) == ("lost", 125)

@@ -8,6 +8,8 @@ import sys
 import time
 from pathlib import Path
 
+from msgspec.structs import asdict
+
 from muster.client.client import Client
 from muster.errors import MusterError
 from muster.home import Home
@@ -38,10 +40,10 @@ def run(name, command, **keys):
     events = list(client.logs(name, follow=True))
     output = b"".join(event.data for event in events if isinstance(event, api.Output)).decode()
     (instance,) = next(client.instances(name, fold=False))
-    return {"output": output, "reason": instance.reason, "message": instance.message}
+    return asdict(instance) | {"output": output, "started_at": None, "finished_at": None}
 
 
-(CGROUPS / "cgroup.subtree_control").write_text("+cpu +memory")
+(CGROUPS / "cgroup.subtree_control").write_text("+cpu +memory +cpuset")
 start("server", "--log-level", "error")
 start("agent", "--name", "alone", "--log-level", "error", cgroup=CGROUPS / "delegated")
 found = {"alone": node_named("alone").enforcement}
@@ -53,9 +55,27 @@ found["left"] = subprocess.run(
     ["pidof", "sleep"], capture_output=True, text=True, check=False
 ).stdout
 
+where = "grep allowed_list /proc/self/status; head -1 /proc/self/numa_maps"
+escape = f"taskset -p ff $$ >/dev/null; {where}"
+client.submit(
+    {"name": "sharer", "command": "sleep 600", "resources": {"cpu": 0.5}}, None, must_fit=True
+)
+holder = {"name": "holder", "command": "sleep 600", "resources": {"cores": 1, "memory": "64M"}}
+client.submit(holder, None, must_fit=True)
+found["pinned"] = run("pinned", escape, resources={"cores": 2, "memory": "64M", "numa": "single"})
+found["share"] = run("share", escape, resources={"cpu": 0.5})
+found["holder"] = next(client.instances("holder", fold=False))[0].cpu_ids
+found["pinned_hog"] = run(
+    "hog", "dd if=/dev/zero of=/dev/null bs=100M", resources={"cores": 1, "memory": "32M"}
+)
+for name in ("sharer", "holder"):
+    client.wait(client.stop(name).id, "finished", 20)
+
 (CGROUPS / "shared").mkdir()
 (CGROUPS / "shared" / "cgroup.procs").write_text("0")
 start("agent", "--name", "sharing", "--cpu", "9", "--log-level", "error", cgroup=CGROUPS / "shared")
 found["sharing"] = node_named("sharing").enforcement
 found["unlimited"] = run("unlimited", "cat /proc/self/cgroup", resources={"cpu": 9})
+bound = {"resources": {"cores": 2, "numa": "single"}, "placement": {"nodes": "node=sharing"}}
+found["without_cpuset"] = run("bound", where, **bound)
 print(json.dumps(found))

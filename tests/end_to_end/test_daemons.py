@@ -62,7 +62,11 @@ def test_a_server_started_by_hand_is_found_and_gets_no_local_agent(fresh):
     assert "not started by `muster up`" in fresh.muster("down", status=1).stderr
     fresh.start_agent("big", "--cpu", "64", "--memory", "1T", "--label", "zone=a")
     (node,) = fresh.json("nodes")
-    assert (node["total"], node["labels"]) == ({"cpu": 64, "memory": 2**40}, {"zone": "a"})
+    assert (node["total"]["cpu"], node["total"]["memory"], node["labels"]) == (
+        64,
+        2**40,
+        {"zone": "a"},
+    )
 
 
 def test_a_client_and_an_agent_elsewhere_need_the_address_and_the_token(fresh):

@@ -1,10 +1,17 @@
 from muster.ledger.ledger import Ledger
-from muster.model.attempts import Grant, Observation, Order, Result
+from muster.model.attempts import GpuShare, Grant, Observation, Order, Result
+from muster.model.hardware import Core, Gpu, Hardware
+from muster.model.node import Enforcement, Offer
 from muster.model.protocol import Assign
 from muster.model.states import State
 
 A, B = "a" * 16, "b" * 16
 DONE = Observation(result=Result(State.SUCCEEDED, exit_code=0))
+
+
+def offer(cpu_milli, *gpus):
+    hardware = Hardware(cores=(Core((0, 1), 0, 0),), gpus=gpus)
+    return Offer({"cpu": cpu_milli}, {}, Enforcement("none", False, False), hardware=hardware)
 
 
 def order(attempt_id, cpu_milli=1000, **grant):
@@ -18,14 +25,14 @@ def tell(ledger, **wishes):
 
 
 def test_an_id_is_started_once_even_after_it_has_ended():
-    ledger = Ledger({"cpu": 2000})
+    ledger = Ledger(offer(2000))
     assert len(tell(ledger, run=[order(A), order(A)]).start) == 1
     ledger.observe(A, DONE)
     assert tell(ledger, run=[order(A)]).start == []
 
 
 def test_the_node_has_the_last_word_on_room_and_ports():
-    ledger = Ledger({"cpu": 1500}, [order(A, ports={"http": 20_000})])
+    ledger = Ledger(offer(1500), [order(A, ports={"http": 20_000})])
     refused = tell(ledger, run=[order(B)]).reports[0].changes[B]
     assert (refused.refused, refused.result.reason) == (True, "node_full")
     effects = tell(ledger, forget=[B], run=[order(B, 100, ports={"x": 20_000})])
@@ -33,27 +40,27 @@ def test_the_node_has_the_last_word_on_room_and_ports():
 
 
 def test_room_is_freed_by_the_end_and_not_by_the_stop():
-    ledger = Ledger({"cpu": 1000}, [order(A)])
+    ledger = Ledger(offer(1000), [order(A)])
     assert tell(ledger, stop=[A], run=[order(B)]).start == []
     ledger.observe(A, DONE)
     assert tell(ledger, forget=[B], run=[order(B)]).start == [order(B)]
 
 
 def test_live_work_cannot_be_forgotten():
-    ledger = Ledger({"cpu": 1000}, [order(A)])
+    ledger = Ledger(offer(1000), [order(A)])
     effects = tell(ledger, forget=[A], list_all=True)
     assert (effects.forget, list(effects.reports[0].changes)) == ([], [A])
 
 
 def test_a_result_never_changes():
-    ledger = Ledger({"cpu": 1000}, [order(A)])
+    ledger = Ledger(offer(1000), [order(A)])
     ledger.observe(A, DONE)
     ledger.observe(A, Observation(pid=1))
     assert tell(ledger).reports[0].changes == {A: DONE}
 
 
 def test_nothing_is_reported_before_the_connection_s_first_orders():
-    ledger = Ledger({"cpu": 1000}, [order(A)])
+    ledger = Ledger(offer(1000), [order(A)])
     tell(ledger)
     ledger.disconnect()
     ledger.observe(A, DONE)
@@ -61,7 +68,25 @@ def test_nothing_is_reported_before_the_connection_s_first_orders():
 
 
 def test_a_long_list_goes_in_several_reports_and_only_the_last_says_that_it_is_whole():
-    ledger = Ledger({"cpu": 10_000}, [order(f"{n:016x}", 1) for n in range(2500)])
+    ledger = Ledger(offer(10_000), [order(f"{n:016x}", 1) for n in range(2500)])
     reports = tell(ledger, list_all=True).reports
     assert [len(report.changes) for report in reports] == [1000, 1000, 500]
     assert [len(report.held or ()) for report in reports] == [0, 0, 2500]
+
+
+def test_the_node_has_the_last_word_on_cores_and_cards():
+    def admits(**grant):
+        effects = tell(ledger, run=[order(B, 1, **grant)])
+        ledger.observe(B, DONE)
+        tell(ledger, forget=[B])
+        return bool(effects.start)
+
+    ledger = Ledger(
+        offer(9000, Gpu(0, "x", "")), [order(A, cpu_ids=(0,), gpus=(GpuShare(0, "x", 600),))]
+    )
+    assert [admits(cpu_ids=(cpu,)) for cpu in (0, 1, 2)] == [False, True, False]
+    assert [admits(gpus=(GpuShare(0, "x", milli),)) for milli in (400, 401)] == [True, False]
+    failed = offer(9000, Gpu(0, "x", "", problem="lost"))
+    ledger.change_offer(failed)
+    assert ledger.take_effects().reports[0].offer == failed
+    assert not admits(gpus=(GpuShare(0, "x", 1),))

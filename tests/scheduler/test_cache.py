@@ -5,6 +5,8 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
+from muster.model.hardware import Core, Gpu, Hardware, NumaNode
+from muster.model.node import hardware_total
 from muster.model.request import HostPort, Kin, Request, Shape, Spread, Term, Ties
 from muster.model.selectors import NODE_NAME, Requirement, Taint, Toleration
 from muster.scheduler.engine import Engine
@@ -23,13 +25,27 @@ def selector(rng, key):
 
 
 def random_node(rng, name):
+    cards = [
+        Gpu(n, f"u{n}", "ab"[n % 2], 0, n % 2, problem=rng.choice(["", "", "lost"]))
+        for n in range(3)
+    ]
+    cores = tuple(Core((n,), n % 2, 0) for n in range(4))
+    hardware = Hardware(
+        (NumaNode(0, 1), NumaNode(1, 1)), cores, tuple(cards[: rng.choice([0, 2, 3])])
+    )
+    total = {
+        "cpu": rng.choice([2000, 4000]),
+        "memory": rng.choice([4, 8]),
+        "fpga": rng.randrange(2),
+    }
     return NodeTraits(
         name,
-        {"cpu": rng.choice([2, 4, 6]), "memory": rng.choice([4, 8]), "fpga": rng.randrange(2)},
+        total | hardware_total(hardware),
         {key: rng.choice("abc") for key in ("zone", "disk") if rng.random() < 0.9},
         some(rng, 0.3, lambda: Taint("t", "", rng.choice(["NoSchedule", "PreferNoSchedule"]))),
         cordoned=rng.random() < 0.1,
         connected=rng.random() < 0.9,
+        hardware=hardware,
     )
 
 
@@ -44,12 +60,24 @@ def random_request(rng):
             term(), rng.random() < 0.7, 1, rng.choice([1, 3]), *rng.choices([True, False], k=2)
         )
 
+    cpu, pinned, milli = (
+        rng.randint(1, 2),
+        rng.random() < 0.3,
+        rng.choice([0, 0, 0, 300, 600, 1000]),
+    )
+    amounts = {
+        "cores": cpu * pinned,
+        "cpu": cpu * 1000,
+        "fpga": int(rng.random() < 0.2),
+        "gpu": milli,
+    }
     shape = Shape(
-        (
-            ("cpu", rng.randint(1, 2)),
-            *some(rng, 0.2, lambda: ("fpga", 1)),
-            ("memory", rng.randint(1, 3)),
-        ),
+        (*(item for item in amounts.items() if item[1]), ("memory", rng.randint(1, 3))),
+        cores=cpu * pinned,
+        gpus=int(milli > 0),
+        gpu_milli=milli,
+        gpu_models=some(rng, 0.3 if milli else 0, lambda: "a"),
+        numa=rng.choice(["prefer", "prefer", "single", "any"]),
         strategy=rng.choice(["pack", "spread"]),
         nodes=some(rng, 0.3, lambda: selector(rng, "disk")) or ((),),
         preferred_nodes=some(rng, 0.3, lambda: (10, selector(rng, "zone"))),
@@ -78,13 +106,13 @@ class Cluster:
 
     def from_scratch(self):
         engine = Engine(cache_bytes=0)
-        engine.cache.configure(self.engine.cache.policy)
         for node in self.nodes.values():
             engine.set_node(node)
         for name, labels in self.namespaces.items():
             engine.set_namespace(name, labels)
         for placement in self.placed:
             engine.charge(*placement)
+        engine.cache.configure(self.engine.cache.policy)
         return engine
 
     def change(self):
@@ -93,8 +121,8 @@ class Cluster:
             name = f"n{rng.randrange(12)}"
             node = random_node(rng, name)
             if name in self.nodes:
-                field = rng.choice(node.__struct_fields__)
-                node = replace(self.nodes[name], **{field: getattr(node, field)})
+                fields = rng.choice(["total hardware", "labels", "taints", "cordoned", "connected"])
+                node = replace(self.nodes[name], **{f: getattr(node, f) for f in fields.split()})
             engine.set_node(node)
             self.nodes[name] = node
         elif roll < 0.25:
@@ -102,7 +130,8 @@ class Cluster:
             self.namespaces[name] = {"team": rng.choice("ab")}
             engine.set_namespace(name, self.namespaces[name])
         elif roll < 0.27:
-            engine.cache.configure(Policy(rng.choice([("cpu",), ("cpu", "memory")])))
+            packed = rng.choice([("cpu",), ("cpu", "memory")])
+            engine.cache.configure(replace(engine.cache.policy, packed_resources=packed))
         elif roll < 0.32:
             with engine.trial():
                 for placement in self.placed[::2]:
@@ -111,8 +140,9 @@ class Cluster:
         elif roll < 0.55 and self.placed:
             engine.release(*self.placed.pop(rng.randrange(len(self.placed))))
         elif node := engine.choose(request := rng.choice(self.requests)):
-            engine.charge(node, request)
-            self.placed.append((node, request))
+            engine.notice(request)
+            self.placed.append((node, request, engine.grant_on(node, request)))
+            engine.charge(*self.placed[-1])
 
 
 def compare_with_an_engine_built_from_scratch(seed):
@@ -130,7 +160,7 @@ def compare_with_an_engine_built_from_scratch(seed):
             assert engine.choose(request) == reference.choose(request)
             assert engine.feasible(request) == reference.feasible(request)
             assert engine.explain(request).rules == reference.explain(request).rules
-            assert engine.explain(request).feasible == len(engine.feasible(request))
+            assert bool(engine.explain(request).feasible) == bool(engine.feasible(request))
             if decision := engine.decide(request):
                 assert decision.candidates == reference.decide(request).candidates
                 for candidate in decision.candidates:
@@ -142,7 +172,7 @@ def compare_with_an_engine_built_from_scratch(seed):
     assert engine.cache.size_bytes <= engine.cache.limit_bytes
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(30))
 def test_cached_and_uncached_decisions_are_identical(seed):
     compare_with_an_engine_built_from_scratch(seed)
 

@@ -149,3 +149,29 @@ def test_a_changed_template_and_a_misindented_field_are_warned_of(tmp_path):
     misindented, rollout = result.notes.warnings()
     assert misindented.startswith("spec.template.nodeSelector is not a field")
     assert "rollouts are not simulated" in rollout
+
+
+def test_pods_and_jobs_share_described_cards_and_numa_nodes(tmp_path):
+    resources = {
+        "cpu": 16,
+        "memory": "64G",
+        "gpu": 4,
+        "gpu_model": "T4",
+        "numa_nodes": 2,
+        "threads_per_core": 2,
+    }
+    two_cards = [{"name": "c", "resources": {"limits": {"nvidia.com/gpu": 2}}}]
+    job = {
+        "name": "j",
+        "command": "x",
+        "count": 3,
+        "resources": {"cores": 1, "gpu": 1, "gpu_model": "T4"},
+    }
+    objects = [
+        {"kind": "node", "name": "a", "resources": resources},
+        pod("x", containers=two_cards, nodeName="a"),
+        job,
+    ]
+    first, second, third = simulate(tmp_path, objects).placements
+    assert (first.gpus[0]["index"], first.cpu_ids, second.numa_nodes) == (2, (8, 9), (1,))
+    assert third.message == "1 node with too little gpu free (needs 1, the most is 0)"

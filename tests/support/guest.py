@@ -21,7 +21,7 @@ from tests.support import needs
 PACKAGES = [
     *("aiohappyeyeballs", "aiohttp", "aiosignal", "attr", "click", "frozenlist", "httptools"),
     *("idna", "msgspec", "multidict", "muster", "numpy", "propcache", "psutil", "structlog"),
-    *("typing_extensions", "uvloop", "yarl"),
+    *("pynvml", "yaml", "typing_extensions", "uvloop", "yarl"),
 ]
 UNUSED = re.compile(r"/(tests?|idlelib|tkinter|lib2to3|ensurepip|config-[^/]*)/|\.opt-|\.a$")
 INIT = """#!/bin/busybox sh

@@ -70,7 +70,7 @@ class FakeNode:
     def restart_agent(self):
         self.disconnect()
         self.run_id = f"{self.world.rng.getrandbits(64):016x}"
-        self.ledger = Ledger(self.offer.total, self.accepted.values())
+        self.ledger = Ledger(self.offer, self.accepted.values())
         for attempt_id, seen in self.keepers.items():
             self.ledger.observe(attempt_id, seen)
 

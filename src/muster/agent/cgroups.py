@@ -6,16 +6,18 @@ to v1 is absent from v2. Otherwise it is v2. Nothing here is needed to run or st
 
 import contextlib
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from msgspec import Struct
 
 from muster.daemon.mounts import mounts
 from muster.model.attempts import Grant
-from muster.model.node import Enforcement
+from muster.model.hardware import id_ranges
+from muster.model.node import CPU, MEMORY, Enforcement
 
-_CONTROLLERS = ("cpu", "memory")
+_CONTROLLERS = ("cpu", "memory", "cpuset")
+_SHARED_CPUSET = "shared"
 _AGENT_LEAF = "agent"
 _DELEGATE = "start the agent with `systemd-run --scope -p Delegate=yes muster agent`"
 
@@ -26,10 +28,11 @@ class Roots(Struct, frozen=True, omit_defaults=True):
     unified: str | None = None
     cpu: str | None = None
     memory: str | None = None
+    cpuset: str | None = None
 
     @property
     def directories(self) -> list[str]:
-        return sorted({path for path in (self.unified, self.cpu, self.memory) if path})
+        return sorted({path for path in (self.unified, self.cpu, self.memory, self.cpuset) if path})
 
 
 class MemoryUse(Struct, frozen=True):
@@ -38,14 +41,33 @@ class MemoryUse(Struct, frozen=True):
 
 
 class Cgroup:
-    def __init__(self, roots: Roots, attempt_id: str) -> None:
+    def __init__(self, roots: Roots, attempt_id: str, grant: Grant) -> None:
         self._v2 = roots.unified is not None
-        self._directories = [f"{root}/{attempt_id}" for root in roots.directories]
+        self._cpuset = roots.cpuset and f"{roots.cpuset}/{attempt_id}"
+        own = roots.directories
+        # Under v1 a new cpuset can rebuild the scheduling domains, so plain jobs share one.
+        is_plain = not (grant.cpu_ids or grant.numa_nodes)
+        if is_plain and roots.cpuset not in (None, roots.unified, roots.cpu, roots.memory):
+            self._cpuset = f"{roots.cpuset}/{_SHARED_CPUSET}"
+            own = [root for root in own if root != roots.cpuset]
+        self._directories = [f"{root}/{attempt_id}" for root in own]
         self._cpu = roots.cpu and f"{roots.cpu}/{attempt_id}"
         self._memory = roots.memory and f"{roots.memory}/{attempt_id}"
         # A thread that moves itself through `tasks` skips a system-wide lock of some milliseconds.
         join = "cgroup.procs" if self._v2 else "tasks"
-        self.join_files = [f"{directory}/{join}" for directory in self._directories]
+        self.join_files = [
+            f"{directory}/{join}" for directory in {*self._directories, self._cpuset} if directory
+        ]
+
+    def confine(self, cpu_ids: Iterable[int], numa_nodes: Iterable[int]) -> bool:
+        """False where there is no cpuset to do it with."""
+        if not self._cpuset:
+            return False
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(self._cpuset)
+        _write(f"{self._cpuset}/cpuset.cpus", id_ranges(cpu_ids))
+        _write(f"{self._cpuset}/cpuset.mems", id_ranges(numa_nodes))
+        return True
 
     @property
     def kill_file(self) -> str | None:
@@ -92,10 +114,14 @@ def claim_subtree(node_id: str) -> tuple[Roots, Enforcement]:
     made: dict[str, str] = {}
     problem = "no cgroup file system is mounted"
     try:
-        if any(controller in own for controller in _CONTROLLERS):
+        if "cpu" in own or "memory" in own:
             problem = "its v1 hierarchy is not mounted"
-            for controller in own.keys() & _CONTROLLERS:
+            for controller in filter(own.__contains__, _CONTROLLERS):
                 (own[controller] / name).mkdir(exist_ok=True)
+                if controller == "cpuset":  # It starts with no CPU and no memory to hand down.
+                    for kind in ("cpus", "mems"):
+                        ours = _read(f"{own[controller]}/cpuset.effective_{kind}")
+                        _write(f"{own[controller] / name}/cpuset.{kind}", "".join(ours))
                 made[controller] = str(own[controller] / name)
         elif "unified" in own:
             problem = _claim_unified(own["unified"], name, made)
@@ -106,6 +132,7 @@ def claim_subtree(node_id: str) -> tuple[Roots, Enforcement]:
         cgroups="v2" if "unified" in made else "v1" if made else "none",
         cpu="cpu" in made,
         memory="memory" in made,
+        cores="cpuset" if "cpuset" in made else "affinity",
         message=f"{' and '.join(missing)} are not enforced: {problem}" if missing else "",
     )
 
@@ -123,9 +150,29 @@ def remove_unused(roots: Roots, attempt_ids: Collection[str]) -> None:
 
 
 def release_subtree(roots: Roots) -> None:
-    for root in roots.directories:
+    shared = [f"{roots.cpuset}/{_SHARED_CPUSET}"] if roots.cpuset else []
+    for directory in [*shared, *roots.directories]:
         with contextlib.suppress(OSError):
-            os.rmdir(root)
+            os.rmdir(directory)
+
+
+def own_limits() -> dict[str, int]:
+    """The tightest CPU quota and memory limit from this process's cgroup up."""
+    limits: dict[str, int] = {}
+    for own in _own_directories().values():
+        for path in (own, *own.parents):
+            quota = _read(f"{path}/cpu.max") or [
+                word for name in ("quota", "period") for word in _read(f"{path}/cpu.cfs_{name}_us")
+            ]
+            found = (
+                {CPU: 1000 * int(quota[0]) // int(quota[1])} if quota and quota[0].isdigit() else {}
+            )
+            size = _read(f"{path}/memory.max") or _read(f"{path}/memory.limit_in_bytes")
+            found |= {MEMORY: int(size[0])} if size and size[0].isdigit() else {}
+            limits |= {
+                name: min(amount, limits.get(name, amount)) for name, amount in found.items()
+            }
+    return limits
 
 
 def _claim_unified(own: Path, name: str, made: dict[str, str]) -> str:
@@ -191,5 +238,5 @@ def _read(path: str) -> list[str]:
     try:
         with open(path, "rb", buffering=0) as file:
             return file.read().decode().split()
-    except FileNotFoundError:
+    except (FileNotFoundError, PermissionError):
         return []

@@ -4,18 +4,25 @@ import os
 import pwd
 from pathlib import Path
 
-import psutil
-
-from muster.model.node import CPU, MEMORY, Amounts
+from muster.agent import cgroups
+from muster.model.hardware import Hardware
+from muster.model.node import CPU, MEMORY, Amounts, hardware_total
 
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
-def total(cpu_milli: int | None, memory_bytes: int | None) -> Amounts:
-    return {
-        CPU: int(cpu_milli or len(os.sched_getaffinity(0)) * 1000),
-        MEMORY: int(memory_bytes or psutil.virtual_memory().total),
+def total(
+    hardware: Hardware, cpu_milli: int | None, memory_bytes: int | None, own: bool
+) -> Amounts:
+    """`own` says that the hardware is this machine's, where our cgroup's limits hold too."""
+    limits = cgroups.own_limits() if own else {}
+    has = {
+        CPU: 1000 * len(hardware.cpu_ids),
+        MEMORY: sum(n.memory_bytes for n in hardware.numa_nodes),
     }
+    allowed = {name: min(amount, limits.get(name, amount)) for name, amount in has.items()}
+    chosen = {CPU: int(cpu_milli or allowed[CPU]), MEMORY: int(memory_bytes or allowed[MEMORY])}
+    return chosen | hardware_total(hardware)
 
 
 def boot_id() -> str:

@@ -13,22 +13,25 @@ from typing import Any
 import aiohttp
 import msgspec
 import structlog
+from msgspec.structs import replace
 
 from muster.agent import cgroups, host
 from muster.agent.connection import Rejected, connect, messages
+from muster.agent.discovery import Discovery
 from muster.agent.keepers import Forker
 from muster.agent.log_files import LogDirectory, LogLimits
 from muster.agent.log_service import serve_logs
+from muster.agent.pinning import CpuPool
 from muster.agent.running_attempt import Host, RunningAttempt
 from muster.agent.state import Accepted, AgentState
 from muster.daemon.running import first_to_end
 from muster.daemon.state_lock import lock_state
-from muster.errors import Unavailable
+from muster.errors import BadInput, Unavailable
 from muster.home import Endpoint
 from muster.ledger.ledger import Effects, Ledger, refusal
 from muster.model import protocol
 from muster.model.attempts import Observation
-from muster.model.node import Offer
+from muster.model.node import Enforcement, Offer
 from muster.model.selectors import Taint
 from muster.model.states import Reason
 
@@ -36,6 +39,7 @@ log = structlog.get_logger()
 
 _FIRST_RETRY_S = 0.05
 _LONGEST_RETRY_S = 2.0
+_CARD_CHECK_S = 5.0
 _SWEEP_INTERVAL_S = 600.0
 # Longer than the server takes to give up on a silent earlier holder of this node's name.
 _NAME_PATIENCE_S = 20.0
@@ -50,7 +54,13 @@ class AgentOptions:
     taints: tuple[Taint, ...]
     cpu_milli: int | None
     memory_bytes: int | None
+    discovery: Discovery
     log_limits: LogLimits
+
+    def offer(self, enforcement: Enforcement) -> Offer:
+        hardware, own = self.discovery.hardware(), self.discovery.is_this_machine
+        total = host.total(hardware, self.cpu_milli, self.memory_bytes, own)
+        return Offer(total, self.labels, enforcement, self.taints, hardware)
 
 
 async def run_agent(options: AgentOptions) -> None:
@@ -59,11 +69,13 @@ async def run_agent(options: AgentOptions) -> None:
     roots, enforcement = cgroups.claim_subtree(state.node_id)
     if enforcement.message:
         log.warning(enforcement.message)
-    total = host.total(options.cpu_milli, options.memory_bytes)
-    offer = Offer(total, options.labels, enforcement, options.taints)
     try:
+        usable = roots
+        if not options.discovery.is_this_machine:
+            usable, enforcement = replace(roots, cpuset=None), replace(enforcement, cores="none")
+        offer = options.offer(enforcement)
         with contextlib.closing(Forker()) as forker:
-            await Agent(options, state, offer, roots, forker).run()
+            await Agent(options, state, offer, usable, forker).run()
     finally:
         cgroups.release_subtree(roots)
 
@@ -79,19 +91,20 @@ class Agent:
     ) -> None:
         self._options = options
         self._state = state
-        self._offer = offer
         self._roots = roots
         self._run_id = secrets.token_hex(8)
         self._logs = LogDirectory(Path(options.directory, "attempts"), options.log_limits)
+        self._ledger = Ledger(offer, [accepted.order for accepted in state.accepted])
+        is_real = options.discovery.is_this_machine
         self._host = Host(
             options.name,
             host.boot_id(),
             host.default_environment(),
             self._logs,
             forker,
+            CpuPool(offer.hardware, self._ledger.grants()) if is_real else None,
             self._observe,
         )
-        self._ledger = Ledger(offer.total, [accepted.order for accepted in state.accepted])
         self._attempts: dict[str, RunningAttempt] = {}
         self._socket: aiohttp.ClientWebSocketResponse | None = None
         self._work_due = asyncio.Event()
@@ -104,7 +117,13 @@ class Agent:
             self._watch(RunningAttempt(self._state.accepted.pop(), self._host))
         cgroups.remove_unused(self._roots, self._attempts)
         log.info("agent started", node=self._options.name, adopted=len(self._attempts))
-        await first_to_end(self._work(), self._stay_connected(), self._sweep(), self._crashed())
+        await first_to_end(
+            self._work(),
+            self._stay_connected(),
+            self._sweep(),
+            self._watch_cards(),
+            self._crashed(),
+        )
 
     def _observe(self, attempt_id: str, seen: Observation) -> None:
         self._ledger.observe(attempt_id, seen)
@@ -136,6 +155,10 @@ class Agent:
         return accepted
 
     def _act(self, effects: Effects, accepted: list[Accepted]) -> None:
+        # First, so that nothing else is on a job's cores when it starts.
+        if self._host.pool and self._host.pool.update(self._ledger.grants()):
+            for running in self._attempts.values():
+                running.follow_pool()
         for record in accepted:
             attempt = RunningAttempt(record, self._host)
             attempt.start()
@@ -178,6 +201,19 @@ class Agent:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._sweep_due.wait(), _SWEEP_INTERVAL_S)
 
+    async def _watch_cards(self) -> None:
+        while True:
+            before = self._ledger.offer
+            # A driver can be loaded after we start, but without one there is no hurry.
+            await asyncio.sleep(_CARD_CHECK_S if before.hardware.gpus else 10 * _CARD_CHECK_S)
+            try:
+                offer = await asyncio.to_thread(self._options.offer, before.enforcement)
+            except BadInput as error:
+                log.warning("the cards stay as they were", why=error.message)
+            else:
+                self._ledger.change_offer(offer)
+                self._work_due.set()
+
     async def _stay_connected(self) -> None:
         pause_s, last_problem, name_refused_since = _FIRST_RETRY_S, "", 0.0
         while True:
@@ -202,7 +238,9 @@ class Agent:
 
     async def _converse(self, endpoint: Endpoint) -> None:
         name, state = self._options.name, self._state
-        hello = protocol.Hello(name, state.node_id, self._run_id, state.cluster_id, self._offer)
+        hello = protocol.Hello(
+            name, state.node_id, self._run_id, state.cluster_id, self._ledger.offer
+        )
         async with connect(endpoint, protocol.CONTROL_PATH) as socket:
             await socket.send_bytes(protocol.encode(hello))
             incoming = messages(socket)

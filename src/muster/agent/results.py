@@ -100,4 +100,6 @@ def _out_of_memory(order: Order, memory: MemoryUse) -> str:
     peak = f"peak {about_size(memory.peak_bytes)}, " if memory.peak_bytes else ""
     if order.grant.memory_bytes:
         return f"out of memory: {peak}limit {about_size(order.grant.memory_bytes)}; ask for more"
+    if order.grant.numa_nodes:
+        return f"out of memory: {peak}its NUMA node ran out; ask for memory, or for 'numa: any'"
     return f"out of memory: {peak}no limit of its own; the node ran out"

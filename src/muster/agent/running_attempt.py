@@ -20,6 +20,7 @@ from muster.agent.cgroups import Cgroup
 from muster.agent.keeper.launch import Launch
 from muster.agent.keepers import Forker, KeeperLink
 from muster.agent.log_files import LogDirectory, read_tail
+from muster.agent.pinning import CpuPool, move_family
 from muster.agent.results import result_of
 from muster.agent.state import Accepted
 from muster.daemon.running import INHERITED_OPEN_FILES
@@ -40,6 +41,7 @@ class Host:
     default_env: dict[str, str]
     logs: LogDirectory
     forker: Forker
+    pool: CpuPool | None  # None where the hardware that is offered is not this machine's.
     observe: Callable[[str, Observation], None]
 
 
@@ -49,7 +51,9 @@ class RunningAttempt:
         self.order = accepted.order
         self._host = host
         self._directory = host.logs.of_attempt(self.order.job_id, self.order.attempt_id)
-        self._cgroup = Cgroup(accepted.cgroup_roots, self.order.attempt_id)
+        self._cgroup = Cgroup(accepted.cgroup_roots, self.order.attempt_id, self.order.grant)
+        self._has_cpuset = accepted.cgroup_roots.cpuset is not None
+        self._confined_to = host.pool and host.pool.confinement(self.order.grant)
         self._link: KeeperLink | None = None
         self._seen = Observation()
 
@@ -64,6 +68,8 @@ class RunningAttempt:
                 return self._update(refusal(Reason.PORT_IN_USE, message))
             os.makedirs(os.path.dirname(self._directory), 0o700, exist_ok=True)
             self._cgroup.create(self.order.grant)
+            if self._confined_to:
+                self._cgroup.confine(*self._confined_to)
             self._host.forker.spawn(self._launch())
         except OSError as error:
             self._update(refusal(Reason.NODE_ERROR, f"cannot start work: {error}"))
@@ -96,6 +102,19 @@ class RunningAttempt:
         if self._link:
             self._link.ask(cause)
 
+    def follow_pool(self) -> None:
+        """Moves a job with a share off cores that have been granted, or back onto freed ones."""
+        wanted = self._host.pool and self._host.pool.confinement(self.order.grant)
+        if wanted and wanted != self._confined_to and self.may_write:
+            if self._has_cpuset:
+                with contextlib.suppress(OSError):  # It may have just ended.
+                    self._cgroup.confine(*wanted)
+            elif self._seen.pid:
+                move_family(self._seen.pid, wanted.cpu_ids)
+            else:
+                return  # When its pid is known.
+            self._confined_to = wanted
+
     async def more_output(self) -> None:
         if self._link:
             self._link.ask(keeper.TELL_OF_OUTPUT)
@@ -111,6 +130,7 @@ class RunningAttempt:
         if "pid" in facts:
             pid, started_at = int(facts["pid"]), float(facts["started_at"])
             self._seen = replace(self._seen, pid=pid, started_at=started_at)
+            self.follow_pool()
         if link.alive and "ended_at" not in facts:
             self._update(replace(self._seen, stopping="stopped_by" in facts))
         return facts
@@ -141,6 +161,9 @@ class RunningAttempt:
 
     def _launch(self) -> Launch:
         env = self._host.default_env | self.order.env
+        grant, confined = self.order.grant, self._confined_to
+        # Linux remembers an affinity, and would keep a share off the cores that come back to it.
+        set_affinity = confined and (grant.cpu_ids or not self._has_cpuset)
         return Launch(
             directory=self._directory,
             argv=[word.encode() for word in self.order.argv],
@@ -152,6 +175,8 @@ class RunningAttempt:
             time_limit_s=self.order.time_limit_s,
             log_cap_bytes=self._host.logs.limits.attempt_bytes,
             open_files=INHERITED_OPEN_FILES,
+            cpu_ids=confined.cpu_ids if confined and set_affinity else (),
+            numa_nodes=grant.numa_nodes if confined else (),
         )
 
     async def _watch_health(self) -> None:

@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from muster.cli.options import Command, pairs, parsed, token_options
+from muster.cli.options import Command, hardware_options, pairs, parsed, token_options
 from muster.errors import BadInput, MusterError
 from muster.home import Home, host_node_name, split_address
 
@@ -68,6 +68,7 @@ def server(listen: str | None, store: str | None) -> None:
 )
 @click.option("--cpu", metavar="N", help="Threads to offer. [default: all]")
 @click.option("--memory", metavar="Q", help="Memory to offer. [default: all]")
+@hardware_options
 @click.option(
     "--job-log-cap", metavar="Q", default="64Mi", show_default=True, help="Kept of one attempt."
 )
@@ -90,6 +91,8 @@ def agent(
     taints: tuple[str, ...],
     cpu: str | None,
     memory: str | None,
+    sysfs: str | None,
+    devices: str | None,
     job_log_cap: str,
     job_log_total: str,
     job_log_age: str,
@@ -98,6 +101,7 @@ def agent(
 
     Work goes on when the agent stops, and the next agent of the same name adopts it.
     """
+    from muster.agent.discovery import Discovery
     from muster.agent.log_files import LogLimits
     from muster.agent.main import AgentOptions, run_agent
     from muster.daemon.running import run_daemon
@@ -123,6 +127,7 @@ def agent(
         taints=read_taints(taints, ("--taint",)),
         cpu_milli=parsed("--cpu", cpu, Cpu) if cpu else None,
         memory_bytes=parsed("--memory", memory, Size) if memory else None,
+        discovery=Discovery(sysfs, devices),
         log_limits=limits,
     )
     run_daemon(lambda: run_agent(options))

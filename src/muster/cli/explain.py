@@ -9,7 +9,7 @@ from muster.cli.output import complain, printable, show, show_json, show_json_pa
 from muster.client.client import Client
 from muster.model.decisions import Decision, Holder, NearMiss, Refusal
 from muster.model.explanations import ChangeView, Why
-from muster.model.node import CPU, amount_in_words
+from muster.model.node import IN_THOUSANDTHS, amount_in_words
 from muster.model.wording import counted
 
 
@@ -111,4 +111,4 @@ def _decision_lines(decision: Decision) -> Iterator[str]:
 
 
 def _amount(resource: str, amount: float) -> str:
-    return amount_in_words(resource, round(amount * 1000 if resource == CPU else amount))
+    return amount_in_words(resource, round(amount * 1000 if resource in IN_THOUSANDTHS else amount))

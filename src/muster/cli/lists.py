@@ -34,7 +34,7 @@ def jobs(client: Client, every: bool, output: str) -> None:
 def ps(client: Client, job: str | None, every: bool, output: str) -> None:
     """List the instances that have not finished, or all those of JOB."""
     pages = client.attempts(job) if every else client.instances(job, fold=output == "table")
-    headings = ["JOB", "INDEX", "STATE", "ATTEMPT", "NODE", "PID", "PORTS", "TIME", "MESSAGE"]
+    headings = ["JOB", "INDEX", "STATE", "ATTEMPT", "NODE", "PID", "HOLDS", "TIME", "MESSAGE"]
     nothing = "nothing has started" if every else f"{job} has no instances"
     if not (job or every):
         nothing = "nothing is running or waiting; `muster jobs` lists finished work"
@@ -46,7 +46,16 @@ def ps(client: Client, job: str | None, every: bool, output: str) -> None:
 @client_options
 def nodes(client: Client, output: str) -> None:
     """List nodes, with what is free on each."""
-    headings = ["NAME", "STATE", "CPU FREE", "MEMORY FREE", "RUNNING", "LABELS", "MESSAGE"]
+    headings = [
+        "NAME",
+        "STATE",
+        "CPU FREE",
+        "MEMORY FREE",
+        "GPU FREE",
+        "RUNNING",
+        "LABELS",
+        "MESSAGE",
+    ]
     nothing = "no node has joined; start one with `muster agent`"
     _list(output, client.nodes(), headings, _node_cells, nothing)
 
@@ -84,14 +93,31 @@ def _instance_cells(one: InstanceView) -> list[object]:
         one.attempt_number,
         one.node,
         one.pid,
-        ",".join(f"{name}={port}" for name, port in one.ports.items()) or None,
+        " ".join(_holdings(one)) or None,
         one.started_at and _span(one.started_at, one.finished_at),
         one.message or ("healthy" if one.healthy else ""),
     ]
 
 
+def _holdings(one: InstanceView) -> list[str]:
+    words = [f"{name}={port}" for name, port in one.ports.items()]
+    if one.cpu_ids or one.numa_nodes:
+        from muster.model.hardware import id_ranges
+
+        pinned = {"cpus": one.cpu_ids, "numa": one.numa_nodes}
+        words += [f"{name}={id_ranges(ids)}" for name, ids in pinned.items() if ids]
+    cards = [
+        f"{g['index']}" + (f"x{g['fraction']:g}" if g["fraction"] < 1 else "") for g in one.gpus
+    ]
+    return [*words, f"gpus={','.join(cards)}"] if cards else words
+
+
 def _node_cells(node: NodeView) -> list[object]:
-    notes = [*(f"taint {taint}" for taint in node.taints), node.enforcement["message"]]
+    notes = [
+        *node.problems,
+        *(f"taint {taint}" for taint in node.taints),
+        node.enforcement["message"],
+    ]
     if node.state == "ready" and not node.connected:
         notes.insert(0, "its agent is not connected")
     return [
@@ -99,6 +125,7 @@ def _node_cells(node: NodeView) -> list[object]:
         node.state,
         f"{node.free['cpu']:g}/{node.total['cpu']:g}",
         f"{about_size(int(node.free['memory']))}/{about_size(int(node.total['memory']))}",
+        f"{node.free['gpu']:g}/{node.total['gpu']:g}" if node.gpus else None,
         node.attempts,
         ",".join(f"{key}={value}" for key, value in node.labels.items()) or None,
         "; ".join(filter(None, notes)),

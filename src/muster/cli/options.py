@@ -23,6 +23,16 @@ output_option = click.option(
 )
 
 
+def hardware_options(command: Command) -> Command:
+    sysfs = click.option(
+        "--sysfs", metavar="ROOT", help="Read the hardware from a copy of /sys here."
+    )
+    devices = click.option(
+        "--devices", metavar="FILE", help="Declare the GPUs, instead of asking NVML."
+    )
+    return sysfs(devices(command))
+
+
 def token_options(command: Command) -> Command:
     """Gives the command `token`: from a flag, else the variable, else None."""
 

@@ -16,7 +16,7 @@ EXIT_BROKEN_PIPE = 141
 
 _SECTIONS = {
     "Run work": {"run": "run", "apply": "apply", "wait": "verbs", "logs": "logs"},
-    "Look": {"jobs": "lists", "ps": "lists", "nodes": "lists"},
+    "Look": {"jobs": "lists", "ps": "lists", "nodes": "lists", "topology": "topology"},
     "Explain": {"why": "explain", "history": "explain", "simulate": "simulate"},
     "Change": {"scale": "verbs", "stop": "verbs", "rerun": "verbs", "delete": "verbs"},
     "Run a cluster": {"up": "local", "down": "local", "server": "daemons", "agent": "daemons"},

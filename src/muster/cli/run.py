@@ -27,6 +27,7 @@ from muster.model.spec import JobSpec
 from muster.model.states import EXIT_NOT_THE_JOB, Reason, State
 
 _INTERPRETER = re.compile(r"(python|pypy)[0-9.]*|(ba|z|da)?sh|node|ruby|perl|julia|Rscript")
+_RESOURCE_FLAGS = ("cpu", "cores", "memory", "gpu", "gpu_model", "numa")
 _PLACEMENT_FLAGS = ("nodes", "prefer", "tolerate", "spread", "apart_from", "near")
 _QUIET_WAIT_S = 1.0
 
@@ -36,6 +37,12 @@ _QUIET_WAIT_S = 1.0
 @click.option("--count", metavar="N", help="Run N instances, told apart by MUSTER_INDEX.")
 @click.option("--parallel", metavar="N", help="Run at most N at a time.")
 @click.option("--cpu", metavar="X", help="Threads to reserve, such as 4 or 0.5. [default: 1]")
+@click.option("--cores", metavar="N", help="Whole cores to have alone, instead of --cpu.")
+@click.option("--gpu", metavar="X", help="Whole cards, or a fraction of one.")
+@click.option("--gpu-model", metavar="MODEL", multiple=True, help="Such as A100. Any one given.")
+@click.option(
+    "--numa", metavar="prefer|single|any", help="Keep to one NUMA node. [default: prefer]"
+)
 @click.option("--memory", metavar="Q", help="Memory to reserve and be held to, such as 512M.")
 @click.option("--time", metavar="D", help="Stop an attempt after this long, such as 1h30m.")
 @click.option("--grace", metavar="D", help="From SIGTERM to SIGKILL. [default: 30s]")
@@ -78,19 +85,18 @@ def run(client: Client, detach: bool, output: str, **flags: Any) -> int:
 def _spec_from(
     command: tuple[str, ...],
     name: str | None,
-    cpu: str | None,
-    memory: str | None,
     env: tuple[str, ...],
     export_all: bool,
     labels: tuple[str, ...],
     **plain: object,
 ) -> JobSpec:
     placement = {key: plain.pop(key) for key in _PLACEMENT_FLAGS}
+    resources = {key: plain.pop(key) for key in _RESOURCE_FLAGS}
     document = plain | {
         "placement": placement,
         "name": _name_for(command) if name is None else name,
         "command": command,
-        "resources": {"cpu": cpu, "memory": memory},
+        "resources": resources,
         "env": _environment(env, export_all),
         "labels": pairs("--label", labels),
     }

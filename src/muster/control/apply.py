@@ -121,13 +121,13 @@ def _try_placing(cluster: Cluster, spec: JobSpec, action: str, budget: int) -> L
                 wanted -= 1
             else:
                 for attempt in attempts:
-                    engine.release(attempt.node, job.requests[attempt.version])
+                    engine.release(attempt.node, job.requests[attempt.version], attempt.grant)
     nodes: Counter[str] = Counter()
     for _ in range(min(wanted, spec.parallel or wanted, budget)):
         node = engine.choose(request)
         if node is None:
             return Landing(nodes, wanted - nodes.total(), *waiting_reason(engine.explain(request)))
-        engine.charge(node, request)
+        engine.charge(node, request, engine.grant_on(node, request))
         nodes[node] += 1
     if nodes.total() == wanted:
         return Landing(nodes, 0, None, "")

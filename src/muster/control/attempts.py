@@ -32,6 +32,8 @@ def start_attempt(cluster: Cluster, job: LiveJob, version: int, decision: Decisi
     """For an instance that is due if there is one, and otherwise for the next index."""
     record, spec = job.record, job.versions[version].spec
     node_name = decision.candidates[0].node
+    grant = cluster.engine.grant_on(node_name, job.requests[version])
+    assert grant is not None
     if job.due.get(version):
         index = min(job.updating & job.due[version], default=None)
         instance = job.instances[job.due[version].pop() if index is None else index]
@@ -51,7 +53,7 @@ def start_attempt(cluster: Cluster, job: LiveJob, version: int, decision: Decisi
         number=instance.attempts,
         version=version,
         node=node_name,
-        grant=cluster.nodes[node_name].holdings.propose(spec, cluster.rng),
+        grant=cluster.nodes[node_name].holdings.with_ports(grant, spec, cluster.rng),
         decision=decision,
         created_at=cluster.now,
         checked=spec.health is not None,
@@ -70,7 +72,7 @@ def hold(cluster: Cluster, job: LiveJob, attempt: Attempt) -> None:
     node.attempts[attempt.id] = attempt
     node.holdings.hold(attempt.grant)
     job.attempts.setdefault(attempt.index, []).append(attempt)
-    cluster.engine.charge(attempt.node, job.requests[attempt.version])
+    cluster.engine.charge(attempt.node, job.requests[attempt.version], attempt.grant)
 
 
 def observe(cluster: Cluster, attempt: Attempt, seen: Observation) -> None:
@@ -121,7 +123,7 @@ def _release(cluster: Cluster, job: LiveJob, attempt: Attempt, seen: Observation
     job.attempts[attempt.index].remove(attempt)
     if not job.attempts[attempt.index]:
         del job.attempts[attempt.index]
-    cluster.engine.release(attempt.node, job.requests[attempt.version])
+    cluster.engine.release(attempt.node, job.requests[attempt.version], attempt.grant)
     ending = "was refused" if seen.refused else seen.result and seen.result.state
     record_change(cluster, node, "released", f"{_name_of(job, attempt)} {ending}")
     cluster.batch.changes.delete(Table.ATTEMPTS, attempt.id)

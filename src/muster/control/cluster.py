@@ -170,6 +170,10 @@ class Cluster:
         if self.names.get(job.record.name) is job:
             del self.names[job.record.name]
 
+    def notice(self, job: LiveJob, version: int) -> None:
+        """For the mix of GPU work, in which one huge array must not drown out everything else."""
+        self.engine.notice(job.requests[version], min(job.record.count, 100))
+
     def save_job(self, job: LiveJob) -> None:
         self.batch.changes.put(Table.JOBS, job.record.id, job.record)
         self.batch.changed_jobs[job.record.id] = job

@@ -131,5 +131,6 @@ def delete(cluster: Cluster, reference: str) -> LiveJob:
 
 def _add_version(cluster: Cluster, job: LiveJob, version: Version) -> None:
     job.add_version(version)
+    cluster.notice(job, version.number)
     key = version_key(version.job_id, version.number)
     cluster.batch.changes.put(Table.VERSIONS, key, version)

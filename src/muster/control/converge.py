@@ -81,7 +81,7 @@ def make_way(cluster: Cluster, job: LiveJob) -> None:
         old = job.attempts[index]
         with engine.trial():
             for attempt in old:
-                engine.release(attempt.node, job.requests[attempt.version])
+                engine.release(attempt.node, job.requests[attempt.version], attempt.grant)
             helps = engine.choose(job.requests[version], job.avoid_until) is not None
         if helps:
             for attempt in old:

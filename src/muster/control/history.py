@@ -2,6 +2,7 @@
 
 from muster.control.cluster import Cluster, LiveNode
 from muster.model.decisions import Change
+from muster.model.hardware import faults_of
 from muster.model.node import amount_in_words
 from muster.model.records import Table, history_key
 from muster.scheduler.table import NodeTraits
@@ -33,11 +34,12 @@ def difference(before: NodeTraits | None, after: NodeTraits, offered: list[str])
             words.append(f"{name} {was} -> {now}" if before else f"{name} {now}")
     for kind, lost, gained in (
         ("label", _labels(old), _labels(after)),
+        ("fault", set(faults_of(old.hardware)), set(faults_of(after.hardware))),
         ("taint", set(map(str, old.taints)), set(map(str, after.taints))),
     ):
         words += [f"lost {kind} {text}" for text in sorted(lost - gained)]
         words += [f"{kind} {text}" for text in sorted(gained - lost)]
-    return ", ".join(words)
+    return ", ".join(words) or "its hardware is laid out differently"
 
 
 def _labels(node: NodeTraits) -> set[str]:

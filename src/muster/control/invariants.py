@@ -16,7 +16,9 @@ def check(cluster: Cluster) -> None:
     assert cluster.connections == sessions
     for node in cluster.nodes.values():
         _check_node(cluster, node)
-    cluster.engine.check([(a.node, cluster.jobs[a.job_id].requests[a.version]) for a in by_job])
+    cluster.engine.check(
+        [(a.node, cluster.jobs[a.job_id].requests[a.version], a.grant) for a in by_job]
+    )
     assert not any(cluster.engine.choose(*need) for need in cluster.queue.asleep)
     assert len(cluster.queue) == sum(_check_job(cluster, job) for job in cluster.jobs.values())
 

@@ -62,6 +62,10 @@ def report(cluster: Cluster, connection: int, message: protocol.Report) -> None:
         return  # From a connection that a newer one has voided.
     session = node.session
     _hear(cluster, node)
+    if message.offer and message.offer != node.record.offer:
+        node.record.offer = message.offer
+        cluster.batch.changes.put(Table.NODES, node.record.name, node.record)
+        _show_scheduler(cluster, node, "reported")
     for attempt_id, seen in message.changes.items():
         session.ordered.pop(attempt_id, None)
         if attempt := node.attempts.get(attempt_id):
@@ -150,7 +154,14 @@ def traits_of(node: LiveNode) -> NodeTraits:
     offer = node.record.offer
     total = offer.total | {PORTS: len(DYNAMIC_PORTS)}
     connected = node.session is not None
-    return NodeTraits(node.record.name, total, offer.labels, offer.taints, connected=connected)
+    return NodeTraits(
+        node.record.name,
+        total,
+        offer.labels,
+        offer.taints,
+        connected=connected,
+        hardware=offer.hardware,
+    )
 
 
 def _show_scheduler(cluster: Cluster, node: LiveNode, cause: str) -> None:

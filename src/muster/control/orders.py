@@ -3,6 +3,7 @@
 from muster.control.cluster import Cluster, LiveJob
 from muster.model import protocol
 from muster.model.attempts import Check, Grant, Order
+from muster.model.hardware import CUDA_VARIABLE, Hardware
 from muster.model.records import Attempt
 from muster.model.spec import Health, argv_of, port_variable
 from muster.model.states import Reason
@@ -10,13 +11,14 @@ from muster.model.states import Reason
 
 def send_wish(cluster: Cluster, attempt: Attempt) -> None:
     """A node that is away is told when it comes back. Telling it twice does no harm."""
-    session = cluster.nodes[attempt.node].session
+    node = cluster.nodes[attempt.node]
+    session = node.session
     if session is None:
         return
     if attempt.stop_reason:
         cluster.draft_for(session).stop.append(attempt.id)
     else:
-        order = _order(cluster.jobs[attempt.job_id], attempt)
+        order = _order(cluster.jobs[attempt.job_id], attempt, node.record.offer.hardware)
         cluster.draft_for(session, len(protocol.encode(order))).run.append(order)
     if attempt.seen is None:
         session.ordered.setdefault(attempt.id, session.revision)
@@ -30,10 +32,10 @@ def stop_attempt(cluster: Cluster, attempt: Attempt, reason: Reason) -> None:
         send_wish(cluster, attempt)
 
 
-def _order(job: LiveJob, attempt: Attempt) -> Order:
+def _order(job: LiveJob, attempt: Attempt, hardware: Hardware) -> Order:
     version = job.versions[attempt.version]
     spec, grant = version.spec, attempt.grant
-    defaults = {"OMP_NUM_THREADS": str(max(grant.cpu_milli // 1000, 1))}
+    defaults = {"OMP_NUM_THREADS": str(len(grant.cpu_ids) or max(grant.cpu_milli // 1000, 1))}
     if version.path is not None:
         defaults["PATH"] = version.path
     facts = {
@@ -45,7 +47,7 @@ def _order(job: LiveJob, attempt: Attempt) -> Order:
         "MUSTER_ATTEMPT_ID": attempt.id,
         "MUSTER_NODE": attempt.node,
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
-        "CUDA_VISIBLE_DEVICES": "",  # Unset would mean every card.
+        **_visible_cards(grant, hardware),
     } | {port_variable(name): str(port) for name, port in grant.ports.items()}
     return Order(
         attempt_id=attempt.id,
@@ -59,6 +61,17 @@ def _order(job: LiveJob, attempt: Attempt) -> Order:
         service=spec.kind == "service",
         check=_check(spec.health, grant) if spec.health else None,
     )
+
+
+def _visible_cards(grant: Grant, hardware: Hardware) -> dict[str, str]:
+    """Always set, since unset would mean every card.
+
+    Some programs read only indexes, but those shift when a card drops off the bus.
+    """
+    shifty = any(gpu.problem for gpu in hardware.gpus)
+    names = [g.uuid if shifty and g.uuid.startswith("GPU-") else str(g.index) for g in grant.gpus]
+    variable = hardware.gpus[0].variable if hardware.gpus else CUDA_VARIABLE
+    return {CUDA_VARIABLE: ""} | {variable: ",".join(names)}
 
 
 def _check(health: Health, grant: Grant) -> Check:

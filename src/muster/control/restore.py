@@ -38,6 +38,7 @@ def restore(records: Records, now: float, rng: Random) -> Cluster:
         for _, version in records.scan(Table.VERSIONS, Version, f"{job_id}/", f"{job_id}/~"):
             job.add_version(version)
         cluster.admit(job)
+        cluster.notice(job, job.record.version)
     for _, instance in records.scan(Table.INSTANCES, Instance):
         cluster.jobs[instance.job_id].instances[instance.index] = instance
     live = [attempt for _, attempt in records.scan(Table.ATTEMPTS, Attempt)]

@@ -9,6 +9,7 @@ from muster.model.api import InstanceView, JobView, NodeView
 from muster.model.attempts import Observation
 from muster.model.decisions import Change, Refusal
 from muster.model.explanations import ChangeView
+from muster.model.hardware import faults_of
 from muster.model.node import amount_for_json
 from muster.model.records import Attempt, Job
 from muster.model.states import EXIT_NOT_THE_JOB, JobState, Reason, State
@@ -79,6 +80,9 @@ def attempt_view(cluster: Cluster, record: Job, attempt: Attempt) -> InstanceVie
         node=attempt.node,
         pid=seen.pid,
         ports=attempt.grant.ports,
+        cpu_ids=list(attempt.grant.cpu_ids),
+        numa_nodes=list(attempt.grant.numa_nodes),
+        gpus=[share.for_json() for share in attempt.grant.gpus],
         generation=attempt.decision.generation,
         started_at=_time(seen.started_at),
     )
@@ -154,6 +158,8 @@ def node_view(cluster: Cluster, node: LiveNode) -> NodeView:
         scheduling="open",
         labels=offer.labels,
         taints=[str(taint) for taint in offer.taints],
+        gpus=[asdict(gpu) for gpu in offer.hardware.gpus],
+        problems=faults_of(offer.hardware),
         total=amounts(table.total),
         free=amounts(table.free),
         revocable={},

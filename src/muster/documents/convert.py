@@ -151,6 +151,7 @@ _SYNONYMS = {
     "timeout": "time",
     "cwd": "workdir",
     "mem": "memory",
+    "gpus": "gpu",
     "healthcheck": "health",
     "selector": "nodes",
     "nodeselector": "nodes",

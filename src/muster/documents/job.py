@@ -38,6 +38,12 @@ def read_job(document: object) -> JobSpec:
             raise BadValue((key,), f"only a {kind} can have this; remove it or set 'kind: {kind}'")
     if spec.kind == "task" and spec.count == 0:
         raise BadValue(("count",), "a task needs a count of at least 1")
+    if spec.resources.cpu and spec.resources.cores:
+        raise BadValue(
+            ("resources", "cores"), "give 'cpu' for a share or 'cores' to have alone, not both"
+        )
+    if spec.resources.gpu_model and not spec.resources.gpu:
+        raise BadValue(("resources", "gpu_model"), "this needs 'gpu' too, to say how many")
     if spec.time == 0:
         raise BadValue(("time",), "expected a limit above zero; leave it out for no limit")
     _check_command(spec.command, ("command",))

@@ -6,10 +6,11 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from muster.documents.convert import BadValue, Path, convert, parse_each
-from muster.model.node import CPU, MEMORY
+from muster.model.hardware import Core, Gpu, Hardware, NumaNode
+from muster.model.node import CORES, CPU, GPU, MEMORY, hardware_total
 from muster.model.quantities import Cpu, Size
 from muster.model.selectors import Taint, parse_taint
-from muster.model.spec import Count, LabelKey, Labels, Name, Section, Several
+from muster.model.spec import MAX_CARDS, Count, LabelKey, Labels, Name, Section, Several
 
 
 def read_node_labels(document: object, path: Path) -> dict[str, str]:
@@ -26,7 +27,10 @@ def read_taints(texts: Several, path: Path) -> tuple[Taint, ...]:
 class NodeResources(Section, frozen=True):
     cpu: Cpu
     memory: Size
-    gpu: Annotated[int, Meta(ge=0, le=64)] = 0
+    gpu: Annotated[int, Meta(ge=0, le=MAX_CARDS)] = 0
+    gpu_model: str = ""
+    numa_nodes: Annotated[int, Meta(ge=1, le=256)] = 1
+    threads_per_core: Annotated[int, Meta(ge=1, le=8)] = 1
     custom: dict[LabelKey, Annotated[int, Meta(ge=0, le=2**53)]] = {}
 
 
@@ -49,7 +53,30 @@ class NodeDescription(Section, frozen=True):
     @property
     def total(self) -> dict[str, int]:
         has = self.resources
-        return {**has.custom, CPU: int(has.cpu), MEMORY: int(has.memory), "gpu": has.gpu}
+        return {
+            **has.custom,
+            CPU: int(has.cpu),
+            MEMORY: int(has.memory),
+            **hardware_total(self.hardware),
+        }
+
+    @property
+    def hardware(self) -> Hardware:
+        """Cores, memory and cards are divided evenly among the NUMA nodes."""
+        has = self.resources
+        zones, width = range(has.numa_nodes), has.threads_per_core
+        count = has.cpu // (1000 * width)
+        return Hardware(
+            tuple(NumaNode(zone, has.memory // len(zones)) for zone in zones),
+            tuple(
+                Core(tuple(range(n * width, (n + 1) * width)), n * len(zones) // count, -1)
+                for n in range(count)
+            ),
+            tuple(
+                Gpu(n, f"card-{n}", has.gpu_model, numa_node=n * len(zones) // has.gpu)
+                for n in range(has.gpu)
+            ),
+        )
 
     @property
     def parsed_taints(self) -> tuple[Taint, ...]:
@@ -58,6 +85,10 @@ class NodeDescription(Section, frozen=True):
 
 def read_node_description(document: object) -> NodeDescription:
     description = convert(document, NodeDescription)
+    if description.resources.cpu > 16_384_000:
+        raise BadValue(("resources", "cpu"), "expected at most 16384 threads")
+    if reserved := description.resources.custom.keys() & {CPU, MEMORY, CORES, GPU}:
+        raise BadValue(("resources", "custom", min(reserved)), "this is not a custom resource")
     read_node_labels(description.labels, ("labels",))
     read_taints(description.taints, ("taints",))
     return description

@@ -1,13 +1,21 @@
 """Nodes and pods in the scheduler's terms, with what the API server would fill in."""
 
 from collections.abc import Iterator, Mapping
+from functools import cache
 
+from msgspec.structs import replace
+
+from muster.documents.convert import BadValue
 from muster.kube import objects
 from muster.kube.amounts import is_sidecar, node_total, pod_amounts
+from muster.model.hardware import WHOLE_CARD, Gpu, Hardware
+from muster.model.node import GPU
 from muster.model.request import ANY_ADDRESS, AnyOf, HostPort, Kin, Shape, Spread, Term, Ties
 from muster.model.selectors import NODE_NAME, Requirement, Selector, Taint, Toleration, selector_of
 from muster.scheduler.table import NodeTraits
 
+NVIDIA_GPU = "nvidia.com/gpu"
+MAX_SHARED_CARDS = 1024  # Time-slicing makes one card count as many.
 # Admission gives every pod these, unless it says something of its own about them.
 DEFAULT_TOLERATIONS = tuple(
     Toleration(f"node.kubernetes.io/{state}", "", "NoExecute", any_value=True)
@@ -23,13 +31,35 @@ _ZONE_LABELS = {
 def node_traits(node: objects.Node) -> NodeTraits:
     taints = sorted(Taint(taint.key, taint.value, taint.effect) for taint in node.spec.taints)
     labels, cordoned = node.metadata.labels, node.spec.unschedulable
-    return NodeTraits(node.name, node_total(node), labels, tuple(taints), cordoned)
+    total = _with_cards(node_total(node))
+    hardware = _cards(total.get(GPU, 0) // WHOLE_CARD, labels.get("nvidia.com/gpu.product", ""))
+    return NodeTraits(node.name, total, labels, tuple(taints), cordoned, hardware=hardware)
+
+
+@cache
+def _cards(count: int, model: str) -> Hardware:
+    if count > MAX_SHARED_CARDS:
+        raise BadValue(
+            ("status", "allocatable", NVIDIA_GPU), f"expected at most {MAX_SHARED_CARDS}"
+        )
+    return Hardware(gpus=tuple(Gpu(index, f"card-{index}", model) for index in range(count)))
+
+
+def _with_cards(amounts: dict[str, int]) -> dict[str, int]:
+    """NVIDIA's resource is Muster's own `gpu`, so that pods are packed as jobs are."""
+    if NVIDIA_GPU in amounts:
+        amounts[GPU] = min(amounts.pop(NVIDIA_GPU), 2**40) * WHOLE_CARD
+    return amounts
 
 
 def held_shape(spec: objects.PodSpec, status: objects.PodStatus) -> Shape:
     """Enough for a pod that is bound already: what it takes from its node."""
-    amounts = tuple(sorted(pod_amounts(spec, status).items()))
-    return Shape(amounts, host_ports=tuple(sorted(set(_host_ports(spec)))))
+    amounts = _with_cards(pod_amounts(spec, status))
+    cards = amounts.get(GPU, 0) // WHOLE_CARD
+    ports = tuple(sorted(set(_host_ports(spec))))
+    return Shape(
+        tuple(sorted(amounts.items())), host_ports=ports, gpus=cards, gpu_milli=cards and WHOLE_CARD
+    )
 
 
 def wanted_shape(spec: objects.PodSpec, volume_nodes: tuple[AnyOf, ...] = ()) -> Shape:
@@ -37,14 +67,13 @@ def wanted_shape(spec: objects.PodSpec, volume_nodes: tuple[AnyOf, ...] = ()) ->
     fixed = _equal_to(spec.node_selector)
     terms = ((),) if affinity.required is None else node_terms(affinity.required)
     preferred = [(one.weight, _node_term(one.preference)) for one in affinity.preferred]
-    return Shape(
-        amounts=held.amounts,
-        strategy="spread" if spec.restart_policy == "Always" else "pack",
+    return replace(
+        held,
+        strategy="spread" if spec.restart_policy == "Always" and not held.gpus else "pack",
         nodes=tuple(sorted({selector_of(*fixed, *term) for term in terms})),
         volume_nodes=tuple(sorted(set(volume_nodes))),
         preferred_nodes=tuple(sorted(one for one in preferred if one[1])),
         tolerations=_tolerations(spec),
-        host_ports=held.host_ports,
     )
 
 

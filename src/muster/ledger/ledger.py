@@ -13,7 +13,8 @@ from dataclasses import dataclass, field
 
 from muster.model import protocol
 from muster.model.attempts import Grant, Observation, Order, Result
-from muster.model.node import CPU, MEMORY, Amounts
+from muster.model.hardware import WHOLE_CARD
+from muster.model.node import CPU, MEMORY, Offer
 from muster.model.states import Reason, State
 
 
@@ -33,8 +34,9 @@ def refusal(reason: Reason, message: str) -> Observation:
 
 
 class Ledger:
-    def __init__(self, total: Amounts, accepted: Iterable[Order] = ()) -> None:
-        self._total = total
+    def __init__(self, offer: Offer, accepted: Iterable[Order] = ()) -> None:
+        self.offer = offer
+        self._offer_due = False
         self._seen: dict[str, Observation] = {}
         self._grants: dict[str, Grant] = {}  # Until there is proof of exit.
         self._used: Counter[str] = Counter()
@@ -78,13 +80,24 @@ class Ledger:
             self._used.subtract(_amounts(grant))
             self._ports.difference_update(grant.ports.values())
 
+    def change_offer(self, offer: Offer) -> None:
+        """What is running stays, even on a card that has gone."""
+        self._offer_due |= offer != self.offer
+        self.offer = offer
+
+    def grants(self) -> Iterable[Grant]:
+        return self._grants.values()
+
     def heartbeat(self) -> None:
         self._digest_due = True
 
     def take_effects(self) -> Effects:
         effects, self._effects = self._effects, Effects()
-        if self._revision and (self._changed or self._digest_due or self._list_due):
-            effects.reports = [protocol.Report(self._revision)]
+        if self._revision and (
+            self._changed or self._digest_due or self._list_due or self._offer_due
+        ):
+            offer = self.offer if self._offer_due else None
+            effects.reports = [protocol.Report(self._revision, offer=offer)]
             for attempt_id in self._seen if self._list_due else sorted(self._changed):
                 if len(effects.reports[-1].changes) == protocol.MAX_CHANGES_REPORTED:
                     effects.reports.append(protocol.Report(self._revision))
@@ -94,7 +107,7 @@ class Ledger:
             if self._list_due:
                 effects.reports[-1].held = list(self._seen)
             self._changed.clear()
-            self._digest_due = self._list_due = False
+            self._digest_due = self._list_due = self._offer_due = False
         return effects
 
     def check(self) -> None:
@@ -109,17 +122,26 @@ class Ledger:
         short = [
             name
             for name, amount in _amounts(order.grant).items()
-            if amount and self._used[name] + amount > self._total.get(name, 0)
+            if amount and self._used[name] + amount > self._limit(name)
         ]
         taken = self._ports.intersection(order.grant.ports.values())
         if short:
-            self._answer(order.attempt_id, refusal(Reason.NODE_FULL, f"too little {short[0]} free"))
+            self._answer(order.attempt_id, refusal(Reason.NODE_FULL, f"{short[0]} is not free"))
         elif taken:
             message = f"port {min(taken)} is in use"
             self._answer(order.attempt_id, refusal(Reason.PORT_IN_USE, message))
         else:
             self._hold(order)
             self._effects.start.append(order)
+
+    def _limit(self, name: str) -> int:
+        kind, _, which = name.partition(" ")
+        hardware = self.offer.hardware
+        if kind == "thread":
+            return any(int(which) in core.cpu_ids for core in hardware.cores)
+        if kind == "card":
+            return WHOLE_CARD * any(gpu.uuid == which and not gpu.problem for gpu in hardware.gpus)
+        return self.offer.total.get(name, 0)
 
     def _hold(self, order: Order) -> None:
         self._seen[order.attempt_id] = Observation()
@@ -132,5 +154,8 @@ class Ledger:
         self._changed.add(attempt_id)
 
 
-def _amounts(grant: Grant) -> Amounts:
-    return {CPU: grant.cpu_milli, MEMORY: grant.memory_bytes}
+def _amounts(grant: Grant) -> dict[str, int]:
+    """Each granted thread and card is a resource of its own."""
+    threads = {f"thread {cpu}": 1 for cpu in grant.cpu_ids}
+    cards = {f"card {share.uuid}": share.milli for share in grant.gpus}
+    return {CPU: grant.cpu_milli, MEMORY: grant.memory_bytes, **threads, **cards}

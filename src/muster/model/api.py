@@ -80,6 +80,8 @@ class NodeView(Struct, kw_only=True):
     scheduling: str
     labels: dict[str, str]
     taints: list[str]
+    gpus: list[dict[str, Any]]
+    problems: list[str]
     total: dict[str, int | float]
     free: dict[str, int | float]
     revocable: dict[str, int | float]

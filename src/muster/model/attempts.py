@@ -11,12 +11,26 @@ ID_PATTERN = r"^[0-9a-f]{16}\Z"
 Id = Annotated[str, Meta(pattern=ID_PATTERN)]
 
 
+class GpuShare(Struct, frozen=True):
+    index: int
+    uuid: str
+    milli: int
+
+    def for_json(self) -> dict[str, object]:
+        return {"index": self.index, "uuid": self.uuid, "fraction": self.milli / 1000}
+
+
 class Grant(Struct, frozen=True, omit_defaults=True):
     """Exactly what an attempt holds on its node."""
 
     cpu_milli: int
     memory_bytes: int = 0  # Zero: neither reserved nor limited.
     ports: dict[str, int] = {}
+    cpu_ids: tuple[int, ...] = ()  # Whole cores, on which nothing else runs.
+    share_in: int | None = None  # The NUMA node that a share of CPU is confined to.
+    numa_nodes: tuple[int, ...] = ()  # Where its memory comes from, if not from anywhere,
+    numa_memory: tuple[tuple[int, int], ...] = ()  # and how much is counted against each.
+    gpus: tuple[GpuShare, ...] = ()
 
 
 class Check(Struct, frozen=True):

@@ -4,7 +4,8 @@ import re
 
 from msgspec.structs import replace
 
-from muster.model.node import CPU, MEMORY, PORTS
+from muster.model.hardware import WHOLE_CARD
+from muster.model.node import CORES, CPU, GPU, MEMORY, PORTS
 from muster.model.request import HostPort, Kin, Request, Shape, Spread, Term, Ties
 from muster.model.selectors import (
     JOB_NAME,
@@ -27,12 +28,16 @@ def request_of(spec: JobSpec, version: int = 1) -> Request:
     placement, name = spec.placement, spec.name
     prefer = spec.placement.preferences
     ports = spec.port_numbers.values()
+    asked, gpu_milli = spec.resources, int(spec.resources.gpu or 0)
     amounts = {
+        CORES: asked.cores or 0,
+        GPU: gpu_milli,
         CPU: spec.cpu_milli,
         MEMORY: int(spec.resources.memory or 0),
         PORTS: sum(number is None for number in ports),
     }
-    strategy = placement.strategy or ("spread" if spec.kind == "service" else "pack")
+    spreads_by_default = spec.kind == "service" and not gpu_milli
+    strategy = placement.strategy or ("spread" if spreads_by_default else "pack")
     apart = tuple(parse_company(text, name) for text in each(placement.apart_from))
     # Kubernetes lets a node with no such label take any number, which would hide a misspelt one.
     needed = [Requirement(term.key, "Exists") for term in apart if term.key != NODE_NAME]
@@ -40,6 +45,11 @@ def request_of(spec: JobSpec, version: int = 1) -> Request:
     shape = Shape(
         amounts=tuple(sorted(item for item in amounts.items() if item[1])),
         strategy=strategy,
+        cores=asked.cores or 0,
+        gpus=-(-gpu_milli // WHOLE_CARD),
+        gpu_milli=min(gpu_milli, WHOLE_CARD),
+        gpu_models=tuple(sorted(set(each(asked.gpu_model)))),
+        numa=asked.numa,
         nodes=tuple(sorted({selector_of(*selector, *needed) for selector in nodes})),
         preferred_nodes=tuple(
             sorted((PREFERENCE_WEIGHT, parse_nodes(t)) for t in each(prefer.nodes))

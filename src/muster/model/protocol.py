@@ -70,6 +70,7 @@ class Report(Message):
     revision: int  # The last `Assign` applied. It tells "absent" from "not arrived yet".
     changes: dict[Id, Observation] = {}
     digest: int | None = None  # Of every attempt held, these changes included.
+    offer: Offer | None = None  # When it has changed since the `Hello`.
     held: list[Id] | None = None  # Answers `list_all`, after their states have been sent.
 
 

@@ -37,6 +37,18 @@ class Cpu(Quantity):
         return f"{self / 1000:.3f}".rstrip("0").rstrip(".")
 
 
+class Cards(Cpu):
+    """Thousandths of a GPU."""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        match = re.fullmatch(_NUMBER, text.strip())
+        milli = Fraction(match[1]) * 1000 if match else Fraction(-1)
+        if not (0 <= milli < 1000 or (0 < milli <= 64_000 and milli % 1000 == 0)):
+            raise ValueError("up to 64 whole cards, or a fraction of one such as 0.25")
+        return cls(ceil(milli))
+
+
 class Size(Quantity):
     """Bytes. Every unit is a power of 1024, as in Docker and Slurm."""
 

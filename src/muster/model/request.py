@@ -29,6 +29,15 @@ class Shape(Struct, frozen=True, cache_hash=True):
     preferred_nodes: tuple[tuple[int, Selector], ...] = ()  # With weights from 1 to 100.
     tolerations: tuple[Toleration, ...] = ()
     host_ports: tuple[HostPort, ...] = ()
+    cores: int = 0
+    gpus: int = 0
+    gpu_milli: int = 0  # Of each card.
+    gpu_models: tuple[str, ...] = ()
+    numa: Literal["prefer", "single", "any"] = "prefer"
+
+    @property
+    def needs_exact_fit(self) -> bool:
+        return bool(self.cores or self.gpus or self.numa == "single")
 
 
 class Kin(Struct, frozen=True, cache_hash=True):

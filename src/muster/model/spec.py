@@ -7,9 +7,10 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from muster.model.quantities import Cpu, Duration, Size
+from muster.model.quantities import Cards, Cpu, Duration, Size
 
 MAX_COUNT = 1_000_000
+MAX_CARDS = 64
 MAX_PRIORITY = 10**9
 MAX_SPEC_BYTES = 512 * 1024
 # Linux refuses to pass a program a longer argument or variable (MAX_ARG_STRLEN).
@@ -50,6 +51,7 @@ Ports = (
     | Annotated[dict[PortName, PortNumber | None], Meta(max_length=32)]
 )
 Count = Annotated[int, Meta(ge=0, le=MAX_COUNT)]
+Numa = Literal["prefer", "single", "any"]
 Kind = Literal["task", "service"]
 
 
@@ -59,7 +61,11 @@ class Section(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
 
 class Resources(Section, frozen=True):
     cpu: Cpu | None = None
+    cores: Annotated[int, Meta(ge=1, le=4096)] | None = None
     memory: Size | None = None
+    gpu: Cards | None = None
+    gpu_model: Several = ()
+    numa: Numa = "prefer"
 
 
 class Health(Section, frozen=True):
@@ -116,6 +122,9 @@ class JobSpec(Section, frozen=True):
 
     @property
     def cpu_milli(self) -> int:
+        """With `cores`, the least that they can come to: their siblings depend on the node."""
+        if self.resources.cores:
+            return self.resources.cores * 1000
         return int(self.resources.cpu or (1000 if self.kind == "task" else 100))
 
     @property

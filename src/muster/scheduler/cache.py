@@ -11,11 +11,13 @@ from msgspec import Struct
 
 from muster.model.decisions import Refusal
 from muster.model.request import Request, Shape
-from muster.scheduler.node_rules import NODE_RULES
-from muster.scheduler.rule import UNFIT, Filter, Policy, Score
+from muster.scheduler import hardware_rules, node_rules
+from muster.scheduler.rule import NODE_RULES, UNFIT, Filter, Policy, Score
 from muster.scheduler.table import Column, NodeTable
 from muster.scheduler.views import ALL, Rows, Traits, Usage, Values
 
+# By module, so that the order of refusals does not depend on who imported which first.
+_RULES = [k for m in (node_rules, hardware_rules) for k in NODE_RULES if k.__module__ == m.__name__]
 DEFAULT_BYTES = 64 * 1024 * 1024
 _ENTRY_OVERHEAD_BYTES = 2048  # The shape, its rules and its refusal.
 _MOST_SEEN_ONCE = 16_384
@@ -32,7 +34,7 @@ class CacheCounts(Struct):
 
 class Entry:
     def __init__(self, shape: Shape, policy: Policy, table: NodeTable) -> None:
-        rules = [rule for kind in NODE_RULES for rule in kind.of(shape, policy)]
+        rules = [rule for kind in _RULES for rule in kind.of(shape, policy)]
         self.filters = [rule for rule in rules if isinstance(rule, Filter)]
         self.scorers = [rule for rule in rules if isinstance(rule, Score)]
         self._usage_filters = [rule.passes for rule in self.filters if rule.reads_usage]

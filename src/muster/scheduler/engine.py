@@ -5,13 +5,21 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
-from muster.model.decisions import Decision, Miss, Refusal
-from muster.model.request import Request
+from muster.model.attempts import Grant
+from muster.model.decisions import Candidate, Decision, Miss, Refusal
+from muster.model.hardware import WHOLE_CARD
+from muster.model.node import CPU, MEMORY
+from muster.model.request import Request, Shape
 from muster.scheduler import explain
 from muster.scheduler.cache import DEFAULT_BYTES, Entry, ShapeCache
 from muster.scheduler.census import Census
+from muster.scheduler.fit import fit
+from muster.scheduler.hardware_rules import Stranding
+from muster.scheduler.mix import MixLearner
 from muster.scheduler.rule import UNFIT, Filter, Policy, Score
+from muster.scheduler.stranding import Gauge
 from muster.scheduler.table import Column, NodeTable, NodeTraits
 from muster.scheduler.tie_rules import TIE_RULES
 from muster.scheduler.views import ALL, Usage
@@ -35,25 +43,37 @@ class Engine:
         self._all = Usage(self.table, ALL)
         self._plans: dict[Request, _TiePlan] = {}
         self._plans_version = -1
-        self._undo: list[tuple[str, Request, int]] | None = None
+        self._learner = MixLearner()
+        self._last_fit: tuple[tuple[int, int, Shape, Policy], Grant | str] | None = None
+        self._undo: list[tuple[str, Request, Grant | None, int]] | None = None
 
     def set_node(self, node: NodeTraits) -> bool:
         """False if that changes nothing."""
+        if node.hardware.gpus:
+            self.cache.configure(replace(self.cache.policy, has_cards=True))
         return self.table.set_node(node)
 
     def set_namespace(self, name: str, labels: Mapping[str, str]) -> None:
         if self.census.set_namespace(name, labels):
             self.table.note_change_elsewhere()
 
-    def charge(self, node: str, request: Request, sign: int = 1) -> None:
+    def notice(self, request: Request, times: int = 1) -> None:
+        """Work has been seen, whether or not it will fit."""
+        if request.shape.gpus and times and (mix := self._learner.notice(request.shape, times)):
+            self.cache.configure(replace(self.cache.policy, gauge=Gauge(mix)))
+
+    def charge(
+        self, node: str, request: Request, grant: Grant | None = None, sign: int = 1
+    ) -> None:
+        """`grant` is needed where the shape needs an exact fit."""
         row = self.table.rows[node]
-        self.table.charge(row, request.shape, sign)
+        self.table.charge(row, request.shape, sign, grant)
         self.census.add(row, request.ties, sign)
         if self._undo is not None:
-            self._undo.append((node, request, -sign))
+            self._undo.append((node, request, grant, -sign))
 
-    def release(self, node: str, request: Request) -> None:
-        self.charge(node, request, -1)
+    def release(self, node: str, request: Request, grant: Grant | None = None) -> None:
+        self.charge(node, request, grant, -1)
 
     def choose(self, request: Request, avoid: Collection[str] = ()) -> str | None:
         """The best node. Of equals, the one that joined first."""
@@ -62,12 +82,17 @@ class Engine:
         entry = self.cache.entry(request.shape)
         if entry.fits_nowhere:
             return None
-        scores = self._scores(entry, self._plan(request), avoid)
-        row = scores.argmax()
-        if scores[row] != UNFIT:
-            return self.table.nodes[row].name
-        entry.fits_nowhere = scores is entry.scores or entry.scores.max() == UNFIT
-        return None
+        row = self._best(entry, request.shape, self._scores(entry, self._plan(request), avoid))
+        return None if row is None else self.table.nodes[row].name
+
+    def grant_on(self, node: str, request: Request) -> Grant | None:
+        """Exactly what it would hold there, ports apart."""
+        shape = request.shape
+        if not shape.needs_exact_fit:
+            amounts = dict(shape.amounts)
+            return Grant(amounts.get(CPU, 0), amounts.get(MEMORY, 0))
+        outcome = self._fit(self.table.rows[node], shape)
+        return None if isinstance(outcome, str) else outcome
 
     def decide(self, request: Request, avoid: Collection[str] = ()) -> Decision | None:
         """As `choose`, with the reasons. The winner is the first candidate."""
@@ -75,36 +100,48 @@ class Engine:
         if not table.nodes:
             return None
         entry, plan = self.cache.entry(request.shape), self._plan(request)
-        scores = self._scores(entry, plan, avoid)
-        found = explain.candidates(table, scores, plan.scorers + entry.scorers)
+        scores, found = self._scores(entry, plan, avoid).copy(), list[Candidate]()
+        while len(found) < explain.CANDIDATES:
+            if (row := self._best(entry, request.shape, scores)) is None:
+                break
+            found.append(explain.candidate(table, row, scores[row], plan.scorers + entry.scorers))
+            scores[row] = UNFIT
         if not found:
-            entry.fits_nowhere = entry.scores.max() == UNFIT
             return None
         reported = table.report_stamps[table.rows[found[0].node]]
-        feasible = int(np.count_nonzero(scores != UNFIT))
+        feasible = int(np.count_nonzero(scores != UNFIT)) + len(found)
         return Decision(table.generation, reported, len(table.nodes), feasible, found)
 
     def feasible(self, request: Request) -> list[str]:
         if not self.table.nodes:
             return []
         scores = self._scores(self.cache.entry(request.shape), self._plan(request), ())
-        return [self.table.nodes[row].name for row in np.flatnonzero(scores != UNFIT).tolist()]
+        rows = np.flatnonzero(scores != UNFIT).tolist()
+        return [self.table.nodes[row].name for row in rows if not self._misfit(row, request.shape)]
 
     def explain(self, request: Request) -> Refusal:
-        """How many nodes each rule refuses, whether or not any is left."""
+        """How many nodes each rule refuses. The exact fit is counted only if no node is left."""
         if not self.table.nodes:
             return Refusal(self.table.generation, 0, 0, True, [], "no node has joined the cluster")
-        entry, filters = self.cache.entry(request.shape), self._plan(request).filters
-        whose = request if filters else None
+        shape = request.shape
+        entry, plan = self.cache.entry(shape), self._plan(request)
+        whose = request if plan.filters else None
         if entry.refusal is None or entry.refusal[0] != whose:
-            entry.refusal = (whose, explain.refusal(self.table, entry.filters + filters))
+            fits = self._best(entry, shape, self._scores(entry, plan, ())) is not None
+            misfit = None if fits else lambda row: self._misfit(row, shape)
+            entry.refusal = (
+                whose,
+                explain.refusal(self.table, entry.filters + plan.filters, misfit),
+            )
         return entry.refusal[1]
 
     def near_misses(self, request: Request) -> Iterable[tuple[int, list[tuple[Filter, Miss]]]]:
         if not self.table.nodes:
             return []
         filters = self.cache.entry(request.shape).filters + self._plan(request).filters
-        return explain.near_misses(self.table, filters)
+        return explain.near_misses(
+            self.table, filters, lambda row: self._misfit(row, request.shape)
+        )
 
     def helped_since(self, generation: int) -> Callable[[Request, Collection[str]], bool]:
         """For work that fitted nowhere at that generation: whether it fits now.
@@ -135,7 +172,7 @@ class Engine:
     def trial(self) -> Iterator[None]:
         """Charges and releases inside it leave no trace, not even in the generation."""
         bookmark, cache = self.table.bookmark(), self.cache
-        undo: list[tuple[str, Request, int]] = []
+        undo: list[tuple[str, Request, Grant | None, int]] = []
         self.cache, self._undo = ShapeCache(self.table, cache.policy, cache.limit_bytes), undo
         try:
             yield
@@ -144,20 +181,48 @@ class Engine:
             for step in reversed(undo):
                 self.charge(*step)
             self.table.rewind(bookmark)
+            self._last_fit = None  # The generations that it knew will be used again.
 
-    def check(self, placed: list[tuple[str, Request]]) -> None:
+    def check(self, placed: list[tuple[str, Request, Grant | None]]) -> None:
         """Rebuilds the table and the census the slow way, from what should be on each node."""
         table, fresh = self.table, NodeTable()
         for node in table.nodes:
             fresh.set_node(node)
-        for name, request in placed:
-            fresh.charge(table.rows[name], request.shape, 1)
+        for name, request, grant in placed:
+            fresh.charge(table.rows[name], request.shape, 1, grant)
+        assert np.array_equal(table.cards.sum(axis=1), fresh.cards.sum(axis=1))
         for resource, free in table.free.items():
             assert np.array_equal(free, fresh.free.get(resource, fresh.zeros))
         assert {key: list(held) for key, held in table.ports.items()} == {
             key: list(held) for key, held in fresh.ports.items()
         }
-        self.census.check((table.rows[name], request.ties) for name, request in placed)
+        self.census.check((table.rows[name], request.ties) for name, request, _ in placed)
+
+    def _best(self, entry: Entry, shape: Shape, scores: Column) -> int | None:
+        """A node on which the exact fit fails is struck from the entry until it next changes."""
+        while scores[row := int(scores.argmax())] != UNFIT:
+            if not self._misfit(row, shape):
+                return row
+            scores[row] = entry.scores[row] = UNFIT
+        entry.fits_nowhere = scores is entry.scores or entry.scores.max() == UNFIT
+        return None
+
+    def _misfit(self, row: int, shape: Shape) -> str:
+        outcome = self._fit(row, shape) if shape.needs_exact_fit else ""
+        return outcome if isinstance(outcome, str) else ""
+
+    def _fit(self, row: int, shape: Shape) -> Grant | str:
+        table, policy = self.table, self.cache.policy
+        key = (row, table.generation, shape, policy)
+        if self._last_fit is None or self._last_fit[0] != key:
+            machine, node, loss = table.machine(row), Usage(table, row), {}
+            if shape.gpu_milli < WHOLE_CARD and shape.gpus:
+                levels = {card.uuid: machine.free_milli(card) for card in machine.cards}
+                if len({level for level in levels.values() if level >= shape.gpu_milli}) > 1:
+                    by_level = Stranding.for_shape(shape, policy).loss_by_level(node)
+                    loss = {uuid: by_level.get(level, 0) for uuid, level in levels.items()}
+            self._last_fit = (key, fit(machine, shape, int(node.free(CPU)), loss))
+        return self._last_fit[1]
 
     def _may_be_barred(self, request: Request, generation: int) -> bool:
         """Whether a change on one node can have opened another to it."""

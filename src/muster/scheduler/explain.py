@@ -1,20 +1,22 @@
 """Puts the rules' own verdicts into words, so that an explanation cannot differ from a decision."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from muster.model.decisions import Candidate, Miss, Refusal, RuleCount, ScorePart
 from muster.model.wording import counted
-from muster.scheduler.rule import UNFIT, Filter, Score
+from muster.scheduler.hardware_rules import ExactFit
+from muster.scheduler.rule import Filter, Score
 from muster.scheduler.table import Column, NodeTable
 from muster.scheduler.views import ALL, Usage
 
 CANDIDATES = 3
 NEAR_MISSES = 3
+Misfit = Callable[[int], str]  # Why the exact fit fails on a row.
 
 
-def refusal(table: NodeTable, filters: Sequence[Filter]) -> Refusal:
+def refusal(table: NodeTable, filters: Sequence[Filter], misfit: Misfit | None) -> Refusal:
     """A node that is closed or out for good is counted once; an open one, for all it lacks."""
     nodes, left = Usage(table, ALL), table.present
     counts: list[RuleCount] = []
@@ -34,12 +36,16 @@ def refusal(table: NodeTable, filters: Sequence[Filter]) -> Refusal:
     for rule in filters:
         remaining = count(rule, rule.passes(nodes), False)
         left, fits = left if rule.reads_usage else remaining, fits & remaining
+    if misfit and len(rows := np.flatnonzero(fits)):
+        message = f"{counted(len(rows), 'node')} with {misfit(int(rows[0]))}"
+        counts.append(RuleCount(ExactFit.code, len(rows), False, message))
+        fits = np.zeros(0)
     message = "; ".join(one.message for one in counts)
     return Refusal(table.generation, len(table.nodes), int(fits.sum()), never, counts, message)
 
 
 def near_misses(
-    table: NodeTable, filters: Sequence[Filter]
+    table: NodeTable, filters: Sequence[Filter], misfit: Misfit
 ) -> Iterator[tuple[int, list[tuple[Filter, Miss]]]]:
     """The rows that came closest, each with the filters that refused it."""
     nodes = Usage(table, ALL)
@@ -50,19 +56,17 @@ def near_misses(
         distance += np.logical_not(rule.passes(nodes)) * (1 + rule.shortfall(nodes) + for_good)
     for row in np.argsort(distance, kind="stable")[: min(NEAR_MISSES, len(table.nodes))].tolist():
         node = Usage(table, row)
-        yield row, [(rule, rule.miss(node)) for rule in filters if not rule.passes(node)]
+        misses = [(rule, rule.miss(node)) for rule in filters if not rule.passes(node)]
+        if not misses and (problem := misfit(row)):
+            misses = [(ExactFit(), Miss(ExactFit.code, f"has {problem}"))]
+        yield row, misses
 
 
-def candidates(table: NodeTable, scores: Column, scorers: Sequence[Score]) -> list[Candidate]:
-    found: list[Candidate] = []
-    scores = scores.copy()
-    while len(found) < CANDIDATES and scores[row := int(scores.argmax())] != UNFIT:
-        node = Usage(table, row)
-        parts = [
-            ScorePart(rule.code, round(float(rule.points(node)), 4) + 0.0, words)
-            for rule in scorers
-            if (words := rule.in_words(node))
-        ]
-        found.append(Candidate(table.nodes[row].name, round(float(scores[row]), 4) + 0.0, parts))
-        scores[row] = UNFIT
-    return found
+def candidate(table: NodeTable, row: int, score: float, scorers: Sequence[Score]) -> Candidate:
+    node = Usage(table, row)
+    parts = [
+        ScorePart(rule.code, round(float(rule.points(node)), 4) + 0.0, words)
+        for rule in scorers
+        if (words := rule.in_words(node))
+    ]
+    return Candidate(table.nodes[row].name, round(float(score), 4) + 0.0, parts)

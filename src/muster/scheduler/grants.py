@@ -1,7 +1,9 @@
-"""From a chosen node to the exact things that an attempt gets."""
+"""The ports that attempts hold on a node."""
 
 from collections import Counter
 from random import Random
+
+from msgspec.structs import replace
 
 from muster.model.attempts import Grant
 from muster.model.node import DYNAMIC_PORTS
@@ -9,13 +11,11 @@ from muster.model.spec import JobSpec
 
 
 class Holdings:
-    """The exact things that are granted on one node."""
-
     def __init__(self) -> None:
         # A fixed port can be one that was drawn for another job. The node then refuses it.
         self.ports: Counter[int] = Counter()
 
-    def propose(self, spec: JobSpec, rng: Random) -> Grant:
+    def with_ports(self, grant: Grant, spec: JobSpec, rng: Random) -> Grant:
         """Ports are drawn at random, so that clusters which share a machine rarely collide."""
         ports = {name: number or 0 for name, number in spec.port_numbers.items()}
         for name in ports:
@@ -23,7 +23,7 @@ class Holdings:
                 drawn = rng.choice(DYNAMIC_PORTS)
                 if not self.ports[drawn] and drawn not in ports.values():
                     ports[name] = drawn
-        return Grant(spec.cpu_milli, int(spec.resources.memory or 0), ports)
+        return replace(grant, ports=ports)
 
     def hold(self, grant: Grant) -> None:
         self.ports.update(grant.ports.values())

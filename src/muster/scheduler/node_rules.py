@@ -7,7 +7,7 @@ Refusals are told in the order of this file.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar, Self, TypeVar
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -15,18 +15,11 @@ from muster.model.decisions import Miss
 from muster.model.node import amount_for_json, amount_in_words
 from muster.model.request import ANY_ADDRESS, AnyOf, HostPort, Request, Shape
 from muster.model.selectors import Selector, Taint, Toleration, matches, selector_text
-from muster.scheduler.rule import POINTS_PER_WEIGHT, Filter, Policy, Rule, Score
+from muster.scheduler.rule import POINTS_PER_WEIGHT, Filter, Policy, Score, register
 from muster.scheduler.table import Column
 from muster.scheduler.views import Traits, Usage, Values
 
-R = TypeVar("R", bound=type[Rule])
-NODE_RULES: list[type[Rule]] = []
 CORDON_TAINT = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
-
-
-def register(rule: R) -> R:
-    NODE_RULES.append(rule)
-    return rule
 
 
 @register
@@ -262,6 +255,8 @@ class Fullness(Score):
 
     @classmethod
     def of(cls, shape: Shape, policy: Policy) -> Iterator[Self]:
+        if shape.gpus and shape.strategy == "pack":
+            return  # What it strands says more.
         asked = dict(shape.amounts)
         amounts = [(resource, asked.get(resource, 0)) for resource in policy.packed_resources]
         yield cls(amounts, (0.99 if shape.strategy == "spread" else -0.99) / len(amounts))

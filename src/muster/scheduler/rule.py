@@ -6,7 +6,7 @@ one point, and how full a node is counts for less than one.
 """
 
 from collections.abc import Iterable
-from typing import ClassVar, Self
+from typing import ClassVar, Self, TypeVar
 
 import numpy as np
 from msgspec import Struct
@@ -14,6 +14,7 @@ from msgspec import Struct
 from muster.model.decisions import Miss
 from muster.model.node import CPU, MEMORY
 from muster.model.request import Request, Shape
+from muster.scheduler.stranding import Gauge
 from muster.scheduler.table import Column
 from muster.scheduler.views import Values
 
@@ -25,6 +26,8 @@ class Policy(Struct, frozen=True):
     """The rules' configuration: all that they know besides a shape and the nodes."""
 
     packed_resources: tuple[str, ...] = (CPU, MEMORY)
+    has_cards: bool = False
+    gauge: Gauge | None = None  # Made from the learnt mix of GPU work.
 
 
 class Rule:
@@ -72,3 +75,12 @@ class Score(Rule):
 
     def in_words(self, node: Values) -> str:
         raise NotImplementedError
+
+
+R = TypeVar("R", bound=type[Rule])
+NODE_RULES: list[type[Rule]] = []
+
+
+def register(rule: R) -> R:
+    NODE_RULES.append(rule)
+    return rule

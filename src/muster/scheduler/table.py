@@ -15,11 +15,18 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from muster.model.attempts import Grant
+from muster.model.hardware import WHOLE_CARD, Hardware
+from muster.model.node import CORES, CPU, GPU, MEMORY
 from muster.model.request import Shape
 from muster.model.selectors import NODE_NAME, Taint
+from muster.scheduler.machine import Machine, layout_of
 
 Column = NDArray[Any]
 PortKey = tuple[int, str, str | None]  # Number, protocol, and an address or None for all of them.
+
+
+NO_HARDWARE = Hardware()
 
 
 class NodeTraits(Struct, frozen=True):
@@ -29,6 +36,7 @@ class NodeTraits(Struct, frozen=True):
     taints: tuple[Taint, ...] = ()
     cordoned: bool = False
     connected: bool = True
+    hardware: Hardware = NO_HARDWARE
 
     def label(self, key: str) -> str | None:
         return self.name if key == NODE_NAME else self.labels.get(key)
@@ -60,6 +68,8 @@ class NodeTable:
         self.connected: Column = np.zeros(0, bool)
         self.cordoned: Column = np.zeros(0, bool)
         self.taints = Coded((), 0)
+        self.layouts = Coded(layout_of(NO_HARDWARE, 0, 0), 0)
+        self.cards: Column = np.zeros((0, 1), np.int16)  # What each card has free, most first.
         self.total: dict[str, Column] = {}
         self.per_unit: dict[str, Column] = {}  # 1 / total, or 0.
         self.free: dict[str, Column] = {}
@@ -73,6 +83,7 @@ class NodeTable:
         self.domains_generation = generation  # The last new node, or change of labels or taints.
         self.relief_generation = generation  # The last change that was not a placement.
         self._journal: list[int] = []
+        self._machines: dict[int, Machine] = {}
         self._labels: dict[str, Coded] = {}
         self._port_holders: Counter[PortKey] = Counter()
 
@@ -92,6 +103,8 @@ class NodeTable:
             self.free[resource][row] += amount - self.total[resource][row]
             self.total[resource][row] = amount
             self.per_unit[resource][row] = 1 / amount if amount else 0
+        if node.hardware != NO_HARDWARE or (before and before.hardware != NO_HARDWARE):
+            self._set_hardware(row, node)
         self._stamp(row)
         self.report_stamps[row] = self.traits_generation = self.relief_generation = self.generation
         if before is None or (before.labels, before.taints) != (node.labels, node.taints):
@@ -101,18 +114,29 @@ class NodeTable:
             self.domains_generation = self.generation
         return True
 
-    def charge(self, row: int, shape: Shape, sign: int) -> None:
+    def charge(self, row: int, shape: Shape, sign: int, grant: Grant | None = None) -> None:
         """Free may go below zero: a total can shrink under work that is running."""
         for resource, amount in shape.amounts:
             if resource not in self.free:
                 self._add_resource(resource)
             self.free[resource][row] -= sign * amount
+        if grant and shape.needs_exact_fit:
+            if shape.cores:  # Their siblings, which the shape could not know of.
+                self.free[CPU][row] -= sign * (grant.cpu_milli - dict(shape.amounts)[CPU])
+            self.machine(row).hold(grant, sign)
+            self._count_hardware(row)
         for port in shape.host_ports:
             for address in (port.address, None):
                 self._count_port((port.number, port.protocol, address), row, sign)
         self._stamp(row)
         if sign < 0:
             self.relief_generation = self.generation
+
+    def machine(self, row: int) -> Machine:
+        """Made when first needed, since most work asks for nothing exact."""
+        if row not in self._machines:
+            self._machines[row] = Machine(self.nodes[row].hardware, self.nodes[row].total)
+        return self._machines[row]
 
     def note_change_elsewhere(self) -> None:
         """Takes a generation for something that is no node's, such as a namespace's labels."""
@@ -139,6 +163,29 @@ class NodeTable:
         """For a caller that has undone every charge since, so that none of them ever counted."""
         self.generation, self.relief_generation, self.stamps, self._journal = bookmark
 
+    def _set_hardware(self, row: int, node: NodeTraits) -> None:
+        sizes = (node.total.get(CPU, 0), node.total.get(MEMORY, 0))
+        self.layouts.set(row, layout_of(node.hardware, *sizes))
+        if (more := len(node.hardware.gpus) - self.cards.shape[1]) > 0:
+            self.cards = np.pad(self.cards, ((0, 0), (0, more)))
+        if row in self._machines:
+            self._machines[row].describe(node.hardware, node.total)
+            self._count_hardware(row)
+        else:
+            self.cards[row] = 0
+            self.cards[row, : node.total.get(GPU, 0) // WHOLE_CARD] = WHOLE_CARD
+
+    def _count_hardware(self, row: int) -> None:
+        """Not by subtraction: a job on a card that has failed holds nothing of the new total."""
+        machine = self._machines[row]
+        if machine.hardware.gpus or self.cards[row, 0]:
+            levels = sorted(map(machine.free_milli, machine.cards), reverse=True)
+            self.cards[row] = levels + [0] * (self.cards.shape[1] - len(levels))
+        if GPU in self.free:
+            self.free[GPU][row] = sum(map(machine.free_milli, machine.cards))
+        if CORES in self.free:
+            self.free[CORES][row] = sum([len(zone.cores) for zone in machine.zones.values()])
+
     def _stamp(self, row: int) -> None:
         self.generation = self.stamps[row] = self.generation + 1
         self._journal.append(row)
@@ -160,9 +207,10 @@ class NodeTable:
             return np.pad(column, (0, capacity - len(column)))
 
         self.capacity = capacity
+        self.cards = np.pad(self.cards, ((0, capacity - len(self.cards)), (0, 0)))
         self.present, self.connected = longer(self.present), longer(self.connected)
         self.cordoned, self.zeros = longer(self.cordoned), longer(self.zeros)
-        for coded in (self.taints, *self._labels.values()):
+        for coded in (self.taints, self.layouts, *self._labels.values()):
             coded.codes = longer(coded.codes)
         for columns in (self.total, self.per_unit, self.free):
             columns.update({name: longer(column) for name, column in columns.items()})

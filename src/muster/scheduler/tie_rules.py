@@ -193,10 +193,9 @@ class EvenSpread(TieFilter):
     def _limit(self) -> str:
         if len(self.tally.domains) < self.spread.min_domains:
             return f"at most {self.spread.max_skew} each until there are {self.spread.min_domains}"
-        domains = self.tally.domains
-        emptiest = (
-            f"{self.domain} {self.tally.values[domains[self.tally.counts[domains].argmin()]]}"
-        )
+        tally = self.tally
+        codes = tally.domains[tally.counts[tally.domains] == self._fewest()]
+        emptiest = f"{self.domain} {min(tally.values[code] for code in codes)}"
         return f"{emptiest} has {self._fewest():.0f}, and they may differ by {self.spread.max_skew}"
 
 

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from muster.model.selectors import Requirement, Selector, Taint
-from muster.scheduler.table import Column, NodeTable, NodeTraits, PortKey
+from muster.scheduler.machine import Layout
+from muster.scheduler.table import Coded, Column, NodeTable, NodeTraits, PortKey
 
 Rows = slice | Column | int
 ALL = slice(None)
@@ -50,9 +51,19 @@ class Traits:
 
     def by_taint_set(self, values: list[Any]) -> Values:
         """`values` has one for each of `taint_sets`."""
-        if len(set(values)) == 1:
-            return values[0]
-        return np.array(values)[self._table.taints.codes[self._rows]]
+        return self._by_code(self._table.taints, values)
+
+    def layouts(self) -> list[Layout]:
+        return self._table.layouts.values
+
+    def layout_codes(self) -> Values:
+        return self._table.layouts.codes[self._rows]
+
+    def by_layout(self, values: list[Any]) -> Values:
+        return self._by_code(self._table.layouts, values)
+
+    def _by_code(self, column: Coded, values: list[Any]) -> Values:
+        return values[0] if len(set(values)) == 1 else np.array(values)[column.codes[self._rows]]
 
     def match(self, selector: Selector) -> Values:
         verdict = self.present()
@@ -80,6 +91,10 @@ class Usage(Traits):
 
     def free(self, resource: str) -> Values:
         return self._table.free.get(resource, self._table.zeros)[self._rows]
+
+    def cards(self) -> Values:
+        """What each card has free, most first."""
+        return self._table.cards[self._rows]
 
     def port_holders(self, key: PortKey) -> Values:
         return self._table.ports.get(key, self._table.zeros)[self._rows]

@@ -2,17 +2,20 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 from msgspec import UNSET, Struct, UnsetType
 
 from muster.kube.amounts import PODS
-from muster.model.node import PORTS
+from muster.model.attempts import Grant
+from muster.model.node import CORES, PORTS
 from muster.model.states import Reason
 from muster.scheduler.engine import Engine
 from muster.simulate.scenario import UNLIMITED_PODS, Work
+
+_NOTHING = Grant(0)
 
 
 class Placement(Struct, gc=False):
@@ -21,6 +24,8 @@ class Placement(Struct, gc=False):
     index: int
     node: str | None
     gpus: list[dict[str, Any]]
+    cpu_ids: tuple[int, ...]
+    numa_nodes: tuple[int, ...]
     reason: str | None
     message: str
     feasible: list[str] | UnsetType = UNSET
@@ -34,13 +39,16 @@ class Outcome:
     nodes: list[str]
     unplaced: tuple[str, str] | None = None  # A reason and a message.
     feasible: list[str] | UnsetType = UNSET
+    grants: list[Grant] = field(default_factory=list)  # For each node, where the fit is exact.
 
     def placements(self) -> Iterator[Placement]:
         work = self.work
-        for index, node in zip(work.indexes, chain(self.nodes, repeat(None)), strict=False):
+        nodes, grants = chain(self.nodes, repeat(None)), chain(self.grants, repeat(_NOTHING))
+        for index, node, grant in zip(work.indexes, nodes, grants, strict=False):
             reason, message = self.unplaced if node is None and self.unplaced else (None, "")
+            exact = ([share.for_json() for share in grant.gpus], grant.cpu_ids, grant.numa_nodes)
             yield Placement(
-                work.namespace, work.name, index, node, [], reason, message, self.feasible
+                work.namespace, work.name, index, node, *exact, reason, message, self.feasible
             )
 
 
@@ -56,12 +64,18 @@ def place(engine: Engine, work: list[Work]) -> tuple[list[Outcome], float]:
     began = time.perf_counter()
     for outcome in in_turn:
         request = outcome.work.request
+        exact = request.shape.needs_exact_fit
         for _ in outcome.work.indexes:
+            if exact:
+                engine.notice(request)  # As it arrives: the policy is told nothing in advance.
             node = engine.choose(request)
             if node is None:
                 outcome.unplaced = _why_not(engine, outcome.work)
                 break
-            engine.charge(node, request)
+            grant = engine.grant_on(node, request) if exact else None
+            engine.charge(node, request, grant)
+            if grant:
+                outcome.grants.append(grant)
             outcome.nodes.append(node)
     return outcomes, time.perf_counter() - began
 
@@ -82,7 +96,8 @@ def use_of(engine: Engine) -> dict[str, Use]:
     for resource in sorted(table.total.keys() - {PORTS}):
         total = sum(table.total[resource].tolist())
         used = total - sum(table.free[resource].tolist())
-        if (total or used) and not (resource == PODS and total >= UNLIMITED_PODS):
+        dull = (resource == PODS and total >= UNLIMITED_PODS) or (resource == CORES and not used)
+        if (total or used) and not dull:
             use[resource] = Use(used, total)
     return use
 

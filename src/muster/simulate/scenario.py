@@ -12,7 +12,9 @@ from muster.documents.node import NodeDescription
 from muster.errors import BadInput
 from muster.kube import objects, translate
 from muster.kube.amounts import PODS
-from muster.model.node import DYNAMIC_PORTS, PORTS
+from muster.model.attempts import Grant
+from muster.model.hardware import WHOLE_CARD
+from muster.model.node import DYNAMIC_PORTS, GPU, PORTS
 from muster.model.placement import NAMESPACE, request_of
 from muster.model.request import AnyOf, Kin, Request, Spread, Term
 from muster.model.selectors import NODE_NAME
@@ -144,12 +146,14 @@ class Scenario:
                 self._notes.warn("a Node with no allocatable pods takes nothing", found.describe)
         elif isinstance(one := found.value, NodeDescription):
             total, taints = one.total | {PODS: UNLIMITED_PODS}, one.parsed_taints
+            hardware = one.hardware
             nodes = (
                 NodeTraits(
                     name,
                     total,
                     {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux"} | one.labels,
                     taints,
+                    hardware=hardware,
                 )
                 for name in one.names
             )
@@ -162,9 +166,17 @@ class Scenario:
 
     def _charge(self, load: _Load, title: str) -> None:
         if load.node in self.engine.table.rows:
-            self.engine.charge(*load)
+            self.engine.notice(load.request)
+            self.engine.charge(*load, self._cards_for(load) if load.request.shape.gpus else None)
         else:
             self._notes.warn("a pod on a node that is not given is left out", lambda: title)
+
+    def _cards_for(self, load: _Load) -> Grant | None:
+        """On a node that is over-committed, as many as there are."""
+        table, shape = self.engine.table, load.request.shape
+        free = int(table.free.get(GPU, table.zeros)[table.rows[load.node]]) // WHOLE_CARD
+        fewer = replace(shape, gpus=max(min(shape.gpus, free), 0))
+        return self.engine.grant_on(load.node, Request(fewer))
 
     def _work_of(self, key: Key, found: Found) -> Iterator[Work]:
         value = found.value

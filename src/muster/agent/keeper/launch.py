@@ -1,8 +1,13 @@
 """What a keeper is asked to run, and the steps between its fork and that program."""
 
+import ctypes
 import errno
 import os
 import resource
+
+# The C library has no wrapper for it.
+_SET_MEMPOLICY = {"x86_64": 238, "aarch64": 237, "riscv64": 237, "ppc64le": 261, "ppc64": 261}
+_MPOL_BIND = 2
 
 
 class Launch:
@@ -21,6 +26,8 @@ class Launch:
         time_limit_s: float | None,
         log_cap_bytes: int,
         open_files: tuple[int, int],
+        cpu_ids: tuple[int, ...],
+        numa_nodes: tuple[int, ...],
     ) -> None:
         self.directory = directory
         self.argv = argv
@@ -32,6 +39,8 @@ class Launch:
         self.time_limit_s = time_limit_s
         self.log_cap_bytes = log_cap_bytes
         self.open_files = open_files
+        self.cpu_ids = cpu_ids  # Each is empty where nothing is to be set.
+        self.numa_nodes = numa_nodes
 
 
 def become_command(launch: Launch, stdout: int, stderr: int, errors: int) -> None:
@@ -45,6 +54,11 @@ def become_command(launch: Launch, stdout: int, stderr: int, errors: int) -> Non
         step = "cgroup"
         for path in launch.cgroup_join_files:
             os.write(os.open(path, os.O_WRONLY), b"0")
+        step = "pinning"
+        if launch.cpu_ids:
+            os.sched_setaffinity(0, launch.cpu_ids)
+        if launch.numa_nodes:
+            _bind_memory(launch.numa_nodes)
         step = "workdir"
         os.chdir(launch.workdir)
         step = "exec"
@@ -53,6 +67,16 @@ def become_command(launch: Launch, stdout: int, stderr: int, errors: int) -> Non
         os.write(errors, f"{step} {error.errno}".encode())
     finally:
         os._exit(125)
+
+
+def _bind_memory(numa_nodes: tuple[int, ...]) -> None:
+    """It fails on a kernel without NUMA and in most containers, and the job runs all the same."""
+    if number := _SET_MEMPOLICY.get(os.uname().machine):
+        mask = (ctypes.c_ulong * (max(numa_nodes) // 64 + 1))()
+        for node in numa_nodes:
+            mask[node // 64] |= 1 << node % 64
+        bits = ctypes.c_ulong(64 * len(mask) + 1)  # The kernel reads one fewer than it is told.
+        ctypes.CDLL(None).syscall(ctypes.c_long(number), ctypes.c_long(_MPOL_BIND), mask, bits)
 
 
 def _exec_as_a_shell_would(argv: list[bytes], env: dict[bytes, bytes]) -> None:

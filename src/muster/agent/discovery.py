@@ -1,0 +1,48 @@
+"""The hardware that an agent offers."""
+
+import os
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from muster.agent.topology import read_topology
+from muster.documents.devices import read_devices
+from muster.model.hardware import CUDA_VARIABLE, Gpu, Hardware
+
+
+class Discovery:
+    def __init__(self, sysfs: str | None, devices_file: str | None) -> None:
+        root = Path(sysfs or "/")
+        self.is_this_machine = root.resolve() in (Path("/"), Path("/sys"))
+        self._root = Path("/") if self.is_this_machine else root
+        self._devices_file = devices_file and os.path.abspath(devices_file)
+        self._topology = read_topology(self._root)
+        self._nvidia = None
+        if self.is_this_machine and not devices_file:
+            from muster.agent.nvidia import Nvidia
+
+            self._nvidia = Nvidia(self._root)
+
+    def hardware(self) -> Hardware:
+        """Cards are looked at afresh each time, since they fail and recover."""
+        cards, problem = self._nvidia.cards() if self._nvidia else ([], "")
+        if self._devices_file:
+            cards = read_devices(self._devices_file)
+        if (listed := os.environ.get(CUDA_VARIABLE)) is not None:
+            ours = visible([card for card in cards if card.variable == CUDA_VARIABLE], listed)
+            cards = [card for card in cards if card in ours or card.variable != CUDA_VARIABLE]
+        return replace(self._topology, gpus=tuple(cards), problem=problem)
+
+
+def visible(cards: list[Gpu], listed: str) -> list[Gpu]:
+    """As CUDA reads it: indexes or beginnings of UUIDs, up to the first that names no one card."""
+    chosen = []
+    for name in map(str.strip, listed.split(",")):
+        if name.isdecimal():
+            named = [card for card in cards if card.index == int(name)]
+        else:
+            named = [card for card in cards if name and card.uuid.startswith(name)]
+        if len(named) != 1:
+            break
+        chosen += named
+    return chosen

@@ -1,0 +1,58 @@
+"""Which CPUs and memory nodes each attempt may use, as granted cores come and go."""
+
+import contextlib
+import os
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import psutil
+
+from muster.model.attempts import Grant
+from muster.model.hardware import Hardware
+
+
+class Confinement(NamedTuple):
+    cpu_ids: tuple[int, ...]
+    numa_nodes: tuple[int, ...]
+
+
+class CpuPool:
+    """Jobs with a share run on whatever has not been granted to a job with cores."""
+
+    def __init__(self, hardware: Hardware, grants: Iterable[Grant]) -> None:
+        self._hardware = hardware
+        self._granted: set[int] = set()
+        self.everything = Confinement(
+            tuple(hardware.cpu_ids), tuple(n.id for n in hardware.numa_nodes if n.memory_bytes)
+        )
+        self.update(grants)
+
+    def update(self, grants: Iterable[Grant]) -> bool:
+        before, self._granted = self._granted, {cpu for grant in grants for cpu in grant.cpu_ids}
+        return before != self._granted
+
+    def confinement(self, grant: Grant) -> Confinement:
+        cpus: Iterable[int] = self.everything.cpu_ids
+        if grant.share_in is not None:
+            cpus = self._hardware.cpu_ids_of([grant.share_in]) or cpus
+        shared = tuple(cpu for cpu in cpus if cpu not in self._granted) or tuple(cpus)
+        return Confinement(grant.cpu_ids or shared, grant.numa_nodes or self.everything.numa_nodes)
+
+
+def move_family(pid: int, cpu_ids: tuple[int, ...]) -> None:
+    """With no cpuset, each thread under the keeper is moved, until a pass finds no new one."""
+    moved: set[int] = set()
+    with contextlib.suppress(psutil.Error):
+        keeper = psutil.Process(pid).parent()
+        for _ in range(5 if keeper and keeper.name() == "muster-keeper" else 0):
+            assert keeper
+            threads: set[int] = set()
+            for process in keeper.children(recursive=True):
+                with contextlib.suppress(psutil.Error):
+                    threads.update(thread.id for thread in process.threads())
+            if threads <= moved:
+                break
+            for thread in threads - moved:
+                with contextlib.suppress(OSError):
+                    os.sched_setaffinity(thread, cpu_ids)
+            moved |= threads

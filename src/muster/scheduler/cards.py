@@ -1,0 +1,59 @@
+"""Which of a node's cards to give."""
+
+from collections.abc import Mapping
+
+from muster.model.hardware import Gpu
+
+
+def choose_cards(free: list[Gpu], count: int, loss: Mapping[str, float]) -> list[Gpu]:
+    """Of those that suit: joined by the most NVLinks, and then in the fewest NUMA nodes.
+
+    A single card is the one whose use strands least, and then one that breaks up no neighbours.
+    """
+    if count == len(free):
+        return free
+    if count == 1:
+        return [min(free, key=lambda card: (loss.get(card.uuid, 0), _closeness([card], free)))]
+    seeds = {
+        (card.numa_node, frozenset((card.index, *card.peers))): card for card in reversed(free)
+    }
+    groups = [
+        _grown(seed, free, count) for seed in sorted(seeds.values(), key=lambda card: card.index)
+    ]
+    return max(
+        groups,
+        key=lambda group: (
+            links_in(group),
+            -len({c.numa_node for c in group}),
+            _spare(group, free),
+        ),
+    )
+
+
+def links_in(cards: list[Gpu]) -> int:
+    return _closeness(cards, cards)[0]
+
+
+def _spare(group: list[Gpu], free: list[Gpu]) -> int:
+    """Higher where it leaves fewer neighbours behind."""
+    return -_closeness(group, free)[1]
+
+
+def _closeness(cards: list[Gpu], others: list[Gpu]) -> tuple[int, int]:
+    indexes, zones = {other.index for other in others}, [other.numa_node for other in others]
+    links = sum([len(indexes.intersection(card.peers)) for card in cards])
+    return links, sum([zones.count(card.numa_node) for card in cards])
+
+
+def _grown(seed: Gpu, free: list[Gpu], count: int) -> list[Gpu]:
+    group, pull = [seed], {card.index: 0 for card in free if card is not seed}
+    by_index = {card.index: card for card in free}
+    while len(group) < count:
+        newest = group[-1]
+        for index in pull:
+            pull[index] += 100 * (index in newest.peers) + (
+                by_index[index].numa_node == newest.numa_node
+            )
+        group.append(by_index[max(pull, key=pull.__getitem__)])
+        del pull[group[-1].index]
+    return sorted(group, key=lambda card: card.index)

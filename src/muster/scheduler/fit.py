@@ -1,0 +1,229 @@
+"""The exact fit on one node: which cores, which NUMA nodes' memory, and which cards.
+
+It succeeds whenever any fit exists. Among the fits it looks for the fewest NUMA nodes, exactly
+while there are few combinations and greedily beyond that, so its cost is bounded.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+from itertools import combinations
+from math import comb
+
+from muster.model.attempts import GpuShare, Grant
+from muster.model.hardware import Core, Gpu, is_model
+from muster.model.node import CPU, MEMORY
+from muster.model.request import Shape
+from muster.scheduler.cards import choose_cards, links_in
+from muster.scheduler.machine import FAR, Machine, Zone
+
+NOT_IN_ONE_NODE = "enough in total, but not within one NUMA node"
+SHARES_WOULD_NOT_FIT = "cores that the running jobs' CPU shares cannot spare"
+_MOST_COMBINATIONS = 40
+
+
+def fit(
+    machine: Machine, shape: Shape, free_cpu: int, card_loss: Mapping[str, float]
+) -> Grant | str:
+    """A grant, or what the node has instead. The node's totals have been checked already."""
+    return _Search(machine, shape, free_cpu, card_loss).run()
+
+
+class _Search:
+    def __init__(
+        self, machine: Machine, shape: Shape, free_cpu: int, card_loss: Mapping[str, float]
+    ) -> None:
+        amounts = dict(shape.amounts)
+        self._machine, self._shape, self._free_cpu, self._loss = machine, shape, free_cpu, card_loss
+        self._cpu, self._memory = amounts.get(CPU, 0), amounts.get(MEMORY, 0)
+        self._bound_memory = 0 if shape.numa == "any" else self._memory
+        self._zones = list(machine.zones.values())
+        self._cards = [
+            card
+            for card in (machine.cards if shape.gpus else ())
+            if machine.free_milli(card) >= shape.gpu_milli
+            and is_model(card.model, shape.gpu_models)
+        ]
+
+    def run(self) -> Grant | str:
+        shape = self._shape
+        if len(self._cards) < shape.gpus:
+            kind = f" of model {' or '.join(shape.gpu_models)}" if shape.gpu_models else ""
+            return f"too few cards{kind} that have the room"
+        if not shape.cores and shape.numa != "single":
+            return Grant(self._cpu, self._memory, gpus=self._shares(self._choose(self._cards)))
+        if grant := self._in_one_zone():
+            return grant
+        lightest = self._lightest(self._zones)
+        if lightest is None:
+            enough = sum(len(zone.cores) for zone in self._zones) >= shape.cores
+            return SHARES_WOULD_NOT_FIT if enough else "too few whole cores"
+        if shape.numa == "single":
+            return NOT_IN_ONE_NODE
+        return self._across_zones(lightest)
+
+    def _in_one_zone(self) -> Grant | None:
+        """The fullest zone that will do, so that the others stay whole."""
+        shape, options = self._shape, []
+        for zone in self._zones:
+            if len(zone.cores) < shape.cores or zone.memory < self._bound_memory:
+                continue
+            near = [card for card in self._cards if self._zone_of(card) in (zone, None)]
+            if len(near) >= shape.gpus and zone.cpu_milli >= self._cpu:
+                cards = self._choose(near)
+                loss = sum([self._loss.get(card.uuid, 0) for card in cards])
+                # Work with no card keeps away from the cores that idle cards will want.
+                rank = (
+                    -links_in(cards),
+                    loss,
+                    0 if cards else self._idle_cards(zone),
+                    zone.cpu_milli,
+                )
+                options.append((rank, zone.id, cards))
+        for _, zone_id, cards in sorted(options):
+            zone = self._machine.zones[zone_id]
+            cores = self._closest_cores(zone, shape.cores)
+            if self._machine.cost_of(cores) > self._free_cpu:
+                cores = self._lightest([zone]) or []
+            if len(cores) == shape.cores:
+                return self._grant([zone], cores, cards)
+        return None
+
+    def _across_zones(self, lightest: list[Core]) -> Grant | str:
+        cards = self._choose(self._cards)
+        cards_in = Counter(filter(None, map(self._zone_of, cards)))
+        room = {zone: len(self._affordable(zone)) for zone in self._zones}
+        zones = self._fewest_zones(list(cards_in), room)
+        if zones is None:
+            return "too little memory free in its NUMA nodes"
+        counts = dict.fromkeys(zones, 0)
+        # Beside the cards first, in proportion to them, and then where most are free.
+        for _ in range(min(self._shape.cores, sum(room[zone] for zone in cards_in))):
+            roomy = [zone for zone in cards_in if counts[zone] < room[zone]]
+            counts[min(roomy, key=lambda zone: counts[zone] / cards_in[zone])] += 1
+        left = self._shape.cores - sum(counts.values())
+        for zone in sorted(zones, key=lambda zone: -room[zone]):
+            more = min(left, room[zone] - counts[zone])
+            counts[zone], left = counts[zone] + more, left - more
+        cores = [
+            core for zone, count in counts.items() for core in self._closest_cores(zone, count)
+        ]
+        if self._machine.cost_of(cores) > self._free_cpu:
+            cores = lightest
+            zones = list(
+                dict.fromkeys([*(self._machine.zones[c.numa_node] for c in cores), *zones])
+            )
+        return self._grant(zones, cores, cards)
+
+    def _fewest_zones(self, required: list[Zone], room: dict[Zone, int]) -> list[Zone] | None:
+        cores = self._shape.cores - sum(room[zone] for zone in required)
+        memory = self._bound_memory - sum(zone.memory for zone in required)
+        others = [
+            zone for zone in self._zones if zone not in required and (room[zone] or zone.memory)
+        ]
+        for size in range(len(others) + 1):
+            if comb(len(others), size) > _MOST_COMBINATIONS:
+                break
+            enough = [
+                [*required, *group]
+                for group in combinations(others, size)
+                if sum([room[z] for z in group]) >= cores
+                and sum([z.memory for z in group]) >= memory
+            ]
+            if enough:
+                return min(enough, key=lambda group: sum([_distance(z, group) for z in group]))
+        chosen = list(required)
+        while cores > 0 or memory > 0:
+            if not others:
+                return None
+            # Whichever covers most of what is missing, and of equals the nearest. To bound the
+            # cost, a round takes as many as cover up to half of it.
+            per_core, per_byte = (1 / need if need > 0 else 0 for need in (cores, memory))
+            cover = {z: min(room[z] * per_core, 1) + min(z.memory * per_byte, 1) for z in others}
+            anchor = (chosen or [max(others, key=cover.__getitem__)])[0].distances
+            others.sort(key=lambda zone: (-cover[zone], anchor.get(zone.id, FAR)))
+            for _ in range(max(min(int(0.5 / (cover[others[0]] or 1)), len(others)), 1)):
+                chosen.append(others.pop(0))
+                cores, memory = cores - room[chosen[-1]], memory - chosen[-1].memory
+        return chosen
+
+    def _closest_cores(self, zone: Zone, count: int) -> list[Core]:
+        """In the fewest L3 groups: the tightest one that holds the rest, or else the largest."""
+        if count == len(zone.cores) and self._machine.cost_of(zone.cores) <= zone.cpu_milli:
+            return zone.cores
+        groups: dict[int, list[Core]] = {}
+        for core in zone.cores if count else ():
+            groups.setdefault(core.l3, []).append(core)
+        ordered, chosen = sorted(groups.values(), key=len), list[Core]()
+        while left := count - len(chosen):
+            group = next((group for group in ordered if len(group) >= left), ordered[-1])
+            ordered.remove(group)
+            chosen += group[:left]
+        if self._machine.cost_of(chosen) > zone.cpu_milli:
+            return self._affordable(zone)[:count]
+        return chosen
+
+    def _affordable(self, zone: Zone) -> list[Core]:
+        """Narrowest first, as many as leave room for the shares that are confined to the zone."""
+        cores, left = zone.cores[::-1], zone.cpu_milli
+        if not cores or len(cores) * self._machine.cost_of(cores[-1:]) <= left:
+            return cores
+        return [core for core in cores if (left := left - self._machine.cost_of([core])) >= 0]
+
+    def _lightest(self, zones: list[Zone]) -> list[Core] | None:
+        """The cores that take least from the node's shares. If these do not fit, none do."""
+        cores = [core for zone in zones for core in self._affordable(zone)]
+        cores = sorted(cores, key=lambda core: len(core.cpu_ids))[: self._shape.cores]
+        fits = len(cores) == self._shape.cores and self._machine.cost_of(cores) <= self._free_cpu
+        return cores if fits else None
+
+    def _grant(self, zones: list[Zone], cores: list[Core], cards: list[Gpu]) -> Grant:
+        cores_in = Counter(core.numa_node for core in cores)
+        memory = {
+            zone: min(self._bound_memory * cores_in[zone.id] // max(len(cores), 1), zone.memory)
+            for zone in zones
+        }
+        left = self._bound_memory - sum(memory.values())
+        for zone in zones:
+            more = min(left, zone.memory - memory[zone])
+            memory[zone], left = memory[zone] + more, left - more
+        homes = {
+            self._memory_for(zone)
+            for zone in zones
+            if memory[zone] or cores_in[zone.id] or not cores
+        }
+        return Grant(
+            cpu_milli=self._machine.cost_of(cores) or self._cpu,
+            memory_bytes=self._memory,
+            cpu_ids=tuple(sorted(cpu for core in cores for cpu in core.cpu_ids)),
+            share_in=None if cores else zones[0].id,
+            numa_nodes=() if self._shape.numa == "any" else tuple(sorted(homes)),
+            numa_memory=tuple((zone.id, amount) for zone, amount in memory.items() if amount),
+            gpus=self._shares(cards),
+        )
+
+    def _memory_for(self, zone: Zone) -> int:
+        """Cores with no memory of their own use the nearest."""
+        if zone.has_memory:
+            return zone.id
+        having = [other for other in self._zones if other.has_memory] or [zone]
+        return min(having, key=lambda other: other.distances.get(zone.id, FAR)).id
+
+    def _choose(self, cards: list[Gpu]) -> list[Gpu]:
+        return choose_cards(cards, self._shape.gpus, self._loss) if self._shape.gpus else []
+
+    def _shares(self, cards: list[Gpu]) -> tuple[GpuShare, ...]:
+        return tuple(GpuShare(card.index, card.uuid, self._shape.gpu_milli) for card in cards)
+
+    def _zone_of(self, card: Gpu) -> Zone | None:
+        """None for a card that is equally far from everything that we have."""
+        return None if card.numa_node is None else self._machine.zones.get(card.numa_node)
+
+    def _idle_cards(self, zone: Zone) -> int:
+        machine = self._machine
+        return sum(
+            [machine.free_milli(card) for card in machine.cards if card.numa_node == zone.id]
+        )
+
+
+def _distance(zone: Zone, others: list[Zone]) -> int:
+    return sum([other.distances.get(zone.id, FAR) for other in others if other is not zone])

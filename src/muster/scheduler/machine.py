@@ -1,0 +1,113 @@
+"""One node's hardware, and who holds what of it."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from muster.model.attempts import Grant
+from muster.model.hardware import WHOLE_CARD, Core, Gpu, Hardware
+from muster.model.node import CPU, MEMORY
+
+FAR = 255  # A distance that is not known.
+_LAYOUT_BYTES = 256 * 2**20
+
+
+@dataclass(slots=True, eq=False)
+class Zone:
+    """A NUMA node, and what is free in it."""
+
+    id: int
+    has_memory: bool = False
+    memory: int = 0
+    cpu_milli: int = 0  # Less its granted cores, and the shares that are confined to it.
+    cores: list[Core] = field(default_factory=list)  # Widest first.
+    distances: dict[int, int] = field(default_factory=dict)
+
+
+class Machine:
+    """Holdings are kept by CPU id, NUMA id and UUID, so they outlast a change of hardware."""
+
+    def __init__(self, hardware: Hardware, total: Mapping[str, int]) -> None:
+        self._held_cpus: set[int] = set()
+        self._held_milli: Counter[int] = Counter()  # Of shares, by NUMA node.
+        self._held_memory: Counter[int] = Counter()
+        self._held_cards: Counter[str] = Counter()
+        self.describe(hardware, total)
+
+    def describe(self, hardware: Hardware, total: Mapping[str, int]) -> None:
+        self.hardware = hardware
+        self.cards = [gpu for gpu in hardware.gpus if not gpu.problem]
+        threads = sum(len(core.cpu_ids) for core in hardware.cores)
+        # A node that offers more CPU than it has must still have none left when all cores are gone.
+        self.milli_a_thread = max(total.get(CPU, 0) // max(threads, 1), 1000)
+        self._cores: dict[int, list[Core]] = {}
+        for core in sorted(hardware.cores, key=lambda core: (-len(core.cpu_ids), core.cpu_ids)):
+            self._cores.setdefault(core.numa_node, []).append(core)
+        self._memory = _shared_out(total.get(MEMORY, 0), hardware)
+        self.zones = {zone_id: Zone(zone_id) for zone_id in sorted({*self._cores, *self._memory})}
+        for node in hardware.numa_nodes:
+            self.zones[node.id].distances = dict(node.distances)
+        for zone in self.zones.values():
+            self._recount(zone)
+
+    def free_milli(self, card: Gpu) -> int:
+        return max(WHOLE_CARD - self._held_cards[card.uuid], 0)
+
+    def cost_of(self, cores: list[Core]) -> int:
+        return self.milli_a_thread * sum([len(core.cpu_ids) for core in cores])
+
+    def hold(self, grant: Grant, sign: int) -> None:
+        for share in grant.gpus:
+            self._held_cards[share.uuid] += sign * share.milli
+        for zone_id, amount in grant.numa_memory:
+            self._held_memory[zone_id] += sign * amount
+        if grant.share_in is not None:
+            self._held_milli[grant.share_in] += sign * grant.cpu_milli
+        (self._held_cpus.update if sign > 0 else self._held_cpus.difference_update)(grant.cpu_ids)
+        if grant.cpu_ids or grant.numa_nodes:
+            for zone in self.zones.values():
+                self._recount(zone)
+
+    def _recount(self, zone: Zone) -> None:
+        cores, held = self._cores.get(zone.id, []), self._held_cpus
+        idle = [core for core in cores if held.isdisjoint(core.cpu_ids)]
+        zone.cores = [core for core in idle if core.whole]
+        zone.cpu_milli = self.cost_of(idle) - self._held_milli[zone.id]
+        zone.has_memory = self._memory.get(zone.id, 0) > 0
+        zone.memory = max(self._memory.get(zone.id, 0) - self._held_memory[zone.id], 0)
+
+
+class Layout(NamedTuple):
+    """What an empty node can take, in a form that nodes of one build share."""
+
+    hardware: Hardware
+    cpu_milli: int
+    memory_bytes: int
+    models: frozenset[str]
+
+
+@lru_cache(maxsize=256)
+def layout_of(hardware: Hardware, cpu_milli: int, memory_bytes: int) -> Layout:
+    """Twins differ a little in memory, so it is rounded up. The exact fit has the last word."""
+    shares = _shared_out(memory_bytes, hardware)
+    zones = tuple(
+        replace(node, memory_bytes=-(-shares[node.id] // _LAYOUT_BYTES) * _LAYOUT_BYTES)
+        for node in hardware.numa_nodes
+    )
+    cards = tuple(replace(gpu, uuid=str(gpu.index)) for gpu in hardware.gpus)
+    rounded = sum(node.memory_bytes for node in zones)
+    models = frozenset(gpu.model for gpu in cards)
+    return Layout(Hardware(zones, hardware.cores, cards), cpu_milli, rounded or 2**62, models)
+
+
+def _shared_out(offered: int, hardware: Hardware) -> dict[int, int]:
+    """What the node offers, divided as its real memory is."""
+    real = sum(node.memory_bytes for node in hardware.numa_nodes)
+    shares = {node.id: offered * node.memory_bytes // (real or 1) for node in hardware.numa_nodes}
+    if shares:
+        shares[max(shares, key=shares.__getitem__)] += offered - sum(shares.values())
+    return shares
