@@ -96,6 +96,25 @@ def test_what_no_numa_node_could_hold_is_never(engine):
     assert place(engine, cores=1, memory="40G").numa_nodes == (0, 1)
 
 
+def test_cores_with_no_memory_of_their_own_keep_out_of_a_node_whose_memory_is_reserved(engine):
+    place(engine, cores=1, memory="32G")
+    assert place(engine, cores=4).numa_nodes == (1,)
+
+
+def test_a_job_that_spans_nodes_still_gets_the_card_beside_its_cores(engine):
+    place(engine, cores=8)
+    grant = place(engine, cores=4, gpu=1, memory="40G")
+    assert (grant.cpu_ids[0], grant.gpus[0].index) == (8, 2)
+
+
+def test_single_never_takes_cores_whose_memory_is_elsewhere():
+    cores = tuple(Core((n,), n // 2, 0) for n in range(4))
+    engine = engine_of(node(Hardware((NumaNode(1, GIB),), cores)))
+    assert place(engine, cores=2, numa="single").cpu_ids == (2, 3)
+    assert "not within one NUMA node" in place(engine, cores=2, numa="single").message
+    assert place(engine, cores=2).numa_nodes == (1,)
+
+
 def test_a_fraction_comes_from_one_card(engine):
     assert [place(engine, gpu=0.6).gpus[0].index for _ in range(4)] == [0, 1, 2, 3]
     assert "not as one card" in place(engine, gpu=0.5).message
@@ -244,3 +263,12 @@ def test_nothing_is_granted_twice_and_a_fit_is_found_whenever_brute_force_finds_
                     assert {core.numa_node for core in cores} <= set(grant.numa_nodes)
                     assert len(grant.numa_nodes) == 1
         engine.check(held)
+
+
+def test_on_many_numa_nodes_the_greedy_search_takes_few_and_near_ones():
+    zones = range(34)
+    nodes = tuple(NumaNode(a, GIB, tuple((b, 10 + abs(a - b)) for b in zones)) for a in zones)
+    engine = engine_of(node(Hardware(nodes, tuple(Core((n,), n // 4, 0) for n in range(136)))))
+    assert place(engine, cores=18).numa_nodes == (0, 1, 2, 3, 4)
+    assert len(place(engine, cores=1, memory="7G").numa_nodes) == 7
+    assert len(place(engine, cores=117, memory="27G").cpu_ids) == 117

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from muster.agent.topology import read_topology
 from muster.documents.devices import read_devices
+from muster.errors import BadInput
 from muster.model.hardware import CUDA_VARIABLE, Gpu, Hardware
 
 
@@ -17,6 +18,7 @@ class Discovery:
         self._root = Path("/") if self.is_this_machine else root
         self._devices_file = devices_file and os.path.abspath(devices_file)
         self._topology = read_topology(self._root)
+        self._declared: list[tuple[str, str]] = []
         self._nvidia = None
         if self.is_this_machine and not devices_file:
             from muster.agent.nvidia import Nvidia
@@ -28,6 +30,13 @@ class Discovery:
         cards, problem = self._nvidia.cards() if self._nvidia else ([], "")
         if self._devices_file:
             cards = read_devices(self._devices_file)
+            identities = [(card.uuid, card.model) for card in cards]
+            if identities[: len(self._declared)] != self._declared:
+                # The others would be renumbered, and one that is in use granted again.
+                raise BadInput(
+                    f"{self._devices_file}: a card was removed or moved; use 'problem' instead"
+                )
+            self._declared = identities
         if (listed := os.environ.get(CUDA_VARIABLE)) is not None:
             ours = visible([card for card in cards if card.variable == CUDA_VARIABLE], listed)
             cards = [card for card in cards if card in ours or card.variable != CUDA_VARIABLE]

@@ -203,9 +203,8 @@ class Agent:
 
     async def _watch_cards(self) -> None:
         while True:
+            await asyncio.sleep(_CARD_CHECK_S)
             before = self._ledger.offer
-            # A driver can be loaded after we start, but without one there is no hurry.
-            await asyncio.sleep(_CARD_CHECK_S if before.hardware.gpus else 10 * _CARD_CHECK_S)
             try:
                 offer = await asyncio.to_thread(self._options.offer, before.enforcement)
             except BadInput as error:

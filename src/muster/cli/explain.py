@@ -37,7 +37,7 @@ def why(client: Client, job: str, index: int | None, output: str) -> None:
 @output_option
 @client_options
 def history(client: Client, node: str, output: str) -> None:
-    """List the changes that made the scheduler's view of a node, oldest first."""
+    """List the changes behind the scheduler's view of a node."""
     if output == "json":
         show_json_pages(client.history(node))
     else:

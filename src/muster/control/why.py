@@ -6,7 +6,7 @@ from muster.control import views
 from muster.control.cluster import Cluster, LiveJob
 from muster.model.decisions import Holder, Miss, NearMiss
 from muster.model.explanations import Why
-from muster.model.node import amount_for_json
+from muster.model.node import CPU, amount_for_json
 from muster.model.records import Attempt, Job
 from muster.model.request import Request
 from muster.model.states import Reason
@@ -76,16 +76,14 @@ def _nearest(cluster: Cluster, request: Request) -> list[NearMiss]:
 
 
 def _holders(cluster: Cluster, rule: Filter, miss: Miss, row: int) -> list[Holder]:
-    present: Counter[tuple[str, int]] = Counter()
-    for neighbour in rule.neighbours(row):
-        node = cluster.nodes[cluster.engine.table.nodes[neighbour].name]
-        present.update((attempt.job_id, attempt.version) for attempt in node.attempts.values())
     amounts: Counter[str] = Counter()
     instances: Counter[str] = Counter()
-    for (job_id, version), count in present.items():
-        if held := rule.held_by(cluster.jobs[job_id].requests[version]):
-            amounts[job_id] += held * count
-            instances[job_id] += count
+    for neighbour in rule.neighbours(row):
+        for attempt in cluster.nodes[cluster.engine.table.nodes[neighbour].name].attempts.values():
+            if held := rule.held_by(cluster.jobs[attempt.job_id].requests[attempt.version]):
+                # Only the grant knows how many threads its cores came to.
+                amounts[attempt.job_id] += attempt.grant.cpu_milli if miss.resource == CPU else held
+                instances[attempt.job_id] += 1
     return [
         Holder(
             job=cluster.jobs[job_id].record.name,

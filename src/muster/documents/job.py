@@ -11,7 +11,7 @@ from muster.documents.convert import BadValue, Path, convert, parse_each, sugges
 from muster.errors import BadInput
 from muster.model.attempts import ID_PATTERN
 from muster.model.codec import encode
-from muster.model.placement import parse_company, parse_nodes, parse_spread
+from muster.model.placement import each, parse_company, parse_nodes, parse_spread
 from muster.model.selectors import parse_toleration
 from muster.model.spec import (
     MAX_ARGUMENT_BYTES,
@@ -42,6 +42,8 @@ def read_job(document: object) -> JobSpec:
         raise BadValue(
             ("resources", "cores"), "give 'cpu' for a share or 'cores' to have alone, not both"
         )
+    if not all(re.search(r"[^\W_]", model) for model in each(spec.resources.gpu_model)):
+        raise BadValue(("resources", "gpu_model"), "expected a model's name, such as A100")
     if spec.resources.gpu_model and not spec.resources.gpu:
         raise BadValue(("resources", "gpu_model"), "this needs 'gpu' too, to say how many")
     if spec.time == 0:

@@ -58,12 +58,12 @@ def faults_of(hardware: Hardware) -> list[str]:
     return [*cards, hardware.problem] if hardware.problem else cards
 
 
+@lru_cache(maxsize=4096)
 def is_model(model: str, wanted: tuple[str, ...]) -> bool:
     """By whole words in any case: A100 is in `NVIDIA A100-SXM4-80GB`, and A10 is not."""
     return not wanted or any(_words(one) in _words(model) for one in wanted)
 
 
-@lru_cache(maxsize=1024)
 def _words(text: str) -> str:
     return " " + " ".join(re.findall(r"[^\W_]+", text.lower())) + " "
 

@@ -13,7 +13,13 @@ def choose_cards(free: list[Gpu], count: int, loss: Mapping[str, float]) -> list
     if count == len(free):
         return free
     if count == 1:
-        return [min(free, key=lambda card: (loss.get(card.uuid, 0), _closeness([card], free)))]
+        indexes, zones = {card.index for card in free}, [card.numa_node for card in free]
+
+        def cost(card: Gpu) -> tuple[float, int, int]:
+            links = len(indexes.intersection(card.peers))
+            return loss.get(card.uuid, 0), links, zones.count(card.numa_node)
+
+        return [min(free, key=cost)]
     seeds = {
         (card.numa_node, frozenset((card.index, *card.peers))): card for card in reversed(free)
     }
@@ -31,7 +37,7 @@ def choose_cards(free: list[Gpu], count: int, loss: Mapping[str, float]) -> list
 
 
 def links_in(cards: list[Gpu]) -> int:
-    return _closeness(cards, cards)[0]
+    return _closeness(cards, cards)[0] if len(cards) > 1 else 0
 
 
 def _spare(group: list[Gpu], free: list[Gpu]) -> int:

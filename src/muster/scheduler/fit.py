@@ -47,19 +47,23 @@ class _Search:
     def run(self) -> Grant | str:
         shape = self._shape
         if len(self._cards) < shape.gpus:
-            kind = f" of model {' or '.join(shape.gpu_models)}" if shape.gpu_models else ""
-            return f"too few cards{kind} that have the room"
+            models = sorted({card.model for card in self._machine.cards})
+            if any(is_model(model, shape.gpu_models) for model in models):
+                kind = f" of model {' or '.join(shape.gpu_models)}" if shape.gpu_models else ""
+                return f"too few cards{kind} that have the room"
+            return f"no card of model {' or '.join(shape.gpu_models)} (only {', '.join(models)})"
         if not shape.cores and shape.numa != "single":
             return Grant(self._cpu, self._memory, gpus=self._shares(self._choose(self._cards)))
         if grant := self._in_one_zone():
             return grant
-        lightest = self._lightest(self._zones)
-        if lightest is None:
+        room = {zone: len(self._affordable(zone)) for zone in self._zones}
+        ample = self._free_cpu >= shape.cores * self._machine.widest_core_milli
+        if sum(room.values()) < shape.cores or not (ample or self._lightest(self._zones)):
             enough = sum(len(zone.cores) for zone in self._zones) >= shape.cores
             return SHARES_WOULD_NOT_FIT if enough else "too few whole cores"
         if shape.numa == "single":
             return NOT_IN_ONE_NODE
-        return self._across_zones(lightest)
+        return self._across_zones(room)
 
     def _in_one_zone(self) -> Grant | None:
         """The fullest zone that will do, so that the others stay whole."""
@@ -67,52 +71,66 @@ class _Search:
         for zone in self._zones:
             if len(zone.cores) < shape.cores or zone.memory < self._bound_memory:
                 continue
-            near = [card for card in self._cards if self._zone_of(card) in (zone, None)]
+            if shape.numa == "single":
+                if not zone.total_memory:
+                    continue
+                near = [card for card in self._cards if card.numa_node in (zone.id, None)]
+            else:
+                near = [card for card in self._cards if self._zone_of(card) in (zone, None)]
             if len(near) >= shape.gpus and zone.cpu_milli >= self._cpu:
                 cards = self._choose(near)
                 loss = sum([self._loss.get(card.uuid, 0) for card in cards])
+                # A job that asks for no memory is bound here all the same, and will use some.
+                starved = not self._memory and zone.memory <= zone.total_memory // 4
                 # Work with no card keeps away from the cores that idle cards will want.
-                rank = (
-                    -links_in(cards),
-                    loss,
-                    0 if cards else self._idle_cards(zone),
-                    zone.cpu_milli,
-                )
+                idle_cards = 0 if cards else self._idle_cards(zone)
+                rank = (-links_in(cards), starved, loss, idle_cards, zone.cpu_milli)
                 options.append((rank, zone.id, cards))
         for _, zone_id, cards in sorted(options):
             zone = self._machine.zones[zone_id]
             cores = self._closest_cores(zone, shape.cores)
             if self._machine.cost_of(cores) > self._free_cpu:
-                cores = self._lightest([zone]) or []
+                cores = self._lightest([zone])
             if len(cores) == shape.cores:
                 return self._grant([zone], cores, cards)
         return None
 
-    def _across_zones(self, lightest: list[Core]) -> Grant | str:
-        cards = self._choose(self._cards)
+    def _across_zones(self, room: dict[Zone, int]) -> Grant | str:
+        zones = self._fewest_zones([], room)
+        cards = self._cards_beside(zones or [], room)
         cards_in = Counter(filter(None, map(self._zone_of, cards)))
-        room = {zone: len(self._affordable(zone)) for zone in self._zones}
-        zones = self._fewest_zones(list(cards_in), room)
+        if zones and not cards_in.keys() <= set(zones):
+            zones = self._fewest_zones(list(cards_in), room)
         if zones is None:
             return "too little memory free in its NUMA nodes"
         counts = dict.fromkeys(zones, 0)
+        left = self._shape.cores
         # Beside the cards first, in proportion to them, and then where most are free.
-        for _ in range(min(self._shape.cores, sum(room[zone] for zone in cards_in))):
-            roomy = [zone for zone in cards_in if counts[zone] < room[zone]]
-            counts[min(roomy, key=lambda zone: counts[zone] / cards_in[zone])] += 1
-        left = self._shape.cores - sum(counts.values())
-        for zone in sorted(zones, key=lambda zone: -room[zone]):
+        cards_left = cards_in.total()
+        for zone in sorted(cards_in, key=lambda zone: room[zone] / cards_in[zone]):
+            counts[zone] = min(max(left * cards_in[zone] // cards_left, 1), room[zone], left)
+            left, cards_left = left - counts[zone], cards_left - cards_in[zone]
+        for zone in sorted(zones, key=lambda zone: (zone not in cards_in, -room[zone])):
             more = min(left, room[zone] - counts[zone])
             counts[zone], left = counts[zone] + more, left - more
         cores = [
             core for zone, count in counts.items() for core in self._closest_cores(zone, count)
         ]
         if self._machine.cost_of(cores) > self._free_cpu:
-            cores = lightest
+            cores = self._lightest(self._zones)
             zones = list(
                 dict.fromkeys([*(self._machine.zones[c.numa_node] for c in cores), *zones])
             )
         return self._grant(zones, cores, cards)
+
+    def _cards_beside(self, zones: list[Zone], room: dict[Zone, int]) -> list[Gpu]:
+        """In the zones that its cores need anyway, or else in any that has a core, or anywhere."""
+        for wanted in (zones, self._zones):
+            places = {None, *(zone for zone in wanted if room[zone])}
+            near = [card for card in self._cards if self._zone_of(card) in places]
+            if len(near) >= self._shape.gpus:
+                return self._choose(near)
+        return self._choose(self._cards)
 
     def _fewest_zones(self, required: list[Zone], room: dict[Zone, int]) -> list[Zone] | None:
         cores = self._shape.cores - sum(room[zone] for zone in required)
@@ -120,9 +138,12 @@ class _Search:
         others = [
             zone for zone in self._zones if zone not in required and (room[zone] or zone.memory)
         ]
+        most_cores, most_memory = max(room.values()), max([zone.memory for zone in self._zones])
         for size in range(len(others) + 1):
             if comb(len(others), size) > _MOST_COMBINATIONS:
                 break
+            if size * most_cores < cores or size * most_memory < memory:
+                continue
             enough = [
                 [*required, *group]
                 for group in combinations(others, size)
@@ -131,20 +152,7 @@ class _Search:
             ]
             if enough:
                 return min(enough, key=lambda group: sum([_distance(z, group) for z in group]))
-        chosen = list(required)
-        while cores > 0 or memory > 0:
-            if not others:
-                return None
-            # Whichever covers most of what is missing, and of equals the nearest. To bound the
-            # cost, a round takes as many as cover up to half of it.
-            per_core, per_byte = (1 / need if need > 0 else 0 for need in (cores, memory))
-            cover = {z: min(room[z] * per_core, 1) + min(z.memory * per_byte, 1) for z in others}
-            anchor = (chosen or [max(others, key=cover.__getitem__)])[0].distances
-            others.sort(key=lambda zone: (-cover[zone], anchor.get(zone.id, FAR)))
-            for _ in range(max(min(int(0.5 / (cover[others[0]] or 1)), len(others)), 1)):
-                chosen.append(others.pop(0))
-                cores, memory = cores - room[chosen[-1]], memory - chosen[-1].memory
-        return chosen
+        return _greedily(list(required), others, room, cores, memory)
 
     def _closest_cores(self, zone: Zone, count: int) -> list[Core]:
         """In the fewest L3 groups: the tightest one that holds the rest, or else the largest."""
@@ -169,12 +177,12 @@ class _Search:
             return cores
         return [core for core in cores if (left := left - self._machine.cost_of([core])) >= 0]
 
-    def _lightest(self, zones: list[Zone]) -> list[Core] | None:
+    def _lightest(self, zones: list[Zone]) -> list[Core]:
         """The cores that take least from the node's shares. If these do not fit, none do."""
         cores = [core for zone in zones for core in self._affordable(zone)]
         cores = sorted(cores, key=lambda core: len(core.cpu_ids))[: self._shape.cores]
         fits = len(cores) == self._shape.cores and self._machine.cost_of(cores) <= self._free_cpu
-        return cores if fits else None
+        return cores if fits else []
 
     def _grant(self, zones: list[Zone], cores: list[Core], cards: list[Gpu]) -> Grant:
         cores_in = Counter(core.numa_node for core in cores)
@@ -203,9 +211,9 @@ class _Search:
 
     def _memory_for(self, zone: Zone) -> int:
         """Cores with no memory of their own use the nearest."""
-        if zone.has_memory:
+        if zone.total_memory:
             return zone.id
-        having = [other for other in self._zones if other.has_memory] or [zone]
+        having = [other for other in self._zones if other.total_memory] or [zone]
         return min(having, key=lambda other: other.distances.get(zone.id, FAR)).id
 
     def _choose(self, cards: list[Gpu]) -> list[Gpu]:
@@ -223,6 +231,30 @@ class _Search:
         return sum(
             [machine.free_milli(card) for card in machine.cards if card.numa_node == zone.id]
         )
+
+
+def _greedily(
+    chosen: list[Zone], others: list[Zone], room: dict[Zone, int], cores: int, memory: int
+) -> list[Zone] | None:
+    """Adds the zones that cover most of what is missing, and of equals the nearest.
+
+    Their order changes little until a need is nearly met, so only then are they sorted again.
+    """
+    while cores > 0 or memory > 0:
+        if not others:
+            return None
+        per_core, per_byte = (1 / need if need > 0 else 0 for need in (cores, memory))
+        cover = [min(room[z] * per_core, 1) + min(z.memory * per_byte, 1) for z in others]
+        away = (chosen or [others[cover.index(max(cover))]])[0].distances
+        ranks = [(c, -away.get(z.id, FAR), -z.id, z) for c, z in zip(cover, others, strict=True)]
+        others = [rank[-1] for rank in sorted(ranks)]
+        while True:
+            chosen.append(best := others.pop())
+            cores, memory = cores - room[best], memory - best.memory
+            nearly = (per_core and cores <= room[best]) or (per_byte and memory <= best.memory)
+            if nearly or not others:
+                break
+    return chosen
 
 
 def _distance(zone: Zone, others: list[Zone]) -> int:

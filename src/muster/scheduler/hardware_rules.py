@@ -5,6 +5,7 @@ engine runs that on the winner, and its refusal goes back into the cached row.
 """
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -45,14 +46,17 @@ class HardwareSuits(Filter):
         return " or ".join(sorted(set(found.tolist())))
 
     def _problem_of(self, layout: Layout) -> str:
-        total = {CPU: layout.cpu_milli, MEMORY: layout.memory_bytes} | hardware_total(
-            layout.hardware
-        )
-        asked = dict(self.shape.amounts)
-        if any(asked.get(name, 0) > amount for name, amount in total.items()):
+        machine, total = _empty(layout)
+        if any(amount > total.get(name, amount) for name, amount in self.shape.amounts):
             return ""  # The rule about totals says this better.
-        outcome = fit(Machine(layout.hardware, total), self.shape, layout.cpu_milli, {})
+        outcome = fit(machine, self.shape, layout.cpu_milli, {})
         return outcome if isinstance(outcome, str) else ""
+
+
+@lru_cache(maxsize=1024)
+def _empty(layout: Layout) -> tuple[Machine, dict[str, int]]:
+    total = {CPU: layout.cpu_milli, MEMORY: layout.memory_bytes} | hardware_total(layout.hardware)
+    return Machine(layout.hardware, total), total
 
 
 class ExactFit(Filter):

@@ -21,7 +21,7 @@ class Zone:
     """A NUMA node, and what is free in it."""
 
     id: int
-    has_memory: bool = False
+    total_memory: int = 0
     memory: int = 0
     cpu_milli: int = 0  # Less its granted cores, and the shares that are confined to it.
     cores: list[Core] = field(default_factory=list)  # Widest first.
@@ -44,6 +44,8 @@ class Machine:
         threads = sum(len(core.cpu_ids) for core in hardware.cores)
         # A node that offers more CPU than it has must still have none left when all cores are gone.
         self.milli_a_thread = max(total.get(CPU, 0) // max(threads, 1), 1000)
+        widest = max((len(core.cpu_ids) for core in hardware.cores), default=0)
+        self.widest_core_milli = widest * self.milli_a_thread
         self._cores: dict[int, list[Core]] = {}
         for core in sorted(hardware.cores, key=lambda core: (-len(core.cpu_ids), core.cpu_ids)):
             self._cores.setdefault(core.numa_node, []).append(core)
@@ -77,8 +79,8 @@ class Machine:
         idle = [core for core in cores if held.isdisjoint(core.cpu_ids)]
         zone.cores = [core for core in idle if core.whole]
         zone.cpu_milli = self.cost_of(idle) - self._held_milli[zone.id]
-        zone.has_memory = self._memory.get(zone.id, 0) > 0
-        zone.memory = max(self._memory.get(zone.id, 0) - self._held_memory[zone.id], 0)
+        zone.total_memory = self._memory.get(zone.id, 0)
+        zone.memory = max(zone.total_memory - self._held_memory[zone.id], 0)
 
 
 class Layout(NamedTuple):
