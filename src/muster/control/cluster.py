@@ -22,7 +22,7 @@ from muster.model.records import (
 from muster.model.request import Request
 from muster.model.spec import MAX_PRIORITY, JobSpec
 from muster.scheduler.engine import Engine
-from muster.scheduler.grants import Holdings
+from muster.scheduler.ports import Holdings
 from muster.scheduler.queue import Queue, Ticket
 
 

@@ -178,7 +178,7 @@ def change_view(change: Change) -> ChangeView:
 def waiting_reason(refusal: Refusal) -> tuple[str, str]:
     if refusal.feasible:
         return Reason.QUEUED, "waiting for its turn"
-    return Reason.NEVER_FITS if refusal.never else Reason.NO_ROOM, refusal.message
+    return refusal.reason, refusal.message
 
 
 def _pending_view(cluster: Cluster, job: LiveJob, index: int) -> InstanceView:

@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from muster.model.states import Reason
+
 
 class ScorePart(Struct, frozen=True):
     rule: str
@@ -58,6 +60,10 @@ class Refusal(Struct, frozen=True):
     never: bool  # No node would take it, whatever else finished.
     rules: list[RuleCount]
     message: str
+
+    @property
+    def reason(self) -> Reason:
+        return Reason.NEVER_FITS if self.never else Reason.NO_ROOM
 
 
 class Change(Struct, frozen=True):

@@ -10,6 +10,7 @@ from muster.model.request import HostPort, Kin, Request, Shape, Spread, Term, Ti
 from muster.model.selectors import (
     JOB_NAME,
     JOB_VERSION,
+    KEY_PATTERN,
     NODE_NAME,
     Requirement,
     Selector,
@@ -21,7 +22,6 @@ from muster.model.spec import JobSpec, Several, Wishes
 
 NAMESPACE = "default"  # Jobs are all in this one.
 PREFERENCE_WEIGHT = 50
-_KEY = r"[A-Za-z0-9][A-Za-z0-9._/-]*"
 
 
 def request_of(spec: JobSpec, version: int = 1) -> Request:
@@ -91,7 +91,7 @@ def parse_nodes(text: str) -> Selector:
 
 
 def parse_spread(text: str, job: str, *, required: bool = True) -> Spread:
-    match = re.fullmatch(rf"({_KEY})(?:\s+within\s+([1-9][0-9]{{0,5}}))?", text.strip())
+    match = re.fullmatch(rf"({KEY_PATTERN})(?:\s+within\s+([1-9][0-9]{{0,5}}))?", text.strip())
     if not match:
         raise ValueError("a node label to spread over, such as 'zone' or 'zone within 2'")
     term = Term(_kin(_named(job)), _node_key(match[1]))
@@ -99,7 +99,7 @@ def parse_spread(text: str, job: str, *, required: bool = True) -> Spread:
 
 
 def parse_company(text: str, job: str) -> Term:
-    match = re.fullmatch(rf"(.*?)(?:\s+by\s+({_KEY}))?", text.strip(), re.DOTALL)
+    match = re.fullmatch(rf"(.*?)(?:\s+by\s+({KEY_PATTERN}))?", text.strip(), re.DOTALL)
     assert match
     if re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]*", match[1]):
         selector = _named(job if match[1] == "self" else match[1])

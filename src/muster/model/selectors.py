@@ -14,7 +14,7 @@ JOB_VERSION = "/version"
 Operator = Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]
 Effect = Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
 
-_KEY = r"[A-Za-z0-9][A-Za-z0-9._/-]*"
+KEY_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._/-]*"
 _VALUE = r"[^\s,()=!<>|&'\"]*"
 _SIGNS: dict[str, Operator] = {"=": "In", "==": "In", "!=": "NotIn", ">": "Gt", "<": "Lt"}
 
@@ -71,11 +71,13 @@ def parse_selector(text: str) -> Selector:
     """Raises ValueError with what was expected."""
     requirements = []
     for part in map(str.strip, re.split(r",(?![^()]*\))", text)):
-        if match := re.fullmatch(rf"(!?)\s*({_KEY})", part):
+        if match := re.fullmatch(rf"(!?)\s*({KEY_PATTERN})", part):
             requirements.append(Requirement(match[2], "DoesNotExist" if match[1] else "Exists"))
-        elif match := re.fullmatch(rf"({_KEY})\s*(==?|!=|[<>](?=\s*[0-9]+$))\s*({_VALUE})", part):
+        elif match := re.fullmatch(
+            rf"({KEY_PATTERN})\s*(==?|!=|[<>](?=\s*[0-9]+$))\s*({_VALUE})", part
+        ):
             requirements.append(Requirement(match[1], _SIGNS[match[2]], (match[3],)))
-        elif match := re.fullmatch(rf"({_KEY})\s+(not\s?)?in\s*\(([^()]+)\)", part):
+        elif match := re.fullmatch(rf"({KEY_PATTERN})\s+(not\s?)?in\s*\(([^()]+)\)", part):
             values = tuple(map(str.strip, match[3].split(",")))
             if not all(re.fullmatch(_VALUE, value) for value in values):
                 raise ValueError("values with commas between them and no quotes, as in (a, b)")
@@ -114,7 +116,7 @@ def parse_toleration(text: str) -> Toleration:
     if text.strip() == "*":
         return Toleration(any_value=True)
     match = re.fullmatch(
-        rf"({_KEY})(?:=([^\s:,]*))?(?::({'|'.join(get_args(Effect))}))?", text.strip()
+        rf"({KEY_PATTERN})(?:=([^\s:,]*))?(?::({'|'.join(get_args(Effect))}))?", text.strip()
     )
     if not match:
         raise ValueError(f"KEY, KEY=VALUE, or either with one of :{', :'.join(get_args(Effect))}")

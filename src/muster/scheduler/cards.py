@@ -37,18 +37,14 @@ def choose_cards(free: list[Gpu], count: int, loss: Mapping[str, float]) -> list
 
 
 def links_in(cards: list[Gpu]) -> int:
-    return _closeness(cards, cards)[0] if len(cards) > 1 else 0
+    indexes = {card.index for card in cards}
+    return sum([len(indexes.intersection(card.peers)) for card in cards]) if len(cards) > 1 else 0
 
 
 def _spare(group: list[Gpu], free: list[Gpu]) -> int:
     """Higher where it leaves fewer neighbours behind."""
-    return -_closeness(group, free)[1]
-
-
-def _closeness(cards: list[Gpu], others: list[Gpu]) -> tuple[int, int]:
-    indexes, zones = {other.index for other in others}, [other.numa_node for other in others]
-    links = sum([len(indexes.intersection(card.peers)) for card in cards])
-    return links, sum([zones.count(card.numa_node) for card in cards])
+    zones = [card.numa_node for card in free]
+    return -sum([zones.count(card.numa_node) for card in group])
 
 
 def _grown(seed: Gpu, free: list[Gpu], count: int) -> list[Gpu]:

@@ -44,7 +44,9 @@ class Engine:
         self._plans: dict[Request, _TiePlan] = {}
         self._plans_version = -1
         self._learner = MixLearner()
-        self._last_fit: tuple[tuple[int, int, Shape, Policy], Grant | str] | None = None
+        # By row, for one generation, shape and policy: the winner's is asked for again.
+        self._fits: dict[int, Grant | str] = {}
+        self._fits_key: tuple[int, Shape, Policy] | None = None
         self._undo: list[tuple[str, Request, Grant | None, int]] | None = None
 
     def set_node(self, node: NodeTraits) -> bool:
@@ -181,7 +183,7 @@ class Engine:
             for step in reversed(undo):
                 self.charge(*step)
             self.table.rewind(bookmark)
-            self._last_fit = None  # The generations that it knew will be used again.
+            self._fits_key = None  # The generations that it knew will be used again.
 
     def check(self, placed: list[tuple[str, Request, Grant | None]]) -> None:
         """Rebuilds the table and the census the slow way, from what should be on each node."""
@@ -213,16 +215,17 @@ class Engine:
 
     def _fit(self, row: int, shape: Shape) -> Grant | str:
         table, policy = self.table, self.cache.policy
-        key = (row, table.generation, shape, policy)
-        if self._last_fit is None or self._last_fit[0] != key:
+        if (key := (table.generation, shape, policy)) != self._fits_key:
+            self._fits, self._fits_key = {}, key
+        if row not in self._fits:
             machine, node, loss = table.machine(row), Usage(table, row), {}
             if shape.gpu_milli < WHOLE_CARD and shape.gpus:
                 levels = {card.uuid: machine.free_milli(card) for card in machine.cards}
                 if len({level for level in levels.values() if level >= shape.gpu_milli}) > 1:
                     by_level = Stranding.for_shape(shape, policy).loss_by_level(node)
                     loss = {uuid: by_level.get(level, 0) for uuid, level in levels.items()}
-            self._last_fit = (key, fit(machine, shape, int(node.free(CPU)), loss))
-        return self._last_fit[1]
+            self._fits[row] = fit(machine, shape, int(node.free(CPU)), loss)
+        return self._fits[row]
 
     def _may_be_barred(self, request: Request, generation: int) -> bool:
         """Whether a change on one node can have opened another to it."""

@@ -14,7 +14,7 @@ import numpy as np
 from muster.model.decisions import Miss
 from muster.model.node import amount_for_json, amount_in_words
 from muster.model.request import ANY_ADDRESS, AnyOf, HostPort, Request, Shape
-from muster.model.selectors import Selector, Taint, Toleration, matches, selector_text
+from muster.model.selectors import Selector, Taint, Toleration, selector_text
 from muster.scheduler.rule import POINTS_PER_WEIGHT, Filter, Policy, Score, register
 from muster.scheduler.table import Column
 from muster.scheduler.views import Traits, Usage, Values
@@ -216,10 +216,7 @@ class PreferredLabels(Score):
         return nodes.match(self.selector) * (self.weight * POINTS_PER_WEIGHT)
 
     def in_words(self, node: Traits) -> str:
-        labels = {
-            r.key: value for r in self.selector if (value := node.only.label(r.key)) is not None
-        }
-        verb = "matches" if matches(self.selector, labels) else "does not match"
+        verb = "matches" if node.match(self.selector) else "does not match"
         return f"{verb} the preferred {selector_text(self.selector)}"
 
 

@@ -11,7 +11,6 @@ from msgspec import UNSET, Struct, UnsetType
 from muster.kube.amounts import PODS
 from muster.model.attempts import Grant
 from muster.model.node import CORES, PORTS
-from muster.model.states import Reason
 from muster.scheduler.engine import Engine
 from muster.simulate.scenario import UNLIMITED_PODS, Work
 
@@ -104,4 +103,4 @@ def use_of(engine: Engine) -> dict[str, Use]:
 
 def _why_not(engine: Engine, work: Work) -> tuple[str, str]:
     refusal = engine.explain(work.request)
-    return Reason.NEVER_FITS if refusal.never else Reason.NO_ROOM, refusal.message
+    return refusal.reason, refusal.message
