@@ -26,6 +26,13 @@ class NotFound(MusterError):
         super().__init__("not_found", message)
 
 
+class Forbidden(MusterError):
+    """The token is good, but not for this."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("forbidden", message)
+
+
 class Refused(MusterError):
     """The request is well formed, but not possible as things stand. Nothing was changed."""
 

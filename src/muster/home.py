@@ -8,18 +8,30 @@ import re
 from typing import NamedTuple
 
 from muster.errors import BadInput, MusterError, Unavailable
+from muster.model.wording import join_address
 
 LOCK = "lock"
+ANY_HOSTS = {"0.0.0.0": "127.0.0.1", "::": "::1"}  # Each with the way to it from this machine.
 
 
 class Endpoint(NamedTuple):
     host: str
     port: int
     token: str
+    # Plain HTTP is only for this home's own server, on loopback, whose lock proves who listens.
+    tls: bool = True
 
     @property
     def address(self) -> str:
         return join_address(self.host, self.port)
+
+    def cannot_reach(self, error: OSError) -> str:
+        cause = error.strerror or error
+        return f"cannot reach the server at {self.address}: {cause}. Check that it is running."
+
+    def refuses_token(self) -> str:
+        cause = "it may have expired or been revoked"
+        return f"the server at {self.address} does not accept this token; {cause}"
 
 
 class Home:
@@ -30,6 +42,7 @@ class Home:
         if os.path.isfile(self.path):
             raise BadInput(f"MUSTER_HOME must be a directory, and {self.path} is a file")
         self.token_file = os.path.join(self.path, "token")
+        self.login_file = os.path.join(self.path, "login")  # An address and a token.
         self.server_directory = os.path.join(self.path, "server")
         # The server holds a lock on it while it listens there.
         self.address_file = os.path.join(self.server_directory, "address")
@@ -41,42 +54,50 @@ class Home:
         return os.path.join(self.path, "agents", name)
 
     def find_server(self, address: str | None, token: str | None) -> Endpoint:
-        """What is not given is that of this home's own server."""
-        running = read_text(self.address_file) if is_locked(self.address_file) else None
-        if not (address or running):
-            raise Unavailable(
-                "no_cluster",
-                f"no cluster is running in {self.path}. Start one with `muster up`, or set "
-                "MUSTER_ADDRESS and MUSTER_TOKEN.",
-            )
-        host, port = split_address(address or str(running))
-        # Whoever listens at any other address, or at a dead server's, must not get this token.
-        if not token and running and (host, port) == split_address(running):
-            token = read_text(self.token_file)
-        if not token:
+        """What is not given is that of the last `muster login`, or else of this home's server."""
+        if saved := read_text(self.login_file):
+            saved_address, _, saved_token = saved.partition(" ")
+            if not address or split_address(address) == split_address(saved_address):
+                address, token = saved_address, token or saved_token
+        endpoint = self.locate(address)
+        if not (token or endpoint.token):
             raise MusterError(
                 "unauthorized",
-                f"no token for {join_address(host, port)}. Give --token or --token-file, or set "
-                "MUSTER_TOKEN.",
+                f"no token for {endpoint.address}. Give --token or --token-file, set MUSTER_TOKEN, "
+                "or run `muster login`.",
             )
-        return Endpoint(host, port, token)
+        return endpoint._replace(token=token or endpoint.token)
+
+    def locate(self, address: str | None = None) -> Endpoint:
+        """By default this home's own server. Only for that is there a token."""
+        own = None
+        if is_locked(self.address_file):
+            host, port = split_address(read_text(self.address_file) or "")
+            own = ANY_HOSTS.get(host, host), port
+        if address and split_address(address) != own:
+            return Endpoint(*split_address(address), "")
+        if own is None:
+            raise Unavailable(
+                "no_cluster",
+                f"no cluster is running in {self.path}. Start one with `muster up`, or reach "
+                "another with `muster login`.",
+            )
+        return Endpoint(*own, read_text(self.token_file) or "", tls=not is_loopback(own[0]))
 
 
 def split_address(address: str, *, lowest_port: int = 1) -> tuple[str, int]:
-    host, _, port = address.strip().removeprefix("http://").removesuffix("/").rpartition(":")
-    if not (host and port.isdecimal() and len(port) < 6 and lowest_port <= int(port) < 65536):
-        raise BadInput(f"expected an address as HOST:PORT, such as 127.0.0.1:7420, got {address!r}")
-    host = "127.0.0.1" if host.lower() == "localhost" else host.strip("[]")
-    if not re.fullmatch(r"::1|127(\.[0-9]{1,3}){3}", host):
-        raise BadInput(
-            f"{host!r} is not a loopback address. Tokens travel unencrypted, so use 127.0.0.1, "
-            "with an SSH tunnel to reach another machine."
-        )
-    return host, int(port)
+    text = address.strip().removeprefix("http://").removeprefix("https://").removesuffix("/")
+    host, _, port = text.rpartition(":")
+    is_host = re.fullmatch(r"[\w-]{1,63}(\.[\w-]{1,63})*\.?|\[[0-9A-Fa-f:.]{2,45}\]", host, re.A)
+    if not (is_host and re.fullmatch("[0-9]{1,5}", port) and lowest_port <= int(port) < 65536):
+        # What was typed here may be a token, given in the wrong place.
+        got = "a token" if text.startswith("muster_") else repr(address[:100])
+        raise BadInput(f"expected an address as HOST:PORT, such as 10.0.0.1:7420, got {got}")
+    return "127.0.0.1" if host.lower() == "localhost" else host.strip("[]"), int(port)
 
 
-def join_address(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+def is_loopback(host: str) -> bool:
+    return re.fullmatch(r"::1|127(\.[0-9]{1,3}){3}", host) is not None
 
 
 def host_node_name() -> str:

@@ -1,6 +1,7 @@
 import pytest
 
 from muster.control import commands
+from muster.control.access import Caller
 from muster.control.attempts import STABLE_S, back_off_s
 from muster.errors import Refused
 
@@ -104,7 +105,7 @@ def test_an_update_that_can_never_fit_stops_nothing(world):
 def test_a_bad_version_goes_no_further_and_going_back_restarts_nothing(world):
     healthy_service(world, count=3)
     good = [one.id for one in world.attempts("web")]
-    serve(world, count=3, command="false")
+    serve(world, count=3, command="false", update={"rollback": False})
     for _ in range(2):
         world.end(world.attempts("web")[1], 1)
     assert "version 2 is pending: exited with code 1" in world.job("web").message
@@ -148,7 +149,7 @@ def test_two_updates_that_count_on_the_same_room_both_finish(world):
 
 def test_a_service_that_cannot_find_its_command_takes_a_new_path(world):
     serve(world)
-    mended = commands.Submitter("me", "/venv/bin")
+    mended = Caller("me", "/venv/bin")
     assert world.apply({"name": "web", "kind": "service"}, by=mended)[0].action == "unchanged"
     world.end(world.attempts("web")[0], 127)
     assert world.apply({"name": "web", "kind": "service"}, by=mended)[0].action == "updated"

@@ -126,6 +126,7 @@ def test_delete_leaves_no_record(world, finished):
     if not finished:
         world.end(attempt)
     assert {table for table, rows in world.store.tables.items() if rows} == {
+        *("tokens", "events"),
         "meta",
         "nodes",
         "history",

@@ -1,20 +1,6 @@
-import asyncio
-
-import aiohttp
 import pytest
 
-from muster.model import protocol
-from muster.server import agents, routes
 from tests.support.cluster import eventually, until_file
-
-ROUTES = [(r.method, r.path.format(job="x", node="x")) for r in [*routes.routes, *agents.routes]]
-
-
-@pytest.mark.parametrize("token", ["", "muster_wrong"])
-def test_every_route_but_health_needs_a_token(cluster, token):
-    answers = {path: cluster.api(method, path, token=token)[0] for method, path in ROUTES}
-    assert answers.pop("/v1/health") == 200
-    assert set(answers.values()) == {401}
 
 
 @pytest.mark.parametrize(
@@ -101,25 +87,3 @@ def test_a_million_instances_can_be_submitted_listed_and_stopped(fresh):
         "2-999999",
         "stopped",
     ]
-
-
-def converse(cluster, data, version=protocol.VERSION):
-    async def talk():
-        token = (cluster.home / "token").read_text().strip()
-        headers = {"Authorization": f"Bearer {token}", protocol.VERSION_HEADER: str(version)}
-        url = f"http://{cluster.address}{protocol.CONTROL_PATH}"
-        async with aiohttp.ClientSession(headers=headers) as session, session.ws_connect(url) as ws:
-            await ws.send_bytes(data)
-            return [protocol.decode_from_server(frame.data) async for frame in ws]
-
-    return asyncio.run(talk())
-
-
-def test_an_agent_of_another_protocol_version_is_told_so(cluster):
-    (rejection,) = converse(cluster, b"anything", version=protocol.VERSION + 1)
-    assert rejection.reason == "wrong_protocol"
-
-
-def test_a_malformed_message_costs_only_its_sender(cluster):
-    assert converse(cluster, b"\xc1 rubbish") == []
-    assert cluster.api("GET", "/v1/nodes")[1]["items"][0]["connected"]

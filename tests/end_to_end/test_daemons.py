@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.support.cluster import Cluster, is_alive
+from tests.support.cluster import is_alive
 
 
 def test_down_stops_the_work_and_keeps_the_history(fresh):
@@ -69,36 +69,11 @@ def test_a_server_started_by_hand_is_found_and_gets_no_local_agent(fresh):
     )
 
 
-def test_a_client_and_an_agent_elsewhere_need_the_address_and_the_token(fresh):
-    fresh.start_server()
-    token_file = fresh.home / "token"
-    with closing(Cluster()) as other:
-        there = {"MUSTER_ADDRESS": fresh.address}
-        assert "no token" in other.muster("jobs", env=there, status=1).stderr
-        there["MUSTER_TOKEN"] = "wrong"
-        assert "does not accept this token" in other.muster("jobs", env=there, status=1).stderr
-        assert "does not accept this token" in other.muster("agent", env=there, status=1).stderr
-        flags = ["--join", fresh.address, "--token-file", token_file]
-        fresh.start_agent("far", *flags, env={"MUSTER_HOME": str(other.home)})
-        done = other.muster("run", "--token-file", token_file, "printenv", "MUSTER_NODE", env=there)
-        assert (done.stdout, (other.home / "server").exists()) == ("far\n", False)
-        assert (
-            "another agent is the node far"
-            in fresh.muster("agent", "--name", "far", status=1).stderr
-        )
-
-
 def test_an_agent_will_not_take_its_state_to_another_cluster(fresh, cluster):
     fresh.muster("up")
     fresh.muster("down")
     flags = ["--join", cluster.address, "--token-file", cluster.home / "token"]
     assert "belongs to another cluster" in fresh.muster("agent", *flags, status=1).stderr
-
-
-def test_nothing_but_loopback_is_listened_on(fresh):
-    assert (
-        "not a loopback address" in fresh.muster("server", "--listen", "0.0.0.0:0", status=2).stderr
-    )
 
 
 def test_up_moves_when_a_stranger_has_taken_its_port(fresh):

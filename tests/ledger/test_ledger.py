@@ -1,10 +1,14 @@
+import itertools
+
 from muster.ledger.ledger import Ledger
+from muster.model import protocol
 from muster.model.attempts import GpuShare, Grant, Observation, Order, Result
 from muster.model.hardware import Core, Gpu, Hardware
 from muster.model.node import Enforcement, Offer
 from muster.model.protocol import Assign
 from muster.model.states import State
 
+REVISIONS = itertools.count(1)
 A, B = "a" * 16, "b" * 16
 DONE = Observation(result=Result(State.SUCCEEDED, exit_code=0))
 
@@ -19,9 +23,9 @@ def order(attempt_id, cpu_milli=1000, **grant):
 
 
 def tell(ledger, **wishes):
-    ledger.assign(Assign(1, **wishes))
+    ledger.assign(Assign(next(REVISIONS), **wishes))
     ledger.check()
-    return ledger.take_effects()
+    return ledger.take_effects(0)
 
 
 def test_an_id_is_started_once_even_after_it_has_ended():
@@ -64,14 +68,14 @@ def test_nothing_is_reported_before_the_connection_s_first_orders():
     tell(ledger)
     ledger.disconnect()
     ledger.observe(A, DONE)
-    assert ledger.take_effects().reports == []
+    assert ledger.take_effects(0).reports == []
 
 
 def test_a_long_list_goes_in_several_reports_and_only_the_last_says_that_it_is_whole():
-    ledger = Ledger(offer(10_000), [order(f"{n:016x}", 1) for n in range(2500)])
+    ledger = Ledger(offer(10_000), [order(f"{n:016x}", 1) for n in range(500)])
     reports = tell(ledger, list_all=True).reports
-    assert [len(report.changes) for report in reports] == [1000, 1000, 500]
-    assert [len(report.held or ()) for report in reports] == [0, 0, 2500]
+    assert [len(report.changes) for report in reports] == [200, 200, 100]
+    assert [len(report.held or ()) for report in reports] == [0, 0, 500]
 
 
 def test_the_node_has_the_last_word_on_cores_and_cards():
@@ -88,5 +92,15 @@ def test_the_node_has_the_last_word_on_cores_and_cards():
     assert [admits(gpus=(GpuShare(0, "x", milli),)) for milli in (400, 401)] == [True, False]
     failed = offer(9000, Gpu(0, "x", "", problem="lost"))
     ledger.change_offer(failed)
-    assert ledger.take_effects().reports[0].offer == failed
+    assert ledger.take_effects(0).reports[0].offer == failed
     assert not admits(gpus=(GpuShare(0, "x", 1),))
+
+
+def test_a_message_of_any_length_is_cut_to_what_the_server_takes():
+    ledger = Ledger(offer(1000), [order(A)])
+    message = "x" * 200_000 + ": command not found"
+    ledger.observe(
+        A, Observation(check_message=message, result=Result(State.FAILED, None, message))
+    )
+    report = protocol.decode_from_agent(protocol.encode(*tell(ledger).reports))
+    assert report.changes[A].result.message.endswith("x: command not found")

@@ -98,6 +98,9 @@ class Cluster:
             response = connection.getresponse()
             return response.status, json.loads(response.read())
 
+    def token(self, role, *flags):
+        return self.muster("token", "create", "--role", role, *flags).stdout.strip()
+
     def instances(self, job):
         status, page = self.api("GET", f"/v1/instances?job={job}")
         return page["items"] if status == 200 else []
@@ -158,14 +161,17 @@ class Cluster:
         # Other threads, and with them the lock, can outlast the main one by a moment.
         eventually(lambda: not any(map(self.pid_of, daemons)))
 
+    def stop_jobs(self):
+        if (self.home / "up").exists():
+            self.muster("down")
+        elif self.pid_of("server"):
+            for job in self.api("GET", "/v1/jobs")[1]["items"]:
+                self.api("POST", f"/v1/jobs/{job['id']}/stop")
+                self.api("GET", f"/v1/jobs/{job['id']}/wait?until=finished&timeout_ms=5000")
+
     def close(self):
         try:
-            if (self.home / "up").exists():
-                self.muster("down")
-            elif self.pid_of("server"):
-                for job in self.api("GET", "/v1/jobs")[1]["items"]:
-                    self.api("POST", f"/v1/jobs/{job['id']}/stop")
-                    self.api("GET", f"/v1/jobs/{job['id']}/wait?until=finished&timeout_ms=5000")
+            self.stop_jobs()
         finally:
             for child in reversed(self._children):
                 child.terminate()

@@ -1,31 +1,23 @@
 """The real cores, joined by queues that a test controls, with only the processes faked."""
 
-from collections import Counter, deque
+from collections import Counter
 from random import Random
 
-from msgspec.structs import replace
-
-from muster.control import apply, commands, invariants, nodes, views
+from muster.control import apply, invariants, liveness, nodes, roll_call, views
+from muster.control.access import Caller
+from muster.control.cluster import Settings
+from muster.control.endpoints import endpoints_of
 from muster.control.restore import read_finished_job, restore
 from muster.control.step import finish_step, next_step_at
 from muster.documents.job import read_job
-from muster.ledger.ledger import Ledger
 from muster.model import protocol
-from muster.model.attempts import Observation, Result
 from muster.model.codec import encode
-from muster.model.node import Enforcement, Offer
-from muster.model.records import Attempt, Changes, Job, Table
-from muster.model.selectors import parse_taint
-from muster.model.states import Reason, State
+from muster.model.records import Attempt, Changes, Event, Job, Role, Table, Token
 from muster.store.base import Store
+from tests.support.fake_node import FakeNode, Link, on_the_wire
 
-ME = commands.Submitter("me", "/bin")
-
-
-def on_the_wire(message):
-    data = protocol.encode(message)
-    assert len(data) < protocol.MAX_MESSAGE_BYTES
-    return data
+ME = Caller("me", "/bin")
+JOIN_TOKEN = Token("", "me", Role.NODE)
 
 
 class MemoryStore(Store):
@@ -51,156 +43,140 @@ class MemoryStore(Store):
         pass
 
 
-class FakeNode:
-    def __init__(self, world, name, cpu, memory_gib, labels, taints=()):
-        self.world, self.name = world, name
-        self.id = f"{world.rng.getrandbits(64):016x}"
-        total = {"cpu": round(cpu * 1000), "memory": memory_gib * 2**30}
-        self.offer = Offer(
-            total, labels, Enforcement("v2", True, True), tuple(map(parse_taint, taints))
-        )
-        self.accepted = {}  # The agent's disk.
-        self.keepers = {}  # What each keeper would say, whatever becomes of the agent.
-        self.connection = None
-        self.up, self.down = deque(), deque()
-        self.rejection = None
-        self.refuse = lambda order: None
-        self.restart_agent()
-
-    def restart_agent(self):
-        self.disconnect()
-        self.run_id = f"{self.world.rng.getrandbits(64):016x}"
-        self.ledger = Ledger(self.offer, self.accepted.values())
-        for attempt_id, seen in self.keepers.items():
-            self.ledger.observe(attempt_id, seen)
-
-    def connect(self):
-        self.disconnect()
-        self.world.connections += 1
-        self.connection = self.world.connections
-        self.up.append(protocol.Hello(self.name, self.id, self.run_id, None, self.offer))
-
-    def disconnect(self):
-        if self.connection:
-            nodes.disconnect(self.world.cluster, self.connection)
-            self.ledger.disconnect()
-        self.connection = None
-        self.up.clear()
-        self.down.clear()
-
-    def deliver_up(self):
-        message = protocol.decode_from_agent(on_the_wire(self.up.popleft()))
-        handle = nodes.hello if isinstance(message, protocol.Hello) else nodes.report
-        handle(self.world.cluster, self.connection, message)
-
-    def deliver_down(self):
-        message = protocol.decode_from_server(on_the_wire(self.down.popleft()))
-        if isinstance(message, protocol.Assign):
-            self.ledger.assign(message)
-            self.work()
-
-    def work(self):
-        effects = self.ledger.take_effects()
-        for order in effects.start:
-            self.accepted[order.attempt_id] = order
-            refusal = self.refuse(order)
-            if not refusal:
-                self.world.starts[order.job_id, int(order.env["MUSTER_INDEX"])] += 1
-            self.see(order.attempt_id, refusal or Observation(1234, self.world.cluster.now))
-        for attempt_id in effects.stop:
-            if not self.keepers[attempt_id].result:
-                self.see(attempt_id, replace(self.keepers[attempt_id], stopping=True))
-        for attempt_id in effects.forget:
-            self.accepted.pop(attempt_id, None)
-            self.keepers.pop(attempt_id, None)
-        self.up += effects.reports
-        if effects.start or effects.stop:
-            self.work()
-        self.ledger.check()
-
-    def see(self, attempt_id, seen):
-        self.keepers[attempt_id] = seen
-        self.ledger.observe(attempt_id, seen)
-
-    def alive(self):
-        return [attempt_id for attempt_id, seen in self.keepers.items() if not seen.result]
-
-    def pass_check(self, attempt_id):
-        self.see(attempt_id, replace(self.keepers[attempt_id], healthy=True))
-        self.work()
-
-    def end(self, attempt_id, code=0):
-        seen, now = self.keepers[attempt_id], self.world.cluster.now
-        if seen.stopping:
-            result = Result(State.STOPPED, Reason.STOPPED, "", 143, now)
-        elif code == 0 and not self.accepted[attempt_id].service:
-            result = Result(State.SUCCEEDED, None, "", 0, now)
-        else:
-            result = Result(State.FAILED, Reason.EXITED, f"exited with code {code}", code, now)
-        self.see(attempt_id, Observation(seen.pid, seen.started_at, result=result))
-        self.work()
-
-
 class World:
-    def __init__(self, seed=0):
+    def __init__(self, seed=0, **settings):
         self.rng = Random(seed)
+        self.settings = Settings(**settings)
+        self.time = 1_000_000.0  # The true one. The server's clock may be set otherwise.
         self.store = MemoryStore()
         changes = Changes()
         changes.put(Table.META, "cluster_id", "test")
         self.store.commit(changes)
-        self.cluster = restore(self.store, 1_000_000.0, self.rng)
+        self.cluster = restore(self.store, self.settings, self.time, self.rng)
         self.nodes = {}
+        self.links = {}  # Those that the server has open, by number.
         self.connections = 0
         self.starts = Counter()  # Processes really started, by job id and index.
+        self.results = {}  # How each really ended, by attempt.
         self.notes = []
 
     def add_node(self, name="a", cpu=4, memory_gib=8, labels=None, taints=()):
-        node = self.nodes[name] = FakeNode(self, name, cpu, memory_gib, labels or {}, taints)
+        node = self.nodes[name] = FakeNode(self, name, cpu, memory_gib, labels, taints)
         node.connect()
         self.settle()
         return node
 
+    def note_start(self, node, order):
+        self.starts[order.job_id, int(order.env["MUSTER_INDEX"])] += 1
+
+    def open_link(self):
+        self.connections += 1
+        link = self.links[self.connections] = Link(self.connections)
+        return link
+
+    def close_link(self, link):
+        if self.links.pop(link.number, None):
+            link.closed_by_server = True
+            liveness.disconnect(self.cluster, link.number)
+
+    def deliver_up(self, link):
+        data = on_the_wire(link.up.popleft(), protocol.MAX_AGENT_MESSAGE_BYTES)
+        if not link.closed_by_server:
+            self.receive(link.number, protocol.decode_from_agent(data))
+
+    def receive(self, connection, message):
+        match message:
+            case protocol.Hello():
+                nodes.hello(self.cluster, connection, message, JOIN_TOKEN, f"host-{message.name}")
+            case protocol.Report():
+                roll_call.report(self.cluster, connection, message)
+            case protocol.Beat():
+                roll_call.beat(self.cluster, connection, message)
+
     def step(self):
+        batch = self.commit()
+        self.send(batch)
+        return batch
+
+    def commit(self):
         batch = finish_step(self.cluster)
         self.store.commit(batch.changes)
         self.notes += batch.notes
         invariants.check(self.cluster)
-        for node in self.nodes.values():
-            for connection, message in batch.messages:
-                if connection == node.connection:
-                    node.down.append(message)
-                    if isinstance(message, protocol.Rejection):
-                        node.rejection = message.reason
-            if node.connection in batch.hang_up:
-                node.disconnect()
+        return batch
+
+    def send(self, batch):
+        for connection, message in batch.messages:
+            if link := self.links.get(connection):
+                link.down.append(message)
+        for link in filter(None, map(self.links.get, batch.hang_up)):
+            self.close_link(link)
 
     def settle(self):
         """Delivers every message, and no time passes."""
         while True:
             self.step()
             busy = [node for node in self.nodes.values() if node.up or node.down]
-            if not busy and (next_step_at(self.cluster) or 1e99) > self.cluster.now:
-                return
-            for node in busy:
+            for node in self.nodes.values():
                 while node.down:
                     node.deliver_down()
                 while node.up:
                     node.deliver_up()
+                if node.link and node.link.closed_by_server:
+                    node.abandon_link()
+            if not busy and next_step_at(self.cluster) > self.cluster.now:
+                return
+
+    def advance(self, seconds):
+        """Only clocks and keepers move."""
+        self.time += seconds
+        self.cluster.now += seconds
+        for node in self.nodes.values():
+            node.keep_leases()
 
     def let_pass(self, seconds):
         while seconds > 0:
-            self.cluster.now += min(seconds, protocol.HEARTBEAT_S)
-            seconds -= protocol.HEARTBEAT_S
+            self.advance(min(seconds, self.settings.heartbeat_s))
+            seconds -= self.settings.heartbeat_s
             for node in self.nodes.values():
                 node.ledger.heartbeat()
                 node.work()
             self.settle()
 
+    def crash_server(self, clock_step_s=0):
+        """Whatever was not stored is gone. What it had sent may still arrive."""
+        now = self.cluster.now + clock_step_s
+        self.cluster = restore(self.store, self.settings, now, self.rng)
+        for link in self.links.values():
+            link.closed_by_server = True
+        self.links.clear()
+
     def restart_server(self):
-        """Whatever was not stored is gone."""
-        self.cluster = restore(self.store, self.cluster.now, self.rng)
+        self.crash_server()
         for node in self.nodes.values():
             node.disconnect()
+
+    def reconnect(self, *names):
+        for name in names or self.nodes:
+            self.nodes[name].connect()
+        self.settle()
+
+    def silence(self, *names):
+        """Until they are unreachable."""
+        for name in names:
+            self.nodes[name].abandon_link()
+        self.let_pass(self.settings.unreachable_after_s)
+
+    def maintain(self, command, node, *arguments, **options):
+        command(self.cluster, node, "me", *arguments, **options)
+        self.settle()
+
+    def events(self, kind=None):
+        found = [event for _, event in self.store.scan(Table.EVENTS, Event)]
+        return [event for event in found if kind in (None, event.kind)]
+
+    def endpoints(self, name):
+        return [one.attempt_id for one in endpoints_of(self.cluster, self.record(name)).items]
 
     def recall(self, name):
         if not self.cluster.lookup(name) and (job := read_finished_job(self.store, name)):
@@ -247,8 +223,8 @@ class World:
         rows = self.store.scan(Table.ENDED_ATTEMPTS, Attempt, f"{job_id}/", f"{job_id}/~")
         return [attempt for _, attempt in rows]
 
-    def end(self, attempt, code=0):
-        self.nodes[attempt.node].end(attempt.id, code)
+    def end(self, attempt, *how):
+        self.nodes[attempt.node].end(attempt.id, *how)
         self.settle()
 
     def make_healthy(self, *attempts):

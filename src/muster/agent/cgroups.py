@@ -1,4 +1,4 @@
-"""One cgroup an attempt, under `muster-<node id>` inside the cgroup that the agent started in.
+"""One cgroup an attempt, under `muster-<node id>` inside the agent's cgroup or one it is given.
 
 Where the v1 `cpu` or `memory` hierarchy is mounted it is used, since a controller that is bound
 to v1 is absent from v2. Otherwise it is v2. Nothing here is needed to run or stop work.
@@ -12,6 +12,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from muster.daemon.mounts import mounts
+from muster.errors import BadInput
 from muster.model.attempts import Grant
 from muster.model.hardware import id_ranges
 from muster.model.node import CPU, MEMORY, Enforcement
@@ -19,6 +20,7 @@ from muster.model.node import CPU, MEMORY, Enforcement
 _CONTROLLERS = ("cpu", "memory", "cpuset")
 _SHARED_CPUSET = "shared"
 _AGENT_LEAF = "agent"
+_HOLDER_LEAF = "holder"
 _DELEGATE = "start the agent with `systemd-run --scope -p Delegate=yes muster agent`"
 
 
@@ -108,8 +110,10 @@ class Cgroup:
             _remove_tree(directory)
 
 
-def claim_subtree(node_id: str) -> tuple[Roots, Enforcement]:
-    own = _own_directories()
+def claim_subtree(node_id: str, given_path: str | None = None) -> tuple[Roots, Enforcement]:
+    """`given_path` names a cgroup to use instead of the agent's, as /proc/PID/cgroup would."""
+    given = _given_directories(given_path) if given_path else {}
+    own = _own_directories() | given
     name = f"muster-{node_id}"
     made: dict[str, str] = {}
     problem = "no cgroup file system is mounted"
@@ -124,7 +128,7 @@ def claim_subtree(node_id: str) -> tuple[Roots, Enforcement]:
                         _write(f"{own[controller] / name}/cpuset.{kind}", "".join(ours))
                 made[controller] = str(own[controller] / name)
         elif "unified" in own:
-            problem = _claim_unified(own["unified"], name, made)
+            problem = _claim_unified(own["unified"], name, made, is_given="unified" in given)
     except OSError as error:
         problem = f"no right to make cgroups here ({error.strerror}); run the agent as root"
     missing = [word for key, word in _WORDS.items() if key not in made]
@@ -175,18 +179,22 @@ def own_limits() -> dict[str, int]:
     return limits
 
 
-def _claim_unified(own: Path, name: str, made: dict[str, str]) -> str:
+def _claim_unified(own: Path, name: str, made: dict[str, str], is_given: bool) -> str:
     """Fills `made`, and returns why a controller is missing if one is."""
+    # Moving a process needs the right to write at the common ancestor.
+    ancestor = os.path.commonpath([own, _own_directories().get("unified", own)])
+    os.close(os.open(f"{ancestor}/cgroup.procs", os.O_WRONLY))
     root = own / name
     root.mkdir(exist_ok=True)
-    # Moving a process needs the right to write here, at the common ancestor.
-    os.close(os.open(own / "cgroup.procs", os.O_WRONLY))
     made["unified"] = str(root)
     available = [name for name in _CONTROLLERS if name in _read(f"{own}/cgroup.controllers")]
     enable = " ".join(f"+{controller}" for controller in available)
     if available:
         # Only the real root, which has no type, may hold processes and hand controllers down.
-        if (own / "cgroup.type").exists():
+        must_be_empty = (own / "cgroup.type").exists()
+        if must_be_empty and is_given:
+            _move_holders_down(own)
+        elif must_be_empty:
             if _read(f"{own}/cgroup.procs") != [str(os.getpid())]:
                 return f"the agent shares its cgroup with other programs; {_DELEGATE}"
             (root / _AGENT_LEAF).mkdir(exist_ok=True)
@@ -194,15 +202,37 @@ def _claim_unified(own: Path, name: str, made: dict[str, str]) -> str:
         _write(f"{own}/cgroup.subtree_control", enable)
         _write(f"{root}/cgroup.subtree_control", enable)
         made.update(dict.fromkeys(available, str(root)))
+    if is_given:
+        return f"the controller is not delegated to {own}"
     return f"the controller is not delegated to the agent's cgroup; {_DELEGATE}"
 
 
-def _own_directories() -> dict[str, Path]:
-    """This process's cgroup, by v1 controller, and as `unified` for v2."""
+def _move_holders_down(directory: Path) -> None:
+    """systemd keeps a unit's cgroup only while it has a process, and starts that at the top."""
+    for pid in _read(f"{directory}/cgroup.procs"):
+        (directory / _HOLDER_LEAF).mkdir(exist_ok=True)
+        with contextlib.suppress(ProcessLookupError):
+            _write(f"{directory}/{_HOLDER_LEAF}/cgroup.procs", pid)
+
+
+def _given_directories(path: str) -> dict[str, Path]:
+    """Some hierarchies may lack it: systemd makes nothing in the v1 `cpuset`."""
+    given = {key: found for key, found in _own_directories(path).items() if found.is_dir()}
+    if not given:
+        raise BadInput(
+            "--cgroup: expected a cgroup that exists, named as in /proc/PID/cgroup, such as "
+            f"/muster.slice/muster-work.service, got {path!r}"
+        )
+    return given
+
+
+def _own_directories(instead: str | None = None) -> dict[str, Path]:
+    """This process's cgroup, or `instead`, by v1 controller, and as `unified` for v2."""
     table = mounts()
     own = {}
     for line in Path("/proc/self/cgroup").read_text().splitlines():
         _, controllers, path = line.split(":", 2)
+        path = instead or path
         for controller in controllers.split(","):
             for mount in table:
                 if controller:

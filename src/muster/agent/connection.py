@@ -1,47 +1,211 @@
-"""The WebSockets that an agent opens to its server."""
+"""The agent's connections to its server: finding it, trusting it, and staying connected."""
 
+import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+import itertools
+import random
+import secrets
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine
+from dataclasses import dataclass
+from typing import Any
 
 import aiohttp
+import msgspec
+import structlog
 
-from muster.errors import MusterError
-from muster.home import Endpoint
+from muster import trust
+from muster.agent.keeper.lease import clock_ms
+from muster.agent.state import AgentState
+from muster.daemon.running import first_to_end
+from muster.errors import MusterError, Unavailable
+from muster.home import Endpoint, Home
+from muster.ledger.ledger import Ledger
 from muster.model import protocol
+from muster.model.tokens import SERVER_NAME, pin_in, pin_of
 
-_CONNECT_TIMEOUT_S = 10.0
-_PING_S = 30.0  # Finds a server that vanished without closing the connection.
+log = structlog.get_logger()
+Socket = aiohttp.ClientWebSocketResponse
+
+_CONNECT_TIMEOUT_S = 5.0
+_WELCOME_TIMEOUT_S = 30.0
+_LOGS_PING_S = 120.0  # Keeps a firewall from dropping the idle connection.
+_UNANSWERED_BEATS = 4
+_FIRST_RETRY_S = 0.05
+_LONGEST_RETRY_S = 2.0
+# Longer than the server takes by default to give up on a silent earlier holder of this name.
+_NAME_PATIENCE_S = 20.0
 
 
 class Rejected(MusterError):
     """The server will not have this agent."""
 
 
-@contextlib.asynccontextmanager
-async def connect(endpoint: Endpoint, path: str) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
-    headers = {
-        "Authorization": f"Bearer {endpoint.token}",
-        protocol.VERSION_HEADER: str(protocol.VERSION),
-    }
-    timeout = aiohttp.ClientTimeout(total=_CONNECT_TIMEOUT_S)
-    async with aiohttp.ClientSession(headers=headers, timeout=timeout) as session:
-        try:
-            socket = await session.ws_connect(
-                f"http://{endpoint.address}{path}",
-                max_msg_size=protocol.MAX_MESSAGE_BYTES,
-                heartbeat=_PING_S,
-                timeout=aiohttp.ClientWSTimeout(ws_close=1.0),
+@dataclass(frozen=True)
+class Joining:
+    home: Home
+    addresses: tuple[str, ...]  # With none, the home's own server.
+    token: str | None  # Needed until the server knows the node's own credential.
+    host: str | None
+
+
+class Uplink:
+    def __init__(
+        self,
+        name: str,
+        joining: Joining,
+        state: AgentState,
+        ledger: Ledger,
+        work_due: asyncio.Event,
+        serve_logs: Callable[[Socket], Coroutine[Any, Any, None]],
+    ) -> None:
+        self.socket: Socket | None = None
+        self._name = name
+        self._joining = joining
+        self._state = state
+        self._ledger = ledger
+        self._work_due = work_due
+        self._serve_logs = serve_logs
+        self._run_id = secrets.token_hex(8)
+        self._was_welcomed = False
+        self._unanswered = 0
+        self._problems: set[str] = set()  # Logged since it was last connected.
+
+    async def run(self) -> None:
+        """Ends only by a refusal. Once it has been welcomed, it waits out a stranger's."""
+        pause_s, name_refused_since = _FIRST_RETRY_S, 0.0
+        for address in itertools.cycle(self._joining.addresses or [None]):
+            began = time.monotonic()
+            try:
+                await self._converse(self._joining.home.locate(address))
+                problem, name_refused_since = "the connection was closed", 0.0
+            except (Unavailable, aiohttp.ClientError, OSError, msgspec.DecodeError) as error:
+                problem = str(error) or type(error).__name__
+            except MusterError as error:
+                if error.reason == protocol.NAME_BUSY:
+                    name_refused_since = name_refused_since or began
+                    if began - name_refused_since > _NAME_PATIENCE_S:
+                        raise
+                elif error.reason == protocol.FORGOTTEN or not self._was_welcomed:
+                    raise
+                problem = error.message
+            if time.monotonic() - began > _LONGEST_RETRY_S:
+                pause_s = _FIRST_RETRY_S
+            if problem not in self._problems:
+                self._problems.add(problem)
+                log.warning("not connected; work goes on", problem=problem)
+            await asyncio.sleep(pause_s * random.uniform(0.5, 1))
+            pause_s = min(pause_s * 1.5, _LONGEST_RETRY_S)
+
+    async def _converse(self, found: Endpoint) -> None:
+        state, token = self._state, self._joining.token or found.token
+        authority = await self._authority(found._replace(token=token)) if found.tls else None
+        own = found._replace(token=state.credential)
+        # A store that was put back from a backup may not know the credential any more.
+        tokens = [*([own.token] if state.cluster_id else []), *([token] if token else [])]
+        async with _connect(found, tokens, authority, protocol.CONTROL_PATH) as socket:
+            facts = (state.cluster_id, self._ledger.offer, clock_ms(), self._joining.host)
+            hello = protocol.Hello(self._name, state.credential, self._run_id, *facts)
+            await socket.send_bytes(protocol.encode(hello))
+            incoming = messages(socket)
+            welcome = await asyncio.wait_for(anext(incoming, None), _WELCOME_TIMEOUT_S)
+            if not isinstance(welcome, protocol.Welcome):
+                return
+            state.join(welcome.cluster_id, authority)
+            log.info("joined", server=found.address, connection=welcome.connection)
+            self.socket, self._was_welcomed, self._unanswered = socket, True, 0
+            self._problems.clear()
+
+            async def serve_logs() -> None:
+                path = f"{protocol.LOGS_PATH}?connection={welcome.connection}"
+                async with _connect(found, [own.token], authority, path, _LOGS_PING_S) as logs:
+                    await self._serve_logs(logs)
+
+            try:
+                await first_to_end(
+                    self._take_orders(incoming), self._beat(welcome.heartbeat_s), serve_logs()
+                )
+            finally:
+                self.socket = None
+                self._ledger.disconnect()
+
+    async def _authority(self, endpoint: Endpoint) -> str:
+        kept = self._state.authority
+        if kept and endpoint.token and pin_in(endpoint.token) != pin_of(kept):
+            raise Rejected(
+                "other_cluster",
+                f"the state of agent {self._name} belongs to another cluster than this token. Join "
+                "that one, or use another MUSTER_HOME or --name.",
             )
-        except aiohttp.WSServerHandshakeError as error:
-            if error.status == 401:
-                message = f"the server at {endpoint.address} does not accept this token"
-                raise Rejected("unauthorized", message) from None
-            raise
-        async with socket:
-            yield socket
+        if not (kept or endpoint.token):
+            raise Rejected(
+                "unauthorized",
+                f"no token for {endpoint.address}. Make one on the server with `muster token "
+                "create --role node`, and give it as --token, --token-file or MUSTER_TOKEN.",
+            )
+        return kept or await asyncio.to_thread(trust.authority_for, endpoint)
+
+    async def _take_orders(self, incoming: AsyncIterator[protocol.Message]) -> None:
+        async for message in incoming:
+            self._unanswered = 0
+            if isinstance(message, protocol.Assign):
+                self._ledger.assign(message)
+            elif isinstance(message, protocol.Echo):
+                self._ledger.confirm(message)
+            self._work_due.set()
+
+    async def _beat(self, interval_s: float) -> None:
+        """Counts beats, not time, so that our own pause is not held against the server."""
+        while self._unanswered < _UNANSWERED_BEATS:
+            await asyncio.sleep(interval_s)
+            self._unanswered += 1
+            self._ledger.heartbeat()
+            self._work_due.set()
+        raise ConnectionError("the server has stopped answering")
 
 
-async def messages(socket: aiohttp.ClientWebSocketResponse) -> AsyncIterator[protocol.Message]:
+@contextlib.asynccontextmanager
+async def _connect(
+    server: Endpoint,
+    tokens: list[str],
+    authority: str | None,
+    path: str,
+    ping_s: float | None = None,
+) -> AsyncIterator[Socket]:
+    """With the first of `tokens` that the server knows."""
+    timeout = aiohttp.ClientTimeout(total=_WELCOME_TIMEOUT_S, sock_connect=_CONNECT_TIMEOUT_S)
+    headers = {protocol.VERSION_HEADER: str(protocol.VERSION)}
+    async with aiohttp.ClientSession(headers=headers, timeout=timeout) as session:
+        for token in tokens:
+            try:
+                socket = await session.ws_connect(
+                    f"{'https' if authority else 'http'}://{server.address}{path}",
+                    headers={"Authorization": f"Bearer {token}"},
+                    ssl=trust.context_for(authority) if authority else True,
+                    server_hostname=authority and SERVER_NAME,
+                    max_msg_size=protocol.MAX_SERVER_MESSAGE_BYTES,
+                    heartbeat=ping_s,
+                    timeout=aiohttp.ClientWSTimeout(ws_close=1.0),
+                )
+            except aiohttp.ClientConnectorCertificateError:
+                message = f"the server at {server.address} is of another cluster than this agent"
+                raise Rejected("other_cluster", message) from None
+            except aiohttp.ClientConnectorError as error:
+                raise Unavailable("unreachable", server.cannot_reach(error.os_error)) from None
+            except aiohttp.WSServerHandshakeError as error:
+                if error.status == 403:
+                    message = "this token cannot join a node; use `muster token create --role node`"
+                    raise Rejected("forbidden", message) from None
+                if error.status != 401:
+                    raise
+            else:
+                async with socket:
+                    yield socket
+                return
+    raise Rejected("unauthorized", server.refuses_token())
+
+
+async def messages(socket: Socket) -> AsyncIterator[protocol.Message]:
     async for frame in socket:
         if frame.type is not aiohttp.WSMsgType.BINARY:
             raise ConnectionError(str(frame.data)[:200])

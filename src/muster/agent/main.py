@@ -2,22 +2,20 @@
 
 import asyncio
 import contextlib
-import random
-import secrets
+import os
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import Coroutine
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import aiohttp
-import msgspec
 import structlog
 from msgspec.structs import replace
 
 from muster.agent import cgroups, host
-from muster.agent.connection import Rejected, connect, messages
+from muster.agent.connection import Joining, Rejected, Uplink
 from muster.agent.discovery import Discovery
+from muster.agent.keeper import lease
 from muster.agent.keepers import Forker
 from muster.agent.log_files import LogDirectory, LogLimits
 from muster.agent.log_service import serve_logs
@@ -27,46 +25,48 @@ from muster.agent.state import Accepted, AgentState
 from muster.daemon.running import first_to_end
 from muster.daemon.state_lock import lock_state
 from muster.errors import BadInput, Unavailable
-from muster.home import Endpoint
 from muster.ledger.ledger import Effects, Ledger, refusal
 from muster.model import protocol
 from muster.model.attempts import Observation
-from muster.model.node import Enforcement, Offer
+from muster.model.node import Enforcement, Offer, check_offer
 from muster.model.selectors import Taint
 from muster.model.states import Reason
 
 log = structlog.get_logger()
 
-_FIRST_RETRY_S = 0.05
-_LONGEST_RETRY_S = 2.0
 _CARD_CHECK_S = 5.0
+_IDLE_CHECK_S = 0.1
 _SWEEP_INTERVAL_S = 600.0
-# Longer than the server takes to give up on a silent earlier holder of this node's name.
-_NAME_PATIENCE_S = 20.0
 
 
 @dataclass(frozen=True)
 class AgentOptions:
     name: str
     directory: str
-    find_server: Callable[[], Endpoint]
+    joining: Joining
     labels: dict[str, str]
     taints: tuple[Taint, ...]
     cpu_milli: int | None
     memory_bytes: int | None
+    cgroup: str | None
     discovery: Discovery
     log_limits: LogLimits
 
     def offer(self, enforcement: Enforcement) -> Offer:
         hardware, own = self.discovery.hardware(), self.discovery.is_this_machine
         total = host.total(hardware, self.cpu_milli, self.memory_bytes, own)
-        return Offer(total, self.labels, enforcement, self.taints, hardware)
+        offer = Offer(total, self.labels, enforcement, self.taints, hardware)
+        try:
+            check_offer(offer)
+        except ValueError as error:
+            raise BadInput(str(error)) from None
+        return offer
 
 
 async def run_agent(options: AgentOptions) -> None:
     lock_state(options.directory, f"an agent named {options.name}")
     state = AgentState(Path(options.directory))
-    roots, enforcement = cgroups.claim_subtree(state.node_id)
+    roots, enforcement = cgroups.claim_subtree(state.node_id, options.cgroup)
     if enforcement.message:
         log.warning(enforcement.message)
     try:
@@ -92,7 +92,7 @@ class Agent:
         self._options = options
         self._state = state
         self._roots = roots
-        self._run_id = secrets.token_hex(8)
+        self._lease_file = os.path.join(options.directory, "lease")
         self._logs = LogDirectory(Path(options.directory, "attempts"), options.log_limits)
         self._ledger = Ledger(offer, [accepted.order for accepted in state.accepted])
         is_real = options.discovery.is_this_machine
@@ -104,15 +104,24 @@ class Agent:
             forker,
             CpuPool(offer.hardware, self._ledger.grants()) if is_real else None,
             self._observe,
+            self._lease_file,
         )
         self._attempts: dict[str, RunningAttempt] = {}
-        self._socket: aiohttp.ClientWebSocketResponse | None = None
         self._work_due = asyncio.Event()
+        self._uplink = Uplink(
+            options.name,
+            options.joining,
+            state,
+            self._ledger,
+            self._work_due,
+            lambda socket: serve_logs(socket, self._logs, self._attempts),
+        )
         self._sweep_due = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
         self._crash: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     async def run(self) -> None:
+        lease.open_for_this_boot(self._lease_file)
         while self._state.accepted:
             self._watch(RunningAttempt(self._state.accepted.pop(), self._host))
         cgroups.remove_unused(self._roots, self._attempts)
@@ -125,6 +134,23 @@ class Agent:
             self._crashed(),
         )
 
+    async def _stay_connected(self) -> None:
+        try:
+            await self._uplink.run()
+        except Rejected as error:
+            if error.reason != protocol.FORGOTTEN:
+                raise
+            log.error("this node was forgotten; stopping its work")
+            self._ledger.stop_everything()
+            self._work_due.set()
+            while not self._ledger.is_idle:
+                await asyncio.sleep(_IDLE_CHECK_S)
+            raise Rejected(
+                error.reason,
+                f"{error.message}, and its work has been stopped. To join as a new node, remove "
+                f"{self._options.directory} first.",
+            ) from None
+
     def _observe(self, attempt_id: str, seen: Observation) -> None:
         self._ledger.observe(attempt_id, seen)
         self._work_due.set()
@@ -134,7 +160,7 @@ class Agent:
             await self._work_due.wait()
             self._work_due.clear()
             # A report is about the connection that it was made on.
-            effects, socket = self._ledger.take_effects(), self._socket
+            effects, socket = self._ledger.take_effects(lease.clock_ms()), self._uplink.socket
             self._act(effects, await self._store(effects))
             if socket:
                 with contextlib.suppress(ConnectionError):
@@ -165,6 +191,8 @@ class Agent:
             self._watch(attempt)
         for attempt_id in self._attempts.keys() & effects.stop:
             self._attempts[attempt_id].stop()
+        if effects.confirmed_ms and any(one.order.lease for one in self._attempts.values()):
+            lease.confirm(self._lease_file, effects.confirmed_ms)
         for attempt_id in self._attempts.keys() & effects.forget:
             attempt = self._attempts.pop(attempt_id)
             attempt.forget()
@@ -212,66 +240,3 @@ class Agent:
             else:
                 self._ledger.change_offer(offer)
                 self._work_due.set()
-
-    async def _stay_connected(self) -> None:
-        pause_s, last_problem, name_refused_since = _FIRST_RETRY_S, "", 0.0
-        while True:
-            began = time.monotonic()
-            try:
-                await self._converse(self._options.find_server())
-                problem, name_refused_since = "the connection was closed", 0.0
-            except Rejected as error:
-                name_refused_since = name_refused_since or began
-                waited_s = began - name_refused_since
-                if error.reason != protocol.NAME_BUSY or waited_s > _NAME_PATIENCE_S:
-                    raise
-                problem = error.message
-            except (Unavailable, aiohttp.ClientError, OSError, msgspec.DecodeError) as error:
-                problem = str(error) or type(error).__name__
-            if time.monotonic() - began > _LONGEST_RETRY_S:
-                pause_s, last_problem = _FIRST_RETRY_S, ""
-            if problem != last_problem:
-                log.warning("not connected; work goes on", problem=problem)
-            await asyncio.sleep(pause_s * random.uniform(0.5, 1))
-            pause_s, last_problem = min(pause_s * 1.5, _LONGEST_RETRY_S), problem
-
-    async def _converse(self, endpoint: Endpoint) -> None:
-        name, state = self._options.name, self._state
-        hello = protocol.Hello(
-            name, state.node_id, self._run_id, state.cluster_id, self._ledger.offer
-        )
-        async with connect(endpoint, protocol.CONTROL_PATH) as socket:
-            await socket.send_bytes(protocol.encode(hello))
-            incoming = messages(socket)
-            welcome = await anext(incoming, None)
-            if not isinstance(welcome, protocol.Welcome):
-                return
-            state.join(welcome.cluster_id)
-            log.info("joined", server=endpoint.address, connection=welcome.connection)
-            self._socket = socket
-            try:
-                logs_path = f"{protocol.LOGS_PATH}?node={name}&connection={welcome.connection}"
-                await first_to_end(
-                    self._take_orders(incoming),
-                    self._beat(),
-                    self._serve_logs(endpoint, logs_path),
-                )
-            finally:
-                self._socket = None
-                self._ledger.disconnect()
-
-    async def _take_orders(self, incoming: AsyncIterator[protocol.Message]) -> None:
-        async for message in incoming:
-            if isinstance(message, protocol.Assign):
-                self._ledger.assign(message)
-                self._work_due.set()
-
-    async def _beat(self) -> None:
-        while True:
-            await asyncio.sleep(protocol.HEARTBEAT_S)
-            self._ledger.heartbeat()
-            self._work_due.set()
-
-    async def _serve_logs(self, endpoint: Endpoint, path: str) -> None:
-        async with connect(endpoint, path) as socket:
-            await serve_logs(socket, self._logs, self._attempts)

@@ -84,6 +84,9 @@ def _ending(order: Order, facts: dict[str, str], memory: MemoryUse, check_messag
         return Result(State.FAILED, Reason.TIME_LIMIT, f"reached its time limit of {limit}", code)
     if cause == keeper.STOP_UNHEALTHY:
         return Result(State.FAILED, Reason.UNHEALTHY, check_message or "was unhealthy", code)
+    if cause == keeper.STOP_AT_LEASE_END:
+        message = "its node lost touch with the server for longer than its lease"
+        return Result(State.STOPPED, Reason.LEASE_ENDED, message, code)
     if cause:
         return Result(State.STOPPED, Reason.STOPPED, "", code)
     if code == 0 and not order.service:

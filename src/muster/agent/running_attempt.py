@@ -43,6 +43,7 @@ class Host:
     forker: Forker
     pool: CpuPool | None  # None where the hardware that is offered is not this machine's.
     observe: Callable[[str, Observation], None]
+    lease_file: str
 
 
 class RunningAttempt:
@@ -139,6 +140,8 @@ class RunningAttempt:
         same_boot = self.accepted.boot_id == self._host.boot_id
         if same_boot:
             await leftovers.empty_cgroup(self._cgroup)
+        if facts.get("start_error", "").startswith("lease"):
+            return refusal(Reason.LEASE_ENDED, "its lease had ended before it could start")
         if "ended_at" in facts:
             result = result_of(
                 self.order,
@@ -161,7 +164,7 @@ class RunningAttempt:
 
     def _launch(self) -> Launch:
         env = self._host.default_env | self.order.env
-        grant, confined = self.order.grant, self._confined_to
+        grant, confined, lease = self.order.grant, self._confined_to, self.order.lease
         # Linux remembers an affinity, and would keep a share off the cores that come back to it.
         set_affinity = confined and (grant.cpu_ids or not self._has_cpuset)
         return Launch(
@@ -177,6 +180,9 @@ class RunningAttempt:
             open_files=INHERITED_OPEN_FILES,
             cpu_ids=confined.cpu_ids if confined and set_affinity else (),
             numa_nodes=grant.numa_nodes if confined else (),
+            lease=None
+            if lease is None
+            else (self._host.lease_file, lease.confirmed_ms, lease.seconds, lease.grace_s),
         )
 
     async def _watch_health(self) -> None:
@@ -200,7 +206,7 @@ class RunningAttempt:
         launch = self._launch()
         launch.directory = f"{self._directory}/check-{secrets.token_hex(4)}"
         launch.argv = [word.encode() for word in check.argv]
-        launch.cgroup_kill_file = None
+        launch.cgroup_kill_file = launch.lease = None
         launch.grace_s, launch.time_limit_s = 0, check.timeout_s
         launch.log_cap_bytes = _CHECK_LOG_CAP_BYTES
         try:

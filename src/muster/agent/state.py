@@ -32,8 +32,16 @@ class AgentState:
         if not self.node_id:
             self.node_id = secrets.token_hex(8)
             self._remember("node_id", self.node_id)
+        self.authority = self._store.get(_META, "authority", str)
+        self.credential = self._store.get(_META, "credential", str) or ""
+        if not self.credential:
+            self.credential = f"muster_node_{secrets.token_hex(24)}"
+            self._remember("credential", self.credential)
 
-    def join(self, cluster_id: str) -> None:
+    def join(self, cluster_id: str, authority: str | None) -> None:
+        if authority and self.authority is None:
+            self._remember("authority", authority)
+            self.authority = authority
         if self.cluster_id is None:
             self._remember("cluster_id", cluster_id)
             self.cluster_id = cluster_id

@@ -34,30 +34,73 @@ def _daemon_options(command: Command) -> Command:
 @click.option(
     "--listen",
     metavar="HOST:PORT",
-    help="A loopback address. [default: the last one used, or a free port]",
+    help="Such as 0.0.0.0:7420. [default: the last one used, or a free port on loopback]",
+)
+@click.option(
+    "--advertise",
+    metavar="HOST",
+    help="Where others reach this machine. [default: its first address]",
 )
 @click.option("--store", metavar="URL", help="sqlite:///PATH. [default: in MUSTER_HOME]")
+@click.option("--tls-cert", metavar="FILE", help="Your own certificate, for curl and browsers.")
+@click.option("--tls-key", metavar="FILE", help="Its key.")
+@click.option(
+    "--unreachable-after",
+    metavar="D",
+    default="15s",
+    show_default=True,
+    help="How long a node may be silent. Also the lease of an exclusive service.",
+)
+@click.option("--no-brake", is_flag=True, help="Replace services even if most nodes are silent.")
 @_daemon_options
-def server(listen: str | None, store: str | None) -> None:
+def server(
+    listen: str | None,
+    advertise: str | None,
+    store: str | None,
+    tls_cert: str | None,
+    tls_key: str | None,
+    unreachable_after: str,
+    no_brake: bool,
+) -> None:
     """Run a server in the foreground.
 
-    Clients and agents with the same MUSTER_HOME find it unaided.
+    Clients and agents with the same MUSTER_HOME find it unaided. Beyond loopback it speaks only
+    TLS, with a certificate that it makes itself and that its tokens vouch for.
     """
     from muster.daemon.running import run_daemon
-    from muster.server.main import run_server
+    from muster.model.protocol import Host
+    from muster.model.quantities import Duration
+    from muster.server.main import ServerOptions, run_server
 
-    run_daemon(lambda: run_server(Home(), listen, store))
+    if bool(tls_cert) != bool(tls_key):
+        raise BadInput("--tls-cert and --tls-key go together")
+    options = ServerOptions(
+        listen=split_address(listen, lowest_port=0) if listen else None,
+        advertise=parsed("--advertise", advertise, Host) if advertise else None,
+        store_url=store,
+        tls_files=(tls_cert, tls_key) if tls_cert and tls_key else None,
+        unreachable_after_s=parsed("--unreachable-after", unreachable_after, Duration).seconds,
+        brake=not no_brake,
+    )
+    if options.unreachable_after_s < 1:
+        raise BadInput("--unreachable-after: expected at least 1s")
+    run_daemon(lambda: run_server(Home(), options))
 
 
 @click.command()
 @click.option(
     "--join",
-    metavar="HOST:PORT",
+    metavar="HOST:PORT[,...]",
     envvar="MUSTER_ADDRESS",
     help="The server, if not that of MUSTER_HOME. [env: MUSTER_ADDRESS]",
 )
 @token_options
 @click.option("--name", metavar="NAME", help="The node's name. [default: the host's]")
+@click.option(
+    "--advertise",
+    metavar="HOST",
+    help="Where its services are reached. [default: where it connects from]",
+)
 @click.option("--label", "labels", metavar="K=V", multiple=True, help="Label the node.")
 @click.option(
     "--taint",
@@ -68,6 +111,7 @@ def server(listen: str | None, store: str | None) -> None:
 )
 @click.option("--cpu", metavar="N", help="Threads to offer. [default: all]")
 @click.option("--memory", metavar="Q", help="Memory to offer. [default: all]")
+@click.option("--cgroup", metavar="PATH", help="A delegated cgroup for jobs. [default: its own]")
 @hardware_options
 @click.option(
     "--job-log-cap", metavar="Q", default="64Mi", show_default=True, help="Kept of one attempt."
@@ -87,10 +131,12 @@ def agent(
     join: str | None,
     token: str | None,
     name: str | None,
+    advertise: str | None,
     labels: tuple[str, ...],
     taints: tuple[str, ...],
     cpu: str | None,
     memory: str | None,
+    cgroup: str | None,
     sysfs: str | None,
     devices: str | None,
     job_log_cap: str,
@@ -99,15 +145,20 @@ def agent(
 ) -> None:
     """Run an agent in the foreground.
 
+    The token is needed only the first time: the node then has a credential of its own.
+
     Work goes on when the agent stops, and the next agent of the same name adopts it.
     """
+    from muster.agent.connection import Joining
     from muster.agent.discovery import Discovery
     from muster.agent.log_files import LogLimits
     from muster.agent.main import AgentOptions, run_agent
     from muster.daemon.running import run_daemon
     from muster.documents.node import read_node_labels, read_taints
+    from muster.model.protocol import Host
     from muster.model.quantities import Cpu, Duration, Size
     from muster.model.spec import Name
+    from muster.model.tokens import pin_in
 
     home, node = Home(), parsed("--name", host_node_name() if name is None else name, Name)
     limits = LogLimits(
@@ -117,16 +168,21 @@ def agent(
     )
     if limits.attempt_bytes < 64 * 1024:
         raise BadInput("--job-log-cap: expected at least 64Ki")
-    if join:
-        split_address(join)
+    addresses = tuple(join.split(",")) if join else ()
+    for address in addresses:
+        split_address(address)
+    if token:
+        pin_in(token)
+    host = parsed("--advertise", advertise, Host) if advertise else None
     options = AgentOptions(
         name=node,
         directory=home.agent_directory(node),
-        find_server=lambda: home.find_server(join, token),
+        joining=Joining(home, addresses, token, host),
         labels=read_node_labels(pairs("--label", labels), ("--label",)),
         taints=read_taints(taints, ("--taint",)),
         cpu_milli=parsed("--cpu", cpu, Cpu) if cpu else None,
         memory_bytes=parsed("--memory", memory, Size) if memory else None,
+        cgroup=cgroup,
         discovery=Discovery(sysfs, devices),
         log_limits=limits,
     )

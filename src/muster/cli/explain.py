@@ -68,7 +68,7 @@ def _lines(answer: Why) -> Iterator[str]:
 
 
 def _refusal_lines(refusal: Refusal, nearest: list[NearMiss], *, updating: bool) -> Iterator[str]:
-    subject = "its new version" if updating else "it"
+    subject = "its replacement" if updating else "it"
     seen = f"(generation {refusal.generation}, {counted(refusal.nodes, 'node')})"
     if not refusal.nodes:
         yield f"  Never, as things are: {refusal.message}."

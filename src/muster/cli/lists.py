@@ -7,11 +7,11 @@ from typing import TypeVar
 
 import click
 
-from muster.cli.options import client_options, complete_job, output_option
+from muster.cli.options import client_options, complete_job, complete_node, output_option
 from muster.cli.output import complain, show_json_pages, show_table
 from muster.client.client import Client
 from muster.model.api import InstanceView, JobView, NodeView
-from muster.model.wording import about_size, about_time
+from muster.model.wording import about_size, about_time, counted
 
 T = TypeVar("T")
 
@@ -29,16 +29,20 @@ def jobs(client: Client, every: bool, output: str) -> None:
 @click.command()
 @click.argument("job", required=False, shell_complete=complete_job)
 @click.option("-a", "--all", "every", is_flag=True, help="One row an attempt, ended ones too.")
+@click.option("--node", metavar="NODE", shell_complete=complete_node, help="What this node holds.")
 @output_option
 @client_options
-def ps(client: Client, job: str | None, every: bool, output: str) -> None:
+def ps(client: Client, job: str | None, every: bool, node: str | None, output: str) -> None:
     """List the instances that have not finished, or all those of JOB."""
-    pages = client.attempts(job) if every else client.instances(job, fold=output == "table")
+    if node is not None and (job or every):
+        raise click.UsageError("--node goes with neither JOB nor --all")
+    fold = output == "table"
+    pages = client.attempts(job) if every else client.instances(job, fold=fold, node=node)
     headings = ["JOB", "INDEX", "STATE", "ATTEMPT", "NODE", "PID", "HOLDS", "TIME", "MESSAGE"]
     nothing = "nothing has started" if every else f"{job} has no instances"
     if not (job or every):
         nothing = "nothing is running or waiting; `muster jobs` lists finished work"
-    _list(output, pages, headings, _instance_cells, nothing)
+    _list(output, pages, headings, _instance_cells, f"{node} holds nothing" if node else nothing)
 
 
 @click.command()
@@ -49,6 +53,7 @@ def nodes(client: Client, output: str) -> None:
     headings = [
         "NAME",
         "STATE",
+        "SCHEDULING",
         "CPU FREE",
         "MEMORY FREE",
         "GPU FREE",
@@ -114,15 +119,16 @@ def _holdings(one: InstanceView) -> list[str]:
 
 def _node_cells(node: NodeView) -> list[object]:
     notes = [
+        node.message,
+        f"{counted(node.orphans, 'orphan')}, shown by `muster ps`" if node.orphans else "",
         *node.problems,
         *(f"taint {taint}" for taint in node.taints),
         node.enforcement["message"],
     ]
-    if node.state == "ready" and not node.connected:
-        notes.insert(0, "its agent is not connected")
     return [
         node.name,
         node.state,
+        node.scheduling,
         f"{node.free['cpu']:g}/{node.total['cpu']:g}",
         f"{about_size(int(node.free['memory']))}/{about_size(int(node.total['memory']))}",
         f"{node.free['gpu']:g}/{node.total['gpu']:g}" if node.gpus else None,

@@ -41,8 +41,10 @@ def up() -> None:
     by_hand = holder_of(home.server_directory) and not os.path.exists(home.local_node_file)
     has_node = by_hand and any(node.connected for page in _client(home).nodes() for node in page)
     started = not has_node and _start(home)  # Another agent would offer this machine twice.
-    address = home.find_server(None, None).address
+    address = home.locate().address
     complain(f"the cluster is {'up' if started else 'already up'} at {address}, in {home.path}")
+    if os.path.exists(home.login_file):
+        complain("commands still go to the server that you logged in to, until `muster logout`")
 
 
 @click.command()
@@ -74,7 +76,7 @@ def start_unless_configured() -> None:
     """A server that was started by hand counts as configured, even while it is not running."""
     home = Home()
     node = read_text(home.local_node_file)
-    if click.get_current_context().params["address"]:
+    if click.get_current_context().params["address"] or os.path.exists(home.login_file):
         return
     if node is None and os.path.exists(home.server_directory):
         return
@@ -150,7 +152,7 @@ def _is_ready(home: Home, node: str, started: "dict[str, Popen[bytes]]") -> bool
 
 
 def _client(home: Home) -> Client:
-    return Client(lambda: home.find_server(None, None))
+    return Client(home.locate)
 
 
 def _end_daemon(directory: str) -> None:

@@ -64,7 +64,7 @@ def client_options(command: Command) -> Command:
         "--address",
         metavar="HOST:PORT",
         envvar="MUSTER_ADDRESS",
-        help="The server, if not that of MUSTER_HOME. [env: MUSTER_ADDRESS]",
+        help="The server, if not that of `muster login` or MUSTER_HOME. [env: MUSTER_ADDRESS]",
     )
     @token_options
     @functools.wraps(command)
@@ -77,10 +77,18 @@ def client_options(command: Command) -> Command:
 
 
 def complete_job(ctx: click.Context, parameter: click.Parameter, begun: str) -> list[str]:
+    return _complete(Client.jobs, begun)
+
+
+def complete_node(ctx: click.Context, parameter: click.Parameter, begun: str) -> list[str]:
+    return _complete(Client.nodes, begun)
+
+
+def _complete(listing: Callable[[Client], Any], begun: str) -> list[str]:
     where = (os.environ.get("MUSTER_ADDRESS"), os.environ.get("MUSTER_TOKEN"))
     try:
-        pages = Client(lambda: Home().find_server(*where)).jobs()
-        return [job.name for page in pages for job in page if job.name.startswith(begun)]
+        pages = listing(Client(lambda: Home().find_server(*where)))
+        return [one.name for page in pages for one in page if one.name.startswith(begun)]
     except (MusterError, OSError):
         return []
 

@@ -16,10 +16,20 @@ EXIT_BROKEN_PIPE = 141
 
 _SECTIONS = {
     "Run work": {"run": "run", "apply": "apply", "wait": "verbs", "logs": "logs"},
-    "Look": {"jobs": "lists", "ps": "lists", "nodes": "lists", "topology": "topology"},
-    "Explain": {"why": "explain", "history": "explain", "simulate": "simulate"},
+    "Look": {
+        "jobs": "lists",
+        "ps": "lists",
+        "nodes": "lists",
+        "endpoints": "watch",
+        "topology": "topology",
+    },
+    "Explain": {"why": "explain", "history": "explain", "events": "watch", "simulate": "simulate"},
     "Change": {"scale": "verbs", "stop": "verbs", "rerun": "verbs", "delete": "verbs"},
     "Run a cluster": {"up": "local", "down": "local", "server": "daemons", "agent": "daemons"},
+    "Get access": dict.fromkeys(("token", "login", "logout"), "access"),
+    "Maintain nodes": dict.fromkeys(
+        ("cordon", "uncordon", "drain", "forget", "roll-call"), "maintain"
+    ),
 }
 _MODULES = {name: module for section in _SECTIONS.values() for name, module in section.items()}
 
@@ -31,7 +41,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in _MODULES:
             command: click.Command = getattr(
-                import_module(f"muster.cli.{_MODULES[cmd_name]}"), cmd_name
+                import_module(f"muster.cli.{_MODULES[cmd_name]}"), cmd_name.replace("-", "_")
             )
             return command
         if ctx.resilient_parsing or cmd_name.startswith("-"):

@@ -12,7 +12,7 @@ from muster.client.client import Client
 from muster.errors import MusterError
 from muster.model.api import JobView
 from muster.model.quantities import Duration
-from muster.model.states import EXIT_NOT_THE_JOB, EXIT_TIME_LIMIT
+from muster.model.states import EXIT_NOT_THE_JOB, EXIT_TIME_LIMIT, Reason
 
 job_argument = click.argument("job", shell_complete=complete_job)
 jobs_argument = click.argument(
@@ -28,7 +28,8 @@ jobs_argument = click.argument(
 def wait(client: Client, names: tuple[str, ...], timeout: str | None, output: str) -> int:
     """Wait until tasks have finished and services are healthy.
 
-    Exits with the code of the first JOB that did not succeed.
+    Exits with the code of the first JOB that did not succeed, or 125 for a service
+    whose last update was rolled back.
     """
     patience_s = parsed("--timeout", timeout, Duration).seconds if timeout else float("inf")
     deadline = time.monotonic() + patience_s
@@ -46,6 +47,9 @@ def wait(client: Client, names: tuple[str, ...], timeout: str | None, output: st
         seen.append(job)
         if not is_over(job, "ready"):
             complain(f"gave up on {job.name} after {timeout}: {job.message or tally(job)}")
+        elif job.reason == Reason.ROLLED_BACK:
+            complain(f"the update of {job.name} failed: it {job.message}")
+            statuses.append(EXIT_NOT_THE_JOB)
         elif job.exit_code:
             complain(
                 f"{job.name} {job.state}" + (f": {job.message}" if job.state == "failed" else "")

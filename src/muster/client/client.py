@@ -8,16 +8,26 @@ from typing import TYPE_CHECKING, TypeVar
 import msgspec
 
 from muster.client.http import Response
-from muster.errors import BadInput, MusterError, NotFound, Refused, Unavailable
+from muster.errors import BadInput, Forbidden, MusterError, NotFound, Refused, Unavailable
 from muster.home import Endpoint
 from muster.model import api
 
-if TYPE_CHECKING:  # Only two commands need these, and each type costs the others time.
+if TYPE_CHECKING:  # Few commands need these, and each type costs the others time.
     from muster.model.explanations import ChangeView, Why
+    from muster.model.operating import (
+        Endpoints,
+        Events,
+        EventView,
+        Identity,
+        NewToken,
+        Roll,
+        TokenView,
+    )
 
 T = TypeVar("T")
 _TIMEOUT_S = 30.0
 _RETRY_S = 0.2
+_WATCH_MS = 20_000
 
 
 class Client:
@@ -56,8 +66,10 @@ class Client:
     def jobs(self, *, superseded: bool = False) -> Iterator[list[api.JobView]]:
         return self._pages("/v1/jobs", api.JobView, all=superseded)
 
-    def instances(self, job: str | None, *, fold: bool) -> Iterator[list[api.InstanceView]]:
-        return self._pages("/v1/instances", api.InstanceView, job=job, fold=fold)
+    def instances(
+        self, job: str | None, *, fold: bool, node: str | None = None
+    ) -> Iterator[list[api.InstanceView]]:
+        return self._pages("/v1/instances", api.InstanceView, job=job, node=node, fold=fold)
 
     def attempts(self, job: str | None) -> Iterator[list[api.InstanceView]]:
         return self._pages("/v1/attempts", api.InstanceView, job=job)
@@ -73,7 +85,67 @@ class Client:
     def history(self, node: str) -> "Iterator[list[ChangeView]]":
         from muster.model.explanations import ChangeView
 
-        return self._pages(f"/v1/nodes/{_quote(node or ' ')}/history", ChangeView)
+        return self._pages(_node_route(node, "/history"), ChangeView)
+
+    def node(self, node: str) -> api.NodeView:
+        return self._call("GET", _node_route(node), api.NodeView)
+
+    def maintain(self, node: str, deed: str, **body: object) -> api.NodeView:
+        """`deed` is cordon, uncordon or drain."""
+        return self._call("POST", _node_route(node, f"/{deed}"), api.NodeView, body)
+
+    def forget(self, node: str, *, force: bool) -> api.NodeView:
+        return self._call("DELETE", _node_route(node), api.NodeView, {"force": force})
+
+    def roll_call(self, nodes: tuple[str, ...], *, stop_orphans: bool) -> "list[Roll]":
+        from muster.model.operating import Roll
+
+        body = {"nodes": nodes, "stop_orphans": stop_orphans}
+        return self._call("POST", "/v1/roll-call", list[Roll], body)
+
+    def endpoints(self, job: str, after: str, timeout_s: float) -> "Endpoints":
+        from muster.model.operating import Endpoints
+
+        query = _query(after=after, timeout_ms=round(timeout_s * 1000))
+        return self._call("GET", _route(job, "/endpoints") + query, Endpoints)
+
+    def events(self, **query: object) -> "Events":
+        from muster.model.operating import Events
+
+        return self._call("GET", "/v1/events" + _query(**query), Events)
+
+    def follow_events(self, after: int, **query: object) -> "Iterator[list[EventView]]":
+        while True:
+            try:
+                page = self.events(after=after, timeout_ms=_WATCH_MS, **query)
+            except Unavailable as error:
+                self.sit_out(error)
+            else:
+                after = page.last
+                yield page.items
+
+    def create_token(
+        self, role: str, user: str | None, name: str | None, expires: str | None
+    ) -> "NewToken":
+        from muster.model.operating import NewToken
+
+        body = {"role": role, "user": user, "name": name, "expires": expires}
+        return self._call("POST", "/v1/tokens", NewToken, body)
+
+    def tokens(self) -> "list[TokenView]":
+        from muster.model.operating import TokenView
+
+        return self._call("GET", "/v1/tokens", list[TokenView])
+
+    def revoke_token(self, reference: str) -> "TokenView":
+        from muster.model.operating import TokenView
+
+        return self._call("DELETE", f"/v1/tokens/{_quote(reference or ' ')}", TokenView)
+
+    def whoami(self) -> "Identity":
+        from muster.model.operating import Identity
+
+        return self._call("GET", "/v1/whoami", Identity)
 
     def wait(self, job_id: str, until: str, timeout_s: float) -> api.JobView | None:
         """The job as it is when the condition holds or the time is up. None in an outage."""
@@ -81,7 +153,7 @@ class Client:
         try:
             return self._call("GET", target, api.JobView)
         except Unavailable as error:
-            self._sit_out(error)
+            self.sit_out(error)
             return None
 
     def logs(self, job: str, **query: object) -> Iterator[api.LogEvent]:
@@ -101,7 +173,7 @@ class Client:
             except Unavailable as error:
                 if not query.get("follow"):
                     raise
-                self._sit_out(error)
+                self.sit_out(error)
             if sent:
                 query["tail"] = None  # It would skip what was written meanwhile.
 
@@ -113,7 +185,7 @@ class Client:
             lines, _, unfinished = (unfinished + chunk).rpartition(b"\n")
             yield from decoder.decode_lines(lines)
 
-    def _sit_out(self, error: Unavailable) -> None:
+    def sit_out(self, error: Unavailable) -> None:
         """Only a server that has answered before is waited for."""
         if (
             self._answered_at is None
@@ -138,7 +210,10 @@ class Client:
         return self._decode(self._request(method, target, body), kind)
 
     def _request(self, method: str, target: str, body: object = None) -> Response:
-        data = b"" if body is None else msgspec.json.encode(body)
+        try:
+            data = b"" if body is None else msgspec.json.encode(body)
+        except UnicodeEncodeError:
+            raise BadInput("an argument holds bytes that are not UTF-8") from None
         if len(data) > api.MAX_BODY_BYTES:
             raise BadInput(f"over {api.MAX_BODY_BYTES // 2**20} MiB of jobs; send fewer at once")
         response = Response(self.find_server(), method, target, data, _TIMEOUT_S)
@@ -147,8 +222,9 @@ class Client:
             return response
         error = self._decode(response, api.ErrorBody)
         if response.status == 401:
-            address = self.find_server().address
-            raise MusterError(error.reason, f"the server at {address} does not accept this token")
+            raise MusterError(error.reason, self.find_server().refuses_token())
+        if response.status == 403:
+            raise Forbidden(error.message)
         if response.status in (400, 413):
             raise BadInput(error.message)
         if error.reason == "not_found":
@@ -188,6 +264,10 @@ def _route(job: str, rest: str = "") -> str:
     if not job:
         raise BadInput("expected a job's name or id, got nothing")
     return f"/v1/jobs/{_quote(job)}{rest}"
+
+
+def _node_route(node: str, rest: str = "") -> str:
+    return f"/v1/nodes/{_quote(node or ' ')}{rest}"
 
 
 def _query(**values: object) -> str:

@@ -35,14 +35,9 @@ class Response:
             f"Content-Length: {len(body)}\r\n\r\n"
         )
         try:
-            # As bytes, which spares importing the IDNA codec.
-            address = (endpoint.host.encode(), endpoint.port)
-            self._socket = socket.create_connection(address, timeout_s)  # type: ignore[arg-type]
+            self._socket = (_connect_securely if endpoint.tls else _connect)(endpoint, timeout_s)
         except OSError as error:
-            raise Unreachable(
-                f"cannot reach the server at {self._address}: {error.strerror or error}. Check "
-                "that it is running."
-            ) from None
+            raise Unreachable(endpoint.cannot_reach(error)) from None
         try:
             self._socket.sendall(head.encode() + body)
         except OSError as error:
@@ -83,3 +78,21 @@ class Response:
         if self._changes_things:
             message += " The request may have taken effect; `muster jobs` will show."
         return Unreachable(message)
+
+
+def _connect(endpoint: Endpoint, timeout_s: float) -> socket.socket:
+    address = (endpoint.host.encode(), endpoint.port)  # Bytes spare importing the IDNA codec.
+    return socket.create_connection(address, timeout_s)  # type: ignore[arg-type]
+
+
+def _connect_securely(endpoint: Endpoint, timeout_s: float) -> socket.socket:
+    import ssl
+
+    from muster import trust
+    from muster.model.tokens import SERVER_NAME
+
+    context = trust.context_for(trust.authority_for(endpoint))
+    try:
+        return context.wrap_socket(_connect(endpoint, timeout_s), server_hostname=SERVER_NAME)
+    except ssl.SSLCertVerificationError:
+        raise trust.Impostor(endpoint.address) from None

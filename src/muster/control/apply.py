@@ -7,8 +7,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from muster.control import commands
+from muster.control.access import Caller
 from muster.control.cluster import Cluster, LiveJob
-from muster.control.commands import Submitter
 from muster.control.views import waiting_reason
 from muster.errors import Refused
 from muster.model.api import Applied, Difference, Landing
@@ -20,7 +20,7 @@ from muster.model.spec import JobSpec
 MAX_TRIAL_PLACEMENTS = 10_000
 
 
-def apply(cluster: Cluster, specs: list[JobSpec], by: Submitter) -> list[Applied]:
+def apply(cluster: Cluster, specs: list[JobSpec], by: Caller) -> list[Applied]:
     plans = [_plan(cluster, spec, by) for spec in specs]  # Any refusal comes before any change.
     for spec, plan in zip(specs, plans, strict=True):
         if plan.action in ("created", "started"):
@@ -29,10 +29,13 @@ def apply(cluster: Cluster, specs: list[JobSpec], by: Submitter) -> list[Applied
             commands.update(cluster, cluster.names[spec.name], spec, by)
         elif plan.action == "scaled":
             commands.scale(cluster, spec.name, spec.count)
+        if (job := cluster.names[spec.name]).record.rolled_back:  # File and service agree again.
+            job.record.rolled_back = ""
+            cluster.save_job(job)
     return plans
 
 
-def dry_run(cluster: Cluster, specs: list[JobSpec], by: Submitter) -> list[Applied]:
+def dry_run(cluster: Cluster, specs: list[JobSpec], by: Caller) -> list[Applied]:
     plans = [_plan(cluster, spec, by) for spec in specs]
     budget = MAX_TRIAL_PLACEMENTS
     with cluster.engine.trial():
@@ -43,8 +46,12 @@ def dry_run(cluster: Cluster, specs: list[JobSpec], by: Submitter) -> list[Appli
     return plans
 
 
-def _plan(cluster: Cluster, spec: JobSpec, by: Submitter) -> Applied:
+def _plan(cluster: Cluster, spec: JobSpec, by: Caller) -> Applied:
     job = cluster.names.get(spec.name)
+    if job and job.finished and not by.admin and job.record.owner != by.user:
+        job = None  # Its name is free, and its environment is not for them to see.
+    elif job:
+        by.check_owns(job.record, "change it")
     differences = list(_differences(job, spec))
     if (
         job

@@ -2,10 +2,11 @@
 
 from msgspec.structs import replace
 
+from muster.control import events, rollout
 from muster.control.cluster import Cluster, LiveJob, Timer
 from muster.control.converge import converge_instance, converge_job
 from muster.control.history import record_change
-from muster.control.orders import send_wish
+from muster.control.orders import STOP_MESSAGES, send_wish
 from muster.model.attempts import Observation, Result
 from muster.model.decisions import Decision
 from muster.model.records import Attempt, Failure, Instance, Table, attempt_key, instance_key
@@ -21,12 +22,6 @@ STABLE_S = 60.0
 # A port that a stranger holds is no fault of the node: draw again, this many times.
 PORT_DRAWS = 100
 
-_STOP_MESSAGES = {
-    Reason.STOPPED: "stopped on request",
-    Reason.SCALED_DOWN: "the service was scaled down",
-    Reason.REPLACED: "replaced by another version",
-}
-
 
 def start_attempt(cluster: Cluster, job: LiveJob, version: int, decision: Decision) -> None:
     """For an instance that is due if there is one, and otherwise for the next index."""
@@ -38,6 +33,7 @@ def start_attempt(cluster: Cluster, job: LiveJob, version: int, decision: Decisi
         index = min(job.updating & job.due[version], default=None)
         instance = job.instances[job.due[version].pop() if index is None else index]
         job.due[version].discard(instance.index)
+        job.without_successor.discard(instance.index)
     else:
         instance = Instance(record.id, record.next_index, version)
         job.instances[instance.index] = instance
@@ -57,6 +53,7 @@ def start_attempt(cluster: Cluster, job: LiveJob, version: int, decision: Decisi
         decision=decision,
         created_at=cluster.now,
         checked=spec.health is not None,
+        lease_s=cluster.settings.unreachable_after_s if spec.exclusive else None,
     )
     facts = {"job": record.name, "index": attempt.index, "node": node_name}
     generations = {"generation": decision.generation, "report": decision.report_generation}
@@ -85,6 +82,8 @@ def observe(cluster: Cluster, attempt: Attempt, seen: Observation) -> None:
         cluster.batch.begun.append(attempt)
         job.refusals_in_a_row, job.last_refusal = 0, None
     attempt.seen = seen
+    if seen.healthy and attempt.healthy_after_s is None:
+        attempt.healthy_after_s = max(cluster.now - attempt.created_at, 0)
     cluster.save_attempt(attempt)
     if seen.result:
         _release(cluster, job, attempt, seen)
@@ -97,9 +96,11 @@ def observe(cluster: Cluster, attempt: Attempt, seen: Observation) -> None:
     converge_job(cluster, job)
 
 
-def lose(cluster: Cluster, attempt: Attempt) -> None:
-    message = f"{attempt.node} no longer has it, and its result is unknown"
-    result = Result(State.LOST, Reason.VANISHED, message, finished_at=cluster.now)
+def lose(
+    cluster: Cluster, attempt: Attempt, reason: Reason = Reason.VANISHED, cause: str = ""
+) -> None:
+    message = f"{cause or f'{attempt.node} no longer has it'}, and its result is unknown"
+    result = Result(State.LOST, reason, message, finished_at=cluster.now)
     before = attempt.seen or Observation()
     observe(cluster, attempt, Observation(before.pid, before.started_at, result=result))
 
@@ -150,8 +151,13 @@ def _conclude(
     cluster: Cluster, job: LiveJob, attempt: Attempt, seen: Observation, result: Result
 ) -> None:
     record, changes = job.record, cluster.batch.changes
-    if result.state is State.STOPPED and attempt.stop_reason:
-        message = _STOP_MESSAGES[attempt.stop_reason]
+    if result.state is State.LOST:
+        cluster.nodes[attempt.node].repairs += 1
+        events.of_attempt(cluster, attempt, "pruned", str(result.reason), result.message)
+    elif result.reason is Reason.LEASE_ENDED and not attempt.fenced:
+        events.of_attempt(cluster, attempt, "stopping", result.reason, result.message)
+    elif result.state is State.STOPPED and attempt.stop_reason:
+        message = STOP_MESSAGES[attempt.stop_reason]
         result = replace(result, reason=attempt.stop_reason, message=message)
         attempt.seen = replace(seen, result=result)
     changes.put(
@@ -161,7 +167,7 @@ def _conclude(
     if attempt.number > KEPT_ATTEMPTS:
         oldest = attempt_key(record.id, attempt.index, attempt.number - KEPT_ATTEMPTS)
         changes.delete(Table.ENDED_ATTEMPTS, oldest)
-    if result.state in (State.FAILED, State.LOST):
+    if result.state is State.FAILED:
         facts = {"index": attempt.index, "node": attempt.node, "why": result.message}
         cluster.note("info", "attempt failed", job=record.name, **facts)
 
@@ -171,7 +177,8 @@ def _conclude(
             if seen.started_at and (result.finished_at or 0) - seen.started_at >= STABLE_S:
                 instance.failures = 0
             _try_again(cluster, instance, result)
-    elif result.state is State.STOPPED and attempt.stop_reason:
+            rollout.judge(cluster, job, attempt, result)
+    elif result.state is State.STOPPED and record.stop_requested:
         pass  # It neither succeeded nor failed, so the job will end as stopped.
     elif result.state is not State.SUCCEEDED and instance.failures < job.spec.retries:
         _try_again(cluster, instance, result)

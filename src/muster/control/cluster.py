@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from muster.errors import NotFound
 from muster.model import protocol
-from muster.model.attempts import Observation
+from muster.model.attempts import Holding, Observation
 from muster.model.placement import request_of
 from muster.model.records import (
     Attempt,
@@ -16,6 +16,7 @@ from muster.model.records import (
     Job,
     Node,
     Table,
+    Token,
     Version,
     instance_key,
 )
@@ -24,6 +25,15 @@ from muster.model.spec import MAX_PRIORITY, JobSpec
 from muster.scheduler.engine import Engine
 from muster.scheduler.ports import Holdings
 from muster.scheduler.queue import Queue, Ticket
+
+
+class Settings(NamedTuple):
+    unreachable_after_s: float = 15.0  # Also the lease of an exclusive attempt.
+    brake: bool = True
+
+    @property
+    def heartbeat_s(self) -> float:
+        return min(self.unreachable_after_s / 5, protocol.HEARTBEAT_S)
 
 
 class Need(NamedTuple):
@@ -46,13 +56,20 @@ class Session:
 
     connection: int
     run_id: str
+    clock_ms: int  # The agent's, as it last told it.
     revision: int = 0
     draft: protocol.Assign | None = None
     draft_bytes: int = 0
     # The revision that carried each order which the node has not reported on yet.
     ordered: dict[str, int] = field(default_factory=dict)
-    agreed: bool = False  # Record and node have been compared on this connection.
+    agreed_at: int = 0  # The revision at which record and node were last found to agree.
     list_asked: bool = False
+
+
+@dataclass
+class Orphan:
+    seen: Observation
+    holding: Holding | None = None  # It is charged once its node has described it.
 
 
 @dataclass(eq=False)
@@ -60,12 +77,21 @@ class LiveNode:
     record: Node
     heard_at: float
     session: Session | None = None
-    unreachable: bool = False
+    check_at: float | None = None  # When its silence is next looked at.
+    repairs: int = 0
     changes: int = 0  # How long its history would be if nothing were dropped,
     last_change: int = 0  # and the generation of its last link.
     attempts: dict[str, Attempt] = field(default_factory=dict)
-    orphans: dict[str, Observation] = field(default_factory=dict)
+    orphans: dict[str, Orphan] = field(default_factory=dict)
     holdings: Holdings = field(default_factory=Holdings)
+
+    @property
+    def unreachable(self) -> bool:
+        return self.record.silent_since is not None
+
+    @property
+    def topic(self) -> str:
+        return f"node/{self.record.name}"
 
 
 class LiveJob:
@@ -78,6 +104,8 @@ class LiveJob:
         self.due: dict[int, set[int]] = {}  # By version: instances that need an attempt now.
         self.outdated: list[int] = []  # A heap of the indexes that an update has yet to reach.
         self.updating: set[int] = set()
+        self.without_successor: set[int] = set()  # Their attempts are outgoing.
+        self.held_until: dict[int, float] = {}  # See `Instance.hold_s`.
         # Refusals are not stored: after a restart the worst outcome is one more of them.
         self.avoid_until: dict[str, float] = {}
         self.refusals_in_a_row = 0
@@ -123,26 +151,36 @@ class Batch:
     changes: Changes = field(default_factory=Changes)
     messages: list[tuple[int, protocol.Message]] = field(default_factory=list)  # By connection.
     hang_up: list[int] = field(default_factory=list)
-    changed_jobs: dict[str, LiveJob] = field(default_factory=dict)
+    topics: set[str] = field(default_factory=set)  # What changed, for those who watch: job ids too.
     begun: list[Attempt] = field(default_factory=list)  # Their nodes now know them.
     ended: list[Attempt] = field(default_factory=list)
     notes: list[tuple[str, str, dict[str, object]]] = field(default_factory=list)  # Log lines.
 
 
 class Cluster:
-    def __init__(self, cluster_id: str, now: float, rng: Random, generation: int = 0) -> None:
+    def __init__(
+        self, cluster_id: str, settings: Settings, now: float, rng: Random, generation: int
+    ) -> None:
         self.id = cluster_id
-        self.now = now
+        self.settings = settings
+        self.now = self.stepped_at = now
         self.rng = rng
         self.engine = Engine(generation)
         self.queue: Queue[Need] = Queue()
         self.nodes: dict[str, LiveNode] = {}
         self.connections: dict[int, LiveNode] = {}
+        self.tokens: dict[str, Token] = {}
+        self.draining: dict[str, LiveNode] = {}
+        self.undecided: dict[str, LiveNode] = {}  # Unreachable, and not given up.
+        self.braking = False
+        self.patient_until = 0.0
         # A finished job is here only during a step that finished it or was told of it.
         self.jobs: dict[str, LiveJob] = {}
         self.names: dict[str, LiveJob] = {}
         self.visitors: list[LiveJob] = []
-        self.waiting_updates: dict[str, LiveJob] = {}
+        self.needing_way: dict[str, LiveJob] = {}
+        self.way_unchecked = True  # Something has changed since those were last tried.
+        self.last_event = 0
         self.last_job_id = 0
         self.stored_generation = generation
         self.woken_at = generation  # Whatever sleeps in the queue fitted nowhere at or after it.
@@ -157,6 +195,11 @@ class Cluster:
         if job := self.lookup(reference):
             return job
         raise no_such_job(reference)
+
+    def find_node(self, name: str) -> LiveNode:
+        if node := self.nodes.get(name):
+            return node
+        raise NotFound(f"there is no node {name[:80]!r}; `muster nodes` lists them")
 
     def admit(self, job: LiveJob) -> None:
         self.jobs[job.record.id] = job
@@ -176,7 +219,18 @@ class Cluster:
 
     def save_job(self, job: LiveJob) -> None:
         self.batch.changes.put(Table.JOBS, job.record.id, job.record)
-        self.batch.changed_jobs[job.record.id] = job
+        self.batch.topics.add(job.record.id)
+
+    def save_node(self, node: LiveNode) -> None:
+        self.batch.changes.put(Table.NODES, node.record.name, node.record)
+        self.batch.topics.add(node.topic)
+
+    def touch_jobs_on(self, node: LiveNode) -> None:
+        self.batch.topics.update(attempt.job_id for attempt in node.attempts.values())
+
+    def hold_back(self, job: LiveJob, index: int, seconds: float) -> None:
+        job.instances[index].hold_s, job.held_until[index] = seconds, self.now + seconds
+        self.save_instance(job.instances[index])
 
     def save_instance(self, instance: Instance) -> None:
         key = instance_key(instance.job_id, instance.index)
@@ -184,11 +238,11 @@ class Cluster:
 
     def save_attempt(self, attempt: Attempt) -> None:
         self.batch.changes.put(Table.ATTEMPTS, attempt.id, attempt)
-        self.batch.changed_jobs[attempt.job_id] = self.jobs[attempt.job_id]
+        self.batch.topics.add(attempt.job_id)
 
     def draft_for(self, session: Session, adding_bytes: int = 0) -> protocol.Assign:
         """The message that this step will send on the connection, or the next if that is full."""
-        if session.draft is None or session.draft_bytes > protocol.MAX_MESSAGE_BYTES // 4:
+        if session.draft is None or session.draft_bytes > protocol.MAX_SERVER_MESSAGE_BYTES // 4:
             session.revision += 1
             session.draft, session.draft_bytes = protocol.Assign(session.revision), 0
             self.batch.messages.append((session.connection, session.draft))

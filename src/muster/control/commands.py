@@ -1,9 +1,9 @@
 """What users ask of jobs. The shell has first shown the cluster any finished job they name."""
 
-from dataclasses import dataclass
-
 from msgspec.structs import replace
 
+from muster.control import rollout
+from muster.control.access import Caller
 from muster.control.cluster import Cluster, LiveJob
 from muster.control.converge import (
     begin_update,
@@ -19,13 +19,7 @@ from muster.model.spec import JobSpec
 from muster.model.states import Reason
 
 
-@dataclass(frozen=True)
-class Submitter:
-    user: str
-    path: str | None
-
-
-def submit(cluster: Cluster, spec: JobSpec, by: Submitter, *, must_fit: bool = False) -> LiveJob:
+def submit(cluster: Cluster, spec: JobSpec, by: Caller, *, must_fit: bool = False) -> LiveJob:
     """A new job. It takes its name from a finished one."""
     earlier = cluster.names.get(spec.name)
     if earlier and not earlier.finished:
@@ -61,10 +55,11 @@ def never_fits(cluster: Cluster, spec: JobSpec) -> str | None:
     return f"no node can ever run {spec.name}: {refusal.message}" if refusal.never else None
 
 
-def update(cluster: Cluster, job: LiveJob, spec: JobSpec, by: Submitter) -> None:
+def update(cluster: Cluster, job: LiveJob, spec: JobSpec, by: Caller) -> None:
     """Going back to a version that instances still run leaves those instances alone."""
     known = (n for n, old in job.versions.items() if replace(old.spec, count=spec.count) == spec)
     number = next((n for n in known if n != job.record.version), max(job.versions) + 1)
+    rollout.begin(job, spec, number)
     _add_version(cluster, job, Version(job.record.id, number, spec, by.path))
     job.record.version = number
     set_count(cluster, job, spec.count)
@@ -100,7 +95,7 @@ def set_count(cluster: Cluster, job: LiveJob, count: int) -> None:
 def stop(cluster: Cluster, reference: str) -> LiveJob:
     job = cluster.find(reference)
     if not (job.finished or job.record.stop_requested):
-        job.record.stop_requested = True
+        job.record.stop_requested, job.outdated = True, []
         cluster.save_job(job)
         for index in job.instances:
             converge_instance(cluster, job, index)
@@ -114,7 +109,7 @@ def rerun(cluster: Cluster, reference: str, user: str) -> LiveJob:
     if not job.finished:
         name = job.record.name
         raise Refused("job_live", f"{name} has not finished. Run `muster stop {name}` first.")
-    return submit(cluster, replace(job.spec, count=job.record.count), Submitter(user, path))
+    return submit(cluster, replace(job.spec, count=job.record.count), Caller(user, path))
 
 
 def delete(cluster: Cluster, reference: str) -> LiveJob:

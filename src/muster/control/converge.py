@@ -2,12 +2,32 @@
 
 import heapq
 
+from muster.control import events
 from muster.control.cluster import Cluster, LiveJob, Need, Timer
 from muster.control.orders import stop_attempt
-from muster.model.records import Instance, Table, version_key
+from muster.model.records import Attempt, Instance, Table, version_key
 from muster.model.states import JobState, Reason
 
 BACK_OFF_TIMER = "back_off"
+
+
+def is_written_off(cluster: Cluster, attempt: Attempt) -> bool:
+    """Its instance no longer waits for it. It may yet come back, and is charged until it ends."""
+    if attempt.lease_s:
+        return attempt.fenced
+    if not cluster.nodes[attempt.node].record.given_up:
+        return False
+    job = cluster.jobs[attempt.job_id]
+    wanted = job.versions[job.instances[attempt.index].version].spec
+    return wanted.kind == "service" and not wanted.exclusive
+
+
+def is_outgoing(cluster: Cluster, attempt: Attempt) -> bool:
+    """It serves only until it has a successor."""
+    job = cluster.jobs[attempt.job_id]
+    return job.record.kind == "service" and (
+        attempt.version != job.instances[attempt.index].version or attempt.node in cluster.draining
+    )
 
 
 def converge_instance(cluster: Cluster, job: LiveJob, index: int) -> None:
@@ -16,34 +36,80 @@ def converge_instance(cluster: Cluster, job: LiveJob, index: int) -> None:
     attempts = job.attempts.get(index, [])
     for due in job.due.values():
         due.discard(index)
+    job.without_successor.discard(index)
     if job.record.stop_requested or index >= job.record.count:
         reason = Reason.STOPPED if job.record.stop_requested else Reason.SCALED_DOWN
         for attempt in attempts:
             stop_attempt(cluster, attempt, reason)
         _mark_updating(cluster, job, instance, False)
         return
-    staying = [attempt for attempt in attempts if attempt.stop_reason is None]
-    current = next((a for a in staying if a.version == instance.version), None)
-    if current and current.healthy:
-        for attempt in staying:
-            if attempt is not current:
-                stop_attempt(cluster, attempt, Reason.REPLACED)
-        if len(attempts) == 1:
-            _mark_updating(cluster, job, instance, False)
-    elif current is None and len(staying) == len(attempts):  # What is stopping goes first.
-        if instance.not_before and instance.not_before > cluster.now:
-            cluster.set_timer(Timer(instance.not_before, BACK_OFF_TIMER, job.record.id, index))
-        else:
-            job.due.setdefault(instance.version, set()).add(index)
+    present = [attempt for attempt in attempts if not is_written_off(cluster, attempt)]
+    staying = [attempt for attempt in present if attempt.stop_reason is None]
+    if current := [attempt for attempt in staying if not is_outgoing(cluster, attempt)]:
+        return _keep_one(cluster, job, instance, current, is_alone=len(present) == 1)
+    if len(staying) < len(present):
+        return  # What is stopping goes first.
+    not_before = max(instance.not_before or 0, job.held_until.get(index, 0))
+    if not_before > cluster.now:
+        return cluster.set_timer(Timer(not_before, BACK_OFF_TIMER, job.record.id, index))
+    if instance.hold_s:
+        instance.hold_s = 0
+        del job.held_until[index]
+        cluster.save_instance(instance)
+    if staying:
+        job.without_successor.add(index)
+    if not (staying and must_stop_first(job, instance, staying)):
+        job.due.setdefault(instance.version, set()).add(index)
+
+
+def must_stop_first(job: LiveJob, instance: Instance, old: list[Attempt]) -> bool:
+    return job.versions[instance.version].spec.exclusive or any(one.lease_s for one in old)
+
+
+def _keep_one(
+    cluster: Cluster, job: LiveJob, instance: Instance, current: list[Attempt], is_alone: bool
+) -> None:
+    """Of an original that came back and its replacement: a healthy one, or else the original."""
+    chosen = min(current, key=lambda one: (not one.healthy, bool(one.seen and one.seen.stopping)))
+    session = cluster.nodes[chosen.node].session
+    # Nothing that serves is stopped on the word of a record that its node has not confirmed.
+    serves = chosen.healthy and session is not None and session.agreed_at > 0
+    for attempt in job.attempts[instance.index]:
+        if attempt is chosen:
+            continue
+        if attempt in current:
+            stop_attempt(cluster, attempt, Reason.SURPLUS)
+        elif serves and attempt.version != instance.version:
+            stop_attempt(cluster, attempt, Reason.REPLACED)
+        elif serves:
+            reason = Reason.DRAINED if attempt.node in cluster.draining else Reason.SURPLUS
+            stop_attempt(cluster, attempt, reason)
+    if serves and is_alone:
+        _mark_updating(cluster, job, instance, False)
+
+
+def converge_node(cluster: Cluster, attempts: list[Attempt]) -> None:
+    """For the instances of these attempts, after a change in their node."""
+    for attempt in attempts:
+        converge_instance(cluster, cluster.jobs[attempt.job_id], attempt.index)
+    for job_id in dict.fromkeys(attempt.job_id for attempt in attempts):
+        converge_job(cluster, cluster.jobs[job_id])
 
 
 def converge_job(cluster: Cluster, job: LiveJob) -> None:
     """Moves an update on, keeps the queue true, and finishes the job when nothing is left."""
     record = job.record
-    while job.outdated and not job.updating and not record.stop_requested:
+    while job.outdated and len(job.updating) < job.spec.update.parallel:
         instance = job.instances[heapq.heappop(job.outdated)]
         if instance.version != record.version:
             _update_instance(cluster, job, instance)
+    rollout = record.rollout
+    if rollout and not (rollout.completed_at or job.outdated or job.updating):
+        rollout.completed_at = cluster.now
+        cluster.save_job(job)
+        if not record.stop_requested:
+            message = f"every instance runs version {record.version}"
+            events.of_job(cluster, record, "updated", Reason.REPLACED, message)
     for number in job.versions:
         replacing = job.awaits_replacement(number)
         ticket = job.ticket(number, replacing=replacing)
@@ -52,10 +118,10 @@ def converge_job(cluster: Cluster, job: LiveJob) -> None:
             cluster.queue.add(ticket, Need(job.requests[number], frozenset(job.avoid_until)))
         else:
             cluster.queue.discard(ticket)
-    if job.awaits_replacement(record.version):
-        cluster.waiting_updates[record.id] = job
+    if job.without_successor:
+        cluster.needing_way[record.id] = job
     else:
-        cluster.waiting_updates.pop(record.id, None)
+        cluster.needing_way.pop(record.id, None)
     all_ran = record.kind == "task" and record.succeeded + record.failed == record.count
     if (all_ran or record.stop_requested) and not job.attempts and not job.finished:
         outcome = JobState.FAILED if record.failed else JobState.SUCCEEDED
@@ -63,7 +129,7 @@ def converge_job(cluster: Cluster, job: LiveJob) -> None:
 
 
 def begin_update(cluster: Cluster, job: LiveJob) -> None:
-    """Healthy instances are replaced one at a time. The rest have nothing to lose by going now."""
+    """Healthy instances are replaced in turn. The rest have nothing to lose by going now."""
     job.outdated = []
     for index, instance in sorted(job.instances.items()):
         if instance.version == job.record.version:
@@ -72,22 +138,6 @@ def begin_update(cluster: Cluster, job: LiveJob) -> None:
             _update_instance(cluster, job, instance)
         else:
             job.outdated.append(index)
-
-
-def make_way(cluster: Cluster, job: LiveJob) -> None:
-    """For an update that fits nowhere: stops the old attempt first, if that gives it a place."""
-    engine, version = cluster.engine, job.record.version
-    for index in sorted(job.updating & job.due.get(version, set()) & job.attempts.keys()):
-        old = job.attempts[index]
-        with engine.trial():
-            for attempt in old:
-                engine.release(attempt.node, job.requests[attempt.version], attempt.grant)
-            helps = engine.choose(job.requests[version], job.avoid_until) is not None
-        if helps:
-            for attempt in old:
-                stop_attempt(cluster, attempt, Reason.REPLACED)
-            converge_instance(cluster, job, index)
-    converge_job(cluster, job)
 
 
 def delete_record(cluster: Cluster, job: LiveJob) -> None:
@@ -107,9 +157,12 @@ def delete_record(cluster: Cluster, job: LiveJob) -> None:
 def drop_unused_versions(cluster: Cluster, job: LiveJob) -> None:
     """The highest stays, so that its number is never given to another."""
     used = {job.record.version, max(job.versions)}
+    used.update([job.record.rollout.previous] if job.record.rollout else [])
     used.update(instance.version for instance in job.instances.values())
     used.update(attempt.version for attempts in job.attempts.values() for attempt in attempts)
     for number in job.versions.keys() - used:
+        for replacing in (False, True):
+            cluster.queue.discard(job.ticket(number, replacing=replacing))
         del job.versions[number], job.requests[number]
         job.due.pop(number, None)
         cluster.batch.changes.delete(Table.VERSIONS, version_key(job.record.id, number))
@@ -130,6 +183,7 @@ def _mark_updating(cluster: Cluster, job: LiveJob, instance: Instance, updating:
     if instance.updating != updating:
         instance.updating = updating
         cluster.save_instance(instance)
+        cluster.batch.topics.add(job.record.id)
         (job.updating.add if updating else job.updating.discard)(instance.index)
 
 

@@ -1,13 +1,36 @@
-"""Each node's chain of changes to the scheduler's view, in a ring of stored records."""
+"""The scheduler's view of each node, and the chain of changes to it, in a ring of records."""
 
 from muster.control.cluster import Cluster, LiveNode
 from muster.model.decisions import Change
 from muster.model.hardware import faults_of
-from muster.model.node import amount_in_words
+from muster.model.node import DYNAMIC_PORTS, PORTS, amount_in_words
 from muster.model.records import Table, history_key
 from muster.scheduler.table import NodeTraits
 
 KEPT_CHANGES = 500
+
+
+def traits_of(node: LiveNode) -> NodeTraits:
+    record, offer = node.record, node.record.offer
+    return NodeTraits(
+        record.name,
+        offer.total | {PORTS: len(DYNAMIC_PORTS)},
+        offer.labels,
+        offer.taints,
+        cordoned=record.scheduling != "open",
+        connected=node.session is not None and not node.unreachable,
+        hardware=offer.hardware,
+        withdrawn=record.scheduling != "open" or record.given_up,
+    )
+
+
+def show_scheduler(cluster: Cluster, node: LiveNode, cause: str) -> None:
+    table, traits = cluster.engine.table, traits_of(node)
+    row = table.rows.get(traits.name)
+    before = table.nodes[row] if row is not None and table.present[row] else None
+    if cluster.engine.set_node(traits):
+        offered = list(node.record.offer.total)
+        record_change(cluster, node, cause, _difference(before, traits, offered))
 
 
 def record_change(cluster: Cluster, node: LiveNode, cause: str, message: str) -> None:
@@ -23,11 +46,15 @@ def record_change(cluster: Cluster, node: LiveNode, cause: str, message: str) ->
     cluster.note("info", "view updated", generation=change.generation, node=name, cause=cause)
 
 
-def difference(before: NodeTraits | None, after: NodeTraits, offered: list[str]) -> str:
+def _difference(before: NodeTraits | None, after: NodeTraits, offered: list[str]) -> str:
     old = before or NodeTraits(after.name, {}, connected=False)
     words = []
     if old.connected != after.connected:
         words.append("agent connected" if after.connected else "agent no longer connected")
+    if old.cordoned != after.cordoned:
+        words.append("closed to new work" if after.cordoned else "open to new work")
+    elif old.withdrawn != after.withdrawn:
+        words.append("left out of spreads" if after.withdrawn else "counted in spreads")
     for name in offered:
         was, now = (amount_in_words(name, node.total.get(name, 0)) for node in (old, after))
         if old.total.get(name) != after.total.get(name):

@@ -3,7 +3,10 @@
 from collections import Counter
 
 from muster.control.cluster import Cluster, LiveJob, LiveNode
-from muster.control.nodes import traits_of
+from muster.control.converge import is_outgoing, is_written_off, must_stop_first
+from muster.control.history import traits_of
+from muster.control.orphans import request_for
+from muster.model.attempts import Grant
 
 
 def check(cluster: Cluster) -> None:
@@ -16,8 +19,12 @@ def check(cluster: Cluster) -> None:
     assert cluster.connections == sessions
     for node in cluster.nodes.values():
         _check_node(cluster, node)
+    nodes = cluster.nodes.items()
+    assert cluster.draining == {name: n for name, n in nodes if n.record.scheduling == "draining"}
+    assert cluster.engine.table.count == len(cluster.nodes)
     cluster.engine.check(
         [(a.node, cluster.jobs[a.job_id].requests[a.version], a.grant) for a in by_job]
+        + [(name, request_for(grant), grant) for name, n in nodes for grant in _orphan_grants(n)]
     )
     assert not any(cluster.engine.choose(*need) for need in cluster.queue.asleep)
     assert len(cluster.queue) == sum(_check_job(cluster, job) for job in cluster.jobs.values())
@@ -28,8 +35,15 @@ def _check_node(cluster: Cluster, node: LiveNode) -> None:
     row = table.rows[node.record.name]
     assert table.nodes[row] == traits_of(node)
     assert table.stamps[row] == node.last_change
-    ports = [port for attempt in node.attempts.values() for port in attempt.grant.ports.values()]
-    assert Counter(ports) == node.holdings.ports
+    grants = [*(attempt.grant for attempt in node.attempts.values()), *_orphan_grants(node)]
+    assert Counter(port for grant in grants for port in grant.ports.values()) == node.holdings.ports
+    assert node.unreachable or not node.record.given_up
+    # A silent node is never overlooked.
+    assert node.check_at or node.record.given_up or node.record.name in cluster.undecided
+
+
+def _orphan_grants(node: LiveNode) -> list[Grant]:
+    return [orphan.holding.grant for orphan in node.orphans.values() if orphan.holding]
 
 
 def _check_job(cluster: Cluster, job: LiveJob) -> int:
@@ -40,17 +54,24 @@ def _check_job(cluster: Cluster, job: LiveJob) -> int:
     assert len(job.instances) <= (job.spec.parallel or record.next_index)
     assert job.attempts.keys() <= job.instances.keys()
     assert job.updating == {index for index, one in job.instances.items() if one.updating}
-    due = set()
+    due, without_successor = set(), set()
     for index, instance in job.instances.items():
         attempts = job.attempts.get(index, [])
         wanted = index < record.count and not record.stop_requested
-        staying = [attempt.version for attempt in attempts if not attempt.stop_reason]
-        assert len(staying) == len(set(staying)) <= (2 if wanted else 0)
+        present = [attempt for attempt in attempts if not is_written_off(cluster, attempt)]
+        staying = [attempt for attempt in present if not attempt.stop_reason]
+        current = [attempt for attempt in staying if not is_outgoing(cluster, attempt)]
+        assert len(current) <= 1
+        assert wanted or all(attempt.stop_reason for attempt in attempts)
         assert record.kind == "service" or len(attempts) <= 1
         assert instance.version == record.version or index in job.outdated or not wanted
-        blocked = instance.version in staying or len(staying) < len(attempts)
-        if wanted and not blocked and (instance.not_before or 0) <= cluster.now:
-            due.add((instance.version, index))
+        paused = max(instance.not_before or 0, job.held_until.get(index, 0)) > cluster.now
+        if wanted and not (current or paused or len(staying) < len(present)):
+            if staying:
+                without_successor.add(index)
+            if not (staying and must_stop_first(job, instance, staying)):
+                due.add((instance.version, index))
+    assert without_successor == job.without_successor
     assert due == {(version, index) for version, each in job.due.items() for index in each}
     queued = {version for version, _ in due} | (
         {record.version} if job.can_begin_an_index else set()

@@ -1,38 +1,73 @@
 """What the server tells a node about an attempt."""
 
-from muster.control.cluster import Cluster, LiveJob
+from muster.control import events
+from muster.control.cluster import Cluster, LiveJob, Session, Timer
 from muster.model import protocol
-from muster.model.attempts import Check, Grant, Order
+from muster.model.attempts import Check, Grant, Lease, Order
 from muster.model.hardware import CUDA_VARIABLE, Hardware
 from muster.model.records import Attempt
 from muster.model.spec import Health, argv_of, port_variable
 from muster.model.states import Reason
+
+LINGER_TIMER = "linger"
+STOP_MESSAGES = {
+    Reason.STOPPED: "stopped on request",
+    Reason.SCALED_DOWN: "the service was scaled down",
+    Reason.REPLACED: "replaced by another version",
+    Reason.SURPLUS: "another attempt serves this instance",
+    Reason.DRAINED: "its node was drained",
+    Reason.LEASE_ENDED: "its node lost touch with the server for longer than its lease",
+}
 
 
 def send_wish(cluster: Cluster, attempt: Attempt) -> None:
     """A node that is away is told when it comes back. Telling it twice does no harm."""
     node = cluster.nodes[attempt.node]
     session = node.session
-    if session is None:
+    if session is None or attempt.stop_at:
         return
     if attempt.stop_reason:
         cluster.draft_for(session).stop.append(attempt.id)
     else:
-        order = _order(cluster.jobs[attempt.job_id], attempt, node.record.offer.hardware)
+        order = _order(cluster.jobs[attempt.job_id], attempt, node.record.offer.hardware, session)
         cluster.draft_for(session, len(protocol.encode(order))).run.append(order)
     if attempt.seen is None:
         session.ordered.setdefault(attempt.id, session.revision)
 
 
 def stop_attempt(cluster: Cluster, attempt: Attempt, reason: Reason) -> None:
-    """Frees nothing: that waits for the node's proof of exit."""
-    if attempt.stop_reason is None:
-        attempt.stop_reason = reason
-        cluster.save_attempt(attempt)
-        send_wish(cluster, attempt)
+    """Frees nothing: that waits for the node's proof of exit.
+
+    What serves leaves the endpoints now, and is signalled once its clients have had time to move.
+    """
+    if reason is Reason.STOPPED and attempt.stop_at:
+        return end_linger(cluster, attempt)
+    if attempt.stop_reason:
+        return None
+    attempt.stop_reason = reason
+    linger_s = cluster.jobs[attempt.job_id].spec.update.linger.seconds
+    is_listed = attempt.healthy and attempt.grant.ports
+    has_clients = is_listed and not cluster.nodes[attempt.node].unreachable
+    if has_clients and linger_s and reason not in (Reason.STOPPED, Reason.LEASE_ENDED):
+        linger(cluster, attempt, cluster.now + linger_s)
+    cluster.save_attempt(attempt)
+    send_wish(cluster, attempt)
+    if reason not in (Reason.STOPPED, Reason.SCALED_DOWN, Reason.REPLACED):
+        events.of_attempt(cluster, attempt, "stopping", reason, STOP_MESSAGES[reason])
 
 
-def _order(job: LiveJob, attempt: Attempt, hardware: Hardware) -> Order:
+def linger(cluster: Cluster, attempt: Attempt, until: float) -> None:
+    attempt.stop_at = until
+    cluster.set_timer(Timer(until, LINGER_TIMER, attempt.job_id, attempt.index))
+
+
+def end_linger(cluster: Cluster, attempt: Attempt) -> None:
+    attempt.stop_at = None
+    cluster.save_attempt(attempt)
+    send_wish(cluster, attempt)
+
+
+def _order(job: LiveJob, attempt: Attempt, hardware: Hardware, session: Session) -> Order:
     version = job.versions[attempt.version]
     spec, grant = version.spec, attempt.grant
     defaults = {"OMP_NUM_THREADS": str(len(grant.cpu_ids) or max(grant.cpu_milli // 1000, 1))}
@@ -59,7 +94,8 @@ def _order(job: LiveJob, attempt: Attempt, hardware: Hardware) -> Order:
         workdir=spec.workdir,
         time_limit_s=spec.time.seconds if spec.time else None,
         service=spec.kind == "service",
-        check=_check(spec.health, grant) if spec.health else None,
+        check=_check(job, attempt, spec.health) if spec.health else None,
+        lease=Lease(session.clock_ms, attempt.lease_s) if attempt.lease_s else None,
     )
 
 
@@ -74,14 +110,17 @@ def _visible_cards(grant: Grant, hardware: Hardware) -> dict[str, str]:
     return {CUDA_VARIABLE: ""} | {variable: ",".join(names)}
 
 
-def _check(health: Health, grant: Grant) -> Check:
+def _check(job: LiveJob, attempt: Attempt, health: Health) -> Check:
+    rollout, within_s = job.record.rollout, health.start_within.seconds
+    if rollout and not rollout.completed_at and attempt.version == job.record.version:
+        within_s = rollout.within_s if job.spec.update.rollback else within_s
     return Check(
         kind="http" if health.http else "tcp" if health.tcp else "command",
         interval_s=health.interval.seconds,
         timeout_s=health.timeout.seconds,
         failures=health.failures,
-        start_within_s=health.start_within.seconds,
-        port=grant.ports.get(health.tcp or health.port or "", 0),
+        start_within_s=within_s,
+        port=attempt.grant.ports.get(health.tcp or health.port or "", 0),
         path=health.http or "",
         argv=argv_of(health.command) if health.command else (),
     )

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from random import Random
 from typing import Protocol, TypeVar
 
-from muster.control import attempts, nodes
-from muster.control.cluster import Cluster, LiveJob
+from muster.control import attempts, liveness, maintenance, orders
+from muster.control.cluster import Cluster, LiveJob, Settings
 from muster.control.converge import converge_instance, converge_job
-from muster.control.history import record_change
-from muster.model.records import Attempt, Instance, Job, Node, Table, Version, version_key
+from muster.control.history import record_change, traits_of
+from muster.model.records import Attempt, Instance, Job, Node, Table, Token, Version, version_key
 from muster.model.wording import counted
 
 T = TypeVar("T")
@@ -24,15 +24,22 @@ class Records(Protocol):
     ) -> Iterator[tuple[str, T]]: ...
 
 
-def restore(records: Records, now: float, rng: Random) -> Cluster:
-    """Every node counts as just heard from: the server's absence is not held against it."""
+def restore(records: Records, settings: Settings, now: float, rng: Random) -> Cluster:
+    """Every node counts as just heard from: the server's absence is not held against it.
+
+    The clock may have been set back meanwhile, so a stored pause is cut to what it could have been.
+    """
     generation = records.get(Table.META, "generation", int) or 0
-    cluster = Cluster(records.require(Table.META, "cluster_id", str), now, rng, generation)
+    cluster_id = records.require(Table.META, "cluster_id", str)
+    cluster = Cluster(cluster_id, settings, now, rng, generation)
+    cluster.tokens = dict(records.scan(Table.TOKENS, Token))
+    cluster.last_event = records.get(Table.META, "last_event", int) or 0
     cluster.last_job_id = records.get(Table.META, "last_job_id", int) or 0
     for name, record in records.scan(Table.NODES, Node):
-        node = nodes.add_node(cluster, record)
+        node = liveness.add_node(cluster, record)
         node.changes = records.get(Table.HISTORY_LENGTHS, name, int) or 0
-        cluster.engine.set_node(nodes.traits_of(node))
+        cluster.engine.set_node(traits_of(node))
+        maintenance.resume_drain(cluster, node)
     for job_id, _ in records.scan(Table.LIVE_JOBS, str):
         job = LiveJob(records.require(Table.JOBS, job_id, Job))
         for _, version in records.scan(Table.VERSIONS, Version, f"{job_id}/", f"{job_id}/~"):
@@ -40,16 +47,27 @@ def restore(records: Records, now: float, rng: Random) -> Cluster:
         cluster.admit(job)
         cluster.notice(job, job.record.version)
     for _, instance in records.scan(Table.INSTANCES, Instance):
-        cluster.jobs[instance.job_id].instances[instance.index] = instance
+        job = cluster.jobs[instance.job_id]
+        job.instances[instance.index] = instance
+        if instance.not_before:
+            instance.not_before = min(instance.not_before, now + attempts.LONGEST_BACK_OFF_S)
+        if instance.hold_s:
+            job.held_until[instance.index] = now + instance.hold_s
     live = [attempt for _, attempt in records.scan(Table.ATTEMPTS, Attempt)]
     for attempt in sorted(live, key=lambda attempt: attempt.number):
-        attempts.hold(cluster, cluster.jobs[attempt.job_id], attempt)
+        job = cluster.jobs[attempt.job_id]
+        attempts.hold(cluster, job, attempt)
+        if attempt.stop_at:
+            latest = now + job.spec.update.linger.seconds
+            orders.linger(cluster, attempt, min(attempt.stop_at, latest))
     for node in cluster.nodes.values():
         held = counted(len(node.attempts), "attempt")
         record_change(cluster, node, "restored", f"read from the store with {held}, not connected")
     for job in list(cluster.jobs.values()):
         job.updating = {index for index, instance in job.instances.items() if instance.updating}
-        job.outdated = [i for i, one in job.instances.items() if one.version != job.record.version]
+        if not job.record.stop_requested:
+            wanted = job.record.version
+            job.outdated = [i for i, one in job.instances.items() if one.version != wanted]
         for index in job.instances:
             converge_instance(cluster, job, index)
         converge_job(cluster, job)

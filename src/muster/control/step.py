@@ -2,22 +2,33 @@
 
 import heapq
 
-from muster.control import attempts, nodes
+from muster.control import attempts, liveness, maintenance, orders
 from muster.control.cluster import Batch, Cluster, Timer
-from muster.control.converge import BACK_OFF_TIMER, converge_instance, converge_job, make_way
+from muster.control.converge import BACK_OFF_TIMER, converge_instance, converge_job
+from muster.control.making_way import make_way
 from muster.model.records import Table
 
 # Small enough that heartbeats and the API never wait long for placement.
 PLACEMENTS_PER_STEP = 250
+_NODE_TIMERS = {
+    liveness.SILENCE_TIMER: liveness.check_silence,
+    liveness.FENCE_TIMER: liveness.fence,
+    maintenance.DRAIN_TIMER: maintenance.enforce_deadline,
+}
 
 
 def finish_step(cluster: Cluster) -> Batch:
+    liveness.excuse_own_pause(cluster)
     while cluster.timers and cluster.timers[0].at <= cluster.now:
         _fire(cluster, heapq.heappop(cluster.timers))
+    liveness.decide_on_silent_nodes(cluster)
     _place(cluster)
-    if cluster.batch.changes and not cluster.queue.first():
-        for job in list(cluster.waiting_updates.values()):
+    cluster.way_unchecked |= bool(cluster.batch.changes)
+    if cluster.way_unchecked and not cluster.queue.first():
+        cluster.way_unchecked = False
+        for job in list(cluster.needing_way.values()):
             make_way(cluster, job)
+    maintenance.finish_drains(cluster)
     batch, cluster.batch = cluster.batch, Batch()
     while cluster.drafts:
         cluster.drafts.pop().draft = None
@@ -29,23 +40,31 @@ def finish_step(cluster: Cluster) -> Batch:
     return batch
 
 
-def next_step_at(cluster: Cluster) -> float | None:
+def next_step_at(cluster: Cluster) -> float:
     """When a step is due even if no event comes."""
     if cluster.queue.first():
         return cluster.now
-    return cluster.timers[0].at if cluster.timers else None
+    tick = cluster.stepped_at + cluster.settings.heartbeat_s
+    return min(cluster.timers[0].at, tick) if cluster.timers else tick
 
 
 def _fire(cluster: Cluster, timer: Timer) -> None:
-    if timer.kind == nodes.SILENCE_TIMER:
-        return nodes.check_silence(cluster, cluster.nodes[timer.key])
+    if timer.kind in _NODE_TIMERS:
+        if node := cluster.nodes.get(timer.key):
+            _NODE_TIMERS[timer.kind](cluster, node)
+        return
     job = cluster.jobs.get(timer.key)
     if job is None or job.finished:
-        return None
+        return
+    cluster.way_unchecked = True
     if timer.kind == BACK_OFF_TIMER and timer.instance in job.instances:
         converge_instance(cluster, job, timer.instance)
     elif timer.kind == attempts.AVOID_TIMER:
         job.avoid_until = {node: at for node, at in job.avoid_until.items() if at > cluster.now}
+    elif timer.kind == orders.LINGER_TIMER:
+        for attempt in job.attempts.get(timer.instance, ()):
+            if attempt.stop_at and attempt.stop_at <= cluster.now:
+                orders.end_linger(cluster, attempt)
     converge_job(cluster, job)
 
 

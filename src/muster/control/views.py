@@ -2,19 +2,15 @@
 
 from datetime import UTC, datetime
 
-from msgspec.structs import asdict
-
-from muster.control.cluster import Cluster, LiveJob, LiveNode
-from muster.model.api import InstanceView, JobView, NodeView
+from muster.control.cluster import Cluster, LiveJob
+from muster.control.converge import is_outgoing, is_written_off
+from muster.control.node_views import silence_in_words
+from muster.model.api import InstanceView, JobView
 from muster.model.attempts import Observation
-from muster.model.decisions import Change, Refusal
-from muster.model.explanations import ChangeView
-from muster.model.hardware import faults_of
-from muster.model.node import amount_for_json
+from muster.model.decisions import Refusal
 from muster.model.records import Attempt, Job
 from muster.model.states import EXIT_NOT_THE_JOB, JobState, Reason, State
 from muster.model.wording import about_time
-from muster.scheduler.table import Column
 
 
 def job_view(cluster: Cluster, record: Job) -> JobView:
@@ -60,9 +56,17 @@ def is_ready(cluster: Cluster, job: LiveJob) -> bool:
     return (
         record.kind == "service"
         and not (record.stop_requested or job.updating or job.outdated)
-        and len(job.attempts) == record.count
         and _healthy_instances(cluster, job) == record.count
+        and all(
+            is_written_off(cluster, attempt)
+            for index in range(record.count, record.next_index)
+            for attempt in job.attempts.get(index, ())
+        )
     )
+
+
+def is_serving(cluster: Cluster, attempt: Attempt) -> bool:
+    return attempt.healthy and not (attempt.stop_reason or cluster.nodes[attempt.node].unreachable)
 
 
 def attempt_view(cluster: Cluster, record: Job, attempt: Attempt) -> InstanceView:
@@ -90,45 +94,75 @@ def attempt_view(cluster: Cluster, record: Job, attempt: Attempt) -> InstanceVie
         view.state, view.reason, view.message = result.state, result.reason, result.message
         view.exit_code, view.finished_at = result.exit_code, _time(result.finished_at)
         view.peak_memory_bytes, view.output_tail = result.peak_memory_bytes, result.output_tail
-    elif (node := cluster.nodes[attempt.node]).unreachable:
+        return view
+    node = cluster.nodes[attempt.node]
+    if node.unreachable:
         view.state, view.reason = State.UNREACHABLE, Reason.NODE_SILENT
-        view.message = (
-            f"{attempt.node} has been silent for {about_time(cluster.now - node.heard_at)}"
-        )
+        view.message = f"{attempt.node} has been {silence_in_words(cluster, node)}"
         view.healthy = view.healthy and False
     elif attempt.stop_reason or seen.stopping:
         view.state, view.reason = State.STOPPING, attempt.stop_reason
     elif seen.pid is None or (attempt.checked and not seen.healthy):
         view.state = State.STARTING
-    if not seen.result and cluster.nodes[attempt.node].session is None:
+    if node.session is None:
         view.reason = Reason.NODE_SILENT
         view.message = view.message or f"{attempt.node} is not connected"
-        view.message += "; start its agent again (`muster up` for a local cluster)"
+        view.message += "; start its agent (`muster up` for a local cluster)"
+        if node.unreachable and (record.kind == "task" or record.stop_requested):
+            view.message += f", or `muster forget {attempt.node}` if it is gone for good"
+    elif attempt.stop_at:
+        view.message = "out of the endpoints, and about to be stopped"
     elif view.state == State.STOPPING and view.reason:
         grace = cluster.jobs[record.id].versions[attempt.version].spec.grace
         view.message = f"told to stop, and killed after {grace} if it has not"
+    elif record.kind == "task" and attempt.node in cluster.draining:
+        deadline = node.record.drain_deadline
+        left = f" within {about_time(deadline - cluster.now)}" if deadline else ""
+        view.message = f"its node is draining, and waits for it to finish{left}"
     if seen.check_message and not view.reason:
         view.reason, view.message = Reason.UNHEALTHY, seen.check_message
     return view
 
 
 def live_instance_view(cluster: Cluster, job: LiveJob, index: int) -> InstanceView:
-    """During an update, the attempt that serves, with a word on its successor."""
+    """Of several attempts, the one that serves, or is most likely to."""
     attempts = job.attempts.get(index)
     if not attempts:
-        return _pending_view(cluster, job, index)
-    staying = [attempt for attempt in attempts if not attempt.stop_reason] or attempts
-    view = attempt_view(cluster, job.record, staying[0])
-    instance = job.instances[index]
-    if staying[0].version != instance.version and view.state == State.RUNNING:
-        if len(staying) > 1:
-            successor = attempt_view(cluster, job.record, staying[-1])
-        else:
-            successor = _pending_view(cluster, job, index)
-        view.reason = successor.reason
-        view.message = f"version {instance.version} is {successor.state}"
-        view.message += successor.message and f": {successor.message}"
+        return pending_view(cluster, job, index)
+    shown = min(attempts, key=lambda a: (is_written_off(cluster, a), a.stop_reason is not None))
+    return live_attempt_view(cluster, job, shown)
+
+
+def live_attempt_view(cluster: Cluster, job: LiveJob, attempt: Attempt) -> InstanceView:
+    """With a word on its successor, if it is to have one."""
+    view, index = attempt_view(cluster, job.record, attempt), attempt.index
+    wanted = index < job.record.count and not job.record.stop_requested
+    going = is_outgoing(cluster, attempt) and view.state in (State.RUNNING, State.STARTING)
+    if not (wanted and (going or is_written_off(cluster, attempt))):
+        return view
+    if successor := successor_of(cluster, job.attempts[index]):
+        after = attempt_view(cluster, job.record, successor)
+    else:
+        after = pending_view(cluster, job, index)
+    version = job.instances[index].version
+    news = "its replacement" if version == attempt.version else f"version {version}"
+    news += f" is {after.state}" + (f" on {after.node}" if after.node else "")
+    news += after.message and f": {after.message}"
+    if going:
+        view.reason, view.message = after.reason, news
+    else:
+        view.message = f"{view.message.partition(';')[0]}; {news}"
     return view
+
+
+def successor_of(cluster: Cluster, attempts: list[Attempt]) -> Attempt | None:
+    """The attempt of an instance that is meant to last."""
+    for attempt in attempts:
+        if attempt.stop_reason and cluster.jobs[attempt.job_id].record.kind == "service":
+            continue
+        if not (is_outgoing(cluster, attempt) or is_written_off(cluster, attempt)):
+            return attempt
+    return None
 
 
 def unstarted_view(record: Job, index: int) -> InstanceView:
@@ -144,44 +178,13 @@ def unstarted_view(record: Job, index: int) -> InstanceView:
     )
 
 
-def node_view(cluster: Cluster, node: LiveNode) -> NodeView:
-    table, offer = cluster.engine.table, node.record.offer
-    row = table.rows[node.record.name]
-
-    def amounts(columns: dict[str, Column]) -> dict[str, int | float]:
-        return {name: amount_for_json(name, int(columns[name][row])) for name in offer.total}
-
-    return NodeView(
-        name=node.record.name,
-        state="unreachable" if node.unreachable else "ready",
-        connected=node.session is not None,
-        scheduling="open",
-        labels=offer.labels,
-        taints=[str(taint) for taint in offer.taints],
-        gpus=[asdict(gpu) for gpu in offer.hardware.gpus],
-        problems=faults_of(offer.hardware),
-        total=amounts(table.total),
-        free=amounts(table.free),
-        revocable={},
-        attempts=len(node.attempts),
-        enforcement=asdict(offer.enforcement),
-        generation=table.stamps[row],
-    )
-
-
-def change_view(change: Change) -> ChangeView:
-    free = {name: amount_for_json(name, amount) for name, amount in change.free.items()}
-    time = datetime.fromtimestamp(change.at, UTC)
-    return ChangeView(change.generation, time, change.cause, change.message, free)
-
-
 def waiting_reason(refusal: Refusal) -> tuple[str, str]:
     if refusal.feasible:
         return Reason.QUEUED, "waiting for its turn"
     return refusal.reason, refusal.message
 
 
-def _pending_view(cluster: Cluster, job: LiveJob, index: int) -> InstanceView:
+def pending_view(cluster: Cluster, job: LiveJob, index: int) -> InstanceView:
     record, instance = job.record, job.instances.get(index)
     if record.stop_requested:
         return unstarted_view(record, index)
@@ -195,6 +198,10 @@ def _pending_view(cluster: Cluster, job: LiveJob, index: int) -> InstanceView:
         state=State.PENDING,
         healthy=False if record.kind == "service" else None,
     )
+    if job.held_until.get(index, 0) > cluster.now:
+        view.reason, view.restart_at = Reason.NODE_FORGOTTEN, _time(job.held_until[index])
+        view.message = "waiting for the lease of its attempt on a forgotten node to run out"
+        return view
     if instance and instance.last_failure:
         view.attempt_number = instance.attempts
         view.exit_code = instance.last_failure.exit_code
@@ -217,14 +224,15 @@ def _pending_view(cluster: Cluster, job: LiveJob, index: int) -> InstanceView:
 
 def _healthy_instances(cluster: Cluster, job: LiveJob) -> int:
     return sum(
-        any(a.healthy and not (a.stop_reason or cluster.nodes[a.node].unreachable) for a in each)
-        for each in job.attempts.values()
+        any(is_serving(cluster, attempt) for attempt in each) for each in job.attempts.values()
     )
 
 
 def _trouble(cluster: Cluster, job: LiveJob) -> tuple[str | None, str]:
     """The first thing that keeps the job from running in full."""
     record = job.record
+    if record.rolled_back and not record.stop_requested:
+        return Reason.ROLLED_BACK, record.rolled_back
     for index in job.instances:
         attempts = job.attempts.get(index, [])
         if attempts:
@@ -232,12 +240,13 @@ def _trouble(cluster: Cluster, job: LiveJob) -> tuple[str | None, str]:
             complaint = first.seen is not None and first.seen.check_message
             away = cluster.nodes[first.node].session is None
             suspect = bool(complaint or index in job.updating or away or first.stop_reason)
+            suspect |= index in job.without_successor
         else:
             suspect = index < record.count and not record.stop_requested
         if suspect and (view := live_instance_view(cluster, job, index)).reason and view.message:
             return view.reason, (f"index {index}: " if record.count > 1 else "") + view.message
     if job.can_begin_an_index:
-        view = _pending_view(cluster, job, record.next_index)
+        view = pending_view(cluster, job, record.next_index)
         return view.reason, view.message
     return None, ""
 

@@ -22,7 +22,7 @@ def telling_indexes(cluster: Cluster, record: Job) -> list[int]:
         return list(range(record.count))
     chosen = {record.lowest_failure.index} if record.lowest_failure else set()
     if job := cluster.jobs.get(record.id):
-        begun = [i for i in job.instances if i < record.count and _waits(job, i)]
+        begun = [i for i in job.instances if i < record.count and _waits(cluster, job, i)]
         waiting = begun or list(range(record.next_index, record.count)[:1])
         chosen.update(sorted(waiting)[:1], sorted(job.attempts)[:1])
     return sorted(chosen) or [0]
@@ -31,7 +31,7 @@ def telling_indexes(cluster: Cluster, record: Job) -> list[int]:
 def why(cluster: Cluster, record: Job, index: int, ended: list[Attempt]) -> Why:
     job = cluster.jobs.get(record.id)
     live = job.attempts.get(index, []) if job else []
-    waits = job is not None and _waits(job, index)
+    waits = job is not None and _waits(cluster, job, index)
     if job and (live or waits):
         instance = views.live_instance_view(cluster, job, index)
     elif ended:
@@ -50,19 +50,20 @@ def why(cluster: Cluster, record: Job, index: int, ended: list[Attempt]) -> Why:
         decision=shown.decision if shown else None,
         attempts=[views.attempt_view(cluster, record, attempt) for attempt in attempts],
     )
-    if job and waits and instance.reason in (Reason.NO_ROOM, Reason.NEVER_FITS):
+    no_place = (Reason.NO_ROOM, Reason.NEVER_FITS)
+    if job and waits and views.pending_view(cluster, job, index).reason in no_place:
         version = job.instances[index].version if index in job.instances else record.version
         answer.refusal = cluster.engine.explain(job.requests[version])
         answer.nearest = _nearest(cluster, job.requests[version])
     return answer
 
 
-def _waits(job: LiveJob, index: int) -> bool:
-    """An instance that is being updated can both run and wait."""
+def _waits(cluster: Cluster, job: LiveJob, index: int) -> bool:
+    """An instance that is being replaced can both run and wait."""
     if job.record.stop_requested or index >= job.record.count:
         return False
     if instance := job.instances.get(index):
-        return all(one.version != instance.version for one in job.attempts.get(index, ()))
+        return views.successor_of(cluster, job.attempts.get(instance.index, [])) is None
     return index >= job.record.next_index
 
 

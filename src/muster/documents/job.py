@@ -23,7 +23,11 @@ from muster.model.spec import (
     port_variable,
 )
 
-_ONLY_FOR = {"time": "task", "retries": "task", "parallel": "task", "health": "service"}
+_ONLY_FOR = {
+    **dict.fromkeys(("time", "retries", "parallel"), "task"),
+    **dict.fromkeys(("health", "update", "exclusive"), "service"),
+}
+_BARE = JobSpec("", "")
 
 
 def read_job(document: object) -> JobSpec:
@@ -34,7 +38,7 @@ def read_job(document: object) -> JobSpec:
     if re.match(ID_PATTERN, spec.name):
         raise BadValue(("name",), "16 hexadecimal digits would be taken for a job's id")
     for key, kind in _ONLY_FOR.items():
-        if spec.kind != kind and getattr(spec, key) not in (None, 0):
+        if spec.kind != kind and getattr(spec, key) != getattr(_BARE, key):
             raise BadValue((key,), f"only a {kind} can have this; remove it or set 'kind: {kind}'")
     if spec.kind == "task" and spec.count == 0:
         raise BadValue(("count",), "a task needs a count of at least 1")
@@ -48,6 +52,8 @@ def read_job(document: object) -> JobSpec:
         raise BadValue(("resources", "gpu_model"), "this needs 'gpu' too, to say how many")
     if spec.time == 0:
         raise BadValue(("time",), "expected a limit above zero; leave it out for no limit")
+    if spec.update.within is not None and spec.update.within < 10:
+        raise BadValue(("update", "within"), "expected at least 10ms")
     _check_command(spec.command, ("command",))
     for name, value in spec.env.items():
         _check_length(f"{name}={value}", ("env", name))

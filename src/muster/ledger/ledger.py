@@ -11,8 +11,10 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from muster.model import protocol
-from muster.model.attempts import Grant, Observation, Order, Result
+from muster.model.attempts import MAX_WORDS, Grant, Holding, Observation, Order, Result
 from muster.model.hardware import WHOLE_CARD
 from muster.model.node import CPU, MEMORY, Offer
 from muster.model.states import Reason, State
@@ -20,13 +22,14 @@ from muster.model.states import Reason, State
 
 @dataclass
 class Effects:
-    """In this order: store `start` and `forget`, act, then send `reports`."""
+    """In this order: store `start` and `forget`, act, renew leases, then send `reports`."""
 
     start: list[Order] = field(default_factory=list)
     stop: list[str] = field(default_factory=list)
     forget: list[str] = field(default_factory=list)
     deleted_jobs: list[str] = field(default_factory=list)
-    reports: list[protocol.Report] = field(default_factory=list)
+    confirmed_ms: int | None = None  # Leases run from here.
+    reports: list[protocol.Report | protocol.Beat] = field(default_factory=list)
 
 
 def refusal(reason: Reason, message: str) -> Observation:
@@ -38,26 +41,35 @@ class Ledger:
         self.offer = offer
         self._offer_due = False
         self._seen: dict[str, Observation] = {}
-        self._grants: dict[str, Grant] = {}  # Until there is proof of exit.
+        self._live: dict[str, Holding] = {}  # Until there is proof of exit.
         self._used: Counter[str] = Counter()
         self._ports: set[int] = set()
         self._changed: set[str] = set()
+        self._to_describe: set[str] = set()
         self._effects = Effects()
         self._revision = 0  # Zero until a connection's first `Assign`.
-        self._digest_due = False
+        self._beat_due = False
         self._list_due = False
         for order in accepted:
             self._hold(order)
 
     def disconnect(self) -> None:
+        """The digest leaves results out, so those that may not have arrived are sent again."""
         self._revision = 0
+        self._changed.update(self._seen.keys() - self._live.keys())
+
+    def confirm(self, message: protocol.Echo) -> None:
+        self._effects.confirmed_ms = message.clock_ms
 
     def assign(self, message: protocol.Assign) -> None:
-        self._digest_due |= self._revision == 0
+        if message.revision <= self._revision:
+            return
+        self._beat_due |= message.beat_now
+        self._to_describe.update(message.describe)
         self._list_due |= message.list_all
         self._revision = message.revision
         for attempt_id in message.forget:
-            if attempt_id in self._seen and attempt_id not in self._grants:
+            if attempt_id in self._seen and attempt_id not in self._live:
                 del self._seen[attempt_id]
                 self._changed.discard(attempt_id)
                 self._effects.forget.append(attempt_id)
@@ -65,18 +77,18 @@ class Ledger:
             if order.attempt_id not in self._seen:
                 self._admit(order)
         for attempt_id in message.stop:
-            if attempt_id in self._grants:
+            if attempt_id in self._live:
                 self._effects.stop.append(attempt_id)
             elif attempt_id not in self._seen:
                 self._answer(attempt_id, refusal(Reason.STOPPED, "stopped before it started"))
         self._effects.deleted_jobs += message.deleted_jobs
 
     def observe(self, attempt_id: str, seen: Observation) -> None:
-        if attempt_id not in self._grants or self._seen[attempt_id] == seen:
+        if attempt_id not in self._live or self._seen[attempt_id] == seen:
             return
         self._answer(attempt_id, seen)
         if seen.result:
-            grant = self._grants.pop(attempt_id)
+            grant = self._live.pop(attempt_id).grant
             self._used.subtract(_amounts(grant))
             self._ports.difference_update(grant.ports.values())
 
@@ -86,37 +98,56 @@ class Ledger:
         self.offer = offer
 
     def grants(self) -> Iterable[Grant]:
-        return self._grants.values()
+        return [holding.grant for holding in self._live.values()]
 
     def heartbeat(self) -> None:
-        self._digest_due = True
+        self._beat_due = True
 
-    def take_effects(self) -> Effects:
+    def stop_everything(self) -> None:
+        self._effects.stop += self._live
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._live
+
+    def take_effects(self, clock_ms: int) -> Effects:
         effects, self._effects = self._effects, Effects()
-        if self._revision and (
-            self._changed or self._digest_due or self._list_due or self._offer_due
-        ):
-            offer = self.offer if self._offer_due else None
-            effects.reports = [protocol.Report(self._revision, offer=offer)]
-            for attempt_id in self._seen if self._list_due else sorted(self._changed):
-                if len(effects.reports[-1].changes) == protocol.MAX_CHANGES_REPORTED:
-                    effects.reports.append(protocol.Report(self._revision))
-                effects.reports[-1].changes[attempt_id] = self._seen[attempt_id]
-            if self._digest_due:
-                effects.reports[-1].digest = protocol.digest(self._seen.items())
-            if self._list_due:
-                effects.reports[-1].held = list(self._seen)
+        if self._revision:
+            effects.reports += self._reports()
+            if self._beat_due:
+                digest = protocol.digest((key, self._seen[key]) for key in self._live)
+                effects.reports.append(protocol.Beat(self._revision, digest, clock_ms))
             self._changed.clear()
-            self._digest_due = self._list_due = self._offer_due = False
+            self._to_describe.clear()
+            self._beat_due = self._list_due = self._offer_due = False
         return effects
 
     def check(self) -> None:
         """Rebuilds the indexes the slow way."""
-        assert set(self._grants) == {key for key, seen in self._seen.items() if not seen.result}
-        assert +self._used == sum(map(Counter, map(_amounts, self._grants.values())), Counter())
-        ports = [port for grant in self._grants.values() for port in grant.ports.values()]
+        assert set(self._live) == {key for key, seen in self._seen.items() if not seen.result}
+        assert +self._used == sum(map(Counter, map(_amounts, self.grants())), Counter())
+        ports = [port for grant in self.grants() for port in grant.ports.values()]
         assert sorted(ports) == sorted(self._ports)
         assert self._changed <= set(self._seen)
+
+    def _reports(self) -> list[protocol.Report]:
+        changed = list(self._seen) if self._list_due else sorted(self._changed)
+        described = sorted(self._to_describe & self._live.keys())
+        most = protocol.MAX_CHANGES_REPORTED
+        needed = max(len(changed), len(described), self._list_due or self._offer_due)
+        reports = [
+            protocol.Report(
+                self._revision,
+                {key: self._seen[key] for key in changed[start : start + most]},
+                {key: self._live[key] for key in described[start : start + most]},
+            )
+            for start in range(0, needed, most)
+        ]
+        if self._offer_due:
+            reports[0].offer = self.offer
+        if self._list_due:
+            reports[-1].held = changed
+        return reports
 
     def _admit(self, order: Order) -> None:
         short = [
@@ -145,13 +176,23 @@ class Ledger:
 
     def _hold(self, order: Order) -> None:
         self._seen[order.attempt_id] = Observation()
-        self._grants[order.attempt_id] = order.grant
+        job, index = order.env.get("MUSTER_JOB", ""), int(order.env.get("MUSTER_INDEX", 0))
+        self._live[order.attempt_id] = Holding(job, order.job_id, index, order.grant)
         self._used.update(_amounts(order.grant))
         self._ports.update(order.grant.ports.values())
 
     def _answer(self, attempt_id: str, seen: Observation) -> None:
-        self._seen[attempt_id] = seen
+        result = seen.result and replace(seen.result, message=_clip(seen.result.message))
+        self._seen[attempt_id] = replace(
+            seen, check_message=_clip(seen.check_message), result=result
+        )
         self._changed.add(attempt_id)
+
+
+def _clip(text: str) -> str:
+    """From the middle, where a long path or command would be."""
+    half = MAX_WORDS // 2 - 2
+    return text if len(text) <= MAX_WORDS else f"{text[:half]}...{text[-half:]}"
 
 
 def _amounts(grant: Grant) -> dict[str, int]:

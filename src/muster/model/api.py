@@ -78,6 +78,8 @@ class NodeView(Struct, kw_only=True):
     state: str
     connected: bool
     scheduling: str
+    message: str  # Why it is unreachable, or not open.
+    host: str
     labels: dict[str, str]
     taints: list[str]
     gpus: list[dict[str, Any]]
@@ -86,6 +88,7 @@ class NodeView(Struct, kw_only=True):
     free: dict[str, int | float]
     revocable: dict[str, int | float]
     attempts: int
+    orphans: int
     enforcement: dict[str, Any]
     generation: int
 
@@ -114,11 +117,11 @@ class Applied(Struct, kw_only=True):
     warning: str | None = None
 
 
-class Event(Struct, tag_field="type"):
+class LogLine(Struct, tag_field="type"):
     """One line of a log stream."""
 
 
-class Output(Event, tag="output"):
+class Output(LogLine, tag="output"):
     index: int
     attempt_id: str
     attempt_number: int
@@ -127,7 +130,7 @@ class Output(Event, tag="output"):
     data: bytes
 
 
-class Gap(Event, tag="gap"):
+class Gap(LogLine, tag="gap"):
     """Output that cannot be shown."""
 
     index: int
@@ -138,13 +141,13 @@ class Gap(Event, tag="gap"):
     message: str
 
 
-class Ended(Event, tag="ended"):
+class Ended(LogLine, tag="ended"):
     """An attempt has ended, and all its output has been sent."""
 
     attempt: InstanceView
 
 
-class Progress(Event, tag="progress"):
+class Progress(LogLine, tag="progress"):
     job: JobView
     last: bool = False
 

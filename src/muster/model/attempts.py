@@ -9,12 +9,17 @@ from muster.model.states import EXIT_NOT_THE_JOB, EXIT_TIME_LIMIT, Reason, State
 # Ids become directory and cgroup names, so nothing else may pass for one.
 ID_PATTERN = r"^[0-9a-f]{16}\Z"
 Id = Annotated[str, Meta(pattern=ID_PATTERN)]
+# A node's word is shown to everyone, so each value that it reports has bounds.
+MAX_WORDS = 1000
+Words = Annotated[str, Meta(max_length=MAX_WORDS)]
+Timestamp = Annotated[float, Meta(ge=0, le=2**35)]
+Amount = Annotated[int, Meta(ge=0, le=2**53)]
 
 
 class GpuShare(Struct, frozen=True):
     index: int
     uuid: str
-    milli: int
+    milli: Annotated[int, Meta(ge=0, le=1000)]
 
     def for_json(self) -> dict[str, object]:
         return {"index": self.index, "uuid": self.uuid, "fraction": self.milli / 1000}
@@ -23,13 +28,13 @@ class GpuShare(Struct, frozen=True):
 class Grant(Struct, frozen=True, omit_defaults=True):
     """Exactly what an attempt holds on its node."""
 
-    cpu_milli: int
-    memory_bytes: int = 0  # Zero: neither reserved nor limited.
+    cpu_milli: Amount
+    memory_bytes: Amount = 0  # Zero: neither reserved nor limited.
     ports: dict[str, int] = {}
     cpu_ids: tuple[int, ...] = ()  # Whole cores, on which nothing else runs.
     share_in: int | None = None  # The NUMA node that a share of CPU is confined to.
     numa_nodes: tuple[int, ...] = ()  # Where its memory comes from, if not from anywhere,
-    numa_memory: tuple[tuple[int, int], ...] = ()  # and how much is counted against each.
+    numa_memory: tuple[tuple[int, Amount], ...] = ()  # and how much is counted against each.
     gpus: tuple[GpuShare, ...] = ()
 
 
@@ -46,6 +51,27 @@ class Check(Struct, frozen=True):
     argv: tuple[str, ...] = ()
 
 
+class Lease(Struct, frozen=True):
+    """An exclusive attempt may run for `seconds` after the server last confirmed its node.
+
+    Times are the node's own, which the server only echoes, so no two clocks need agree. A node
+    reads its clock before it sends, and so its lease never starts later than the server's wait.
+    """
+
+    confirmed_ms: int
+    seconds: float
+
+    @property
+    def grace_s(self) -> float:
+        """The most that may then pass before SIGKILL."""
+        return self.seconds / 3
+
+
+def fence_s(lease_s: float) -> float:
+    """How long the server waits: the lease, its grace, and as long again to spare."""
+    return lease_s * 5 / 3
+
+
 class Order(Struct, frozen=True, omit_defaults=True):
     """All that a node needs to run one attempt."""
 
@@ -59,6 +85,16 @@ class Order(Struct, frozen=True, omit_defaults=True):
     time_limit_s: float | None = None
     service: bool = False
     check: Check | None = None
+    lease: Lease | None = None
+
+
+class Holding(Struct, frozen=True):
+    """What a node can say of an attempt that the record does not know."""
+
+    job: Words
+    job_id: Id
+    index: Amount
+    grant: Grant
 
 
 class Result(Struct, frozen=True, omit_defaults=True):
@@ -66,12 +102,12 @@ class Result(Struct, frozen=True, omit_defaults=True):
 
     state: State
     reason: Reason | None = None
-    message: str = ""
-    exit_code: int | None = None
-    finished_at: float | None = None
-    peak_memory_bytes: int | None = None
-    output_bytes: int | None = None
-    output_tail: str = ""
+    message: Words = ""
+    exit_code: Annotated[int, Meta(ge=0, le=255)] | None = None
+    finished_at: Timestamp | None = None
+    peak_memory_bytes: Amount | None = None
+    output_bytes: Amount | None = None
+    output_tail: Annotated[str, Meta(max_length=4096)] = ""
 
     @property
     def status(self) -> int:
@@ -86,10 +122,10 @@ class Result(Struct, frozen=True, omit_defaults=True):
 class Observation(Struct, frozen=True, omit_defaults=True):
     """The latest state of an attempt, not an event: a repeat is harmless and a backlog merges."""
 
-    pid: int | None = None
-    started_at: float | None = None
+    pid: Amount | None = None
+    started_at: Timestamp | None = None
     healthy: bool = False
-    check_message: str = ""
+    check_message: Words = ""
     stopping: bool = False
     result: Result | None = None
     refused: bool = False  # With `result`, which says why: proof that nothing ran.

@@ -1,9 +1,11 @@
 """A node as its agent describes it."""
 
-from typing import Annotated, Literal
+from collections.abc import Sized
+from typing import Literal
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
+from muster.model.attempts import Amount
 from muster.model.hardware import WHOLE_CARD, Hardware
 from muster.model.quantities import Cpu
 from muster.model.selectors import Taint
@@ -19,7 +21,7 @@ PORTS = "dynamic ports"  # Counted like any resource, so that drawing one never 
 DYNAMIC_PORTS = range(20_000, 32_000)
 IN_THOUSANDTHS = (CPU, GPU)
 
-Amounts = dict[str, Annotated[int, Meta(ge=0, le=2**53)]]
+Amounts = dict[str, Amount]
 
 
 class Enforcement(Struct, frozen=True):
@@ -44,6 +46,33 @@ def hardware_total(hardware: Hardware) -> Amounts:
         CORES: sum(core.whole for core in hardware.cores),
         GPU: WHOLE_CARD * sum(not gpu.problem for gpu in hardware.gpus),
     }
+
+
+def check_offer(offer: Offer) -> None:
+    """Raises ValueError for one that the scheduler could not work with."""
+    hardware, total = offer.hardware, offer.total
+    cpu_ids, zones = hardware.cpu_ids, [node.id for node in hardware.numa_nodes]
+    limits: dict[str, tuple[Sized, int]] = {
+        "resources": (total, 256),
+        "labels": (offer.labels, 1000),
+        "taints": (offer.taints, 100),
+        "threads": (cpu_ids, 8192),
+        "NUMA nodes": ({*zones, *(core.numa_node for core in hardware.cores)}, 256),
+        "GPUs": (hardware.gpus, 256),
+    }
+    for what, (items, most) in limits.items():
+        if len(items) > most:
+            raise ValueError(f"a node can have at most {most:,} {what}")
+    if not (CPU in total and MEMORY in total):
+        raise ValueError("a node must offer cpu and memory")
+    names = (cpu_ids, zones, [g.index for g in hardware.gpus], [g.uuid for g in hardware.gpus])
+    if (
+        any(len(set(each)) < len(each) for each in names)
+        or not all(core.cpu_ids for core in hardware.cores)
+        or any(node.memory_bytes < 0 for node in hardware.numa_nodes)
+        or any(total.get(name, 0) != amount for name, amount in hardware_total(hardware).items())
+    ):
+        raise ValueError("the node's hardware does not add up")
 
 
 def amount_for_json(resource: str, amount: int) -> int | float:

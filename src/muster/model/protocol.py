@@ -2,28 +2,38 @@
 
 The server alone writes wishes (`Assign`), the agent alone facts (`Report`). A connection is
 ordered, and revisions count its `Assign` messages from 1. Nothing is assumed to have arrived
-across a reconnection: the first report's digest shows whether the two sides still agree.
+across a reconnection: the first `Beat` shows whether the two sides still agree.
 
 Within one `VERSION`, a field may be added if it has a default. Unknown fields are ignored.
 """
 
 from collections.abc import Iterable
 from hashlib import blake2b
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct, msgpack
+from msgspec import Meta, Struct, msgpack
 
-from muster.model.attempts import Id, Observation, Order
-from muster.model.node import Offer
+from muster.model.attempts import Amount, Holding, Id, Observation, Order
+from muster.model.node import Offer, check_offer
 from muster.model.spec import Name
+from muster.model.states import FINAL_STATES
 
 VERSION = 1
 VERSION_HEADER = "Muster-Protocol"
 CONTROL_PATH = "/v1/agent/control"
 LOGS_PATH = "/v1/agent/logs"
-MAX_MESSAGE_BYTES = 32 * 1024 * 1024
-MAX_CHANGES_REPORTED = 1000  # In one message. Each may hold the tail of a failure.
+MAX_SERVER_MESSAGE_BYTES = 32 * 1024 * 1024
+MAX_AGENT_MESSAGE_BYTES = 4 * 1024 * 1024
+MAX_CHANGES_REPORTED = 200  # In one message. Each may hold the tail of a failure.
 HEARTBEAT_S = 3.0
+
+Host = Annotated[
+    str,
+    Meta(
+        pattern=r"^([A-Za-z0-9][A-Za-z0-9._-]{0,252}|([0-9A-Fa-f]{0,4}:){2,7}[0-9A-Fa-f.]{1,15})$",
+        description="a host name or IP address, with no port",
+    ),
+]
 
 
 class Message(Struct, tag=True, tag_field="t", omit_defaults=True):
@@ -34,18 +44,29 @@ class Hello(Message):
     """The agent's first message."""
 
     name: Name
-    node_id: Id  # Made with the agent's state and lost with it.
+    # The agent makes its own, so that a lost `Welcome` cannot lock it out. It is the node's
+    # identity, and is lost with the agent's state.
+    credential: Annotated[str, Meta(min_length=32, max_length=200)]
     run_id: Id  # New at each start of the agent, which tells a reconnection from a clone.
     cluster_id: str | None
     offer: Offer
+    clock_ms: Amount  # See `Lease`.
+    host: Host | None = None  # Where its services are reached, if not where it connects from.
+
+    def __post_init__(self) -> None:
+        check_offer(self.offer)
+        if not (self.name + (self.host or "")).isprintable():  # `$` lets a newline through.
+            raise ValueError("a name ends in a newline")
 
 
 class Welcome(Message):
     cluster_id: str
     connection: int  # Voids the node's older connections.
+    heartbeat_s: float
 
 
 NAME_BUSY = "name_busy"  # The one rejection that may pass: the earlier holder may prove dead.
+FORGOTTEN = "forgotten"  # The one that is also an order, to stop everything.
 
 
 class Rejection(Message):
@@ -61,24 +82,44 @@ class Assign(Message):
     stop: list[Id] = []
     forget: list[Id] = []  # Their results are committed.
     deleted_jobs: list[Id] = []  # Their logs can go.
+    describe: list[Id] = []  # The record does not know these.
+    beat_now: bool = False
     list_all: bool = False
 
 
 class Report(Message):
-    """With no changes, this is the heartbeat."""
-
-    revision: int  # The last `Assign` applied. It tells "absent" from "not arrived yet".
-    changes: dict[Id, Observation] = {}
-    digest: int | None = None  # Of every attempt held, these changes included.
+    revision: Amount  # The last `Assign` applied. It tells "absent" from "not arrived yet".
+    changes: Annotated[dict[Id, Observation], Meta(max_length=MAX_CHANGES_REPORTED)] = {}
+    described: Annotated[dict[Id, Holding], Meta(max_length=MAX_CHANGES_REPORTED)] = {}
     offer: Offer | None = None  # When it has changed since the `Hello`.
     held: list[Id] | None = None  # Answers `list_all`, after their states have been sent.
+
+    def __post_init__(self) -> None:
+        if self.offer:
+            check_offer(self.offer)
+        for seen in self.changes.values():
+            if seen.result.state not in FINAL_STATES if seen.result else seen.refused:
+                raise ValueError("an attempt has ended with no final state")
+
+
+# These two are all that an idle node exchanges, so their names on the wire are short.
+
+
+class Beat(Message, tag="b", rename={"revision": "r", "digest": "d", "clock_ms": "c"}):
+    revision: Amount
+    digest: int  # Of every attempt that has not ended, as last reported.
+    clock_ms: Amount
+
+
+class Echo(Message, tag="e", rename={"clock_ms": "c"}):
+    clock_ms: int
 
 
 def digest(attempts: Iterable[tuple[str, Observation]]) -> int:
     """The same for the same attempts in the same states, in any order."""
     total = 0
     for attempt_id, seen in attempts:
-        facts = (attempt_id, seen.pid, seen.healthy, seen.stopping, seen.result is not None)
+        facts = (attempt_id, seen.pid, seen.healthy, seen.stopping)
         total ^= int.from_bytes(blake2b(msgpack.encode(facts), digest_size=8).digest())
     return total
 
@@ -107,7 +148,7 @@ class CloseLog(Message):
 class Piece(Struct, array_like=True):
     """Output as it was written. Offsets count the bytes of both streams together."""
 
-    offset: int
+    offset: Amount
     stream: Literal["stdout", "stderr"]
     data: bytes
 
@@ -120,7 +161,7 @@ class LogChunk(Message):
 
 
 encode = msgpack.Encoder().encode
-decode_from_agent = msgpack.Decoder(Hello | Report | LogChunk).decode
+decode_from_agent = msgpack.Decoder(Hello | Report | Beat | LogChunk).decode
 decode_from_server = msgpack.Decoder(
-    Welcome | Rejection | Assign | OpenLog | MoreLog | CloseLog
+    Welcome | Rejection | Assign | Echo | OpenLog | MoreLog | CloseLog
 ).decode

@@ -1,6 +1,7 @@
 """What the server stores. A change here that old stores do not satisfy needs a migration."""
 
 from enum import StrEnum
+from typing import Literal
 
 from msgspec import Struct
 
@@ -14,7 +15,7 @@ from muster.model.states import JobState, Reason
 class Table(StrEnum):
     """The store is a set of tables from ordered keys to records."""
 
-    META = "meta"  # "cluster_id", "generation", "last_job_id"
+    META = "meta"  # "cluster_id", "generation", "last_job_id", "last_event", "certificates"
     TOKENS = "tokens"  # SHA-256 of the token -> Token
     NODES = "nodes"  # name -> Node
     HISTORY = "history"  # history_key -> Change
@@ -26,6 +27,7 @@ class Table(StrEnum):
     INSTANCES = "instances"  # instance_key -> Instance
     ATTEMPTS = "attempts"  # id -> Attempt, until it ends
     ENDED_ATTEMPTS = "ended_attempts"  # attempt_key -> Attempt
+    EVENTS = "events"  # event_key -> Event
 
 
 def history_key(node: str, slot: int) -> str:
@@ -44,16 +46,37 @@ def attempt_key(job_id: str, index: int, number: int) -> str:
     return f"{job_id}/{index:07}/{number:09}"
 
 
-class Token(Struct):
+def event_key(number: int) -> str:
+    return f"{number:015}"
+
+
+class Role(StrEnum):
+    NODE = "node"  # May join a node.
+    VIEWER = "viewer"
+    USER = "user"
+    ADMIN = "admin"
+    AGENT = "agent"  # A node's own credential. The token's name is the node's.
+
+
+class Token(Struct, omit_defaults=True):
     name: str
     user: str
-    role: str
+    role: Role
+    created_at: float = 0.0
+    expires_at: float | None = None
+    forgotten: bool = False  # A credential that is kept only so that its node can be told.
 
 
-class Node(Struct):
+class Node(Struct, omit_defaults=True):
     name: str
-    id: str
     offer: Offer
+    credential: str = ""  # Its key among the tokens.
+    host: str = ""
+    scheduling: Literal["open", "cordoned", "draining"] = "open"
+    reason: str = ""  # The operator's, for not being open.
+    drain_deadline: float | None = None
+    silent_since: float | None = None  # Set while it is unreachable.
+    given_up: bool = False  # It is unreachable, and the brake did not hold its services there.
 
 
 class Version(Struct, frozen=True):
@@ -72,6 +95,15 @@ class Failure(Struct, frozen=True):
     message: str
 
 
+class Rollout(Struct, omit_defaults=True):
+    """An update that can still go back."""
+
+    previous: int  # The version to go back to.
+    within_s: float  # For a new attempt to get healthy.
+    crashes: int = 0
+    completed_at: float | None = None
+
+
 class Job(Struct, omit_defaults=True):
     id: str
     name: str
@@ -84,6 +116,8 @@ class Job(Struct, omit_defaults=True):
     succeeded: int = 0
     failed: int = 0
     lowest_failure: Failure | None = None
+    rollout: Rollout | None = None
+    rolled_back: str = ""  # Why, until the job is next applied.
     stop_requested: bool = False
     delete_requested: bool = False
     superseded: bool = False
@@ -102,6 +136,9 @@ class Instance(Struct, omit_defaults=True):
     not_before: float | None = None
     last_failure: Result | None = None
     updating: bool = False
+    # Its exclusive attempt was on a forgotten node, and may run this much longer. A span and not a
+    # time, so that it holds across a restart whatever became of the clock.
+    hold_s: float = 0.0
 
 
 class Attempt(Struct, omit_defaults=True):
@@ -115,7 +152,11 @@ class Attempt(Struct, omit_defaults=True):
     decision: Decision
     created_at: float
     checked: bool = False  # It has a health check, and is `starting` until that passes.
+    lease_s: float | None = None
+    fenced: bool = False  # Its lease has surely ended, though its node has not said so.
+    healthy_after_s: float | None = None
     stop_reason: Reason | None = None
+    stop_at: float | None = None  # It has left the endpoints, and is not signalled until then.
     seen: Observation | None = None  # None until its node has reported it.
 
     @property
@@ -125,6 +166,20 @@ class Attempt(Struct, omit_defaults=True):
     @property
     def result(self) -> Result | None:
         return self.seen.result if self.seen else None
+
+
+class Event(Struct, omit_defaults=True):
+    """Something that Muster did about a fault or for maintenance, and why."""
+
+    at: float
+    kind: str
+    cause: str
+    message: str
+    node: str | None = None
+    job: str | None = None
+    job_id: str | None = None
+    index: int | None = None
+    attempt_id: str | None = None
 
 
 class Changes:

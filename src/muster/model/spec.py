@@ -83,6 +83,15 @@ class Health(Section, frozen=True):
     start_within: Duration = Duration(600_000)
 
 
+class Update(Section, frozen=True):
+    """How a service's instances are replaced."""
+
+    parallel: Annotated[int, Meta(ge=1, le=MAX_COUNT)] = 1
+    within: Duration | None = None  # By default, from how long the last version took.
+    rollback: bool = True
+    linger: Duration = Duration(2_000)
+
+
 class Wishes(Section, frozen=True):
     """`placement` parses these."""
 
@@ -114,6 +123,8 @@ class JobSpec(Section, frozen=True):
     ports: Ports = ()
     placement: Placement = Placement()
     health: Health | None = None
+    update: Update = Update()
+    exclusive: bool = False
     priority: Annotated[int, Meta(ge=-MAX_PRIORITY, le=MAX_PRIORITY)] = 0
     time: Duration | None = None
     grace: Duration = Duration(30_000)

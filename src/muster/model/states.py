@@ -28,6 +28,9 @@ class State(StrEnum):
     LOST = "lost"
 
 
+FINAL_STATES = (State.SUCCEEDED, State.FAILED, State.STOPPED, State.LOST)
+
+
 class Reason(StrEnum):
     # Why an instance waits.
     QUEUED = "queued"
@@ -52,7 +55,14 @@ class Reason(StrEnum):
     STOPPED = "stopped"
     SCALED_DOWN = "scaled_down"
     REPLACED = "replaced"
+    SURPLUS = "surplus"
+    DRAINED = "drained"
+    LEASE_ENDED = "lease_ended"
     # Why its fate is not known.
     NODE_SILENT = "node_silent"
     NODE_REBOOTED = "node_rebooted"
+    NODE_FORGOTTEN = "node_forgotten"
     VANISHED = "vanished"
+    # Other things to know.
+    ORPHAN = "orphan"
+    ROLLED_BACK = "rolled_back"

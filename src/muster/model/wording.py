@@ -1,4 +1,4 @@
-"""Numbers in words for people. These round; `quantities` has the exact forms."""
+"""Values as people write them. The numbers are rounded; `quantities` has the exact forms."""
 
 
 def about_size(size_bytes: int) -> str:
@@ -19,3 +19,7 @@ def about_time(seconds: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def join_address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

@@ -56,7 +56,7 @@ class Tally:
         self._counted = self.codes != 0
         if scope := subject.scope:
             nodes = Traits(table, ALL)
-            self._counted &= NodeLabels(scope.nodes).passes(nodes)
+            self._counted &= NodeLabels(scope.nodes).passes(nodes) & ~table.withdrawn
             for key in scope.keys:
                 self._counted &= table.label(key).codes != 0
             if scope.tolerations is not None:

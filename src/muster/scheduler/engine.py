@@ -1,6 +1,6 @@
 """Chooses a node for a request, or says why there is none. Every node is considered."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -79,7 +79,7 @@ class Engine:
 
     def choose(self, request: Request, avoid: Collection[str] = ()) -> str | None:
         """The best node. Of equals, the one that joined first."""
-        if not self.table.nodes:
+        if not self.table.count:
             return None
         entry = self.cache.entry(request.shape)
         if entry.fits_nowhere:
@@ -99,7 +99,7 @@ class Engine:
     def decide(self, request: Request, avoid: Collection[str] = ()) -> Decision | None:
         """As `choose`, with the reasons. The winner is the first candidate."""
         table = self.table
-        if not table.nodes:
+        if not table.count:
             return None
         entry, plan = self.cache.entry(request.shape), self._plan(request)
         scores, found = self._scores(entry, plan, avoid).copy(), list[Candidate]()
@@ -112,10 +112,10 @@ class Engine:
             return None
         reported = table.report_stamps[table.rows[found[0].node]]
         feasible = int(np.count_nonzero(scores != UNFIT)) + len(found)
-        return Decision(table.generation, reported, len(table.nodes), feasible, found)
+        return Decision(table.generation, reported, table.count, feasible, found)
 
     def feasible(self, request: Request) -> list[str]:
-        if not self.table.nodes:
+        if not self.table.count:
             return []
         scores = self._scores(self.cache.entry(request.shape), self._plan(request), ())
         rows = np.flatnonzero(scores != UNFIT).tolist()
@@ -123,7 +123,7 @@ class Engine:
 
     def explain(self, request: Request) -> Refusal:
         """How many nodes each rule refuses. The exact fit is counted only if no node is left."""
-        if not self.table.nodes:
+        if not self.table.count:
             return Refusal(self.table.generation, 0, 0, True, [], "no node has joined the cluster")
         shape = request.shape
         entry, plan = self.cache.entry(shape), self._plan(request)
@@ -138,7 +138,7 @@ class Engine:
         return entry.refusal[1]
 
     def near_misses(self, request: Request) -> Iterable[tuple[int, list[tuple[Filter, Miss]]]]:
-        if not self.table.nodes:
+        if not self.table.count:
             return []
         filters = self.cache.entry(request.shape).filters + self._plan(request).filters
         return explain.near_misses(
@@ -185,7 +185,7 @@ class Engine:
             self.table.rewind(bookmark)
             self._fits_key = None  # The generations that it knew will be used again.
 
-    def check(self, placed: list[tuple[str, Request, Grant | None]]) -> None:
+    def check(self, placed: Sequence[tuple[str, Request, Grant | None]]) -> None:
         """Rebuilds the table and the census the slow way, from what should be on each node."""
         table, fresh = self.table, NodeTable()
         for node in table.nodes:

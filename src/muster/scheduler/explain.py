@@ -41,7 +41,7 @@ def refusal(table: NodeTable, filters: Sequence[Filter], misfit: Misfit | None) 
         counts.append(RuleCount(ExactFit.code, len(rows), False, message))
         fits = np.zeros(0)
     message = "; ".join(one.message for one in counts)
-    return Refusal(table.generation, len(table.nodes), int(fits.sum()), never, counts, message)
+    return Refusal(table.generation, table.count, int(fits.sum()), never, counts, message)
 
 
 def near_misses(
@@ -54,7 +54,7 @@ def near_misses(
         # To be out for good is further than any amount of waiting, and by a label further still.
         for_good = np.logical_not(rule.could_pass(nodes)) * (100 if rule.reads_usage else 10_000)
         distance += np.logical_not(rule.passes(nodes)) * (1 + rule.shortfall(nodes) + for_good)
-    for row in np.argsort(distance, kind="stable")[: min(NEAR_MISSES, len(table.nodes))].tolist():
+    for row in np.argsort(distance, kind="stable")[: min(NEAR_MISSES, table.count)].tolist():
         node = Usage(table, row)
         misses = [(rule, rule.miss(node)) for rule in filters if not rule.passes(node)]
         if not misses and (problem := misfit(row)):

@@ -32,7 +32,7 @@ class Machine:
     """Holdings are kept by CPU id, NUMA id and UUID, so they outlast a change of hardware."""
 
     def __init__(self, hardware: Hardware, total: Mapping[str, int]) -> None:
-        self._held_cpus: set[int] = set()
+        self._held_cpus: Counter[int] = Counter()  # An orphan's may have been granted again.
         self._held_milli: Counter[int] = Counter()  # Of shares, by NUMA node.
         self._held_memory: Counter[int] = Counter()
         self._held_cards: Counter[str] = Counter()
@@ -69,13 +69,16 @@ class Machine:
             self._held_memory[zone_id] += sign * amount
         if grant.share_in is not None:
             self._held_milli[grant.share_in] += sign * grant.cpu_milli
-        (self._held_cpus.update if sign > 0 else self._held_cpus.difference_update)(grant.cpu_ids)
+        if sign > 0:
+            self._held_cpus.update(grant.cpu_ids)
+        elif grant.cpu_ids:
+            self._held_cpus -= Counter(grant.cpu_ids)
         if grant.cpu_ids or grant.numa_nodes:
             for zone in self.zones.values():
                 self._recount(zone)
 
     def _recount(self, zone: Zone) -> None:
-        cores, held = self._cores.get(zone.id, []), self._held_cpus
+        cores, held = self._cores.get(zone.id, []), self._held_cpus.keys()
         idle = [core for core in cores if held.isdisjoint(core.cpu_ids)]
         zone.cores = [core for core in idle if core.whole]
         zone.cpu_milli = self.cost_of(idle) - self._held_milli[zone.id]

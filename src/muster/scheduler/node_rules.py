@@ -116,15 +116,17 @@ class Connected(Filter):
 
 
 @register
+@dataclass
 class NotCordoned(Filter):
     code = "cordoned"
+    tolerant: bool
 
     @classmethod
     def of(cls, shape: Shape, policy: Policy) -> list[Self]:
-        return [cls()] if untolerated((CORDON_TAINT,), shape.tolerations) else []
+        return [cls(not untolerated((CORDON_TAINT,), shape.tolerations))]
 
     def passes(self, nodes: Traits) -> Values:
-        return ~nodes.cordoned()
+        return ~(nodes.withdrawn() if self.tolerant else nodes.cordoned())
 
     def problem(self, nodes: Traits, refused: Column, never: bool) -> str:
         return "a cordon"

@@ -37,9 +37,15 @@ class NodeTraits(Struct, frozen=True):
     cordoned: bool = False
     connected: bool = True
     hardware: Hardware = NO_HARDWARE
+    # Out of service for a while: no toleration opens it, and a spread does not wait for it.
+    withdrawn: bool = False
 
     def label(self, key: str) -> str | None:
         return self.name if key == NODE_NAME else self.labels.get(key)
+
+
+def _domains_of(node: NodeTraits) -> object:
+    return node.labels, node.taints, node.withdrawn
 
 
 class Coded:
@@ -62,11 +68,13 @@ class Coded:
 class NodeTable:
     def __init__(self, generation: int = 0) -> None:
         self.nodes: list[NodeTraits] = []
-        self.rows: dict[str, int] = {}
+        self.rows: dict[str, int] = {}  # A removed node keeps its row, in case it comes back.
+        self.count = 0  # Of the nodes that are `present`.
         self.capacity = 0  # The length of every column. Rows past the last node are not `present`.
         self.present: Column = np.zeros(0, bool)
         self.connected: Column = np.zeros(0, bool)
         self.cordoned: Column = np.zeros(0, bool)
+        self.withdrawn: Column = np.zeros(0, bool)
         self.taints = Coded((), 0)
         self.layouts = Coded(layout_of(NO_HARDWARE, 0, 0), 0)
         self.cards: Column = np.zeros((0, 1), np.int16)  # What each card has free, most first.
@@ -80,7 +88,7 @@ class NodeTable:
         self.stamps: list[int] = []
         self.report_stamps: list[int] = []  # Each node's last change of traits.
         self.traits_generation = generation  # The last change of any traits.
-        self.domains_generation = generation  # The last new node, or change of labels or taints.
+        self.domains_generation = generation  # The last change to which nodes make which domains.
         self.relief_generation = generation  # The last change that was not a placement.
         self._journal: list[int] = []
         self._machines: dict[int, Machine] = {}
@@ -91,11 +99,13 @@ class NodeTable:
         """False, and not even a new generation, if the node is as described already."""
         row = self.rows.get(node.name)
         before = None if row is None else self.nodes[row]
-        if before == node:
-            return False
         if row is None:
             row = self._add_row(node)
-        self.nodes[row] = node
+        is_new = not self.present[row]
+        if before == node and not is_new:
+            return False
+        self.count += is_new
+        self.nodes[row], self.present[row], self.withdrawn[row] = node, True, node.withdrawn
         self.connected[row], self.cordoned[row] = node.connected, node.cordoned
         for resource in node.total.keys() | (before.total.keys() if before else ()):
             self._add_resource(resource)
@@ -107,12 +117,18 @@ class NodeTable:
             self._set_hardware(row, node)
         self._stamp(row)
         self.report_stamps[row] = self.traits_generation = self.relief_generation = self.generation
-        if before is None or (before.labels, before.taints) != (node.labels, node.taints):
+        if before is None or is_new or _domains_of(before) != _domains_of(node):
             self.taints.set(row, node.taints)
             for key, column in self._labels.items():
                 column.set(row, node.label(key))
             self.domains_generation = self.generation
         return True
+
+    def remove_node(self, name: str) -> None:
+        """What was charged to it stays so until it is released."""
+        self.set_node(NodeTraits(name, {}, connected=False, withdrawn=True))
+        self.present[self.rows[name]] = False
+        self.count -= 1
 
     def charge(self, row: int, shape: Shape, sign: int, grant: Grant | None = None) -> None:
         """Free may go below zero: a total can shrink under work that is running."""
@@ -199,7 +215,6 @@ class NodeTable:
         self.report_stamps.append(0)
         if row == self.capacity:
             self._grow(row + row // 16 + 8)
-        self.present[row] = True
         return row
 
     def _grow(self, capacity: int) -> None:
@@ -209,7 +224,8 @@ class NodeTable:
         self.capacity = capacity
         self.cards = np.pad(self.cards, ((0, capacity - len(self.cards)), (0, 0)))
         self.present, self.connected = longer(self.present), longer(self.connected)
-        self.cordoned, self.zeros = longer(self.cordoned), longer(self.zeros)
+        self.cordoned, self.withdrawn = longer(self.cordoned), longer(self.withdrawn)
+        self.zeros = longer(self.zeros)
         for coded in (self.taints, self.layouts, *self._labels.values()):
             coded.codes = longer(coded.codes)
         for columns in (self.total, self.per_unit, self.free):

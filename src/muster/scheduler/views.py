@@ -40,6 +40,9 @@ class Traits:
     def cordoned(self) -> Values:
         return self._table.cordoned[self._rows]
 
+    def withdrawn(self) -> Values:
+        return self._table.withdrawn[self._rows]
+
     def total(self, resource: str) -> Values:
         return self._table.total.get(resource, self._table.zeros)[self._rows]
 

@@ -10,21 +10,26 @@ import msgspec
 import structlog
 from aiohttp import WSMsgType, web
 
-from muster.control import nodes
+from muster.control import liveness, nodes, roll_call
 from muster.daemon.running import first_to_end
 from muster.errors import MusterError
+from muster.home import is_loopback
 from muster.model import protocol
-from muster.server.commit_loop import CommitLoop, Outbox
-from muster.server.http import LOOP
+from muster.model.records import Role
+from muster.server.commit_loop import Outbox
+from muster.server.http import LOOP, SELF, allow, peer_of, token_of
 from muster.server.log_links import LOG_LINKS, LogLink
 
 log = structlog.get_logger()
 routes = web.RouteTableDef()
 _HELLO_TIMEOUT_S = 10.0
+_MOST_UNAPPLIED = 16  # Messages of one agent, before the server stops reading them.
+_MOST_UNSENT = 20_000
 _connection_numbers = itertools.count(1)
 
 
 @routes.get(protocol.CONTROL_PATH)
+@allow(Role.AGENT, Role.NODE, Role.ADMIN)
 async def control(request: web.Request) -> web.WebSocketResponse:
     loop, connection = request.app[LOOP], next(_connection_numbers)
     async with _agent_socket(request) as socket:
@@ -38,24 +43,26 @@ async def control(request: web.Request) -> web.WebSocketResponse:
             return socket
         outbox = loop.outboxes[connection] = Outbox()
         try:
-            await first_to_end(_listen(loop, socket, connection), _speak(socket, outbox))
+            await first_to_end(_listen(request, socket, connection), _speak(socket, outbox))
         finally:
             del loop.outboxes[connection]
-            loop.tell(lambda cluster: nodes.disconnect(cluster, connection))
+            loop.tell(lambda cluster: liveness.disconnect(cluster, connection))
     return socket
 
 
 @routes.get(protocol.LOGS_PATH)
+@allow(Role.AGENT)
 async def logs(request: web.Request) -> web.WebSocketResponse:
+    token = token_of(request)
     async with _agent_socket(request) as socket:
         async with request.app[LOOP].committed() as cluster:
-            node = cluster.nodes.get(request.query.get("node", ""))
+            node = None if token.forgotten else cluster.nodes.get(token.name)
             connection = node.session.connection if node and node.session else None
         if node and str(connection) == request.query.get("connection"):
             with request.app[LOG_LINKS].register(node.record.name, LogLink(socket)) as link:
                 async for message in _messages(socket):
-                    if isinstance(message, protocol.LogChunk):
-                        link.deliver(message)
+                    if not (isinstance(message, protocol.LogChunk) and link.deliver(message)):
+                        break
     return socket
 
 
@@ -63,7 +70,7 @@ async def logs(request: web.Request) -> web.WebSocketResponse:
 async def _agent_socket(request: web.Request) -> AsyncIterator[web.WebSocketResponse]:
     """A malformed message costs its sender the connection, and nobody else anything."""
     socket = web.WebSocketResponse(
-        max_msg_size=protocol.MAX_MESSAGE_BYTES, compress=False, timeout=1
+        max_msg_size=protocol.MAX_AGENT_MESSAGE_BYTES, compress=False, timeout=1
     )
     try:
         await socket.prepare(request)
@@ -72,7 +79,7 @@ async def _agent_socket(request: web.Request) -> AsyncIterator[web.WebSocketResp
     try:
         yield socket
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        log.warning("malformed message from an agent", peer=request.remote, error=str(error))
+        log.warning("malformed message from an agent", peer=request.remote, error=str(error)[:300])
     except (ConnectionError, TimeoutError, MusterError):
         pass  # The agent connects again.
     await socket.close()
@@ -80,21 +87,36 @@ async def _agent_socket(request: web.Request) -> AsyncIterator[web.WebSocketResp
 
 async def _messages(socket: web.WebSocketResponse) -> AsyncIterator[protocol.Message]:
     async for frame in socket:
-        if frame.type is not WSMsgType.BINARY:
+        if isinstance(frame.data, OSError):
             return
+        if frame.type is not WSMsgType.BINARY:
+            raise msgspec.DecodeError(str(frame.data) if frame.type is WSMsgType.ERROR else "text")
         yield protocol.decode_from_agent(frame.data)
 
 
-async def _listen(loop: CommitLoop, socket: web.WebSocketResponse, connection: int) -> None:
-    incoming = _messages(socket)
+async def _listen(request: web.Request, socket: web.WebSocketResponse, connection: int) -> None:
+    loop, incoming = request.app[LOOP], _messages(socket)
     hello = await asyncio.wait_for(anext(incoming, None), _HELLO_TIMEOUT_S)
     if not isinstance(hello, protocol.Hello):
         return
-    await loop.ask(partial(nodes.hello, connection=connection, message=hello))
-    async for message in incoming:
-        if not isinstance(message, protocol.Report):
+    # A node on the server's own machine is reached where the server is.
+    peer = request.app[SELF].host if is_loopback(peer_of(request)) else peer_of(request)
+    greeting = partial(nodes.hello, connection=connection, message=hello)
+    await loop.ask(partial(greeting, token=token_of(request), peer=peer))
+    for number in itertools.count(1):
+        message = await anext(incoming, None)
+        if isinstance(message, protocol.Beat):
+            action = partial(roll_call.beat, connection=connection, message=message)
+        elif isinstance(message, protocol.Report):
+            action = partial(roll_call.report, connection=connection, message=message)
+        else:
             return
-        loop.tell(partial(nodes.report, connection=connection, message=message))
+        if number % _MOST_UNAPPLIED:
+            loop.tell(action)
+        elif loop.outboxes[connection].qsize() > _MOST_UNSENT:
+            return  # It talks and does not listen.
+        else:
+            await loop.ask(action)
 
 
 async def _speak(socket: web.WebSocketResponse, outbox: Outbox) -> None:

@@ -15,12 +15,13 @@ from typing import Any, TypeVar
 
 import structlog
 
-from muster.control.cluster import Batch, Cluster, LiveJob
+from muster.control.cluster import Batch, Cluster, LiveJob, Settings
 from muster.control.restore import read_finished_job, restore
 from muster.control.step import finish_step, next_step_at
 from muster.errors import MusterError, Unavailable
 from muster.model import protocol
-from muster.model.records import Attempt
+from muster.model.records import Attempt, Token
+from muster.model.tokens import hash_of
 from muster.store.base import Store
 
 log = structlog.get_logger()
@@ -40,7 +41,7 @@ class _Event:
 
 @dataclass(eq=False)
 class Watcher:
-    """Told of each committed change to one job."""
+    """Told of each committed change to some topics, such as a job."""
 
     wants_attempts: bool  # Turned off if its reader falls too far behind.
     changed: asyncio.Event = field(default_factory=asyncio.Event)
@@ -55,13 +56,14 @@ class Watcher:
 
 
 class CommitLoop:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, settings: Settings) -> None:
         self.outboxes: dict[int, Outbox] = {}  # By connection.
         self._store = store
         self._store_thread = ThreadPoolExecutor(1, "store")
         # Reads as the wall clock, but never steps: deadlines must not move when someone sets it.
         self._clock_offset = time.time() - time.monotonic()
-        self._cluster = restore(store, self._now(), Random())
+        self._settings = settings
+        self._cluster = self._restore(store)
         self._turn = asyncio.Lock()
         self._events: list[_Event] = []
         self._step_due = asyncio.Event()
@@ -78,6 +80,11 @@ class CommitLoop:
         self._events.append(_Event(action, (), None))
         self._step_due.set()
 
+    def identify(self, secret: str) -> Token | None:
+        """Needs no turn: nobody knows an uncommitted token, and an early refusal does no harm."""
+        token = self._cluster.tokens.get(hash_of(secret))
+        return None if token and token.expires_at and token.expires_at <= time.time() else token
+
     @contextlib.asynccontextmanager
     async def committed(self) -> AsyncIterator[Cluster]:
         """Holds off the loop, so be brief. Inside, memory and the store agree."""
@@ -90,15 +97,17 @@ class CommitLoop:
         return await loop.run_in_executor(self._store_thread, use, self._store)
 
     @contextlib.contextmanager
-    def watch(self, job_id: str, *, attempts: bool = False) -> Iterator[Watcher]:
+    def watch(self, *topics: str, attempts: bool = False) -> Iterator[Watcher]:
         watcher = Watcher(attempts)
-        self._watchers.setdefault(job_id, set()).add(watcher)
+        for topic in topics:
+            self._watchers.setdefault(topic, set()).add(watcher)
         try:
             yield watcher
         finally:
-            self._watchers[job_id].remove(watcher)
-            if not self._watchers[job_id]:
-                del self._watchers[job_id]
+            for topic in set(topics):
+                self._watchers[topic].remove(watcher)
+                if not self._watchers[topic]:
+                    del self._watchers[topic]
 
     async def run(self) -> None:
         try:
@@ -106,7 +115,7 @@ class CommitLoop:
                 async with self._turn:
                     await self._step()
                     due_at = next_step_at(self._cluster)
-                timeout_s = None if due_at is None else max(due_at - self._now(), 0.001)
+                timeout_s = max(due_at - self._now(), 0.001)
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(timeout_s):
                         await self._step_due.wait()
@@ -161,7 +170,7 @@ class CommitLoop:
             error = Unavailable("internal_error", "the server failed; its log has the details")
         for event in events:
             event.error = error
-        self._cluster = await self.with_store(lambda store: restore(store, self._now(), Random()))
+        self._cluster = await self.with_store(self._restore)
         for outbox in self.outboxes.values():
             outbox.put_nowait(None)
 
@@ -169,16 +178,19 @@ class CommitLoop:
         for connection, message in [*batch.messages, *((gone, None) for gone in batch.hang_up)]:
             if outbox := self.outboxes.get(connection):
                 outbox.put_nowait(message)
-        for job_id in self._watchers.keys() & batch.changed_jobs.keys():
-            for watcher in self._watchers[job_id]:
+        for topic in self._watchers.keys() & batch.topics:
+            for watcher in self._watchers[topic]:
                 watcher.changed.set()
                 if watcher.wants_attempts:
-                    watcher.begun += [one for one in batch.begun if one.job_id == job_id]
-                    watcher.ended += [one for one in batch.ended if one.job_id == job_id]
+                    watcher.begun += [one for one in batch.begun if one.job_id == topic]
+                    watcher.ended += [one for one in batch.ended if one.job_id == topic]
                     if len(watcher.ended) > _MOST_UNREAD_ATTEMPTS:
                         watcher.wants_attempts, watcher.begun, watcher.ended = False, [], []
         for level, event, facts in batch.notes:
             getattr(log, level)(event, **facts)
+
+    def _restore(self, store: Store) -> Cluster:
+        return restore(store, self._settings, self._now(), Random())
 
     def _now(self) -> float:
         return time.monotonic() + self._clock_offset

@@ -1,46 +1,81 @@
-"""What every route shares: the token check, errors as JSON, and reading requests."""
+"""What every route shares: the check of token and role, errors as JSON, and reading requests."""
 
 import json
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 import structlog
 from aiohttp import web
+from msgspec import Meta, Struct
 
+from muster.control.access import Caller
 from muster.documents.convert import convert
-from muster.errors import BadInput, MusterError, NotFound, Refused
-from muster.model.api import MAX_BODY_BYTES, ErrorBody
+from muster.errors import BadInput, Forbidden, MusterError, NotFound, Refused
+from muster.home import is_loopback
+from muster.model.api import MAX_BODY_BYTES, MAX_PAGE, ErrorBody
 from muster.model.codec import encode
-from muster.model.records import Token
+from muster.model.records import Role, Token
+from muster.model.wording import join_address
 from muster.server.commit_loop import CommitLoop
-from muster.server.tokens import Tokens
 
 log = structlog.get_logger()
 T = TypeVar("T")
+Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+WaitMs = Annotated[int, Meta(ge=0, le=300_000)]
+
+
+class Self(NamedTuple):
+    """How others reach and recognise this server."""
+
+    host: str
+    port: int
+    authority: str
+
+    @property
+    def address(self) -> str:
+        return join_address(self.host, self.port)
+
+
+class PageQuery(Struct):
+    after: str = ""
+    limit: Annotated[int, Meta(ge=1, le=MAX_PAGE)] = MAX_PAGE
+
 
 HEALTH_PATH = "/v1/health"
 LOOP = web.AppKey("loop", CommitLoop)
-TOKENS = web.AppKey("tokens", Tokens)
-_STATUSES = {BadInput: 400, NotFound: 404, Refused: 409}
+SELF = web.AppKey("self", Self)
+READERS = (Role.VIEWER, Role.USER, Role.ADMIN)
+USERS = (Role.USER, Role.ADMIN)
+_STATUSES = {BadInput: 400, Forbidden: 403, NotFound: 404, Refused: 409}
+_allowed: dict[Handler, tuple[Role, ...]] = {}
+
+
+def allow(*roles: Role) -> Callable[[Handler], Handler]:
+    def register(handler: Handler) -> Handler:
+        _allowed[handler] = roles
+        return handler
+
+    return register
 
 
 @web.middleware
-async def guard(
-    request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
-) -> web.StreamResponse:
-    """Closed by default: a new route needs a token without anyone remembering to say so."""
-    if request.path != HEALTH_PATH and _token(request) is None:
-        message = "a valid token is needed, as 'Authorization: Bearer TOKEN'"
-        response = answer(ErrorBody("unauthorized", message), 401)
-        response.headers["WWW-Authenticate"] = "Bearer"
-        return response
+async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """Closed by default: a new route is for admins without anyone remembering to say so."""
     try:
+        if not (request.secure or is_loopback(peer_of(request))):
+            raise MusterError("needs_tls", "beyond loopback this server speaks only https")
+        if request.path != HEALTH_PATH:
+            _check_role(request)
         if request.query and request.method != "GET":  # Such as a dry run that would not be one.
             raise BadInput(f"a {request.method} takes no query; its settings go in the body")
         return await handler(request)
     except MusterError as error:
         status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 503)
-        return answer(ErrorBody(error.reason, error.message), status)
+        status = {"unauthorized": 401, "needs_tls": 403}.get(error.reason, status)
+        response = answer(ErrorBody(error.reason, error.message), status)
+        if status == 401:
+            response.headers["WWW-Authenticate"] = "Bearer"
+        return response
     except web.HTTPRequestEntityTooLarge:
         message = f"a request can be at most {MAX_BODY_BYTES // 2**20} MiB"
         return answer(ErrorBody("too_large", message), 413)
@@ -52,19 +87,43 @@ async def guard(
         return answer(ErrorBody("internal_error", "the server failed; see its log"), 500)
 
 
-def user_of(request: web.Request) -> str:
-    token = _token(request)
-    assert token is not None
-    return token.user
+def identify(request: web.Request) -> Token | None:
+    scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
+    return request.app[LOOP].identify(secret) if scheme.lower() == "bearer" else None
+
+
+def token_of(request: web.Request) -> Token:
+    if token := identify(request):
+        return token
+    raise MusterError("unauthorized", "a valid token is needed, as 'Authorization: Bearer TOKEN'")
+
+
+def caller_of(request: web.Request, path: str | None = None) -> Caller:
+    token = token_of(request)
+    return Caller(token.user, path, admin=token.role is Role.ADMIN)
+
+
+def peer_of(request: web.Request) -> str:
+    return (request.remote or "").removeprefix("::ffff:")
 
 
 def answer(body: object, status: int = 200) -> web.Response:
     return web.Response(body=encode(body), status=status, content_type="application/json")
 
 
+def _check_role(request: web.Request) -> None:
+    role, route = token_of(request).role, request.match_info
+    roles = _allowed.get(route.handler, (Role.ADMIN,))
+    if role not in roles and route.http_exception is None:
+        needed = " or ".join(one for one in roles if one is not Role.AGENT) or Role.AGENT
+        raise Forbidden(f"this needs a token with the role {needed}, and yours has the role {role}")
+
+
 async def read_body(request: web.Request, kind: type[T]) -> T:
     try:
-        document = json.loads(await request.read(), object_pairs_hook=_unique, parse_float=str)
+        document = json.loads(
+            await request.read() or b"{}", object_pairs_hook=_unique, parse_float=str
+        )
     except (ValueError, RecursionError) as error:
         raise BadInput(f"the body is not valid JSON: {error}") from None
     return convert(document, kind)
@@ -85,8 +144,3 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
             raise ValueError(f"duplicate key {key[:80]!a}")
         mapping[key] = value
     return mapping
-
-
-def _token(request: web.Request) -> Token | None:
-    scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
-    return request.app[TOKENS].identify(secret) if scheme.lower() == "bearer" else None

@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-from muster.control import views
-from muster.control.cluster import Cluster, LiveJob, no_such_job
+from muster.control import node_views, views
+from muster.control.cluster import Cluster, LiveJob, LiveNode, no_such_job
 from muster.documents.convert import convert
 from muster.errors import BadInput, NotFound
 from muster.model.api import InstanceView, JobView, Page
@@ -52,7 +52,27 @@ def unfinished_instances_page(
             )
 
     items = list(islice(every(), limit + 1))
-    return Page(items[:limit], _cursor_of(items[limit - 1]) if len(items) > limit else None)
+    if len(items) > limit:
+        return Page(items[:limit], _cursor_of(items[limit - 1]))
+    orphans = [view for node in cluster.nodes.values() for view in node_views.orphan_views(node)]
+    return Page(items + orphans, None)
+
+
+def node_instances_page(
+    cluster: Cluster, node: LiveNode, after: str, limit: int
+) -> Page[InstanceView]:
+    """`limit` counts instances, as it does for attempts."""
+    start = _read_cursor(after)
+    keys = sorted({key for a in node.attempts.values() if (key := (a.job_id, a.index)) >= start})
+    items = [
+        views.live_attempt_view(cluster, cluster.jobs[job_id], attempt)
+        for job_id, index in keys[:limit]
+        for attempt in cluster.jobs[job_id].attempts[index]
+        if attempt.node == node.record.name
+    ]
+    if len(keys) > limit:
+        return Page(items, _cursor_of(items[-1]))
+    return Page(items + node_views.orphan_views(node), None)
 
 
 async def instances_page(
@@ -113,12 +133,8 @@ async def attempts_page(
     return Page(items, f"{spans[-1][0].id}/{max(spans[-1][1].stop - 1, 0)}" if more else None)
 
 
-async def history_page(
-    loop: CommitLoop, cluster: Cluster, node: str, after: str, limit: int
-) -> Page[ChangeView]:
+async def history_page(loop: CommitLoop, node: str, after: str, limit: int) -> Page[ChangeView]:
     """The cursor is a generation."""
-    if node not in cluster.nodes:
-        raise NotFound(f"there is no node {node[:80]!r}; `muster nodes` lists them")
     since = convert(after or 0, int, ("after",))
     ring = await loop.with_store(
         lambda store: [one for _, one in store.scan(Table.HISTORY, Change, f"{node}/", f"{node}/~")]
@@ -127,7 +143,7 @@ async def history_page(
         (one for one in ring if one.generation > since), key=lambda one: one.generation
     )
     cursor = str(changes[limit - 1].generation) if len(changes) > limit else None
-    return Page([views.change_view(change) for change in changes[:limit]], cursor)
+    return Page([node_views.change_view(change) for change in changes[:limit]], cursor)
 
 
 def check_index(record: Job, index: int | None) -> None:

@@ -25,9 +25,11 @@ class LogLink:
         self._numbers = itertools.count()
         self._ended = False
 
-    def deliver(self, chunk: protocol.LogChunk) -> None:
+    def deliver(self, chunk: protocol.LogChunk) -> bool:
+        """False for a node that sends more than it was asked for."""
         if reader := self._readers.get(chunk.reader):
             reader.put_nowait(chunk)
+        return reader is None or reader.qsize() <= 2
 
     def end(self) -> None:
         self._ended = True

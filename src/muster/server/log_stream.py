@@ -20,7 +20,7 @@ from muster.model.states import State
 from muster.model.wording import about_size
 from muster.server import listing
 from muster.server.commit_loop import Watcher
-from muster.server.http import LOOP
+from muster.server.http import LOOP, caller_of, identify
 from muster.server.log_links import LOG_LINKS, LinkLost
 
 KEEP_ALIVE_S = 5.0
@@ -45,6 +45,7 @@ async def stream_logs(request: web.Request, reference: str, query: LogQuery) -> 
     with contextlib.ExitStack() as stack:
         async with loop.committed() as cluster:
             record = await listing.find_job(loop, cluster, reference)
+            caller_of(request).check_owns(record, "read its logs")
             watcher = stack.enter_context(loop.watch(record.id, attempts=True))
             job = cluster.jobs.get(record.id)
             live = (
@@ -73,6 +74,7 @@ class _LogStream:
         self._links = request.app[LOG_LINKS]
         self._response = response
         self._record = record
+        self._request = request
         self._query = query
         self._watcher = watcher
         self._absent_nodes: set[str] = set()
@@ -196,7 +198,7 @@ class _LogStream:
         self, attempt: Attempt, request: protocol.OpenLog, chunk: protocol.LogChunk
     ) -> None:
         """Keeps `request` at the place to go on from if the link is lost."""
-        events: list[api.Event] = []
+        events: list[api.LogLine] = []
         for piece in chunk.pieces:
             if piece.offset > request.offset and request.tail_lines is None:
                 message = f"{about_size(piece.offset - request.offset)} of output was not kept"
@@ -234,6 +236,8 @@ class _LogStream:
     async def _keep_alive(self) -> None:
         while True:
             await asyncio.sleep(KEEP_ALIVE_S)
+            if identify(self._request) is None:
+                raise ConnectionAbortedError("the reader's token no longer holds")
             await self._response.write(b"\n")
 
     async def _view(self) -> api.JobView:
@@ -241,7 +245,7 @@ class _LogStream:
             record = await listing.find_job(self._loop, cluster, self._record.id)
             return views.job_view(cluster, record)
 
-    async def _send(self, *events: api.Event) -> None:
+    async def _send(self, *events: api.LogLine) -> None:
         if events:
             await self._response.write(b"".join([encode(event) + b"\n" for event in events]))
 

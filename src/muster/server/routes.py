@@ -1,5 +1,6 @@
-"""The routes under /v1 that users call. docs/api.md describes them."""
+"""The routes for jobs. docs/api.md describes every route."""
 
+import contextlib
 import time
 from collections import Counter
 from typing import Annotated, Any, Literal
@@ -10,12 +11,27 @@ from msgspec import Meta, Struct
 import muster
 from muster.control import apply, commands, views, why
 from muster.control.cluster import Cluster
+from muster.control.endpoints import endpoints_of
 from muster.documents.convert import BadValue
 from muster.documents.job import read_job
-from muster.model.api import MAX_PAGE, JobView, Page
+from muster.errors import BadInput
+from muster.model.api import JobView
 from muster.model.spec import Count, JobSpec
 from muster.server import listing
-from muster.server.http import HEALTH_PATH, LOOP, answer, read_body, read_query, user_of
+from muster.server.http import (
+    HEALTH_PATH,
+    LOOP,
+    READERS,
+    SELF,
+    USERS,
+    PageQuery,
+    WaitMs,
+    allow,
+    answer,
+    caller_of,
+    read_body,
+    read_query,
+)
 from muster.server.log_stream import LogQuery, stream_logs
 
 MAX_JOBS_APPLIED = 5000
@@ -39,11 +55,6 @@ class ScaleBody(Struct):
     count: Count
 
 
-class PageQuery(Struct):
-    after: str = ""
-    limit: Annotated[int, Meta(ge=1, le=MAX_PAGE)] = MAX_PAGE
-
-
 class JobsQuery(PageQuery):
     all: bool = False
 
@@ -53,6 +64,7 @@ class AttemptsQuery(PageQuery):
 
 
 class InstancesQuery(AttemptsQuery):
+    node: str | None = None
     fold: bool = False
 
 
@@ -62,19 +74,26 @@ class WhyQuery(Struct):
 
 class WaitQuery(Struct):
     until: Literal["ready", "finished"] = "ready"
-    timeout_ms: Annotated[int, Meta(ge=0, le=300_000)] = 30_000
+    timeout_ms: WaitMs = 30_000
+
+
+class EndpointsQuery(Struct):
+    after: str = ""
+    timeout_ms: WaitMs = 30_000
 
 
 @routes.get(HEALTH_PATH)
 async def health(request: web.Request) -> web.Response:
-    return answer({"status": "ok", "version": muster.__version__})
+    authority = request.app[SELF].authority
+    return answer({"status": "ok", "version": muster.__version__, "authority": authority})
 
 
 @routes.post("/v1/jobs")
+@allow(*USERS)
 async def submit(request: web.Request) -> web.Response:
     body = await read_body(request, SubmitBody)
     spec = _read_spec(body.job, "job")
-    by = commands.Submitter(user_of(request), body.path)
+    by = caller_of(request, body.path)
 
     def act(cluster: Cluster) -> JobView:
         job = commands.submit(cluster, spec, by, must_fit=body.must_fit)
@@ -84,13 +103,14 @@ async def submit(request: web.Request) -> web.Response:
 
 
 @routes.post("/v1/apply")
+@allow(*USERS)
 async def apply_jobs(request: web.Request) -> web.Response:
     body = await read_body(request, ApplyBody)
     specs = [_read_spec(document, "jobs", number) for number, document in enumerate(body.jobs)]
     names = [spec.name for spec in specs]
     if repeated := [name for name, times in Counter(names).items() if times > 1]:
         raise BadValue(("jobs",), f"two jobs are named {repeated[0]!r}")
-    by = commands.Submitter(user_of(request), body.path)
+    by = caller_of(request, body.path)
 
     def act(cluster: Cluster) -> object:
         return (apply.dry_run if body.dry_run else apply.apply)(cluster, specs, by)
@@ -99,27 +119,32 @@ async def apply_jobs(request: web.Request) -> web.Response:
 
 
 @routes.post("/v1/jobs/{job}/scale")
+@allow(*USERS)
 async def scale(request: web.Request) -> web.Response:
     count = (await read_body(request, ScaleBody)).count
     return await _command(request, commands.scale, count)
 
 
 @routes.post("/v1/jobs/{job}/stop")
+@allow(*USERS)
 async def stop(request: web.Request) -> web.Response:
     return await _command(request, commands.stop)
 
 
 @routes.post("/v1/jobs/{job}/rerun")
+@allow(*USERS)
 async def rerun(request: web.Request) -> web.Response:
-    return await _command(request, commands.rerun, user_of(request))
+    return await _command(request, commands.rerun, caller_of(request).user)
 
 
 @routes.delete("/v1/jobs/{job}")
+@allow(*USERS)
 async def delete(request: web.Request) -> web.Response:
     return await _command(request, commands.delete)
 
 
 @routes.get("/v1/jobs")
+@allow(*READERS)
 async def jobs(request: web.Request) -> web.Response:
     query, loop = read_query(request, JobsQuery), request.app[LOOP]
     async with loop.committed() as cluster:
@@ -130,6 +155,7 @@ async def jobs(request: web.Request) -> web.Response:
 
 
 @routes.get("/v1/jobs/{job}")
+@allow(*READERS)
 async def job(request: web.Request) -> web.Response:
     loop = request.app[LOOP]
     async with loop.committed() as cluster:
@@ -138,6 +164,7 @@ async def job(request: web.Request) -> web.Response:
 
 
 @routes.get("/v1/jobs/{job}/wait")
+@allow(*READERS)
 async def wait(request: web.Request) -> web.Response:
     query, loop = read_query(request, WaitQuery), request.app[LOOP]
     deadline = time.monotonic() + query.timeout_ms / 1000
@@ -155,11 +182,13 @@ async def wait(request: web.Request) -> web.Response:
 
 
 @routes.get("/v1/jobs/{job}/logs")
+@allow(*USERS)
 async def logs(request: web.Request) -> web.StreamResponse:
     return await stream_logs(request, request.match_info["job"], read_query(request, LogQuery))
 
 
 @routes.get("/v1/jobs/{job}/why")
+@allow(*READERS)
 async def explain(request: web.Request) -> web.Response:
     index, loop = read_query(request, WhyQuery).index, request.app[LOOP]
     async with loop.committed() as cluster:
@@ -172,19 +201,34 @@ async def explain(request: web.Request) -> web.Response:
         return answer([why.why(cluster, record, index, ended[index]) for index in indexes])
 
 
-@routes.get("/v1/nodes/{node}/history")
-async def history(request: web.Request) -> web.Response:
-    query, loop = read_query(request, PageQuery), request.app[LOOP]
-    async with loop.committed() as cluster:
-        node = request.match_info["node"]
-        return answer(await listing.history_page(loop, cluster, node, query.after, query.limit))
+@routes.get("/v1/jobs/{job}/endpoints")
+@allow(*READERS)
+async def endpoints(request: web.Request) -> web.Response:
+    """Follows the name, so that a watcher keeps up with a service that is stopped and started."""
+    query, loop = read_query(request, EndpointsQuery), request.app[LOOP]
+    deadline = time.monotonic() + query.timeout_ms / 1000
+    while True:
+        with contextlib.ExitStack() as stack:
+            async with loop.committed() as cluster:
+                record = await listing.find_job(loop, cluster, request.match_info["job"])
+                found = endpoints_of(cluster, record)
+                watcher = stack.enter_context(loop.watch(record.id))
+            if found.version != query.after or time.monotonic() >= deadline:
+                return answer(found)
+            await watcher.wait(deadline - time.monotonic())
 
 
 @routes.get("/v1/instances")
+@allow(*READERS)
 async def instances(request: web.Request) -> web.Response:
     query, loop = read_query(request, InstancesQuery), request.app[LOOP]
     after, limit, fold = query.after, query.limit, query.fold
     async with loop.committed() as cluster:
+        if query.node is not None:
+            if query.job is not None:
+                raise BadInput("give a job or a node, not both")
+            node = cluster.find_node(query.node)
+            return answer(listing.node_instances_page(cluster, node, after, limit))
         if query.job is None:
             return answer(listing.unfinished_instances_page(cluster, after, limit, fold=fold))
         record = await listing.find_job(loop, cluster, query.job)
@@ -192,6 +236,7 @@ async def instances(request: web.Request) -> web.Response:
 
 
 @routes.get("/v1/attempts")
+@allow(*READERS)
 async def attempts(request: web.Request) -> web.Response:
     query, loop = read_query(request, AttemptsQuery), request.app[LOOP]
     async with loop.committed() as cluster:
@@ -199,19 +244,11 @@ async def attempts(request: web.Request) -> web.Response:
         return answer(await listing.attempts_page(loop, cluster, only, query.after, query.limit))
 
 
-@routes.get("/v1/nodes")
-async def nodes(request: web.Request) -> web.Response:
-    query = read_query(request, PageQuery)
-    async with request.app[LOOP].committed() as cluster:
-        names = sorted(name for name in cluster.nodes if name > query.after)
-        items = [views.node_view(cluster, cluster.nodes[name]) for name in names[: query.limit]]
-        return answer(Page(items, items[-1].name if len(names) > query.limit else None))
-
-
 async def _command(request: web.Request, command: Any, *arguments: object) -> web.Response:
-    reference = request.match_info["job"]
+    reference, caller = request.match_info["job"], caller_of(request)
 
     def act(cluster: Cluster) -> JobView:
+        caller.check_owns(cluster.find(reference).record, f"{command.__name__} it")
         return views.job_view(cluster, command(cluster, reference, *arguments).record)
 
     return answer(await request.app[LOOP].ask(act, [reference]))

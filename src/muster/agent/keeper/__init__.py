@@ -1,9 +1,9 @@
 """The keeper: the parent of one attempt's processes, which outlives the agent.
 
-It starts the command, copies its output to capped log files, enforces the time limit, ends every
-descendant, and records the result. It is a fork of one bare interpreter (`forker`), never a fresh
-one, and shares nearly all its memory with the other keepers. Each page that it touches stops being
-shared, so this package uses the cheapest parts of the standard library and nothing else.
+It starts the command, copies its output to capped log files, enforces the time limit and the lease,
+ends every descendant, and records the result. It is a fork of one bare interpreter (`forker`), and
+shares nearly all its memory with the other keepers. Each page that it touches stops being shared,
+so this package uses the cheapest parts of the standard library and nothing else.
 
 A new agent adopts the keepers of an older one, so the files in an attempt's directory are a
 versioned part of the agent's state:
@@ -21,5 +21,6 @@ CONTROL = "control"
 
 STOP = "s"
 STOP_UNHEALTHY = "u"
-STOP_AT_TIME_LIMIT = "t"  # Never sent: the keeper's own cause.
+STOP_AT_TIME_LIMIT = "t"  # Never sent: the keeper's own cause, as is the next.
+STOP_AT_LEASE_END = "l"
 TELL_OF_OUTPUT = "o"  # Send news once, when there is output that has not been told of.

@@ -8,6 +8,8 @@ import resource
 # The C library has no wrapper for it.
 _SET_MEMPOLICY = {"x86_64": 238, "aarch64": 237, "riscv64": 237, "ppc64le": 261, "ppc64": 261}
 _MPOL_BIND = 2
+_PR_SET_PDEATHSIG = 1
+_SIGKILL = 9
 
 
 class Launch:
@@ -28,6 +30,7 @@ class Launch:
         open_files: tuple[int, int],
         cpu_ids: tuple[int, ...],
         numa_nodes: tuple[int, ...],
+        lease: tuple[str, int, float, float] | None,
     ) -> None:
         self.directory = directory
         self.argv = argv
@@ -41,6 +44,7 @@ class Launch:
         self.open_files = open_files
         self.cpu_ids = cpu_ids  # Each is empty where nothing is to be set.
         self.numa_nodes = numa_nodes
+        self.lease = lease  # What makes a `lease.Watch`.
 
 
 def become_command(launch: Launch, stdout: int, stderr: int, errors: int) -> None:
@@ -59,6 +63,8 @@ def become_command(launch: Launch, stdout: int, stderr: int, errors: int) -> Non
             os.sched_setaffinity(0, launch.cpu_ids)
         if launch.numa_nodes:
             _bind_memory(launch.numa_nodes)
+        if launch.lease:  # With its keeper gone, nothing else would end it.
+            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(_SIGKILL))
         step = "workdir"
         os.chdir(launch.workdir)
         step = "exec"

@@ -5,7 +5,15 @@ import select
 import signal
 import time
 
-from muster.agent.keeper import STATUS, STOP_AT_TIME_LIMIT, TELL_OF_OUTPUT, family, status
+from muster.agent.keeper import (
+    STATUS,
+    STOP_AT_LEASE_END,
+    STOP_AT_TIME_LIMIT,
+    TELL_OF_OUTPUT,
+    family,
+    lease,
+    status,
+)
 from muster.agent.keeper.launch import Launch, become_command
 from muster.agent.keeper.output import HEADER_BYTES, LogWriter
 
@@ -34,8 +42,12 @@ class Keeper:
         self._kill_at = NEVER
         self._told_offset = 0
         self._asked_for_output = False
+        self._lease = lease.Watch(*launch.lease) if launch.lease else None
 
     def run(self) -> None:
+        if self._lease and self._lease.first_left_s() <= 0:
+            # Its order was so long on the way that the server may have started another.
+            return self._record(start_error="lease 0", ended_at=time.time())
         self._spawn()
         while self._wait_for_events():
             pass
@@ -78,7 +90,8 @@ class Keeper:
         watched = [self._child_signals, self._control]
         if self._start_errors >= 0:
             watched.append(self._start_errors)
-        timeout_s = min(self._stop_at, self._kill_at) - time.monotonic()
+        look_again_s = self._keep_lease(self._lease) if self._lease else NEVER
+        timeout_s = min(min(self._stop_at, self._kill_at) - time.monotonic(), look_again_s)
         if self._log.make_room():
             watched += self._streams
         else:
@@ -110,6 +123,16 @@ class Keeper:
             self._kill_family()
             self._kill_at = time.monotonic() + 5 * _RETRY_S  # Again, for those forked meanwhile.
         return True
+
+    def _keep_lease(self, watch: lease.Watch) -> float:
+        """It also cuts short the grace of a stop that began for another cause."""
+        left_s = watch.left_s()
+        if left_s > 0:
+            return min(left_s, 1.0)  # A timeout does not count the time that a machine sleeps.
+        self._stop(STOP_AT_LEASE_END)
+        self._kill_at = min(self._kill_at, time.monotonic() + left_s + watch.grace_s)
+        self._lease = None
+        return NEVER
 
     def _note_start(self) -> None:
         error = os.read(self._start_errors, 100).decode()
@@ -186,6 +209,8 @@ class Keeper:
                 os.ftruncate(self._status, size)
                 return status.append(self._status, **facts)
             except OSError:
+                if self._lease and self._pid and self._lease.left_s() <= 0:
+                    self._kill_family()  # That cannot wait for the disk.
                 time.sleep(1)
 
     def _tell(self) -> None:

@@ -1,0 +1,121 @@
+"""`token`, `login` and `logout`."""
+
+import contextlib
+import os
+import sys
+from datetime import UTC, datetime
+
+import click
+
+from muster.cli.options import client_options, output_option, token_options
+from muster.cli.output import complain, show, show_json, show_table
+from muster.client.client import Client
+from muster.errors import BadInput, Forbidden
+from muster.home import Home, is_loopback, make_private_directory, split_address, write_text
+from muster.model.operating import TokenView
+from muster.model.tokens import hash_of
+from muster.model.wording import about_time
+
+
+@click.group()
+def token() -> None:
+    """Create, list and revoke tokens."""
+
+
+@token.command()
+@click.option(
+    "--role",
+    type=click.Choice(["node", "viewer", "user", "admin"]),
+    required=True,
+    help="To join nodes; to look; also to run one's own jobs; or everything.",
+)
+@click.option("--user", metavar="NAME", help="Who owns the jobs that it submits. [default: you]")
+@click.option("--name", metavar="NAME", help="A name to know it by.")
+@click.option("--expires", metavar="D|never", help="[default: 1d for a node, otherwise never]")
+@output_option
+@client_options
+def create(
+    client: Client, role: str, user: str | None, name: str | None, expires: str | None, output: str
+) -> None:
+    """Print a new token. It cannot be shown again."""
+    made = client.create_token(role, user, name, expires)
+    if output == "json":
+        return show_json(made)
+    show(made.token)
+    # Where nobody is looking, stderr is likely to be a log.
+    shown = made.token if sys.stderr.isatty() else "TOKEN"
+    use = "agent --join" if role == "node" else "login"
+    lasts = f"expires in {_time_left(made)}" if made.expires_at else "never expires"
+    complain(f"token {made.id} {lasts}. To use it:\n  muster {use} {made.address} --token {shown}")
+    if is_loopback(split_address(made.address)[0]):
+        complain("for other machines, start the server with `--listen 0.0.0.0:7420`")
+
+
+@token.command("list")
+@output_option
+@client_options
+def list_tokens(client: Client, output: str) -> None:
+    """List tokens, without their secrets."""
+    if output == "json":
+        return show_json(client.tokens())
+    headings = ["ID", "NAME", "ROLE", "USER", "EXPIRES IN"]
+    show_table(
+        headings, [client.tokens()], lambda t: [t.id, t.name or None, t.role, t.user, _time_left(t)]
+    )
+
+
+@token.command()
+@click.argument("which", metavar="ID")
+@output_option
+@client_options
+def revoke(client: Client, which: str, output: str) -> None:
+    """Revoke a token, given its id, its name or itself.
+
+    Nodes that joined with it stay; `muster forget` revokes a node's own credential.
+    """
+    gone = client.revoke_token(hash_of(which)[:12] if which.startswith("muster_") else which)
+    if output == "json":
+        show_json(gone)
+    else:
+        show(f"token {gone.id} revoked")
+
+
+@click.command()
+@click.argument("where", metavar="HOST:PORT", required=False)
+@click.option("--address", envvar="MUSTER_ADDRESS", hidden=True)
+@token_options
+def login(where: str | None, address: str | None, token: str | None) -> None:
+    """Make a server the one that commands use from now on.
+
+    With no token given, it is asked for, or read from standard input.
+    """
+    if not (address := where or address):
+        raise BadInput("which server? Give its address, as in `muster login 10.0.0.1:7420`.")
+    home = Home()
+    found = home.locate(address)
+    if token is None and sys.stdin.isatty():
+        token = click.prompt("Token", hide_input=True, err=True)
+    endpoint = found._replace(token=(token or sys.stdin.read(10_000)).strip())
+    try:
+        me = Client(lambda: endpoint).whoami()
+    except Forbidden:
+        raise Forbidden("that token is for joining nodes; give it to `muster agent`") from None
+    make_private_directory(home.path)
+    write_text(home.login_file, f"{endpoint.address} {endpoint.token}")
+    complain(f"logged in to {endpoint.address} as {me.user}, with the role {me.role}")
+
+
+@click.command()
+def logout() -> None:
+    """Forget the last login. The token itself stays valid."""
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(Home().login_file)
+        return complain("logged out")
+    complain("not logged in")
+
+
+def _time_left(view: TokenView) -> str:
+    if view.expires_at is None:
+        return "never"
+    left_s = (view.expires_at - datetime.now(UTC)).total_seconds()
+    return about_time(left_s) if left_s > 0 else "expired"

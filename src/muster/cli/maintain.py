@@ -1,0 +1,148 @@
+"""`cordon`, `uncordon`, `drain`, `forget` and `roll-call`."""
+
+import re
+import time
+
+import click
+
+from muster.cli.options import client_options, complete_node, output_option, parsed
+from muster.cli.output import complain, show, show_json, show_table
+from muster.client.client import Client
+from muster.errors import MusterError, Unavailable
+from muster.model.api import InstanceView, NodeView
+from muster.model.operating import Roll
+from muster.model.quantities import Duration
+from muster.model.wording import counted
+
+_POLL_S = 0.2
+node_argument = click.argument("node", shell_complete=complete_node)
+reason_option = click.option("--reason", metavar="TEXT", default="", help="Shown by `nodes`.")
+
+
+@click.command()
+@node_argument
+@reason_option
+@output_option
+@client_options
+def cordon(client: Client, node: str, reason: str, output: str) -> None:
+    """Give a node no new work. What it has stays, and a drain is called off."""
+    _report(client.maintain(node, "cordon", reason=reason), "cordoned", output)
+
+
+@click.command()
+@node_argument
+@output_option
+@client_options
+def uncordon(client: Client, node: str, output: str) -> None:
+    """Open a cordoned or drained node to work again."""
+    _report(client.maintain(node, "uncordon"), "is open", output)
+
+
+@click.command()
+@node_argument
+@reason_option
+@click.option("--deadline", metavar="D", help="Stop whatever is left after this long.")
+@click.option("-d", "--detach", is_flag=True, help="Do not wait until it is empty.")
+@output_option
+@client_options
+def drain(
+    client: Client, node: str, reason: str, deadline: str | None, detach: bool, output: str
+) -> None:
+    """Empty a node, and leave it cordoned.
+
+    Each service instance is stopped once its replacement is healthy. Tasks may finish. Ctrl-C only
+    detaches; `muster uncordon` calls the drain off.
+    """
+    if deadline is not None:
+        parsed("--deadline", deadline, Duration)
+    view = client.maintain(node, "drain", reason=reason, deadline=deadline)
+    if detach:
+        return _report(view, "is draining", output)
+    said: dict[str | None, tuple[str, InstanceView]] = {}
+    while view.scheduling == "draining":
+        try:
+            view = client.node(node)
+            said = _narrate(client, node, said)
+        except Unavailable as error:
+            client.sit_out(error)
+        if view.scheduling == "draining":
+            time.sleep(_POLL_S)
+    if view.scheduling == "open" or view.attempts or view.orphans:
+        raise MusterError("called_off", f"the drain of {node} was called off")
+    _report(view, f"is drained; `muster uncordon {node}` opens it again", output)
+
+
+@click.command()
+@node_argument
+@click.option("--force", is_flag=True, help="Even if it is connected and has work, which is ended.")
+@output_option
+@client_options
+def forget(client: Client, node: str, force: bool, output: str) -> None:
+    """Say that a node is gone for good. This cannot be undone.
+
+    Its tasks are lost, its services are replaced, and its credential is revoked. If it does come
+    back, its agent stops everything and exits.
+    """
+    view = client.forget(node, force=force)
+    lost = f", with {counted(view.attempts, 'attempt')}" if view.attempts else ""
+    _report(view, f"forgotten{lost}", output)
+
+
+@click.command()
+@click.argument("nodes", metavar="[NODE]...", nargs=-1, shell_complete=complete_node)
+@click.option("--stop-orphans", is_flag=True, help="End the work that the record does not know.")
+@output_option
+@client_options
+def roll_call(client: Client, nodes: tuple[str, ...], stop_orphans: bool, output: str) -> int:
+    """Check now that nodes hold what the record says, and repair it if not.
+
+    This happens every few seconds anyway. Exits with 1 if a node does not answer.
+    """
+    rolls = client.roll_call(nodes, stop_orphans=stop_orphans)
+    if output == "json":
+        show_json(rolls)
+    elif not show_table(["NODE", "ATTEMPTS", "ORPHANS", "RESULT"], [rolls], _roll_cells):
+        complain("no node has joined")
+    return int(not all(roll.answered for roll in rolls))
+
+
+def _roll_cells(roll: Roll) -> list[object]:
+    result = "agrees with the record" if roll.answered else "did not answer"
+    if roll.repairs:
+        result = f"{counted(roll.repairs, 'repair')}; see `muster events --node {roll.node}`"
+    return [roll.node, roll.attempts, roll.orphans, result]
+
+
+def _narrate(
+    client: Client, node: str, said: dict[str | None, tuple[str, InstanceView]]
+) -> dict[str | None, tuple[str, InstanceView]]:
+    now = {}
+    for page in client.instances(None, fold=False, node=node):
+        for one in page:
+            gist = re.sub(r"[0-9.]+", "", one.state + one.message)  # A countdown is not news.
+            now[one.attempt_id] = (gist, one)
+            if said.get(one.attempt_id, ("",))[0] != gist:
+                complain(
+                    f"{one.job}[{one.index}] is {one.state}" + (one.message and f": {one.message}")
+                )
+    for attempt_id, (_, one) in said.items():
+        if attempt_id not in now:
+            complain(f"{one.job}[{one.index}] {_ending(client, one)}")
+    return now
+
+
+def _ending(client: Client, one: InstanceView) -> str:
+    try:
+        (answer,) = client.why(one.job_id, one.index)
+    except MusterError:  # An orphan, or its job has been deleted.
+        return "has gone"
+    ended = next((a for a in answer.attempts if a.attempt_id == one.attempt_id), None)
+    words = f"{ended.state}" + (ended.message and f": {ended.message}") if ended else "has gone"
+    return words + (f"; it is now on {answer.node}" if answer.node not in (None, one.node) else "")
+
+
+def _report(view: NodeView, what: str, output: str) -> None:
+    if output == "json":
+        show_json(view)
+    else:
+        show(f"{view.name} {what}")

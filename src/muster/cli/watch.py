@@ -1,0 +1,86 @@
+"""`endpoints` and `events`, which can both go on watching."""
+
+import itertools
+
+import click
+import msgspec
+
+from muster.cli.options import client_options, complete_job, complete_node, output_option
+from muster.cli.output import complain, show, show_json, show_table, write
+from muster.client.client import Client
+from muster.errors import Unavailable
+from muster.model.api import MAX_PAGE
+from muster.model.operating import EndpointView, EventView
+
+_WAIT_S = 20.0
+
+
+@click.command()
+@click.argument("job", shell_complete=complete_job)
+@click.option("-f", "--follow", is_flag=True, help="Print again at each change; JSON on one line.")
+@output_option
+@client_options
+def endpoints(client: Client, job: str, follow: bool, output: str) -> None:
+    """List where a service's healthy instances can be reached."""
+    version = ""
+    while follow or not version:
+        try:
+            found = client.endpoints(job, version, _WAIT_S)
+        except Unavailable as error:
+            client.sit_out(error)
+            continue
+        if found.version == version:
+            continue
+        if output == "json" and follow:
+            write(1, msgspec.json.encode(found.items) + b"\n")
+        elif output == "json":
+            show_json(found.items)
+        else:
+            if version:
+                show("")
+            if not show_table(["INDEX", "NODE", "ADDRESS"], [found.items], _endpoint_cells):
+                complain(f"no instance of {job} is healthy")
+        version = found.version
+
+
+@click.command()
+@click.option("--job", metavar="JOB", shell_complete=complete_job, help="Only this job's.")
+@click.option("--node", metavar="NODE", shell_complete=complete_node, help="Only this node's.")
+@click.option(
+    "-n",
+    "--tail",
+    type=click.IntRange(0, MAX_PAGE),
+    default=100,
+    show_default=True,
+    metavar="N",
+    help="How many of the latest.",
+)
+@click.option("-f", "--follow", is_flag=True, help="Go on printing; JSON as one object a line.")
+@output_option
+@client_options
+def events(
+    client: Client, job: str | None, node: str | None, tail: int, follow: bool, output: str
+) -> None:
+    """List repairs, updates and maintenance, each with its cause."""
+    latest = client.events(job=job, node=node, limit=tail)
+    pages = itertools.chain(
+        [latest.items], client.follow_events(latest.last, job=job, node=node) if follow else ()
+    )
+    if output == "table":
+        if not show_table(["TIME", "KIND", "CAUSE", "MESSAGE"], pages, _event_cells):
+            complain("there are no events")
+    elif follow:
+        for page in pages:
+            write(1, msgspec.json.Encoder().encode_lines(page))
+    else:
+        show_json(latest.items)
+
+
+def _endpoint_cells(one: EndpointView) -> list[object]:
+    several = len(one.addresses) > 1
+    words = [f"{name}={where}" if several else where for name, where in one.addresses.items()]
+    return [one.index, one.node, " ".join(words) or one.host]
+
+
+def _event_cells(event: EventView) -> list[object]:
+    return [f"{event.time.astimezone():%Y-%m-%d %H:%M:%S}", event.kind, event.cause, event.message]

@@ -1,0 +1,79 @@
+"""Tokens, and who may do what to a job. The record holds only a token's hash, which is its key."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from muster.control.cluster import Cluster
+from muster.errors import Forbidden, NotFound, Refused
+from muster.model.operating import TokenView
+from muster.model.records import Job, Role, Table, Token
+from muster.model.tokens import hash_of
+
+LOCAL = "local"  # The admin token in the server's home.
+_ID_LENGTH = 12
+
+
+@dataclass(frozen=True)
+class Caller:
+    user: str
+    path: str | None = None  # Their PATH, where they submit.
+    admin: bool = False
+
+    def check_owns(self, job: Job, deed: str) -> None:
+        if not self.admin and job.owner != self.user:
+            raise Forbidden(f"{job.name} belongs to {job.owner}; only they or an admin can {deed}")
+
+
+def save_token(cluster: Cluster, key: str, token: Token) -> None:
+    cluster.tokens[key] = token
+    cluster.batch.changes.put(Table.TOKENS, key, token)
+
+
+def drop_token(cluster: Cluster, key: str) -> None:
+    if cluster.tokens.pop(key, None):
+        cluster.batch.changes.delete(Table.TOKENS, key)
+
+
+def create_token(cluster: Cluster, secret: str, token: Token) -> TokenView:
+    for key, old in list(cluster.tokens.items()):
+        superseded = old.role is token.role is Role.ADMIN and old.name == token.name == LOCAL
+        if superseded or (old.expires_at or token.created_at) < token.created_at:
+            drop_token(cluster, key)
+    save_token(cluster, hash_of(secret), token)
+    view = _view(hash_of(secret), token)
+    cluster.note("info", "token created", id=view.id, role=view.role, user=view.user)
+    return view
+
+
+def revoke_token(cluster: Cluster, reference: str) -> TokenView:
+    """By id or name."""
+    found = [view for view in token_views(cluster) if reference in (view.id, view.name)]
+    if not found:
+        raise NotFound("there is no token of that id or name; `muster token list` shows them")
+    if len(found) > 1:
+        raise Refused("ambiguous", f"{len(found)} tokens are named {reference}; give an id")
+    if found[0].name == LOCAL:
+        raise Refused(
+            "local_token",
+            "that is the token in the server's home. To replace it, remove the file `token` there "
+            "and restart the server.",
+        )
+    drop_token(cluster, next(key for key in cluster.tokens if key.startswith(found[0].id)))
+    cluster.note("info", "token revoked", id=found[0].id)
+    return found[0]
+
+
+def token_views(cluster: Cluster) -> list[TokenView]:
+    views = [_view(key, one) for key, one in cluster.tokens.items() if one.role is not Role.AGENT]
+    return sorted(views, key=lambda view: view.created_at)
+
+
+def _view(key: str, token: Token) -> TokenView:
+    return TokenView(
+        id=key[:_ID_LENGTH],
+        name=token.name,
+        role=token.role,
+        user=token.user,
+        created_at=datetime.fromtimestamp(token.created_at, UTC),
+        expires_at=datetime.fromtimestamp(token.expires_at, UTC) if token.expires_at else None,
+    )

@@ -1,0 +1,99 @@
+"""What nodes report, and the roll call that keeps the record true to them.
+
+Each heartbeat carries a digest of what is alive on the node. Only if that differs from the
+record's is the node asked for its list.
+"""
+
+from muster.control import attempts, events, liveness, orphans
+from muster.control.cluster import Cluster, LiveNode, Session
+from muster.control.history import show_scheduler
+from muster.model import protocol
+from muster.model.attempts import Observation
+
+_NOT_STARTED = Observation()
+
+
+def report(cluster: Cluster, connection: int, message: protocol.Report) -> None:
+    node = cluster.connections.get(connection)
+    if node is None or node.session is None:
+        return  # From a connection that a newer one has voided.
+    session = node.session
+    liveness.hear(cluster, node)
+    if message.offer and message.offer != node.record.offer:
+        node.record.offer = message.offer
+        cluster.save_node(node)
+        show_scheduler(cluster, node, "reported")
+    for attempt_id, seen in message.changes.items():
+        session.ordered.pop(attempt_id, None)
+        if attempt := node.attempts.get(attempt_id):
+            if session.list_asked and attempt.seen not in (None, seen) and not seen.result:
+                node.repairs += 1
+                words = "the record now has what its node sees"
+                events.of_attempt(cluster, attempt, "corrected", "roll_call", words)
+            attempts.observe(cluster, attempt, seen)
+        else:
+            orphans.observe(cluster, node, session, attempt_id, seen)
+        if seen.result:
+            cluster.draft_for(session).forget.append(attempt_id)
+    for attempt_id, holding in message.described.items():
+        orphans.charge(cluster, node, attempt_id, holding)
+    if message.held is not None:
+        _prune_absent(cluster, node, session, set(message.held), message.revision)
+        _agree(cluster, node, session, message.revision)
+    if len(node.orphans) > orphans.MOST_ORPHANS:
+        cluster.note("warning", "too much unknown work", node=node.record.name)
+        orphans.keep_only(cluster, node, set())
+        liveness.disconnect(cluster, connection)
+
+
+def beat(cluster: Cluster, connection: int, message: protocol.Beat) -> None:
+    node = cluster.connections.get(connection)
+    if node is None or node.session is None:
+        return
+    session = node.session
+    liveness.hear(cluster, node)
+    session.clock_ms = message.clock_ms
+    cluster.batch.messages.append((connection, protocol.Echo(message.clock_ms)))
+    if session.list_asked:
+        return
+    expected = [
+        (attempt_id, attempt.seen or _NOT_STARTED)
+        for attempt_id, attempt in node.attempts.items()
+        if not _in_flight(session, attempt_id, message.revision)
+    ]
+    expected += [(attempt_id, orphan.seen) for attempt_id, orphan in node.orphans.items()]
+    if message.digest == protocol.digest(expected):
+        _agree(cluster, node, session, message.revision)
+    else:
+        session.list_asked = cluster.draft_for(session).list_all = True
+
+
+def call(cluster: Cluster, session: Session) -> int:
+    """It has been answered when the session's `agreed_at` reaches what this returns."""
+    if not session.list_asked:
+        cluster.draft_for(session).beat_now = True
+        return session.revision
+    cluster.draft_for(session).list_all = True  # A beat would be passed over meanwhile.
+    return session.revision
+
+
+def _in_flight(session: Session, attempt_id: str, revision: int) -> bool:
+    return session.ordered.get(attempt_id, 0) > revision
+
+
+def _agree(cluster: Cluster, node: LiveNode, session: Session, revision: int) -> None:
+    is_first = not session.agreed_at
+    session.list_asked, session.agreed_at = False, max(revision, session.agreed_at, 1)
+    cluster.batch.topics.add(node.topic)
+    if is_first:
+        liveness.welcome_back(cluster, node)
+
+
+def _prune_absent(
+    cluster: Cluster, node: LiveNode, session: Session, held: set[str], revision: int
+) -> None:
+    orphans.keep_only(cluster, node, held)
+    for attempt in list(node.attempts.values()):
+        if attempt.id not in held and not _in_flight(session, attempt.id, revision):
+            session.ordered.pop(attempt.id, None)
+            attempts.lose(cluster, attempt)

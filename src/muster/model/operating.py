@@ -1,0 +1,65 @@
+"""More of the API's JSON, for running a cluster. It is apart so that `ps` need not load it."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+
+class TokenView(Struct, kw_only=True):
+    id: str
+    name: str
+    role: str
+    user: str
+    created_at: datetime
+    expires_at: datetime | None
+
+
+class NewToken(TokenView, kw_only=True):
+    token: str  # Shown this once.
+    address: str  # Where the server says that it is reached.
+
+
+class Identity(Struct):
+    user: str
+    role: str
+
+
+class EventView(Struct, kw_only=True):
+    number: int
+    time: datetime
+    kind: str
+    cause: str
+    message: str
+    node: str | None
+    job: str | None
+    job_id: str | None
+    index: int | None
+    attempt_id: str | None
+
+
+class Events(Struct):
+    items: list[EventView]
+    last: int  # Pass it as `after` for what follows.
+
+
+class Roll(Struct):
+    node: str
+    answered: bool
+    attempts: int
+    orphans: int
+    repairs: int  # Made during this call.
+
+
+class EndpointView(Struct):
+    job: str
+    index: int
+    attempt_id: str
+    node: str
+    host: str
+    ports: dict[str, int]
+    addresses: dict[str, str]  # HOST:PORT, by the port's name.
+
+
+class Endpoints(Struct):
+    items: list[EndpointView]
+    version: str  # Pass it as `after` to wait for a change.

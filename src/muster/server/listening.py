@@ -1,0 +1,91 @@
+"""One port, for TLS and for the plain HTTP that loopback may use."""
+
+import asyncio
+import contextlib
+import socket
+import ssl
+from collections.abc import Callable
+
+import structlog
+
+from muster.errors import MusterError
+from muster.home import ANY_HOSTS, Home, read_text, split_address
+from muster.model.wording import join_address
+
+log = structlog.get_logger()
+_TLS_HANDSHAKE = b"\x16"
+_GREETING_TIMEOUT_S = 30.0
+_ACCEPT_RETRY_S = 0.1
+
+
+def listen(home: Home, address: tuple[str, int] | None) -> socket.socket:
+    """By default where it last did, so that agents find a restarted server."""
+    if address:
+        return _bind(*address)
+    if last := read_text(home.address_file):
+        try:
+            return _bind(*split_address(last))
+        except MusterError as error:
+            log.warning("moving to another port, on loopback", why=error.message)
+    return _bind("127.0.0.1", 0)
+
+
+def own_host(bound: str) -> str:
+    """A guess at where other machines reach this one."""
+    if bound not in ANY_HOSTS:
+        return bound
+    import psutil
+
+    states = psutil.net_if_stats()
+    for name, addresses in psutil.net_if_addrs().items():
+        for one in addresses:
+            is_up = name in states and states[name].isup
+            if is_up and one.family == socket.AF_INET and not one.address.startswith("127."):
+                return one.address
+    return "127.0.0.1"
+
+
+async def accept_forever(
+    listener: socket.socket, serve: Callable[[], asyncio.Protocol], context: ssl.SSLContext
+) -> None:
+    loop = asyncio.get_running_loop()
+    greeting: set[asyncio.Task[None]] = set()
+    listener.setblocking(False)
+    while True:
+        try:
+            connection, _ = await loop.sock_accept(listener)
+        except OSError as error:  # Such as too many open files, which passes.
+            log.warning("cannot accept a connection", error=str(error))
+            await asyncio.sleep(_ACCEPT_RETRY_S)
+        else:
+            task = asyncio.create_task(_greet(connection, serve, context))
+            greeting.add(task)
+            task.add_done_callback(greeting.discard)
+
+
+async def _greet(
+    connection: socket.socket, serve: Callable[[], asyncio.Protocol], context: ssl.SSLContext
+) -> None:
+    loop, has_spoken = asyncio.get_running_loop(), asyncio.Event()
+    with contextlib.ExitStack() as unless_served, contextlib.suppress(OSError):
+        unless_served.callback(connection.close)
+        loop.add_reader(connection.fileno(), has_spoken.set)
+        try:
+            await asyncio.wait_for(has_spoken.wait(), _GREETING_TIMEOUT_S)
+        finally:
+            loop.remove_reader(connection.fileno())
+        is_tls = connection.recv(1, socket.MSG_PEEK) == _TLS_HANDSHAKE
+        await loop.connect_accepted_socket(serve, connection, ssl=context if is_tls else None)
+        unless_served.pop_all()
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server(
+            (host, port), family=family, backlog=4096, dualstack_ipv6=host == "::"
+        )
+    except (OSError, ValueError) as error:
+        cause = str(getattr(error, "strerror", error)).partition(" (")[0]
+        message = f"cannot listen on {join_address(host, port)}: {cause}. Choose another --listen."
+        raise MusterError("cannot_listen", message) from None

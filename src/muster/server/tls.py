@@ -1,0 +1,82 @@
+"""The server's side of TLS: its own certificates, kept in the store, and an operator's."""
+
+import os
+import ssl
+import subprocess
+import sys
+
+from msgspec import Struct
+
+from muster.errors import BadInput, MusterError
+from muster.home import host_node_name
+from muster.model.codec import decode, encode
+from muster.model.records import Changes, Table
+from muster.model.tokens import SERVER_NAME
+from muster.store.base import Store
+
+
+class Certificates(Struct):
+    """In PEM."""
+
+    authority: str = ""
+    authority_key: str = ""
+    certificate: str = ""
+    key: str = ""
+    names: list[str] = []
+
+
+def ensure_certificates(store: Store, host: str) -> Certificates:
+    """Muster's own clients need only the first name. The others are for curl and browsers."""
+    names = {SERVER_NAME, "localhost", "127.0.0.1", "::1", host_node_name(), host}
+    kept = store.get(Table.META, "certificates", Certificates) or Certificates()
+    if names <= set(kept.names):
+        return kept
+    wanted = {"authority": kept.authority, "authority_key": kept.authority_key}
+    done = subprocess.run(
+        [sys.executable, "-P", "-m", "muster.server.certificates"],
+        input=encode(wanted | {"names": sorted(names | set(kept.names))}),
+        capture_output=True,
+        check=False,
+    )
+    if done.returncode:
+        cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise MusterError("no_certificate", f"cannot make the server's certificate: {cause}")
+    made, changes = decode(done.stdout, Certificates), Changes()
+    changes.put(Table.META, "certificates", made)
+    store.commit(changes)
+    return made
+
+
+def operators_context(certificate_file: str, key_file: str) -> ssl.SSLContext:
+    def refuse_to_ask() -> str:
+        raise BadInput(f"{key_file} is encrypted; the server needs a key with no passphrase")
+
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    for path in (certificate_file, key_file):
+        if not os.access(path, os.R_OK):
+            raise BadInput(f"{path} does not exist or cannot be read")
+    try:
+        context.load_cert_chain(certificate_file, key_file, refuse_to_ask)
+    except OSError:
+        raise BadInput(
+            f"{certificate_file} and {key_file} are not a certificate and its key, both in PEM"
+        ) from None
+    return context
+
+
+def server_context(own: Certificates, operators: ssl.SSLContext | None) -> ssl.SSLContext:
+    """Muster's clients always get its own, so renewing an operator's breaks no token."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    with open(os.memfd_create("certificate"), "w", encoding="ascii") as file:
+        file.write(own.key + own.certificate)
+        file.flush()
+        context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")  # It takes only a path.
+    if operators is None:
+        return context
+
+    def choose(connection: ssl.SSLObject | ssl.SSLSocket, name: str | None, _: object) -> None:
+        if name == SERVER_NAME:
+            connection.context = context
+
+    operators.sni_callback = choose
+    return operators

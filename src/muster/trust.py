@@ -1,0 +1,56 @@
+"""From the pin in a token to TLS that accepts only that cluster's server."""
+
+import json
+import ssl
+from functools import cache
+from http.client import HTTPException, HTTPSConnection
+
+from muster.errors import MusterError, Unavailable
+from muster.home import Endpoint
+from muster.model.tokens import pin_in, pin_of
+
+_TIMEOUT_S = 10.0
+_authorities: dict[str, str] = {}  # By pin.
+
+
+class Impostor(MusterError):
+    def __init__(self, address: str) -> None:
+        super().__init__(
+            "other_cluster",
+            f"the server at {address} is not of the cluster that this token is for, so the token "
+            "was not sent. Check the address and the token.",
+        )
+
+
+def authority_for(endpoint: Endpoint) -> str:
+    """Whoever answers may supply the certificate: only the one that was pinned is believed."""
+    pin = pin_in(endpoint.token)
+    if pin not in _authorities:
+        offered = _ask_for_authority(endpoint)
+        if pin_of(offered) != pin:
+            raise Impostor(endpoint.address)
+        _authorities[pin] = offered
+    return _authorities[pin]
+
+
+@cache
+def context_for(authority: str) -> ssl.SSLContext:
+    context = ssl.create_default_context(cadata=authority)
+    context.minimum_version = ssl.TLSVersion.TLSv1_3
+    return context
+
+
+def _ask_for_authority(endpoint: Endpoint) -> str:
+    anyone = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    anyone.check_hostname, anyone.verify_mode = False, ssl.CERT_NONE
+    connection = HTTPSConnection(endpoint.host, endpoint.port, timeout=_TIMEOUT_S, context=anyone)
+    try:
+        connection.request("GET", "/v1/health")
+        return str(json.loads(connection.getresponse().read(16_384))["authority"])
+    except (OSError, HTTPException, ValueError, LookupError, TypeError) as error:
+        if isinstance(error, OSError) and getattr(error, "reason", "") != "WRONG_VERSION_NUMBER":
+            raise Unavailable("unreachable", endpoint.cannot_reach(error)) from None
+        message = f"what answers at {endpoint.address} is not a Muster server; check the address"
+        raise MusterError("not_muster", message) from None
+    finally:
+        connection.close()

@@ -1,0 +1,116 @@
+import pytest
+
+from muster.control import commands, maintenance
+from muster.errors import Refused
+from tests.support.world import World
+
+
+def cluster_of(names="abc", **settings):
+    world = World(**settings)
+    for name in names:
+        world.add_node(name, labels={"zone": name})
+    return world
+
+
+def serve(world, **keys):
+    world.run("web", kind="service", **keys)
+    world.make_healthy(*world.attempts("web"))
+    return world.attempts("web")[0]
+
+
+def test_a_silent_node_s_service_is_replaced_and_its_grant_stays_charged():
+    world = cluster_of()
+    old = serve(world, resources={"cpu": 3})
+    world.nodes["a"].abandon_link()
+    world.let_pass(12)
+    assert world.endpoints("web") == [old.id]
+    world.let_pass(3)
+    new = world.attempts("web")[1]
+    assert (world.endpoints("web"), world.instance("web").node) == ([], "b")
+    world.make_healthy(new)
+    assert (world.endpoints("web"), world.job("web").ready) == ([new.id], True)
+    assert list(world.cluster.engine.table.free["cpu"][:2]) == [1000, 1000]
+    world.reconnect("a")
+    world.end(old)
+    assert (world.attempts("web"), world.ended("web")[0].result.reason) == ([new], "surplus")
+
+
+def test_a_restart_does_not_take_a_silent_node_s_record_for_true():
+    world = cluster_of()
+    serve(world)
+    world.silence("a")
+    world.restart_server()
+    world.reconnect("b", "c")
+    assert ([one.stop_reason for one in world.attempts("web")], world.endpoints("web")) == (
+        [None, None],
+        [],
+    )
+
+
+def test_the_limit_and_the_brake_can_be_set():
+    world = cluster_of(unreachable_after_s=2, brake=False)
+    serve(world, count=2)
+    world.nodes["a"].abandon_link()
+    world.nodes["b"].abandon_link()
+    world.let_pass(2.5)
+    assert [one.node for one in world.attempts("web")] == ["a", "c", "b", "c"]
+
+
+def test_nodes_that_died_one_by_one_do_not_set_the_brake():
+    world = cluster_of()
+    serve(world)
+    world.silence("a")
+    world.silence("b")
+    assert [one.node for one in world.attempts("web")] == ["a", "b", "c"]
+
+
+def test_draining_a_silent_node_overrides_the_brake():
+    world = cluster_of()
+    serve(world, count=2)
+    world.silence("a", "b")
+    world.maintain(maintenance.drain, "a", "", None)
+    assert [one.node for one in world.attempts("web")] == ["a", "c", "b"]
+
+
+def test_a_dead_zone_does_not_block_a_required_spread():
+    world = cluster_of("ab")
+    serve(world, count=2, placement={"spread": "zone"})
+    world.silence("a")
+    world.ask(commands.scale, "web", 4)
+    assert [one.node for one in world.attempts("web")].count("b") == 4
+
+
+def test_an_exclusive_instance_is_replaced_only_after_its_node_has_killed_it():
+    world = cluster_of()
+    old = serve(world, exclusive=True)
+    world.let_pass(60)
+    world.silence("a")
+    assert (world.attempts("web"), world.nodes["a"].keepers[old.id].stopping) == ([old], True)
+    world.let_pass(9)
+    assert (world.attempts("web"), world.nodes["a"].alive()) == ([old], [])
+    world.let_pass(1)
+    assert [one.node for one in world.attempts("web")] == ["a", "b"]
+
+
+def test_forgetting_a_node_still_waits_out_a_lease_whatever_the_clock_does():
+    world = cluster_of()
+    serve(world, exclusive=True)
+    with pytest.raises(Refused, match="muster drain a"):
+        world.maintain(maintenance.forget, "a")
+    world.nodes["a"].disconnect()
+    world.maintain(maintenance.forget, "a")
+    world.crash_server(clock_step_s=3600)
+    world.reconnect("b", "c")
+    world.let_pass(24)
+    assert "waiting for the lease" in world.instance("web").message
+    world.let_pass(1)
+    assert world.instance("web").node == "b"
+
+
+def test_an_exclusive_order_that_arrives_after_its_lease_starts_nothing():
+    world = cluster_of()
+    world.apply({"name": "web", "kind": "service", "exclusive": True})
+    frozen = world.nodes.pop("a")
+    world.let_pass(25)
+    frozen.deliver_down()
+    assert (frozen.alive(), len(world.nodes["b"].alive())) == ([], 1)

@@ -1,0 +1,107 @@
+"""Seeds of the fault simulator, and proof that it notices when the cores are wrong."""
+
+import re
+
+import pytest
+
+from muster.control import attempts, converge, liveness, nodes, orphans, restore, roll_call
+from muster.ledger.ledger import Ledger
+from muster.model.records import Table
+from tests.simulation.simulator import Broken, simulate
+
+SEEDS = 300
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_the_record_comes_true_and_nothing_runs_twice(seed):
+    simulate(seed)
+
+
+def test_a_seed_always_gives_the_same_storm():
+    assert simulate(7) == simulate(7) != simulate(8)
+
+
+def prune_starts_in_flight(patch):
+    patch.setattr(roll_call, "_in_flight", lambda *_: False)
+
+
+def never_prune(patch):
+    patch.setattr(roll_call, "_prune_absent", lambda *_: None)
+
+
+def replace_before_the_lease_ends(patch):
+    patch.setattr(liveness, "fence_s", lambda lease_s: lease_s)
+
+
+def forget_accepted_orders_on_restart(patch):
+    begin = Ledger.__init__
+    patch.setattr(Ledger, "__init__", lambda self, offer, accepted: begin(self, offer))
+
+
+def give_up_on_a_silent_node_s_tasks(patch):
+    def lose_all(cluster, node):
+        del cluster.undecided[node.record.name]
+        node.record.given_up = True
+        cluster.engine.set_node(restore.traits_of(node))
+        for attempt in list(node.attempts.values()):
+            attempts.lose(cluster, attempt)
+        node.last_change = cluster.engine.table.stamps[cluster.engine.table.rows[node.record.name]]
+
+    patch.setattr(liveness, "_give_up", lose_all)
+
+
+def drop_stops_for_a_node_that_is_away(patch):
+    send = nodes.send_wish
+    patch.setattr(nodes, "send_wish", lambda c, attempt: attempt.stop_reason or send(c, attempt))
+
+
+def kill_orphans(patch):
+    charge = orphans.charge
+
+    def charge_and_kill(cluster, node, *rest):
+        charge(cluster, node, *rest)
+        orphans.stop_all(cluster, node)
+
+    patch.setattr(orphans, "charge", charge_and_kill)
+
+
+def leave_orphans_uncharged(patch):
+    patch.setattr(orphans, "charge", lambda *_: None)
+
+
+def store_no_end_of_a_job(patch):
+    finish = converge._finish
+
+    def finish_in_memory(cluster, job, state):
+        finish(cluster, job, state)
+        del cluster.batch.changes.records[Table.JOBS, job.record.id]
+
+    patch.setattr(converge, "_finish", finish_in_memory)
+
+
+@pytest.mark.parametrize(
+    ("plant", "complaint"),
+    [
+        (prune_starts_in_flight, "has not ended was pruned"),
+        (never_prune, "the record is not true"),
+        (replace_before_the_lease_ends, "up twice"),
+        (forget_accepted_orders_on_restart, "up twice|ran more often|has not ended was pruned"),
+        (give_up_on_a_silent_node_s_tasks, "has not ended was pruned"),
+        (drop_stops_for_a_node_that_is_away, "not quiet"),
+        (kill_orphans, "an orphan was killed"),
+        (leave_orphans_uncharged, "what is free is not true"),
+        (store_no_end_of_a_job, "was lost"),
+    ],
+    ids=lambda value: getattr(value, "__name__", ""),
+)
+def test_a_planted_fault_is_caught_and_told_with_its_seed(monkeypatch, plant, complaint):
+    plant(monkeypatch)
+    for seed in range(SEEDS):
+        try:
+            simulate(seed)
+        except Broken as error:
+            *history, verdict = str(error).splitlines()
+            if re.match(f"seed {seed}: .*({complaint})", verdict):
+                assert history
+                return
+    pytest.fail("no seed caught it")

@@ -1,0 +1,209 @@
+"""An agent with the real ledger, whose disk, keepers, clock and connection are make-believe."""
+
+from collections import deque
+
+from msgspec.structs import replace
+
+from muster.ledger.ledger import Ledger, refusal
+from muster.model import protocol
+from muster.model.attempts import Observation, Result
+from muster.model.node import Enforcement, Offer
+from muster.model.selectors import parse_taint
+from muster.model.states import Reason, State
+
+
+def on_the_wire(message, limit):
+    data = protocol.encode(message)
+    assert len(data) < limit
+    return data
+
+
+class Link:
+    """One connection. Each end finds out by itself that it has closed."""
+
+    def __init__(self, number):
+        self.number = number
+        self.up, self.down = deque(), deque()
+        self.closed_by_server = False
+
+
+class FakeNode:
+    def __init__(self, world, name, cpu=4, memory_gib=8, labels=None, taints=()):
+        self.world, self.name = world, name
+        self.credential = f"{world.rng.getrandbits(160):040x}"
+        self.cluster_id = None
+        total = {"cpu": round(cpu * 1000), "memory": memory_gib * 2**30}
+        enforcement, taints = Enforcement("v2", True, True), tuple(map(parse_taint, taints))
+        self.offer = Offer(total, labels or {}, enforcement, taints)
+        self.accepted = {}  # The agent's disk.
+        self.keepers = {}  # What each keeper would say, whatever becomes of the agent.
+        self.orders = {}  # What each was started with.
+        self.stop_causes = {}
+        self.booted_at, self.clock_rate = world.time - 100, 1.0
+        self.confirmed_ms = 0
+        self.link = None
+        self.refuse = lambda order: None
+        self.restart_agent()
+
+    @property
+    def up(self):
+        return self.link.up if self.link else deque()
+
+    @property
+    def down(self):
+        return self.link.down if self.link else deque()
+
+    @property
+    def connection(self):
+        return self.link and self.link.number
+
+    @property
+    def clock_ms(self):
+        return round((self.world.time - self.booted_at) * self.clock_rate * 1000)
+
+    def restart_agent(self):
+        self.disconnect()
+        self.rejection = None
+        self.run_id = f"{self.world.rng.getrandbits(64):016x}"
+        self.ledger = Ledger(self.offer, self.accepted.values())
+        for attempt_id in self.accepted:
+            never_started = refusal(Reason.NODE_ERROR, "no process was started")
+            self.see(attempt_id, self.keepers.get(attempt_id, never_started))
+
+    def reboot(self):
+        for attempt_id in self.accepted:
+            if not self.keepers.get(attempt_id, Observation()).result:
+                self.vanish(attempt_id, Reason.NODE_REBOOTED)
+        self.booted_at, self.confirmed_ms = self.world.time, 0
+        self.abandon_link()
+        self.restart_agent()
+
+    def connect(self):
+        self.disconnect()
+        self.link = self.world.open_link()
+        facts = (self.cluster_id, self.offer, self.clock_ms)
+        self.up.append(protocol.Hello(self.name, self.credential, self.run_id, *facts))
+
+    def disconnect(self):
+        """Both ends know at once."""
+        if self.link:
+            self.world.close_link(self.link)
+            self.abandon_link()
+
+    def abandon_link(self):
+        """The server does not know yet, and what was sent may still reach it."""
+        if self.link:
+            self.ledger.disconnect()
+        self.link = None
+
+    def deliver_up(self):
+        self.world.deliver_up(self.link)
+
+    def deliver_down(self, *, then_work=True):
+        data = on_the_wire(self.down.popleft(), protocol.MAX_SERVER_MESSAGE_BYTES)
+        match message := protocol.decode_from_server(data):
+            case protocol.Welcome():
+                self.cluster_id = message.cluster_id
+            case protocol.Assign():
+                self.ledger.assign(message)
+            case protocol.Echo():
+                self.ledger.confirm(message)
+            case protocol.Rejection():
+                self.rejection = message.reason
+                if message.reason == protocol.FORGOTTEN:
+                    self.ledger.stop_everything()
+        if then_work:
+            self.work()
+
+    def work(self, crash_after=None):
+        """As the agent does, and it can die after any number of these moves."""
+        effects = self.ledger.take_effects(self.clock_ms)
+        for moves, _ in enumerate(self._carry_out(effects)):
+            if moves == crash_after:
+                return self.restart_agent()
+        if effects.start or effects.stop:
+            self.work()
+        self.ledger.check()
+
+    def _carry_out(self, effects):
+        yield
+        self.accepted |= {order.attempt_id: order for order in effects.start}
+        for attempt_id in effects.forget:
+            self.accepted.pop(attempt_id, None)
+        yield
+        for order in effects.start:
+            self._start(order)
+            yield
+        for attempt_id in effects.stop:
+            self._signal(attempt_id, Reason.STOPPED)
+            yield
+        self.confirmed_ms = effects.confirmed_ms or self.confirmed_ms
+        for attempt_id in effects.forget:
+            self.keepers.pop(attempt_id, None)
+        for report in effects.reports:
+            self.up.append(report)
+            yield
+
+    def _start(self, order):
+        refused = self.refuse(order)
+        if order.lease and self.clock_ms >= order.lease.confirmed_ms + order.lease.seconds * 1000:
+            refused = refusal(Reason.LEASE_ENDED, "its lease had ended")
+        if not refused:
+            self.orders[order.attempt_id] = order
+            self.world.note_start(self, order)
+        self.see(order.attempt_id, refused or Observation(1234, self.world.time))
+
+    def _signal(self, attempt_id, cause):
+        seen = self.keepers.get(attempt_id)
+        if seen and not (seen.result or seen.stopping):
+            self.stop_causes[attempt_id] = cause
+            self.see(attempt_id, replace(seen, stopping=True))
+
+    def keep_leases(self):
+        """What keepers do by themselves. These processes take all the grace that they can."""
+        for attempt_id in self.alive():
+            if lease := self.orders[attempt_id].lease:
+                age_s = (self.clock_ms - max(self.confirmed_ms, lease.confirmed_ms)) / 1000
+                if age_s >= lease.seconds:
+                    self._signal(attempt_id, Reason.LEASE_ENDED)
+                if age_s >= lease.seconds + lease.grace_s:
+                    self.exit(attempt_id)
+
+    def see(self, attempt_id, seen):
+        self.keepers[attempt_id] = seen
+        self.ledger.observe(attempt_id, seen)
+
+    def alive(self):
+        return [attempt_id for attempt_id, seen in self.keepers.items() if not seen.result]
+
+    def pass_check(self, attempt_id):
+        self.see(attempt_id, replace(self.keepers[attempt_id], healthy=True))
+        self.work()
+
+    def exit(self, attempt_id, code=0, reason=Reason.EXITED):
+        seen, now = self.keepers[attempt_id], self.world.time
+        if seen.stopping:
+            result = Result(State.STOPPED, self.stop_causes[attempt_id], "", code, now)
+        elif code == 0 and not self.orders[attempt_id].service:
+            result = Result(State.SUCCEEDED, None, "", 0, now)
+        else:
+            result = Result(State.FAILED, reason, f"exited with code {code}", code, now)
+        self.world.results[attempt_id] = result
+        self.see(attempt_id, Observation(seen.pid, seen.started_at, result=result))
+
+    def end(self, attempt_id, code=0, reason=Reason.EXITED):
+        self.exit(attempt_id, code, reason)
+        self.work()
+
+    def vanish(self, attempt_id, reason=Reason.VANISHED):
+        """The process and its keeper are gone, and the agent finds that out."""
+        result = self.world.results[attempt_id] = Result(State.LOST, reason, "gone")
+        self.see(attempt_id, Observation(result=result))
+
+    def lose_track(self, attempt_id):
+        """A planted difference: the attempt is gone, and so is the agent's memory of it."""
+        self.world.results[attempt_id] = Result(State.LOST, Reason.VANISHED)
+        del self.accepted[attempt_id], self.keepers[attempt_id]
+        self.ledger.observe(attempt_id, Observation(result=self.world.results[attempt_id]))
+        del self.ledger._seen[attempt_id]
+        self.ledger._changed.discard(attempt_id)
