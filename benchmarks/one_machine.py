@@ -10,7 +10,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,7 +18,14 @@ from statistics import median
 import psutil
 
 from benchmarks import sandbox
-from benchmarks.orchestrators import NOMAD_SETTINGS, Muster, Nomad, Orchestrator, wait_until
+from benchmarks.orchestrators import (
+    NOMAD_SETTINGS,
+    Muster,
+    Nomad,
+    Orchestrator,
+    running,
+    wait_until,
+)
 
 MIB = 2**20
 SLEEPERS = 100
@@ -113,18 +119,13 @@ def footprint(system: Orchestrator) -> Iterator[tuple[str, float]]:
 
 
 def measure(kind: type[Muster] | type[Nomad]) -> dict[str, float]:
-    directory = Path(tempfile.mkdtemp(prefix="benchmark-"))
-    with contextlib.closing(kind(directory)) as system:
-        bell = Bell(directory)
+    with running(kind) as system:
+        bell = Bell(system.directory)
         figures = dict(footprint(system))
         figures["Status command, ms"] = status_ms(system)
         figures["Submit to process start, ms"] = submit_to_start_ms(system, bell)
         figures["Killed service back, ms"] = restart_ms(system, bell)
         figures["500 x true, 50 at a time, s"] = burst_s(system, 5 if kind is Muster else 1)
-    for partition in psutil.disk_partitions(all=True):
-        if partition.mountpoint.startswith(str(directory)):
-            subprocess.run(["umount", partition.mountpoint], check=False)
-    shutil.rmtree(directory)
     return figures
 
 

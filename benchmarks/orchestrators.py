@@ -1,11 +1,14 @@
 """Muster and Nomad behind one interface: a server and an agent each, with their state on disk."""
 
+import contextlib
 import json
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from http.client import HTTPConnection
 from pathlib import Path
 
@@ -94,6 +97,10 @@ class Muster(Orchestrator):
         job = self.call("GET", f"/v1/jobs/{name}/wait?until=finished&timeout_ms=300000")
         assert job["succeeded"] == count, job
 
+    def is_running(self, name: str, count: int = 1) -> bool:
+        instances = self.call("GET", f"/v1/instances?job={name}")["items"]
+        return sum(one["state"] == "running" for one in instances) == count
+
     def remove(self, name: str) -> None:
         self.call("POST", f"/v1/jobs/{name}/stop")
         self.call("GET", f"/v1/jobs/{name}/wait?until=finished")
@@ -150,6 +157,11 @@ class Nomad(Orchestrator):
     def wait_for_success(self, name: str, count: int) -> None:
         wait_until(lambda: self._summary(name)["Complete"] >= count, poll_s=0.1)
 
+    def is_running(self, name: str, count: int = 1) -> bool:
+        allocations = self.call("GET", f"/v1/job/{name}/allocations")
+        tasks = [(one["TaskStates"] or {}).get("main", {}) for one in allocations]
+        return sum(task.get("State") == "running" for task in tasks) == count
+
     def remove(self, name: str) -> None:
         self.call("DELETE", f"/v1/job/{name}")
         wait_until(
@@ -158,3 +170,14 @@ class Nomad(Orchestrator):
 
     def _summary(self, name: str) -> dict[str, int]:
         return self.call("GET", f"/v1/job/{name}/summary")["Summary"]["main"]
+
+
+@contextlib.contextmanager
+def running(kind: type[Muster] | type[Nomad]) -> Iterator[Orchestrator]:
+    directory = Path(tempfile.mkdtemp(prefix="benchmark-"))
+    with contextlib.closing(kind(directory)) as system:
+        yield system
+    for partition in psutil.disk_partitions(all=True):
+        if partition.mountpoint.startswith(str(directory)):
+            subprocess.run(["umount", partition.mountpoint], check=False)
+    shutil.rmtree(directory)

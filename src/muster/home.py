@@ -26,7 +26,11 @@ class Endpoint(NamedTuple):
         return join_address(self.host, self.port)
 
     def cannot_reach(self, error: OSError) -> str:
-        cause = error.strerror or error
+        cause = error.strerror or str(error)
+        if isinstance(error, TimeoutError):
+            cause = "it does not answer"
+        elif cause.startswith("Connect call failed") and error.errno:  # asyncio's words.
+            cause = os.strerror(error.errno)
         return f"cannot reach the server at {self.address}: {cause}. Check that it is running."
 
     def refuses_token(self) -> str:
@@ -53,6 +57,12 @@ class Home:
     def agent_directory(self, name: str) -> str:
         return os.path.join(self.path, "agents", name)
 
+    @property
+    def serves_others(self) -> bool:
+        """Its server last listened beyond loopback, so `up` and `down` leave it alone."""
+        last = read_text(self.address_file)
+        return bool(last) and not is_loopback(split_address(str(last))[0])
+
     def find_server(self, address: str | None, token: str | None) -> Endpoint:
         """What is not given is that of the last `muster login`, or else of this home's server."""
         if saved := read_text(self.login_file):
@@ -76,6 +86,9 @@ class Home:
             own = ANY_HOSTS.get(host, host), port
         if address and split_address(address) != own:
             return Endpoint(*split_address(address), "")
+        if own is None and self.serves_others:
+            message = f"the server of {self.path} is not running. Start it with `muster server`."
+            raise Unavailable("no_cluster", message)
         if own is None:
             raise Unavailable(
                 "no_cluster",

@@ -69,6 +69,21 @@ def test_an_exclusive_instance_is_stopped_first_and_only_while_there_is_room(wor
     assert [one.stop_reason for one in world.attempts("web")] == ["drained", None]
     world.end(first)
     assert ([one.node for one in world.attempts("web")], second.stop_reason) == (["b", "a"], None)
+    world.add_node("c")
+    world.let_pass(60)
+    assert second.stop_reason is None  # Until the first serves again.
+    world.make_healthy(world.attempts("web")[0])
+    assert second.stop_reason == "drained"
+
+
+def test_the_room_that_an_exclusive_instance_moves_to_is_kept_for_it(world, serving):
+    (old,) = serving(exclusive=True, resources={"cpu": 4})
+    drain(world)
+    world.run("task", priority=9)
+    world.restart_server()
+    world.reconnect()
+    world.end(old)
+    assert (world.instance("web").node, world.job("task").reason) == ("b", "no_room")
 
 
 def test_a_task_may_finish_and_one_that_is_interrupted_is_no_success(world):

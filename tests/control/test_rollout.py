@@ -1,5 +1,6 @@
 import pytest
 
+from muster.control import maintenance
 from muster.model.states import Reason
 
 WEB = {"kind": "service", "count": 3, "health": {"command": "true"}}
@@ -110,3 +111,65 @@ def test_an_exclusive_instance_is_stopped_before_its_new_version_starts(world, g
     assert [one.stop_reason for one in world.attempts("web")] == ["replaced", None, None]
     world.end(good[0])
     assert [one.version for one in world.attempts("web")] == [2, 1, 1]
+
+
+def test_patience_and_the_way_back_outlast_the_last_good_attempt(world):
+    solo = WEB | {"count": 1, "exclusive": True}
+    world.run("web", **solo)
+    world.let_pass(120)
+    world.make_healthy(*world.attempts("web"))
+    for number in "23":
+        world.run("web", **solo, env={"V": number})
+        world.end(*world.attempts("web"))
+        (new,) = world.attempts("web")
+        assert world.nodes["a"].orders[new.id].check.start_within_s == 360
+        world.end(new, 1, Reason.UNHEALTHY)
+        assert world.job("web").version == 1
+
+
+def test_on_probation_only_the_version_s_own_crashes_count(world, good):
+    update(world)
+    for _ in range(3):
+        replace_one(world)
+    world.end(world.attempts("web")[0], 137, Reason.SIGNALLED)
+    world.end(world.attempts("web")[0], 1)
+    assert world.job("web").version == 2
+
+
+def test_an_instance_with_no_place_does_not_hold_up_the_others(world):
+    world.add_node("b")
+    world.add_node("c")
+    apart = {"placement": {"apart_from": "self"}}
+    world.run("web", **WEB, **apart)
+    world.make_healthy(*world.attempts("web"))
+    world.silence("a")
+    world.maintain(maintenance.forget, "a")
+    update(world, **apart)
+    for index in (1, 2):
+        assert [one.index for one in world.attempts("web") if one.stop_reason] == [index]
+        world.end(next(one for one in world.attempts("web") if one.stop_reason))
+        world.make_healthy(newest(world))
+    assert [(one.index, one.version) for one in world.attempts("web")] == [(1, 2), (2, 2)]
+
+
+def test_two_updates_never_count_on_the_same_spare_room(world):
+    for cpu in (1.5, 2.5):
+        world.apply(*({"name": n, "kind": "service", "resources": {"cpu": cpu}} for n in "pq"))
+        world.settle()
+        if cpu == 1.5:
+            world.make_healthy(*world.attempts("p"), *world.attempts("q"))
+    assert [world.attempts(name)[0].stop_reason for name in "pq"] == ["replaced", None]
+
+
+def test_just_after_a_restart_an_update_waits_for_the_node_that_has_room_for_both(world):
+    world.run("web", kind="service", resources={"cpu": 4})
+    world.make_healthy(*world.attempts("web"))
+    world.add_node("b")
+    world.restart_server()
+    world.reconnect("a")
+    world.run("web", kind="service", resources={"cpu": 3})
+    world.reconnect("b")
+    assert [(one.node, one.stop_reason) for one in world.attempts("web")] == [
+        ("a", None),
+        ("b", None),
+    ]

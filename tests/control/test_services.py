@@ -108,7 +108,8 @@ def test_a_bad_version_goes_no_further_and_going_back_restarts_nothing(world):
     serve(world, count=3, command="false", update={"rollback": False})
     for _ in range(2):
         world.end(world.attempts("web")[1], 1)
-    assert "version 2 is pending: exited with code 1" in world.job("web").message
+    assert "version 2 is pending: exited with code 1" in world.instance("web").message
+    assert (world.job("web").reason, len(world.events("update_failed"))) == ("update_failed", 1)
     serve(world, count=3)
     assert [one.id for one in world.attempts("web")] == good
     assert world.job("web").ready

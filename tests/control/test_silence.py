@@ -114,3 +114,28 @@ def test_an_exclusive_order_that_arrives_after_its_lease_starts_nothing():
     world.let_pass(25)
     frozen.deliver_down()
     assert (frozen.alive(), len(world.nodes["b"].alive())) == ([], 1)
+
+
+def test_a_stopped_exclusive_service_is_not_finished_until_its_lease_is():
+    world = cluster_of()
+    serve(world, exclusive=True)
+    world.nodes["a"].disconnect()
+    world.ask(commands.stop, "web")
+    world.maintain(maintenance.forget, "a")
+    with pytest.raises(Refused, match="still stopping"):
+        serve(world, exclusive=True)
+    world.let_pass(25)
+    assert (world.job("web").state, world.nodes["a"].alive()) == ("stopped", [])
+
+
+def test_drained_nodes_that_are_switched_off_do_not_hold_the_brake():
+    world = cluster_of("abcde")
+    serve(world)
+    for name in "cde":
+        world.maintain(maintenance.drain, name, "", None)
+    world.silence(*"cde")
+    world.silence("a")
+    assert ([one.node for one in world.attempts("web")], world.events("brake_on")) == (
+        ["a", "b"],
+        [],
+    )

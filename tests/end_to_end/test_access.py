@@ -105,10 +105,15 @@ def test_a_token_expires_or_is_revoked_and_is_nowhere_in_the_home(cluster):
 def test_login_sets_up_a_remote_client(cluster, other):
     address, token = cluster.address, cluster.token("user", "--user", "ann")
     assert "no token" in other.muster("jobs", "--address", address, status=1).stderr
-    assert "not a Muster token" in other.muster("login", address, stdin=b"oops", status=1).stderr
+    assert "one whole token" in other.muster("login", address, stdin=b"oops", status=1).stderr
     joins = cluster.token("node")
     assert "muster agent" in other.muster("login", address, "--token", joins, status=1).stderr
-    assert "as ann" in other.muster("login", address, stdin=f"{token}\r\n".encode()).stderr
+    assert (
+        "as ann"
+        in other.muster(
+            "login", address, stdin=f"{token[:40]}\r\n{token[40:]}\r\n".encode("utf-8-sig")
+        ).stderr
+    )
     assert other.muster("run", "echo", "far").stdout == "far\n"
     assert [(p.name, p.stat().st_mode & 0o077) for p in other.home.iterdir()] == [("login", 0)]
     other.muster("logout")
@@ -138,7 +143,7 @@ def test_a_node_needs_its_token_once_and_forgetting_it_is_final(fresh, other):
     assert "does not accept" in other.muster("agent", *join, "--token", token, status=1).stderr
     agent.kill()
     eventually(lambda: not fresh.json("nodes")[0]["connected"])
-    agent = fresh.start_agent("far", *join, env=home)
+    agent = fresh.start_agent("far", env=home)
     eventually(lambda: fresh.muster("logs", "long").stdout == "hello\n")
 
     assert "muster drain far" in fresh.muster("forget", "far", status=1).stderr

@@ -1,10 +1,11 @@
 import socket
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
-from tests.support.cluster import is_alive
+from tests.support.cluster import eventually, is_alive
 
 
 def test_down_stops_the_work_and_keeps_the_history(fresh):
@@ -118,3 +119,23 @@ def test_shell_completion_knows_commands_and_jobs(cluster):
         asked = {"COMP_WORDS": words, "COMP_CWORD": str(words.count(" "))}
         done = cluster.muster(env=asked | {"_MUSTER_COMPLETE": "bash_complete"})
         assert done.stdout == f"plain,{expected}\n"
+
+
+def test_up_and_down_leave_alone_a_home_that_serves_other_machines(fresh):
+    fresh.muster("up")
+    fresh.muster("down")
+    (fresh.home / "server" / "address").write_text("10.99.0.1:7420")
+    for command in (["up"], ["run", "true"]):
+        assert "Start it with `muster server`" in fresh.muster(*command, status=1).stderr
+    assert fresh.pid_of("server") is None
+
+
+def test_down_works_after_the_home_s_own_node_is_forgotten(fresh):
+    fresh.detach("long", "exec sleep 600")
+    (running,) = fresh.when("long", "running")
+    cgroups = Path(f"/proc/{running['pid']}/cgroup").read_text().splitlines()
+    fresh.muster("forget", running["node"], "--force")
+    eventually(lambda: not fresh.pid_of("agent"))
+    fresh.muster("down")
+    own = [line.split(":") for line in cgroups if running["attempt_id"] in line]
+    assert not any(Path(f"/sys/fs/cgroup/{kind}{path}").exists() for _, kind, path in own)

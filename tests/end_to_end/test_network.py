@@ -63,6 +63,7 @@ def test_a_partition_replaces_a_service_keeps_a_task_and_heals_to_one_of_each(ne
     eventually(lambda: [e for e in hub.json("endpoints", "web") if e["node"] != old["node"]])
     assert (hub.json("ps", "task")[0]["state"], is_alive(old["pid"])) == ("unreachable", True)
     assert hub.muster("roll-call", status=1).stdout.count("did not answer") == 1
+    assert "is not connected" in hub.muster("logs", "task", status=None).stderr
     (hub.work / "go").touch()
 
     network.machines[old["node"]].heal()

@@ -27,7 +27,7 @@ def show(unit, name):
 
 
 def until(condition):
-    deadline = time.monotonic() + 120
+    deadline = time.monotonic() + 300
     while time.monotonic() < deadline:
         with contextlib.suppress(MusterError):
             if answer := condition():

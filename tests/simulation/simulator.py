@@ -51,11 +51,12 @@ class Storm(World):
         self.acknowledged = {}  # Job ids, with their names.
         self.stop_acknowledged = set()
         self.finals = {}
+        self.stops_seen, self.served = set(), set()
         self.cut_off = set()
         self.forgotten = set()
         self.planted = set()  # Orphans.
         for name in "abcd"[: self.rng.randint(1, 4)]:
-            self.add_node(name, cpu=self.rng.choice([6, 12, 24]), memory_gib=32)
+            self.add_node(name, cpu=self.rng.choice([3, 6, 12, 24]), memory_gib=32)
             self.nodes[name].clock_rate = self.rng.uniform(0.9, 1.1)
 
     def say(self, what, *details):
@@ -74,7 +75,8 @@ class Storm(World):
         twins = [
             other
             for where, other in running
-            if (other.job_id, int(other.env["MUSTER_INDEX"])) == key
+            if other.env["MUSTER_INDEX"] == order.env["MUSTER_INDEX"]
+            and (other.job_id == order.job_id or (other.lease and other.env["MUSTER_JOB"] == name))
             # A task on a forgotten node is lost by the operator's word. A lease holds even then.
             and (other.lease or where.name not in self.forgotten)
             and node.name not in self.forgotten
@@ -88,18 +90,54 @@ class Storm(World):
 
     def commit(self):
         batch = super().commit()
+        self.just_ended = batch.ended
         for (table, key), record in batch.changes.records.items():
             if table == Table.JOBS and record:
                 assert self.finals.get(key) in (None, record.final_state), "a final state changed"
                 self.finals[key] = record.final_state
+            if table == Table.ATTEMPTS and record and record.stop_reason:
+                self._check_stop(record)
+            elif table == Table.ATTEMPTS and record:
+                (self.served.add if record.healthy else self.served.discard)(key)
         for attempt in batch.ended:
             self._check_ending(attempt)
+        assert len(self.cluster.timers) < 500, "timers multiply"
+        self._check_endpoints()
         for node in self.nodes.values():
             live = self.cluster.nodes.get(node.name)
             for attempt_id in node.alive() if live else ():
                 known = attempt_id in live.attempts or attempt_id in self.planted
                 assert known, "the record let go of something that still runs"
         return batch
+
+    def _check_stop(self, attempt):
+        if attempt.id in self.stops_seen:
+            return
+        self.stops_seen.add(attempt.id)
+        job, node = self.cluster.jobs.get(attempt.job_id), self.cluster.nodes.get(attempt.node)
+        is_for_another = attempt.stop_reason in (Reason.REPLACED, Reason.DRAINED, Reason.SURPLUS)
+        if (
+            job
+            and node
+            and is_for_another
+            and attempt.id in self.served
+            and attempt.healthy
+            and not node.record.drain_deadline
+        ):
+            others = [one for one in job.attempts.get(attempt.index, ()) if one is not attempt]
+            # It may have served, and ended or been scaled away, within this one step.
+            relieved = any(one.healthy_after_s is not None for one in [*others, *self.just_ended])
+            assert relieved or job.instances[attempt.index].claim, (
+                "it was stopped with no successor"
+            )
+
+    def _check_endpoints(self):
+        for job in self.cluster.jobs.values():
+            listed = endpoints_of(self.cluster, job.record).items if job.record.proven else ()
+            for one in listed:
+                signalled = self.nodes[one.node].stop_causes.get(one.attempt_id) is Reason.STOPPED
+                is_silent = self.cluster.nodes[one.node].unreachable
+                assert (signalled, is_silent) == (False, False), "an endpoint cannot serve"
 
     def _check_ending(self, attempt):
         result, true = attempt.result, self.results.get(attempt.id)
@@ -340,6 +378,8 @@ class Storm(World):
             assert (recorded, live.unreachable) == (really, False), "the record is not true"
             assert node.accepted.keys() == really.keys(), "a result is kept for ever"
             used = sum(node.orders[key].grant.cpu_milli for key in really)
+            claims = [claim for claim, _ in self.cluster.claims.values() if claim.node == node.name]
+            used += sum(claim.grant.cpu_milli for claim in claims)
             table = self.cluster.engine.table
             free = table.free["cpu"][table.rows[node.name]]
             assert free == node.offer.total["cpu"] - used, "what is free is not true"

@@ -4,9 +4,19 @@ import re
 
 import pytest
 
-from muster.control import attempts, converge, liveness, nodes, orphans, restore, roll_call
+from muster.control import (
+    attempts,
+    converge,
+    endpoints,
+    liveness,
+    nodes,
+    orphans,
+    restore,
+    roll_call,
+)
 from muster.ledger.ledger import Ledger
 from muster.model.records import Table
+from muster.model.states import Reason
 from tests.simulation.simulator import Broken, simulate
 
 SEEDS = 300
@@ -69,6 +79,22 @@ def leave_orphans_uncharged(patch):
     patch.setattr(orphans, "charge", lambda *_: None)
 
 
+def stop_the_old_before_the_new_serves(patch):
+    keep_one = converge._keep_one
+
+    def in_haste(cluster, job, instance, current, is_alone):
+        for attempt in job.attempts[instance.index]:
+            if attempt not in current:
+                converge.stop_attempt(cluster, attempt, Reason.REPLACED)
+        keep_one(cluster, job, instance, current, is_alone)
+
+    patch.setattr(converge, "_keep_one", in_haste)
+
+
+def list_what_is_being_stopped(patch):
+    patch.setattr(endpoints, "is_serving", lambda cluster, attempt: attempt.healthy)
+
+
 def store_no_end_of_a_job(patch):
     finish = converge._finish
 
@@ -90,6 +116,8 @@ def store_no_end_of_a_job(patch):
         (drop_stops_for_a_node_that_is_away, "not quiet"),
         (kill_orphans, "an orphan was killed"),
         (leave_orphans_uncharged, "what is free is not true"),
+        (stop_the_old_before_the_new_serves, "stopped with no successor"),
+        (list_what_is_being_stopped, "an endpoint cannot serve"),
         (store_no_end_of_a_job, "was lost"),
     ],
     ids=lambda value: getattr(value, "__name__", ""),

@@ -44,7 +44,7 @@ class Rejected(MusterError):
 @dataclass(frozen=True)
 class Joining:
     home: Home
-    addresses: tuple[str, ...]  # With none, the home's own server.
+    addresses: tuple[str, ...]  # With none, those that it last joined at, or the home's own.
     token: str | None  # Needed until the server knows the node's own credential.
     host: str | None
 
@@ -74,7 +74,7 @@ class Uplink:
     async def run(self) -> None:
         """Ends only by a refusal. Once it has been welcomed, it waits out a stranger's."""
         pause_s, name_refused_since = _FIRST_RETRY_S, 0.0
-        for address in itertools.cycle(self._joining.addresses or [None]):
+        for address in itertools.cycle(self._joining.addresses or self._state.addresses or [None]):
             began = time.monotonic()
             try:
                 await self._converse(self._joining.home.locate(address))
@@ -111,7 +111,7 @@ class Uplink:
             welcome = await asyncio.wait_for(anext(incoming, None), _WELCOME_TIMEOUT_S)
             if not isinstance(welcome, protocol.Welcome):
                 return
-            state.join(welcome.cluster_id, authority)
+            state.join(welcome.cluster_id, authority, self._joining.addresses if authority else ())
             log.info("joined", server=found.address, connection=welcome.connection)
             self.socket, self._was_welcomed, self._unanswered = socket, True, 0
             self._problems.clear()
@@ -140,8 +140,8 @@ class Uplink:
         if not (kept or endpoint.token):
             raise Rejected(
                 "unauthorized",
-                f"no token for {endpoint.address}. Make one on the server with `muster token "
-                "create --role node`, and give it as --token, --token-file or MUSTER_TOKEN.",
+                f"no token for {endpoint.address}, and no node named {self._name} has joined from "
+                "this home. Give --token, from `muster token create --role node` on the server.",
             )
         return kept or await asyncio.to_thread(trust.authority_for, endpoint)
 

@@ -145,6 +145,9 @@ class Agent:
             self._work_due.set()
             while not self._ledger.is_idle:
                 await asyncio.sleep(_IDLE_CHECK_S)
+            self._state.commit([], list(self._attempts))
+            for attempt in self._attempts.values():
+                attempt.forget()
             raise Rejected(
                 error.reason,
                 f"{error.message}, and its work has been stopped. To join as a new node, remove "

@@ -32,16 +32,21 @@ class AgentState:
         if not self.node_id:
             self.node_id = secrets.token_hex(8)
             self._remember("node_id", self.node_id)
+        self.addresses = self._store.get(_META, "addresses", tuple[str, ...]) or ()
         self.authority = self._store.get(_META, "authority", str)
         self.credential = self._store.get(_META, "credential", str) or ""
         if not self.credential:
             self.credential = f"muster_node_{secrets.token_hex(24)}"
             self._remember("credential", self.credential)
 
-    def join(self, cluster_id: str, authority: str | None) -> None:
+    def join(self, cluster_id: str, authority: str | None, addresses: tuple[str, ...]) -> None:
+        if addresses and addresses != self.addresses:
+            self._remember("addresses", addresses)
+            self.addresses = addresses
         if authority and self.authority is None:
             self._remember("authority", authority)
-            self.authority = authority
+            self.addresses = self._store.get(_META, "addresses", tuple[str, ...]) or ()
+        self.authority = authority
         if self.cluster_id is None:
             self._remember("cluster_id", cluster_id)
             self.cluster_id = cluster_id
@@ -54,7 +59,7 @@ class AgentState:
             changes.delete(_ACCEPTED, attempt_id)
         self._store.commit(changes)
 
-    def _remember(self, key: str, value: str) -> None:
+    def _remember(self, key: str, value: object) -> None:
         changes = Changes()
         changes.put(_META, key, value)
         self._store.commit(changes)

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 import click
 
-from muster.cli.options import client_options, output_option, token_options
+from muster.cli.options import client_options, output_option, read_token, token_options
 from muster.cli.output import complain, show, show_json, show_table
 from muster.client.client import Client
 from muster.errors import BadInput, Forbidden
@@ -95,7 +95,7 @@ def login(where: str | None, address: str | None, token: str | None) -> None:
     found = home.locate(address)
     if token is None and sys.stdin.isatty():
         token = click.prompt("Token", hide_input=True, err=True)
-    endpoint = found._replace(token=(token or sys.stdin.read(10_000)).strip())
+    endpoint = found._replace(token=(token or read_token("-")).strip())
     try:
         me = Client(lambda: endpoint).whoami()
     except Forbidden:

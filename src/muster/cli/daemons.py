@@ -145,7 +145,7 @@ def agent(
 ) -> None:
     """Run an agent in the foreground.
 
-    The token is needed only the first time: the node then has a credential of its own.
+    --join and the token are needed only the first time: the node then has its own credential.
 
     Work goes on when the agent stops, and the next agent of the same name adopts it.
     """

@@ -38,6 +38,9 @@ def up() -> None:
     Only what is not running is started, so this also brings back a daemon that was killed.
     """
     home = Home()
+    if home.serves_others:
+        address = home.locate().address
+        return complain(f"the server is up at {address}; it serves others, so `up` adds no node")
     by_hand = holder_of(home.server_directory) and not os.path.exists(home.local_node_file)
     has_node = by_hand and any(node.connected for page in _client(home).nodes() for node in page)
     started = not has_node and _start(home)  # Another agent would offer this machine twice.
@@ -51,7 +54,7 @@ def up() -> None:
 def down() -> None:
     """Stop every job, and then the daemons that `up` started. History is kept."""
     home = Home()
-    node = read_text(home.local_node_file)
+    node = None if home.serves_others else read_text(home.local_node_file)
     if node is None and holder_of(home.server_directory):
         raise MusterError(
             "not_started_by_up",
@@ -60,7 +63,9 @@ def down() -> None:
         )
     if node is None or not os.path.exists(home.up_file):
         return complain("no cluster is running")
-    _start(home)  # Work outlives killed daemons, and only they can stop it.
+    _start(home, with_agent=False)  # Work outlives killed daemons, and only they can stop it.
+    if any(one.name == node for page in _client(home).nodes() for one in page):
+        _start(home)
     client = _client(home)
     with _one_at_a_time(home):
         while live := [job for page in client.jobs() for job in page if not job.finished_at]:
@@ -78,7 +83,7 @@ def start_unless_configured() -> None:
     node = read_text(home.local_node_file)
     if click.get_current_context().params["address"] or os.path.exists(home.login_file):
         return
-    if node is None and os.path.exists(home.server_directory):
+    if home.serves_others or (node is None and os.path.exists(home.server_directory)):
         return
     if node and holder_of(home.server_directory) and holder_of(home.agent_directory(node)):
         with _one_at_a_time(home):  # Another command may be in the middle of starting them.
@@ -93,7 +98,7 @@ def search_path() -> str | None:
     return path and os.fsencode(path).decode(errors="ignore")
 
 
-def _start(home: Home) -> bool:
+def _start(home: Home, *, with_agent: bool = True) -> bool:
     """False if everything was running."""
     if sys.platform != "linux":
         raise MusterError("needs_linux", "a local cluster needs Linux; set MUSTER_ADDRESS")
@@ -105,10 +110,11 @@ def _start(home: Home) -> bool:
         started = {}
         if not holder_of(home.server_directory):
             started["server"] = _spawn(home, "server")
-        if not holder_of(home.agent_directory(node)):
+        if with_agent and not holder_of(home.agent_directory(node)):
             started["agent"] = _spawn(home, "agent", "--name", node)
         try:
-            _wait_until(lambda: _is_ready(home, node, started), _START_TIMEOUT_S, "start")
+            awaited = node if with_agent else None
+            _wait_until(lambda: _is_ready(home, awaited, started), _START_TIMEOUT_S, "start")
         except BaseException:
             for process in started.values():
                 process.terminate()
@@ -139,14 +145,15 @@ def _last_words_file(home: Home, role: str) -> str:
     return os.path.join(home.path, f"{role}.stderr")
 
 
-def _is_ready(home: Home, node: str, started: "dict[str, Popen[bytes]]") -> bool:
+def _is_ready(home: Home, node: str | None, started: "dict[str, Popen[bytes]]") -> bool:
     for role, process in started.items():
         if process.poll() is not None:
             said = (read_text(_last_words_file(home, role)) or "").rpartition("\n")[2]
             cause = said.removeprefix("muster: ") or f"it said nothing; is {home.path}'s disk full?"
             raise MusterError("start_failed", f"the {role} did not start: {cause}")
     try:
-        return any(n.name == node and n.connected for page in _client(home).nodes() for n in page)
+        connected = [one.name for page in _client(home).nodes() for one in page if one.connected]
+        return node is None or node in connected
     except Unavailable:
         return False
 

@@ -8,13 +8,14 @@ import click
 from muster.cli.options import client_options, complete_node, output_option, parsed
 from muster.cli.output import complain, show, show_json, show_table
 from muster.client.client import Client
-from muster.errors import MusterError, Unavailable
+from muster.errors import MusterError, NotFound, Unavailable
 from muster.model.api import InstanceView, NodeView
 from muster.model.operating import Roll
 from muster.model.quantities import Duration
 from muster.model.wording import counted
 
 _POLL_S = 0.2
+_NO_PLACE = ("no_room", "never_fits")
 node_argument = click.argument("node", shell_complete=complete_node)
 reason_option = click.option("--reason", metavar="TEXT", default="", help="Shown by `nodes`.")
 
@@ -58,15 +59,13 @@ def drain(
     view = client.maintain(node, "drain", reason=reason, deadline=deadline)
     if detach:
         return _report(view, "is draining", output)
-    said: dict[str | None, tuple[str, InstanceView]] = {}
-    while view.scheduling == "draining":
-        try:
-            view = client.node(node)
-            said = _narrate(client, node, said)
-        except Unavailable as error:
-            client.sit_out(error)
-        if view.scheduling == "draining":
-            time.sleep(_POLL_S)
+    try:
+        view = _watch_drain(client, view, has_deadline=deadline is not None)
+    except KeyboardInterrupt:
+        complain(f"the drain goes on; `muster uncordon {node}` calls it off")
+        raise
+    except NotFound:
+        return _report(view, "was forgotten", output)
     if view.scheduling == "open" or view.attempts or view.orphans:
         raise MusterError("called_off", f"the drain of {node} was called off")
     _report(view, f"is drained; `muster uncordon {node}` opens it again", output)
@@ -111,6 +110,28 @@ def _roll_cells(roll: Roll) -> list[object]:
     if roll.repairs:
         result = f"{counted(roll.repairs, 'repair')}; see `muster events --node {roll.node}`"
     return [roll.node, roll.attempts, roll.orphans, result]
+
+
+def _watch_drain(client: Client, view: NodeView, *, has_deadline: bool) -> NodeView:
+    node, hinted = view.name, set()
+    said: dict[str | None, tuple[str, InstanceView]] = {}
+    while view.scheduling == "draining":
+        try:
+            view = client.node(node)
+            said = _narrate(client, node, said)
+        except Unavailable as error:
+            client.sit_out(error)
+        hint = ""
+        if view.state == "unreachable":
+            hint = f"{node} is not empty until it is back and says so, or `muster forget {node}`"
+        elif not has_deadline and any(one.reason in _NO_PLACE for _, one in said.values()):
+            hint = "what has no place elsewhere stays until it has; --deadline would stop it"
+        if hint and hint not in hinted:
+            hinted.add(hint)
+            complain(hint)
+        if view.scheduling == "draining":
+            time.sleep(_POLL_S)
+    return view
 
 
 def _narrate(

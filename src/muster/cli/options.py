@@ -33,6 +33,23 @@ def hardware_options(command: Command) -> Command:
     return sysfs(devices(command))
 
 
+def read_token(path: str) -> str:
+    """A terminal or a mail program may have wrapped it."""
+    from muster.model.tokens import pin_in
+
+    name = "standard input" if path == "-" else path
+    try:
+        with click.open_file(path, encoding="utf-8-sig", errors="replace") as file:
+            token = "".join(file.read(10_000).split())
+        pin_in(token)
+    except OSError as error:
+        raise BadInput(f"{name}: {error.strerror}") from None
+    except MusterError:
+        message = f"{name}: expected one whole token (muster_...) and nothing else, in UTF-8"
+        raise MusterError("unauthorized", message) from None
+    return token
+
+
 def token_options(command: Command) -> Command:
     """Gives the command `token`: from a flag, else the variable, else None."""
 
@@ -43,13 +60,7 @@ def token_options(command: Command) -> Command:
         if token and token_file:
             raise BadInput("give --token or --token-file, not both")
         if token_file:
-            try:
-                with click.open_file(token_file, encoding="utf-8-sig", errors="replace") as file:
-                    token = file.read(10_000).strip()
-            except OSError as error:
-                raise BadInput(f"{token_file}: {error.strerror}") from None
-            if not token:
-                raise BadInput(f"{token_file}: there is no token in it")
+            token = read_token(token_file)
         return command(
             token=(token or os.environ.get("MUSTER_TOKEN", "")).strip() or None, **arguments
         )

@@ -29,7 +29,7 @@ def wait(client: Client, names: tuple[str, ...], timeout: str | None, output: st
     """Wait until tasks have finished and services are healthy.
 
     Exits with the code of the first JOB that did not succeed, or 125 for a service
-    whose last update was rolled back.
+    whose last update failed.
     """
     patience_s = parsed("--timeout", timeout, Duration).seconds if timeout else float("inf")
     deadline = time.monotonic() + patience_s
@@ -47,7 +47,7 @@ def wait(client: Client, names: tuple[str, ...], timeout: str | None, output: st
         seen.append(job)
         if not is_over(job, "ready"):
             complain(f"gave up on {job.name} after {timeout}: {job.message or tally(job)}")
-        elif job.reason == Reason.ROLLED_BACK:
+        elif job.reason in (Reason.ROLLED_BACK, Reason.UPDATE_FAILED):
             complain(f"the update of {job.name} failed: it {job.message}")
             statuses.append(EXIT_NOT_THE_JOB)
         elif job.exit_code:

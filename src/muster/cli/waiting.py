@@ -22,7 +22,8 @@ class Narrator:
         if job.finished_at or not gist or gist == self._said:
             return None
         self._said = gist
-        return f"{job.name} is waiting: {job.message}"
+        hint = "; see `muster nodes`" if "with a cordon" in job.message else ""
+        return f"{job.name} is waiting: {job.message}{hint}"
 
 
 def wait_for(
@@ -44,4 +45,6 @@ def wait_for(
 
 
 def is_over(job: JobView, until: str) -> bool:
-    return job.finished_at is not None or (until == "ready" and job.ready)
+    return job.finished_at is not None or (
+        until == "ready" and (job.ready or job.reason == "update_failed")
+    )

@@ -68,7 +68,7 @@ def events(
     )
     if output == "table":
         if not show_table(["TIME", "KIND", "CAUSE", "MESSAGE"], pages, _event_cells):
-            complain("there are no events")
+            complain("there are no events" + (" under that name" if job or node else ""))
     elif follow:
         for page in pages:
             write(1, msgspec.json.Encoder().encode_lines(page))
@@ -83,4 +83,5 @@ def _endpoint_cells(one: EndpointView) -> list[object]:
 
 
 def _event_cells(event: EventView) -> list[object]:
-    return [f"{event.time.astimezone():%Y-%m-%d %H:%M:%S}", event.kind, event.cause, event.message]
+    when = f"{event.time.astimezone():%Y-%m-%d %H:%M:%S}"
+    return [when, f"{event.kind:16}", f"{event.cause:14}", event.message]  # Steady under -f.

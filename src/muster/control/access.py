@@ -11,6 +11,7 @@ from muster.model.tokens import hash_of
 
 LOCAL = "local"  # The admin token in the server's home.
 _ID_LENGTH = 12
+_LISTED_AFTER_EXPIRY_S = 7 * 86_400
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,13 @@ def drop_token(cluster: Cluster, key: str) -> None:
 
 
 def create_token(cluster: Cluster, secret: str, token: Token) -> TokenView:
+    now, named = token.created_at, cluster.tokens.items() if token.name else ()
+    for key, old in [(k, t) for k, t in named if t.name == token.name and t.role is not Role.AGENT]:
+        if token.name != LOCAL and (old.expires_at is None or old.expires_at > now):
+            raise Refused("name_in_use", f"a token is named {token.name} already; revoke it first")
+        drop_token(cluster, key)
     for key, old in list(cluster.tokens.items()):
-        superseded = old.role is token.role is Role.ADMIN and old.name == token.name == LOCAL
-        if superseded or (old.expires_at or token.created_at) < token.created_at:
+        if old.expires_at and old.expires_at + _LISTED_AFTER_EXPIRY_S < now:
             drop_token(cluster, key)
     save_token(cluster, hash_of(secret), token)
     view = _view(hash_of(secret), token)
@@ -47,11 +52,9 @@ def create_token(cluster: Cluster, secret: str, token: Token) -> TokenView:
 
 def revoke_token(cluster: Cluster, reference: str) -> TokenView:
     """By id or name."""
-    found = [view for view in token_views(cluster) if reference in (view.id, view.name)]
+    found = [view for view in token_views(cluster) if reference in (view.id, view.name or None)]
     if not found:
         raise NotFound("there is no token of that id or name; `muster token list` shows them")
-    if len(found) > 1:
-        raise Refused("ambiguous", f"{len(found)} tokens are named {reference}; give an id")
     if found[0].name == LOCAL:
         raise Refused(
             "local_token",

@@ -23,14 +23,17 @@ STABLE_S = 60.0
 PORT_DRAWS = 100
 
 
-def start_attempt(cluster: Cluster, job: LiveJob, version: int, decision: Decision) -> None:
-    """For an instance that is due if there is one, and otherwise for the next index."""
+def start_attempt(
+    cluster: Cluster, job: LiveJob, version: int, decision: Decision, index: int | None = None
+) -> None:
+    """By default for an instance that is due if there is one, and otherwise for the next index."""
     record, spec = job.record, job.versions[version].spec
     node_name = decision.candidates[0].node
     grant = cluster.engine.grant_on(node_name, job.requests[version])
     assert grant is not None
     if job.due.get(version):
-        index = min(job.updating & job.due[version], default=None)
+        if index is None:
+            index = min(job.updating & job.due[version], default=None)
         instance = job.instances[job.due[version].pop() if index is None else index]
         job.due[version].discard(instance.index)
         job.without_successor.discard(instance.index)
@@ -84,6 +87,7 @@ def observe(cluster: Cluster, attempt: Attempt, seen: Observation) -> None:
     attempt.seen = seen
     if seen.healthy and attempt.healthy_after_s is None:
         attempt.healthy_after_s = max(cluster.now - attempt.created_at, 0)
+        rollout.note_healthy(cluster, job, attempt.version, attempt.healthy_after_s)
     cluster.save_attempt(attempt)
     if seen.result:
         _release(cluster, job, attempt, seen)

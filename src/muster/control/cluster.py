@@ -12,6 +12,7 @@ from muster.model.placement import request_of
 from muster.model.records import (
     Attempt,
     Changes,
+    Claim,
     Instance,
     Job,
     Node,
@@ -78,6 +79,7 @@ class LiveNode:
     heard_at: float
     session: Session | None = None
     check_at: float | None = None  # When its silence is next looked at.
+    fence_at: float | None = None
     repairs: int = 0
     changes: int = 0  # How long its history would be if nothing were dropped,
     last_change: int = 0  # and the generation of its last link.
@@ -105,6 +107,7 @@ class LiveJob:
         self.outdated: list[int] = []  # A heap of the indexes that an update has yet to reach.
         self.updating: set[int] = set()
         self.without_successor: set[int] = set()  # Their attempts are outgoing.
+        self.way_tried: tuple[float, int] | None = None  # When to try again, and the generation.
         self.held_until: dict[int, float] = {}  # See `Instance.hold_s`.
         # Refusals are not stored: after a restart the worst outcome is one more of them.
         self.avoid_until: dict[str, float] = {}
@@ -163,7 +166,7 @@ class Cluster:
     ) -> None:
         self.id = cluster_id
         self.settings = settings
-        self.now = self.stepped_at = now
+        self.now = self.stepped_at = self.started_at = now
         self.rng = rng
         self.engine = Engine(generation)
         self.queue: Queue[Need] = Queue()
@@ -179,7 +182,7 @@ class Cluster:
         self.names: dict[str, LiveJob] = {}
         self.visitors: list[LiveJob] = []
         self.needing_way: dict[str, LiveJob] = {}
-        self.way_unchecked = True  # Something has changed since those were last tried.
+        self.claims: dict[tuple[LiveJob, int], tuple[Claim, Request]] = {}  # By index.
         self.last_event = 0
         self.last_job_id = 0
         self.stored_generation = generation

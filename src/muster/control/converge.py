@@ -5,7 +5,7 @@ import heapq
 from muster.control import events
 from muster.control.cluster import Cluster, LiveJob, Need, Timer
 from muster.control.orders import stop_attempt
-from muster.model.records import Attempt, Instance, Table, version_key
+from muster.model.records import Attempt, Instance, Proven, Table, version_key
 from muster.model.states import JobState, Reason
 
 BACK_OFF_TIMER = "back_off"
@@ -37,25 +37,27 @@ def converge_instance(cluster: Cluster, job: LiveJob, index: int) -> None:
     for due in job.due.values():
         due.discard(index)
     job.without_successor.discard(index)
+    job.way_tried = None
+    if job.held_until.get(index, 0) > cluster.now:
+        cluster.set_timer(Timer(job.held_until[index], BACK_OFF_TIMER, job.record.id, index))
+    elif instance.hold_s:
+        instance.hold_s = 0
+        del job.held_until[index]
+        cluster.save_instance(instance)
     if job.record.stop_requested or index >= job.record.count:
         reason = Reason.STOPPED if job.record.stop_requested else Reason.SCALED_DOWN
         for attempt in attempts:
             stop_attempt(cluster, attempt, reason)
-        _mark_updating(cluster, job, instance, False)
+        mark_updating(cluster, job, instance, False)
         return
     present = [attempt for attempt in attempts if not is_written_off(cluster, attempt)]
     staying = [attempt for attempt in present if attempt.stop_reason is None]
     if current := [attempt for attempt in staying if not is_outgoing(cluster, attempt)]:
         return _keep_one(cluster, job, instance, current, is_alone=len(present) == 1)
-    if len(staying) < len(present):
+    if len(staying) < len(present) or instance.hold_s:
         return  # What is stopping goes first.
-    not_before = max(instance.not_before or 0, job.held_until.get(index, 0))
-    if not_before > cluster.now:
-        return cluster.set_timer(Timer(not_before, BACK_OFF_TIMER, job.record.id, index))
-    if instance.hold_s:
-        instance.hold_s = 0
-        del job.held_until[index]
-        cluster.save_instance(instance)
+    if instance.not_before and instance.not_before > cluster.now:
+        return cluster.set_timer(Timer(instance.not_before, BACK_OFF_TIMER, job.record.id, index))
     if staying:
         job.without_successor.add(index)
     if not (staying and must_stop_first(job, instance, staying)):
@@ -85,7 +87,7 @@ def _keep_one(
             reason = Reason.DRAINED if attempt.node in cluster.draining else Reason.SURPLUS
             stop_attempt(cluster, attempt, reason)
     if serves and is_alone:
-        _mark_updating(cluster, job, instance, False)
+        mark_updating(cluster, job, instance, False)
 
 
 def converge_node(cluster: Cluster, attempts: list[Attempt]) -> None:
@@ -105,7 +107,8 @@ def converge_job(cluster: Cluster, job: LiveJob) -> None:
             _update_instance(cluster, job, instance)
     rollout = record.rollout
     if rollout and not (rollout.completed_at or job.outdated or job.updating):
-        rollout.completed_at = cluster.now
+        rollout.completed_at, rollout.crashes, rollout.failure = cluster.now, [], ""
+        record.proven = _proof_of(job) or record.proven
         cluster.save_job(job)
         if not record.stop_requested:
             message = f"every instance runs version {record.version}"
@@ -118,12 +121,12 @@ def converge_job(cluster: Cluster, job: LiveJob) -> None:
             cluster.queue.add(ticket, Need(job.requests[number], frozenset(job.avoid_until)))
         else:
             cluster.queue.discard(ticket)
-    if job.without_successor:
+    if job.without_successor or (job.outdated and job.awaits_replacement(record.version)):
         cluster.needing_way[record.id] = job
     else:
         cluster.needing_way.pop(record.id, None)
     all_ran = record.kind == "task" and record.succeeded + record.failed == record.count
-    if (all_ran or record.stop_requested) and not job.attempts and not job.finished:
+    if (all_ran or record.stop_requested) and not (job.attempts or job.held_until or job.finished):
         outcome = JobState.FAILED if record.failed else JobState.SUCCEEDED
         _finish(cluster, job, outcome if all_ran else JobState.STOPPED)
 
@@ -157,7 +160,9 @@ def delete_record(cluster: Cluster, job: LiveJob) -> None:
 def drop_unused_versions(cluster: Cluster, job: LiveJob) -> None:
     """The highest stays, so that its number is never given to another."""
     used = {job.record.version, max(job.versions)}
-    used.update([job.record.rollout.previous] if job.record.rollout else [])
+    rollout = job.record.rollout
+    used.update(one.version for one in (job.record.proven, rollout and rollout.previous) if one)
+    used.update(one.claim.version for one in job.instances.values() if one.claim)
     used.update(instance.version for instance in job.instances.values())
     used.update(attempt.version for attempts in job.attempts.values() for attempt in attempts)
     for number in job.versions.keys() - used:
@@ -168,18 +173,28 @@ def drop_unused_versions(cluster: Cluster, job: LiveJob) -> None:
         cluster.batch.changes.delete(Table.VERSIONS, version_key(job.record.id, number))
 
 
+def _proof_of(job: LiveJob) -> Proven | None:
+    took_s = [
+        attempt.healthy_after_s
+        for attempts in job.attempts.values()
+        for attempt in attempts
+        if attempt.version == job.record.version and attempt.healthy_after_s is not None
+    ]
+    return Proven(job.record.version, max(took_s)) if took_s else None
+
+
 def _update_instance(cluster: Cluster, job: LiveJob, instance: Instance) -> None:
     instance.version = job.record.version
     instance.failures, instance.not_before, instance.last_failure = 0, None, None
     cluster.save_instance(instance)
-    _mark_updating(cluster, job, instance, True)
+    mark_updating(cluster, job, instance, True)
     for attempt in job.attempts.get(instance.index, ()):
         if attempt.version != instance.version and not attempt.healthy:
             stop_attempt(cluster, attempt, Reason.REPLACED)
     converge_instance(cluster, job, instance.index)
 
 
-def _mark_updating(cluster: Cluster, job: LiveJob, instance: Instance, updating: bool) -> None:
+def mark_updating(cluster: Cluster, job: LiveJob, instance: Instance, updating: bool) -> None:
     if instance.updating != updating:
         instance.updating = updating
         cluster.save_instance(instance)

@@ -24,6 +24,7 @@ def check(cluster: Cluster) -> None:
     assert cluster.engine.table.count == len(cluster.nodes)
     cluster.engine.check(
         [(a.node, cluster.jobs[a.job_id].requests[a.version], a.grant) for a in by_job]
+        + [(claim.node, request, claim.grant) for claim, request in cluster.claims.values()]
         + [(name, request_for(grant), grant) for name, n in nodes for grant in _orphan_grants(n)]
     )
     assert not any(cluster.engine.choose(*need) for need in cluster.queue.asleep)
@@ -62,6 +63,7 @@ def _check_job(cluster: Cluster, job: LiveJob) -> int:
         staying = [attempt for attempt in present if not attempt.stop_reason]
         current = [attempt for attempt in staying if not is_outgoing(cluster, attempt)]
         assert len(current) <= 1
+        assert instance.claim == cluster.claims.get((job, index), [None])[0]
         assert wanted or all(attempt.stop_reason for attempt in attempts)
         assert record.kind == "service" or len(attempts) <= 1
         assert instance.version == record.version or index in job.outdated or not wanted

@@ -70,6 +70,9 @@ def check_silence(cluster: Cluster, node: LiveNode) -> None:
 
 def fence(cluster: Cluster, node: LiveNode) -> None:
     """Writes off exclusive attempts whose lease is surely over. The brake could not save those."""
+    if node.fence_at is not None and node.fence_at > cluster.now:
+        return
+    node.fence_at = None
     for attempt in [one for one in node.attempts.values() if one.lease_s and not one.fenced]:
         at = node.heard_at + fence_s(attempt.lease_s or 0)
         if cluster.now >= at:
@@ -78,7 +81,9 @@ def fence(cluster: Cluster, node: LiveNode) -> None:
             stop_attempt(cluster, attempt, Reason.LEASE_ENDED)
             converge_node(cluster, [attempt])
         elif node.unreachable:
-            cluster.set_timer(Timer(at, FENCE_TIMER, node.record.name))
+            node.fence_at = min(node.fence_at or at, at)
+    if node.fence_at is not None:
+        cluster.set_timer(Timer(node.fence_at, FENCE_TIMER, node.record.name))
 
 
 def decide_on_silent_nodes(cluster: Cluster) -> None:
@@ -87,21 +92,21 @@ def decide_on_silent_nodes(cluster: Cluster) -> None:
     # Nodes that fell silent together reach their deadlines a heartbeat apart, so those count
     # too that are only half way there.
     limit_s = cluster.settings.unreachable_after_s
-    counted_on = [node for node in cluster.nodes.values() if not node.record.given_up]
+    counted_on = [node for node in cluster.nodes.values() if _is_counted_on(node)]
     quiet = sum(n.unreachable or cluster.now - n.heard_at > limit_s / 2 for n in counted_on)
     braking = cluster.settings.brake and quiet > 1 and 2 * quiet > len(counted_on)
     if braking != cluster.braking:
         cluster.braking = braking
-        silent = f"{quiet:,} of {counted(len(counted_on), 'node')} are silent"
+        silent = f"{quiet:,} of {counted(len(counted_on), 'node')} in use are silent"
         if braking:
             message = f"{silent}, so the fault may be the server's network; nothing is replaced"
             events.of_node(cluster, None, "brake_on", Reason.NODE_SILENT, message)
         else:
             cluster.patient_until = cluster.now + limit_s  # The rest may be on their way back.
-            events.of_node(cluster, None, "brake_off", "nodes_back", silent)
+            events.of_node(cluster, None, "brake_off", "fewer_silent", f"only {silent}")
     held = braking or cluster.now < cluster.patient_until
     for node in list(cluster.undecided.values()):
-        if node.record.scheduling == "draining" or not (held or node.session):
+        if not _is_counted_on(node) or not (held or node.session):
             _give_up(cluster, node)
 
 
@@ -126,6 +131,13 @@ def welcome_back(cluster: Cluster, node: LiveNode) -> None:
             or len(cluster.jobs[attempt.job_id].attempts[attempt.index]) > 1
         ],
     )
+
+
+def _is_counted_on(node: LiveNode) -> bool:
+    """One that is drained may well have been switched off on purpose."""
+    scheduling = node.record.scheduling
+    in_use = scheduling == "open" or (scheduling == "cordoned" and bool(node.attempts))
+    return in_use and not node.record.given_up
 
 
 def _give_up(cluster: Cluster, node: LiveNode) -> None:

@@ -6,6 +6,7 @@ from muster.control import access, attempts, events, liveness, nodes, orphans
 from muster.control.cluster import Cluster, LiveNode, Timer
 from muster.control.converge import converge_node
 from muster.control.history import show_scheduler
+from muster.control.making_way import drop_claim
 from muster.control.orders import stop_attempt
 from muster.errors import Refused
 from muster.model.attempts import fence_s
@@ -91,6 +92,8 @@ def forget(cluster: Cluster, name: str, user: str, *, force: bool = False) -> No
             cluster.hold_back(cluster.jobs[attempt.job_id], attempt.index, left_s)
         attempts.lose(cluster, attempt, Reason.NODE_FORGOTTEN, f"{name} was forgotten")
     orphans.keep_only(cluster, node, set())
+    for job, index in [key for key, (claim, _) in cluster.claims.items() if claim.node == name]:
+        drop_claim(cluster, job, index)
     if token := cluster.tokens.get(node.record.credential):
         access.save_token(cluster, node.record.credential, replace(token, forgotten=True))
     del cluster.nodes[name]
@@ -106,7 +109,7 @@ def forget(cluster: Cluster, name: str, user: str, *, force: bool = False) -> No
 def _changed(cluster: Cluster, node: LiveNode, deed: str, user: str, reason: str) -> LiveNode:
     record = node.record
     if reason or not record.reason or record.scheduling == "open":
-        record.reason = "" if record.scheduling == "open" else reason or f"{deed} by {user}"
+        record.reason = "" if record.scheduling == "open" else reason or f"closed by {user}"
     cluster.save_node(node)
     message = f"{record.name} {'is being' if deed == 'drained' else 'was'} {deed} by {user}"
     if record.drain_deadline is not None:

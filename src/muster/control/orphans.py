@@ -9,12 +9,13 @@ from muster.control import events
 from muster.control.cluster import Cluster, LiveNode, Orphan, Session
 from muster.control.history import record_change
 from muster.model.attempts import Grant, Holding, Observation
-from muster.model.node import CORES, CPU, GPU, MEMORY
+from muster.model.node import CORES, CPU, DYNAMIC_PORTS, GPU, MEMORY, PORTS
 from muster.model.records import Event
 from muster.model.request import HostPort, Request, Shape
 from muster.model.states import Reason
 
 MOST_ORPHANS = 10_000
+_MOST_PORTS = 1000  # Each costs the scheduler a column.
 _LARGEST_AMOUNT = 2**48  # So that no number of them overflows a column.
 
 
@@ -38,6 +39,8 @@ def charge(cluster: Cluster, node: LiveNode, attempt_id: str, holding: Holding) 
     sizes = (holding.grant.cpu_milli, holding.grant.memory_bytes)
     cpu_milli, memory_bytes = (min(size, _LARGEST_AMOUNT) for size in sizes)
     grant = replace(holding.grant, cpu_milli=max(cpu_milli, 1), memory_bytes=memory_bytes)
+    if len(node.holdings.ports) >= _MOST_PORTS:
+        grant = replace(grant, ports={})  # The node will refuse to give them out again.
     orphan.holding = replace(holding, grant=grant)
     node.holdings.hold(grant)
     node.repairs += 1
@@ -62,6 +65,7 @@ def stop_all(cluster: Cluster, node: LiveNode) -> None:
 def request_for(grant: Grant) -> Request:
     amounts = {CPU: grant.cpu_milli, MEMORY: grant.memory_bytes}
     amounts |= {CORES: len(grant.cpu_ids), GPU: sum(share.milli for share in grant.gpus)}
+    amounts[PORTS] = sum(number in DYNAMIC_PORTS for number in grant.ports.values())
     shape = Shape(
         amounts=tuple(sorted(item for item in amounts.items() if item[1])),
         host_ports=tuple(sorted(HostPort(number) for number in grant.ports.values())),

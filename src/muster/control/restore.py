@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from random import Random
 from typing import Protocol, TypeVar
 
-from muster.control import attempts, liveness, maintenance, orders
+from muster.control import attempts, liveness, maintenance, making_way, orders
 from muster.control.cluster import Cluster, LiveJob, Settings
 from muster.control.converge import converge_instance, converge_job
 from muster.control.history import record_change, traits_of
@@ -53,6 +53,8 @@ def restore(records: Records, settings: Settings, now: float, rng: Random) -> Cl
             instance.not_before = min(instance.not_before, now + attempts.LONGEST_BACK_OFF_S)
         if instance.hold_s:
             job.held_until[instance.index] = now + instance.hold_s
+        if instance.claim:
+            making_way.hold_claim(cluster, job, instance)
     live = [attempt for _, attempt in records.scan(Table.ATTEMPTS, Attempt)]
     for attempt in sorted(live, key=lambda attempt: attempt.number):
         job = cluster.jobs[attempt.job_id]

@@ -4,7 +4,7 @@ from muster.control import events
 from muster.control.cluster import Cluster, LiveJob
 from muster.control.converge import begin_update
 from muster.model.attempts import Result
-from muster.model.records import Attempt, Rollout
+from muster.model.records import Attempt, Proven, Rollout
 from muster.model.spec import Health, JobSpec
 from muster.model.states import Reason, State
 
@@ -17,19 +17,21 @@ _KILLED_FROM_OUTSIDE = (128 + 9, 128 + 15)
 
 
 def begin(job: LiveJob, spec: JobSpec, number: int) -> None:
-    """Call it while `job` has the old version. Only one that serves is worth going back to."""
-    record = job.record
-    unfinished = record.rollout if record.rollout and not record.rollout.completed_at else None
-    previous = unfinished.previous if unfinished else record.version
-    took_s = [
-        attempt.healthy_after_s or 0
-        for attempts in job.attempts.values()
-        for attempt in attempts
-        if attempt.version == previous and attempt.healthy
-    ]
+    """Only a version that has served is worth going back to."""
+    record, proven = job.record, job.record.proven
     record.rollout, record.rolled_back = None, ""
-    if number != previous and (took_s or unfinished):
-        record.rollout = Rollout(previous, _patience_s(spec, max(took_s, default=0)))
+    if proven and proven.version != number:
+        record.rollout = Rollout(proven, _patience_s(spec, proven.start_s))
+
+
+def note_healthy(cluster: Cluster, job: LiveJob, version: int, took_s: float) -> None:
+    """One instance proves a version, except during an update, which must get through them all."""
+    record, proven = job.record, job.record.proven
+    if version != record.version or (record.rollout and not record.rollout.completed_at):
+        return
+    if not proven or proven.version != version or took_s > proven.start_s + 1:
+        record.proven = Proven(version, took_s)
+        cluster.save_job(job)
 
 
 def judge(cluster: Cluster, job: LiveJob, attempt: Attempt, result: Result) -> None:
@@ -37,14 +39,17 @@ def judge(cluster: Cluster, job: LiveJob, attempt: Attempt, result: Result) -> N
     record, rollout = job.record, job.record.rollout
     if rollout is None or attempt.version != record.version or not _is_its_own_fault(result):
         return
-    if rollout.completed_at is None:
-        rollout.crashes += 1
-        cluster.save_job(job)
-        is_bad = result.reason is Reason.UNHEALTHY or rollout.crashes >= BAD_AFTER_CRASHES
+    if rollout.failure or cluster.now - (rollout.completed_at or cluster.now) >= PROBATION_S:
+        return
+    rollout.crashes.append(attempt.index)
+    cluster.save_job(job)
+    if rollout.completed_at:
+        is_bad = (
+            job.spec.update.rollback and rollout.crashes.count(attempt.index) >= BAD_AFTER_CRASHES
+        )
     else:
-        on_probation = cluster.now - rollout.completed_at < PROBATION_S
-        is_bad = on_probation and job.instances[attempt.index].failures >= BAD_AFTER_CRASHES
-    if not (is_bad and job.spec.update.rollback):
+        is_bad = result.reason is Reason.UNHEALTHY or len(rollout.crashes) >= BAD_AFTER_CRASHES
+    if not is_bad:
         return
     last_words = "".join(result.output_tail.strip().splitlines()[-1:])[-200:]
     why = result.message
@@ -52,12 +57,12 @@ def judge(cluster: Cluster, job: LiveJob, attempt: Attempt, result: Result) -> N
         why += " ('update: {within: ...}' gives it longer)"
     elif result.reason is Reason.EXITED and last_words:
         why += f": {last_words}"
-    record.rolled_back = (
-        f"went back to version {rollout.previous}, since version {record.version} failed on "
-        f"{attempt.node}: {why}"
-    )
-    record.version, record.rollout = rollout.previous, None
-    cluster.save_job(job)
+    why = f"version {record.version} failed on {attempt.node}: {why}"
+    if not job.spec.update.rollback:
+        rollout.failure = f"goes no further, since {why}"
+        return events.of_job(cluster, record, "update_failed", str(result.reason), rollout.failure)
+    record.rolled_back = f"went back to version {rollout.previous.version}, since {why}"
+    record.version, record.proven, record.rollout = rollout.previous.version, rollout.previous, None
     events.of_job(cluster, record, "rolled_back", str(result.reason), record.rolled_back)
     begin_update(cluster, job)
 

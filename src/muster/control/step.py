@@ -5,7 +5,7 @@ import heapq
 from muster.control import attempts, liveness, maintenance, orders
 from muster.control.cluster import Batch, Cluster, Timer
 from muster.control.converge import BACK_OFF_TIMER, converge_instance, converge_job
-from muster.control.making_way import make_way
+from muster.control.making_way import make_way, settle_claims
 from muster.model.records import Table
 
 # Small enough that heartbeats and the API never wait long for placement.
@@ -22,10 +22,9 @@ def finish_step(cluster: Cluster) -> Batch:
     while cluster.timers and cluster.timers[0].at <= cluster.now:
         _fire(cluster, heapq.heappop(cluster.timers))
     liveness.decide_on_silent_nodes(cluster)
+    settle_claims(cluster)
     _place(cluster)
-    cluster.way_unchecked |= bool(cluster.batch.changes)
-    if cluster.way_unchecked and not cluster.queue.first():
-        cluster.way_unchecked = False
+    if not cluster.queue.first():
         for job in list(cluster.needing_way.values()):
             make_way(cluster, job)
     maintenance.finish_drains(cluster)
@@ -56,7 +55,6 @@ def _fire(cluster: Cluster, timer: Timer) -> None:
     job = cluster.jobs.get(timer.key)
     if job is None or job.finished:
         return
-    cluster.way_unchecked = True
     if timer.kind == BACK_OFF_TIMER and timer.instance in job.instances:
         converge_instance(cluster, job, timer.instance)
     elif timer.kind == attempts.AVOID_TIMER:

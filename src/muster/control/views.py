@@ -107,7 +107,7 @@ def attempt_view(cluster: Cluster, record: Job, attempt: Attempt) -> InstanceVie
     if node.session is None:
         view.reason = Reason.NODE_SILENT
         view.message = view.message or f"{attempt.node} is not connected"
-        view.message += "; start its agent (`muster up` for a local cluster)"
+        view.message += "; start its agent"
         if node.unreachable and (record.kind == "task" or record.stop_requested):
             view.message += f", or `muster forget {attempt.node}` if it is gone for good"
     elif attempt.stop_at:
@@ -233,6 +233,10 @@ def _trouble(cluster: Cluster, job: LiveJob) -> tuple[str | None, str]:
     record = job.record
     if record.rolled_back and not record.stop_requested:
         return Reason.ROLLED_BACK, record.rolled_back
+    if record.rollout and record.rollout.failure and not record.stop_requested:
+        return Reason.UPDATE_FAILED, record.rollout.failure
+    if job.held_until and record.stop_requested:
+        return Reason.NODE_FORGOTTEN, "the lease of an attempt on a forgotten node has yet to end"
     for index in job.instances:
         attempts = job.attempts.get(index, [])
         if attempts:

@@ -30,7 +30,7 @@ class Grant(Struct, frozen=True, omit_defaults=True):
 
     cpu_milli: Amount
     memory_bytes: Amount = 0  # Zero: neither reserved nor limited.
-    ports: dict[str, int] = {}
+    ports: Annotated[dict[str, Annotated[int, Meta(ge=1, le=65535)]], Meta(max_length=32)] = {}
     cpu_ids: tuple[int, ...] = ()  # Whole cores, on which nothing else runs.
     share_in: int | None = None  # The NUMA node that a share of CPU is confined to.
     numa_nodes: tuple[int, ...] = ()  # Where its memory comes from, if not from anywhere,

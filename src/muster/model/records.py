@@ -95,12 +95,20 @@ class Failure(Struct, frozen=True):
     message: str
 
 
+class Proven(Struct, frozen=True):
+    """A version that has served."""
+
+    version: int
+    start_s: float  # The longest that it took to get healthy.
+
+
 class Rollout(Struct, omit_defaults=True):
     """An update that can still go back."""
 
-    previous: int  # The version to go back to.
+    previous: Proven
     within_s: float  # For a new attempt to get healthy.
-    crashes: int = 0
+    crashes: list[int] = []  # Indexes, since it began or since it was completed.
+    failure: str = ""  # Set for a bad version that is not to be rolled back.
     completed_at: float | None = None
 
 
@@ -116,6 +124,7 @@ class Job(Struct, omit_defaults=True):
     succeeded: int = 0
     failed: int = 0
     lowest_failure: Failure | None = None
+    proven: Proven | None = None
     rollout: Rollout | None = None
     rolled_back: str = ""  # Why, until the job is next applied.
     stop_requested: bool = False
@@ -123,6 +132,14 @@ class Job(Struct, omit_defaults=True):
     superseded: bool = False
     final_state: JobState | None = None
     finished_at: float | None = None
+
+
+class Claim(Struct, frozen=True):
+    """Room that is kept for an instance's next attempt while its last one ends."""
+
+    node: str
+    version: int
+    grant: Grant
 
 
 class Instance(Struct, omit_defaults=True):
@@ -135,7 +152,8 @@ class Instance(Struct, omit_defaults=True):
     failures: int = 0
     not_before: float | None = None
     last_failure: Result | None = None
-    updating: bool = False
+    updating: bool = False  # It is one of the `update.parallel` that are being replaced.
+    claim: Claim | None = None
     # Its exclusive attempt was on a forgotten node, and may run this much longer. A span and not a
     # time, so that it holds across a restart whatever became of the clock.
     hold_s: float = 0.0

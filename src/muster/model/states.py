@@ -66,3 +66,4 @@ class Reason(StrEnum):
     # Other things to know.
     ORPHAN = "orphan"
     ROLLED_BACK = "rolled_back"
+    UPDATE_FAILED = "update_failed"

@@ -16,7 +16,7 @@ from muster.errors import MusterError
 from muster.home import is_loopback
 from muster.model import protocol
 from muster.model.records import Role
-from muster.server.commit_loop import Outbox
+from muster.server.commit_loop import CommitLoop, Outbox
 from muster.server.http import LOOP, SELF, allow, peer_of, token_of
 from muster.server.log_links import LOG_LINKS, LogLink
 
@@ -58,8 +58,9 @@ async def logs(request: web.Request) -> web.WebSocketResponse:
         async with request.app[LOOP].committed() as cluster:
             node = None if token.forgotten else cluster.nodes.get(token.name)
             connection = node.session.connection if node and node.session else None
-        if node and str(connection) == request.query.get("connection"):
-            with request.app[LOG_LINKS].register(node.record.name, LogLink(socket)) as link:
+        if node and connection and str(connection) == request.query.get("connection"):
+            link = LogLink(socket, connection)
+            with request.app[LOG_LINKS].register(node.record.name, link):
                 async for message in _messages(socket):
                     if not (isinstance(message, protocol.LogChunk) and link.deliver(message)):
                         break
@@ -103,6 +104,15 @@ async def _listen(request: web.Request, socket: web.WebSocketResponse, connectio
     peer = request.app[SELF].host if is_loopback(peer_of(request)) else peer_of(request)
     greeting = partial(nodes.hello, connection=connection, message=hello)
     await loop.ask(partial(greeting, token=token_of(request), peer=peer))
+    try:
+        await _pass_on(loop, incoming, connection)
+    finally:
+        request.app[LOG_LINKS].drop(hello.name, connection)
+
+
+async def _pass_on(
+    loop: CommitLoop, incoming: AsyncIterator[protocol.Message], connection: int
+) -> None:
     for number in itertools.count(1):
         message = await anext(incoming, None)
         if isinstance(message, protocol.Beat):

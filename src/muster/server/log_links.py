@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from muster.model import protocol
 
 # A node that is asked for what it has, and says nothing for this long, is taken to be away.
-_ANSWER_TIMEOUT_S = 20.0
+_ANSWER_TIMEOUT_S = 8.0
 
 
 class LinkLost(Exception):
@@ -19,7 +19,8 @@ class LinkLost(Exception):
 
 
 class LogLink:
-    def __init__(self, socket: web.WebSocketResponse) -> None:
+    def __init__(self, socket: web.WebSocketResponse, connection: int) -> None:
+        self.connection = connection  # Its agent's other one.
         self._socket = socket
         self._readers: dict[int, asyncio.Queue[protocol.LogChunk | None]] = {}
         self._numbers = itertools.count()
@@ -84,6 +85,11 @@ class LogLinks:
             link.end()
             if self._links.get(node) is link:
                 del self._links[node]
+
+    def drop(self, node: str, connection: int) -> None:
+        """Across a partition, nothing else would tell that the link has gone too."""
+        if (link := self._links.get(node)) and link.connection == connection:
+            self._links.pop(node).end()
 
     async def link_to(self, node: str, patience_s: float) -> LogLink | None:
         if node not in self._links:

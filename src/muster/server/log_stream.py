@@ -180,7 +180,7 @@ class _LogStream:
         patience_s = _FOLLOWER_NODE_PATIENCE_S if self._query.follow else _NODE_PATIENCE_S
         while True:
             absent = attempt.node in self._absent_nodes and not follow
-            if link := await self._links.link_to(attempt.node, 0 if absent else patience_s):
+            if not absent and (link := await self._links.link_to(attempt.node, patience_s)):
                 with contextlib.suppress(LinkLost):
                     async with contextlib.aclosing(link.read(request)) as chunks:
                         async for chunk in chunks:
@@ -191,7 +191,7 @@ class _LogStream:
                     continue
             if not follow or attempt.id in self._ended_ids:
                 self._absent_nodes.add(attempt.node)
-                message = f"its log is on {attempt.node}, which is not connected"
+                message = f"its log is on {attempt.node}, which is not connected or does not answer"
                 return await self._send_gap(attempt, request.offset, "node_silent", message)
 
     async def _pass_on(

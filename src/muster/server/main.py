@@ -96,7 +96,7 @@ async def _show_how_to_join(app: web.Application) -> None:
     where = "another home on this machine" if is_loopback(me.host) else "another machine"
     if sys.stderr.isatty():
         life_s = token_routes.NODE_TOKEN_LIFE_S
-        made = await token_routes.create_token(app, Role.NODE, "join", _own_user_name(), life_s)
+        made = await token_routes.create_token(app, Role.NODE, "", _own_user_name(), life_s)
         print(f"To join from {where}, within a day:\n  {line} {made.token}", file=sys.stderr)
     else:
         log.info("to join", run=f"{line} TOKEN", token_from="muster token create --role node")
