@@ -6,11 +6,13 @@ sudo .venv/bin/python -m benchmarks.convergence [--no-nomad]
 import argparse
 import os
 import random
+import shlex
 import shutil
 import signal
 import sys
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 import psutil
 
@@ -86,6 +88,27 @@ def planted_s(system: Muster, bell: Bell) -> float:
     return max(samples)
 
 
+def new_device_ms(system: Muster, bell: Bell) -> float:
+    """From a device file appearing, through the example plug-in, until a waiting job runs."""
+    samples = []
+    for number in range(ROUNDS):
+        job = {"name": f"device-{number}", "command": bell.command()}
+        system.call("POST", "/v1/jobs", {"job": job | {"resources": {"custom": {"serial": 1}}}})
+        time.sleep(0.3 + random.random() / 10)
+        began = time.perf_counter()
+        (system.directory / "tty").touch()
+        bell.wait()
+        samples.append(time.perf_counter() - began)
+        system.wait_for_success(job["name"], 1)
+        (system.directory / "tty").unlink()
+        wait_until(
+            lambda: (
+                not any(n["total"].get("serial") for n in system.call("GET", "/v1/nodes")["items"])
+            )
+        )
+    return 1000 * max(samples)
+
+
 def idle_bytes_a_second(system: Orchestrator, count: int) -> float:
     """Everything on this namespace's loopback: both ways, with the TLS, TCP and IP headers."""
     name = f"idle-{count}"
@@ -107,6 +130,11 @@ def join_from_afar(system: Muster) -> None:
     token = system.call("POST", "/v1/tokens", {"role": "node"})["token"]
     system.env["MUSTER_HOME"] = str(system.directory / "far")
     flags = ["--join", f"127.0.0.1:{system.port}", "--token", token, "--name", "far", "--cpu", "50"]
+    example = Path(__file__).parents[1] / "examples" / "device_files.py"
+    flags += [
+        "--provider",
+        shlex.join([sys.executable, str(example), "serial", f"{system.directory}/tty"]),
+    ]
     system.start_daemon(sys.executable, "-c", FORGETFUL_AGENT, "agent", *flags)
     wait_until(lambda: any(n["connected"] for n in system.call("GET", "/v1/nodes")["items"]))
 
@@ -118,6 +146,7 @@ def measure(kind: type[Muster] | type[Nomad]) -> Iterator[tuple[str, float]]:
         yield f"Runs of one task, its agent away {AWAY_S} s", runs_after_an_absence(system)
         if isinstance(system, Muster):
             join_from_afar(system)
+            yield "New device to a waiting job's start, slowest, ms", new_device_ms(system, bell)
         yield "Idle traffic with 1 instance, bytes/s", idle_bytes_a_second(system, 1)
         if isinstance(system, Muster):
             yield "Idle traffic with 1,000 instances, bytes/s", idle_bytes_a_second(system, 1000)

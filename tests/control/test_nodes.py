@@ -28,7 +28,9 @@ def test_a_node_in_step_sends_no_list_after_a_server_restart(world):
     world.step()
     while node.down:
         node.deliver_down()
-    assert [type(message) for message in node.up] == [protocol.Beat]
+    report, beat = node.up
+    assert (report.changes, report.held, type(beat)) == ({}, None, protocol.Beat)
+    node.deliver_up()
     node.deliver_up()
     world.step()
     assert [type(message) for message in node.down] == [protocol.Echo]

@@ -30,6 +30,7 @@ WHO_MAY = {
             *("GET /v1/jobs/x/endpoints", "GET /v1/instances", "GET /v1/attempts"),
             *("GET /v1/nodes", "GET /v1/nodes/x", "GET /v1/nodes/x/history"),
             *("GET /v1/events", "GET /v1/whoami"),
+            *("GET /v1/volumes", "GET /v1/operations", "GET /v1/operations/x"),
         ],
         READERS,
     ),
@@ -37,6 +38,7 @@ WHO_MAY = {
         [
             *("POST /v1/jobs", "POST /v1/apply", "GET /v1/jobs/x/logs", "DELETE /v1/jobs/x"),
             *("POST /v1/jobs/x/scale", "POST /v1/jobs/x/stop", "POST /v1/jobs/x/rerun"),
+            *("POST /v1/volumes", "POST /v1/volumes/x/grow", "DELETE /v1/volumes/x"),
         ],
         USERS,
     ),
@@ -44,6 +46,7 @@ WHO_MAY = {
         [
             *("POST /v1/nodes/x/cordon", "POST /v1/nodes/x/uncordon", "POST /v1/nodes/x/drain"),
             *("DELETE /v1/nodes/x", "POST /v1/roll-call"),
+            *("POST /v1/nodes/x/reserve", "POST /v1/nodes/x/unreserve", "POST /v1/operations"),
             *("GET /v1/tokens", "POST /v1/tokens", "DELETE /v1/tokens/x"),
         ],
         ADMINS,

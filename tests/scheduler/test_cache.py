@@ -46,6 +46,9 @@ def random_node(rng, name):
         cordoned=rng.random() < 0.1,
         connected=rng.random() < 0.9,
         hardware=hardware,
+        withdrawn=rng.random() < 0.05,
+        booked=dict(some(rng, 0.1, lambda: ("fpga", 1))),
+        kept=dict(some(rng, 0.1, lambda: ((rng.choice("ab"), "cpu"), 1000))),
     )
 
 

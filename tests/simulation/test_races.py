@@ -8,6 +8,7 @@ from muster.errors import NotFound
 from muster.model import protocol
 from muster.model.attempts import Observation, Result
 from muster.model.states import State
+from muster.model.supply import Supply
 from tests.support.fake_node import FakeNode
 from tests.support.world import World
 
@@ -208,13 +209,16 @@ def test_14_a_stop_wins_in_any_order_and_across_a_restart(world, order_arrived):
     assert (world.job("job").state, len(world.starts)) == ("stopped", order_arrived)
 
 
+# Races 15, 16 and 20 need a disk: control/test_volumes.py.
+
+
 def test_17_a_message_from_an_older_connection_is_ignored(world):
     node = world.nodes["a"]
     old = node.connection
     node.abandon_link()
     world.reconnect("a")
     shrunk = replace(node.offer, total={"cpu": 0, "memory": 0})
-    roll_call.report(world.cluster, old, protocol.Report(1, offer=shrunk))
+    roll_call.report(world.cluster, old, protocol.Report(1, supply=Supply(shrunk)))
     assert world.cluster.nodes["a"].record.offer == node.offer
 
 
@@ -222,7 +226,7 @@ def test_18_a_plan_made_before_the_node_shrank_is_placed_again_and_is_no_failure
     node = world.nodes["a"]
     world.run("running", resources={"cpu": 2})
     world.apply({"name": "job", "resources": {"cpu": 2}})
-    node.ledger.change_offer(replace(node.offer, total=node.offer.total | {"cpu": 1000}))
+    node.resize(cpu=1000)
     world.settle()
     assert (world.instance("job").node, world.instance("job").attempt_number) == ("b", 1)
     assert (world.cluster.engine.table.free["cpu"][0], len(node.alive())) == (-1000, 1)

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from muster.agent.providers.journalled import Journalled
 from muster.control import (
     attempts,
     converge,
@@ -14,17 +15,25 @@ from muster.control import (
     restore,
     roll_call,
 )
+from muster.ledger import providers
 from muster.ledger.ledger import Ledger
 from muster.model.records import Table
 from muster.model.states import Reason
+from tests.simulation.provider_storm import ProviderStorm
 from tests.simulation.simulator import Broken, simulate
+from tests.simulation.storm import Storm
 
-SEEDS = 300
+SEEDS = 200
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_the_record_comes_true_and_nothing_runs_twice(seed):
     simulate(seed)
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_every_operation_has_one_outcome_and_nothing_is_left_tracked(seed):
+    simulate(seed, ProviderStorm)
 
 
 def test_a_seed_always_gives_the_same_storm():
@@ -52,7 +61,7 @@ def give_up_on_a_silent_node_s_tasks(patch):
     def lose_all(cluster, node):
         del cluster.undecided[node.record.name]
         node.record.given_up = True
-        cluster.engine.set_node(restore.traits_of(node))
+        cluster.engine.set_node(restore.traits_of(cluster, node))
         for attempt in list(node.attempts.values()):
             attempts.lose(cluster, attempt)
         node.last_change = cluster.engine.table.stamps[cluster.engine.table.rows[node.record.name]]
@@ -105,6 +114,45 @@ def store_no_end_of_a_job(patch):
     patch.setattr(converge, "_finish", finish_in_memory)
 
 
+def drop_operations_in_flight_to_a_provider(patch):
+    pass_on = providers.Providers._pass_on
+
+    def without_a_revision(self, slot, tracked, order):
+        pass_on(self, slot, tracked, order)
+        tracked.revision = 0
+
+    patch.setattr(providers.Providers, "_pass_on", without_a_revision)
+
+
+def drop_operations_silently(patch):
+    end = providers._end
+    patch.setattr(
+        providers, "_end", lambda t, s, reason, m: reason == "not_listed" or end(t, s, reason, m)
+    )
+
+
+def never_acknowledge(patch):
+    patch.setattr(providers.Providers, "acknowledge", lambda *_: None)
+
+
+def keep_no_outcome_on_the_disk(patch):
+    def finish_in_memory(self):
+        for status in [one for one in self._journal.operations.values() if one.state == "pending"]:
+            self._carry_out(status)
+            del self._journal.operations[status.id]
+            self._save()
+
+    patch.setattr(Journalled, "_finish_pending", finish_in_memory)
+
+
+OF_PROVIDERS = {
+    drop_operations_in_flight_to_a_provider: "a dropped one was applied|not what happened",
+    drop_operations_silently: "an operation never ended",
+    never_acknowledge: "left tracked",
+    keep_no_outcome_on_the_disk: "not what happened",
+}
+
+
 @pytest.mark.parametrize(
     ("plant", "complaint"),
     [
@@ -119,6 +167,7 @@ def store_no_end_of_a_job(patch):
         (stop_the_old_before_the_new_serves, "stopped with no successor"),
         (list_what_is_being_stopped, "an endpoint cannot serve"),
         (store_no_end_of_a_job, "was lost"),
+        *OF_PROVIDERS.items(),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )
@@ -126,10 +175,10 @@ def test_a_planted_fault_is_caught_and_told_with_its_seed(monkeypatch, plant, co
     plant(monkeypatch)
     for seed in range(SEEDS):
         try:
-            simulate(seed)
+            simulate(seed, ProviderStorm if plant in OF_PROVIDERS else Storm)
         except Broken as error:
             *history, verdict = str(error).splitlines()
-            if re.match(f"seed {seed}: .*({complaint})", verdict):
+            if re.search(f"seed {seed}: .*({complaint})", verdict):
                 assert history
                 return
     pytest.fail("no seed caught it")

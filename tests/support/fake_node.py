@@ -5,11 +5,12 @@ from collections import deque
 from msgspec.structs import replace
 
 from muster.ledger.ledger import Ledger, refusal
-from muster.model import protocol
+from muster.model import protocol, providers
 from muster.model.attempts import Observation, Result
 from muster.model.node import Enforcement, Offer
 from muster.model.selectors import parse_taint
 from muster.model.states import Reason, State
+from tests.support.fake_provider import Pipe, Scripted, counts
 
 
 def on_the_wire(message, limit):
@@ -34,7 +35,12 @@ class FakeNode:
         self.cluster_id = None
         total = {"cpu": round(cpu * 1000), "memory": memory_gib * 2**30}
         enforcement, taints = Enforcement("v2", True, True), tuple(map(parse_taint, taints))
-        self.offer = Offer(total, labels or {}, enforcement, taints)
+        self.base = Offer({}, labels or {}, enforcement, taints)
+        self.total = total
+        self.pipes = [
+            Pipe(lambda: Scripted("host", providers.State(resources=counts(**self.total))))
+        ]
+        self.pipes_flow = True  # By themselves, whenever the agent works.
         self.accepted = {}  # The agent's disk.
         self.keepers = {}  # What each keeper would say, whatever becomes of the agent.
         self.orders = {}  # What each was started with.
@@ -44,6 +50,10 @@ class FakeNode:
         self.link = None
         self.refuse = lambda order: None
         self.restart_agent()
+
+    @property
+    def offer(self):
+        return self.ledger.offer
 
     @property
     def up(self):
@@ -65,10 +75,33 @@ class FakeNode:
         self.disconnect()
         self.rejection = None
         self.run_id = f"{self.world.rng.getrandbits(64):016x}"
-        self.ledger = Ledger(self.offer, self.accepted.values())
+        self.ledger = Ledger(self.base, self.accepted.values())
+        self.ledger.set_idle({})
+        for pipe in self.pipes:
+            pipe.attach(self.ledger.providers)
+            pipe.start()
+            if self.pipes_flow or pipe is self.pipes[0]:
+                pipe.flow()
         for attempt_id in self.accepted:
             never_started = refusal(Reason.NODE_ERROR, "no process was started")
             self.see(attempt_id, self.keepers.get(attempt_id, never_started))
+
+    def provide(self, make, *, built_in=False):
+        pipe = Pipe(make, built_in=built_in)
+        self.pipes.append(pipe)
+        pipe.attach(self.ledger.providers)
+        pipe.start()
+        self.work()
+        return pipe
+
+    def poll(self, pipe):
+        self.ledger.providers.poll(pipe.number)
+        self.work()
+
+    def resize(self, **total):
+        self.total |= total
+        self.pipes[0].provider = self.pipes[0].make()
+        self.poll(self.pipes[0])
 
     def reboot(self):
         for attempt_id in self.accepted:
@@ -121,12 +154,15 @@ class FakeNode:
         for moves, _ in enumerate(self._carry_out(effects)):
             if moves == crash_after:
                 return self.restart_agent()
-        if effects.start or effects.stop:
+        flowed = self.pipes_flow and [pipe for pipe in self.pipes if pipe.flow()]
+        if effects.start or effects.stop or effects.evict or flowed:
             self.work()
         self.ledger.check()
 
     def _carry_out(self, effects):
         yield
+        for number, message in effects.to_providers:
+            self.pipes[number].down.append(message)
         self.accepted |= {order.attempt_id: order for order in effects.start}
         for attempt_id in effects.forget:
             self.accepted.pop(attempt_id, None)
@@ -137,6 +173,8 @@ class FakeNode:
         for attempt_id in effects.stop:
             self._signal(attempt_id, Reason.STOPPED)
             yield
+        for attempt_id in effects.evict:
+            self._signal(attempt_id, Reason.EVICTED)
         self.confirmed_ms = effects.confirmed_ms or self.confirmed_ms
         for attempt_id in effects.forget:
             self.keepers.pop(attempt_id, None)

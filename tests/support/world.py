@@ -1,9 +1,10 @@
 """The real cores, joined by queues that a test controls, with only the processes faked."""
 
 from collections import Counter
+from functools import partial
 from random import Random
 
-from muster.control import apply, invariants, liveness, nodes, roll_call, views
+from muster.control import apply, invariants, liveness, nodes, operations, roll_call, views
 from muster.control.access import Caller
 from muster.control.cluster import Settings
 from muster.control.endpoints import endpoints_of
@@ -170,6 +171,14 @@ class World:
     def maintain(self, command, node, *arguments, **options):
         command(self.cluster, node, "me", *arguments, **options)
         self.settle()
+
+    def operate(self, plan, *arguments, by=ME, id=None):
+        operation_id = id or f"{self.rng.getrandbits(64):016x}"
+        planned = partial(plan, self.cluster, by, *arguments)
+        try:
+            return operations.once(self.cluster, operation_id, repr(arguments), planned)
+        finally:
+            self.step()
 
     def events(self, kind=None):
         found = [event for _, event in self.store.scan(Table.EVENTS, Event)]

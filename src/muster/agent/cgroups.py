@@ -31,10 +31,12 @@ class Roots(Struct, frozen=True, omit_defaults=True):
     cpu: str | None = None
     memory: str | None = None
     cpuset: str | None = None
+    cpuacct: str | None = None  # Under v1, and only where idle CPU is lent.
 
     @property
     def directories(self) -> list[str]:
-        return sorted({path for path in (self.unified, self.cpu, self.memory, self.cpuset) if path})
+        paths = (self.unified, self.cpu, self.memory, self.cpuset, self.cpuacct)
+        return sorted({path for path in paths if path})
 
 
 class MemoryUse(Struct, frozen=True):
@@ -54,6 +56,7 @@ class Cgroup:
             own = [root for root in own if root != roots.cpuset]
         self._directories = [f"{root}/{attempt_id}" for root in own]
         self._cpu = roots.cpu and f"{roots.cpu}/{attempt_id}"
+        self._cpuacct = f"{roots.unified or roots.cpuacct or roots.cpu}/{attempt_id}"
         self._memory = roots.memory and f"{roots.memory}/{attempt_id}"
         # A thread that moves itself through `tasks` skips a system-wide lock of some milliseconds.
         join = "cgroup.procs" if self._v2 else "tasks"
@@ -102,6 +105,13 @@ class Cgroup:
         counts = dict(zip(events[::2], events[1::2], strict=True))
         return MemoryUse(int(peak[0]) if peak else None, int(counts.get("oom_kill", 0)))
 
+    def cpu_used_s(self) -> float | None:
+        if self._v2:
+            words = _read(f"{self._cpuacct}/cpu.stat")
+            return int(words[words.index("usage_usec") + 1]) / 1e6 if words else None
+        words = _read(f"{self._cpuacct}/cpuacct.usage")
+        return int(words[0]) / 1e9 if words else None
+
     def pids(self) -> set[int]:
         return {int(pid) for path in self._directories for pid in _read(f"{path}/cgroup.procs")}
 
@@ -110,7 +120,9 @@ class Cgroup:
             _remove_tree(directory)
 
 
-def claim_subtree(node_id: str, given_path: str | None = None) -> tuple[Roots, Enforcement]:
+def claim_subtree(
+    node_id: str, given_path: str | None = None, *, count_cpu: bool = False
+) -> tuple[Roots, Enforcement]:
     """`given_path` names a cgroup to use instead of the agent's, as /proc/PID/cgroup would."""
     given = _given_directories(given_path) if given_path else {}
     own = _own_directories() | given
@@ -120,7 +132,7 @@ def claim_subtree(node_id: str, given_path: str | None = None) -> tuple[Roots, E
     try:
         if "cpu" in own or "memory" in own:
             problem = "its v1 hierarchy is not mounted"
-            for controller in filter(own.__contains__, _CONTROLLERS):
+            for controller in filter(own.__contains__, (*_CONTROLLERS, *["cpuacct"] * count_cpu)):
                 (own[controller] / name).mkdir(exist_ok=True)
                 if controller == "cpuset":  # It starts with no CPU and no memory to hand down.
                     for kind in ("cpus", "mems"):

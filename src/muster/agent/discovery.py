@@ -17,7 +17,7 @@ class Discovery:
         self.is_this_machine = root.resolve() in (Path("/"), Path("/sys"))
         self._root = Path("/") if self.is_this_machine else root
         self._devices_file = devices_file and os.path.abspath(devices_file)
-        self._topology = read_topology(self._root)
+        self.topology = read_topology(self._root)
         self._declared: list[tuple[str, str]] = []
         self._nvidia = None
         if self.is_this_machine and not devices_file:
@@ -40,7 +40,7 @@ class Discovery:
         if (listed := os.environ.get(CUDA_VARIABLE)) is not None:
             ours = visible([card for card in cards if card.variable == CUDA_VARIABLE], listed)
             cards = [card for card in cards if card in ours or card.variable != CUDA_VARIABLE]
-        return replace(self._topology, gpus=tuple(cards), problem=problem)
+        return replace(self.topology, gpus=tuple(cards), problem=problem)
 
 
 def visible(cards: list[Gpu], listed: str) -> list[Gpu]:

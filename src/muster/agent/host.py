@@ -6,7 +6,7 @@ from pathlib import Path
 
 from muster.agent import cgroups
 from muster.model.hardware import Hardware
-from muster.model.node import CPU, MEMORY, Amounts, hardware_total
+from muster.model.node import CPU, MEMORY, Amounts
 
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -21,8 +21,7 @@ def total(
         MEMORY: sum(n.memory_bytes for n in hardware.numa_nodes),
     }
     allowed = {name: min(amount, limits.get(name, amount)) for name, amount in has.items()}
-    chosen = {CPU: int(cpu_milli or allowed[CPU]), MEMORY: int(memory_bytes or allowed[MEMORY])}
-    return chosen | hardware_total(hardware)
+    return {CPU: int(cpu_milli or allowed[CPU]), MEMORY: int(memory_bytes or allowed[MEMORY])}
 
 
 def boot_id() -> str:

@@ -47,3 +47,10 @@ async def _kill(pids: set[int]) -> None:
         with contextlib.suppress(OSError):
             os.kill(pid, signal.SIGKILL)
     await asyncio.sleep(_POLL_S)
+
+
+async def until_gone(pid: int) -> None:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        process = psutil.Process(pid)
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            await asyncio.sleep(_POLL_S)

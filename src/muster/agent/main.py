@@ -12,7 +12,7 @@ from typing import Any
 import structlog
 from msgspec.structs import replace
 
-from muster.agent import cgroups, host
+from muster.agent import cgroups, host, idle_cpu, keeper
 from muster.agent.connection import Joining, Rejected, Uplink
 from muster.agent.discovery import Discovery
 from muster.agent.keeper import lease
@@ -20,21 +20,26 @@ from muster.agent.keepers import Forker
 from muster.agent.log_files import LogDirectory, LogLimits
 from muster.agent.log_service import serve_logs
 from muster.agent.pinning import CpuPool
+from muster.agent.providers.built_in import InThread
+from muster.agent.providers.disk import DiskProvider
+from muster.agent.providers.machine import GpuProvider, HostProvider
+from muster.agent.providers.plug_in import PlugIn
+from muster.agent.providers.supervisor import Channel, Supervisor
 from muster.agent.running_attempt import Host, RunningAttempt
 from muster.agent.state import Accepted, AgentState
 from muster.daemon.running import first_to_end
 from muster.daemon.state_lock import lock_state
-from muster.errors import BadInput, Unavailable
+from muster.errors import BadInput, MusterError, Unavailable
 from muster.ledger.ledger import Effects, Ledger, refusal
 from muster.model import protocol
 from muster.model.attempts import Observation
-from muster.model.node import Enforcement, Offer, check_offer
+from muster.model.node import Offer
 from muster.model.selectors import Taint
 from muster.model.states import Reason
 
 log = structlog.get_logger()
 
-_CARD_CHECK_S = 5.0
+_PROVIDER_PATIENCE_S = 3.0
 _IDLE_CHECK_S = 0.1
 _SWEEP_INTERVAL_S = 600.0
 
@@ -50,34 +55,46 @@ class AgentOptions:
     memory_bytes: int | None
     cgroup: str | None
     discovery: Discovery
+    disks: tuple[tuple[str, int | None], ...]  # Roots, with sizes. With none, one in the home.
+    plug_ins: tuple[list[str], ...]
+    oversubscribe: bool
     log_limits: LogLimits
-
-    def offer(self, enforcement: Enforcement) -> Offer:
-        hardware, own = self.discovery.hardware(), self.discovery.is_this_machine
-        total = host.total(hardware, self.cpu_milli, self.memory_bytes, own)
-        offer = Offer(total, self.labels, enforcement, self.taints, hardware)
-        try:
-            check_offer(offer)
-        except ValueError as error:
-            raise BadInput(str(error)) from None
-        return offer
 
 
 async def run_agent(options: AgentOptions) -> None:
     lock_state(options.directory, f"an agent named {options.name}")
     state = AgentState(Path(options.directory))
-    roots, enforcement = cgroups.claim_subtree(state.node_id, options.cgroup)
+    roots, enforcement = cgroups.claim_subtree(
+        state.node_id, options.cgroup, count_cpu=options.oversubscribe
+    )
     if enforcement.message:
         log.warning(enforcement.message)
     try:
+        if options.oversubscribe and not enforcement.cpu:
+            raise MusterError(
+                "needs_cgroups", f"--oversubscribe needs CPU shares, and {enforcement.message}"
+            )
         usable = roots
         if not options.discovery.is_this_machine:
             usable, enforcement = replace(roots, cpuset=None), replace(enforcement, cores="none")
-        offer = options.offer(enforcement)
+        base = Offer({}, options.labels, enforcement, options.taints)
         with contextlib.closing(Forker()) as forker:
-            await Agent(options, state, offer, usable, forker).run()
+            await Agent(options, state, base, usable, forker).run()
     finally:
         cgroups.release_subtree(roots)
+
+
+def _channels(options: AgentOptions) -> list[Channel]:
+    directory, discovery = options.directory, options.discovery
+    own_root = os.path.join(options.joining.home.path, "volumes", options.name)
+    disks = [DiskProvider(root, size_bytes, directory) for root, size_bytes in options.disks]
+    built_in = [
+        HostProvider(directory, discovery, options.cpu_milli, options.memory_bytes),
+        GpuProvider(discovery),
+        *(disks or [DiskProvider(own_root, None, directory, make_root=True)]),
+    ]
+    plug_ins = [PlugIn(argv, options.name, directory) for argv in options.plug_ins]
+    return [*map(InThread, built_in), *plug_ins]
 
 
 class Agent:
@@ -85,7 +102,7 @@ class Agent:
         self,
         options: AgentOptions,
         state: AgentState,
-        offer: Offer,
+        base: Offer,
         roots: cgroups.Roots,
         forker: Forker,
     ) -> None:
@@ -94,7 +111,10 @@ class Agent:
         self._roots = roots
         self._lease_file = os.path.join(options.directory, "lease")
         self._logs = LogDirectory(Path(options.directory, "attempts"), options.log_limits)
-        self._ledger = Ledger(offer, [accepted.order for accepted in state.accepted])
+        try:
+            self._ledger = Ledger(base, [accepted.order for accepted in state.accepted])
+        except ValueError as error:
+            raise BadInput(str(error)) from None
         is_real = options.discovery.is_this_machine
         self._host = Host(
             options.name,
@@ -102,12 +122,14 @@ class Agent:
             host.default_environment(),
             self._logs,
             forker,
-            CpuPool(offer.hardware, self._ledger.grants()) if is_real else None,
+            CpuPool(options.discovery.topology, self._ledger.grants()) if is_real else None,
             self._observe,
             self._lease_file,
         )
         self._attempts: dict[str, RunningAttempt] = {}
         self._work_due = asyncio.Event()
+        providers, wake = self._ledger.providers, self._work_due.set
+        self._supervisors = [Supervisor(channel, providers, wake) for channel in _channels(options)]
         self._uplink = Uplink(
             options.name,
             options.joining,
@@ -130,11 +152,16 @@ class Agent:
             self._work(),
             self._stay_connected(),
             self._sweep(),
-            self._watch_cards(),
+            self._lend_idle_cpu(),
+            *(supervisor.run() for supervisor in self._supervisors),
             self._crashed(),
         )
 
     async def _stay_connected(self) -> None:
+        with contextlib.suppress(TimeoutError):  # So that a restart does not shrink the total.
+            async with asyncio.timeout(_PROVIDER_PATIENCE_S):
+                for supervisor in self._supervisors:
+                    await supervisor.has_tried.wait()
         try:
             await self._uplink.run()
         except Rejected as error:
@@ -164,10 +191,14 @@ class Agent:
             self._work_due.clear()
             # A report is about the connection that it was made on.
             effects, socket = self._ledger.take_effects(lease.clock_ms()), self._uplink.socket
+            for number, message in effects.to_providers:
+                self._supervisors[number].channel.send(message)
             self._act(effects, await self._store(effects))
             if socket:
                 with contextlib.suppress(ConnectionError):
                     for report in effects.reports:
+                        if isinstance(report, protocol.Report) and report.supply:
+                            log.info("supply sent", supply=str(report.supply))
                         await socket.send_bytes(protocol.encode(report))
 
     async def _store(self, effects: Effects) -> list[Accepted]:
@@ -194,6 +225,8 @@ class Agent:
             self._watch(attempt)
         for attempt_id in self._attempts.keys() & effects.stop:
             self._attempts[attempt_id].stop()
+        for attempt_id in self._attempts.keys() & effects.evict:
+            self._attempts[attempt_id].stop(keeper.STOP_EVICTED)
         if effects.confirmed_ms and any(one.order.lease for one in self._attempts.values()):
             lease.confirm(self._lease_file, effects.confirmed_ms)
         for attempt_id in self._attempts.keys() & effects.forget:
@@ -232,14 +265,19 @@ class Agent:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._sweep_due.wait(), _SWEEP_INTERVAL_S)
 
-    async def _watch_cards(self) -> None:
+    async def _lend_idle_cpu(self) -> None:
+        if not self._options.oversubscribe:
+            self._ledger.set_idle({})
+            await asyncio.Event().wait()
+        estimator = idle_cpu.IdleCpu()
         while True:
-            await asyncio.sleep(_CARD_CHECK_S)
-            before = self._ledger.offer
-            try:
-                offer = await asyncio.to_thread(self._options.offer, before.enforcement)
-            except BadInput as error:
-                log.warning("the cards stay as they were", why=error.message)
-            else:
-                self._ledger.change_offer(offer)
+            jobs = {
+                key: (one.order.grant.cpu_milli, used_s)
+                for key, one in self._attempts.items()
+                if one.order.grant.cpu_milli and not one.order.grant.cpu_ids
+                if (used_s := one.cpu_used_s()) is not None
+            }
+            if (idle := estimator.estimate(time.monotonic(), jobs)) is not None:
+                self._ledger.set_idle(idle)
                 self._work_due.set()
+            await asyncio.sleep(idle_cpu.SAMPLE_S)

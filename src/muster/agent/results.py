@@ -87,6 +87,9 @@ def _ending(order: Order, facts: dict[str, str], memory: MemoryUse, check_messag
     if cause == keeper.STOP_AT_LEASE_END:
         message = "its node lost touch with the server for longer than its lease"
         return Result(State.STOPPED, Reason.LEASE_ENDED, message, code)
+    if cause == keeper.STOP_EVICTED:
+        message = "the CPU that it was lent is needed by its owners"
+        return Result(State.STOPPED, Reason.EVICTED, message, code)
     if cause:
         return Result(State.STOPPED, Reason.STOPPED, "", code)
     if code == 0 and not order.service:

@@ -103,6 +103,9 @@ class RunningAttempt:
         if self._link:
             self._link.ask(cause)
 
+    def cpu_used_s(self) -> float | None:
+        return self._cgroup.cpu_used_s() if self.may_write else None
+
     def follow_pool(self) -> None:
         """Moves a job with a share off cores that have been granted, or back onto freed ones."""
         wanted = self._host.pool and self._host.pool.confinement(self.order.grant)
@@ -142,6 +145,10 @@ class RunningAttempt:
             await leftovers.empty_cgroup(self._cgroup)
         if facts.get("start_error", "").startswith("lease"):
             return refusal(Reason.LEASE_ENDED, "its lease had ended before it could start")
+        if facts.get("start_error", "").startswith("volume"):
+            return refusal(
+                Reason.VOLUME_NOT_READY, "the directory of one of its volumes is missing"
+            )
         if "ended_at" in facts:
             result = result_of(
                 self.order,
@@ -172,6 +179,7 @@ class RunningAttempt:
             argv=[word.encode() for word in self.order.argv],
             env={name.encode(): value.encode() for name, value in env.items()},
             workdir=(self.order.workdir or self._host.default_env["HOME"]).encode(),
+            volumes=[env[variable].encode() for variable in grant.volumes],
             cgroup_join_files=self._cgroup.join_files,
             cgroup_kill_file=self._cgroup.kill_file,
             grace_s=self.order.grace_s,

@@ -31,7 +31,7 @@ def apply(client: Client, files: tuple[str, ...], dry_run: bool, output: str) ->
     results = client.apply(documents, local.search_path(), dry_run=dry_run)
     for result in results:
         if result.warning:
-            complain(f"warning: {result.warning}. It waits for a node that can.")
+            complain(f"warning: {result.warning}. It waits until that changes.")
     if output == "json":
         return show_json(results)
     for result in results:

@@ -112,6 +112,15 @@ def server(
 @click.option("--cpu", metavar="N", help="Threads to offer. [default: all]")
 @click.option("--memory", metavar="Q", help="Memory to offer. [default: all]")
 @click.option("--cgroup", metavar="PATH", help="A delegated cgroup for jobs. [default: its own]")
+@click.option(
+    "--disk",
+    "disks",
+    metavar="DIR[=SIZE]",
+    multiple=True,
+    help="Keep volumes here. [default: in MUSTER_HOME]",
+)
+@click.option("--provider", "providers", metavar="CMD", multiple=True, help="Run this plug-in.")
+@click.option("--oversubscribe", is_flag=True, help="Lend reserved but idle CPU to revocable jobs.")
 @hardware_options
 @click.option(
     "--job-log-cap", metavar="Q", default="64Mi", show_default=True, help="Kept of one attempt."
@@ -137,6 +146,9 @@ def agent(
     cpu: str | None,
     memory: str | None,
     cgroup: str | None,
+    disks: tuple[str, ...],
+    providers: tuple[str, ...],
+    oversubscribe: bool,
     sysfs: str | None,
     devices: str | None,
     job_log_cap: str,
@@ -168,6 +180,8 @@ def agent(
     )
     if limits.attempt_bytes < 64 * 1024:
         raise BadInput("--job-log-cap: expected at least 64Ki")
+    if len(disks) + len(providers) > 24:
+        raise BadInput("an agent can have at most 24 disks and plug-ins")
     addresses = tuple(join.split(",")) if join else ()
     for address in addresses:
         split_address(address)
@@ -184,6 +198,47 @@ def agent(
         memory_bytes=parsed("--memory", memory, Size) if memory else None,
         cgroup=cgroup,
         discovery=Discovery(sysfs, devices),
+        disks=_read_disks(disks),
+        plug_ins=tuple(map(_read_command, dict.fromkeys(providers))),
+        oversubscribe=oversubscribe,
         log_limits=limits,
     )
     run_daemon(lambda: run_agent(options))
+
+
+def _read_disks(texts: tuple[str, ...]) -> tuple[tuple[str, int | None], ...]:
+    from muster.model.quantities import Size
+
+    disks: list[tuple[str, int | None]] = []
+    for text in texts:
+        path, _, size = (
+            (text, "", "") if os.path.isdir(text) or "=" not in text else text.rpartition("=")
+        )
+        root = os.path.abspath(os.path.expanduser(path))
+        if not (path and root.isprintable() and len(root) < 500):
+            raise BadInput(f"--disk: expected a directory, got {text[:80]!r}")
+        for other, _ in disks:
+            real = [os.path.realpath(one) for one in (root, other)]
+            if os.path.commonpath(real) in real:
+                raise BadInput(f"--disk: {root} and {other} overlap")
+        disks.append((root, int(parsed("--disk", size, Size)) if size else None))
+    return tuple(disks)
+
+
+def _read_command(text: str) -> list[str]:
+    """Split as a shell would, but not run by one. A file's name may have spaces as it is."""
+    import shlex
+    import shutil
+
+    try:
+        argv = [text] if os.path.isfile(text) else shlex.split(text)
+    except ValueError as error:
+        raise BadInput(f"--provider: {error}") from None
+    if not argv:
+        raise BadInput("--provider: expected a command, got nothing")
+    return [
+        os.path.abspath(argv[0])
+        if os.path.isfile(argv[0]) and not shutil.which(argv[0])
+        else argv[0],
+        *argv[1:],
+    ]

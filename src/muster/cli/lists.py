@@ -23,7 +23,7 @@ T = TypeVar("T")
 def jobs(client: Client, every: bool, output: str) -> None:
     """List jobs, oldest first."""
     headings = ["NAME", "KIND", "STATE", "INSTANCES", "AGE", "ID", "MESSAGE"]
-    _list(output, client.jobs(superseded=every), headings, _job_cells, "there are no jobs")
+    show_list(output, client.jobs(superseded=every), headings, _job_cells, "there are no jobs")
 
 
 @click.command()
@@ -42,7 +42,9 @@ def ps(client: Client, job: str | None, every: bool, node: str | None, output: s
     nothing = "nothing has started" if every else f"{job} has no instances"
     if not (job or every):
         nothing = "nothing is running or waiting; `muster jobs` lists finished work"
-    _list(output, pages, headings, _instance_cells, f"{node} holds nothing" if node else nothing)
+    show_list(
+        output, pages, headings, _instance_cells, f"{node} holds nothing" if node else nothing
+    )
 
 
 @click.command()
@@ -57,15 +59,16 @@ def nodes(client: Client, output: str) -> None:
         "CPU FREE",
         "MEMORY FREE",
         "GPU FREE",
+        "OTHER FREE",
         "RUNNING",
         "LABELS",
         "MESSAGE",
     ]
     nothing = "no node has joined; start one with `muster agent`"
-    _list(output, client.nodes(), headings, _node_cells, nothing)
+    show_list(output, client.nodes(), headings, _node_cells, nothing)
 
 
-def _list(
+def show_list(
     output: str,
     pages: Iterable[Sequence[T]],
     headings: Sequence[str],
@@ -87,7 +90,7 @@ def tally(job: JobView) -> str:
 
 
 def _job_cells(job: JobView) -> list[object]:
-    return [job.name, job.kind, job.state, tally(job), _span(job.created_at), job.id, job.message]
+    return [job.name, job.kind, job.state, tally(job), span(job.created_at), job.id, job.message]
 
 
 def _instance_cells(one: InstanceView) -> list[object]:
@@ -99,13 +102,17 @@ def _instance_cells(one: InstanceView) -> list[object]:
         one.node,
         one.pid,
         " ".join(_holdings(one)) or None,
-        one.started_at and _span(one.started_at, one.finished_at),
+        one.started_at and span(one.started_at, one.finished_at),
         one.message or ("healthy" if one.healthy else ""),
     ]
 
 
 def _holdings(one: InstanceView) -> list[str]:
     words = [f"{name}={port}" for name, port in one.ports.items()]
+    words += [
+        f"{name}={','.join(one.devices.get(name, [str(n)]))}" for name, n in one.custom.items()
+    ]
+    words += [f"volume={name}" for name in one.volumes] + ["revocable"] * one.revocable
     if one.cpu_ids or one.numa_nodes:
         from muster.model.hardware import id_ranges
 
@@ -122,6 +129,7 @@ def _node_cells(node: NodeView) -> list[object]:
         node.message,
         f"{counted(node.orphans, 'orphan')}, shown by `muster ps`" if node.orphans else "",
         *node.problems,
+        *(f"part is reserved for {user}" for user in node.reserved),
         *(f"taint {taint}" for taint in node.taints),
         node.enforcement["message"],
     ]
@@ -132,11 +140,22 @@ def _node_cells(node: NodeView) -> list[object]:
         f"{node.free['cpu']:g}/{node.total['cpu']:g}",
         f"{about_size(int(node.free['memory']))}/{about_size(int(node.total['memory']))}",
         f"{node.free['gpu']:g}/{node.total['gpu']:g}" if node.gpus else None,
+        " ".join(_other_free(node)) or None,
         node.attempts,
         ",".join(f"{key}={value}" for key, value in node.labels.items()) or None,
         "; ".join(filter(None, notes)),
     ]
 
 
-def _span(start: datetime, end: datetime | None = None) -> str:
+def _other_free(node: NodeView) -> list[str]:
+    words = []
+    for name, total in node.total.items():
+        if name == "disk":
+            words.append(f"disk={about_size(int(node.free[name]))}/{about_size(int(total))}")
+        elif name not in ("cpu", "memory", "cores", "gpu"):
+            words.append(f"{name}={node.free[name]}/{total}")
+    return words + [f"revocable={amount:g}" for amount in node.revocable.values()]
+
+
+def span(start: datetime, end: datetime | None = None) -> str:
     return about_time((end.timestamp() if end else time.time()) - start.timestamp())

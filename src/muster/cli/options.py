@@ -95,6 +95,10 @@ def complete_node(ctx: click.Context, parameter: click.Parameter, begun: str) ->
     return _complete(Client.nodes, begun)
 
 
+def complete_volume(ctx: click.Context, parameter: click.Parameter, begun: str) -> list[str]:
+    return _complete(Client.volumes, begun)
+
+
 def _complete(listing: Callable[[Client], Any], begun: str) -> list[str]:
     where = (os.environ.get("MUSTER_ADDRESS"), os.environ.get("MUSTER_TOKEN"))
     try:

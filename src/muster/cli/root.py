@@ -25,6 +25,9 @@ _SECTIONS = {
     },
     "Explain": {"why": "explain", "history": "explain", "events": "watch", "simulate": "simulate"},
     "Change": {"scale": "verbs", "stop": "verbs", "rerun": "verbs", "delete": "verbs"},
+    "Volumes and providers": dict.fromkeys(
+        ("volumes", "volume", "reserve", "unreserve", "operate", "operations"), "resources"
+    ),
     "Run a cluster": {"up": "local", "down": "local", "server": "daemons", "agent": "daemons"},
     "Get access": dict.fromkeys(("token", "login", "logout"), "access"),
     "Maintain nodes": dict.fromkeys(

@@ -49,6 +49,11 @@ _QUIET_WAIT_S = 1.0
 @click.option("--retries", metavar="N", help="Try a failed instance N more times.")
 @click.option("--priority", metavar="N", help="Higher goes first. [default: 0]")
 @click.option("--port", "ports", metavar="NAME", multiple=True, help="A free port as PORT_<NAME>.")
+@click.option(
+    "--volume", "volumes", metavar="NAME", multiple=True, help="Its path is VOLUME_<NAME>."
+)
+@click.option("--custom", metavar="NAME=N", multiple=True, help="So much of a provider's resource.")
+@click.option("--revocable", is_flag=True, help="Use spare CPU, and start again if it is needed.")
 @click.option("--nodes", metavar="SELECTOR", help="Only nodes whose labels match, as in zone=a.")
 @click.option("--prefer", metavar="SELECTOR", multiple=True, help="Such nodes if they have room.")
 @click.option("--tolerate", metavar="TAINT", multiple=True, help="Also nodes with this taint.")
@@ -74,7 +79,7 @@ def run(client: Client, detach: bool, output: str, **flags: Any) -> int:
     local.start_unless_configured()
     if detach:
         job = client.submit(to_document(spec), local.search_path(), must_fit=False)
-        if job.reason == Reason.NEVER_FITS:
+        if job.reason in (Reason.NEVER_FITS, Reason.NO_VOLUME):
             complain(f"warning: {job.name} is queued, but no node can run it: {job.message}")
         show_json(job) if output == "json" else show(job.name)
         return 0
@@ -88,10 +93,12 @@ def _spec_from(
     env: tuple[str, ...],
     export_all: bool,
     labels: tuple[str, ...],
+    custom: tuple[str, ...],
     **plain: object,
 ) -> JobSpec:
     placement = {key: plain.pop(key) for key in _PLACEMENT_FLAGS}
     resources = {key: plain.pop(key) for key in _RESOURCE_FLAGS}
+    resources["custom"] = pairs("--custom", custom)
     document = plain | {
         "placement": placement,
         "name": _name_for(command) if name is None else name,
@@ -105,9 +112,14 @@ def _spec_from(
     except BadValue as error:
         nested = error.path[:1] in [("resources",), ("placement",)]
         key, *rest = error.path[nested:] or ["command"]
-        named = {"command": "COMMAND", "labels": "--label", "ports": "--port"}
+        named = {
+            "command": "COMMAND",
+            "labels": "--label",
+            "ports": "--port",
+            "volumes": "--volume",
+        }
         flag = named.get(str(key), f"--{key}".replace("_", "-"))
-        which = f" {rest[0]!a}" if key in ("env", "labels") else ""
+        which = f" {rest[0]!a}" if key in ("env", "labels", "custom") and rest else ""
         raise BadInput(f"{flag}{which}: {error.problem}") from None
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
-from muster.client.http import Response
+from muster.client.http import AnswerLost, Response
 from muster.errors import BadInput, Forbidden, MusterError, NotFound, Refused, Unavailable
 from muster.home import Endpoint
 from muster.model import api
@@ -20,8 +20,10 @@ if TYPE_CHECKING:  # Few commands need these, and each type costs the others tim
         EventView,
         Identity,
         NewToken,
+        OperationView,
         Roll,
         TokenView,
+        VolumeView,
     )
 
 T = TypeVar("T")
@@ -123,6 +125,39 @@ class Client:
             else:
                 after = page.last
                 yield page.items
+
+    def volumes(self) -> "Iterator[list[VolumeView]]":
+        from muster.model.operating import VolumeView
+
+        return self._pages("/v1/volumes", VolumeView)
+
+    def operations(self) -> "Iterator[list[OperationView]]":
+        from muster.model.operating import OperationView
+
+        return self._pages("/v1/operations", OperationView)
+
+    def operation(self, operation_id: str, timeout_s: float) -> "OperationView":
+        from muster.model.operating import OperationView
+
+        query = _query(timeout_ms=round(timeout_s * 1000))
+        return self._call(
+            "GET", f"/v1/operations/{_quote(operation_id or ' ')}{query}", OperationView
+        )
+
+    def operate(self, method: str, route: list[str], body: dict[str, object]) -> "OperationView":
+        """The body has an id, so a request whose answer was lost is simply made again."""
+        from muster.model.operating import OperationView
+
+        target = "/v1/" + "/".join(_quote(part or " ") for part in route)
+        while True:
+            try:
+                return self._call(method, target, OperationView, body)
+            except Unavailable as error:
+                if isinstance(error, AnswerLost) and self._answered_at is None:
+                    self._answered_at = time.monotonic()
+                elif error.reason not in ("unreachable", "no_cluster"):
+                    raise
+                self.sit_out(error)
 
     def create_token(
         self, role: str, user: str | None, name: str | None, expires: str | None

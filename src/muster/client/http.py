@@ -18,6 +18,10 @@ class Unreachable(Unavailable):
         super().__init__("unreachable", message)
 
 
+class AnswerLost(Unreachable):
+    """The request may have arrived."""
+
+
 class Response:
     def __init__(
         self, endpoint: Endpoint, method: str, target: str, body: bytes, timeout_s: float
@@ -77,7 +81,7 @@ class Response:
         message = f"no answer from the server at {self._address}: {error}."
         if self._changes_things:
             message += " The request may have taken effect; `muster jobs` will show."
-        return Unreachable(message)
+        return AnswerLost(message)
 
 
 def _connect(endpoint: Endpoint, timeout_s: float) -> socket.socket:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from muster.control import commands
 from muster.control.access import Caller
 from muster.control.cluster import Cluster, LiveJob
+from muster.control.needs import Blocked, resolve
 from muster.control.views import waiting_reason
 from muster.errors import Refused
 from muster.model.api import Applied, Difference, Landing
@@ -41,7 +42,7 @@ def dry_run(cluster: Cluster, specs: list[JobSpec], by: Caller) -> list[Applied]
     with cluster.engine.trial():
         for spec, plan in sorted(zip(specs, plans, strict=True), key=lambda p: -p[0].priority):
             if plan.action != "unchanged":
-                plan.landing = _try_placing(cluster, spec, plan.action, budget)
+                plan.landing = _try_placing(cluster, spec, by.user, plan.action, budget)
                 budget -= sum(plan.landing.nodes.values())
     return plans
 
@@ -65,7 +66,7 @@ def _plan(cluster: Cluster, spec: JobSpec, by: Caller) -> Applied:
         id=job.record.id if job and action not in ("created", "started") else None,
         action=action,
         differences=differences,
-        warning=None if action == "unchanged" else commands.never_fits(cluster, spec),
+        warning=None if action == "unchanged" else commands.never_fits(cluster, spec, by.user),
     )
 
 
@@ -118,11 +119,11 @@ def _flat(spec: JobSpec) -> dict[str, Any]:
     return flat
 
 
-def _try_placing(cluster: Cluster, spec: JobSpec, action: str, budget: int) -> Landing:
-    engine, request, wanted = cluster.engine, request_of(spec), spec.count
+def _try_placing(cluster: Cluster, spec: JobSpec, owner: str, action: str, budget: int) -> Landing:
+    engine, base, wanted = cluster.engine, request_of(spec), spec.count
     if action in ("scaled", "updated"):
         job = cluster.names[spec.name]
-        request = request_of(spec, job.record.version)
+        base, owner = request_of(spec, job.record.version), job.record.owner
         for index, attempts in job.attempts.items():
             if action == "scaled" and index < spec.count:
                 wanted -= 1
@@ -130,7 +131,10 @@ def _try_placing(cluster: Cluster, spec: JobSpec, action: str, budget: int) -> L
                 for attempt in attempts:
                     engine.release(attempt.node, job.requests[attempt.version], attempt.grant)
     nodes: Counter[str] = Counter()
-    for _ in range(min(wanted, spec.parallel or wanted, budget)):
+    for index in range(spec.count - wanted, spec.count)[: min(spec.parallel or wanted, budget)]:
+        request = resolve(cluster, base, spec, owner, index)
+        if isinstance(request, Blocked):
+            return Landing(nodes, wanted - nodes.total(), *request)
         node = engine.choose(request)
         if node is None:
             return Landing(nodes, wanted - nodes.total(), *waiting_reason(engine.explain(request)))

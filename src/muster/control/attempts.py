@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from muster.control import events, rollout
 from muster.control.cluster import Cluster, LiveJob, Timer
 from muster.control.converge import converge_instance, converge_job
-from muster.control.history import record_change
+from muster.control.history import record_change, show_scheduler
 from muster.control.orders import STOP_MESSAGES, send_wish
 from muster.model.attempts import Observation, Result
 from muster.model.decisions import Decision
@@ -45,6 +45,8 @@ def start_attempt(
     instance.attempts += 1
     instance.not_before = None
     cluster.save_instance(instance)
+    if spec.volumes:
+        grant = replace(grant, volumes=spec.volume_names(instance.index))
     attempt = Attempt(
         id=f"{cluster.rng.getrandbits(64):016x}",
         job_id=record.id,
@@ -63,6 +65,8 @@ def start_attempt(
     cluster.note("info", "placed", **generations, **facts)
     hold(cluster, job, attempt)
     record_change(cluster, cluster.nodes[node_name], "placed", _name_of(job, attempt))
+    if record.owner in cluster.reservers:
+        show_scheduler(cluster, cluster.nodes[node_name], "placed")
     cluster.save_attempt(attempt)
     send_wish(cluster, attempt)
 
@@ -131,6 +135,8 @@ def _release(cluster: Cluster, job: LiveJob, attempt: Attempt, seen: Observation
     cluster.engine.release(attempt.node, job.requests[attempt.version], attempt.grant)
     ending = "was refused" if seen.refused else seen.result and seen.result.state
     record_change(cluster, node, "released", f"{_name_of(job, attempt)} {ending}")
+    if job.record.owner in cluster.reservers:
+        show_scheduler(cluster, node, "released")
     cluster.batch.changes.delete(Table.ATTEMPTS, attempt.id)
 
 
@@ -158,8 +164,8 @@ def _conclude(
     if result.state is State.LOST:
         cluster.nodes[attempt.node].repairs += 1
         events.of_attempt(cluster, attempt, "pruned", str(result.reason), result.message)
-    elif result.reason is Reason.LEASE_ENDED and not attempt.fenced:
-        events.of_attempt(cluster, attempt, "stopping", result.reason, result.message)
+    elif result.reason in (Reason.LEASE_ENDED, Reason.EVICTED) and not attempt.fenced:
+        events.of_attempt(cluster, attempt, "stopping", str(result.reason), result.message)
     elif result.state is State.STOPPED and attempt.stop_reason:
         message = STOP_MESSAGES[attempt.stop_reason]
         result = replace(result, reason=attempt.stop_reason, message=message)
@@ -176,7 +182,9 @@ def _conclude(
         cluster.note("info", "attempt failed", job=record.name, **facts)
 
     instance = job.instances[attempt.index]
-    if record.kind == "service":
+    if result.reason is Reason.EVICTED:
+        pass  # It is due again, and has not failed.
+    elif record.kind == "service":
         if attempt.version == instance.version and not attempt.stop_reason:
             if seen.started_at and (result.finished_at or 0) - seen.started_at >= STABLE_S:
                 instance.failures = 0

@@ -1,6 +1,7 @@
 """The working state: every node, and every job that has not finished."""
 
 import heapq
+from collections import Counter
 from dataclasses import dataclass, field
 from random import Random
 from typing import NamedTuple
@@ -8,7 +9,9 @@ from typing import NamedTuple
 from muster.errors import NotFound
 from muster.model import protocol
 from muster.model.attempts import Holding, Observation
+from muster.model.node import BUILT_IN, DISK
 from muster.model.placement import request_of
+from muster.model.providers import Kind
 from muster.model.records import (
     Attempt,
     Changes,
@@ -16,13 +19,16 @@ from muster.model.records import (
     Instance,
     Job,
     Node,
+    Operation,
     Table,
     Token,
     Version,
+    Volume,
     instance_key,
 )
 from muster.model.request import Request
 from muster.model.spec import MAX_PRIORITY, JobSpec
+from muster.model.supply import Provider
 from muster.scheduler.engine import Engine
 from muster.scheduler.ports import Holdings
 from muster.scheduler.queue import Queue, Ticket
@@ -63,6 +69,7 @@ class Session:
     draft_bytes: int = 0
     # The revision that carried each order which the node has not reported on yet.
     ordered: dict[str, int] = field(default_factory=dict)
+    operations_ordered: dict[str, int] = field(default_factory=dict)  # Likewise.
     agreed_at: int = 0  # The revision at which record and node were last found to agree.
     list_asked: bool = False
 
@@ -86,6 +93,37 @@ class LiveNode:
     attempts: dict[str, Attempt] = field(default_factory=dict)
     orphans: dict[str, Orphan] = field(default_factory=dict)
     holdings: Holdings = field(default_factory=Holdings)
+    revocable_milli: int = 0
+    volumes: dict[str, Volume] = field(default_factory=dict)
+    unusable_volumes: list[str] = field(default_factory=list)  # Paths. Others have their names.
+    operations: dict[str, Operation] = field(default_factory=dict)  # Those that are pending.
+
+    def provider(self, name: str) -> Provider | None:
+        return next((one for one in self.record.providers if one.name == name), None)
+
+    def booked(self, provider: str) -> Counter[str]:
+        """What volumes and pending operations take of one provider's resources."""
+        sizes = [
+            one.size_bytes for one in self.volumes.values() if one.made and one.provider == provider
+        ]
+        booked = Counter({DISK: sum(sizes)})
+        for operation in self.operations.values():
+            if operation.provider == provider and operation.kind != Kind.RESERVE:
+                booked.update(
+                    {k: n for k, n in operation.holds.items() if k == DISK or k not in BUILT_IN}
+                )
+        return booked
+
+    def reservations(self) -> dict[str, dict[str, int]]:
+        """By user. While one is being changed, the larger of the old and the new."""
+        held = {
+            u: dict(each) for one in self.record.providers for u, each in one.reservations.items()
+        }
+        for operation in self.operations.values():
+            if operation.kind == Kind.RESERVE:
+                user = operation.parameters.get("user", "")
+                held[user] = Counter(held.get(user)) | Counter(operation.holds)
+        return held
 
     @property
     def unreachable(self) -> bool:
@@ -103,6 +141,7 @@ class LiveJob:
         self.requests: dict[int, Request] = {}
         self.instances: dict[int, Instance] = {}
         self.attempts: dict[int, list[Attempt]] = {}  # By index, oldest first, never empty.
+        self.tickets: set[Ticket] = set()
         self.due: dict[int, set[int]] = {}  # By version: instances that need an attempt now.
         self.outdated: list[int] = []  # A heap of the indexes that an update has yet to reach.
         self.updating: set[int] = set()
@@ -134,10 +173,24 @@ class LiveJob:
             record.stop_requested or record.next_index >= record.count or self.at_parallel_limit
         )
 
-    def ticket(self, version: int, *, replacing: bool) -> Ticket:
+    def ticket(self, version: int, index: int | None) -> Ticket:
         """A replacement goes before all other work, which must not get the room it has made."""
+        replacing = self.awaits_replacement(version) if index is None else index in self.updating
         priority = MAX_PRIORITY + 1 if replacing else self.versions[version].spec.priority
-        return (-priority, self.record.id, version)
+        return (-priority, self.record.id, version, -1 if index is None else index)
+
+    def volume_names(self) -> set[str]:
+        """Those that it holds or may yet ask for."""
+        if self.finished:
+            return set()
+        names = {
+            n for each in self.attempts.values() for a in each for n in a.grant.volumes.values()
+        }
+        specs = {self.record.version, *(instance.version for instance in self.instances.values())}
+        for spec in (self.versions[number].spec for number in specs):
+            for index in range(self.record.count if spec.has_own_volumes else 1):
+                names.update(spec.volume_names(index).values())
+        return names
 
     def awaits_replacement(self, version: int) -> bool:
         return not self.updating.isdisjoint(self.due.get(version, ()))
@@ -173,6 +226,12 @@ class Cluster:
         self.nodes: dict[str, LiveNode] = {}
         self.connections: dict[int, LiveNode] = {}
         self.tokens: dict[str, Token] = {}
+        self.volumes: dict[str, Volume] = {}
+        self.volume_users: dict[str, LiveJob] = {}
+        self.operations: dict[str, Operation] = {}  # Those that are pending.
+        self.ended_operations: dict[str, Operation] = {}  # The latest, in order.
+        self.reservers: set[str] = set()  # Users who have or have had a reservation.
+        self.to_queue_again: dict[str, LiveJob] = {}  # What they need has changed.
         self.draining: dict[str, LiveNode] = {}
         self.undecided: dict[str, LiveNode] = {}  # Unreachable, and not given up.
         self.braking = False
@@ -213,12 +272,43 @@ class Cluster:
 
     def dismiss(self, job: LiveJob) -> None:
         self.jobs.pop(job.record.id, None)
+        self.volume_users.pop(job.record.id, None)
         if self.names.get(job.record.name) is job:
             del self.names[job.record.name]
 
     def notice(self, job: LiveJob, version: int) -> None:
         """For the mix of GPU work, in which one huge array must not drown out everything else."""
         self.engine.notice(job.requests[version], min(job.record.count, 100))
+        if any(one.spec.volumes for one in job.versions.values()):
+            self.volume_users[job.record.id] = job
+
+    def note_reserver(self, user: str) -> None:
+        if user not in self.reservers:
+            self.reservers.add(user)
+            self.to_queue_again |= {
+                k: job for k, job in self.jobs.items() if job.record.owner == user
+            }
+
+    def find_volume(self, name: str) -> Volume:
+        if volume := self.volumes.get(name):
+            return volume
+        raise NotFound(f"there is no volume {name[:80]!r}; `muster volumes` lists them")
+
+    def save_volume(self, volume: Volume) -> None:
+        if before := self.volumes.get(volume.name):
+            self.drop_volume(before)
+        self.volumes[volume.name] = volume
+        if node := self.nodes.get(volume.node):
+            node.volumes[volume.name] = volume
+        self.batch.changes.put(Table.VOLUMES, volume.name, volume)
+        self.to_queue_again |= self.volume_users
+
+    def drop_volume(self, volume: Volume) -> None:
+        del self.volumes[volume.name]
+        if node := self.nodes.get(volume.node):
+            node.volumes.pop(volume.name, None)
+        self.batch.changes.delete(Table.VOLUMES, volume.name)
+        self.to_queue_again |= self.volume_users
 
     def save_job(self, job: LiveJob) -> None:
         self.batch.changes.put(Table.JOBS, job.record.id, job.record)

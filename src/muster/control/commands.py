@@ -12,10 +12,11 @@ from muster.control.converge import (
     delete_record,
     drop_unused_versions,
 )
+from muster.control.needs import Blocked, resolve
 from muster.errors import Refused
 from muster.model.placement import request_of
 from muster.model.records import Job, Table, Version, version_key
-from muster.model.spec import JobSpec
+from muster.model.spec import MAX_OWN_VOLUMES, JobSpec
 from muster.model.states import Reason
 
 
@@ -28,7 +29,7 @@ def submit(cluster: Cluster, spec: JobSpec, by: Caller, *, must_fit: bool = Fals
             f"{spec.name} has not finished. Stop it with `muster stop {spec.name}`, or choose "
             "another name.",
         )
-    if must_fit and (why := never_fits(cluster, spec)):
+    if must_fit and (why := never_fits(cluster, spec, by.user)):
         raise Refused(Reason.NEVER_FITS, why)
     if earlier:
         earlier.record.superseded = True
@@ -50,8 +51,14 @@ def submit(cluster: Cluster, spec: JobSpec, by: Caller, *, must_fit: bool = Fals
     return job
 
 
-def never_fits(cluster: Cluster, spec: JobSpec) -> str | None:
-    refusal = cluster.engine.explain(request_of(spec))
+def never_fits(cluster: Cluster, spec: JobSpec, owner: str) -> str | None:
+    base = request_of(spec)
+    indexes = range(max(spec.count, 1) if spec.has_own_volumes else 1)
+    requests = [resolve(cluster, base, spec, owner, index) for index in indexes]
+    for request in requests:
+        if isinstance(request, Blocked) and request.reason is Reason.NO_VOLUME:
+            return f"{spec.name} cannot run: {request.message}"
+    refusal = cluster.engine.explain(base if isinstance(requests[0], Blocked) else requests[0])
     return f"no node can ever run {spec.name}: {refusal.message}" if refusal.never else None
 
 
@@ -75,6 +82,8 @@ def scale(cluster: Cluster, reference: str, count: int) -> LiveJob:
         raise Refused("not_a_service", f"{name} is a task, and only a service can be scaled")
     if job.record.stop_requested:
         raise Refused("job_stopped", f"{name} was stopped. Start it with `muster rerun {name}`.")
+    if job.spec.has_own_volumes and count > MAX_OWN_VOLUMES:
+        raise Refused("too_many", f"with a volume for each index, the most is {MAX_OWN_VOLUMES}")
     set_count(cluster, job, count)
     begin_update(cluster, job)  # An index that comes back may have last run an older version.
     converge_job(cluster, job)

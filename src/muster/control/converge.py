@@ -4,9 +4,12 @@ import heapq
 
 from muster.control import events
 from muster.control.cluster import Cluster, LiveJob, Need, Timer
+from muster.control.needs import request_for
 from muster.control.orders import stop_attempt
 from muster.model.records import Attempt, Instance, Proven, Table, version_key
+from muster.model.request import Request
 from muster.model.states import JobState, Reason
+from muster.scheduler.queue import Ticket
 
 BACK_OFF_TIMER = "back_off"
 
@@ -65,7 +68,9 @@ def converge_instance(cluster: Cluster, job: LiveJob, index: int) -> None:
 
 
 def must_stop_first(job: LiveJob, instance: Instance, old: list[Attempt]) -> bool:
-    return job.versions[instance.version].spec.exclusive or any(one.lease_s for one in old)
+    """Two writers would spoil most of what is kept in a volume."""
+    spec = job.versions[instance.version].spec
+    return bool(spec.exclusive or spec.volumes) or any(one.lease_s for one in old)
 
 
 def _keep_one(
@@ -113,14 +118,7 @@ def converge_job(cluster: Cluster, job: LiveJob) -> None:
         if not record.stop_requested:
             message = f"every instance runs version {record.version}"
             events.of_job(cluster, record, "updated", Reason.REPLACED, message)
-    for number in job.versions:
-        replacing = job.awaits_replacement(number)
-        ticket = job.ticket(number, replacing=replacing)
-        cluster.queue.discard(job.ticket(number, replacing=not replacing))
-        if job.due.get(number) or (number == record.version and job.can_begin_an_index):
-            cluster.queue.add(ticket, Need(job.requests[number], frozenset(job.avoid_until)))
-        else:
-            cluster.queue.discard(ticket)
+    _queue(cluster, job)
     if job.without_successor or (job.outdated and job.awaits_replacement(record.version)):
         cluster.needing_way[record.id] = job
     else:
@@ -129,6 +127,37 @@ def converge_job(cluster: Cluster, job: LiveJob) -> None:
     if (all_ran or record.stop_requested) and not (job.attempts or job.held_until or job.finished):
         outcome = JobState.FAILED if record.failed else JobState.SUCCEEDED
         _finish(cluster, job, outcome if all_ran else JobState.STOPPED)
+
+
+def needs_of(cluster: Cluster, job: LiveJob) -> dict[Ticket, Need]:
+    """Its instances wait as one, unless each has a volume of its own to go to."""
+    needs, avoid = {}, frozenset(job.avoid_until)
+    for number, version in job.versions.items():
+        due = job.due.get(number, set())
+        if due or (number == job.record.version and job.can_begin_an_index):
+            for index in due if version.spec.has_own_volumes else [None]:
+                request = request_for(cluster, job, number, index or 0)
+                if isinstance(request, Request):
+                    needs[job.ticket(number, index)] = Need(request, avoid)
+    return needs
+
+
+def _queue(cluster: Cluster, job: LiveJob) -> None:
+    record = job.record
+    while job.spec.has_own_volumes and job.can_begin_an_index:
+        instance = job.instances[record.next_index] = Instance(
+            record.id, record.next_index, record.version
+        )
+        record.next_index += 1
+        cluster.save_job(job)
+        cluster.save_instance(instance)
+        converge_instance(cluster, job, instance.index)
+    needs = needs_of(cluster, job)
+    for ticket in job.tickets - needs.keys():
+        cluster.queue.discard(ticket)
+    for ticket, need in needs.items():
+        cluster.queue.add(ticket, need)
+    job.tickets = set(needs)
 
 
 def begin_update(cluster: Cluster, job: LiveJob) -> None:
@@ -166,8 +195,6 @@ def drop_unused_versions(cluster: Cluster, job: LiveJob) -> None:
     used.update(instance.version for instance in job.instances.values())
     used.update(attempt.version for attempts in job.attempts.values() for attempt in attempts)
     for number in job.versions.keys() - used:
-        for replacing in (False, True):
-            cluster.queue.discard(job.ticket(number, replacing=replacing))
         del job.versions[number], job.requests[number]
         job.due.pop(number, None)
         cluster.batch.changes.delete(Table.VERSIONS, version_key(job.record.id, number))

@@ -3,9 +3,9 @@
 from collections import Counter
 
 from muster.control.cluster import Cluster, LiveJob, LiveNode
-from muster.control.converge import is_outgoing, is_written_off, must_stop_first
+from muster.control.converge import is_outgoing, is_written_off, must_stop_first, needs_of
 from muster.control.history import traits_of
-from muster.control.orphans import request_for
+from muster.control.orphans import charge_for
 from muster.model.attempts import Grant
 
 
@@ -21,11 +21,14 @@ def check(cluster: Cluster) -> None:
         _check_node(cluster, node)
     nodes = cluster.nodes.items()
     assert cluster.draining == {name: n for name, n in nodes if n.record.scheduling == "draining"}
+    assert cluster.operations == {k: op for _, n in nodes for k, op in n.operations.items()}
+    for name, node in nodes:
+        assert node.volumes == {k: one for k, one in cluster.volumes.items() if one.node == name}
     assert cluster.engine.table.count == len(cluster.nodes)
     cluster.engine.check(
         [(a.node, cluster.jobs[a.job_id].requests[a.version], a.grant) for a in by_job]
         + [(claim.node, request, claim.grant) for claim, request in cluster.claims.values()]
-        + [(name, request_for(grant), grant) for name, n in nodes for grant in _orphan_grants(n)]
+        + [(name, charge_for(grant), grant) for name, n in nodes for grant in _orphan_grants(n)]
     )
     assert not any(cluster.engine.choose(*need) for need in cluster.queue.asleep)
     assert len(cluster.queue) == sum(_check_job(cluster, job) for job in cluster.jobs.values())
@@ -34,7 +37,7 @@ def check(cluster: Cluster) -> None:
 def _check_node(cluster: Cluster, node: LiveNode) -> None:
     table = cluster.engine.table
     row = table.rows[node.record.name]
-    assert table.nodes[row] == traits_of(node)
+    assert table.nodes[row] == traits_of(cluster, node)
     assert table.stamps[row] == node.last_change
     grants = [*(attempt.grant for attempt in node.attempts.values()), *_orphan_grants(node)]
     assert Counter(port for grant in grants for port in grant.ports.values()) == node.holdings.ports
@@ -75,9 +78,6 @@ def _check_job(cluster: Cluster, job: LiveJob) -> int:
                 due.add((instance.version, index))
     assert without_successor == job.without_successor
     assert due == {(version, index) for version, each in job.due.items() for index in each}
-    queued = {version for version, _ in due} | (
-        {record.version} if job.can_begin_an_index else set()
-    )
-    for number in queued:
-        assert job.ticket(number, replacing=job.awaits_replacement(number)) in cluster.queue
-    return len(queued)
+    assert job.tickets == needs_of(cluster, job).keys()
+    assert all(cluster.queue.need_of(t) == need for t, need in needs_of(cluster, job).items())
+    return len(job.tickets)

@@ -21,6 +21,7 @@ FENCE_TIMER = "fence"
 
 def add_node(cluster: Cluster, record: Node) -> LiveNode:
     node = cluster.nodes[record.name] = LiveNode(record, heard_at=cluster.now)
+    node.volumes = {name: one for name, one in cluster.volumes.items() if one.node == record.name}
     hear(cluster, node)
     return node
 
@@ -33,7 +34,7 @@ def hear(cluster: Cluster, node: LiveNode) -> None:
 
 def disconnect(cluster: Cluster, connection: int) -> None:
     if node := cluster.connections.pop(connection, None):
-        node.session = None
+        node.session, node.revocable_milli = None, 0
         cluster.batch.hang_up.append(connection)
         cluster.batch.topics.add(node.topic)
         show_scheduler(cluster, node, "disconnected")

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from muster.control import access, attempts, events, liveness, nodes, orphans
+from muster.control import access, attempts, events, liveness, nodes, orphans, supply
 from muster.control.cluster import Cluster, LiveNode, Timer
 from muster.control.converge import converge_node
 from muster.control.history import show_scheduler
@@ -92,6 +92,7 @@ def forget(cluster: Cluster, name: str, user: str, *, force: bool = False) -> No
             cluster.hold_back(cluster.jobs[attempt.job_id], attempt.index, left_s)
         attempts.lose(cluster, attempt, Reason.NODE_FORGOTTEN, f"{name} was forgotten")
     orphans.keep_only(cluster, node, set())
+    supply.lose_node(cluster, node)
     for job, index in [key for key, (claim, _) in cluster.claims.items() if claim.node == name]:
         drop_claim(cluster, job, index)
     if token := cluster.tokens.get(node.record.credential):

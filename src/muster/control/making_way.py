@@ -8,8 +8,10 @@ from muster.control import attempts
 from muster.control.cluster import Cluster, LiveJob
 from muster.control.converge import converge_instance, converge_job, mark_updating, must_stop_first
 from muster.control.history import record_change
+from muster.control.needs import request_for
 from muster.control.orders import stop_attempt
 from muster.model.records import Attempt, Claim, Instance
+from muster.model.request import Request
 from muster.model.states import Reason
 
 
@@ -35,7 +37,7 @@ def make_way(cluster: Cluster, job: LiveJob) -> None:
             continue
         claim = _place_without(cluster, job, instance, old)
         if claim is None:
-            if is_update:
+            if is_update or job.spec.has_own_volumes:
                 continue
             break  # Nor have the others a place.
         instance.claim = claim
@@ -66,8 +68,9 @@ def settle_claims(cluster: Cluster) -> None:
         if holds and not is_due and all(attempt.stop_reason for attempt in old):
             continue
         drop_claim(cluster, job, index)
-        if is_due and (
-            found := cluster.engine.decide(job.requests[claim.version], job.avoid_until)
+        request = is_due and request_for(cluster, job, claim.version, index)
+        if isinstance(request, Request) and (
+            found := cluster.engine.decide(request, job.avoid_until)
         ):
             attempts.start_attempt(cluster, job, claim.version, found, index)
             converge_job(cluster, job)
@@ -105,7 +108,9 @@ def _nodes_are_coming_back(cluster: Cluster) -> bool:
 def _place_without(
     cluster: Cluster, job: LiveJob, instance: Instance, old: list[Attempt]
 ) -> Claim | None:
-    engine, request = cluster.engine, job.requests[instance.version]
+    engine, request = cluster.engine, request_for(cluster, job, instance.version, instance.index)
+    if not isinstance(request, Request):
+        return None
     with engine.trial():
         for attempt in old:
             engine.release(attempt.node, job.requests[attempt.version], attempt.grant)

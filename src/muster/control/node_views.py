@@ -1,27 +1,34 @@
 """Nodes, as users see them."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
+from typing import Any
 
 from msgspec.structs import asdict
 
 from muster.control.cluster import Cluster, LiveNode
 from muster.model.api import InstanceView, NodeView
+from muster.model.attempts import Grant
 from muster.model.decisions import Change
 from muster.model.explanations import ChangeView
 from muster.model.hardware import faults_of
-from muster.model.node import amount_for_json
+from muster.model.node import CPU, amount_for_json
 from muster.model.states import Reason, State
 from muster.model.wording import about_time
-from muster.scheduler.table import Column
 
 
 def node_view(cluster: Cluster, node: LiveNode) -> NodeView:
     table, record, offer = cluster.engine.table, node.record, node.record.offer
     row = table.rows[record.name]
 
-    def amounts(columns: dict[str, Column]) -> dict[str, int | float]:
-        return {name: amount_for_json(name, int(columns[name][row])) for name in offer.total}
-
+    free = {name: int(table.free[name][row]) for name in offer.total}
+    for (_, name), amount in table.nodes[row].kept.items():
+        if free.get(name, 0) > 0:
+            free[name] = max(free[name] - amount, 0)
+    problems = [f"provider {one.name}: {one.problem}" for one in record.providers if one.problem]
+    problems += [
+        f"{path} is not used: another volume has its name" for path in node.unusable_volumes[:5]
+    ]
     words = [record.reason]
     if node.unreachable:
         words.append(silence_in_words(cluster, node))
@@ -37,10 +44,16 @@ def node_view(cluster: Cluster, node: LiveNode) -> NodeView:
         labels=offer.labels,
         taints=[str(taint) for taint in offer.taints],
         gpus=[asdict(gpu) for gpu in offer.hardware.gpus],
-        problems=faults_of(offer.hardware),
-        total=amounts(table.total),
-        free=amounts(table.free),
-        revocable={},
+        problems=[*faults_of(offer.hardware), *problems],
+        total=_for_json(offer.total),
+        free=_for_json(free),
+        revocable=_for_json({CPU: node.revocable_milli} if node.revocable_milli else {}),
+        reserved={user: _for_json(held) for user, held in node.reservations().items()},
+        providers=[
+            {"name": one.name, "version": one.version, "kinds": one.kinds, "problem": one.problem}
+            | {"total": _for_json({} if one.problem else one.total)}
+            for one in record.providers
+        ],
         attempts=len(node.attempts),
         orphans=len(node.orphans),
         enforcement=asdict(offer.enforcement),
@@ -74,17 +87,33 @@ def orphan_views(node: LiveNode) -> list[InstanceView]:
             pid=seen.pid,
             reason=Reason.ORPHAN,
             message=f"not in the record; `muster roll-call {name} --stop-orphans` ends this orphan",
-            ports=holding.grant.ports,
-            cpu_ids=list(holding.grant.cpu_ids),
-            numa_nodes=list(holding.grant.numa_nodes),
-            gpus=[share.for_json() for share in holding.grant.gpus],
+            **grant_for_json(holding.grant),
             started_at=started_at,
         )
         views.append(view)
     return views
 
 
+def grant_for_json(grant: Grant) -> dict[str, Any]:
+    devices: dict[str, list[str]] = {}
+    for resource, unit in grant.devices:
+        devices.setdefault(resource, []).append(unit)
+    return {
+        "ports": grant.ports,
+        "cpu_ids": list(grant.cpu_ids),
+        "numa_nodes": list(grant.numa_nodes),
+        "gpus": [share.for_json() for share in grant.gpus],
+        "custom": grant.custom,
+        "devices": devices,
+        "volumes": list(grant.volumes.values()),
+        "revocable": grant.revocable_milli > 0,
+    }
+
+
+def _for_json(amounts: Mapping[str, int]) -> dict[str, int | float]:
+    return {name: amount_for_json(name, int(amount)) for name, amount in amounts.items()}
+
+
 def change_view(change: Change) -> ChangeView:
-    free = {name: amount_for_json(name, amount) for name, amount in change.free.items()}
     time = datetime.fromtimestamp(change.at, UTC)
-    return ChangeView(change.generation, time, change.cause, change.message, free)
+    return ChangeView(change.generation, time, change.cause, change.message, _for_json(change.free))

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from muster.control import access, events, liveness
+from muster.control import access, events, liveness, operations
 from muster.control.cluster import Cluster, Session
 from muster.control.history import show_scheduler
 from muster.control.orders import send_wish
@@ -53,6 +53,8 @@ def hello(
     for attempt in node.attempts.values():
         if attempt.seen is None or (attempt.stop_reason and not attempt.seen.stopping):
             send_wish(cluster, attempt)
+    for operation in node.operations.values():
+        operations.send(cluster, node, operation)
 
 
 def _rejection(
@@ -80,7 +82,7 @@ def _rejection(
         return protocol.Rejection(protocol.NAME_BUSY, taken) if is_clone else None
     if node.session:
         return protocol.Rejection("name_taken", taken)
-    if node.attempts or node.orphans:
+    if node.attempts or node.orphans or node.operations:
         # Nothing proves that its work has ended: two machines may just have one host name.
         return protocol.Rejection(
             "name_taken",

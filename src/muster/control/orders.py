@@ -6,7 +6,7 @@ from muster.model import protocol
 from muster.model.attempts import Check, Grant, Lease, Order
 from muster.model.hardware import CUDA_VARIABLE, Hardware
 from muster.model.records import Attempt
-from muster.model.spec import Health, argv_of, port_variable
+from muster.model.spec import Health, argv_of, variable_for
 from muster.model.states import Reason
 
 LINGER_TIMER = "linger"
@@ -70,7 +70,8 @@ def end_linger(cluster: Cluster, attempt: Attempt) -> None:
 def _order(job: LiveJob, attempt: Attempt, hardware: Hardware, session: Session) -> Order:
     version = job.versions[attempt.version]
     spec, grant = version.spec, attempt.grant
-    defaults = {"OMP_NUM_THREADS": str(len(grant.cpu_ids) or max(grant.cpu_milli // 1000, 1))}
+    share = (grant.cpu_milli + grant.revocable_milli) // 1000
+    defaults = {"OMP_NUM_THREADS": str(len(grant.cpu_ids) or max(share, 1))}
     if version.path is not None:
         defaults["PATH"] = version.path
     facts = {
@@ -83,7 +84,7 @@ def _order(job: LiveJob, attempt: Attempt, hardware: Hardware, session: Session)
         "MUSTER_NODE": attempt.node,
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
         **_visible_cards(grant, hardware),
-    } | {port_variable(name): str(port) for name, port in grant.ports.items()}
+    } | {variable_for("PORT", name): str(port) for name, port in grant.ports.items()}
     return Order(
         attempt_id=attempt.id,
         job_id=job.record.id,

@@ -9,7 +9,7 @@ from muster.control import events
 from muster.control.cluster import Cluster, LiveNode, Orphan, Session
 from muster.control.history import record_change
 from muster.model.attempts import Grant, Holding, Observation
-from muster.model.node import CORES, CPU, DYNAMIC_PORTS, GPU, MEMORY, PORTS
+from muster.model.node import BUILT_IN, CORES, CPU, DYNAMIC_PORTS, GPU, MEMORY, PORTS, REVOCABLE
 from muster.model.records import Event
 from muster.model.request import HostPort, Request, Shape
 from muster.model.states import Reason
@@ -39,12 +39,17 @@ def charge(cluster: Cluster, node: LiveNode, attempt_id: str, holding: Holding) 
     sizes = (holding.grant.cpu_milli, holding.grant.memory_bytes)
     cpu_milli, memory_bytes = (min(size, _LARGEST_AMOUNT) for size in sizes)
     grant = replace(holding.grant, cpu_milli=max(cpu_milli, 1), memory_bytes=memory_bytes)
+    offered = node.record.offer.total.keys() - BUILT_IN
+    custom = {name: min(n, _LARGEST_AMOUNT) for name, n in grant.custom.items() if name in offered}
+    grant = replace(
+        grant, custom=custom, revocable_milli=min(grant.revocable_milli, _LARGEST_AMOUNT)
+    )
     if len(node.holdings.ports) >= _MOST_PORTS:
         grant = replace(grant, ports={})  # The node will refuse to give them out again.
     orphan.holding = replace(holding, grant=grant)
     node.holdings.hold(grant)
     node.repairs += 1
-    cluster.engine.charge(node.record.name, request_for(grant), grant)
+    cluster.engine.charge(node.record.name, charge_for(grant), grant)
     record_change(cluster, node, "orphan", f"{holding.job}[{holding.index}] is not in the record")
     words = "it is not in the record; it is left running, and its resources are counted"
     _tell(cluster, node, attempt_id, holding, "orphan_found", words)
@@ -62,14 +67,17 @@ def stop_all(cluster: Cluster, node: LiveNode) -> None:
             cluster.draft_for(node.session).stop += going
 
 
-def request_for(grant: Grant) -> Request:
+def charge_for(grant: Grant) -> Request:
     amounts = {CPU: grant.cpu_milli, MEMORY: grant.memory_bytes}
     amounts |= {CORES: len(grant.cpu_ids), GPU: sum(share.milli for share in grant.gpus)}
+    amounts |= {REVOCABLE: grant.revocable_milli} | grant.custom
     amounts[PORTS] = sum(number in DYNAMIC_PORTS for number in grant.ports.values())
     shape = Shape(
         amounts=tuple(sorted(item for item in amounts.items() if item[1])),
         host_ports=tuple(sorted(HostPort(number) for number in grant.ports.values())),
-        numa="single" if grant.cpu_ids or grant.gpus or grant.numa_nodes else "any",
+        numa="single"
+        if grant.cpu_ids or grant.gpus or grant.numa_nodes or grant.devices
+        else "any",
     )
     return Request(shape)
 
@@ -78,7 +86,7 @@ def _drop(cluster: Cluster, node: LiveNode, attempt_id: str, ending: str) -> Non
     cluster.batch.topics.add(node.topic)
     if holding := node.orphans.pop(attempt_id).holding:
         node.holdings.release(holding.grant)
-        cluster.engine.release(node.record.name, request_for(holding.grant), holding.grant)
+        cluster.engine.release(node.record.name, charge_for(holding.grant), holding.grant)
         record_change(cluster, node, "released", f"the orphan {holding.job}[{holding.index}] ended")
         _tell(cluster, node, attempt_id, holding, "orphan_ended", ending)
 

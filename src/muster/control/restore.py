@@ -8,7 +8,18 @@ from muster.control import attempts, liveness, maintenance, making_way, orders
 from muster.control.cluster import Cluster, LiveJob, Settings
 from muster.control.converge import converge_instance, converge_job
 from muster.control.history import record_change, traits_of
-from muster.model.records import Attempt, Instance, Job, Node, Table, Token, Version, version_key
+from muster.model.records import (
+    Attempt,
+    Instance,
+    Job,
+    Node,
+    Operation,
+    Table,
+    Token,
+    Version,
+    Volume,
+    version_key,
+)
 from muster.model.wording import counted
 
 T = TypeVar("T")
@@ -38,8 +49,20 @@ def restore(records: Records, settings: Settings, now: float, rng: Random) -> Cl
     for name, record in records.scan(Table.NODES, Node):
         node = liveness.add_node(cluster, record)
         node.changes = records.get(Table.HISTORY_LENGTHS, name, int) or 0
-        cluster.engine.set_node(traits_of(node))
+        cluster.engine.set_node(traits_of(cluster, node))
         maintenance.resume_drain(cluster, node)
+    for name, volume in records.scan(Table.VOLUMES, Volume):
+        cluster.volumes[name] = volume
+        if volume.node in cluster.nodes:
+            cluster.nodes[volume.node].volumes[name] = volume
+    stored = [operation for _, operation in records.scan(Table.OPERATIONS, Operation)]
+    for operation in sorted(stored, key=lambda one: one.finished_at or one.created_at):
+        if operation.state == "pending":
+            cluster.operations[operation.id] = operation
+            cluster.nodes[operation.node].operations[operation.id] = operation
+        else:
+            cluster.ended_operations[operation.id] = operation
+    cluster.reservers = {user for node in cluster.nodes.values() for user in node.reservations()}
     for job_id, _ in records.scan(Table.LIVE_JOBS, str):
         job = LiveJob(records.require(Table.JOBS, job_id, Job))
         for _, version in records.scan(Table.VERSIONS, Version, f"{job_id}/", f"{job_id}/~"):
@@ -63,6 +86,7 @@ def restore(records: Records, settings: Settings, now: float, rng: Random) -> Cl
             latest = now + job.spec.update.linger.seconds
             orders.linger(cluster, attempt, min(attempt.stop_at, latest))
     for node in cluster.nodes.values():
+        cluster.engine.set_node(traits_of(cluster, node))  # Now with what is booked and kept.
         held = counted(len(node.attempts), "attempt")
         record_change(cluster, node, "restored", f"read from the store with {held}, not connected")
     for job in list(cluster.jobs.values()):

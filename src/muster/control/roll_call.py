@@ -4,7 +4,7 @@ Each heartbeat carries a digest of what is alive on the node. Only if that diffe
 record's is the node asked for its list.
 """
 
-from muster.control import attempts, events, liveness, orphans
+from muster.control import attempts, events, liveness, orphans, supply
 from muster.control.cluster import Cluster, LiveNode, Session
 from muster.control.history import show_scheduler
 from muster.model import protocol
@@ -19,9 +19,10 @@ def report(cluster: Cluster, connection: int, message: protocol.Report) -> None:
         return  # From a connection that a newer one has voided.
     session = node.session
     liveness.hear(cluster, node)
-    if message.offer and message.offer != node.record.offer:
-        node.record.offer = message.offer
-        cluster.save_node(node)
+    if message.supply:
+        supply.take_in(cluster, node, session, message.supply, message.revision)
+    if message.revocable_milli is not None:
+        node.revocable_milli = message.revocable_milli
         show_scheduler(cluster, node, "reported")
     for attempt_id, seen in message.changes.items():
         session.ordered.pop(attempt_id, None)

@@ -22,6 +22,10 @@ def finish_step(cluster: Cluster) -> Batch:
     while cluster.timers and cluster.timers[0].at <= cluster.now:
         _fire(cluster, heapq.heappop(cluster.timers))
     liveness.decide_on_silent_nodes(cluster)
+    while cluster.to_queue_again:
+        if not (job := cluster.to_queue_again.popitem()[1]).finished:
+            job.way_tried = None
+            converge_job(cluster, job)
     settle_claims(cluster)
     _place(cluster)
     if not cluster.queue.first():
@@ -73,10 +77,10 @@ def _place(cluster: Cluster) -> None:
         first = queue.first()
         if first is None:
             break
-        (_, job_id, version), need = first
+        (_, job_id, version, index), need = first
         job = cluster.jobs[job_id]
         if decision := engine.decide(*need):
-            attempts.start_attempt(cluster, job, version, decision)
+            attempts.start_attempt(cluster, job, version, decision, None if index < 0 else index)
             converge_job(cluster, job)
         else:
             queue.sleep(need)

@@ -4,7 +4,8 @@ from datetime import UTC, datetime
 
 from muster.control.cluster import Cluster, LiveJob
 from muster.control.converge import is_outgoing, is_written_off
-from muster.control.node_views import silence_in_words
+from muster.control.needs import Blocked, request_for
+from muster.control.node_views import grant_for_json, silence_in_words
 from muster.model.api import InstanceView, JobView
 from muster.model.attempts import Observation
 from muster.model.decisions import Refusal
@@ -83,10 +84,7 @@ def attempt_view(cluster: Cluster, record: Job, attempt: Attempt) -> InstanceVie
         healthy=attempt.healthy if record.kind == "service" else None,
         node=attempt.node,
         pid=seen.pid,
-        ports=attempt.grant.ports,
-        cpu_ids=list(attempt.grant.cpu_ids),
-        numa_nodes=list(attempt.grant.numa_nodes),
-        gpus=[share.for_json() for share in attempt.grant.gpus],
+        **grant_for_json(attempt.grant),
         generation=attempt.decision.generation,
         started_at=_time(seen.started_at),
     )
@@ -215,10 +213,12 @@ def pending_view(cluster: Cluster, job: LiveJob, index: int) -> InstanceView:
             return view
     if instance is None and job.at_parallel_limit:
         view.reason, view.message = Reason.PARALLEL_LIMIT, f"{job.spec.parallel} run at a time"
+    elif isinstance(request := request_for(cluster, job, version, index), Blocked):
+        view.reason, view.message = request
     elif job.avoid_until and job.last_refusal:
         view.reason, view.message = job.last_refusal
     else:
-        view.reason, view.message = waiting_reason(cluster.engine.explain(job.requests[version]))
+        view.reason, view.message = waiting_reason(cluster.engine.explain(request))
     return view
 
 

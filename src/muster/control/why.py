@@ -4,6 +4,7 @@ from collections import Counter
 
 from muster.control import views
 from muster.control.cluster import Cluster, LiveJob
+from muster.control.needs import request_for
 from muster.model.decisions import Holder, Miss, NearMiss
 from muster.model.explanations import Why
 from muster.model.node import CPU, amount_for_json
@@ -53,8 +54,9 @@ def why(cluster: Cluster, record: Job, index: int, ended: list[Attempt]) -> Why:
     no_place = (Reason.NO_ROOM, Reason.NEVER_FITS)
     if job and waits and views.pending_view(cluster, job, index).reason in no_place:
         version = job.instances[index].version if index in job.instances else record.version
-        answer.refusal = cluster.engine.explain(job.requests[version])
-        answer.nearest = _nearest(cluster, job.requests[version])
+        if isinstance(request := request_for(cluster, job, version, index), Request):
+            answer.refusal = cluster.engine.explain(request)
+            answer.nearest = _nearest(cluster, request)
     return answer
 
 

@@ -11,16 +11,18 @@ from muster.documents.convert import BadValue, Path, convert, parse_each, sugges
 from muster.errors import BadInput
 from muster.model.attempts import ID_PATTERN
 from muster.model.codec import encode
+from muster.model.node import BUILT_IN
 from muster.model.placement import each, parse_company, parse_nodes, parse_spread
 from muster.model.selectors import parse_toleration
 from muster.model.spec import (
     MAX_ARGUMENT_BYTES,
+    MAX_OWN_VOLUMES,
     MAX_SPEC_BYTES,
     Command,
     Health,
     JobSpec,
     Wishes,
-    port_variable,
+    variable_for,
 )
 
 _ONLY_FOR = {
@@ -57,17 +59,29 @@ def read_job(document: object) -> JobSpec:
     _check_command(spec.command, ("command",))
     for name, value in spec.env.items():
         _check_length(f"{name}={value}", ("env", name))
-    if len({port_variable(name) for name in spec.ports}) < len(spec.ports):
+    if len({variable_for("PORT", name) for name in spec.ports}) < len(spec.ports):
         raise BadValue(("ports",), "two of these names give the same PORT_ variable")
     fixed = [number for number in spec.port_numbers.values() if number]
     if len(set(fixed)) < len(fixed):
         raise BadValue(("ports",), "two of these have the same number")
+    check_custom(spec.resources.custom, ("resources", "custom"))
+    if spec.revocable and spec.resources.cores:
+        raise BadValue(("revocable",), "whole cores are never lent; ask for 'cpu' instead")
+    if len(spec.volume_names(0)) < len(spec.volumes):
+        raise BadValue(("volumes",), "two of these names give the same VOLUME_ variable")
+    if spec.has_own_volumes and spec.count > MAX_OWN_VOLUMES:
+        raise BadValue(("count",), f"with a volume for each index, at most {MAX_OWN_VOLUMES}")
     _check_placement(spec)
     if spec.health:
         spec = replace(spec, health=_checked_health(spec.health, spec))
     if len(encode(spec)) > MAX_SPEC_BYTES:
         raise BadValue((), f"a job can take at most {MAX_SPEC_BYTES // 1024} KiB as JSON")
     return spec
+
+
+def check_custom(custom: dict[str, int], path: Path) -> None:
+    if taken := custom.keys() & BUILT_IN:
+        raise BadValue((*path, min(taken)), "this is not a custom resource")
 
 
 def with_workdir_from(directory: str, spec: JobSpec) -> JobSpec:

@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from muster.documents.convert import BadValue, Path, convert, parse_each
 from muster.model.hardware import Core, Gpu, Hardware, NumaNode
-from muster.model.node import CORES, CPU, GPU, MEMORY, hardware_total
+from muster.model.node import BUILT_IN, CPU, MEMORY, hardware_total
 from muster.model.quantities import Cpu, Size
 from muster.model.selectors import Taint, parse_taint
 from muster.model.spec import MAX_CARDS, Count, LabelKey, Labels, Name, Section, Several
@@ -87,7 +87,7 @@ def read_node_description(document: object) -> NodeDescription:
     description = convert(document, NodeDescription)
     if description.resources.cpu > 16_384_000:
         raise BadValue(("resources", "cpu"), "expected at most 16384 threads")
-    if reserved := description.resources.custom.keys() & {CPU, MEMORY, CORES, GPU}:
+    if reserved := description.resources.custom.keys() & BUILT_IN:
         raise BadValue(("resources", "custom", min(reserved)), "this is not a custom resource")
     read_node_labels(description.labels, ("labels",))
     read_taints(description.taints, ("taints",))

@@ -13,19 +13,27 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from muster.ledger.providers import Providers
+from muster.ledger.total import environment_for
 from muster.model import protocol
 from muster.model.attempts import MAX_WORDS, Grant, Holding, Observation, Order, Result
 from muster.model.hardware import WHOLE_CARD
-from muster.model.node import CPU, MEMORY, Offer
+from muster.model.node import CPU, MEMORY, REVOCABLE, Offer
+from muster.model.providers import ToProvider
 from muster.model.states import Reason, State
+from muster.model.supply import Supply
+
+_REVOCABLE_STEP_MILLI = 100
 
 
 @dataclass
 class Effects:
     """In this order: store `start` and `forget`, act, renew leases, then send `reports`."""
 
+    to_providers: list[tuple[int, ToProvider]] = field(default_factory=list)  # Send these at once.
     start: list[Order] = field(default_factory=list)
     stop: list[str] = field(default_factory=list)
+    evict: list[str] = field(default_factory=list)
     forget: list[str] = field(default_factory=list)
     deleted_jobs: list[str] = field(default_factory=list)
     confirmed_ms: int | None = None  # Leases run from here.
@@ -37,9 +45,13 @@ def refusal(reason: Reason, message: str) -> Observation:
 
 
 class Ledger:
-    def __init__(self, offer: Offer, accepted: Iterable[Order] = ()) -> None:
-        self.offer = offer
-        self._offer_due = False
+    def __init__(self, base: Offer, accepted: Iterable[Order] = ()) -> None:
+        """`base` has all of the offer but the total and the hardware, which providers bring."""
+        self.providers = Providers(base, self._uses_volume)
+        self._synced: Supply | None = None
+        self._synced_revocable = 0
+        self._idle: dict[str, int] | None = None  # Reserved CPU, by attempt, once it is known.
+        self._evicted: set[str] = set()
         self._seen: dict[str, Observation] = {}
         self._live: dict[str, Holding] = {}  # Until there is proof of exit.
         self._used: Counter[str] = Counter()
@@ -53,9 +65,13 @@ class Ledger:
         for order in accepted:
             self._hold(order)
 
+    @property
+    def offer(self) -> Offer:
+        return self.providers.offer
+
     def disconnect(self) -> None:
         """The digest leaves results out, so those that may not have arrived are sent again."""
-        self._revision = 0
+        self._revision, self._synced, self._synced_revocable = 0, None, 0
         self._changed.update(self._seen.keys() - self._live.keys())
 
     def confirm(self, message: protocol.Echo) -> None:
@@ -73,6 +89,8 @@ class Ledger:
                 del self._seen[attempt_id]
                 self._changed.discard(attempt_id)
                 self._effects.forget.append(attempt_id)
+        for operation_id in message.acknowledge:
+            self.providers.acknowledge(operation_id)
         for order in message.run:
             if order.attempt_id not in self._seen:
                 self._admit(order)
@@ -81,6 +99,8 @@ class Ledger:
                 self._effects.stop.append(attempt_id)
             elif attempt_id not in self._seen:
                 self._answer(attempt_id, refusal(Reason.STOPPED, "stopped before it started"))
+        for operation in message.operations:
+            self.providers.order(operation)
         self._effects.deleted_jobs += message.deleted_jobs
 
     def observe(self, attempt_id: str, seen: Observation) -> None:
@@ -89,13 +109,13 @@ class Ledger:
         self._answer(attempt_id, seen)
         if seen.result:
             grant = self._live.pop(attempt_id).grant
+            self._evicted.discard(attempt_id)
             self._used.subtract(_amounts(grant))
             self._ports.difference_update(grant.ports.values())
 
-    def change_offer(self, offer: Offer) -> None:
-        """What is running stays, even on a card that has gone."""
-        self._offer_due |= offer != self.offer
-        self.offer = offer
+    def set_idle(self, idle_milli: dict[str, int]) -> None:
+        """Nothing is evicted before this is first called, so that a restart evicts nothing."""
+        self._idle = idle_milli
 
     def grants(self) -> Iterable[Grant]:
         return [holding.grant for holding in self._live.values()]
@@ -111,7 +131,9 @@ class Ledger:
         return not self._live
 
     def take_effects(self, clock_ms: int) -> Effects:
+        self._evict()
         effects, self._effects = self._effects, Effects()
+        effects.to_providers = self.providers.take_messages()
         if self._revision:
             effects.reports += self._reports()
             if self._beat_due:
@@ -119,7 +141,7 @@ class Ledger:
                 effects.reports.append(protocol.Beat(self._revision, digest, clock_ms))
             self._changed.clear()
             self._to_describe.clear()
-            self._beat_due = self._list_due = self._offer_due = False
+            self._beat_due = self._list_due = False
         return effects
 
     def check(self) -> None:
@@ -129,12 +151,15 @@ class Ledger:
         ports = [port for grant in self.grants() for port in grant.ports.values()]
         assert sorted(ports) == sorted(self._ports)
         assert self._changed <= set(self._seen)
+        self.providers.check()
 
     def _reports(self) -> list[protocol.Report]:
         changed = list(self._seen) if self._list_due else sorted(self._changed)
         described = sorted(self._to_describe & self._live.keys())
         most = protocol.MAX_CHANGES_REPORTED
-        needed = max(len(changed), len(described), self._list_due or self._offer_due)
+        supply, revocable = self._supply_if_changed(), self._revocable_if_changed()
+        is_due = self._list_due or supply is not None or revocable is not None
+        needed = max(len(changed), len(described), is_due)
         reports = [
             protocol.Report(
                 self._revision,
@@ -143,11 +168,52 @@ class Ledger:
             )
             for start in range(0, needed, most)
         ]
-        if self._offer_due:
-            reports[0].offer = self.offer
+        if reports:
+            reports[0].supply, reports[0].revocable_milli = supply, revocable
         if self._list_due:
             reports[-1].held = changed
         return reports
+
+    def _supply_if_changed(self) -> Supply | None:
+        supply, before = self.providers.supply(), self._synced
+        self._synced = supply
+        return None if supply is before or supply == before else supply
+
+    def _revocable_if_changed(self) -> int | None:
+        """A fall is told at once. A small rise is not worth a generation."""
+        milli, before = (
+            self._idle_milli() // _REVOCABLE_STEP_MILLI * _REVOCABLE_STEP_MILLI,
+            self._synced_revocable,
+        )
+        if before <= milli <= before * 1.1:
+            return None
+        self._synced_revocable = milli
+        return milli
+
+    def _idle_milli(self) -> int:
+        idle = self._idle or {}
+        return max(sum(milli for key, milli in idle.items() if key in self._live), 0)
+
+    def _evict(self) -> None:
+        """The newest first, which has done least."""
+        if not self._used[REVOCABLE] or self._idle is None or not self.offer.total[CPU]:
+            return
+        staying = [
+            (self._seen[key].started_at or float("inf"), key, holding.grant.revocable_milli)
+            for key, holding in self._live.items()
+            if holding.grant.revocable_milli
+            and key not in self._evicted
+            and not self._seen[key].stopping
+        ]
+        excess = sum(milli for _, _, milli in staying) - self._limit(REVOCABLE)
+        for _, key, milli in sorted(staying, reverse=True):
+            if excess > 0:
+                excess -= milli
+                self._evicted.add(key)
+                self._effects.evict.append(key)
+
+    def _uses_volume(self, name: str) -> bool:
+        return any(name in holding.grant.volumes.values() for holding in self._live.values())
 
     def _admit(self, order: Order) -> None:
         short = [
@@ -156,12 +222,20 @@ class Ledger:
             if amount and self._used[name] + amount > self._limit(name)
         ]
         taken = self._ports.intersection(order.grant.ports.values())
-        if short:
+        volumes = {v: self.providers.usable_volume(name) for v, name in order.grant.volumes.items()}
+        if missing := [order.grant.volumes[key] for key, found in volumes.items() if not found]:
+            message = f"its volume {missing[0]} is not there"
+            self._answer(order.attempt_id, refusal(Reason.VOLUME_NOT_READY, message))
+        elif short:
             self._answer(order.attempt_id, refusal(Reason.NODE_FULL, f"{short[0]} is not free"))
         elif taken:
             message = f"port {min(taken)} is in use"
             self._answer(order.attempt_id, refusal(Reason.PORT_IN_USE, message))
         else:
+            if volumes or order.grant.custom:
+                env = environment_for(order.grant, self.providers.states())
+                env |= {variable: volume.path for variable, volume in volumes.items() if volume}
+                order = replace(order, env=order.env | env)
             self._hold(order)
             self._effects.start.append(order)
 
@@ -172,6 +246,10 @@ class Ledger:
             return any(int(which) in core.cpu_ids for core in hardware.cores)
         if kind == "card":
             return WHOLE_CARD * any(gpu.uuid == which and not gpu.problem for gpu in hardware.gpus)
+        if kind == "device":
+            return any(f"{one.resource} {one.id}" == which for one in hardware.devices)
+        if name == REVOCABLE:
+            return max(self.offer.total[CPU] - self._used[CPU], 0) + self._idle_milli()
         return self.offer.total.get(name, 0)
 
     def _hold(self, order: Order) -> None:
@@ -196,7 +274,9 @@ def _clip(text: str) -> str:
 
 
 def _amounts(grant: Grant) -> dict[str, int]:
-    """Each granted thread and card is a resource of its own."""
+    """Each granted thread, card and device is a resource of its own."""
     threads = {f"thread {cpu}": 1 for cpu in grant.cpu_ids}
     cards = {f"card {share.uuid}": share.milli for share in grant.gpus}
-    return {CPU: grant.cpu_milli, MEMORY: grant.memory_bytes, **threads, **cards}
+    devices = {f"device {resource} {unit}": 1 for resource, unit in grant.devices}
+    shares = {CPU: grant.cpu_milli, REVOCABLE: grant.revocable_milli, MEMORY: grant.memory_bytes}
+    return shares | grant.custom | threads | cards | devices

@@ -65,6 +65,10 @@ class InstanceView(Struct, kw_only=True):
     numa_nodes: list[int] = []
     gpus: list[dict[str, Any]] = []
     ports: dict[str, int] = {}
+    custom: dict[str, int] = {}
+    devices: dict[str, list[str]] = {}
+    volumes: list[str] = []
+    revocable: bool = False
     generation: int | None = None
     started_at: datetime | None = None
     finished_at: datetime | None = None
@@ -87,6 +91,8 @@ class NodeView(Struct, kw_only=True):
     total: dict[str, int | float]
     free: dict[str, int | float]
     revocable: dict[str, int | float]
+    reserved: dict[str, dict[str, int | float]]  # By user.
+    providers: list[dict[str, Any]]
     attempts: int
     orphans: int
     enforcement: dict[str, Any]

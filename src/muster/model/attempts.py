@@ -36,6 +36,10 @@ class Grant(Struct, frozen=True, omit_defaults=True):
     numa_nodes: tuple[int, ...] = ()  # Where its memory comes from, if not from anywhere,
     numa_memory: tuple[tuple[int, Amount], ...] = ()  # and how much is counted against each.
     gpus: tuple[GpuShare, ...] = ()
+    revocable_milli: Amount = 0  # Instead of `cpu_milli`.
+    custom: Annotated[dict[Words, Amount], Meta(max_length=16)] = {}
+    devices: tuple[tuple[str, str], ...] = ()  # Which units of those: a resource and an id.
+    volumes: Annotated[dict[Words, Words], Meta(max_length=16)] = {}  # Names, by their variables.
 
 
 class Check(Struct, frozen=True):

@@ -35,11 +35,20 @@ class Gpu(Struct, frozen=True, omit_defaults=True):
     variable: str = CUDA_VARIABLE
 
 
+class NamedDevice(Struct, frozen=True, array_like=True):
+    """One unit of a provider's resource."""
+
+    resource: str
+    id: str
+    numa_node: int | None
+
+
 class Hardware(Struct, frozen=True, cache_hash=True):
     numa_nodes: tuple[NumaNode, ...] = ()
     cores: tuple[Core, ...] = ()
     gpus: tuple[Gpu, ...] = ()
     problem: str = ""  # Why cards that may be there cannot be listed.
+    devices: tuple[NamedDevice, ...] = ()
 
     @property
     def cpu_ids(self) -> list[int]:

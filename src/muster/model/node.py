@@ -17,9 +17,13 @@ MEMORY = "memory"  # Bytes.
 CORES = "cores"
 GPU = "gpu"  # Thousandths of a card.
 PORTS = "dynamic ports"  # Counted like any resource, so that drawing one never fails.
+DISK = "disk"  # Bytes, for volumes.
+# Thousandths of a thread, which its owners may take back. The total is what they leave idle.
+REVOCABLE = "revocable cpu"
+BUILT_IN = frozenset((CPU, MEMORY, CORES, GPU, DISK))
 # Below Linux's ephemeral range, which outgoing connections draw from.
 DYNAMIC_PORTS = range(20_000, 32_000)
-IN_THOUSANDTHS = (CPU, GPU)
+IN_THOUSANDTHS = (CPU, GPU, REVOCABLE)
 
 Amounts = dict[str, Amount]
 
@@ -59,6 +63,7 @@ def check_offer(offer: Offer) -> None:
         "threads": (cpu_ids, 8192),
         "NUMA nodes": ({*zones, *(core.numa_node for core in hardware.cores)}, 256),
         "GPUs": (hardware.gpus, 256),
+        "devices": (hardware.devices, 4096),
     }
     for what, (items, most) in limits.items():
         if len(items) > most:
@@ -80,6 +85,6 @@ def amount_for_json(resource: str, amount: int) -> int | float:
 
 
 def amount_in_words(resource: str, amount: int) -> str:
-    if resource in (MEMORY, "ephemeral-storage") or resource.startswith("hugepages-"):
+    if resource in (MEMORY, DISK, "ephemeral-storage") or resource.startswith("hugepages-"):
         return about_size(amount)
     return str(Cpu(amount)) if resource in IN_THOUSANDTHS else f"{amount:,}"

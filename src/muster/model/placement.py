@@ -5,7 +5,7 @@ import re
 from msgspec.structs import replace
 
 from muster.model.hardware import WHOLE_CARD
-from muster.model.node import CORES, CPU, GPU, MEMORY, PORTS
+from muster.model.node import CORES, CPU, GPU, MEMORY, PORTS, REVOCABLE
 from muster.model.request import HostPort, Kin, Request, Shape, Spread, Term, Ties
 from muster.model.selectors import (
     JOB_NAME,
@@ -32,7 +32,8 @@ def request_of(spec: JobSpec, version: int = 1) -> Request:
     amounts = {
         CORES: asked.cores or 0,
         GPU: gpu_milli,
-        CPU: spec.cpu_milli,
+        REVOCABLE if spec.revocable else CPU: spec.cpu_milli,
+        **asked.custom,
         MEMORY: int(spec.resources.memory or 0),
         PORTS: sum(number is None for number in ports),
     }
@@ -50,6 +51,7 @@ def request_of(spec: JobSpec, version: int = 1) -> Request:
         gpu_milli=min(gpu_milli, WHOLE_CARD),
         gpu_models=tuple(sorted(set(each(asked.gpu_model)))),
         numa=asked.numa,
+        custom=tuple(sorted(asked.custom)),
         nodes=tuple(sorted({selector_of(*selector, *needed) for selector in nodes})),
         preferred_nodes=tuple(
             sorted((PREFERENCE_WEIGHT, parse_nodes(t)) for t in each(prefer.nodes))

@@ -17,6 +17,7 @@ from muster.model.attempts import Amount, Holding, Id, Observation, Order
 from muster.model.node import Offer, check_offer
 from muster.model.spec import Name
 from muster.model.states import FINAL_STATES
+from muster.model.supply import OperationOrder, Supply
 
 VERSION = 1
 VERSION_HEADER = "Muster-Protocol"
@@ -83,6 +84,8 @@ class Assign(Message):
     forget: list[Id] = []  # Their results are committed.
     deleted_jobs: list[Id] = []  # Their logs can go.
     describe: list[Id] = []  # The record does not know these.
+    operations: list[OperationOrder] = []
+    acknowledge: list[str] = []  # Operations whose outcomes are committed.
     beat_now: bool = False
     list_all: bool = False
 
@@ -91,12 +94,11 @@ class Report(Message):
     revision: Amount  # The last `Assign` applied. It tells "absent" from "not arrived yet".
     changes: Annotated[dict[Id, Observation], Meta(max_length=MAX_CHANGES_REPORTED)] = {}
     described: Annotated[dict[Id, Holding], Meta(max_length=MAX_CHANGES_REPORTED)] = {}
-    offer: Offer | None = None  # When it has changed since the `Hello`.
+    supply: Supply | None = None  # First on each connection, and then whenever it differs.
+    revocable_milli: Amount | None = None  # Likewise.
     held: list[Id] | None = None  # Answers `list_all`, after their states have been sent.
 
     def __post_init__(self) -> None:
-        if self.offer:
-            check_offer(self.offer)
         for seen in self.changes.values():
             if seen.result.state not in FINAL_STATES if seen.result else seen.refused:
                 raise ValueError("an attempt has ended with no final state")

@@ -10,6 +10,7 @@ from muster.model.decisions import Decision
 from muster.model.node import Offer
 from muster.model.spec import JobSpec, Kind
 from muster.model.states import JobState, Reason
+from muster.model.supply import Provider
 
 
 class Table(StrEnum):
@@ -27,6 +28,8 @@ class Table(StrEnum):
     INSTANCES = "instances"  # instance_key -> Instance
     ATTEMPTS = "attempts"  # id -> Attempt, until it ends
     ENDED_ATTEMPTS = "ended_attempts"  # attempt_key -> Attempt
+    VOLUMES = "volumes"  # name -> Volume
+    OPERATIONS = "operations"  # id -> Operation, pending or among the latest to end
     EVENTS = "events"  # event_key -> Event
 
 
@@ -72,6 +75,7 @@ class Node(Struct, omit_defaults=True):
     offer: Offer
     credential: str = ""  # Its key among the tokens.
     host: str = ""
+    providers: list[Provider] = []
     scheduling: Literal["open", "cordoned", "draining"] = "open"
     reason: str = ""  # The operator's, for not being open.
     drain_deadline: float | None = None
@@ -184,6 +188,38 @@ class Attempt(Struct, omit_defaults=True):
     @property
     def result(self) -> Result | None:
         return self.seen.result if self.seen else None
+
+
+class Volume(Struct, frozen=True, omit_defaults=True):
+    name: str
+    node: str
+    provider: str
+    size_bytes: int
+    owner: str
+    created_at: float
+    made: bool = False
+    deleting: bool = False
+    problem: str = ""
+    path: str = ""
+
+
+class Operation(Struct, omit_defaults=True):
+    id: str
+    node: str
+    provider: str
+    kind: str
+    version: str  # The provider's, which it was planned on.
+    owner: str  # Empty for one that only its node knew of.
+    created_at: float
+    parameters: dict[str, str] = {}
+    holds: dict[str, int] = {}
+    request: str = ""  # A digest, to tell a repeat from another use of the id.
+    replans: int = 0
+    state: str = "pending"
+    reason: str | None = None
+    message: str = ""
+    planned_again_as: str | None = None
+    finished_at: float | None = None
 
 
 class Event(Struct, omit_defaults=True):

@@ -34,10 +34,12 @@ class Shape(Struct, frozen=True, cache_hash=True):
     gpu_milli: int = 0  # Of each card.
     gpu_models: tuple[str, ...] = ()
     numa: Literal["prefer", "single", "any"] = "prefer"
+    custom: tuple[str, ...] = ()  # Those of its amounts that a node may have as named devices.
+    user: str = ""  # Whose reservations it may use.
 
     @property
     def needs_exact_fit(self) -> bool:
-        return bool(self.cores or self.gpus or self.numa == "single")
+        return bool(self.cores or self.gpus or self.custom or self.numa == "single")
 
 
 class Kin(Struct, frozen=True, cache_hash=True):

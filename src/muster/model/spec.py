@@ -3,6 +3,7 @@
 A `description` on a type is what an error message says was expected.
 """
 
+import re
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -11,6 +12,8 @@ from muster.model.quantities import Cards, Cpu, Duration, Size
 
 MAX_COUNT = 1_000_000
 MAX_CARDS = 64
+MAX_OWN_VOLUMES = 256  # The count of a job with a volume for each index.
+INDEX_MARK = "%i"
 MAX_PRIORITY = 10**9
 MAX_SPEC_BYTES = 512 * 1024
 # Linux refuses to pass a program a longer argument or variable (MAX_ARG_STRLEN).
@@ -42,6 +45,21 @@ LabelKey = Annotated[
     ),
 ]
 Labels = dict[LabelKey, Annotated[str, Meta(max_length=253)]]
+ResourceName = Annotated[
+    str,
+    Meta(
+        pattern=r"^[A-Za-z][A-Za-z0-9._/-]{0,99}\Z",
+        description="a resource's name of letters, digits, '.', '_', '-' and '/'",
+    ),
+]
+Custom = Annotated[dict[ResourceName, Annotated[int, Meta(ge=1, le=2**48)]], Meta(max_length=16)]
+VolumeName = Annotated[
+    str,
+    Meta(
+        pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,59}([A-Za-z0-9._-]{0,3}|%i)$",
+        description="a volume's name, which may end in %i for each instance's index",
+    ),
+]
 Command = str | tuple[str, ...]
 Rule = Annotated[str, Meta(max_length=4096)]
 Several = Rule | Annotated[tuple[Rule, ...], Meta(max_length=32)]
@@ -66,6 +84,7 @@ class Resources(Section, frozen=True):
     gpu: Cards | None = None
     gpu_model: Several = ()
     numa: Numa = "prefer"
+    custom: Custom = {}
 
 
 class Health(Section, frozen=True):
@@ -121,10 +140,12 @@ class JobSpec(Section, frozen=True):
     workdir: str | None = None
     resources: Resources = Resources()
     ports: Ports = ()
+    volumes: Annotated[tuple[VolumeName, ...], Meta(max_length=16)] = ()
     placement: Placement = Placement()
     health: Health | None = None
     update: Update = Update()
     exclusive: bool = False
+    revocable: bool = False
     priority: Annotated[int, Meta(ge=-MAX_PRIORITY, le=MAX_PRIORITY)] = 0
     time: Duration | None = None
     grace: Duration = Duration(30_000)
@@ -143,10 +164,24 @@ class JobSpec(Section, frozen=True):
         """None for a port that is drawn."""
         return self.ports if isinstance(self.ports, dict) else dict.fromkeys(self.ports)
 
+    @property
+    def has_own_volumes(self) -> bool:
+        """Each of its instances then has a place of its own to go."""
+        return any(name.endswith(INDEX_MARK) for name in self.volumes)
+
+    def volume_names(self, index: int) -> dict[str, str]:
+        """By the variable that gives the path. `data-%i` is `VOLUME_DATA` to every instance."""
+        return {
+            variable_for("VOLUME", name.removesuffix(INDEX_MARK).rstrip("._-")): name.replace(
+                INDEX_MARK, str(index)
+            )
+            for name in self.volumes
+        }
+
 
 def argv_of(command: Command) -> tuple[str, ...]:
     return ("/bin/sh", "-c", command) if isinstance(command, str) else command
 
 
-def port_variable(port_name: str) -> str:
-    return "PORT_" + port_name.upper().replace("-", "_")
+def variable_for(prefix: str, name: str) -> str:
+    return f"{prefix}_{re.sub('[^A-Z0-9]', '_', name.upper())}"

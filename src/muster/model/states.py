@@ -38,6 +38,8 @@ class Reason(StrEnum):
     NEVER_FITS = "never_fits"
     PARALLEL_LIMIT = "parallel_limit"
     BACK_OFF = "back_off"
+    NO_VOLUME = "no_volume"
+    VOLUME_NOT_READY = "volume_not_ready"
     # Why a node refused an attempt. Nothing ran.
     PORT_IN_USE = "port_in_use"
     NODE_FULL = "node_full"
@@ -57,6 +59,7 @@ class Reason(StrEnum):
     REPLACED = "replaced"
     SURPLUS = "surplus"
     DRAINED = "drained"
+    EVICTED = "evicted"
     LEASE_ENDED = "lease_ended"
     # Why its fate is not known.
     NODE_SILENT = "node_silent"

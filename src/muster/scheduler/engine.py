@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from muster.model.attempts import Grant
 from muster.model.decisions import Candidate, Decision, Miss, Refusal
 from muster.model.hardware import WHOLE_CARD
-from muster.model.node import CPU, MEMORY
+from muster.model.node import CPU, GPU, MEMORY, REVOCABLE
 from muster.model.request import Request, Shape
 from muster.scheduler import explain
 from muster.scheduler.cache import DEFAULT_BYTES, Entry, ShapeCache
@@ -53,6 +53,8 @@ class Engine:
         """False if that changes nothing."""
         if node.hardware.gpus:
             self.cache.configure(replace(self.cache.policy, has_cards=True))
+        if node.kept:
+            self.cache.configure(replace(self.cache.policy, has_reservations=True))
         return self.table.set_node(node)
 
     def set_namespace(self, name: str, labels: Mapping[str, str]) -> None:
@@ -92,7 +94,11 @@ class Engine:
         shape = request.shape
         if not shape.needs_exact_fit:
             amounts = dict(shape.amounts)
-            return Grant(amounts.get(CPU, 0), amounts.get(MEMORY, 0))
+            return Grant(
+                amounts.get(CPU, 0),
+                amounts.get(MEMORY, 0),
+                revocable_milli=amounts.get(REVOCABLE, 0),
+            )
         outcome = self._fit(self.table.rows[node], shape)
         return None if isinstance(outcome, str) else outcome
 
@@ -164,7 +170,7 @@ class Engine:
                 for resource, amount in request.shape.amounts:
                     if resource not in most_free:
                         most_free[resource] = int(nodes.free(resource).max(initial=0))
-                    if amount > most_free[resource]:
+                    if amount > most_free[resource] and resource != REVOCABLE:
                         return False
             return self.choose(request, avoid) is not None
 
@@ -224,6 +230,9 @@ class Engine:
                 if len({level for level in levels.values() if level >= shape.gpu_milli}) > 1:
                     by_level = Stranding.for_shape(shape, policy).loss_by_level(node)
                     loss = {uuid: by_level.get(level, 0) for uuid, level in levels.items()}
+                kept = node.kept_from(shape.user, GPU) if policy.has_reservations else 0
+                if kept and (node.whole_cards() - 1) * WHOLE_CARD < kept:
+                    loss |= {uuid: np.inf for uuid, level in levels.items() if level == WHOLE_CARD}
             self._fits[row] = fit(machine, shape, int(node.free(CPU)), loss)
         return self._fits[row]
 

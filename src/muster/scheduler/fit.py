@@ -7,11 +7,13 @@ while there are few combinations and greedily beyond that, so its cost is bounde
 from collections import Counter
 from collections.abc import Mapping
 from itertools import combinations
-from math import comb
+from math import comb, inf
+
+from msgspec.structs import replace
 
 from muster.model.attempts import GpuShare, Grant
-from muster.model.hardware import Core, Gpu, is_model
-from muster.model.node import CPU, MEMORY
+from muster.model.hardware import Core, Gpu, NamedDevice, is_model
+from muster.model.node import CPU, MEMORY, REVOCABLE
 from muster.model.request import Shape
 from muster.scheduler.cards import choose_cards, links_in
 from muster.scheduler.machine import FAR, Machine, Zone
@@ -25,14 +27,42 @@ def fit(
     machine: Machine, shape: Shape, free_cpu: int, card_loss: Mapping[str, float]
 ) -> Grant | str:
     """A grant, or what the node has instead. The node's totals have been checked already."""
-    return _Search(machine, shape, free_cpu, card_loss).run()
+    amounts = dict(shape.amounts)
+    custom = {name: amounts[name] for name in shape.custom}
+    devices = {name: free for name in custom if (free := machine.free_devices(name)) is not None}
+    if short := [name for name, free in devices.items() if len(free) < custom[name]]:
+        return f"too few {short[0]} devices free"
+    grant = _Search(machine, shape, free_cpu, card_loss, devices).run()
+    if isinstance(grant, str) or not (custom or REVOCABLE in amounts):
+        return grant
+    granted = {share.uuid for share in grant.gpus}
+    home = {grant.share_in, *(card.numa_node for card in machine.cards if card.uuid in granted)}
+    home |= {core.numa_node for core in machine.hardware.cores if core.cpu_ids[0] in grant.cpu_ids}
+    chosen = tuple(
+        (name, one.id)
+        for name, free in devices.items()
+        for one in sorted(
+            free,
+            key=lambda d: (
+                d.numa_node not in home and d.numa_node in machine.zones,
+                d.numa_node is None,
+            ),
+        )[: custom[name]]
+    )
+    return replace(grant, custom=custom, devices=chosen, revocable_milli=amounts.get(REVOCABLE, 0))
 
 
 class _Search:
     def __init__(
-        self, machine: Machine, shape: Shape, free_cpu: int, card_loss: Mapping[str, float]
+        self,
+        machine: Machine,
+        shape: Shape,
+        free_cpu: int,
+        card_loss: Mapping[str, float],
+        devices: Mapping[str, list[NamedDevice]],
     ) -> None:
         amounts = dict(shape.amounts)
+        self._devices = [(amounts[name], free) for name, free in devices.items()]
         self._machine, self._shape, self._free_cpu, self._loss = machine, shape, free_cpu, card_loss
         self._cpu, self._memory = amounts.get(CPU, 0), amounts.get(MEMORY, 0)
         self._bound_memory = 0 if shape.numa == "any" else self._memory
@@ -41,6 +71,7 @@ class _Search:
             card
             for card in (machine.cards if shape.gpus else ())
             if machine.free_milli(card) >= shape.gpu_milli
+            and card_loss.get(card.uuid) != inf  # It is reserved for another user.
             and is_model(card.model, shape.gpu_models)
         ]
 
@@ -71,6 +102,8 @@ class _Search:
         for zone in self._zones:
             if len(zone.cores) < shape.cores or zone.memory < self._bound_memory:
                 continue
+            if self._devices and not self._has_devices_near(zone):
+                continue
             if shape.numa == "single":
                 if not zone.total_memory:
                     continue
@@ -94,6 +127,13 @@ class _Search:
             if len(cores) == shape.cores:
                 return self._grant([zone], cores, cards)
         return None
+
+    def _has_devices_near(self, zone: Zone) -> bool:
+        zones = self._machine.zones
+        return all(
+            sum(one.numa_node == zone.id or one.numa_node not in zones for one in free) >= count
+            for count, free in self._devices
+        )
 
     def _across_zones(self, room: dict[Zone, int]) -> Grant | str:
         zones = self._fewest_zones([], room)

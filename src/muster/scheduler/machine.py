@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from muster.model.attempts import Grant
-from muster.model.hardware import WHOLE_CARD, Core, Gpu, Hardware
+from muster.model.hardware import WHOLE_CARD, Core, Gpu, Hardware, NamedDevice
 from muster.model.node import CPU, MEMORY
 
 FAR = 255  # A distance that is not known.
@@ -36,6 +36,7 @@ class Machine:
         self._held_milli: Counter[int] = Counter()  # Of shares, by NUMA node.
         self._held_memory: Counter[int] = Counter()
         self._held_cards: Counter[str] = Counter()
+        self._held_devices: Counter[tuple[str, str]] = Counter()
         self.describe(hardware, total)
 
     def describe(self, hardware: Hardware, total: Mapping[str, int]) -> None:
@@ -59,12 +60,19 @@ class Machine:
     def free_milli(self, card: Gpu) -> int:
         return max(WHOLE_CARD - self._held_cards[card.uuid], 0)
 
+    def free_devices(self, resource: str) -> list[NamedDevice] | None:
+        """None for a resource that is only counted."""
+        units = [one for one in self.hardware.devices if one.resource == resource]
+        return [one for one in units if not self._held_devices[resource, one.id]] if units else None
+
     def cost_of(self, cores: list[Core]) -> int:
         return self.milli_a_thread * sum([len(core.cpu_ids) for core in cores])
 
     def hold(self, grant: Grant, sign: int) -> None:
         for share in grant.gpus:
             self._held_cards[share.uuid] += sign * share.milli
+        for device in grant.devices:
+            self._held_devices[device] += sign
         for zone_id, amount in grant.numa_memory:
             self._held_memory[zone_id] += sign * amount
         if grant.share_in is not None:
@@ -104,9 +112,12 @@ def layout_of(hardware: Hardware, cpu_milli: int, memory_bytes: int) -> Layout:
         for node in hardware.numa_nodes
     )
     cards = tuple(replace(gpu, uuid=str(gpu.index)) for gpu in hardware.gpus)
+    devices = tuple(replace(one, id=str(n)) for n, one in enumerate(hardware.devices))
     rounded = sum(node.memory_bytes for node in zones)
     models = frozenset(gpu.model for gpu in cards)
-    return Layout(Hardware(zones, hardware.cores, cards), cpu_milli, rounded or 2**62, models)
+    return Layout(
+        Hardware(zones, hardware.cores, cards, "", devices), cpu_milli, rounded or 2**62, models
+    )
 
 
 def _shared_out(offered: int, hardware: Hardware) -> dict[int, int]:

@@ -12,7 +12,8 @@ from typing import ClassVar, Self
 import numpy as np
 
 from muster.model.decisions import Miss
-from muster.model.node import amount_for_json, amount_in_words
+from muster.model.hardware import WHOLE_CARD
+from muster.model.node import CORES, CPU, GPU, PORTS, REVOCABLE, amount_for_json, amount_in_words
 from muster.model.request import ANY_ADDRESS, AnyOf, HostPort, Request, Shape
 from muster.model.selectors import Selector, Taint, Toleration, selector_text
 from muster.scheduler.rule import POINTS_PER_WEIGHT, Filter, Policy, Score, register
@@ -142,7 +143,9 @@ class Room(Filter):
 
     @classmethod
     def of(cls, shape: Shape, policy: Policy) -> list[Self]:
-        return [cls(resource, amount) for resource, amount in shape.amounts]
+        return [
+            cls(resource, amount) for resource, amount in shape.amounts if resource != REVOCABLE
+        ]
 
     def passes(self, nodes: Usage) -> Values:
         return nodes.free(self.resource) >= self.amount
@@ -171,6 +174,73 @@ class Room(Filter):
 
     def _words(self, amount: int) -> str:
         return amount_in_words(self.resource, max(int(amount), 0))
+
+
+@register
+@dataclass
+class RoomToLend(Filter):
+    """Revocable work may use CPU that nobody has reserved, and what its owners leave idle."""
+
+    code = "revocable"
+    reads_usage = True
+    amount: int
+
+    @classmethod
+    def of(cls, shape: Shape, policy: Policy) -> list[Self]:
+        return [cls(amount) for resource, amount in shape.amounts if resource == REVOCABLE]
+
+    def passes(self, nodes: Usage) -> Values:
+        return self._spare(nodes) >= self.amount
+
+    def could_pass(self, nodes: Usage) -> Values:
+        return nodes.total(CPU) >= self.amount
+
+    def problem(self, nodes: Usage, refused: Column, never: bool) -> str:
+        most = (nodes.total(CPU) if never else self._spare(nodes))[refused].max()
+        need, have = (amount_in_words(CPU, max(int(n), 0)) for n in (self.amount, most))
+        where = "in all" if never else "free or idle"
+        return f"too little cpu {where} (needs {need}, the most is {have})"
+
+    def held_by(self, other: Request) -> int:
+        return any(resource in (CPU, REVOCABLE) for resource, _ in other.shape.amounts)
+
+    def _spare(self, nodes: Usage) -> Values:
+        return np.maximum(nodes.free(CPU), 0) + nodes.free(REVOCABLE)
+
+
+@register
+@dataclass
+class NotReserved(Filter):
+    """Leaves to `Room` the nodes that lack it anyway."""
+
+    code = "reserved"
+    reads_usage = True
+    resource: str
+    amount: int
+    shape: Shape
+
+    @classmethod
+    def of(cls, shape: Shape, policy: Policy) -> list[Self]:
+        asked = shape.amounts if policy.has_reservations else ()
+        return [
+            cls(name, amount, shape)
+            for name, amount in asked
+            if name not in (CORES, PORTS, REVOCABLE)
+        ]
+
+    def passes(self, nodes: Usage) -> Values:
+        kept, free = nodes.kept_from(self.shape.user, self.resource), nodes.free(self.resource)
+        left = free - self.amount
+        if self.resource == GPU:  # Whole cards are kept, so a fraction may have to share one.
+            cards = nodes.cards()
+            shares = ((cards >= self.shape.gpu_milli) & (cards < WHOLE_CARD)).any(axis=-1)
+            left = np.where(shares, left, (nodes.whole_cards() - self.shape.gpus) * WHOLE_CARD)
+        elif self.resource == CPU and self.shape.cores:  # Their siblings come too.
+            left = free - np.round(self.shape.cores * nodes.total(CPU) * nodes.per_unit(CORES))
+        return (kept == 0) | (left >= kept) | (free < self.amount)
+
+    def problem(self, nodes: Usage, refused: Column, never: bool) -> str:
+        return f"its free {self.resource} reserved for another user"
 
 
 @register

@@ -9,8 +9,9 @@ from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
 Need = TypeVar("Need", bound=Hashable)
-# Lowest first: minus the priority, the job's id (which sorts by age), and the version.
-Ticket = tuple[int, str, int]
+# Lowest first: minus the priority, the job's id (which sorts by age), the version, and the
+# index if it is for just one.
+Ticket = tuple[int, str, int, int]
 
 
 class Queue(Generic[Need]):
@@ -23,8 +24,8 @@ class Queue(Generic[Need]):
         self.asleep: dict[Need, None] = {}
         self._heads: list[Ticket] = []
 
-    def __contains__(self, ticket: Ticket) -> bool:
-        return ticket in self._needs
+    def need_of(self, ticket: Ticket) -> Need | None:
+        return self._needs.get(ticket)
 
     def __len__(self) -> int:
         return len(self._needs)

@@ -27,6 +27,7 @@ class Policy(Struct, frozen=True):
 
     packed_resources: tuple[str, ...] = (CPU, MEMORY)
     has_cards: bool = False
+    has_reservations: bool = False
     gauge: Gauge | None = None  # Made from the learnt mix of GPU work.
 
 

@@ -39,6 +39,8 @@ class NodeTraits(Struct, frozen=True):
     hardware: Hardware = NO_HARDWARE
     # Out of service for a while: no toleration opens it, and a spread does not wait for it.
     withdrawn: bool = False
+    booked: Mapping[str, int] = {}  # By volumes and pending operations.
+    kept: Mapping[tuple[str, str], int] = {}  # Reserved and not yet used, by user and resource.
 
     def label(self, key: str) -> str | None:
         return self.name if key == NODE_NAME else self.labels.get(key)
@@ -81,6 +83,8 @@ class NodeTable:
         self.total: dict[str, Column] = {}
         self.per_unit: dict[str, Column] = {}  # 1 / total, or 0.
         self.free: dict[str, Column] = {}
+        # By user and resource. With no user, the sum for all of them.
+        self.kept: dict[tuple[str, str], Column] = {}
         self.ports: dict[PortKey, Column] = {}  # How many hold it.
         self.zeros: Column = np.zeros(0, np.int64)  # For a resource or a port that no node has.
 
@@ -113,6 +117,10 @@ class NodeTable:
             self.free[resource][row] += amount - self.total[resource][row]
             self.total[resource][row] = amount
             self.per_unit[resource][row] = 1 / amount if amount else 0
+        if before and (before.booked or before.kept):
+            self._book(row, before, -1)
+        if node.booked or node.kept:
+            self._book(row, node, 1)
         if node.hardware != NO_HARDWARE or (before and before.hardware != NO_HARDWARE):
             self._set_hardware(row, node)
         self._stamp(row)
@@ -179,6 +187,16 @@ class NodeTable:
         """For a caller that has undone every charge since, so that none of them ever counted."""
         self.generation, self.relief_generation, self.stamps, self._journal = bookmark
 
+    def _book(self, row: int, node: NodeTraits, sign: int) -> None:
+        for resource, amount in node.booked.items():
+            self._add_resource(resource)
+            self.free[resource][row] -= sign * amount
+        for (user, resource), amount in node.kept.items():
+            for key in ((user, resource), ("", resource)):
+                if key not in self.kept:
+                    self.kept[key] = self.zeros.copy()
+                self.kept[key][row] += sign * amount
+
     def _set_hardware(self, row: int, node: NodeTraits) -> None:
         sizes = (node.total.get(CPU, 0), node.total.get(MEMORY, 0))
         self.layouts.set(row, layout_of(node.hardware, *sizes))
@@ -230,6 +248,7 @@ class NodeTable:
             coded.codes = longer(coded.codes)
         for columns in (self.total, self.per_unit, self.free):
             columns.update({name: longer(column) for name, column in columns.items()})
+        self.kept = {key: longer(column) for key, column in self.kept.items()}
         self.ports = {key: longer(column) for key, column in self.ports.items()}
 
     def _add_resource(self, resource: str) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from muster.model.hardware import WHOLE_CARD
 from muster.model.selectors import Requirement, Selector, Taint
 from muster.scheduler.machine import Layout
 from muster.scheduler.table import Coded, Column, NodeTable, NodeTraits, PortKey
@@ -95,9 +96,18 @@ class Usage(Traits):
     def free(self, resource: str) -> Values:
         return self._table.free.get(resource, self._table.zeros)[self._rows]
 
+    def kept_from(self, user: str, resource: str) -> Values:
+        """What is reserved for others, and that they are not using."""
+        table = self._table
+        kept = table.kept.get(("", resource), table.zeros)[self._rows]
+        return kept - table.kept.get((user, resource), table.zeros)[self._rows] if user else kept
+
     def cards(self) -> Values:
         """What each card has free, most first."""
         return self._table.cards[self._rows]
+
+    def whole_cards(self) -> Values:
+        return (self.cards() == WHOLE_CARD).sum(axis=-1)
 
     def port_holders(self, key: PortKey) -> Values:
         return self._table.ports.get(key, self._table.zeros)[self._rows]

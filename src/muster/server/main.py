@@ -19,7 +19,7 @@ from muster.home import Home, is_loopback, read_text, write_text
 from muster.model.api import MAX_BODY_BYTES
 from muster.model.records import Changes, Role, Table
 from muster.model.wording import join_address
-from muster.server import agents, listening, node_routes, routes, tls, token_routes
+from muster.server import agents, listening, node_routes, resource_routes, routes, tls, token_routes
 from muster.server.commit_loop import CommitLoop
 from muster.server.http import LOOP, SELF, Self, guard
 from muster.server.log_links import LOG_LINKS, LogLinks
@@ -29,7 +29,13 @@ from muster.store.sqlite import SqliteStore
 log = structlog.get_logger()
 
 FORMAT = Format("a Muster server's store", application_id=int.from_bytes(b"MUSS"))
-ROUTES = [*routes.routes, *node_routes.routes, *token_routes.routes, *agents.routes]
+ROUTES = [
+    *routes.routes,
+    *node_routes.routes,
+    *resource_routes.routes,
+    *token_routes.routes,
+    *agents.routes,
+]
 
 
 @dataclass(frozen=True)

@@ -181,6 +181,8 @@ class Scenario:
     def _work_of(self, key: Key, found: Found) -> Iterator[Work]:
         value = found.value
         if isinstance(value, JobSpec):
+            if value.volumes:
+                self._notes.warn("a job's volumes are taken to be on every node", found.describe)
             yield from self._job_work(value)
         elif isinstance(value, objects.Pod):
             if value.status.nominated_node_name:

@@ -21,6 +21,7 @@ CONTROL = "control"
 
 STOP = "s"
 STOP_UNHEALTHY = "u"
+STOP_EVICTED = "e"
 STOP_AT_TIME_LIMIT = "t"  # Never sent: the keeper's own cause, as is the next.
 STOP_AT_LEASE_END = "l"
 TELL_OF_OUTPUT = "o"  # Send news once, when there is output that has not been told of.

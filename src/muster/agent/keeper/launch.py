@@ -22,6 +22,7 @@ class Launch:
         argv: list[bytes],
         env: dict[bytes, bytes],
         workdir: bytes,
+        volumes: list[bytes],
         cgroup_join_files: list[str],
         cgroup_kill_file: str | None,
         grace_s: float,
@@ -36,6 +37,7 @@ class Launch:
         self.argv = argv
         self.env = env
         self.workdir = workdir
+        self.volumes = volumes
         self.cgroup_join_files = cgroup_join_files
         self.cgroup_kill_file = cgroup_kill_file
         self.grace_s = grace_s
@@ -65,6 +67,9 @@ def become_command(launch: Launch, stdout: int, stderr: int, errors: int) -> Non
             _bind_memory(launch.numa_nodes)
         if launch.lease:  # With its keeper gone, nothing else would end it.
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(_SIGKILL))
+        step = "volume"
+        for volume in launch.volumes:  # Its disk may have gone since its provider last looked.
+            os.close(os.open(volume, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW))
         step = "workdir"
         os.chdir(launch.workdir)
         step = "exec"

@@ -1,0 +1,194 @@
+"""`volumes`, `volume`, `reserve`, `unreserve`, `operate` and `operations`."""
+
+import functools
+import secrets
+from typing import Any
+
+import click
+
+from muster.cli import local
+from muster.cli.lists import show_list, span
+from muster.cli.options import (
+    Command,
+    client_options,
+    complete_node,
+    complete_volume,
+    output_option,
+    pairs,
+    parsed,
+)
+from muster.cli.output import complain, show, show_json
+from muster.client.client import Client
+from muster.errors import MusterError, Unavailable
+from muster.model.operating import OperationView, VolumeView
+from muster.model.wording import about_size
+
+_WAIT_S = 2.0
+size_option = click.option("--size", metavar="Q", required=True, help="Such as 100G.")
+user_option = click.option("--user", metavar="NAME", required=True, help="The owner of the jobs.")
+node_argument = click.argument("node", shell_complete=complete_node)
+
+
+def _operating(command: Command) -> Command:
+    """The command yields a route, a body and the words for success. This sees each through."""
+
+    @click.option("--id", "chosen_id", metavar="ID", help="Makes it harmless to ask again.")
+    @click.option("-d", "--detach", is_flag=True, help="Print the operation's id and return.")
+    @output_option
+    @client_options
+    @functools.wraps(command)
+    def operate(
+        client: Client, chosen_id: str | None, detach: bool, output: str, **arguments: Any
+    ) -> int:
+        (method, *route), body, success = command(**arguments)
+        operation = client.operate(method, route, body | {"id": chosen_id or secrets.token_hex(8)})
+        if not detach:
+            operation = _see_through(client, operation)
+        if output == "json":
+            show_json(operation)
+        elif detach:
+            show(operation.id)
+        elif operation.state == "finished":
+            show(
+                f"{success} on {operation.node}" + (operation.message and f": {operation.message}")
+            )
+        if operation.state not in ("pending", "finished"):
+            words = f"operation {operation.id} {operation.state}: {operation.message}"
+            raise MusterError(operation.reason or operation.state, words.removesuffix(": "))
+        return 0
+
+    return operate
+
+
+@click.command()
+@output_option
+@client_options
+def volumes(client: Client, output: str) -> None:
+    """List volumes."""
+    headings = ["NAME", "STATE", "NODE", "SIZE", "OWNER", "JOBS", "PATH", "MESSAGE"]
+    show_list(output, client.volumes(), headings, _volume_cells, "there are no volumes")
+
+
+@click.group()
+def volume() -> None:
+    """Create, grow and delete volumes."""
+
+
+@volume.command()
+@click.argument("name")
+@size_option
+@click.option(
+    "--node", metavar="NODE", shell_complete=complete_node, help="[default: the emptiest]"
+)
+@_operating
+def create(name: str, size: str, node: str | None) -> object:
+    """Make a directory on a node that outlives the jobs that use it.
+
+    Its size is booked against the disk, and not enforced.
+    """
+    _check_size(size)
+    local.start_unless_configured()
+    return ("POST", "volumes"), {"name": name, "size": size, "node": node}, f"{name} created"
+
+
+@volume.command()
+@click.argument("name", shell_complete=complete_volume)
+@click.option("--size", metavar="Q", required=True, help="Its new size.")
+@_operating
+def grow(name: str, size: str) -> object:
+    """Book more for a volume, in use or not."""
+    _check_size(size)
+    return ("POST", "volumes", name, "grow"), {"size": size}, f"{name} has {size}"
+
+
+@volume.command()
+@click.argument("name", shell_complete=complete_volume)
+@click.option("--force", is_flag=True, help="If its disk is out of reach, remove only its record.")
+@_operating
+def delete(name: str, force: bool) -> object:
+    """Remove a volume and all its data. No live job may name it."""
+    return ("DELETE", "volumes", name), {"force": force}, f"{name} deleted"
+
+
+@click.command()
+@node_argument
+@user_option
+@click.option("--cpu", metavar="X", help="Threads.")
+@click.option("--memory", metavar="Q")
+@click.option("--gpu", metavar="N", help="Whole cards.")
+@click.option("--custom", metavar="NAME=N", multiple=True, help="A provider's resource.")
+@_operating
+def reserve(node: str, custom: tuple[str, ...], **body: str | None) -> object:
+    """Keep part of a node for one user's jobs.
+
+    It replaces what that user had there. Others' running jobs are left to finish.
+    """
+    asked = body | {"custom": pairs("--custom", custom)}
+    return ("POST", "nodes", node, "reserve"), asked, f"reserved for {body['user']}"
+
+
+@click.command()
+@node_argument
+@user_option
+@_operating
+def unreserve(node: str, user: str) -> object:
+    """End a user's reservation on a node."""
+    return ("POST", "nodes", node, "unreserve"), {"user": user}, f"nothing is reserved for {user}"
+
+
+@click.command()
+@node_argument
+@click.argument("provider")
+@click.argument("kind")
+@click.argument("parameters", metavar="[K=V]...", nargs=-1)
+@click.option("--hold", metavar="NAME=N", multiple=True, help="Keep this from jobs until it ends.")
+@_operating
+def operate(parameters: tuple[str, ...], hold: tuple[str, ...], **body: str) -> object:
+    """Ask a plug-in for an operation of one of its own kinds."""
+    asked = body | {"parameters": pairs("K=V", parameters), "holds": pairs("--hold", hold)}
+    return ("POST", "operations"), asked, f"{body['kind']} finished"
+
+
+@click.command()
+@click.argument("wanted", metavar="[ID]", required=False)
+@output_option
+@client_options
+def operations(client: Client, wanted: str | None, output: str) -> None:
+    """List operations on providers, oldest first, or just one."""
+    pages = client.operations() if wanted is None else [[client.operation(wanted, 0)]]
+    headings = ["ID", "NODE", "PROVIDER", "KIND", "STATE", "AGE", "PARAMETERS", "MESSAGE"]
+    show_list(output, pages, headings, _operation_cells, "there are no operations")
+
+
+def _see_through(client: Client, operation: OperationView) -> OperationView:
+    said = ""
+    while operation.state == "pending" or operation.planned_again_as:
+        try:
+            operation = client.operation(operation.planned_again_as or operation.id, _WAIT_S)
+        except Unavailable as error:
+            client.sit_out(error)
+        except KeyboardInterrupt:
+            complain(f"it goes on; `muster operations {operation.id}` will show how it ends")
+            raise
+        if operation.state == "pending" and operation.message not in ("", said):
+            said = operation.message
+            complain(f"operation {operation.id} is waiting: {said}")
+    return operation
+
+
+def _check_size(size: str) -> None:
+    from muster.model.quantities import Size
+
+    parsed("--size", size, Size)
+
+
+def _volume_cells(one: VolumeView) -> list[object]:
+    size, jobs = about_size(one.size_bytes), ",".join(one.jobs) or None
+    return [one.name, one.state, one.node, size, one.owner or None, jobs, one.path, one.message]
+
+
+def _operation_cells(one: OperationView) -> list[object]:
+    parameters = " ".join(f"{key}={value}" for key, value in one.parameters.items()) or None
+    again = f"; planned again as {one.planned_again_as}" if one.planned_again_as else ""
+    what = [one.id, one.node, one.provider, one.kind, one.state]
+    return [*what, span(one.created_at), parameters, one.message + again]

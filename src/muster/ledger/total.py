@@ -1,0 +1,82 @@
+"""Sums providers' states into a node's one total, and gives a job what its grant comes with."""
+
+from collections import Counter
+
+from msgspec.structs import replace
+
+from muster.model.attempts import Grant
+from muster.model.hardware import Hardware, NamedDevice
+from muster.model.node import BUILT_IN, CPU, DISK, MEMORY, Offer, check_offer, hardware_total
+from muster.model.providers import Device, Resource, State
+from muster.model.spec import variable_for
+
+_MOST_PLACED_UNITS = 1024
+
+
+def sum_up(base: Offer, states: list[State]) -> Offer:
+    """Raises ValueError if they do not go together."""
+    parts = [state.hardware for state in states if state.hardware]
+    resources = [resource for state in states for resource in state.resources]
+    named = [NamedDevice(r.name, one.id, one.numa_node) for r in resources for one in _devices(r)]
+    if len({(one.resource, one.id) for one in named}) < len(named):
+        raise ValueError("two devices of one resource have the same id")
+    counted = {resource.name for resource in resources if resource.count and not _devices(resource)}
+    if mixed := counted & {one.resource for one in named}:
+        raise ValueError(f"{min(mixed)} is offered both as a count and as devices")
+    hardware = Hardware(
+        tuple(node for part in parts for node in part.numa_nodes),
+        tuple(core for part in parts for core in part.cores),
+        tuple(gpu for part in parts for gpu in part.gpus),
+        "; ".join(part.problem for part in parts if part.problem),
+        tuple(named),
+    )
+    total = Counter({CPU: 0, MEMORY: 0} | dict.fromkeys(hardware_total(hardware), 0))
+    for state in states:
+        total.update(amounts_of(state))
+    if max(total.values()) > 2**53:
+        raise ValueError("an amount is above 2**53")
+    offer = replace(base, total=dict(total), hardware=hardware)
+    check_offer(offer)
+    return offer
+
+
+def amounts_of(state: State, *, is_plug_in: bool = False) -> dict[str, int]:
+    amounts: Counter[str] = Counter()
+    for resource in state.resources:
+        amounts[resource.name] += len(resource.devices) or resource.count
+    if is_plug_in and (taken := amounts.keys() & (BUILT_IN - {DISK})):
+        raise ValueError(f"{min(taken)} is not a plug-in's to offer")
+    if is_plug_in and (state.hardware or state.reservations):
+        raise ValueError("hardware and reservations are not a plug-in's to state")
+    found = hardware_total(state.hardware) if state.hardware else {}
+    return dict(amounts) | {name: amount for name, amount in found.items() if amount}
+
+
+def environment_for(grant: Grant, states: list[State]) -> dict[str, str]:
+    """Where several devices set one variable, their values are joined by commas."""
+    env = {variable_for("RESOURCE", name): str(amount) for name, amount in grant.custom.items()}
+    joined: dict[str, list[str]] = {}
+    for resource in (r for state in states for r in state.resources if r.name in grant.custom):
+        granted = [one for one in resource.devices if (resource.name, one.id) in grant.devices]
+        by_id = {one.id for one in _devices(resource)}
+        if not by_id or any(r == resource.name and i in by_id for r, i in grant.devices):
+            env |= resource.env
+        for one in granted:
+            for name, value in (
+                one.env | {variable_for("RESOURCE", resource.name): one.id}
+            ).items():
+                joined.setdefault(name, []).append(value)
+    return env | {name: ",".join(values) for name, values in joined.items()}
+
+
+def _devices(resource: Resource) -> list[Device]:
+    """A count that lies in one NUMA node is placed as so many devices there."""
+    zone = resource.numa_node
+    if resource.devices or zone is None:
+        return [
+            one if one.numa_node is not None else replace(one, numa_node=zone)
+            for one in resource.devices
+        ]
+    if resource.count > _MOST_PLACED_UNITS:
+        raise ValueError(f"a count with a NUMA node can be at most {_MOST_PLACED_UNITS}")
+    return [Device(f"{zone}.{number}", zone) for number in range(resource.count)]

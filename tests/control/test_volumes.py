@@ -1,0 +1,162 @@
+import os
+
+import pytest
+
+from muster.agent.providers.disk import DiskProvider
+from muster.control import commands, maintenance, planning
+from muster.control.access import Caller
+from muster.control.needs import state_of
+from muster.errors import Forbidden, Refused
+
+
+@pytest.fixture
+def disks(world, tmp_path):
+    """The nodes `a` and `b`, each with a disk of 100 bytes."""
+    world.add_node("b")
+    for name, node in world.nodes.items():
+        (home := tmp_path / name).mkdir()
+        node.disk = node.provide(
+            lambda home=home: DiskProvider(f"{home}/root", 100, str(home), make_root=True),
+            built_in=True,
+        )
+    world.settle()
+    return tmp_path
+
+
+def create(world, name, size=10, node=None):
+    operation = world.operate(planning.create_volume, name, size, node)
+    world.settle()
+    return operation
+
+
+def delete(world, name, *, force=False, **options):
+    operation = world.operate(planning.delete_volume, name, force, **options)
+    world.settle()
+    return operation
+
+
+def test_a_job_waits_for_its_volume_runs_beside_it_and_keeps_it_from_deletion(world, disks):
+    world.run("job", volumes=["my-data"])
+    assert world.job("job").reason == "no_volume"
+    create(world, "my-data", node="b")
+    (order,) = world.nodes["b"].orders.values()
+    assert order.env["VOLUME_MY_DATA"] == f"{disks}/b/root/my-data"
+    with pytest.raises(Refused, match="in use by job"):
+        delete(world, "my-data")
+    world.end(world.attempts("job")[0])
+    with pytest.raises(Forbidden):
+        delete(world, "my-data", by=Caller("other"))
+    assert (delete(world, "my-data").state, os.listdir(disks / "b/root")) == (
+        "finished",
+        [".muster"],
+    )
+
+
+def test_each_index_has_its_own_volume_and_is_stopped_before_it_is_updated(world, disks):
+    for index, node in ((1, "a"), (2, "b")):
+        create(world, f"data-{index}", node=node)
+    world.run("db", kind="service", count=3, volumes=["data-%i"])
+    assert [(one.index, one.node) for one in world.attempts("db")] == [(1, "a"), (2, "b")]
+    assert "no volume data-0" in world.instance("db", 0).message
+    create(world, "data-0", node="b")
+    world.make_healthy(*world.attempts("db"))
+    paths = [order.env["VOLUME_DATA"] for order in world.nodes["b"].orders.values()]
+    assert paths == [f"{disks}/b/root/data-2", f"{disks}/b/root/data-0"]
+
+    world.run("db", kind="service", count=3, volumes=["data-%i"], env={"V": "2"})
+    assert [one.stop_reason for one in world.attempts("db")] == ["replaced", None, None]
+    world.ask(commands.scale, "db", 2)
+    world.settle()
+    world.end(world.attempts("db")[-1])
+    assert delete(world, "data-2").state == "finished"
+
+
+def test_pending_creations_count_against_the_disk(world, disks):
+    world.operate(planning.create_volume, "first", 60, None)
+    assert world.operate(planning.create_volume, "second", 60, None).node == "b"
+    with pytest.raises(Refused, match="no disk has more than 40B free"):
+        world.operate(planning.create_volume, "third", 60, None)
+
+
+def test_a_stale_creation_is_dropped_and_planned_again(world, disks):
+    disk = world.nodes["a"].disk
+    disk.provider._size_bytes = 90  # Not even its agent knows yet.
+    first = create(world, "data", node="a")
+    again = world.cluster.ended_operations[first.planned_again_as]
+    assert (first.state, first.reason, again.state) == ("dropped", "stale", "finished")
+
+
+def test_a_missing_disk_is_never_taken_for_an_empty_one(world, disks):
+    node = world.nodes["a"]
+    create(world, "data", node="a")
+    (disks / "a/root").rename(disks / "elsewhere")
+    (disks / "a/root").mkdir()
+    node.restart_agent()
+    world.reconnect()
+    world.run("job", volumes=["data"])
+    assert "is missing. Mount it" in world.job("job").message
+    with pytest.raises(Refused, match="is missing"):
+        create(world, "new", node="a")
+    world.ask(commands.stop, "job")
+    with pytest.raises(Refused, match="--force"):
+        delete(world, "data")
+    assert os.listdir(disks / "a/root") == []
+
+    (disks / "elsewhere").rename(disks / "a/root")
+    node.disk.start()
+    node.work()
+    world.settle()
+    assert state_of(world.cluster.volumes["data"]) == "ready"
+
+
+def test_a_forgotten_node_s_volumes_fail_and_come_back_with_their_disk(world, disks):
+    for name in ("kept", "dropped"):
+        create(world, name, node="a")
+    world.maintain(maintenance.forget, "a")
+    assert state_of(world.cluster.volumes["kept"]) == "failed"
+    assert (delete(world, "dropped").state, list(world.cluster.volumes)) == ("finished", ["kept"])
+    create(world, "dropped", node="b")
+    home = str(disks / "b")
+    world.nodes["b"].provide(lambda: DiskProvider(f"{disks}/a/root", 100, home), built_in=True)
+    world.settle()
+    kept = world.cluster.volumes["kept"]
+    assert (kept.node, state_of(kept)) == ("b", "ready")
+    assert world.cluster.nodes["b"].unusable_volumes == [f"{disks}/a/root/dropped"]
+
+
+def test_15_an_outcome_that_comes_twice_with_its_effect_is_applied_once(world, disks):
+    node = world.nodes["a"]
+    create(world, "data", node="a")
+    world.operate(planning.grow_volume, "data", 30)
+    node.deliver_down()
+    node.up.append(node.up[-1])
+    world.settle()
+    assert world.cluster.engine.table.free["disk"][0] == 70
+
+
+def test_16_a_lost_acknowledgement_is_given_again_and_the_outcome_stands(world, disks):
+    node = world.nodes["a"]
+    operation = world.operate(planning.create_volume, "data", 10, "a")
+    node.deliver_down()
+    while node.up:
+        node.deliver_up()
+    world.step()
+    assert (operation.state, list(node.disk.provider._journal.operations)) == (
+        "finished",
+        [operation.id],
+    )
+    node.restart_agent()
+    world.reconnect()
+    assert (operation.state, node.disk.provider._journal.operations) == ("finished", {})
+
+
+def test_20_a_checkpoint_that_was_cut_short_leaves_the_one_before(world, disks):
+    create(world, "data", node="a")
+    (disks / "a/root/.muster/journal.new").write_text('{"format": 1, "vol')
+    world.nodes["a"].restart_agent()
+    world.reconnect()
+    assert (create(world, "more", node="a").state, len(world.cluster.volumes)) == ("finished", 2)
+    (disks / "a/root/.muster/journal.json").write_text("")
+    world.nodes["a"].poll(world.nodes["a"].disk)
+    world.settle()
+    assert "is damaged, and was left untouched" in world.cluster.volumes["data"].problem
