@@ -26,5 +26,5 @@ lint: install
 
 # Needs uv. The lock names no index, so it installs from whichever one pip is set to use.
 lock:
-	uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --group dev \
+	uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --all-extras --group dev \
 		--custom-compile-command "make lock" --output-file requirements.lock pyproject.toml

@@ -50,6 +50,9 @@ class Home:
         self.server_directory = os.path.join(self.path, "server")
         # The server holds a lock on it while it listens there.
         self.address_file = os.path.join(self.server_directory, "address")
+        self.kube_directory = os.path.join(self.path, "kube")
+        self.kube_address_file = os.path.join(self.kube_directory, "address")
+        self.kube_token_file = os.path.join(self.kube_directory, "token")
         # The name of the node that `up` starts. It must not change with the host's name.
         self.local_node_file = os.path.join(self.path, "local-node")
         self.up_file = os.path.join(self.path, "up")  # There from `up` until `down`.
@@ -79,23 +82,26 @@ class Home:
         return endpoint._replace(token=token or endpoint.token)
 
     def locate(self, address: str | None = None) -> Endpoint:
-        """By default this home's own server. Only for that is there a token."""
-        own = None
-        if is_locked(self.address_file):
-            host, port = split_address(read_text(self.address_file) or "")
-            own = ANY_HOSTS.get(host, host), port
-        if address and split_address(address) != own:
+        """By default this home's own server, or its `muster kube`. Only they come with a token."""
+        for address_file, token_file in (
+            (self.address_file, self.token_file),
+            (self.kube_address_file, self.kube_token_file),
+        ):
+            if is_locked(address_file):
+                host, port = split_address(read_text(address_file) or "")
+                own = ANY_HOSTS.get(host, host), port
+                if not address or split_address(address) == own:
+                    return Endpoint(*own, read_text(token_file) or "", tls=not is_loopback(own[0]))
+        if address:
             return Endpoint(*split_address(address), "")
-        if own is None and self.serves_others:
+        if self.serves_others:
             message = f"the server of {self.path} is not running. Start it with `muster server`."
             raise Unavailable("no_cluster", message)
-        if own is None:
-            raise Unavailable(
-                "no_cluster",
-                f"no cluster is running in {self.path}. Start one with `muster up`, or reach "
-                "another with `muster login`.",
-            )
-        return Endpoint(*own, read_text(self.token_file) or "", tls=not is_loopback(own[0]))
+        raise Unavailable(
+            "no_cluster",
+            f"no cluster is running in {self.path}. Start one with `muster up`, or reach another "
+            "with `muster login`.",
+        )
 
 
 def split_address(address: str, *, lowest_port: int = 1) -> tuple[str, int]:

@@ -3,12 +3,12 @@ import copy
 import pytest
 from msgspec.structs import replace
 
-from muster.control import maintenance, planning
+from muster.control import maintenance, operations, planning
 from muster.control.node_views import node_view
 from muster.errors import Refused
 from muster.model import protocol
 from muster.model.hardware import Core, Hardware, NumaNode
-from muster.model.providers import Device, Resource, State, Subscribe
+from muster.model.providers import Device, Kind, OperationState, Resource, State, Subscribe
 from tests.support.fake_provider import Scripted, counts
 
 
@@ -226,3 +226,64 @@ def test_an_operation_waits_for_a_provider_that_is_away_and_is_gone_with_its_nod
     assert operation.state == "pending"
     world.maintain(maintenance.forget, "a")
     assert (operation.state, operation.reason) == ("gone", "node_forgotten")
+
+
+def test_an_operation_whose_plug_in_is_gone_for_good_can_be_abandoned(world, node, plug_in):
+    operation = mint(world)
+    with pytest.raises(Refused, match="still working"):
+        operations.abandon(world.cluster, operation.id, "me")
+    node.pipes.pop()
+    node.restart_agent()
+    world.reconnect()
+    operations.abandon(world.cluster, operation.id, "me")
+    world.settle()
+    assert (operation.state, tracked(node)) == ("gone", [])
+
+
+def test_what_a_provider_has_had_is_not_applied_again_after_the_agent_restarts(
+    world, node, plug_in
+):
+    operation = mint(world)
+    world.settle()
+    plug_in.operations.clear()
+    node.restart_agent()
+    world.reconnect()
+    assert (operation.state, plug_in.applied) == ("dropped", [operation.id])
+
+
+@pytest.mark.parametrize("state", ["pending", "finished", "dropped"])
+@pytest.mark.parametrize("kind", list(Kind))
+def test_a_plug_in_s_made_up_operations_cost_others_nothing(world, node, plug_in, kind, state):
+    other = Scripted("other", State(version="1"), ("mint",))
+    node.provide(lambda: other)
+    world.settle()
+    theirs = world.operate(planning.operate, "a", "other", "mint", {}, {})
+    for key in ("made-up", theirs.id):
+        plug_in.operations[key] = OperationState(key, state, "", "stale", kind, {}, {"cpu": 4000})
+    say(world, plug_in)
+    world.settle()
+    plug_in.operations.clear()
+    node.restart_agent()
+    world.reconnect()
+    world.run("job", resources={"cpu": 4})
+    assert (world.job("job").state, theirs.state, plug_in.applied) == ("running", "pending", [])
+
+
+def test_a_plug_in_cannot_pile_up_more_than_a_report_can_hold(world, node, plug_in):
+    node.disconnect()
+
+    def list_more(first):
+        listed = tuple(OperationState(f"op{first + n}", "finished") for n in range(400))
+        node.ledger.providers.update(plug_in.pipe.number, State(operations=listed))
+
+    list_more(0)
+    with pytest.raises(ValueError, match="too many operations"):
+        list_more(400)
+
+
+@pytest.mark.parametrize("name", ["thread", "card", "device"])
+def test_a_resource_can_have_any_name(world, plug_in, name):
+    say(world, plug_in, resources=counts(**{name: 1}))
+    world.settle()
+    world.run("job", resources={"custom": {name: 1}})
+    assert world.instance("job").state == "running"

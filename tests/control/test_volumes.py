@@ -121,7 +121,31 @@ def test_a_forgotten_node_s_volumes_fail_and_come_back_with_their_disk(world, di
     world.settle()
     kept = world.cluster.volumes["kept"]
     assert (kept.node, state_of(kept)) == ("b", "ready")
-    assert world.cluster.nodes["b"].unusable_volumes == [f"{disks}/a/root/dropped"]
+    assert world.cluster.engine.table.free["disk"][1] == 170  # The hidden one is booked too.
+    world.nodes["b"].pipes.insert(1, world.nodes["b"].pipes.pop())
+    world.nodes["b"].restart_agent()
+    world.reconnect("b")
+    world.run("job", volumes=["dropped"])
+    (order,) = world.nodes["b"].orders.values()
+    assert order.env["VOLUME_DROPPED"] == f"{disks}/b/root/dropped"
+    world.end(world.attempts("job")[0])
+    delete(world, "dropped")
+    assert world.cluster.volumes["dropped"].path == f"{disks}/a/root/dropped"
+
+
+def test_a_disk_that_is_moved_from_a_dead_node_is_found_once_that_is_forgotten(world, disks):
+    for name in ("kept", "unwanted"):
+        create(world, name, node="a")
+    world.silence("a")
+    assert delete(world, "unwanted", force=True).state == "finished"
+    home = str(disks / "b")
+    world.nodes["b"].provide(lambda: DiskProvider(f"{disks}/a/root", 100, home), built_in=True)
+    world.settle()
+    world.maintain(maintenance.forget, "a")
+    assert (world.cluster.volumes["kept"].node, state_of(world.cluster.volumes["kept"])) == (
+        "b",
+        "ready",
+    )
 
 
 def test_15_an_outcome_that_comes_twice_with_its_effect_is_applied_once(world, disks):

@@ -47,6 +47,7 @@ WHO_MAY = {
             *("POST /v1/nodes/x/cordon", "POST /v1/nodes/x/uncordon", "POST /v1/nodes/x/drain"),
             *("DELETE /v1/nodes/x", "POST /v1/roll-call"),
             *("POST /v1/nodes/x/reserve", "POST /v1/nodes/x/unreserve", "POST /v1/operations"),
+            "DELETE /v1/operations/x",
             *("GET /v1/tokens", "POST /v1/tokens", "DELETE /v1/tokens/x"),
         ],
         ADMINS,

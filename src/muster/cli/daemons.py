@@ -11,7 +11,7 @@ from muster.errors import BadInput, MusterError
 from muster.home import Home, host_node_name, split_address
 
 
-def _daemon_options(command: Command) -> Command:
+def daemon_options(command: Command) -> Command:
     @click.option("--log-file", metavar="FILE", help="Log here, rotated at 10 MiB, not to stderr.")
     @click.option(
         "--log-level", type=click.Choice(["debug", "info", "warning", "error"]), default="info"
@@ -52,7 +52,7 @@ def _daemon_options(command: Command) -> Command:
     help="How long a node may be silent. Also the lease of an exclusive service.",
 )
 @click.option("--no-brake", is_flag=True, help="Replace services even if most nodes are silent.")
-@_daemon_options
+@daemon_options
 def server(
     listen: str | None,
     advertise: str | None,
@@ -135,7 +135,7 @@ def server(
 @click.option(
     "--job-log-age", metavar="D", default="30d", show_default=True, help="Kept after an end."
 )
-@_daemon_options
+@daemon_options
 def agent(
     join: str | None,
     token: str | None,
@@ -180,8 +180,8 @@ def agent(
     )
     if limits.attempt_bytes < 64 * 1024:
         raise BadInput("--job-log-cap: expected at least 64Ki")
-    if len(disks) + len(providers) > 24:
-        raise BadInput("an agent can have at most 24 disks and plug-ins")
+    if len(disks) + len(providers) > 16:
+        raise BadInput("an agent can have at most 16 disks and plug-ins")
     addresses = tuple(join.split(",")) if join else ()
     for address in addresses:
         split_address(address)

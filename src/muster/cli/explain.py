@@ -22,6 +22,7 @@ def why(client: Client, job: str, index: int | None, output: str) -> None:
     """Say why a job's instances wait, or went where they did.
 
     Of a job with more than five, it shows the first that waits, that is placed, and that failed.
+    Against `muster kube`, JOB is NAMESPACE/POD.
     """
     answers = client.why(job, index)
     if output == "json":
@@ -54,11 +55,19 @@ def _change_cells(change: ChangeView) -> list[object]:
 def _lines(answer: Why) -> Iterator[str]:
     where = f" on {answer.node}" if answer.node else ""
     message = f": {answer.message}" if answer.message and not answer.refusal else ""
-    yield f"{answer.job}[{answer.index}]: {answer.state}{where}{message}"
+    name = answer.job if "/" in answer.job else f"{answer.job}[{answer.index}]"  # A pod has none.
+    yield f"{name}: {answer.state}{where}{message}"
     if answer.refusal:
         yield from _refusal_lines(answer.refusal, answer.nearest, updating=bool(answer.node))
     if answer.decision:
         yield from _decision_lines(answer.decision)
+    if (basis := answer.topology) and (basis.generation or basis.report):
+        report = (
+            f", with that node's NodeResourceTopology at version {basis.report}"
+            if basis.report
+            else ""
+        )
+        yield f"  Topology generation {basis.generation} ({basis.cache}){report}."
     if answer.attempts:
         yield "  Attempts:"
     for one in answer.attempts:

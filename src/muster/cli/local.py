@@ -18,6 +18,7 @@ from muster.home import (
     Home,
     holder_of,
     host_node_name,
+    is_locked,
     make_private_directory,
     read_text,
     write_text,
@@ -152,6 +153,8 @@ def _is_ready(home: Home, node: str | None, started: "dict[str, Popen[bytes]]") 
             cause = said.removeprefix("muster: ") or f"it said nothing; is {home.path}'s disk full?"
             raise MusterError("start_failed", f"the {role} did not start: {cause}")
     try:
+        if not is_locked(home.address_file):  # Until then, a `muster kube` here would answer.
+            return False
         connected = [one.name for page in _client(home).nodes() for one in page if one.connected]
         return node is None or node in connected
     except Unavailable:

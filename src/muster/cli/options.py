@@ -23,6 +23,15 @@ output_option = click.option(
 )
 
 
+numa_score_option = click.option(
+    "--numa-score",
+    type=click.Choice(["fewest-nodes", "least-allocated", "most-allocated", "balanced"]),
+    default="fewest-nodes",
+    show_default=True,
+    help="How to rank nodes by their NodeResourceTopology.",
+)
+
+
 def hardware_options(command: Command) -> Command:
     sysfs = click.option(
         "--sysfs", metavar="ROOT", help="Read the hardware from a copy of /sys here."

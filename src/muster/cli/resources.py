@@ -160,6 +160,16 @@ def operations(client: Client, wanted: str | None, output: str) -> None:
     show_list(output, pages, headings, _operation_cells, "there are no operations")
 
 
+@click.command()
+@click.argument("operation_id", metavar="ID")
+@output_option
+@client_options
+def abandon(client: Client, operation_id: str, output: str) -> None:
+    """End a pending operation as gone, when its provider will not be back."""
+    operation = client.operate("DELETE", ["operations", operation_id], {})
+    show_json(operation) if output == "json" else show(f"{operation.id} is {operation.state}")
+
+
 def _see_through(client: Client, operation: OperationView) -> OperationView:
     said = ""
     while operation.state == "pending" or operation.planned_again_as:

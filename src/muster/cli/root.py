@@ -26,9 +26,16 @@ _SECTIONS = {
     "Explain": {"why": "explain", "history": "explain", "events": "watch", "simulate": "simulate"},
     "Change": {"scale": "verbs", "stop": "verbs", "rerun": "verbs", "delete": "verbs"},
     "Volumes and providers": dict.fromkeys(
-        ("volumes", "volume", "reserve", "unreserve", "operate", "operations"), "resources"
+        ("volumes", "volume", "reserve", "unreserve", "operate", "operations", "abandon"),
+        "resources",
     ),
-    "Run a cluster": {"up": "local", "down": "local", "server": "daemons", "agent": "daemons"},
+    "Run a cluster": {
+        "up": "local",
+        "down": "local",
+        "server": "daemons",
+        "agent": "daemons",
+        "kube": "kube",
+    },
     "Get access": dict.fromkeys(("token", "login", "logout"), "access"),
     "Maintain nodes": dict.fromkeys(
         ("cordon", "uncordon", "drain", "forget", "roll-call"), "maintain"

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
 
-from muster.cli.options import output_option
+from muster.cli.options import numa_score_option, output_option
 from muster.cli.output import complain, printable, show, show_table, write
 from muster.model.wording import counted
 
@@ -27,8 +27,11 @@ _NODES_NAMED = 6
     "--feasible", is_flag=True, help="Place nothing; list the nodes that could take each."
 )
 @click.option("--no-cache", is_flag=True, help="Judge every node afresh. The result is the same.")
+@numa_score_option
 @output_option
-def simulate(files: tuple[str, ...], feasible: bool, no_cache: bool, output: str) -> None:
+def simulate(
+    files: tuple[str, ...], feasible: bool, no_cache: bool, numa_score: Any, output: str
+) -> None:
     """Place work on a described cluster, offline, with the real engine.
 
     A FILE holds Kubernetes objects, jobs or node descriptions, as YAML or JSON. It can also be a
@@ -42,6 +45,7 @@ def simulate(files: tuple[str, ...], feasible: bool, no_cache: bool, output: str
     from muster.simulate.scenario import Scenario
 
     notes, engine = Notes(), Engine(cache_bytes=0) if no_cache else Engine()
+    engine.score_zones_by(numa_score)
     work = Scenario(engine, read_paths(files, notes), notes).work
     if notes.passed_over:
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in sorted(notes.passed_over.items()))

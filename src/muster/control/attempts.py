@@ -46,7 +46,9 @@ def start_attempt(
     instance.not_before = None
     cluster.save_instance(instance)
     if spec.volumes:
-        grant = replace(grant, volumes=spec.volume_names(instance.index))
+        names = spec.volume_names(instance.index)
+        providers = {name: cluster.volumes[name].provider for name in names.values()}
+        grant = replace(grant, volumes=names, volume_providers=providers)
     attempt = Attempt(
         id=f"{cluster.rng.getrandbits(64):016x}",
         job_id=record.id,

@@ -11,7 +11,7 @@ from muster.model import protocol
 from muster.model.attempts import Holding, Observation
 from muster.model.node import BUILT_IN, DISK
 from muster.model.placement import request_of
-from muster.model.providers import Kind
+from muster.model.providers import Kind, VolumeState
 from muster.model.records import (
     Attempt,
     Changes,
@@ -28,7 +28,7 @@ from muster.model.records import (
 )
 from muster.model.request import Request
 from muster.model.spec import MAX_PRIORITY, JobSpec
-from muster.model.supply import Provider
+from muster.model.supply import Provider, Share
 from muster.scheduler.engine import Engine
 from muster.scheduler.ports import Holdings
 from muster.scheduler.queue import Queue, Ticket
@@ -95,7 +95,9 @@ class LiveNode:
     holdings: Holdings = field(default_factory=Holdings)
     revocable_milli: int = 0
     volumes: dict[str, Volume] = field(default_factory=dict)
-    unusable_volumes: list[str] = field(default_factory=list)  # Paths. Others have their names.
+    shares: tuple[Share, ...] = ()  # As last reported, while some of its volumes are hidden.
+    # With their providers. Other volumes have their names.
+    hidden_volumes: list[tuple[str, VolumeState]] = field(default_factory=list)
     operations: dict[str, Operation] = field(default_factory=dict)  # Those that are pending.
 
     def provider(self, name: str) -> Provider | None:
@@ -106,6 +108,7 @@ class LiveNode:
         sizes = [
             one.size_bytes for one in self.volumes.values() if one.made and one.provider == provider
         ]
+        sizes += [one.size_bytes for where, one in self.hidden_volumes if where == provider]
         booked = Counter({DISK: sum(sizes)})
         for operation in self.operations.values():
             if operation.provider == provider and operation.kind != Kind.RESERVE:
@@ -120,7 +123,7 @@ class LiveNode:
             u: dict(each) for one in self.record.providers for u, each in one.reservations.items()
         }
         for operation in self.operations.values():
-            if operation.kind == Kind.RESERVE:
+            if operation.kind == Kind.RESERVE and operation.owner:
                 user = operation.parameters.get("user", "")
                 held[user] = Counter(held.get(user)) | Counter(operation.holds)
         return held
@@ -227,6 +230,7 @@ class Cluster:
         self.connections: dict[int, LiveNode] = {}
         self.tokens: dict[str, Token] = {}
         self.volumes: dict[str, Volume] = {}
+        self.hiding_volumes: dict[str, LiveNode] = {}
         self.volume_users: dict[str, LiveJob] = {}
         self.operations: dict[str, Operation] = {}  # Those that are pending.
         self.ended_operations: dict[str, Operation] = {}  # The latest, in order.

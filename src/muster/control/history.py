@@ -16,7 +16,7 @@ def traits_of(cluster: Cluster, node: LiveNode) -> NodeTraits:
     record, offer = node.record, node.record.offer
     lent = {REVOCABLE: node.revocable_milli} if node.revocable_milli else {}
     booked: Counter[str] = Counter()
-    if node.volumes or node.operations:
+    if node.volumes or node.operations or node.hidden_volumes:
         for provider in record.providers:
             booked.update({} if provider.problem else node.booked(provider.name))
     return NodeTraits(

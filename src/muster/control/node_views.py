@@ -27,7 +27,7 @@ def node_view(cluster: Cluster, node: LiveNode) -> NodeView:
             free[name] = max(free[name] - amount, 0)
     problems = [f"provider {one.name}: {one.problem}" for one in record.providers if one.problem]
     problems += [
-        f"{path} is not used: another volume has its name" for path in node.unusable_volumes[:5]
+        f"{one.path} is not used: another volume has its name" for _, one in node.hidden_volumes[:5]
     ]
     words = [record.reason]
     if node.unreachable:

@@ -53,8 +53,9 @@ def plan_on(
         raise Refused(
             "provider_down", f"{provider.name} on {name} is not available: {provider.problem}"
         )
-    if len(node.operations) >= MAX_OPERATIONS:
-        raise Refused("node_busy", f"{name} has {MAX_OPERATIONS} operations pending; let some end")
+    if sum(one.provider == provider.name for one in node.operations.values()) >= MAX_OPERATIONS:
+        words = f"{provider.name} on {name} has {MAX_OPERATIONS} operations pending; let some end"
+        raise Refused("provider_busy", words)
     return Operation(
         "", name, provider.name, kind, provider.version, user, cluster.now, parameters, holds
     )
@@ -91,14 +92,20 @@ def begin(cluster: Cluster, operation: Operation) -> Operation:
 def track(cluster: Cluster, node: LiveNode, operation: Operation) -> None:
     cluster.operations[operation.id] = node.operations[operation.id] = operation
     cluster.batch.changes.put(Table.OPERATIONS, operation.id, operation)
-    if operation.kind == Kind.RESERVE:
+    if operation.kind == Kind.RESERVE and operation.owner:
         cluster.note_reserver(operation.parameters.get("user", ""))
 
 
 def send(cluster: Cluster, node: LiveNode, operation: Operation) -> None:
     """A node that is away is told when it comes back. Telling it twice does no harm."""
     if session := node.session:
-        what = (operation.kind, operation.version, operation.parameters, operation.holds)
+        what = (
+            operation.kind,
+            operation.version,
+            operation.parameters,
+            operation.holds,
+            operation.was_listed,
+        )
         cluster.draft_for(session).operations.append(
             OperationOrder(operation.id, operation.provider, *what)
         )
@@ -113,6 +120,8 @@ def end(
     del cluster.operations[operation.id], node.operations[operation.id]
     if node.session:
         node.session.operations_ordered.pop(operation.id, None)
+        if state == "gone":
+            cluster.draft_for(node.session).acknowledge.append(operation.id)
     operation.state, operation.reason, operation.message = state, reason, message
     if state in ("dropped", "gone"):
         words = f"{operation.kind} {operation.id} on {operation.node}: {message}"
@@ -124,7 +133,11 @@ def end(
             operation, id=f"{cluster.rng.getrandbits(64):016x}", version=provider.version
         )
         again.state, again.reason, again.message, again.request = "pending", None, "", ""
-        again.created_at, again.replans = cluster.now, operation.replans + 1
+        again.created_at, again.replans, again.was_listed = (
+            cluster.now,
+            operation.replans + 1,
+            False,
+        )
         operation.planned_again_as = again.id
         track(cluster, node, again)
         send(cluster, node, again)
@@ -133,13 +146,28 @@ def end(
     _file(cluster, operation)
 
 
+def abandon(cluster: Cluster, operation_id: str, user: str) -> Operation:
+    """For one whose provider will not be back."""
+    operation = find(cluster, operation_id)
+    if operation.state == "pending":
+        node = cluster.nodes[operation.node]
+        provider = node.provider(operation.provider)
+        if provider and not (provider.problem or node.unreachable):
+            raise Refused("provider_alive", f"{provider.name} is there, and is still working on it")
+        end(cluster, operation, "gone", "operator", f"{user} abandoned it")
+        show_scheduler(cluster, node, "operation")
+    return operation
+
+
 def _can_plan_again(operation: Operation, node: LiveNode) -> bool:
-    if operation.kind == Kind.RESERVE and not fits_beside_other_reservations(node, operation):
-        return False
     is_ours = bool(operation.owner) and operation.kind in tuple(Kind)
-    return (
-        is_ours and operation.replans < MOST_REPLANS and operation.reason in (STALE, "not_listed")
-    )
+    if (
+        not is_ours
+        or operation.replans >= MOST_REPLANS
+        or operation.reason not in (STALE, "not_listed")
+    ):
+        return False
+    return operation.kind != Kind.RESERVE or fits_beside_other_reservations(node, operation)
 
 
 def fits_beside_other_reservations(node: LiveNode, operation: Operation) -> bool:

@@ -83,7 +83,7 @@ def delete_volume(cluster: Cluster, by: Caller, name: str, force: bool) -> Opera
         raise Refused("volume_in_use", f"{name} is in use by {users[0]}; stop that first")
     node = cluster.nodes.get(volume.node)
     provider = node.provider(volume.provider) if node else None
-    if node is None or (force and (provider is None or provider.problem)):
+    if node is None or (force and (provider is None or provider.problem or node.unreachable)):
         what = (volume.node, volume.provider, Kind.DELETE_VOLUME, "", by.user, cluster.now)
         message = "only its record was removed, since its disk is out of reach"
         return Operation("", *what, {"name": name}, state="finished", message=message)

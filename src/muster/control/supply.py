@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from muster.control import events, operations
 from muster.control.cluster import Cluster, LiveNode, Session
 from muster.control.history import show_scheduler
-from muster.model.providers import MAX_OPERATIONS, VOLUME_KINDS, OperationState, VolumeState
+from muster.model.providers import VOLUME_KINDS, OperationState, VolumeState
 from muster.model.records import Operation, Volume
 from muster.model.supply import Provider, Share, Supply
 
@@ -23,7 +23,7 @@ def take_in(
     listed = {status.id for share in supply.shares for status in share.operations}
     for share in supply.shares:
         for status in share.operations:
-            _reconcile(cluster, node, session, share.provider, status)
+            _reconcile(cluster, node, session, share, status)
     for operation in list(node.operations.values()):
         in_flight = session.operations_ordered.get(operation.id, 0) > revision
         if operation.id not in listed and not in_flight:
@@ -38,6 +38,7 @@ def lose_node(cluster: Cluster, node: LiveNode) -> None:
     words = f"{node.record.name} was forgotten"
     for operation in list(node.operations.values()):
         operations.end(cluster, operation, "gone", "node_forgotten", words)
+    cluster.hiding_volumes.pop(node.record.name, None)
     for volume in list(node.volumes.values()):
         cluster.save_volume(replace(volume, problem=words))
 
@@ -64,19 +65,34 @@ def _tell_of_problems(cluster: Cluster, node: LiveNode, providers: list[Provider
 
 
 def _reconcile(
-    cluster: Cluster, node: LiveNode, session: Session, provider: Provider, status: OperationState
+    cluster: Cluster, node: LiveNode, session: Session, share: Share, status: OperationState
 ) -> None:
-    known = operations.lookup(cluster, status.id)
-    if known is None and len(node.operations) < 2 * MAX_OPERATIONS:
+    known, provider = operations.lookup(cluster, status.id), share.provider
+    if known is None:
         # As after a store was put back from a copy. It has no owner, and is never planned again.
         what = (node.record.name, provider.name, status.kind, provider.version, "", cluster.now)
-        known = Operation(status.id, *what, status.parameters, status.holds)
+        known = Operation(status.id, *what, status.parameters, status.holds, was_listed=True)
         operations.track(cluster, node, known)
-    is_pending = known is not None and node.operations.get(status.id) is known
-    if known and is_pending and status.state != "pending":
+    is_pending = node.operations.get(status.id) is known
+    if is_pending and known.provider != provider.name:
+        return  # Not this one's to end. Its id is acknowledged when the real one has ended.
+    if is_pending and status.state != "pending":
         operations.end(cluster, known, status.state, status.reason, status.message)
+    elif is_pending and not known.was_listed and status.id in share.listed:
+        known.was_listed = True
+        operations.track(cluster, node, known)
     if status.state != "pending" or not is_pending:
         cluster.draft_for(session).acknowledge.append(status.id)
+
+
+def uncover_volumes(cluster: Cluster) -> None:
+    """The volume that hid one may have been deleted, or lost with its node."""
+    for node in list(cluster.hiding_volumes.values()):
+        if any(
+            _is_its_to_claim(cluster, node, where, one.name) for where, one in node.hidden_volumes
+        ):
+            _reconcile_volumes(cluster, node, node.shares)
+            show_scheduler(cluster, node, "reported")
 
 
 def _reconcile_volumes(cluster: Cluster, node: LiveNode, shares: tuple[Share, ...]) -> None:
@@ -87,15 +103,19 @@ def _reconcile_volumes(cluster: Cluster, node: LiveNode, shares: tuple[Share, ..
         if one.kind in VOLUME_KINDS and one.owner
     }
     found: dict[str, tuple[str, VolumeState]] = {}
-    node.unusable_volumes = []
+    node.hidden_volumes = []
     for share in shares:
         for state in share.volumes:
             if state.name not in found and _is_its_to_claim(
-                cluster, node, share.provider, state.name
+                cluster, node, share.provider.name, state.name
             ):
                 found[state.name] = (share.provider.name, state)
             else:
-                node.unusable_volumes.append(state.path)
+                node.hidden_volumes.append((share.provider.name, state))
+    node.shares = shares if node.hidden_volumes else ()
+    cluster.hiding_volumes.pop(node.record.name, None)
+    if node.hidden_volumes:
+        cluster.hiding_volumes[node.record.name] = node
     for name, (provider_name, state) in found.items():
         volume = cluster.volumes.get(name)
         if name in busy:
@@ -129,13 +149,13 @@ def _reconcile_volumes(cluster: Cluster, node: LiveNode, shares: tuple[Share, ..
             cluster.save_volume(replace(volume, problem=problem))
 
 
-def _is_its_to_claim(cluster: Cluster, node: LiveNode, provider: Provider, name: str) -> bool:
+def _is_its_to_claim(cluster: Cluster, node: LiveNode, provider: str, name: str) -> bool:
     """A disk that was moved to another node takes its volumes with it."""
     volume = cluster.volumes.get(name)
-    if volume is None or (volume.node, volume.provider) == (node.record.name, provider.name):
+    if volume is None or (volume.node, volume.provider) == (node.record.name, provider):
         return True
     old = cluster.nodes.get(volume.node)
     is_idle = old is None or not any(
         one.parameters.get("name") == name for one in old.operations.values()
     )
-    return volume.provider == provider.name and bool(volume.problem) and is_idle
+    return volume.provider == provider and bool(volume.problem) and is_idle

@@ -13,8 +13,11 @@ Thousandths = dict[str, int]
 
 def node_total(node: Node) -> dict[str, int]:
     key = "capacity" if node.status.allocatable is None else "allocatable"
-    amounts = _read(getattr(node.status, key), ("status", key))
-    return {name: in_units(name, amount) for name, amount in amounts.items()}
+    return read_amounts(getattr(node.status, key), ("status", key))
+
+
+def read_amounts(quantities: Quantities, path: Path = ()) -> dict[str, int]:
+    return {name: in_units(name, amount) for name, amount in _read(quantities, path).items()}
 
 
 def pod_amounts(spec: PodSpec, status: PodStatus) -> dict[str, int]:

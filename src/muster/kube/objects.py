@@ -40,8 +40,8 @@ class Owner(Open, frozen=True):
     controller: bool = False
 
 
-_METADATA_KEYS = """annotations creationTimestamp deletionGracePeriodSeconds finalizers generation
-managedFields resourceVersion selfLink"""
+_METADATA_KEYS = """annotations deletionGracePeriodSeconds finalizers generation managedFields
+selfLink"""
 
 
 class Metadata(_passing_over(_METADATA_KEYS), frozen=True):  # type: ignore[misc,call-arg]
@@ -51,6 +51,8 @@ class Metadata(_passing_over(_METADATA_KEYS), frozen=True):  # type: ignore[misc
     uid: str = ""
     labels: Labels = {}
     owner_references: tuple[Owner, ...] = ()
+    resource_version: str = ""
+    creation_timestamp: str | None = None
     deletion_timestamp: str | None = None
 
 
@@ -185,8 +187,7 @@ class Volume(Open, frozen=True):
 _POD_KEYS = """ephemeralContainers terminationGracePeriodSeconds activeDeadlineSeconds dnsPolicy
 serviceAccountName serviceAccount automountServiceAccountToken hostPID hostIPC hostUsers hostname
 shareProcessNamespace securityContext imagePullSecrets subdomain hostAliases dnsConfig os
-readinessGates enableServiceLinks setHostnameAsFQDN hostnameOverride schedulerName
-preemptionPolicy"""
+readinessGates enableServiceLinks setHostnameAsFQDN hostnameOverride"""
 
 
 class PodSpec(_passing_over(_POD_KEYS), frozen=True):  # type: ignore[misc,call-arg]
@@ -203,6 +204,8 @@ class PodSpec(_passing_over(_POD_KEYS), frozen=True):  # type: ignore[misc,call-
     restart_policy: str = "Always"
     priority: int | None = None
     priority_class_name: str = ""
+    preemption_policy: str = ""
+    scheduler_name: str = ""
     runtime_class_name: str = ""
     scheduling_gates: tuple[Named, ...] = ()
     resource_claims: tuple[Named, ...] = ()
@@ -219,10 +222,12 @@ class Condition(Open, frozen=True):
     type: str = ""
     status: str = ""
     reason: str = ""
+    message: str = ""
 
 
 class PodStatus(Open, frozen=True):
     phase: str = ""
+    reason: str = ""
     nominated_node_name: str = ""
     conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
@@ -337,21 +342,96 @@ class VolumeAffinity(Closed, frozen=True):
     required: NodeSelector | None = None
 
 
+class CsiSource(Open, frozen=True):
+    driver: str
+
+
 class PersistentVolumeSpec(Open, frozen=True):
     node_affinity: VolumeAffinity = VolumeAffinity()
+    csi: CsiSource | None = None
+    aws_elastic_block_store: Any = None
+    gce_persistent_disk: Any = None
+    azure_disk: Any = None
+    cinder: Any = None
 
 
 class PersistentVolume(Object, frozen=True):
     spec: PersistentVolumeSpec = PersistentVolumeSpec()
 
 
+class AttachLimit(Open, frozen=True):
+    count: int | None = None
+
+
+class CsiDriver(Named, frozen=True):
+    allocatable: AttachLimit = AttachLimit()
+
+
+class CsiNodeSpec(Open, frozen=True):
+    drivers: tuple[CsiDriver, ...] = ()
+
+
+class CsiNode(Object, frozen=True):
+    spec: CsiNodeSpec = CsiNodeSpec()
+
+
+class BudgetSpec(Open, frozen=True):
+    selector: LabelSelector | None = None
+
+
+class BudgetStatus(Open, frozen=True):
+    disruptions_allowed: int = 0
+    disrupted_pods: dict[str, str] = {}
+
+
+class DisruptionBudget(Object, frozen=True):
+    spec: BudgetSpec = BudgetSpec()
+    status: BudgetStatus = BudgetStatus()
+
+
+class Attribute(Named, frozen=True):
+    value: str = ""
+
+
+class Cost(Named, frozen=True):
+    value: int = 0
+
+
+class ZoneResource(Open, frozen=True):
+    name: str
+    capacity: Quantity
+    allocatable: Quantity
+    available: Quantity
+
+
+class Zone(Open, frozen=True):
+    name: str
+    type: str
+    costs: tuple[Cost, ...] = ()
+    resources: tuple[ZoneResource, ...] = ()
+
+
+class AnnotatedMetadata(Metadata, frozen=True):  # type: ignore[call-arg]
+    annotations: Labels = {}
+
+
+class Topology(Object, frozen=True, kw_only=True):
+    """A NodeResourceTopology, v1alpha2."""
+
+    metadata: AnnotatedMetadata
+    zones: tuple[Zone, ...]
+    attributes: tuple[Attribute, ...] = ()
+    topology_policies: tuple[str, ...] = ()
+
+
 KINDS: dict[str, type[Object]] = {
     "Pod": Pod,
     "Node": Node,
+    "NodeResourceTopology": Topology,
     "Namespace": Namespace,
     "PriorityClass": PriorityClass,
     "PersistentVolumeClaim": Claim,
     "PersistentVolume": PersistentVolume,
     **dict.fromkeys(("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job"), Workload),
 }
-API_GROUPS = ("", "apps", "batch", "extensions", "scheduling.k8s.io")
+API_GROUPS = ("", "apps", "batch", "extensions", "scheduling.k8s.io", "topology.node.k8s.io")

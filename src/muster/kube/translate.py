@@ -8,9 +8,20 @@ from msgspec.structs import replace
 from muster.documents.convert import BadValue
 from muster.kube import objects
 from muster.kube.amounts import is_sidecar, node_total, pod_amounts
+from muster.kube.numa import aligned_of
 from muster.model.hardware import WHOLE_CARD, Gpu, Hardware
 from muster.model.node import GPU
-from muster.model.request import ANY_ADDRESS, AnyOf, HostPort, Kin, Shape, Spread, Term, Ties
+from muster.model.request import (
+    ANY_ADDRESS,
+    AnyOf,
+    HostPort,
+    Kin,
+    Request,
+    Shape,
+    Spread,
+    Term,
+    Ties,
+)
 from muster.model.selectors import NODE_NAME, Requirement, Selector, Taint, Toleration, selector_of
 from muster.scheduler.table import NodeTraits
 
@@ -21,6 +32,7 @@ DEFAULT_TOLERATIONS = tuple(
     Toleration(f"node.kubernetes.io/{state}", "", "NoExecute", any_value=True)
     for state in ("not-ready", "unreachable")
 )
+_UNJUDGED_VOLUMES = ("ephemeral", "gcePersistentDisk", "awsElasticBlockStore", "iscsi", "rbd")
 _ZONE_LABELS = {
     f"{domain}/{level}": f"topology.kubernetes.io/{level}"
     for domain in ("topology.kubernetes.io", "failure-domain.beta.kubernetes.io")
@@ -58,8 +70,45 @@ def held_shape(spec: objects.PodSpec, status: objects.PodStatus) -> Shape:
     cards = amounts.get(GPU, 0) // WHOLE_CARD
     ports = tuple(sorted(set(_host_ports(spec))))
     return Shape(
-        tuple(sorted(amounts.items())), host_ports=ports, gpus=cards, gpu_milli=cards and WHOLE_CARD
+        tuple(sorted(amounts.items())),
+        host_ports=ports,
+        gpus=cards,
+        gpu_milli=cards and WHOLE_CARD,
+        aligned=aligned_of(spec),
     )
+
+
+def held_request(pod: objects.Pod) -> Request:
+    """What it takes from a node, and who it is to other pods there."""
+    is_going = pod.metadata.deletion_timestamp is not None
+    ties = ties_of(pod.spec, pod.namespace, pod.metadata.labels, terminating=is_going)
+    return Request(
+        held_shape(pod.spec, pod.status), replace(ties, spreads=()) if ties.spreads else ties
+    )
+
+
+def spread_by_default(request: Request, fellows: Kin) -> Request:
+    """For a workload's pods that run for good, and have said nothing about it."""
+    if request.shape.strategy != "spread" or request.ties.spreads:
+        return request
+    over_nodes = Spread(Term(fellows, NODE_NAME), required=False)
+    return Request(request.shape, replace(request.ties, spreads=(over_nodes,)))
+
+
+def unhonoured(spec: objects.PodSpec) -> Iterator[str]:
+    """Names what bears on where it may go, and is in no shape."""
+    if spec.resource_claims:
+        yield "resourceClaims"
+    for toleration in spec.tolerations:
+        if toleration.operator not in ("", "Equal", "Exists"):
+            yield f"a toleration with the operator {toleration.operator}"
+    for volume in spec.volumes:
+        sources = (volume.ephemeral, volume.gce_persistent_disk, volume.aws_elastic_block_store)
+        for name, source in zip(
+            _UNJUDGED_VOLUMES, (*sources, volume.iscsi, volume.rbd), strict=True
+        ):
+            if source is not None:
+                yield f"volumes.{name}"
 
 
 def wanted_shape(spec: objects.PodSpec, volume_nodes: tuple[AnyOf, ...] = ()) -> Shape:

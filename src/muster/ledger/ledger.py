@@ -222,7 +222,10 @@ class Ledger:
             if amount and self._used[name] + amount > self._limit(name)
         ]
         taken = self._ports.intersection(order.grant.ports.values())
-        volumes = {v: self.providers.usable_volume(name) for v, name in order.grant.volumes.items()}
+        volumes = {
+            variable: self.providers.usable_volume(order.grant.volume_providers[name], name)
+            for variable, name in order.grant.volumes.items()
+        }
         if missing := [order.grant.volumes[key] for key, found in volumes.items() if not found]:
             message = f"its volume {missing[0]} is not there"
             self._answer(order.attempt_id, refusal(Reason.VOLUME_NOT_READY, message))
@@ -240,7 +243,7 @@ class Ledger:
             self._effects.start.append(order)
 
     def _limit(self, name: str) -> int:
-        kind, _, which = name.partition(" ")
+        kind, _, which = name.partition(" ") if " " in name else ("", "", "")
         hardware = self.offer.hardware
         if kind == "thread":
             return any(int(which) in core.cpu_ids for core in hardware.cores)

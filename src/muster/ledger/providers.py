@@ -7,6 +7,7 @@ server until it has one, so after a restart the two of them tell the agent all t
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from msgspec import msgpack
 from msgspec.structs import replace
 
 from muster.ledger.total import amounts_of, sum_up
@@ -14,6 +15,8 @@ from muster.model import providers as says
 from muster.model.node import Offer
 from muster.model.providers import Kind, OperationState, State, VolumeState
 from muster.model.supply import OperationOrder, Provider, Share, Supply
+
+_MOST_BYTES = 192 * 1024  # Of one plug-in.
 
 
 @dataclass
@@ -23,6 +26,7 @@ class _Tracked:
         None  # Until it is passed on, or the provider is seen to have it.
     )
     revision: int = 0  # That of the message which passed it on.
+    was_listed: bool = False
 
 
 @dataclass
@@ -97,7 +101,7 @@ class Providers:
         listed = {one.id: one for one in state.operations if one.id not in slot.acknowledged}
         for key, status in listed.items():
             tracked = slot.tracked.setdefault(key, _Tracked(status))
-            tracked.order = None
+            tracked.order, tracked.was_listed = None, True
             if tracked.status.state == "pending":  # An outcome never changes.
                 outcome = {
                     "state": status.state,
@@ -135,14 +139,14 @@ class Providers:
         if slot is None:
             absent = _Slot(order.provider, False, True, problem="this agent has no such provider")
             slot = self._absent.setdefault(order.provider, absent)
-        if order.id not in slot.tracked:
-            status = OperationState(
-                order.id, "pending", "", None, order.kind, order.parameters, order.holds
-            )
-            slot.tracked[order.id] = _Tracked(status, order)
-            self._supply = None
-            if not slot.problem:
-                self._pass_on(slot, slot.tracked[order.id], order)
+        if order.id in slot.tracked:
+            return
+        name = {key: value for key, value in order.parameters.items() if key == "name"}
+        status = OperationState(order.id, "pending", "", None, order.kind, name, order.holds)
+        tracked = slot.tracked[order.id] = _Tracked(status, order)
+        self._supply = None
+        if not slot.problem:
+            self._pass_on(slot, tracked, order)
 
     def acknowledge(self, operation_id: str) -> None:
         """A provider that is away will list it again, and so have it acknowledged again."""
@@ -172,14 +176,14 @@ class Providers:
     def states(self) -> list[State]:
         return [slot.state for slot in self._slots if not slot.problem]
 
-    def usable_volume(self, name: str) -> VolumeState | None:
+    def usable_volume(self, provider: str, name: str) -> VolumeState | None:
+        """A disk that has come back may have an older volume of the same name."""
         for slot in self._slots:
-            if not slot.problem and not any(
-                _deletes(t.status, name) for t in slot.tracked.values()
-            ):
-                for volume in slot.state.volumes:
-                    if volume.name == name and not volume.problem:
-                        return volume
+            is_going = any(_deletes(tracked.status, name) for tracked in slot.tracked.values())
+            if slot.name == provider and not (slot.problem or is_going):
+                return next(
+                    (v for v in slot.state.volumes if v.name == name and not v.problem), None
+                )
         return None
 
     def check(self) -> None:
@@ -195,16 +199,26 @@ class Providers:
             raise ValueError(f"it claims revision {state.revision}, which it was never sent")
         if any(slot.acknowledged.get(one.id, 2**60) <= state.revision for one in state.operations):
             raise ValueError("it still lists an operation that was acknowledged")
-        if not slot.built_in:
-            amounts_of(state, is_plug_in=True)
+        if slot.built_in:
+            return
+        amounts_of(state, is_plug_in=True)
+        # What is tracked is kept until the server has it, and must fit in a message to it.
+        kept = {key: tracked.status for key, tracked in slot.tracked.items()}
+        kept |= {one.id: one for one in state.operations}
+        if len(kept) > 3 * says.MAX_OPERATIONS:
+            raise ValueError("it has too many operations that are not yet acknowledged")
+        if len(msgpack.encode((kept, state.volumes, state.resources))) > _MOST_BYTES:
+            raise ValueError(f"its state takes over {_MOST_BYTES // 1024} KiB")
 
     def _pass_on(self, slot: _Slot, tracked: _Tracked, order: OperationOrder) -> None:
         tracked.order = None
-        if order.version != slot.state.version:
+        if order.was_listed:
+            _end(tracked, "dropped", "not_listed", f"{slot.name} no longer has a record of it")
+        elif order.version != slot.state.version:
             _end(tracked, "dropped", says.STALE, f"{slot.name} changed after it was planned")
         elif order.kind not in slot.kinds:
             _end(tracked, "failed", "unknown_kind", f"{slot.name} cannot {order.kind}")
-        elif order.kind == Kind.DELETE_VOLUME and self._is_in_use(order.parameters["name"]):
+        elif order.kind == Kind.DELETE_VOLUME and self._is_in_use(order.parameters.get("name", "")):
             _end(tracked, "failed", "volume_in_use", "something on its node still uses it")
         else:
             tracked.revision = slot.next_revision()
@@ -226,4 +240,6 @@ def _share_of(slot: _Slot) -> Share:
     state = slot.state
     facts = (state.version, slot.kinds, amounts_of(state), state.reservations, slot.problem)
     operations = tuple(tracked.status for tracked in slot.tracked.values())
-    return Share(Provider(slot.name, *facts), () if slot.problem else state.volumes, operations)
+    listed = tuple(key for key, tracked in slot.tracked.items() if tracked.was_listed)
+    volumes = () if slot.problem else state.volumes
+    return Share(Provider(slot.name, *facts), volumes, operations, listed)

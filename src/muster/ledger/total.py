@@ -46,6 +46,8 @@ def amounts_of(state: State, *, is_plug_in: bool = False) -> dict[str, int]:
         amounts[resource.name] += len(resource.devices) or resource.count
     if is_plug_in and (taken := amounts.keys() & (BUILT_IN - {DISK})):
         raise ValueError(f"{min(taken)} is not a plug-in's to offer")
+    if is_plug_in and any(r.name == DISK and _devices(r) for r in state.resources):
+        raise ValueError("disk is a count of bytes")
     if is_plug_in and (state.hardware or state.reservations):
         raise ValueError("hardware and reservations are not a plug-in's to state")
     found = hardware_total(state.hardware) if state.hardware else {}

@@ -40,6 +40,7 @@ class Grant(Struct, frozen=True, omit_defaults=True):
     custom: Annotated[dict[Words, Amount], Meta(max_length=16)] = {}
     devices: tuple[tuple[str, str], ...] = ()  # Which units of those: a resource and an id.
     volumes: Annotated[dict[Words, Words], Meta(max_length=16)] = {}  # Names, by their variables.
+    volume_providers: Annotated[dict[Words, Words], Meta(max_length=16)] = {}  # By those names.
 
 
 class Check(Struct, frozen=True):

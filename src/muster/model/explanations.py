@@ -8,6 +8,14 @@ from muster.model.api import InstanceView
 from muster.model.decisions import Decision, NearMiss, Refusal
 
 
+class TopologyBasis(Struct):
+    """On Kubernetes: the topology cache, as a decision saw it."""
+
+    cache: str
+    generation: int
+    report: str | None  # The resource version of the node's NodeResourceTopology.
+
+
 class Why(Struct, kw_only=True):
     job: str
     index: int
@@ -19,6 +27,7 @@ class Why(Struct, kw_only=True):
     nearest: list[NearMiss] = []
     decision: Decision | None  # Of the attempt that `ps` shows.
     attempts: list[InstanceView]
+    topology: TopologyBasis | None = None
 
 
 class ChangeView(Struct):

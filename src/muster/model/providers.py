@@ -16,7 +16,7 @@ from muster.model.spec import ResourceName
 
 PROTOCOL = 1
 MAX_LINE_BYTES = 1024 * 1024
-MAX_OPERATIONS = 200  # Pending on one node.
+MAX_OPERATIONS = 200  # Pending at one provider.
 MAX_VOLUMES = 1000  # Of one provider.
 
 # These become directory names, so nothing else may pass for one.

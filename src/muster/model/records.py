@@ -215,6 +215,7 @@ class Operation(Struct, omit_defaults=True):
     holds: dict[str, int] = {}
     request: str = ""  # A digest, to tell a repeat from another use of the id.
     replans: int = 0
+    was_listed: bool = False  # By its provider.
     state: str = "pending"
     reason: str | None = None
     message: str = ""

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from muster.model.selectors import Selector, Toleration
+from muster.model.zones import Aligned
 
 ANY_ADDRESS = "0.0.0.0"
 AnyOf = tuple[Selector, ...]  # A node must match one of them, so the empty one matches none.
@@ -14,6 +15,18 @@ class HostPort(Struct, frozen=True, order=True):
     number: int
     protocol: str = "TCP"
     address: str = ANY_ADDRESS
+
+
+class Attachment(Struct, frozen=True, order=True):
+    """A pod's volumes of one CSI driver."""
+
+    driver: str
+    count: int
+    attached_at: tuple[tuple[str, ...], ...] = ()  # For each that some nodes have already.
+
+    @property
+    def resource(self) -> str:
+        return f"volumes of {self.driver}"
 
 
 class Shape(Struct, frozen=True, cache_hash=True):
@@ -36,6 +49,8 @@ class Shape(Struct, frozen=True, cache_hash=True):
     numa: Literal["prefer", "single", "any"] = "prefer"
     custom: tuple[str, ...] = ()  # Those of its amounts that a node may have as named devices.
     user: str = ""  # Whose reservations it may use.
+    aligned: Aligned | None = None  # What a kubelet will keep within its NUMA zones.
+    attachments: tuple[Attachment, ...] = ()
 
     @property
     def needs_exact_fit(self) -> bool:

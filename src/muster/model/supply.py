@@ -32,6 +32,7 @@ class Share(Struct, frozen=True, omit_defaults=True):
     provider: Provider
     volumes: tuple[VolumeState, ...] = ()
     operations: Annotated[tuple[OperationState, ...], Meta(max_length=1000)] = ()
+    listed: tuple[Label, ...] = ()  # Those of them that the provider has been seen to have.
 
 
 class Supply(Struct, frozen=True):
@@ -58,3 +59,4 @@ class OperationOrder(Struct, frozen=True):
     version: Version
     parameters: Parameters
     holds: Amounts
+    was_listed: bool = False  # Then it is only to be tracked, and never passed on again.

@@ -12,6 +12,7 @@ from muster.model.decisions import Candidate, Decision, Miss, Refusal
 from muster.model.hardware import WHOLE_CARD
 from muster.model.node import CPU, GPU, MEMORY, REVOCABLE
 from muster.model.request import Request, Shape
+from muster.model.zones import Zones, ZoneScore
 from muster.scheduler import explain
 from muster.scheduler.cache import DEFAULT_BYTES, Entry, ShapeCache
 from muster.scheduler.census import Census
@@ -56,6 +57,18 @@ class Engine:
         if node.kept:
             self.cache.configure(replace(self.cache.policy, has_reservations=True))
         return self.table.set_node(node)
+
+    def set_zones(self, node: str, zones: Zones | None) -> bool:
+        if zones and not self.cache.policy.has_zones:
+            self.cache.configure(replace(self.cache.policy, has_zones=True))
+        return self.table.set_zones(self.table.rows[node], zones)
+
+    def score_zones_by(self, strategy: ZoneScore) -> None:
+        self.cache.configure(replace(self.cache.policy, zone_score=strategy))
+
+    def zones_of(self, node: str) -> Zones | None:
+        zones: Zones | None = self.table.zones[self.table.rows[node]]
+        return zones
 
     def set_namespace(self, name: str, labels: Mapping[str, str]) -> None:
         if self.census.set_namespace(name, labels):
@@ -126,6 +139,20 @@ class Engine:
         scores = self._scores(self.cache.entry(request.shape), self._plan(request), ())
         rows = np.flatnonzero(scores != UNFIT).tolist()
         return [self.table.nodes[row].name for row in rows if not self._misfit(row, request.shape)]
+
+    def fits_on(self, node: str, request: Request) -> bool:
+        row = self.table.rows[node]
+        if self.cache.entry(request.shape).scores[row] == UNFIT or self._misfit(row, request.shape):
+            return False
+        return all(rule.passes(Usage(self.table, row)) for rule in self._plan(request).filters)
+
+    def open_rows(self, request: Request) -> list[int]:
+        """Those on which only other work can be what keeps it off."""
+        verdict = self.table.present
+        for rule in self.cache.entry(request.shape).filters if self.table.count else ():
+            verdict = verdict & (rule.could_pass if rule.reads_usage else rule.passes)(self._all)
+        rows: list[int] = np.flatnonzero(verdict).tolist()
+        return rows
 
     def explain(self, request: Request) -> Refusal:
         """How many nodes each rule refuses. The exact fit is counted only if no node is left."""

@@ -14,6 +14,7 @@ from msgspec import Struct
 from muster.model.decisions import Miss
 from muster.model.node import CPU, MEMORY
 from muster.model.request import Request, Shape
+from muster.model.zones import ZoneScore
 from muster.scheduler.stranding import Gauge
 from muster.scheduler.table import Column
 from muster.scheduler.views import Values
@@ -28,6 +29,8 @@ class Policy(Struct, frozen=True):
     packed_resources: tuple[str, ...] = (CPU, MEMORY)
     has_cards: bool = False
     has_reservations: bool = False
+    has_zones: bool = False
+    zone_score: ZoneScore = "fewest-nodes"
     gauge: Gauge | None = None  # Made from the learnt mix of GPU work.
 
 

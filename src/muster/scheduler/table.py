@@ -20,6 +20,7 @@ from muster.model.hardware import WHOLE_CARD, Hardware
 from muster.model.node import CORES, CPU, GPU, MEMORY
 from muster.model.request import Shape
 from muster.model.selectors import NODE_NAME, Taint
+from muster.model.zones import Zones
 from muster.scheduler.machine import Machine, layout_of
 
 Column = NDArray[Any]
@@ -80,6 +81,7 @@ class NodeTable:
         self.taints = Coded((), 0)
         self.layouts = Coded(layout_of(NO_HARDWARE, 0, 0), 0)
         self.cards: Column = np.zeros((0, 1), np.int16)  # What each card has free, most first.
+        self.zones: Column = np.zeros(0, object)  # Of a kubelet, or None.
         self.total: dict[str, Column] = {}
         self.per_unit: dict[str, Column] = {}  # 1 / total, or 0.
         self.free: dict[str, Column] = {}
@@ -130,6 +132,14 @@ class NodeTable:
             for key, column in self._labels.items():
                 column.set(row, node.label(key))
             self.domains_generation = self.generation
+        return True
+
+    def set_zones(self, row: int, zones: Zones | None) -> bool:
+        if self.zones[row] == zones:
+            return False
+        self.zones[row] = zones
+        self._stamp(row)
+        self.relief_generation = self.generation
         return True
 
     def remove_node(self, name: str) -> None:
@@ -244,6 +254,7 @@ class NodeTable:
         self.present, self.connected = longer(self.present), longer(self.connected)
         self.cordoned, self.withdrawn = longer(self.cordoned), longer(self.withdrawn)
         self.zeros = longer(self.zeros)
+        self.zones = np.concatenate([self.zones, np.full(capacity - len(self.zones), None)])
         for coded in (self.taints, self.layouts, *self._labels.values()):
             coded.codes = longer(coded.codes)
         for columns in (self.total, self.per_unit, self.free):

@@ -106,6 +106,9 @@ class Usage(Traits):
         """What each card has free, most first."""
         return self._table.cards[self._rows]
 
+    def zones(self) -> Values:
+        return self._table.zones[self._rows]
+
     def whole_cards(self) -> Values:
         return (self.cards() == WHOLE_CARD).sum(axis=-1)
 

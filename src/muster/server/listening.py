@@ -8,9 +8,9 @@ from collections.abc import Callable
 
 import structlog
 
+from muster.daemon.sockets import bind
 from muster.errors import MusterError
 from muster.home import ANY_HOSTS, Home, read_text, split_address
-from muster.model.wording import join_address
 
 log = structlog.get_logger()
 _TLS_HANDSHAKE = b"\x16"
@@ -21,13 +21,13 @@ _ACCEPT_RETRY_S = 0.1
 def listen(home: Home, address: tuple[str, int] | None) -> socket.socket:
     """By default where it last did, so that agents find a restarted server."""
     if address:
-        return _bind(*address)
+        return bind(*address)
     if last := read_text(home.address_file):
         try:
-            return _bind(*split_address(last))
+            return bind(*split_address(last))
         except MusterError as error:
             log.warning("moving to another port, on loopback", why=error.message)
-    return _bind("127.0.0.1", 0)
+    return bind("127.0.0.1", 0)
 
 
 def own_host(bound: str) -> str:
@@ -77,15 +77,3 @@ async def _greet(
         is_tls = connection.recv(1, socket.MSG_PEEK) == _TLS_HANDSHAKE
         await loop.connect_accepted_socket(serve, connection, ssl=context if is_tls else None)
         unless_served.pop_all()
-
-
-def _bind(host: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        return socket.create_server(
-            (host, port), family=family, backlog=4096, dualstack_ipv6=host == "::"
-        )
-    except (OSError, ValueError) as error:
-        cause = str(getattr(error, "strerror", error)).partition(" (")[0]
-        message = f"cannot listen on {join_address(host, port)}: {cause}. Choose another --listen."
-        raise MusterError("cannot_listen", message) from None

@@ -163,6 +163,16 @@ async def operation(request: web.Request) -> web.Response:
             await watcher.wait(deadline - time.monotonic())
 
 
+@routes.delete("/v1/operations/{operation}")
+async def abandon(request: web.Request) -> web.Response:
+    operation_id, user = request.match_info["operation"], caller_of(request).user
+
+    def act(cluster: Cluster) -> object:
+        return operation_view(cluster, operations.abandon(cluster, operation_id, user))
+
+    return answer(await request.app[LOOP].ask(act))
+
+
 async def _begin(
     request: web.Request, body: Request, plan: Callable[..., Operation], *arguments: object
 ) -> web.Response:

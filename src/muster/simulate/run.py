@@ -7,10 +7,13 @@ from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 from msgspec import UNSET, Struct, UnsetType
+from msgspec.structs import replace
 
 from muster.kube.amounts import PODS
 from muster.model.attempts import Grant
 from muster.model.node import CORES, PORTS
+from muster.model.zones import Aligned
+from muster.scheduler import kubelet
 from muster.scheduler.engine import Engine
 from muster.simulate.scenario import UNLIMITED_PODS, Work
 
@@ -73,8 +76,10 @@ def place(engine: Engine, work: list[Work]) -> tuple[list[Outcome], float]:
                 break
             grant = engine.grant_on(node, request) if exact else None
             engine.charge(node, request, grant)
-            if grant:
-                outcome.grants.append(grant)
+            if request.shape.aligned and (taken := _admit(engine, node, request.shape.aligned)):
+                grant = replace(grant or _NOTHING, numa_nodes=taken)
+            if grant or request.shape.aligned:
+                outcome.grants.append(grant or _NOTHING)
             outcome.nodes.append(node)
     return outcomes, time.perf_counter() - began
 
@@ -99,6 +104,19 @@ def use_of(engine: Engine) -> dict[str, Use]:
         if (total or used) and not dull:
             use[resource] = Use(used, total)
     return use
+
+
+def _admit(engine: Engine, node: str, needs: Aligned) -> tuple[int, ...]:
+    """Plays the node's kubelet, and returns the NUMA nodes that it would choose."""
+    zones = engine.zones_of(node)
+    if (
+        zones is None
+        or zones.policy == "none"
+        or isinstance(outcome := kubelet.admit(zones, needs), str)
+    ):
+        return ()
+    engine.set_zones(node, kubelet.after(zones, outcome))
+    return tuple(sorted({zones.ids[zone] for mask in outcome.masks for zone in mask}))
 
 
 def _why_not(engine: Engine, work: Work) -> tuple[str, str]:

@@ -10,14 +10,12 @@ from msgspec.structs import replace
 from muster.documents.convert import BadValue
 from muster.documents.node import NodeDescription
 from muster.errors import BadInput
-from muster.kube import objects, translate
+from muster.kube import numa, objects, translate
 from muster.kube.amounts import PODS
-from muster.model.attempts import Grant
-from muster.model.hardware import WHOLE_CARD
-from muster.model.node import DYNAMIC_PORTS, GPU, PORTS
+from muster.kube.load import cards_for
+from muster.model.node import DYNAMIC_PORTS, PORTS
 from muster.model.placement import NAMESPACE, request_of
-from muster.model.request import AnyOf, Kin, Request, Spread, Term
-from muster.model.selectors import NODE_NAME
+from muster.model.request import AnyOf, Kin, Request
 from muster.model.spec import JobSpec
 from muster.model.states import Reason
 from muster.scheduler.engine import Engine
@@ -33,7 +31,6 @@ _BUILT_IN_PRIORITIES = {
     "system-node-critical": 2_000_001_000,
 }
 _ONE_INDEX = range(1)
-_UNJUDGED_VOLUMES = ("ephemeral", "gcePersistentDisk", "awsElasticBlockStore", "iscsi", "rbd")
 
 
 @dataclass(slots=True)
@@ -85,14 +82,11 @@ class Scenario:
         found.value = value = self._slimmed(value)
         self._pods[key] = existing_pod(value)
         if value.spec.node_name and value.status.phase not in ("Succeeded", "Failed"):
-            terminating = value.metadata.deletion_timestamp is not None
-            labels = value.metadata.labels
-            ties = translate.ties_of(value.spec, value.namespace, labels, terminating=terminating)
             try:
-                shape = translate.held_shape(value.spec, value.status)
+                request = translate.held_request(value)
             except BadValue as error:
                 raise found.error(error, "spec") from None
-            self._load[key] = _Load(value.spec.node_name, self._shared(Request(shape, ties)))
+            self._load[key] = _Load(value.spec.node_name, self._shared(request))
         elif self._pods[key].active:
             self._found[key] = found
 
@@ -113,6 +107,9 @@ class Scenario:
                 self.engine.set_namespace(found.value.name, found.value.metadata.labels)
         for (_, namespace, name), load in self._load.items():
             self._charge(load, f"Pod {namespace}/{name}")
+        for found in self._found.values():
+            if isinstance(found.value, objects.Topology):
+                self._add_zones(found, found.value)
         classes = [f.value for _, f in everything if isinstance(f.value, objects.PriorityClass)]
         self._priorities = _BUILT_IN_PRIORITIES | {one.name: one.value for one in classes}
         self._priorities[""] = min((one.value for one in classes if one.global_default), default=0)
@@ -167,16 +164,20 @@ class Scenario:
     def _charge(self, load: _Load, title: str) -> None:
         if load.node in self.engine.table.rows:
             self.engine.notice(load.request)
-            self.engine.charge(*load, self._cards_for(load) if load.request.shape.gpus else None)
+            self.engine.charge(*load, cards_for(self.engine, *load))
         else:
             self._notes.warn("a pod on a node that is not given is left out", lambda: title)
 
-    def _cards_for(self, load: _Load) -> Grant | None:
-        """On a node that is over-committed, as many as there are."""
-        table, shape = self.engine.table, load.request.shape
-        free = int(table.free.get(GPU, table.zeros)[table.rows[load.node]]) // WHOLE_CARD
-        fewer = replace(shape, gpus=max(min(shape.gpus, free), 0))
-        return self.engine.grant_on(load.node, Request(fewer))
+    def _add_zones(self, found: Found, topology: objects.Topology) -> None:
+        """It is taken to cover the pods that are bound."""
+        try:
+            zones = numa.report_of(topology).zones
+        except BadValue as error:
+            raise found.error(error) from None
+        if topology.name in self.engine.table.rows:
+            self.engine.set_zones(topology.name, zones)
+        else:
+            self._notes.warn("the topology of a node that is not given is left out", found.describe)
 
     def _work_of(self, key: Key, found: Found) -> Iterator[Work]:
         value = found.value
@@ -217,12 +218,11 @@ class Scenario:
             work = self._pod_work(
                 found, workload, spec, missing.indexes, missing.labels, missing.claims
             )
-            shape, ties = work.request.shape, work.request.ties
             if missing.shape:
-                shape = replace(missing.shape, volume_nodes=shape.volume_nodes)
-            elif shape.strategy == "spread" and not ties.spreads:
-                ties = replace(ties, spreads=(Spread(Term(kin, NODE_NAME), required=False),))
-            work.request = Request(shape, ties)
+                shape = replace(missing.shape, volume_nodes=work.request.shape.volume_nodes)
+                work.request = Request(shape, work.request.ties)
+            else:
+                work.request = translate.spread_by_default(work.request, kin)
             if spec.node_name:  # Such pods never meet the scheduler.
                 for _ in work.indexes:
                     self._charge(_Load(spec.node_name, work.request), found.describe())
@@ -267,20 +267,9 @@ class Scenario:
         return Work(owner.namespace, owner.name, indexes, request, priority or 0, held)
 
     def _unhonoured(self, spec: objects.PodSpec, *, admitted: bool) -> Iterator[str]:
-        if spec.resource_claims:
-            yield "resourceClaims"
+        yield from translate.unhonoured(spec)
         if spec.runtime_class_name and not admitted:  # Admission writes its effects into a pod.
             yield "runtimeClassName"
-        for toleration in spec.tolerations:
-            if toleration.operator not in ("", "Equal", "Exists"):
-                yield f"a toleration with the operator {toleration.operator}"
-        for volume in spec.volumes:
-            sources = (volume.ephemeral, volume.gce_persistent_disk, volume.aws_elastic_block_store)
-            for name, source in zip(
-                _UNJUDGED_VOLUMES, (*sources, volume.iscsi, volume.rbd), strict=True
-            ):
-                if source is not None:
-                    yield f"volumes.{name}"
 
     def _reach(self, found: Found, namespace: str, claim_name: str) -> Iterator[AnyOf]:
         claim = self._found.get(("PersistentVolumeClaim", namespace, claim_name))

@@ -1,0 +1,88 @@
+"""`kube`."""
+
+import os
+import re
+from importlib.util import find_spec
+from typing import Any
+
+import click
+
+from muster.cli.daemons import daemon_options
+from muster.cli.options import numa_score_option
+from muster.errors import BadInput, MusterError
+from muster.home import Home, split_address
+
+
+@click.command()
+@click.option(
+    "--kubeconfig",
+    metavar="FILE",
+    envvar="KUBECONFIG",
+    help="[default: the pod's service account, or ~/.kube/config; env: KUBECONFIG]",
+)
+@click.option("--context", metavar="NAME", help="The kubeconfig's context. [default: its current]")
+@click.option(
+    "--scheduler-name",
+    metavar="NAME",
+    default="muster",
+    show_default=True,
+    help="Takes the pods with this schedulerName.",
+)
+@click.option(
+    "--topology-cache",
+    type=click.Choice(["over-reserve", "discard-reserved", "passthrough"]),
+    default="over-reserve",
+    show_default=True,
+    help="How to allow for NUMA reports that come late.",
+)
+@numa_score_option
+@click.option(
+    "--listen",
+    metavar="HOST:PORT",
+    default="127.0.0.1:0",
+    help="For health and metrics. [default: a free port on loopback]",
+)
+@click.option(
+    "--lease-namespace",
+    metavar="NAME",
+    default="kube-system",
+    show_default=True,
+    help="Where the Lease for leader election is.",
+)
+@click.option("--no-leader-election", is_flag=True, help="Only if no other of this name runs.")
+@daemon_options
+def kube(
+    kubeconfig: str | None,
+    context: str | None,
+    scheduler_name: str,
+    topology_cache: str,
+    numa_score: Any,
+    listen: str,
+    lease_namespace: str,
+    no_leader_election: bool,
+) -> None:
+    """Be a Kubernetes scheduler, in the foreground.
+
+    `muster why NAMESPACE/POD` and `muster history NODE` in the same MUSTER_HOME ask it.
+    """
+    if not all(map(find_spec, ("kubernetes_asyncio", "prometheus_client", "xxhash"))):
+        raise MusterError("needs_extra", "this needs `pip install 'muster-cluster[kube]'`")
+    for flag, name in (
+        ("--scheduler-name", scheduler_name),
+        ("--lease-namespace", lease_namespace),
+    ):
+        if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?", name):
+            raise BadInput(f"{flag}: expected up to 63 small letters, digits, '.' and '-'")
+    if kubeconfig and not any(os.path.exists(os.path.expanduser(p)) for p in kubeconfig.split(":")):
+        raise BadInput(f"{kubeconfig}: No such file or directory")
+    address = split_address(listen, lowest_port=0)
+
+    from muster.daemon.running import run_daemon
+    from muster.kube.core.view import Settings
+    from muster.kube.live.main import KubeOptions, run_kube
+
+    settings = Settings(scheduler_name, topology_cache, numa_score)
+    options = KubeOptions(
+        kubeconfig, context, settings, address, None if no_leader_election else lease_namespace
+    )
+    run_daemon(lambda: run_kube(Home(), options))

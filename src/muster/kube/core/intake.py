@@ -1,0 +1,170 @@
+"""Takes in what the API server says. Each function is given None for an object that has gone."""
+
+from muster.kube import numa, objects, translate
+from muster.kube.core import queueing
+from muster.kube.core.pods import ENDED, Pod, Waiting
+from muster.kube.core.view import Announce, Budget, ClusterView, Node
+from muster.kube.core.volumes import claims_of
+from muster.model.request import Request
+
+REFUSALS = ("TopologyAffinityError", "SMTAlignmentError", "UnexpectedAdmissionError")
+FIRST_SHUN_S = 10.0
+LONGEST_SHUN_S = 300.0
+
+
+def take_node(view: ClusterView, name: str, source: objects.Node | None) -> None:
+    node, traits = view.node(name), translate.node_traits(source) if source else None
+    before = node.traits
+    if traits == before:
+        return view.tidy(node)
+    # Cards are granted afresh when their number changes, as it does when a device plug-in starts.
+    recharge = before is None or traits is None or before.hardware != traits.hardware
+    if recharge:
+        for pod in list(node.nominees):
+            queueing.withdraw_nomination(view, pod)
+        for pod in node.pods:
+            view.release(pod, "is counted afresh")
+    node.traits = traits
+    if traits is None:
+        view.engine.set_zones(name, None)
+        view.engine.table.remove_node(name)
+        node.history = None
+        return view.tidy(node)
+    view.nodes[name] = node
+    view.show_traits(node, "reported" if before else "joined")
+    for pod in node.pods if recharge else ():
+        if pod.phase not in ENDED:
+            view.charge(pod, node, "bound")
+    view.show_zones(node)
+
+
+def take_pod(view: ClusterView, key: str, source: objects.Pod | None, unreadable: str = "") -> None:
+    """`unreadable` names what was left out of it, with which it must not be placed."""
+    pod = view.pods.get(key)
+    if pod and (source is None or source.metadata.uid != pod.uid):
+        _remove(view, pod)
+        pod = None
+    if source is None:
+        return None
+    spec, is_ours = source.spec, source.spec.scheduler_name == view.settings.name
+    is_wanted = (
+        is_ours and not source.metadata.deletion_timestamp and source.status.phase not in ENDED
+    )
+    if not (spec.node_name or is_wanted):
+        return _remove(view, pod) if pod else None
+    request = view.shared(translate.held_request(source))
+    if pod is None:
+        created, priority = source.metadata.creation_timestamp or "", spec.priority or 0
+        facts = (source.metadata.uid, priority, created, is_ours, request, claims_of(source))
+        pod = view.pods[key] = Pod(source.namespace, source.name, *facts)
+        view.engine.notice(request)
+        view.volumes.note_user(pod, "", uses=True)
+        pod.phase = source.status.phase or "Pending"
+    if spec.node_name:
+        return _take_bound(view, pod, source, request)
+    if pod.waiting is None:
+        pod.waiting = Waiting(source, view.now)
+        view.waiting[pod] = None
+        told = next((one for one in source.status.conditions if one.type == "PodScheduled"), None)
+        pod.waiting.told = (told.message if told else "", source.status.nominated_node_name)
+    pod.waiting.source, pod.waiting.unreadable = source, unreadable
+    if not pod.node:
+        if request != pod.request:
+            queueing.withdraw_nomination(view, pod)
+            pod.request = request
+        queueing.enqueue(view, pod)
+
+
+def take_topology(view: ClusterView, name: str, source: objects.Topology | None) -> None:
+    node = view.node(name)
+    if source is None:
+        view.topology.drop_report(name)
+    else:
+        view.topology.take_report(name, numa.report_of(source), list(node.pods))
+    view.show_zones(node)
+    view.tidy(node)
+
+
+def take_namespace(view: ClusterView, name: str, source: objects.Namespace | None) -> None:
+    view.engine.set_namespace(name, source.metadata.labels if source else {})
+
+
+def take_claim(view: ClusterView, key: str, source: objects.Claim | None) -> None:
+    queueing.claims_changed(view, view.volumes.set_claim(key, source))
+
+
+def take_volume(view: ClusterView, name: str, source: objects.PersistentVolume | None) -> None:
+    queueing.claims_changed(view, view.volumes.set_volume(name, source))
+
+
+def take_limits(view: ClusterView, name: str, source: objects.CsiNode | None) -> None:
+    view.volumes.limits.pop(name, None)
+    if source:
+        drivers = [one for one in source.spec.drivers if one.allocatable.count is not None]
+        view.volumes.limits[name] = {one.name: one.allocatable.count or 0 for one in drivers}
+    if node := view.nodes.get(name):
+        view.show_traits(node)
+
+
+def take_budget(view: ClusterView, key: str, source: objects.DisruptionBudget | None) -> None:
+    view.budgets.pop(key, None)
+    if source:
+        selector, status = translate.label_selector(source.spec.selector), source.status
+        view.budgets[key] = Budget(
+            source.namespace, selector, status.disruptions_allowed, frozenset(status.disrupted_pods)
+        )
+
+
+def _take_bound(view: ClusterView, pod: Pod, source: objects.Pod, request: Request) -> None:
+    name, phase = source.spec.node_name, source.status.phase or "Pending"
+    was_waiting, was_live = pod.waiting is not None, pod.phase not in ENDED
+    if not was_waiting and (pod.node, pod.phase, pod.request) == (name, phase, request):
+        return
+    if was_waiting:
+        queueing.withdraw_nomination(view, pod)
+        queueing.dequeue(view, pod)
+        del view.waiting[pod]
+        pod.waiting = None
+    if pod.node != name:
+        queueing.leave_node(view, pod, "was bound elsewhere")
+        # One that came with its node already set never met a scheduler, whatever it names.
+        pod.ours, pod.decision = False, b""
+    node = view.node(name)
+    pod.phase = phase
+    if phase in ENDED or request != pod.request:
+        view.release(pod, phase.lower() if phase in ENDED else "has changed")
+        view.to_recheck |= node.nominees
+    pod.request = request
+    if phase not in ENDED and not pod.charged:
+        view.charge(pod, node, "bound")
+    if was_live and phase == "Failed" and source.status.reason in REFUSALS:
+        _shun(view, node, pod, source.status.reason)
+    queueing.enter_node(view, pod, node)
+
+
+def _remove(view: ClusterView, pod: Pod) -> None:
+    queueing.withdraw_nomination(view, pod)
+    queueing.dequeue(view, pod)
+    queueing.leave_node(view, pod, "was deleted")
+    view.volumes.note_user(pod, "", uses=False)
+    del view.pods[pod.key]
+    view.waiting.pop(pod, None)
+    pod.waiting = None
+
+
+def _shun(view: ClusterView, node: Node, pod: Pod, reason: str) -> None:
+    """Otherwise its controller would make another, and that would go to the same node."""
+    view.counts["admission_refusals"] += 1
+    view.topology.mark_dirty(node.name, f"it refused {pod.key} at admission")
+    if node.shunned_until > view.now:
+        return
+    if view.now - node.shunned_until > 2 * LONGEST_SHUN_S:
+        node.refusals = 0
+    pause_s = min(FIRST_SHUN_S * 2 ** min(node.refusals, 10), LONGEST_SHUN_S)
+    node.refusals, node.shunned_until = node.refusals + 1, view.now + pause_s
+    view.set_timer(node.shunned_until, "node", node.name)
+    note = (
+        f"refused {pod.key} ({reason}), so it gets no pod that needs alignment for {pause_s:.0f}s"
+    )
+    view.actions.append(Announce(node.name, "AdmissionRefused", note))
+    view.log("warning", "admission refused", **view.generations(), node=node.name, pod=pod.key)

@@ -1,0 +1,141 @@
+"""Finds the node on which a pod costs the least to those of lower priority."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from muster.kube.core.pods import ENDED, Pod
+from muster.kube.core.view import Budget, ClusterView, Node
+from muster.model.request import Request
+from muster.model.selectors import matches
+from muster.scheduler import kubelet
+
+# Each trial releases and charges a node's pods one by one, and nothing is placed meanwhile.
+MOST_TRIED = 500
+ENOUGH_FOUND = 100
+
+
+class Plan(NamedTuple):
+    node: Node
+    victims: list[Pod]
+    broken_budgets: int
+
+    @property
+    def cost(self) -> tuple[int, int, int, int]:
+        """Pods that are going anyway cost nothing."""
+        priorities = [pod.priority for pod in self.victims if not pod.is_going]
+        return (
+            self.broken_budgets,
+            max(priorities, default=-(2**40)),
+            len(priorities),
+            sum(priorities),
+        )
+
+
+def without_zones(request: Request) -> Request:
+    return Request(replace(request.shape, aligned=None), request.ties)
+
+
+def plan_for(view: ClusterView, pod: Pod, request: Request) -> Plan | None:
+    plans: list[Plan] = []
+    candidates = sorted(_candidates(view, pod, request), key=lambda found: found[0])
+    if candidates:
+        with view.engine.trial():
+            tried = (
+                _plan_on(view, pod, request, node, lower)
+                for _, node, lower in candidates[:MOST_TRIED]
+            )
+            plans += islice(filter(None, tried), ENOUGH_FOUND)
+    return min(plans, key=lambda plan: plan.cost, default=None)
+
+
+def budgets_of(view: ClusterView, pod: Pod) -> list[Budget]:
+    labels = dict(pod.request.ties.labels)
+    return [
+        budget
+        for budget in view.budgets.values()
+        if budget.namespace == pod.namespace and budget.selector is not None
+        if matches(budget.selector, labels) and pod.name not in budget.disrupted
+    ]
+
+
+def _candidates(
+    view: ClusterView, pod: Pod, request: Request
+) -> Iterator[tuple[tuple[bool, int], Node, list[Pod]]]:
+    """Nodes on which the amounts would add up, with a guess at which are cheapest."""
+    table = view.engine.table
+    for row in view.engine.open_rows(request):
+        node = view.nodes[table.nodes[row].name]
+        lower = [
+            one
+            for one in (*node.pods, *node.nominees)
+            if one.priority < pod.priority and one.charged
+        ]
+        if not lower:
+            continue
+        freed: Counter[str] = Counter()
+        for one in lower:
+            freed.update(dict(one.request.shape.amounts))
+        if all(
+            table.free.get(name, table.zeros)[row] + freed[name] >= n
+            for name, n in request.shape.amounts
+        ):
+            yield (
+                (not any(one.is_going for one in lower), min(one.priority for one in lower)),
+                node,
+                lower,
+            )
+
+
+def _plan_on(
+    view: ClusterView, pod: Pod, request: Request, node: Node, lower: list[Pod]
+) -> Plan | None:
+    """Takes them all away, and then spares each that it can, the dearest first."""
+    engine, plain, zones = view.engine, without_zones(request), view.engine.zones_of(node.name)
+    victims = dict.fromkeys(lower)
+
+    def move(one: Pod, sign: int) -> None:
+        assert one.charged
+        engine.charge(node.name, one.request, one.charged[1], sign)
+
+    def fits() -> bool:
+        if not engine.fits_on(node.name, plain):
+            return False
+        if not (zones and pod.needs):
+            return True
+        holders = [
+            (one.needs, one in victims) for one in node.pods if one.needs and one.phase not in ENDED
+        ]
+        staying, going = ([n for n, goes in holders if goes == wanted] for wanted in (False, True))
+        return kubelet.is_sure_without(zones, pod.needs, staying, going)
+
+    for one in lower:
+        move(one, -1)
+    plan = None
+    if fits():
+        by_worth = sorted(lower, key=lambda one: (one.is_going, -one.priority, one.created))
+        protected = _beyond_their_budgets(view, by_worth[::-1])
+        for one in sorted(by_worth, key=lambda one: one not in protected):
+            move(one, 1)
+            del victims[one]
+            if not fits():
+                move(one, -1)
+                victims[one] = None
+        plan = Plan(node, list(victims), len(_beyond_their_budgets(view, list(victims))))
+    for one in victims:
+        move(one, 1)
+    return plan if plan and plan.victims else None
+
+
+def _beyond_their_budgets(view: ClusterView, pods: list[Pod]) -> set[Pod]:
+    spent: Counter[int] = Counter()
+    beyond = set()
+    for pod in pods if view.budgets else ():
+        for budget in budgets_of(view, pod) if pod.node and not pod.is_going else ():
+            spent[id(budget)] += 1
+            if spent[id(budget)] > budget.allowed:
+                beyond.add(pod)
+    return beyond

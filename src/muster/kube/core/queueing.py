@@ -1,0 +1,112 @@
+"""Moves a pod between the queue, a nomination and a node."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from muster.kube import translate
+from muster.kube.core.pods import Pod
+from muster.kube.core.view import ClusterView, Node
+from muster.model.request import Kin, Request
+from muster.model.selectors import Requirement, selector_of
+
+GATED = "gated"
+# These tell a workload's pods apart, where the rest say that they belong together.
+_OWN_LABELS = ("statefulset.kubernetes.io/pod-name", "apps.kubernetes.io/pod-index")
+
+
+def enqueue(view: ClusterView, pod: Pod) -> None:
+    """Works out afresh what a pod that has no node asks for, and whether it may be tried."""
+    waiting = pod.waiting
+    assert waiting
+    before = (waiting.request, waiting.held)
+    wanted = _wanted(view, pod)
+    waiting.request, waiting.held = (
+        (wanted, None) if isinstance(wanted, Request) else (None, wanted)
+    )
+    if waiting.held:
+        withdraw_nomination(view, pod)
+    if waiting.request and not waiting.nominated and waiting.not_before <= view.now:
+        if waiting.ticket is None:
+            view.unjudged[pod] = None
+        waiting.ticket = (-pod.priority, f"{pod.created} {pod.key}", 0, 0)
+        view.queued[waiting.ticket] = pod
+        view.queue.add(waiting.ticket, waiting.request)
+    else:
+        dequeue(view, pod)
+    if before != (waiting.request, waiting.held):
+        view.unjudged[pod] = None
+
+
+def dequeue(view: ClusterView, pod: Pod) -> None:
+    if pod.waiting and pod.waiting.ticket:
+        view.queue.discard(pod.waiting.ticket)
+        del view.queued[pod.waiting.ticket]
+        pod.waiting.ticket = None
+
+
+def withdraw_nomination(view: ClusterView, pod: Pod) -> None:
+    """The caller places it, or the pod is queued again at the next step."""
+    if pod.waiting and pod.waiting.nominated:
+        node, pod.waiting.nominated = view.nodes[pod.waiting.nominated], ""
+        view.release(pod, "is no longer nominated")
+        del node.nominees[pod]
+        view.set_timer(view.now, "pod", pod.key)
+
+
+def enter_node(view: ClusterView, pod: Pod, node: Node) -> None:
+    """Also after it has changed there."""
+    pod.node, node.pods[pod] = node.name, None
+    view.volumes.note_user(pod, node.name, uses=True)
+    view.topology.pod_changed(node.name, pod)
+    view.show_zones(node)
+    claims_changed(view, pod.claims)
+
+
+def leave_node(view: ClusterView, pod: Pod, words: str) -> None:
+    if not pod.node:
+        return
+    node = view.nodes[pod.node]
+    view.release(pod, words)
+    view.volumes.note_user(pod, node.name, uses=False)
+    view.volumes.note_user(pod, "", uses=True)
+    pod.node = ""
+    del node.pods[pod]
+    view.topology.pod_gone(node.name, pod)
+    view.show_zones(node)
+    view.to_recheck |= node.nominees
+    if pod.claims:
+        view.show_traits(node, "volumes")
+        claims_changed(view, pod.claims)
+    view.tidy(node)
+
+
+def claims_changed(view: ClusterView, claims: Iterable[str]) -> None:
+    for pod in dict.fromkeys(pod for key in claims for pod in view.volumes.users.get(key, ())):
+        if pod.node:
+            view.show_traits(view.nodes[pod.node], "volumes")
+        elif pod.waiting:
+            enqueue(view, pod)
+
+
+def _wanted(view: ClusterView, pod: Pod) -> Request | tuple[str, str]:
+    assert pod.waiting
+    source = pod.waiting.source
+    if gates := source.spec.scheduling_gates:
+        return GATED, f"held by the scheduling gate {', '.join(gate.name for gate in gates)}"
+    lacking = [one for one in translate.unhonoured(source.spec) if one != "volumes.ephemeral"]
+    if lacking := [*lacking, *filter(None, [pod.waiting.unreadable])]:
+        return "not_implemented", f"it has {lacking[0]}, which Muster does not implement"
+    volumes = view.volumes.resolve(pod)
+    if isinstance(volumes, str):
+        return "volume_not_ready", volumes
+    shape = translate.wanted_shape(source.spec, volumes.reach)
+    labels = source.metadata.labels
+    request = Request(
+        replace(shape, attachments=volumes.attachments),
+        translate.ties_of(source.spec, pod.namespace, labels),
+    )
+    if labels and source.controller and source.controller.kind in ("ReplicaSet", "StatefulSet"):
+        shared = (Requirement(k, "In", (v,)) for k, v in labels.items() if k not in _OWN_LABELS)
+        request = translate.spread_by_default(request, Kin(selector_of(*shared), (pod.namespace,)))
+    return view.shared(request)

@@ -1,0 +1,216 @@
+"""All that the scheduler knows of the cluster, and the engine's picture of it."""
+
+import heapq
+from collections import Counter, deque
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from muster.kube.core.pods import Pod
+from muster.kube.core.topology_caches import CACHES
+from muster.kube.core.volumes import Volumes
+from muster.kube.load import cards_for
+from muster.kube.numa import Report
+from muster.model.attempts import Grant
+from muster.model.node import CPU, GPU, MEMORY, amount_in_words
+from muster.model.request import Request
+from muster.model.selectors import Selector
+from muster.model.wording import counted
+from muster.model.zones import Zones, ZoneScore
+from muster.scheduler.engine import Engine
+from muster.scheduler.queue import Queue, Ticket
+from muster.scheduler.table import NodeTraits
+
+KEPT_CHANGES = 100
+SHOWN = (CPU, MEMORY, GPU, "pods")
+
+
+class Settings(NamedTuple):
+    name: str = "muster"
+    topology_cache: str = "over-reserve"
+    zone_score: ZoneScore = "fewest-nodes"
+
+
+class Bind(NamedTuple):
+    pod: Pod
+    node: str
+    note: str  # For its event.
+
+
+class Evict(NamedTuple):
+    pod: Pod
+    note: str
+
+
+class Tell(NamedTuple):
+    """A waiting pod's condition and nominated node."""
+
+    pod: Pod
+    message: str
+    nominated: str
+
+
+class Announce(NamedTuple):
+    about: Pod | str  # Or a node.
+    reason: str
+    note: str
+    is_warning: bool = True
+
+
+Action = Bind | Evict | Tell | Announce
+
+
+class Change(NamedTuple):
+    generation: int
+    at: float
+    cause: str
+    message: str
+    free: tuple[int, ...]  # Of `SHOWN`.
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    name: str
+    traits: NodeTraits | None = None  # None for one that only pods or reports speak of.
+    pods: dict[Pod, None] = field(default_factory=dict)  # Bound or being bound, in order.
+    nominees: dict[Pod, None] = field(default_factory=dict)
+    history: deque[Change] | None = None
+    refusals: int = 0  # At admission, lately.
+    shunned_until: float = 0.0
+
+
+@dataclass
+class Budget:
+    namespace: str
+    selector: Selector | None
+    allowed: int
+    disrupted: frozenset[str]  # Pods that it has counted as gone already.
+
+
+class ClusterView:
+    def __init__(self, settings: Settings, now: float) -> None:
+        self.settings = settings
+        self.now = now
+        self.engine = Engine()
+        self.engine.score_zones_by(settings.zone_score)
+        self.topology = CACHES[settings.topology_cache](self._note_resync)
+        self.volumes = Volumes()
+        self.nodes: dict[str, Node] = {}
+        self.pods: dict[str, Pod] = {}
+        self.budgets: dict[str, Budget] = {}
+        self.priorities: Counter[int] = Counter()  # Of the pods that are charged.
+        self.queue: Queue[Request] = Queue()
+        self.queued: dict[Ticket, Pod] = {}
+        self.waiting: dict[Pod, None] = {}
+        self.unjudged: dict[Pod, None] = {}  # If they do not fit, they have yet to be told why.
+        self.to_recheck: dict[Pod, None] = {}  # Nominees whose node has changed.
+        self.woken_at = 0
+        self.reviewed = (now, 0)  # When waiting pods were last judged again, and the generation.
+        self.dirty_since: dict[str, float] = {}
+        self.timers: list[tuple[float, str, str]] = []  # When, "pod" or "node", and which.
+        self.actions: list[Action] = []
+        self.notes: list[tuple[str, str, dict[str, object]]] = []  # Log lines.
+        self.counts: Counter[str] = Counter()  # For metrics.
+        self._resynced: Report | None = None
+        self._requests: dict[Request, Request] = {}
+
+    def node(self, name: str) -> Node:
+        if name not in self.nodes:
+            self.nodes[name] = Node(name)
+        return self.nodes[name]
+
+    def tidy(self, node: Node) -> None:
+        if not (node.traits or node.pods or node.nominees):
+            self.nodes.pop(node.name, None)
+
+    def shared(self, request: Request) -> Request:
+        """One object for equal requests saves memory, and makes comparing them a pointer check."""
+        if len(self._requests) > 20_000:
+            self._requests.clear()
+        return self._requests.setdefault(request, request)
+
+    def charge(self, pod: Pod, node: Node, cause: str, grant: Grant | None = None) -> None:
+        if node.traits:
+            pod.charged = (node.name, grant or cards_for(self.engine, node.name, pod.request))
+            self.engine.charge(node.name, pod.request, pod.charged[1])
+            self.priorities[pod.priority] += 1
+            self.record(node, cause, pod.key)
+
+    def release(self, pod: Pod, words: str) -> None:
+        if pod.charged:
+            (name, grant), pod.charged = pod.charged, None
+            self.engine.release(name, pod.request, grant)
+            self.priorities[pod.priority] -= 1
+            if not self.priorities[pod.priority]:
+                del self.priorities[pod.priority]
+            self.record(self.nodes[name], "released", f"{pod.key} {words}")
+
+    def show_traits(self, node: Node, cause: str = "reported") -> None:
+        if node.traits:
+            limits, attached = self.volumes.attachments_on(node.name)
+            traits = node.traits
+            if limits:
+                traits = replace(traits, total={**traits.total, **limits}, booked=attached)
+            if self.engine.set_node(traits):
+                self.record(node, cause, _in_words(node.traits, attached))
+
+    def show_zones(self, node: Node) -> None:
+        """Call it after telling the topology cache anything of that node."""
+        view, resynced, self._resynced = self.topology.view(node.name), self._resynced, None
+        zones = view.zones
+        if node.shunned_until > self.now:
+            zones = replace(
+                zones or Zones(), doubt="a kubelet that lately refused a pod at admission"
+            )
+        changed = node.traits is not None and self.engine.set_zones(node.name, zones)
+        if resynced:
+            facts = {"node": node.name, "report": resynced.version}
+            self.log("info", "topology resync", **self.generations(), **facts)
+        if changed:
+            self.to_recheck |= node.nominees
+            words = _zones_in_words(zones)
+            if zones and view.report:
+                words = f"topology generation {view.generation}, report {view.report}: {words}"
+            self.record(node, "resync" if resynced else "topology", words)
+
+    def generations(self) -> dict[str, object]:
+        return {
+            "generation": self.topology.generation,
+            "view_generation": self.engine.table.generation,
+        }
+
+    def record(self, node: Node, cause: str, message: str) -> None:
+        table = self.engine.table
+        row = table.rows[node.name]
+        free = tuple([int(table.free.get(name, table.zeros)[row]) for name in SHOWN])
+        if node.history is None:
+            node.history = deque(maxlen=KEPT_CHANGES)
+        node.history.append(Change(table.stamps[row], self.now, cause, message, free))
+
+    def set_timer(self, at: float, kind: str, key: str) -> None:
+        heapq.heappush(self.timers, (at, kind, key))
+
+    def log(self, level: str, event: str, **facts: object) -> None:
+        self.notes.append((level, event, facts))
+
+    def _note_resync(self, node: str, report: Report) -> None:
+        self._resynced = report
+
+
+def _in_words(traits: NodeTraits, attached: dict[str, int]) -> str:
+    words = [f"{len(traits.labels)} labels", *(f"taint {taint}" for taint in traits.taints)]
+    words += ["cordoned"] * traits.cordoned + [f"{n} {name}" for name, n in attached.items()]
+    return ", ".join(words)
+
+
+def _zones_in_words(zones: Zones | None) -> str:
+    if zones is None:
+        return "no NUMA report"
+    words: list[str] = [zones.policy] if zones.ids else []
+    for stock in zones.stocks:
+        each = "/".join(amount_in_words(stock.name, amount) for amount in stock.available)
+        words.append(f"{stock.name} {each}")
+    if zones.charges:
+        words.append(f"{counted(len(zones.charges), 'pod')} not yet reported")
+    return ", ".join([*words, *([f"not fresh: {zones.doubt}"] if zones.doubt else [])])

@@ -1,0 +1,140 @@
+"""Claims and volumes: where they let a pod go, and how many are attached to each node."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from muster.kube import objects, translate
+from muster.kube.core.pods import ENDED, Pod
+from muster.model.request import AnyOf, Attachment
+
+# Volumes of the older kinds are served by these drivers, and count against their limits.
+_MIGRATED = {
+    "aws_elastic_block_store": "ebs.csi.aws.com",
+    "gce_persistent_disk": "pd.csi.storage.gke.io",
+    "azure_disk": "disk.csi.azure.com",
+    "cinder": "cinder.csi.openstack.org",
+}
+
+
+class Resolved(NamedTuple):
+    reach: tuple[AnyOf, ...] = ()
+    attachments: tuple[Attachment, ...] = ()
+
+
+class _Claim(NamedTuple):
+    volume: str
+    is_for_one_pod: bool
+    is_going: bool
+
+
+class _Volume(NamedTuple):
+    reach: tuple[AnyOf, ...]
+    driver: str
+
+
+def claims_of(pod: objects.Pod) -> tuple[str, ...]:
+    """An ephemeral volume's claim is named after the pod."""
+    names = (
+        one.persistent_volume_claim.claim_name
+        if one.persistent_volume_claim
+        else f"{pod.name}-{one.name}"
+        for one in pod.spec.volumes
+        if one.persistent_volume_claim or one.ephemeral is not None
+    )
+    return tuple(dict.fromkeys(f"{pod.namespace}/{name}" for name in names))
+
+
+class Volumes:
+    """Each change returns the claims that it bears on."""
+
+    def __init__(self) -> None:
+        self.claims: dict[str, _Claim] = {}
+        self.volumes: dict[str, _Volume] = {}
+        self.limits: dict[str, dict[str, int]] = {}  # By node and driver.
+        self.users: dict[str, dict[Pod, None]] = {}  # By claim.
+        self._claims_of_volume: dict[str, set[str]] = {}
+        self._on_node: dict[str, dict[Pod, None]] = {}
+
+    def set_claim(self, key: str, claim: objects.Claim | None) -> list[str]:
+        if before := self.claims.pop(key, None):
+            self._claims_of_volume[before.volume].discard(key)
+            if not self._claims_of_volume[before.volume]:
+                del self._claims_of_volume[before.volume]
+        if claim:
+            alone, going = (
+                "ReadWriteOncePod" in claim.spec.access_modes,
+                claim.metadata.deletion_timestamp,
+            )
+            self.claims[key] = _Claim(claim.spec.volume_name, alone, going is not None)
+            self._claims_of_volume.setdefault(claim.spec.volume_name, set()).add(key)
+        return [] if before == self.claims.get(key) else [key]
+
+    def set_volume(self, name: str, volume: objects.PersistentVolume | None) -> list[str]:
+        before = self.volumes.pop(name, None)
+        if volume:
+            older = (driver for key, driver in _MIGRATED.items() if getattr(volume.spec, key))
+            driver = volume.spec.csi.driver if volume.spec.csi else next(older, "")
+            self.volumes[name] = _Volume(tuple(translate.volume_reach(volume)), driver)
+        return (
+            [] if before == self.volumes.get(name) else sorted(self._claims_of_volume.get(name, ()))
+        )
+
+    def note_user(self, pod: Pod, node: str, *, uses: bool) -> None:
+        """`node` is the one that it is or was on, if any."""
+        for index, keys in ((self.users, pod.claims), (self._on_node, [node] if node else [])):
+            for key in keys if pod.claims else ():
+                if uses:
+                    index.setdefault(key, {})[pod] = None
+                elif key in index:
+                    index[key].pop(pod, None)
+                    if not index[key]:
+                        del index[key]
+
+    def resolve(self, pod: Pod) -> Resolved | str:
+        """Or why it cannot be placed anywhere yet."""
+        reach: list[AnyOf] = []
+        attached_at: dict[str, list[tuple[str, ...]]] = {}
+        for key in pod.claims:
+            claim, its = self.claims.get(key), f"its persistentVolumeClaim {key.partition('/')[2]}"
+            if claim is None or claim.is_going:
+                return f"{its} {'is being deleted' if claim else 'does not exist'}"
+            volume = self.volumes.get(claim.volume)
+            if volume is None:
+                return (
+                    f"{its} is not bound to a volume, and Muster does "
+                    "not provision volumes that wait for their first consumer"
+                )
+            holders = [
+                one for one in self.users.get(key, ()) if one.node and one.phase not in ENDED
+            ]
+            if claim.is_for_one_pod and holders:
+                return f"{its} is ReadWriteOncePod, and {holders[0].key} has it"
+            reach += volume.reach
+            if volume.driver:
+                nodes = tuple(sorted({one.node for one in holders}))
+                attached_at.setdefault(volume.driver, []).append(nodes)
+        attachments = (
+            Attachment(driver, len(each), tuple(sorted(filter(None, each))))
+            for driver, each in sorted(attached_at.items())
+        )
+        return Resolved(tuple(reach), tuple(attachments))
+
+    def attachments_on(self, node: str) -> tuple[dict[str, int], dict[str, int]]:
+        """Totals as `RoomToAttach` reads them, and how many are attached."""
+        limits = self.limits.get(node)
+        if not limits:
+            return {}, {}
+        pods = [
+            pod
+            for pod in self._on_node.get(node, ())
+            if pod.node == node and pod.phase not in ENDED
+        ]
+        names = {
+            self.claims[key].volume for pod in pods for key in pod.claims if key in self.claims
+        }
+        counts = Counter(self.volumes[name].driver for name in names if name in self.volumes)
+        resources = {driver: Attachment(driver, 0).resource for driver in limits}
+        return (
+            {resources[driver]: limit + 1 for driver, limit in limits.items()},
+            {resources[driver]: counts[driver] for driver in limits if counts[driver]},
+        )

@@ -1,0 +1,161 @@
+"""Requests to the API server, with credentials as its own client library finds them."""
+
+import asyncio
+import contextlib
+import os
+import ssl
+import time
+from collections.abc import AsyncIterator
+
+import aiohttp
+import msgspec
+import yaml
+from kubernetes_asyncio import config
+from kubernetes_asyncio.client import Configuration
+
+import muster
+from muster.errors import BadInput
+
+_TIMEOUT = aiohttp.ClientTimeout(total=60, sock_connect=10)
+_LONGEST_WAIT_S = 10.0
+_RELOAD_EVERY_S = 10.0  # At most.
+STRATEGIC_PATCH = "application/strategic-merge-patch+json"
+
+
+class ApiError(Exception):
+    """With a status of 0, there was no answer, and the request may have taken effect."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Status(msgspec.Struct):
+    code: int = 0
+    message: str = ""
+
+
+class Api:
+    def __init__(
+        self, session: aiohttp.ClientSession, kubeconfig: str | None, context: str | None
+    ) -> None:
+        self._session = session
+        self._kubeconfig, self._context = kubeconfig, context
+        self._loading = asyncio.Lock()
+        self._loaded_at = float("-inf")
+        self.host = ""
+
+    async def load_credentials(self) -> None:
+        """Again whenever they are refused, since tokens and certificates are rotated."""
+        async with self._loading:
+            if time.monotonic() - self._loaded_at < _RELOAD_EVERY_S:
+                return
+            self._loaded_at, found = time.monotonic(), Configuration()
+            in_cluster = (
+                not (self._kubeconfig or self._context) and "KUBERNETES_SERVICE_HOST" in os.environ
+            )
+            try:
+                if in_cluster:
+                    config.load_incluster_config(found)
+                else:
+                    await config.load_kube_config(self._kubeconfig, self._context, found, False)
+                self._tls = _tls_of(found)
+            except (
+                config.ConfigException,
+                OSError,
+                yaml.YAMLError,
+                ValueError,
+                TypeError,
+                AttributeError,
+            ) as error:
+                source = (
+                    "the pod's service account"
+                    if in_cluster
+                    else self._kubeconfig or "~/.kube/config"
+                )
+                cause = " ".join(str(error).split())[:200]
+                raise BadInput(f"no credentials for Kubernetes in {source}: {cause}") from None
+            token = found.api_key.get("BearerToken", "").strip()
+            self._headers = {
+                "User-Agent": f"muster/{muster.__version__}",
+                "Content-Type": "application/json",
+            }
+            self._headers |= {"Authorization": token} if token else {}
+            self.host, self._proxy, self._name = (
+                str(found.host).rstrip("/"),
+                found.proxy,
+                found.tls_server_name,
+            )
+
+    async def call(
+        self, method: str, path: str, body: object = None, kind: str | None = None
+    ) -> bytes:
+        async with self.open(method, path, body, kind) as response:
+            return await response.read()
+
+    @contextlib.asynccontextmanager
+    async def open(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        kind: str | None = None,
+        timeout: aiohttp.ClientTimeout = _TIMEOUT,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Waits out a 429, which says that nothing was done."""
+        data = None if body is None else msgspec.json.encode(body)
+        try:
+            while True:
+                async with self._session.request(
+                    method,
+                    self.host + path,
+                    data=data,
+                    headers=self._headers | {"Content-Type": kind} if kind else self._headers,
+                    ssl=self._tls,
+                    server_hostname=self._name,
+                    proxy=self._proxy,
+                    timeout=timeout,
+                    allow_redirects=False,
+                ) as response:
+                    if response.status < 300:
+                        yield response
+                        return
+                    said, pause = await response.read(), response.headers.get("Retry-After", "")
+                if response.status == 401:
+                    with contextlib.suppress(BadInput):
+                        await self.load_credentials()
+                if response.status != 429:
+                    raise ApiError(response.status, _message_in(said))
+                await asyncio.sleep(
+                    min(int(pause) if pause.isdecimal() else 1, _LONGEST_WAIT_S) or 0.1
+                )
+        except (aiohttp.ClientError, OSError) as error:
+            raise ApiError(0, str(error) or "no answer") from None
+
+
+@contextlib.asynccontextmanager
+async def connect(kubeconfig: str | None, context: str | None) -> AsyncIterator[Api]:
+    connector = aiohttp.TCPConnector(limit=0)
+    async with aiohttp.ClientSession(
+        connector=connector, cookie_jar=aiohttp.DummyCookieJar()
+    ) as session:
+        api = Api(session, kubeconfig, context)
+        await api.load_credentials()
+        yield api
+
+
+def _tls_of(found: Configuration) -> ssl.SSLContext:
+    tls = ssl.create_default_context(cafile=found.ssl_ca_cert)
+    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Many clusters' authorities would fail it.
+    if found.cert_file:
+        tls.load_cert_chain(found.cert_file, found.key_file)
+    if not found.verify_ssl:
+        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+    return tls
+
+
+def _message_in(body: bytes) -> str:
+    try:
+        return msgspec.json.decode(body, type=Status).message
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return body.decode(errors="replace").strip()[:200]

@@ -1,0 +1,18 @@
+"""Charges a pod that is bound already, whose cards nobody has told us of."""
+
+from msgspec.structs import replace
+
+from muster.model.attempts import Grant
+from muster.model.hardware import WHOLE_CARD
+from muster.model.node import GPU
+from muster.model.request import Request
+from muster.scheduler.engine import Engine
+
+
+def cards_for(engine: Engine, node: str, request: Request) -> Grant | None:
+    """On a node that is over-committed, as many as there are."""
+    table, shape = engine.table, request.shape
+    if not shape.gpus:
+        return None
+    free = int(table.free.get(GPU, table.zeros)[table.rows[node]]) // WHOLE_CARD
+    return engine.grant_on(node, Request(replace(shape, gpus=max(min(shape.gpus, free), 0))))

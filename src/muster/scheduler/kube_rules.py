@@ -1,0 +1,98 @@
+"""The node rules that only pods meet: the kubelet's NUMA zones, and limits on attached volumes."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from muster.model.request import Attachment, Request, Shape
+from muster.model.selectors import NODE_NAME, Requirement
+from muster.model.zones import Aligned, Zones, ZoneScore
+from muster.scheduler import kubelet
+from muster.scheduler.rule import Filter, Policy, Score, register
+from muster.scheduler.table import Column
+from muster.scheduler.views import Usage, Values
+
+ZONE_POINTS = 10.0  # More than a few fellow instances, and less than any wish.
+
+
+def _for_each(nodes: Usage, judge: Callable[[Zones], Any], absent: Any) -> Values:
+    """Like nodes have equal views, so most of these are answered from a cache."""
+    views = nodes.zones()
+    if not isinstance(views, np.ndarray):
+        return absent if views is None else judge(views)
+    return np.array(
+        [absent if view is None else judge(view) for view in views.tolist()], type(absent)
+    )
+
+
+@register
+@dataclass
+class KubeletAdmits(Filter):
+    code = "numa"
+    reads_usage = True
+    needs: Aligned
+
+    @classmethod
+    def of(cls, shape: Shape, policy: Policy) -> list[Self]:
+        return [cls(shape.aligned)] if shape.aligned and policy.has_zones else []
+
+    def passes(self, nodes: Usage) -> Values:
+        return _for_each(nodes, lambda view: not kubelet.refusal(view, self.needs), True)
+
+    def problem(self, nodes: Usage, refused: Column, never: bool) -> str:
+        views = nodes.zones()
+        chosen = views[refused].tolist() if isinstance(views, np.ndarray) else [views]
+        causes = Counter(kubelet.refusal(view, self.needs) for view in chosen)
+        return ", or ".join(cause for cause, _ in causes.most_common(3))
+
+    def held_by(self, other: Request) -> int:
+        return other.shape.aligned is not None
+
+
+@register
+@dataclass
+class ZoneFit(Score):
+    code = "numa_fit"
+    reads_usage = True
+    needs: Aligned
+    strategy: ZoneScore
+
+    @classmethod
+    def of(cls, shape: Shape, policy: Policy) -> list[Self]:
+        return [cls(shape.aligned, policy.zone_score)] if shape.aligned and policy.has_zones else []
+
+    def points(self, nodes: Usage) -> Values:
+        return ZONE_POINTS * _for_each(
+            nodes, lambda view: kubelet.score(view, self.needs, self.strategy), 0.0
+        )
+
+    def in_words(self, node: Usage) -> str:
+        if node.zones() is None:
+            return "has no NUMA report"
+        return f"its NUMA nodes score {self.points(node) / ZONE_POINTS:.0%} for {self.strategy}"
+
+
+@register
+@dataclass
+class RoomToAttach(Filter):
+    """A node's total is its driver's limit plus one, so that no total can mean no limit."""
+
+    code = "attach_limit"
+    reads_usage = True
+    attachment: Attachment
+
+    @classmethod
+    def of(cls, shape: Shape, policy: Policy) -> list[Self]:
+        return [cls(attachment) for attachment in shape.attachments]
+
+    def passes(self, nodes: Usage) -> Values:
+        resource, new = self.attachment.resource, self.attachment.count
+        for holders in self.attachment.attached_at:
+            new = new - nodes.match((Requirement(NODE_NAME, "In", holders),)).astype(int)
+        return (nodes.total(resource) == 0) | (new == 0) | (nodes.free(resource) > new)
+
+    def problem(self, nodes: Usage, refused: Column, never: bool) -> str:
+        return f"as many volumes of {self.attachment.driver} as it can attach"
