@@ -1,5 +1,7 @@
 """Takes in what the API server says. Each function is given None for an object that has gone."""
 
+from msgspec.structs import replace
+
 from muster.kube import numa, objects, translate
 from muster.kube.core import queueing
 from muster.kube.core.pods import ENDED, Pod, Waiting
@@ -52,7 +54,10 @@ def take_pod(view: ClusterView, key: str, source: objects.Pod | None, unreadable
     )
     if not (spec.node_name or is_wanted):
         return _remove(view, pod) if pod else None
-    request = view.shared(translate.held_request(source))
+    if pod and pod.waiting and _is_only_bound(pod.waiting.source, source):
+        request = pod.request
+    else:
+        request = view.shared(translate.held_request(source))
     if pod is None:
         created, priority = source.metadata.creation_timestamp or "", spec.priority or 0
         facts = (source.metadata.uid, priority, created, is_ours, request, claims_of(source))
@@ -113,6 +118,15 @@ def take_budget(view: ClusterView, key: str, source: objects.DisruptionBudget | 
         view.budgets[key] = Budget(
             source.namespace, selector, status.disruptions_allowed, frozenset(status.disrupted_pods)
         )
+
+
+def _is_only_bound(before: objects.Pod, now: objects.Pod) -> bool:
+    """The commonest change by far, and comparing is quicker than translating."""
+    return (
+        replace(before.spec, node_name=now.spec.node_name) == now.spec
+        and before.metadata.labels == now.metadata.labels
+        and not (now.metadata.deletion_timestamp or now.status.container_statuses)
+    )
 
 
 def _take_bound(view: ClusterView, pod: Pod, source: objects.Pod, request: Request) -> None:

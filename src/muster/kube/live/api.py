@@ -12,6 +12,7 @@ import msgspec
 import yaml
 from kubernetes_asyncio import config
 from kubernetes_asyncio.client import Configuration
+from yarl import URL
 
 import muster
 from muster.errors import BadInput
@@ -108,7 +109,7 @@ class Api:
             while True:
                 async with self._session.request(
                     method,
-                    self.host + path,
+                    URL(self.host + path, encoded=True),
                     data=data,
                     headers=self._headers | {"Content-Type": kind} if kind else self._headers,
                     ssl=self._tls,

@@ -1,6 +1,7 @@
 """Listens, stands for election, and schedules for as long as it leads."""
 
 import contextlib
+import gc
 import os
 import secrets
 from collections.abc import Iterator
@@ -36,6 +37,7 @@ class KubeOptions:
 async def run_kube(home: Home, options: KubeOptions) -> None:
     identity, token = _identity(home), new_token("0" * 32)
     scheduler: Scheduler | None = None
+    gc.set_threshold(50_000)  # Most of what a burst allocates stays, and is no use to go through.
     async with api.connect(options.kubeconfig, options.context) as server:
         election = None
         if options.lease_namespace:

@@ -18,7 +18,8 @@ from muster.kube.live.decoding import decode
 
 log = structlog.get_logger()
 BINDERS = 64
-_TELLERS = 2  # An event costs the API server as much as a bind.
+_TELLERS = 4
+_EVENT_PAUSE_S = 0.1  # While binds wait, since an event costs the API server as much as one.
 _MOST_EVENTS = 10_000  # Waiting to be sent. The oldest are dropped.
 _RETRY_S = 0.5
 
@@ -116,6 +117,8 @@ class Writer:
         while True:
             if self._conditions:
                 await self._tell(self._conditions.pop(next(iter(self._conditions))))
+            elif self._events and self._urgent.qsize() and len(self._events) < _MOST_EVENTS * 0.9:
+                await asyncio.sleep(_EVENT_PAUSE_S)
             elif self._events:
                 await self._announce(self._events.popleft())
             else:

@@ -1,0 +1,135 @@
+from random import Random
+
+import pytest
+
+from muster.kube.core import explaining, intake, placing
+from muster.kube.core.view import Announce, Evict, Tell
+from tests.support.kube_objects import container
+from tests.support.kube_world import KubeWorld
+
+
+@pytest.fixture
+def world():
+    world = KubeWorld()
+    world.node("a", 4)
+    return world
+
+
+def evicted(world):
+    return sorted(one.pod.name for one in world.of_kind(Evict))
+
+
+def with_gpus(count):
+    return [{"name": "main", "resources": {"limits": {"nvidia.com/gpu": count}}}]
+
+
+def test_preemption_takes_the_fewest_and_lowest_and_only_if_that_helps(world):
+    for name, cpu, priority in (("low", 1, 1), ("lower", 2, 0), ("equal", 1, 5)):
+        world.pod(name, cpu, priority=priority, nodeName="a")
+    world.pod("too-big", 4, priority=5)
+    world.pod("polite", 2, priority=9, preemptionPolicy="Never")
+    world.settle()
+    assert evicted(world) == []
+    world.pod("urgent", 2, priority=5)
+    world.let_pass(120)
+    assert evicted(world) == ["lower"]
+
+
+def test_a_pod_of_higher_priority_takes_a_nominee_s_place_with_no_new_victim(world):
+    world.pod("victim", 4, nodeName="a")
+    for name, priority in (("first", 1), ("second", 2)):
+        world.pod(name, 4, priority=priority)
+        world.settle()
+    world.delete("victim")
+    assert (world.settle(), evicted(world)) == ({"second": "a"}, ["victim"])
+    world.let_pass(10)
+    assert [one.nominated for one in world.of_kind(Tell) if one.pod.name == "first"][-1] == ""
+
+
+def test_preemption_lifts_an_anti_affinity(world):
+    term = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "x"}}}
+    world.pod("other", 1, nodeName="a")
+    world.pod("shunned", 1, nodeName="a", labels={"app": "x"})
+    apart = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    world.pod("urgent", 1, priority=1, affinity=apart)
+    world.settle()
+    assert evicted(world) == ["shunned"]
+
+
+def test_cards_that_appear_after_their_pods_are_counted_as_held(world):
+    world.pod("early", nodeName="a", containers=with_gpus(2))
+    world.node("a", 4, **{"nvidia.com/gpu": "3"})
+    for name in "pq":
+        world.pod(name, containers=with_gpus(1))
+    assert list(world.settle()) == ["p"]
+
+
+def test_a_pod_that_waits_for_an_hour_in_a_busy_cluster_floods_nothing(world):
+    world.pod("big", 4)
+    world.pod("small", 1, nodeName="a")
+    for number in range(720):
+        world.delete("small")
+        world.pod("small", 1 + number % 3, nodeName="a")
+        world.let_pass(5)
+    assert (len(world.of_kind(Announce)), len(world.of_kind(Tell)) <= 120) == (6, True)
+
+
+@pytest.mark.parametrize(
+    ("spec", "named"),
+    [
+        ({"workloadRef": {"name": "gang"}}, "spec.workloadRef"),
+        ({"affinity": {"rackAffinity": {}}}, "spec.affinity.rackAffinity"),
+        ({"tolerations": [{"key": "k", "effect": "Someday"}]}, "a form of spec.tolerations"),
+        ({"volumes": [{"name": "v", "iscsi": {}}]}, "volumes.iscsi"),
+    ],
+)
+def test_what_is_not_understood_is_named_and_never_passed_over(world, spec, named):
+    world.pod("bound", 3, nodeName="a", **spec)
+    world.pod("waits", 1, **spec)
+    world.pod("harmless", 2, someNewField=True)
+    assert world.settle() == {}
+    assert (named in world.message("waits"), "too little cpu" in world.message("harmless")) == (
+        True,
+        True,
+    )
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_in_any_order_of_events_no_node_is_over_committed_and_no_pod_forgotten(seed):
+    rng, world, binding = Random(seed), KubeWorld(), {}
+    for _ in range(250):
+        name, node, roll = f"p{rng.randrange(14)}", rng.choice("abc"), rng.random()
+        if roll < 0.1:
+            world.node(node, 4, **{"nvidia.com/gpu": "2"})
+        elif roll < 0.13:
+            intake.take_node(world.view, node, None)
+        elif roll < 0.45:
+            binding.pop(name, None)
+            asks = rng.choice([[container(rng.randint(1, 3))], with_gpus(rng.randint(1, 2))])
+            world.pod(name, containers=asks, priority=rng.randrange(3))
+        elif roll < 0.55 and name in world.pods:
+            binding.pop(name, None)
+            world.delete(name)
+        elif roll < 0.8 and binding:
+            name, node = binding.popitem()
+            if rng.random() < 0.8:
+                world.change(name, spec={"nodeName": node})
+            else:
+                placing.bind_failed(world.view, world.view.pods[f"default/{name}"], "no")
+        elif roll < 0.85 and name in world.pods and "nodeName" in world.pods[name]["spec"]:
+            world.change(name, status={"phase": "Succeeded"})
+        elif roll < 0.88 and (going := [pod for pod in world.view.pods.values() if pod.evicted]):
+            placing.eviction_failed(world.view, going[0])
+        world.view.now += rng.choice([0, 0, 1, 6])
+        binding |= world.settle(confirm=False)
+        for each in world.view.nodes.values():
+            live = [dict(pod.request.shape.amounts) for pod in each.pods if pod.phase == "Pending"]
+            assert sum(one.get("cpu", 0) for one in live) <= 4000
+            assert sum(one.get("gpu", 0) for one in live) <= 2000
+        if name in world.pods:
+            explaining.why(world.view, name)
+    world.node("spare", 100, **{"nvidia.com/gpu": "64"})
+    for name, node in binding.items():
+        world.change(name, spec={"nodeName": node})
+    world.let_pass(40)
+    assert not world.view.waiting
