@@ -133,3 +133,37 @@ def test_in_any_order_of_events_no_node_is_over_committed_and_no_pod_forgotten(s
         world.change(name, spec={"nodeName": node})
     world.let_pass(40)
     assert not world.view.waiting
+
+
+def test_a_preemptor_waits_for_cards_while_its_victim_terminates(world):
+    world.node("a", 4, **{"nvidia.com/gpu": "2"})
+    world.pod("victim", nodeName="a", containers=with_gpus(2))
+    world.pod("urgent", priority=1, containers=with_gpus(2))
+    world.settle()
+    world.change("victim", metadata={"deletionTimestamp": "2026-01-01T00:00:00Z"})
+    assert world.let_pass(20) == {}
+    world.delete("victim")
+    assert world.settle() == {"urgent": "a"}
+
+
+def test_a_node_that_others_have_over_committed_stays_full(world):
+    world.node("a", 4, **{"nvidia.com/gpu": "4"})
+    for number in range(2):
+        world.pod(f"cards-{number}", nodeName="a", containers=with_gpus(4))
+    for number in range(4):
+        world.pod(f"absurd-{number}", "8E", nodeName="a")
+    world.delete("cards-0")
+    world.pod("wants-cards", containers=with_gpus(2))
+    world.pod("wants-cpu", 1)
+    assert world.settle() == {}
+
+
+def test_a_nominee_moves_on_from_a_node_that_has_closed(world):
+    world.node("b", 4)
+    for name, node, priority in (("stuck", "a", 0), ("next", "b", 1)):
+        world.pod(name, 4, nodeName=node, priority=priority)
+    world.pod("urgent", 4, priority=9)
+    world.settle()
+    world.node("a", 1)
+    world.let_pass(10)
+    assert evicted(world) == ["next", "stuck"]

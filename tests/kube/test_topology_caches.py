@@ -222,3 +222,46 @@ def test_over_reserve_causes_no_refusal_and_still_fills_the_node(seed):
 
 def test_the_same_play_does_catch_passthrough():
     assert all(play(seed, "passthrough") for seed in range(3))
+
+
+@pytest.fixture
+def full():
+    world = one_node()
+    for name in "wxyz":
+        world.pod(name, 4, pinned=True, nodeName="n", phase="Running")
+    world.report("n", [0, 0], "wxyz")
+    return world
+
+
+def test_nothing_is_evicted_on_a_node_whose_reports_are_not_believed(full):
+    full.report("n", [0, 0], ["stranger"])
+    full.pod("urgent", 4, pinned=True, priority=9)
+    full.let_pass(200)
+    assert full.of_kind(Evict) == []
+
+
+def test_nothing_is_evicted_for_room_that_has_only_to_be_reported(full):
+    full.delete("w")
+    full.pod("urgent", 4, pinned=True, priority=9)
+    full.let_pass(200)
+    full.report("n", [4, 0], "xyz")
+    assert (full.settle(), full.of_kind(Evict)) == ({"urgent": "n"}, [])
+
+
+def test_a_pod_that_changes_nothing_in_the_report_closes_the_node_only_for_a_while():
+    world = one_node()
+    foreign = {"pinned": True, "nodeName": "n", "schedulerName": "other", "phase": "Running"}
+    world.pod("db-0", 2, **foreign)
+    world.report("n", [6, 8], ["db-0"])
+    world.pod("db-0", 2, **foreign)
+    assert (burst(world, 1), world.let_pass(55), world.let_pass(10)) == ([], {}, {"p0": "n"})
+
+
+@pytest.mark.parametrize("available", ["-1", "1e9999"])
+def test_an_odd_report_is_never_taken_for_none(available):
+    world = KubeWorld()
+    world.node("n", cpu=64)
+    world.report("n", [available, 2], [])
+    assert burst(world, 6) == []
+    world.report("n", [8, 2], [])
+    assert list(world.settle()) == ["p0"]

@@ -8,6 +8,7 @@ from muster.kube.quantity import in_units, thousandths
 from muster.model.node import CPU, MEMORY
 
 PODS = "pods"
+_MOST_ASKED = 2**53  # So that absurd pods on one node cannot wrap its 64-bit column around.
 Thousandths = dict[str, int]
 
 
@@ -38,7 +39,9 @@ def pod_amounts(spec: PodSpec, status: PodStatus) -> dict[str, int]:
         running |= _pod_level(spec.resources, running)
     if spec.overhead:
         _add(running, _read(spec.overhead, ("overhead",)))
-    return {name: in_units(name, amount) for name, amount in running.items() if amount} | {PODS: 1}
+    return {name: min(in_units(name, n), _MOST_ASKED) for name, n in running.items() if n} | {
+        PODS: 1
+    }
 
 
 def is_sidecar(container: Container) -> bool:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from muster.documents.convert import BadValue
 from muster.kube import objects
 from muster.kube.amounts import is_sidecar, read_amounts
+from muster.kube.quantity import Quantity
 from muster.model.node import CPU, MEMORY
 from muster.model.zones import Aligned, Part, Policy, Stock, Zones
 
@@ -110,9 +111,17 @@ def _is_aligned(name: str, amount: int, is_pinned: bool) -> bool:
     return is_pinned if name == MEMORY or name.startswith("hugepages-") else "/" in name
 
 
+def _at_least_none(quantity: Quantity) -> Quantity:
+    """An exporter's subtraction can go below zero."""
+    return 0 if str(quantity).startswith("-") else quantity
+
+
 def _stocks(zones: list[objects.Zone]) -> Iterable[Stock]:
     columns = [
-        [read_amounts({one.name: getattr(one, column) for one in zone.resources}) for zone in zones]
+        [
+            read_amounts({one.name: _at_least_none(getattr(one, column)) for one in zone.resources})
+            for zone in zones
+        ]
         for column in ("capacity", "allocatable", "available")
     ]
     for name in sorted({name for amounts in columns[0] for name in amounts}):

@@ -2,12 +2,14 @@
 
 from msgspec.structs import replace
 
+from muster.documents.convert import BadValue
 from muster.kube import numa, objects, translate
 from muster.kube.core import queueing
 from muster.kube.core.pods import ENDED, Pod, Waiting
 from muster.kube.core.view import Announce, Budget, ClusterView, Node
 from muster.kube.core.volumes import claims_of
 from muster.model.request import Request
+from muster.model.zones import Zones
 
 REFUSALS = ("TopologyAffinityError", "SMTAlignmentError", "UnexpectedAdmissionError")
 FIRST_SHUN_S = 10.0
@@ -63,7 +65,7 @@ def take_pod(view: ClusterView, key: str, source: objects.Pod | None, unreadable
         facts = (source.metadata.uid, priority, created, is_ours, request, claims_of(source))
         pod = view.pods[key] = Pod(source.namespace, source.name, *facts)
         view.engine.notice(request)
-        view.volumes.note_user(pod, "", uses=True)
+        view.volumes.note_user(pod, uses=True)
         pod.phase = source.status.phase or "Pending"
     if spec.node_name:
         return _take_bound(view, pod, source, request)
@@ -85,7 +87,12 @@ def take_topology(view: ClusterView, name: str, source: objects.Topology | None)
     if source is None:
         view.topology.drop_report(name)
     else:
-        view.topology.take_report(name, numa.report_of(source), list(node.pods))
+        try:
+            report = numa.report_of(source)
+        except BadValue as error:
+            zones = Zones(doubt=f"a NUMA report that cannot be read ({error.message})")
+            report = numa.Report(zones, "", False, source.metadata.resource_version)
+        view.topology.take_report(name, report, list(node.pods))
     view.show_zones(node)
     view.tidy(node)
 
@@ -145,12 +152,14 @@ def _take_bound(view: ClusterView, pod: Pod, source: objects.Pod, request: Reque
         pod.ours, pod.decision = False, b""
     node = view.node(name)
     pod.phase = phase
+    same_cards = pod.charged and request.shape.gpus == pod.request.shape.gpus
+    grant = pod.charged[1] if pod.charged and same_cards else None
     if phase in ENDED or request != pod.request:
         view.release(pod, phase.lower() if phase in ENDED else "has changed")
         view.to_recheck |= node.nominees
     pod.request = request
     if phase not in ENDED and not pod.charged:
-        view.charge(pod, node, "bound")
+        view.charge(pod, node, "bound", grant)
     if was_live and phase == "Failed" and source.status.reason in REFUSALS:
         _shun(view, node, pod, source.status.reason)
     queueing.enter_node(view, pod, node)
@@ -160,7 +169,7 @@ def _remove(view: ClusterView, pod: Pod) -> None:
     queueing.withdraw_nomination(view, pod)
     queueing.dequeue(view, pod)
     queueing.leave_node(view, pod, "was deleted")
-    view.volumes.note_user(pod, "", uses=False)
+    view.volumes.note_user(pod, uses=False)
     del view.pods[pod.key]
     view.waiting.pop(pod, None)
     pod.waiting = None

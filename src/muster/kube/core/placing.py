@@ -2,6 +2,8 @@
 
 import heapq
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from msgspec import msgpack
 
@@ -15,6 +17,7 @@ from muster.scheduler import kubelet
 
 SLICE = 50
 REVIEW_S = 5.0  # How often pods that fit nowhere look again at preempting.
+SEARCH_EVERY_S = 10.0  # For victims, after a search that found none.
 RETELL_S = 30.0  # For a message in which only the numbers have changed.
 EVENT_EVERY_S = 600.0
 NOMINATION_S = 60.0  # After its victims have gone, for the node's report to show it.
@@ -28,20 +31,24 @@ def step(view: ClusterView, room: int) -> bool:
     while view.to_recheck:
         _recheck(view, view.to_recheck.popitem()[0])
     _wake(view)
-    hopeless: set[tuple[Request, int]] = set()
+    searches = view.searches  # One a slice, so that the lease is renewed in between.
     for _ in range(min(room, SLICE)):
         if (first := view.queue.first()) is None:
             break
         pod, request = view.queued[first[0]], first[1]
-        if not (_place(view, pod) or _preempt(view, pod, hopeless)):
+        if not (_place(view, pod) or _preempt(view, pod)):
             view.queue.sleep(request)
+        if view.searches != searches:
+            return True
     _wake(view)
     if view.queue.first():
         return room > 0
     _review(view)
     for _ in range(min(len(view.unjudged), SLICE)):
         del view.unjudged[pod := next(iter(view.unjudged))]
-        _judge(view, pod, hopeless)
+        _judge(view, pod)
+        if view.searches != searches:
+            return True
     return bool(view.unjudged or view.to_recheck or view.engine.table.generation != view.woken_at)
 
 
@@ -130,19 +137,23 @@ def _log_zones(view: ClusterView, pod: Pod, request: Request, decision: Decision
     view.log("info", "topology score", **facts, node=best.node, points=points)
 
 
-def _preempt(view: ClusterView, pod: Pod, hopeless: set[tuple[Request, int]]) -> bool:
+def _preempt(view: ClusterView, pod: Pod) -> bool:
     waiting = pod.waiting
     assert waiting
     request = waiting.request
     assert request
-    may = (
-        waiting.source.spec.preemption_policy != "Never" and (request, pod.priority) not in hopeless
-    )
+    may = waiting.source.spec.preemption_policy != "Never"
     if not (may and view.priorities and min(view.priorities) < pod.priority):
         return False
+    key, relief = (request, pod.priority), view.engine.table.relief_generation
+    if (tried := view.hopeless.get(key)) and (
+        view.now - tried[0] < SEARCH_EVERY_S or tried[1] == relief
+    ):
+        return False
+    view.searches += 1
     plan = preemption.plan_for(view, pod, request)
     if plan is None:
-        hopeless.add((request, pod.priority))
+        view.hopeless[key] = (view.now, relief)
         return False
     for victim in plan.victims:
         if not victim.node:
@@ -166,13 +177,19 @@ def _nominate(view: ClusterView, pod: Pod, name: str) -> None:
     assert pod.waiting
     node, engine, grant = view.nodes[name], view.engine, None
     if pod.request.shape.gpus:
-        with engine.trial():
-            for one in [one for one in node.pods if one.is_going]:
-                if one.charged:
-                    engine.release(name, one.request, one.charged[1])
+        with _without(view, name, [one for one in node.pods if one.is_going]):
             grant = engine.grant_on(name, pod.request)
     pod.waiting.nominated, node.nominees[pod] = name, None
     view.charge(pod, node, "nominated", grant)
+
+
+@contextmanager
+def _without(view: ClusterView, node: str, pods: list[Pod]) -> Iterator[None]:
+    with view.engine.trial():
+        for pod in pods:
+            if pod.charged:
+                view.engine.release(node, pod.request, pod.charged[1])
+        yield
 
 
 def _recheck(view: ClusterView, pod: Pod) -> None:
@@ -184,12 +201,12 @@ def _recheck(view: ClusterView, pod: Pod) -> None:
     if _place(view, pod):
         return
     assert waiting.request
-    if waiting.nominated_until and any(
-        one.is_going and one.charged for one in view.nodes[name].pods
-    ):
+    going = [one for one in view.nodes[name].pods if one.is_going and one.charged]
+    with _without(view, name, going):
+        if not view.engine.fits_on(name, preemption.without_zones(waiting.request)):
+            return
+    if going and waiting.nominated_until:
         waiting.nominated_until = view.now + NOMINATION_S
-    elif not view.engine.fits_on(name, preemption.without_zones(waiting.request)):
-        return
     if view.now < waiting.nominated_until:
         _nominate(view, pod, name)
 
@@ -219,10 +236,16 @@ def _review(view: ClusterView) -> None:
     for pod in sorted(view.waiting, key=lambda pod: -pod.priority):
         if pod.waiting and pod.waiting.nominated:
             view.to_recheck[pod] = None
-        elif generation != view.engine.table.generation or (
-            pod.waiting and not pod.waiting.told[0]
+        elif (
+            generation != view.engine.table.generation
+            or view.hopeless
+            or (pod.waiting and not pod.waiting.told[0])
         ):
             view.unjudged[pod] = None
+    wanted = {(pod.waiting.request, pod.priority) for pod in view.waiting if pod.waiting}
+    view.hopeless = {key: tried for key, tried in view.hopeless.items() if key in wanted}
+    for name in view.topology.review():
+        view.show_zones(view.nodes[name])
     view.dirty_since = {name: view.dirty_since.get(name, view.now) for name in view.topology.dirty}
     for name, since in view.dirty_since.items():
         if view.now - since >= MISMATCH_S and (words := view.topology.mismatch(name)):
@@ -232,14 +255,14 @@ def _review(view: ClusterView) -> None:
             view.actions.append(Announce(name, "TopologyMismatch", words))
 
 
-def _judge(view: ClusterView, pod: Pod, hopeless: set[tuple[Request, int]]) -> None:
+def _judge(view: ClusterView, pod: Pod) -> None:
     waiting = pod.waiting
     if waiting is None or pod.node or waiting.not_before > view.now:
         return
     if waiting.held and waiting.held[0] == queueing.GATED:
         return  # The API server has said so itself.
     if waiting.ticket and waiting.request:
-        if not view.engine.explain(waiting.request).feasible and not _preempt(view, pod, hopeless):
+        if not view.engine.explain(waiting.request).feasible and not _preempt(view, pod):
             _tell(view, pod, waiting_message(view, pod))
     elif waiting.held or waiting.nominated:
         _tell(view, pod, waiting_message(view, pod))

@@ -95,7 +95,7 @@ def _plan_on(
 ) -> Plan | None:
     """Takes them all away, and then spares each that it can, the dearest first."""
     engine, plain, zones = view.engine, without_zones(request), view.engine.zones_of(node.name)
-    victims = dict.fromkeys(lower)
+    victims, let_go = dict.fromkeys(lower), view.topology.let_go(node.name)
 
     def move(one: Pod, sign: int) -> None:
         assert one.charged
@@ -106,11 +106,13 @@ def _plan_on(
             return False
         if not (zones and pod.needs):
             return True
+        if let_go is None:  # No report would show that the victims had made room.
+            return not kubelet.refusal(zones, pod.needs)
         holders = [
             (one.needs, one in victims) for one in node.pods if one.needs and one.phase not in ENDED
         ]
         staying, going = ([n for n, goes in holders if goes == wanted] for wanted in (False, True))
-        return kubelet.is_sure_without(zones, pod.needs, staying, going)
+        return kubelet.is_sure_without(zones, pod.needs, staying, going + let_go)
 
     for one in lower:
         move(one, -1)
@@ -127,7 +129,7 @@ def _plan_on(
         plan = Plan(node, list(victims), len(_beyond_their_budgets(view, list(victims))))
     for one in victims:
         move(one, 1)
-    return plan if plan and plan.victims else None
+    return plan if plan and (plan.victims or let_go) else None  # It may need only the next report.
 
 
 def _beyond_their_budgets(view: ClusterView, pods: list[Pod]) -> set[Pod]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from muster.kube import translate
-from muster.kube.core.pods import Pod
+from muster.kube.core.pods import ENDED, Pod
 from muster.kube.core.view import ClusterView, Node
 from muster.model.request import Kin, Request
 from muster.model.selectors import Requirement, selector_of
@@ -57,10 +57,9 @@ def withdraw_nomination(view: ClusterView, pod: Pod) -> None:
 def enter_node(view: ClusterView, pod: Pod, node: Node) -> None:
     """Also after it has changed there."""
     pod.node, node.pods[pod] = node.name, None
-    view.volumes.note_user(pod, node.name, uses=True)
     view.topology.pod_changed(node.name, pod)
     view.show_zones(node)
-    claims_changed(view, pod.claims)
+    _note_volumes(view, pod, node, holds=pod.phase not in ENDED)
 
 
 def leave_node(view: ClusterView, pod: Pod, words: str) -> None:
@@ -68,16 +67,12 @@ def leave_node(view: ClusterView, pod: Pod, words: str) -> None:
         return
     node = view.nodes[pod.node]
     view.release(pod, words)
-    view.volumes.note_user(pod, node.name, uses=False)
-    view.volumes.note_user(pod, "", uses=True)
     pod.node = ""
     del node.pods[pod]
     view.topology.pod_gone(node.name, pod)
     view.show_zones(node)
     view.to_recheck |= node.nominees
-    if pod.claims:
-        view.show_traits(node, "volumes")
-        claims_changed(view, pod.claims)
+    _note_volumes(view, pod, node, holds=False)
     view.tidy(node)
 
 
@@ -87,6 +82,15 @@ def claims_changed(view: ClusterView, claims: Iterable[str]) -> None:
             view.show_traits(view.nodes[pod.node], "volumes")
         elif pod.waiting:
             enqueue(view, pod)
+
+
+def _note_volumes(view: ClusterView, pod: Pod, node: Node, *, holds: bool) -> None:
+    if pod.claims:
+        changed = view.volumes.note_holder(pod, node.name, holds=holds)
+        view.show_traits(node, "volumes")
+        for other in [one for key in changed for one in view.volumes.users.get(key, ())]:
+            if other.waiting and not other.node and other is not pod:
+                enqueue(view, other)
 
 
 def _wanted(view: ClusterView, pod: Pod) -> Request | tuple[str, str]:

@@ -14,6 +14,7 @@ from muster.model.zones import Aligned, Charge, Zones
 
 _MOST_IN_DOUBT = 8  # Up to this many pods, every combination is tried against a fingerprint.
 _MOST_GONE = 64
+_REVIEWS_FOR_A_REPORT = 12
 
 
 class View(NamedTuple):
@@ -59,6 +60,14 @@ class TopologyCache:
     def mark_dirty(self, node: str, why: str) -> None:
         pass
 
+    def let_go(self, node: str) -> list[Aligned] | None:
+        """What the view still shows as used, though its pods have gone. None if nobody knows."""
+        return []
+
+    def review(self) -> list[str]:
+        """Call it every few seconds. Returns the nodes whose views it has changed."""
+        return []
+
     def mismatch(self, node: str) -> str:
         """Why its latest report is not believed, if it is not."""
         return ""
@@ -103,7 +112,9 @@ class _Tenant:
     admitted_since: int | None = None
     covered: bool = False  # By the report that is believed.
     ended: bool = False  # Some kubelets go on listing it.
+    ended_since: int = -1
     gone: bool = False
+    reviews: int = 0  # Since it was admitted, with no report that could show it.
 
 
 @dataclass
@@ -138,10 +149,10 @@ class OverReserve(TopologyCache):
         charged = self._charged(state)
         charges = tuple(Charge(t.needs, t.admitted_since is not None) for t in charged if t.needs)
         is_fresh = not (zones.can_refuse and any(tenant.foreign for tenant in charged))
-        doubt = "" if is_fresh else "another scheduler's pod that it has not yet reported"
+        doubt = latest.doubt if is_fresh else "another scheduler's pod that it has not yet reported"
         return View(
             replace(zones, charges=charges, doubt=doubt),
-            is_fresh,
+            not doubt,
             self.generation,
             believed.version,
         )
@@ -151,6 +162,8 @@ class OverReserve(TopologyCache):
         self.reports[node] = report
         if before and before.version == report.version:
             return  # Listed again, which says nothing new of when it was made.
+        if before and before.zones.doubt and self._nodes[node].believed is before:
+            del self._nodes[node]  # It has never had one that could be read.
         is_first = node not in self._nodes
         state = self._nodes.setdefault(node, _Node(report))
         for pod in pods if is_first else ():
@@ -196,6 +209,34 @@ class OverReserve(TopologyCache):
         if node in self._nodes:
             self.dirty.setdefault(node, why)
 
+    def let_go(self, node: str) -> list[Aligned] | None:
+        state = self._nodes.get(node)
+        if state is None or not state.matched:
+            return None if state else []
+        tenants = (*state.gone, *state.tenants.values())
+        return [
+            t.needs for t in tenants if t.needs and t.covered and t.ended_since == state.reports
+        ]
+
+    def review(self) -> list[str]:
+        """An exporter sends nothing if nothing that it reports has changed.
+
+        So it is with a pod that its method leaves out, or that took the place of its namesake.
+        """
+        changed = []
+        for node in sorted(self._with_charges):
+            state, report = self._nodes[node], self.reports[node]
+            shown = {tenant.hash for tenant in state.gone if tenant.covered}
+            for tenant in self._charged(state) if state.matched else ():
+                is_unseen = tenant.hash in shown or not self._counts(report, tenant)
+                tenant.reviews += is_unseen and tenant.admitted_since is not None
+                if tenant.reviews >= _REVIEWS_FOR_A_REPORT:
+                    tenant.covered = True
+                    state.gone = [one for one in state.gone if one.hash != tenant.hash]
+                    changed.append(node)
+            self._note_charges(node, state)
+        return changed
+
     def mismatch(self, node: str) -> str:
         state = self._nodes.get(node)
         if state is None or (state.matched and not self._charged(state)):
@@ -218,12 +259,14 @@ class OverReserve(TopologyCache):
             facts = (pod.key, hash_of(pod.namespace, pod.name), pod.needs, not pod.ours)
             state.tenants[pod] = _Tenant(*facts, state.reports)
         tenant = state.tenants[pod]
-        tenant.ended = pod.phase in ENDED
+        if pod.phase in ENDED and not tenant.ended:
+            tenant.ended, tenant.ended_since = True, state.reports
         if pod.phase != "Pending" and tenant.admitted_since is None:
             tenant.admitted_since = state.reports
 
     def _retire(self, state: _Node, pod: Pod) -> None:
         tenant = state.tenants.pop(pod)
+        tenant.ended_since = tenant.ended_since if tenant.ended else state.reports
         tenant.ended = tenant.gone = True
         state.gone = [*state.gone[-_MOST_GONE:], tenant]
 

@@ -105,6 +105,9 @@ class ClusterView:
         self.waiting: dict[Pod, None] = {}
         self.unjudged: dict[Pod, None] = {}  # If they do not fit, they have yet to be told why.
         self.to_recheck: dict[Pod, None] = {}  # Nominees whose node has changed.
+        # Preemption found nothing for this request and priority: when, and at which relief.
+        self.hopeless: dict[tuple[Request, int], tuple[float, int]] = {}
+        self.searches = 0  # For victims, each of which goes through every pod.
         self.woken_at = 0
         self.reviewed = (now, 0)  # When waiting pods were last judged again, and the generation.
         self.dirty_since: dict[str, float] = {}
@@ -144,7 +147,18 @@ class ClusterView:
             self.priorities[pod.priority] -= 1
             if not self.priorities[pod.priority]:
                 del self.priorities[pod.priority]
+            if grant and grant.gpus:
+                self._top_up_cards(self.nodes[name])
             self.record(self.nodes[name], "released", f"{pod.key} {words}")
+
+    def _top_up_cards(self, node: Node) -> None:
+        """A pod that was bound while the cards seemed taken has the first claim on freed ones."""
+        for pod in node.pods:
+            grant = pod.charged[1] if pod.charged else None
+            if grant and len(grant.gpus) < pod.request.shape.gpus:
+                self.engine.release(node.name, pod.request, grant)
+                pod.charged = (node.name, cards_for(self.engine, node.name, pod.request))
+                self.engine.charge(node.name, pod.request, pod.charged[1])
 
     def show_traits(self, node: Node, cause: str = "reported") -> None:
         if node.traits:

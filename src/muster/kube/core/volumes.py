@@ -4,7 +4,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from muster.kube import objects, translate
-from muster.kube.core.pods import ENDED, Pod
+from muster.kube.core.pods import Pod
 from muster.model.request import AnyOf, Attachment
 
 # Volumes of the older kinds are served by these drivers, and count against their limits.
@@ -14,6 +14,8 @@ _MIGRATED = {
     "azure_disk": "disk.csi.azure.com",
     "cinder": "cinder.csi.openstack.org",
 }
+# A volume that is on more nodes counts as new on each, or every bind would change every shape.
+_MOST_SHARING = 16
 
 
 class Resolved(NamedTuple):
@@ -53,6 +55,7 @@ class Volumes:
         self.limits: dict[str, dict[str, int]] = {}  # By node and driver.
         self.users: dict[str, dict[Pod, None]] = {}  # By claim.
         self._claims_of_volume: dict[str, set[str]] = {}
+        self._holders: dict[str, dict[str, dict[Pod, None]]] = {}  # By claim and node.
         self._on_node: dict[str, dict[Pod, None]] = {}
 
     def set_claim(self, key: str, claim: objects.Claim | None) -> list[str]:
@@ -79,16 +82,22 @@ class Volumes:
             [] if before == self.volumes.get(name) else sorted(self._claims_of_volume.get(name, ()))
         )
 
-    def note_user(self, pod: Pod, node: str, *, uses: bool) -> None:
-        """`node` is the one that it is or was on, if any."""
-        for index, keys in ((self.users, pod.claims), (self._on_node, [node] if node else [])):
-            for key in keys if pod.claims else ():
-                if uses:
-                    index.setdefault(key, {})[pod] = None
-                elif key in index:
-                    index[key].pop(pod, None)
-                    if not index[key]:
-                        del index[key]
+    def note_user(self, pod: Pod, *, uses: bool) -> None:
+        for key in pod.claims:
+            _note(self.users, key, pod, uses)
+
+    def note_holder(self, pod: Pod, node: str, *, holds: bool) -> list[str]:
+        changed = []
+        for key in pod.claims:
+            nodes = self._holders.setdefault(key, {})
+            before = len(nodes)
+            _note(nodes, node, pod, holds)
+            _note(self._on_node, node, pod, holds)
+            if len(nodes) != before and min(len(nodes), before) <= _MOST_SHARING:
+                changed.append(key)
+            if not nodes:
+                del self._holders[key]
+        return changed
 
     def resolve(self, pod: Pod) -> Resolved | str:
         """Or why it cannot be placed anywhere yet."""
@@ -104,14 +113,12 @@ class Volumes:
                     f"{its} is not bound to a volume, and Muster does "
                     "not provision volumes that wait for their first consumer"
                 )
-            holders = [
-                one for one in self.users.get(key, ()) if one.node and one.phase not in ENDED
-            ]
+            holders = self._holders.get(key, {})
             if claim.is_for_one_pod and holders:
-                return f"{its} is ReadWriteOncePod, and {holders[0].key} has it"
+                return f"{its} is ReadWriteOncePod, and a pod on {next(iter(holders))} has it"
             reach += volume.reach
             if volume.driver:
-                nodes = tuple(sorted({one.node for one in holders}))
+                nodes = tuple(sorted(holders)) if len(holders) <= _MOST_SHARING else ()
                 attached_at.setdefault(volume.driver, []).append(nodes)
         attachments = (
             Attachment(driver, len(each), tuple(sorted(filter(None, each))))
@@ -124,11 +131,7 @@ class Volumes:
         limits = self.limits.get(node)
         if not limits:
             return {}, {}
-        pods = [
-            pod
-            for pod in self._on_node.get(node, ())
-            if pod.node == node and pod.phase not in ENDED
-        ]
+        pods = self._on_node.get(node, ())
         names = {
             self.claims[key].volume for pod in pods for key in pod.claims if key in self.claims
         }
@@ -138,3 +141,13 @@ class Volumes:
             {resources[driver]: limit + 1 for driver, limit in limits.items()},
             {resources[driver]: counts[driver] for driver in limits if counts[driver]},
         )
+
+
+def _note(index: dict[str, dict[Pod, None]], key: str, pod: Pod, is_in: bool) -> None:
+    pods = index.setdefault(key, {})
+    if is_in:
+        pods[pod] = None
+    else:
+        pods.pop(pod, None)
+    if not pods:
+        del index[key]
