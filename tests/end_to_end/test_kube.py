@@ -55,10 +55,12 @@ def plane(standing):
 
 @pytest.fixture
 def home(plane):
+    starts = plane.api_server_starts
     with closing(Cluster()) as home:
         yield home
         logs = [path.read_text() for path in home.work.glob("*.log")]
-    assert not any("forbidden" in text for text in logs)
+    # An API server that has just started forbids everything until it has read its roles.
+    assert plane.api_server_starts > starts or not any("forbidden" in text for text in logs)
 
 
 def start(home, plane, *flags, kubeconfig=None):

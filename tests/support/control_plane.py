@@ -38,6 +38,7 @@ class ControlPlane:
         self.directory = Path(tempfile.mkdtemp(prefix="muster-kube-"))
         self.port, self.etcd_url = free_port(), f"http://127.0.0.1:{free_port()}"
         self.token = secrets.token_hex(16)
+        self.api_server_starts = 0
         made = certificates.make(["127.0.0.1"], "", "")
         for name in ("authority", "certificate", "key"):
             (self.directory / name).write_text(made[name])
@@ -71,6 +72,7 @@ class ControlPlane:
         shutil.rmtree(self.directory)
 
     def start_api_server(self):
+        self.api_server_starts += 1
         self._start(
             self.programs[1],
             *(

@@ -144,7 +144,8 @@ def operate(
     for resource, amount in holds.items():
         if resource in BUILT_IN or resource not in provider.total:
             raise BadInput(f"holds: {resource} is not one of {provider_name}'s own resources")
-        if not provider.problem and amount > table.free[resource][table.rows[name]]:
+        free = table.free.get(resource, table.zeros)[table.rows[name]]
+        if not provider.problem and amount > free:
             raise Refused("no_room", f"{name} does not have {amount:,} {resource} free")
     return plan_on(cluster, node, provider, kind, by.user, parameters, holds)
 

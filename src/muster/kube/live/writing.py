@@ -127,7 +127,10 @@ class Writer:
 
     async def _tell(self, tell: Tell) -> None:
         pod, waiting = tell.pod, tell.pod.waiting
-        if waiting is None or pod.node:
+        if waiting is None:
+            return
+        if pod.node:
+            waiting.told = ("", waiting.told[1])  # So it is told after all, if this bind fails too.
             return
         source = waiting.source
         condition = _condition("PodScheduled", "False", "Unschedulable", tell.message)
