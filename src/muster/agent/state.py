@@ -45,8 +45,7 @@ class AgentState:
             self.addresses = addresses
         if authority and self.authority is None:
             self._remember("authority", authority)
-            self.addresses = self._store.get(_META, "addresses", tuple[str, ...]) or ()
-        self.authority = authority
+            self.authority = authority
         if self.cluster_id is None:
             self._remember("cluster_id", cluster_id)
             self.cluster_id = cluster_id
