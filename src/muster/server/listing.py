@@ -4,8 +4,9 @@ Call these inside `CommitLoop.committed`. The cursor for instances and attempts 
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
+from typing import TypeVar
 
 from muster.control import node_views, views
 from muster.control.cluster import Cluster, LiveJob, LiveNode, no_such_job
@@ -17,6 +18,15 @@ from muster.model.explanations import ChangeView
 from muster.model.records import Attempt, Job, Table, instance_key
 from muster.server.commit_loop import CommitLoop
 from muster.store.base import Store, key_after
+
+T = TypeVar("T")
+
+
+def page_by_name(names: Iterable[str], view: Callable[[str], T], after: str, limit: int) -> Page[T]:
+    """The cursor is a name."""
+    later = sorted(name for name in names if name > after)
+    cursor = later[limit - 1] if len(later) > limit else None
+    return Page([view(name) for name in later[:limit]], cursor)
 
 
 async def find_job(loop: CommitLoop, cluster: Cluster, reference: str) -> Job:

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 from muster.control import events, maintenance, orphans, roll_call
 from muster.control.cluster import Cluster, LiveNode, Session
 from muster.control.node_views import node_view
-from muster.model.api import MAX_PAGE, NodeView, Page
+from muster.model.api import MAX_PAGE, NodeView
 from muster.model.operating import Events, EventView, Roll
 from muster.model.quantities import Duration
 from muster.model.records import Event, Table, event_key
@@ -63,9 +63,13 @@ class EventsQuery(Struct):
 async def nodes(request: web.Request) -> web.Response:
     query = read_query(request, PageQuery)
     async with request.app[LOOP].committed() as cluster:
-        names = sorted(name for name in cluster.nodes if name > query.after)
-        items = [node_view(cluster, cluster.nodes[name]) for name in names[: query.limit]]
-        return answer(Page(items, items[-1].name if len(names) > query.limit else None))
+        page = listing.page_by_name(
+            cluster.nodes,
+            lambda name: node_view(cluster, cluster.nodes[name]),
+            query.after,
+            query.limit,
+        )
+    return answer(page)
 
 
 @routes.get("/v1/nodes/{node}")

@@ -13,13 +13,13 @@ from muster.control.cluster import Cluster
 from muster.control.resource_views import operation_view, volume_view
 from muster.documents.convert import BadValue
 from muster.documents.job import check_custom
-from muster.model.api import Page
 from muster.model.codec import encode
 from muster.model.node import CPU, GPU, MEMORY
 from muster.model.quantities import Cpu, Size
 from muster.model.records import Operation
 from muster.model.spec import MAX_CARDS, Custom, Name
 from muster.model.tokens import hash_of
+from muster.server import listing
 from muster.server.http import (
     LOOP,
     READERS,
@@ -84,9 +84,13 @@ class OperationQuery(Struct):
 async def volumes(request: web.Request) -> web.Response:
     query = read_query(request, PageQuery)
     async with request.app[LOOP].committed() as cluster:
-        names = sorted(name for name in cluster.volumes if name > query.after)
-        items = [volume_view(cluster, cluster.volumes[name]) for name in names[: query.limit]]
-        return answer(Page(items, items[-1].name if len(names) > query.limit else None))
+        page = listing.page_by_name(
+            cluster.volumes,
+            lambda name: volume_view(cluster, cluster.volumes[name]),
+            query.after,
+            query.limit,
+        )
+    return answer(page)
 
 
 @routes.post("/v1/volumes")
@@ -144,9 +148,10 @@ async def list_operations(request: web.Request) -> web.Response:
     async with request.app[LOOP].committed() as cluster:
         every = [*cluster.ended_operations.values(), *cluster.operations.values()]
         by_cursor = {f"{one.created_at:017.6f}-{one.id}": one for one in every}
-        keys = sorted(key for key in by_cursor if key > query.after)
-        items = [operation_view(cluster, by_cursor[key]) for key in keys[: query.limit]]
-        return answer(Page(items, keys[query.limit - 1] if len(keys) > query.limit else None))
+        page = listing.page_by_name(
+            by_cursor, lambda key: operation_view(cluster, by_cursor[key]), query.after, query.limit
+        )
+    return answer(page)
 
 
 @routes.get("/v1/operations/{operation}")
