@@ -66,20 +66,26 @@ class Home:
         last = read_text(self.address_file)
         return bool(last) and not is_loopback(split_address(str(last))[0])
 
-    def find_server(self, address: str | None, token: str | None) -> Endpoint:
+    def find_servers(self, addresses: str | None, token: str | None) -> list[Endpoint]:
         """What is not given is that of the last `muster login`, or else of this home's server."""
+        given = split_addresses(addresses) if addresses else []
         if saved := read_text(self.login_file):
-            saved_address, _, saved_token = saved.partition(" ")
-            if not address or split_address(address) == split_address(saved_address):
-                address, token = saved_address, token or saved_token
-        endpoint = self.locate(address)
-        if not (token or endpoint.token):
+            saved_addresses, _, saved_token = saved.partition(" ")
+            known = split_addresses(saved_addresses)
+            if not given or set(given) & set(known):
+                given, token = given or known, token or saved_token
+        found = [self.locate(address) for address in given] or [self.locate()]
+        token = token or max(endpoint.token for endpoint in found)
+        if not token and len(found) > 1:
+            # Our own server may be down, and another lead. TLS keeps it from any other cluster.
+            token = read_text(self.token_file)
+        if not token:
             raise MusterError(
                 "unauthorized",
-                f"no token for {endpoint.address}. Give --token or --token-file, set MUSTER_TOKEN, "
+                f"no token for {found[0].address}. Give --token or --token-file, set MUSTER_TOKEN, "
                 "or run `muster login`.",
             )
-        return endpoint._replace(token=token or endpoint.token)
+        return [endpoint._replace(token=token) for endpoint in found]
 
     def locate(self, address: str | None = None) -> Endpoint:
         """By default this home's own server, or its `muster kube`. Only they come with a token."""
@@ -102,6 +108,11 @@ class Home:
             f"no cluster is running in {self.path}. Start one with `muster up`, or reach another "
             "with `muster login`.",
         )
+
+
+def split_addresses(addresses: str) -> list[str]:
+    parts = [part for part in addresses.split(",") if part.strip()] or [addresses]
+    return list(dict.fromkeys(join_address(*split_address(part)) for part in parts))
 
 
 def split_address(address: str, *, lowest_port: int = 1) -> tuple[str, int]:

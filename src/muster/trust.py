@@ -5,11 +5,10 @@ import ssl
 from functools import cache
 from http.client import HTTPException, HTTPSConnection
 
-from muster.errors import MusterError, Unavailable
+from muster.errors import MusterError
 from muster.home import Endpoint
 from muster.model.tokens import pin_in, pin_of
 
-_TIMEOUT_S = 10.0
 _authorities: dict[str, str] = {}  # By pin.
 
 
@@ -22,11 +21,14 @@ class Impostor(MusterError):
         )
 
 
-def authority_for(endpoint: Endpoint) -> str:
-    """Whoever answers may supply the certificate: only the one that was pinned is believed."""
+def authority_for(endpoint: Endpoint, timeout_s: float) -> str:
+    """Whoever answers may supply the certificate: only the one that was pinned is believed.
+
+    Raises OSError if nobody does.
+    """
     pin = pin_in(endpoint.token)
     if pin not in _authorities:
-        offered = _ask_for_authority(endpoint)
+        offered = _ask_for_authority(endpoint, timeout_s)
         if pin_of(offered) != pin:
             raise Impostor(endpoint.address)
         _authorities[pin] = offered
@@ -40,16 +42,16 @@ def context_for(authority: str) -> ssl.SSLContext:
     return context
 
 
-def _ask_for_authority(endpoint: Endpoint) -> str:
+def _ask_for_authority(endpoint: Endpoint, timeout_s: float) -> str:
     anyone = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     anyone.check_hostname, anyone.verify_mode = False, ssl.CERT_NONE
-    connection = HTTPSConnection(endpoint.host, endpoint.port, timeout=_TIMEOUT_S, context=anyone)
+    connection = HTTPSConnection(endpoint.host, endpoint.port, timeout=timeout_s, context=anyone)
     try:
         connection.request("GET", "/v1/health")
         return str(json.loads(connection.getresponse().read(16_384))["authority"])
     except (OSError, HTTPException, ValueError, LookupError, TypeError) as error:
         if isinstance(error, OSError) and getattr(error, "reason", "") != "WRONG_VERSION_NUMBER":
-            raise Unavailable("unreachable", endpoint.cannot_reach(error)) from None
+            raise
         message = f"what answers at {endpoint.address} is not a Muster server; check the address"
         raise MusterError("not_muster", message) from None
     finally:

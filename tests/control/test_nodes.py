@@ -100,7 +100,7 @@ def test_an_orphan_is_shown_and_charged_and_ends_only_on_request(world):
     node.end(shown.attempt_id)
     world.settle()
     assert [world.job(name).state for name in ("big", "same-port")] == ["running"] * 2
-    assert [event.kind for event in world.events()][1:] == ["orphan_found", "orphan_ended"]
+    assert [event.kind for event in world.events()][2:] == ["orphan_found", "orphan_ended"]
 
 
 def test_a_difference_is_found_on_a_node_that_is_never_without_orders_in_flight(world):
@@ -118,6 +118,7 @@ def test_a_difference_is_found_on_a_node_that_is_never_without_orders_in_flight(
 def test_an_idle_node_exchanges_the_same_few_bytes_however_much_it_runs(world, count):
     node = world.nodes["a"]
     world.run("job", count=count, resources={"cpu": 0.001})
+    world.let_pass(protocol.HEARTBEAT_S)
     node.ledger.heartbeat()
     node.work()
     (beat,) = node.up

@@ -9,7 +9,7 @@ from pathlib import Path
 from muster.client.client import Client
 from muster.home import Home
 
-client, answers = Client(Home().locate), Counter()
+client, answers = Client(lambda: [Home().locate()]), Counter()
 while not Path("enough").exists():
     endpoints = client.endpoints(sys.argv[1], "", 0).items
     answers["no endpoint"] += not endpoints

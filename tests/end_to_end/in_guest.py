@@ -16,7 +16,7 @@ from muster.home import Home
 from muster.model import api
 
 CGROUPS = Path("/sys/fs/cgroup")
-client = Client(lambda: Home().find_server(None, None))
+client = Client(lambda: Home().find_servers(None, None))
 
 
 def start(*arguments, cgroup=CGROUPS):

@@ -15,7 +15,7 @@ from muster.home import Home
 UNITS = ("muster-server", "muster-agent", "muster-work")
 HOG = "dd if=/dev/zero of=/dev/null bs=100M"
 os.environ["MUSTER_HOME"] = "/var/lib/muster/server"
-client = Client(lambda: Home().find_server(None, None))
+client = Client(lambda: Home().find_servers(None, None))
 
 
 def output(*command):
@@ -105,7 +105,7 @@ settings = Path("/etc/muster")
 settings.mkdir()
 (settings / "server.env").write_text("MUSTER_LISTEN=127.0.0.1:7420\n")
 output("systemctl", "enable", "--now", "muster-server")
-token = until(lambda: Home().find_server(None, None)).token
+token = until(lambda: Home().find_servers(None, None))[0].token
 (settings / "agent.env").write_text(
     f"MUSTER_ADDRESS=127.0.0.1:7420\nMUSTER_TOKEN={token}\nMUSTER_FLAGS=--name a --label k=v\n"
 )

@@ -79,7 +79,7 @@ class Storm(World):
             if table == Table.ATTEMPTS and record and record.stop_reason:
                 self._check_stop(record)
             elif table == Table.ATTEMPTS and record:
-                (self.served.add if record.healthy else self.served.discard)(key)
+                (self.served.add if record.healthy else self.served.discard)(record.id)
         for attempt in batch.ended:
             self._check_ending(attempt)
         assert len(self.cluster.timers) < 500, "timers multiply"
@@ -292,8 +292,8 @@ class Storm(World):
                 node.refuse = lambda order: broken
 
     def _is_stored_as_seen(self, attempt_id):
-        stored = self.store.get(Table.ATTEMPTS, attempt_id, Attempt)
-        return stored and stored.seen
+        stored = self.store.scan(Table.ATTEMPTS, Attempt)
+        return any(attempt.id == attempt_id and attempt.seen for _, attempt in stored)
 
     def _plant_orphan(self, node):
         attempt_id = f"{self.rng.getrandbits(64):016x}"

@@ -119,6 +119,26 @@ def test_06_when_most_nodes_go_silent_together_nothing_is_replaced(world):
     assert [event.node for event in world.events("replacing")] == ["b"]
 
 
+@pytest.mark.parametrize("by_command", [True, False])
+def test_07_a_record_from_the_past_kills_nothing_and_runs_no_task_twice(world, by_command):
+    world.run("early", count=3, resources={"cpu": 4})
+    world.run("queued", resources={"cpu": 4})
+    backup = world.back_up()
+    world.end(world.attempts("early")[0])
+    world.end(world.attempts("queued")[0])
+    world.run("late", resources={"cpu": 1})
+    world.let_pass(protocol.HEARTBEAT_S)
+    alive = {name: node.alive() for name, node in world.nodes.items()}
+    world.put_back(backup, by_command=by_command)
+    for name in "cba":
+        world.reconnect(name)
+    world.let_pass(600)
+    assert (world.job("queued").reason, len(world.events("record_rolled_back"))) == ("held", 1)
+    assert set(world.starts.values()) == {1}
+    assert alive == {name: node.alive() for name, node in world.nodes.items()}
+    assert not any(node.stop_causes.keys() & node.alive() for node in world.nodes.values())
+
+
 def test_08_an_empty_or_foreign_server_kills_nothing(world):
     serve(world)
     node, other = world.nodes["a"], World()
@@ -305,4 +325,17 @@ def test_24_deleting_a_service_with_a_suspect_instance_stops_every_copy(world):
         world.end(attempt)
     assert len(world.starts) == 1
     left = {table for table, rows in world.store.tables.items() if rows}
-    assert left == {"meta", "tokens", "nodes", "history", "history_lengths", "events"}
+    assert left == {"meta", "tokens", "nodes", "history", "terms", "events"}
+
+
+def test_25_a_node_takes_no_orders_from_a_leader_that_was_succeeded(world):
+    old = world.cluster
+    world.restart_server()
+    world.reconnect()
+    node = world.nodes["a"]
+    welcome = protocol.Welcome(old.id, 1, 3.0, protocol.Mark(old.leader, old.serial))
+    node.restart_agent()
+    assert not node.ledger.follow(welcome)
+    world.cluster = old
+    world.reconnect("a")
+    assert (node.rejection, node.link) == (protocol.OLD_LEADER, None)

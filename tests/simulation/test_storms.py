@@ -54,7 +54,7 @@ def replace_before_the_lease_ends(patch):
 
 def forget_accepted_orders_on_restart(patch):
     begin = Ledger.__init__
-    patch.setattr(Ledger, "__init__", lambda self, offer, accepted: begin(self, offer))
+    patch.setattr(Ledger, "__init__", lambda self, offer, accepted, mark: begin(self, offer))
 
 
 def give_up_on_a_silent_node_s_tasks(patch):

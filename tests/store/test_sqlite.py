@@ -8,19 +8,7 @@ from muster.errors import MusterError
 from muster.model.records import Changes
 from muster.store.base import DamagedStore, Format
 from muster.store.sqlite import SqliteStore
-
-FIRST = Format("a test store", 7)
-
-
-def doubled(store):
-    changes = Changes()
-    for key, number in store.scan("numbers", int):
-        changes.put("numbers", key, 2 * number)
-    return changes
-
-
-def fail(store):
-    raise MusterError("test", "this migration fails")
+from tests.store.test_stores import FIRST, doubled
 
 
 @pytest.fixture
@@ -40,27 +28,8 @@ def numbers(path, format=FIRST):
         return [number for _, number in store.scan("numbers", int)]
 
 
-def test_puts_deletes_and_purges_are_there_after_reopening(path):
-    with closing(SqliteStore(path, FIRST)) as store:
-        changes = Changes()
-        changes.delete("numbers", "0001")
-        changes.put("numbers", "1500", -1)
-        changes.purge("numbers", "1")
-        store.commit(changes)
-        assert (store.get("numbers", "0001", int), store.get("numbers", "0002", int)) == (None, 2)
-    assert numbers(path) == [0, *range(2, 1000)]
+def test_only_its_owner_can_read_it(path):
     assert path.stat().st_mode & 0o777 == 0o600
-
-
-def test_each_migration_runs_once(path):
-    third = Format("a test store", 7, [doubled, doubled])
-    assert numbers(path, third)[1] == numbers(path, third)[1] == 4
-
-
-def test_a_failed_migration_leaves_the_version_before_it(path):
-    with pytest.raises(MusterError, match="this migration fails"):
-        SqliteStore(path, Format("a test store", 7, [doubled, fail]))
-    assert numbers(path, Format("a test store", 7, [fail]))[1] == 2
 
 
 def test_a_newer_store_is_refused_and_untouched_even_with_a_log_to_replay(path, tmp_path):
@@ -89,19 +58,6 @@ def test_a_damaged_store_is_refused_and_untouched(path, damage):
     with pytest.raises(DamagedStore, match="left untouched"):
         SqliteStore(path, FIRST)
     assert path.read_bytes() == damaged
-
-
-def test_another_kind_of_store_is_refused(path):
-    with pytest.raises(DamagedStore, match="it is not something else"):
-        SqliteStore(path, Format("something else", 8))
-
-
-def test_a_record_that_does_not_decode_is_named(path):
-    with (
-        closing(SqliteStore(path, FIRST)) as store,
-        pytest.raises(DamagedStore, match="numbers/0007"),
-    ):
-        store.get("numbers", "0007", str)
 
 
 def test_a_new_store_takes_nothing_from_the_log_of_one_that_was_moved_away(path, tmp_path):

@@ -88,15 +88,15 @@ class Cluster:
     def apply(self, *jobs, flags=(), status=0):
         return self.muster("apply", *flags, "-", stdin=json.dumps(jobs).encode(), status=status)
 
-    def api(self, method, path, body=None, token=None):
+    def api(self, method, path, body=None, token=None, headers=None):
         token = (self.home / "token").read_text().strip() if token is None else token
         data = body if body is None or isinstance(body, bytes) else json.dumps(body)
         with contextlib.closing(HTTPConnection(self.address, timeout=PATIENCE_S)) as connection:
-            connection.request(
-                method, path, data, {"Authorization": f"Bearer {token}"} if token else {}
-            )
+            bearer = {"Authorization": f"Bearer {token}"} if token else {}
+            connection.request(method, path, data, bearer | (headers or {}))
             response = connection.getresponse()
-            return response.status, json.loads(response.read())
+            is_json = response.headers.get_content_type() == "application/json"
+            return response.status, json.loads(response.read()) if is_json else response.read()
 
     def token(self, role, *flags):
         return self.muster("token", "create", "--role", role, *flags).stdout.strip()

@@ -42,6 +42,7 @@ class FakeNode:
         ]
         self.pipes_flow = True  # By themselves, whenever the agent works.
         self.accepted = {}  # The agent's disk.
+        self.stored_mark = protocol.Mark()
         self.keepers = {}  # What each keeper would say, whatever becomes of the agent.
         self.orders = {}  # What each was started with.
         self.stop_causes = {}
@@ -75,7 +76,7 @@ class FakeNode:
         self.disconnect()
         self.rejection = None
         self.run_id = f"{self.world.rng.getrandbits(64):016x}"
-        self.ledger = Ledger(self.base, self.accepted.values())
+        self.ledger = Ledger(self.base, self.accepted.values(), self.stored_mark)
         self.ledger.set_idle({})
         for pipe in self.pipes:
             pipe.attach(self.ledger.providers)
@@ -114,7 +115,7 @@ class FakeNode:
     def connect(self):
         self.disconnect()
         self.link = self.world.open_link()
-        facts = (self.cluster_id, self.offer, self.clock_ms)
+        facts = (self.cluster_id, self.offer, self.clock_ms, None, self.ledger.mark)
         self.up.append(protocol.Hello(self.name, self.credential, self.run_id, *facts))
 
     def disconnect(self):
@@ -137,6 +138,10 @@ class FakeNode:
         match message := protocol.decode_from_server(data):
             case protocol.Welcome():
                 self.cluster_id = message.cluster_id
+                if self.ledger.follow(message):
+                    self.stored_mark = message.mark
+                else:
+                    self.disconnect()
             case protocol.Assign():
                 self.ledger.assign(message)
             case protocol.Echo():
@@ -164,6 +169,8 @@ class FakeNode:
         for number, message in effects.to_providers:
             self.pipes[number].down.append(message)
         self.accepted |= {order.attempt_id: order for order in effects.start}
+        if effects.start or effects.forget:
+            self.stored_mark = self.ledger.mark
         for attempt_id in effects.forget:
             self.accepted.pop(attempt_id, None)
         yield

@@ -22,7 +22,7 @@ JOIN_TOKEN = Token("", "me", Role.NODE)
 
 
 class MemoryStore(Store):
-    name = "memory"
+    name, version = "memory", 1
 
     def __init__(self):
         self.tables = {}
@@ -40,6 +40,20 @@ class MemoryStore(Store):
         rows = self.tables.get(table, {}).items()
         return sorted(row for row in rows if start <= row[0] < end)[:limit]
 
+    def last_key(self, table, prefix):
+        return max(
+            (key for key in self.tables.get(table, ()) if key.startswith(prefix)), default=None
+        )
+
+    def snapshot(self):
+        yield [(table, *row) for table, rows in self.tables.items() for row in rows.items()]
+
+    def load(self, version, pages):
+        self.tables = {}
+        for page in pages:
+            for table, key, body in page:
+                self.tables.setdefault(table, {})[key] = body
+
     def close(self):
         pass
 
@@ -53,7 +67,8 @@ class World:
         changes = Changes()
         changes.put(Table.META, "cluster_id", "test")
         self.store.commit(changes)
-        self.cluster = restore(self.store, self.settings, self.time, self.rng)
+        self.cluster = restore(self.store, self.settings, self.time, self.rng, 1)
+        self.leaders = 1
         self.nodes = {}
         self.links = {}  # Those that the server has open, by number.
         self.connections = 0
@@ -147,7 +162,8 @@ class World:
     def crash_server(self, clock_step_s=0):
         """Whatever was not stored is gone. What it had sent may still arrive."""
         now = self.cluster.now + clock_step_s
-        self.cluster = restore(self.store, self.settings, now, self.rng)
+        self.leaders += 1
+        self.cluster = restore(self.store, self.settings, now, self.rng, self.leaders)
         for link in self.links.values():
             link.closed_by_server = True
         self.links.clear()
@@ -156,6 +172,14 @@ class World:
         self.crash_server()
         for node in self.nodes.values():
             node.disconnect()
+
+    def back_up(self):
+        return list(self.store.snapshot())
+
+    def put_back(self, backup, *, by_command=True):
+        """As `muster restore` does, or as copying the file does."""
+        self.store.load(1, [*backup, [(Table.META, "restored", b"true")] * by_command])
+        self.restart_server()
 
     def reconnect(self, *names):
         for name in names or self.nodes:

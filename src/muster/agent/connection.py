@@ -19,9 +19,10 @@ from muster.agent.keeper.lease import clock_ms
 from muster.agent.state import AgentState
 from muster.daemon.running import first_to_end
 from muster.errors import MusterError, Unavailable
-from muster.home import Endpoint, Home
+from muster.home import Endpoint, Home, split_address
 from muster.ledger.ledger import Ledger
 from muster.model import protocol
+from muster.model.api import HEALTH_PATH, LEADER_HEADER
 from muster.model.tokens import SERVER_NAME, pin_in, pin_of
 
 log = structlog.get_logger()
@@ -29,6 +30,7 @@ Socket = aiohttp.ClientWebSocketResponse
 
 _CONNECT_TIMEOUT_S = 5.0
 _WELCOME_TIMEOUT_S = 30.0
+_PROBE_TIMEOUT_S = 2.0
 _LOGS_PING_S = 120.0  # Keeps a firewall from dropping the idle connection.
 _UNANSWERED_BEATS = 4
 _FIRST_RETRY_S = 0.05
@@ -39,6 +41,12 @@ _NAME_PATIENCE_S = 20.0
 
 class Rejected(MusterError):
     """The server will not have this agent."""
+
+
+class _LeaderElsewhere(Unavailable):
+    def __init__(self, address: str) -> None:
+        super().__init__("not_leader", f"the leader is at {address}")
+        self.address = address
 
 
 @dataclass(frozen=True)
@@ -69,15 +77,17 @@ class Uplink:
         self._run_id = secrets.token_hex(8)
         self._was_welcomed = False
         self._unanswered = 0
+        self._addresses = joining.addresses or state.addresses
+        self._logs_wanted = asyncio.Event()
         self._problems: set[str] = set()  # Logged since it was last connected.
 
     async def run(self) -> None:
         """Ends only by a refusal. Once it has been welcomed, it waits out a stranger's."""
         pause_s, name_refused_since = _FIRST_RETRY_S, 0.0
-        for address in itertools.cycle(self._joining.addresses or self._state.addresses or [None]):
+        for address in itertools.cycle(self._addresses or [None]):
             began = time.monotonic()
             try:
-                await self._converse(self._joining.home.locate(address))
+                await self._reach_leader(self._joining.home.locate(address))
                 problem, name_refused_since = "the connection was closed", 0.0
             except (Unavailable, aiohttp.ClientError, OSError, msgspec.DecodeError) as error:
                 problem = str(error) or type(error).__name__
@@ -86,7 +96,9 @@ class Uplink:
                     name_refused_since = name_refused_since or began
                     if began - name_refused_since > _NAME_PATIENCE_S:
                         raise
-                elif error.reason == protocol.FORGOTTEN or not self._was_welcomed:
+                elif error.reason == protocol.FORGOTTEN or not (
+                    self._was_welcomed or error.reason == protocol.OLD_LEADER
+                ):
                     raise
                 problem = error.message
             if time.monotonic() - began > _LONGEST_RETRY_S:
@@ -97,6 +109,12 @@ class Uplink:
             await asyncio.sleep(pause_s * random.uniform(0.5, 1))
             pause_s = min(pause_s * 1.5, _LONGEST_RETRY_S)
 
+    async def _reach_leader(self, found: Endpoint) -> None:
+        try:
+            await self._converse(found)
+        except _LeaderElsewhere as moved:
+            await self._converse(Endpoint(*split_address(moved.address), found.token))
+
     async def _converse(self, found: Endpoint) -> None:
         state, token = self._state, self._joining.token or found.token
         authority = await self._authority(found._replace(token=token)) if found.tls else None
@@ -105,25 +123,34 @@ class Uplink:
         tokens = [*([own.token] if state.cluster_id else []), *([token] if token else [])]
         async with _connect(found, tokens, authority, protocol.CONTROL_PATH) as socket:
             facts = (state.cluster_id, self._ledger.offer, clock_ms(), self._joining.host)
-            hello = protocol.Hello(self._name, state.credential, self._run_id, *facts)
+            hello = protocol.Hello(
+                self._name, state.credential, self._run_id, *facts, self._ledger.mark
+            )
             await socket.send_bytes(protocol.encode(hello))
             incoming = messages(socket)
             welcome = await asyncio.wait_for(anext(incoming, None), _WELCOME_TIMEOUT_S)
             if not isinstance(welcome, protocol.Welcome):
                 return
-            state.join(welcome.cluster_id, authority, self._joining.addresses if authority else ())
+            if not self._ledger.follow(welcome):
+                raise Rejected(protocol.OLD_LEADER, f"the server at {found.address} was succeeded")
+            addresses = self._joining.addresses if authority else ()
+            state.join(welcome.cluster_id, authority, addresses, welcome.mark)
             log.info("joined", server=found.address, connection=welcome.connection)
             self.socket, self._was_welcomed, self._unanswered = socket, True, 0
             self._problems.clear()
 
             async def serve_logs() -> None:
                 path = f"{protocol.LOGS_PATH}?connection={welcome.connection}"
-                async with _connect(found, [own.token], authority, path, _LOGS_PING_S) as logs:
-                    await self._serve_logs(logs)
+                while await self._logs_wanted.wait():
+                    async with _connect(found, [own.token], authority, path, _LOGS_PING_S) as logs:
+                        self._logs_wanted.clear()
+                        await self._serve_logs(logs)
 
             try:
                 await first_to_end(
-                    self._take_orders(incoming), self._beat(welcome.heartbeat_s), serve_logs()
+                    self._take_orders(incoming),
+                    self._beat(welcome.heartbeat_s, found),
+                    serve_logs(),
                 )
             finally:
                 self.socket = None
@@ -143,25 +170,59 @@ class Uplink:
                 f"no token for {endpoint.address}, and no node named {self._name} has joined from "
                 "this home. Give --token, from `muster token create --role node` on the server.",
             )
-        return kept or await asyncio.to_thread(trust.authority_for, endpoint)
+        try:
+            return kept or await asyncio.to_thread(
+                trust.authority_for, endpoint, _CONNECT_TIMEOUT_S
+            )
+        except OSError as error:
+            raise Unavailable("unreachable", endpoint.cannot_reach(error)) from None
 
     async def _take_orders(self, incoming: AsyncIterator[protocol.Message]) -> None:
         async for message in incoming:
             self._unanswered = 0
             if isinstance(message, protocol.Assign):
                 self._ledger.assign(message)
+                if message.open_logs:
+                    self._logs_wanted.set()
             elif isinstance(message, protocol.Echo):
                 self._ledger.confirm(message)
             self._work_due.set()
 
-    async def _beat(self, interval_s: float) -> None:
+    async def _beat(self, interval_s: float, server: Endpoint) -> None:
         """Counts beats, not time, so that our own pause is not held against the server."""
         while self._unanswered < _UNANSWERED_BEATS:
             await asyncio.sleep(interval_s)
             self._unanswered += 1
             self._ledger.heartbeat()
             self._work_due.set()
+            if self._unanswered > 1:
+                await self._look_for_successor(server)
         raise ConnectionError("the server has stopped answering")
+
+    async def _look_for_successor(self, server: Endpoint) -> None:
+        """A frozen leader closes nothing, and waiting it out would cost us our leases."""
+        for address in self._addresses:
+            other = Endpoint(*split_address(address), "")
+            if other.address != server.address and self._state.authority:
+                number = await _leader_number(other, self._state.authority)
+                if number > self._ledger.mark.leader:
+                    raise _LeaderElsewhere(address)
+
+
+async def _leader_number(server: Endpoint, authority: str) -> int:
+    """Zero unless it answers, and leads."""
+    try:
+        async with (
+            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_PROBE_TIMEOUT_S)) as session,
+            session.get(
+                f"https://{server.address}{HEALTH_PATH}",
+                ssl=trust.context_for(authority),
+                server_hostname=SERVER_NAME,
+            ) as response,
+        ):
+            return int((await response.json()).get("leader_number") or 0)
+    except (aiohttp.ClientError, OSError):
+        return 0
 
 
 @contextlib.asynccontextmanager
@@ -196,6 +257,10 @@ async def _connect(
                 if error.status == 403:
                     message = "this token cannot join a node; use `muster token create --role node`"
                     raise Rejected("forbidden", message) from None
+                if error.headers and LEADER_HEADER in error.headers:
+                    raise _LeaderElsewhere(error.headers[LEADER_HEADER]) from None
+                if error.status == 503:
+                    raise Unavailable("no_leader", f"{server.address} knows of no leader") from None
                 if error.status != 401:
                     raise
             else:

@@ -112,7 +112,7 @@ class Agent:
         self._lease_file = os.path.join(options.directory, "lease")
         self._logs = LogDirectory(Path(options.directory, "attempts"), options.log_limits)
         try:
-            self._ledger = Ledger(base, [accepted.order for accepted in state.accepted])
+            self._ledger = Ledger(base, [accepted.order for accepted in state.accepted], state.mark)
         except ValueError as error:
             raise BadInput(str(error)) from None
         is_real = options.discovery.is_this_machine
@@ -172,7 +172,7 @@ class Agent:
             self._work_due.set()
             while not self._ledger.is_idle:
                 await asyncio.sleep(_IDLE_CHECK_S)
-            self._state.commit([], list(self._attempts))
+            self._state.commit([], list(self._attempts), self._ledger.mark)
             for attempt in self._attempts.values():
                 attempt.forget()
             raise Rejected(
@@ -206,7 +206,9 @@ class Agent:
         accepted = [Accepted(order, self._host.boot_id, self._roots) for order in effects.start]
         try:
             if accepted or effects.forget:
-                await asyncio.to_thread(self._state.commit, accepted, effects.forget)
+                await asyncio.to_thread(
+                    self._state.commit, accepted, effects.forget, self._ledger.mark
+                )
         except Unavailable as error:
             log.error("cannot store", error=error.message)
             for order in effects.start:

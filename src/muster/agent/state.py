@@ -1,12 +1,15 @@
 """What an agent stores: who it is, and the orders that it has accepted."""
 
+import contextlib
 import secrets
 from pathlib import Path
 
 from msgspec import Struct
 
 from muster.agent.cgroups import Roots
+from muster.errors import Unavailable
 from muster.model.attempts import Order
+from muster.model.protocol import Mark
 from muster.model.records import Changes
 from muster.store.base import Format
 from muster.store.sqlite import SqliteStore
@@ -33,13 +36,20 @@ class AgentState:
             self.node_id = secrets.token_hex(8)
             self._remember("node_id", self.node_id)
         self.addresses = self._store.get(_META, "addresses", tuple[str, ...]) or ()
+        self.mark = self._store.get(_META, "mark", Mark) or Mark()
         self.authority = self._store.get(_META, "authority", str)
         self.credential = self._store.get(_META, "credential", str) or ""
         if not self.credential:
             self.credential = f"muster_node_{secrets.token_hex(24)}"
             self._remember("credential", self.credential)
 
-    def join(self, cluster_id: str, authority: str | None, addresses: tuple[str, ...]) -> None:
+    def join(
+        self, cluster_id: str, authority: str | None, addresses: tuple[str, ...], mark: Mark
+    ) -> None:
+        if mark.leader != self.mark.leader:
+            with contextlib.suppress(Unavailable):  # A full disk must not keep the node away.
+                self._remember("mark", mark)
+                self.mark = mark
         if addresses and addresses != self.addresses:
             self._remember("addresses", addresses)
             self.addresses = addresses
@@ -50,8 +60,9 @@ class AgentState:
             self._remember("cluster_id", cluster_id)
             self.cluster_id = cluster_id
 
-    def commit(self, accepted: list[Accepted], forgotten: list[str]) -> None:
+    def commit(self, accepted: list[Accepted], forgotten: list[str], mark: Mark) -> None:
         changes = Changes()
+        changes.put(_META, "mark", mark)
         for record in accepted:
             changes.put(_ACCEPTED, record.order.attempt_id, record)
         for attempt_id in forgotten:

@@ -11,7 +11,14 @@ from muster.cli.options import client_options, output_option, read_token, token_
 from muster.cli.output import complain, show, show_json, show_table
 from muster.client.client import Client
 from muster.errors import BadInput, Forbidden
-from muster.home import Home, is_loopback, make_private_directory, split_address, write_text
+from muster.home import (
+    Home,
+    is_loopback,
+    make_private_directory,
+    split_address,
+    split_addresses,
+    write_text,
+)
 from muster.model.operating import TokenView
 from muster.model.tokens import hash_of
 from muster.model.wording import about_time
@@ -81,28 +88,30 @@ def revoke(client: Client, which: str, output: str) -> None:
 
 
 @click.command()
-@click.argument("where", metavar="HOST:PORT", required=False)
+@click.argument("where", metavar="HOST:PORT[,...]", required=False)
 @click.option("--address", envvar="MUSTER_ADDRESS", hidden=True)
 @token_options
 def login(where: str | None, address: str | None, token: str | None) -> None:
-    """Make a server the one that commands use from now on.
+    """Make a server, or several of one cluster, what commands use from now on.
 
     With no token given, it is asked for, or read from standard input.
     """
     if not (address := where or address):
         raise BadInput("which server? Give its address, as in `muster login 10.0.0.1:7420`.")
     home = Home()
-    found = home.locate(address)
+    found = [home.locate(one) for one in split_addresses(address)]
     if token is None and sys.stdin.isatty():
         token = click.prompt("Token", hide_input=True, err=True)
-    endpoint = found._replace(token=(token or read_token("-")).strip())
+    token = (token or read_token("-")).strip()
+    servers = [endpoint._replace(token=token) for endpoint in found]
+    address = ",".join(endpoint.address for endpoint in found)
     try:
-        me = Client(lambda: endpoint).whoami()
+        me = Client(lambda: servers).whoami()
     except Forbidden:
         raise Forbidden("that token is for joining nodes; give it to `muster agent`") from None
     make_private_directory(home.path)
-    write_text(home.login_file, f"{endpoint.address} {endpoint.token}")
-    complain(f"logged in to {endpoint.address} as {me.user}, with the role {me.role}")
+    write_text(home.login_file, f"{address} {token}")
+    complain(f"logged in to {address} as {me.user}, with the role {me.role}")
 
 
 @click.command()

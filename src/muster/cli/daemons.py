@@ -6,9 +6,9 @@ import sys
 
 import click
 
-from muster.cli.options import Command, hardware_options, pairs, parsed, token_options
+from muster.cli.options import Command, hardware_options, pairs, parsed, store_option, token_options
 from muster.errors import BadInput, MusterError
-from muster.home import Home, host_node_name, split_address
+from muster.home import Home, host_node_name, split_address, split_addresses
 
 
 def daemon_options(command: Command) -> Command:
@@ -41,7 +41,14 @@ def daemon_options(command: Command) -> Command:
     metavar="HOST",
     help="Where others reach this machine. [default: its first address]",
 )
-@click.option("--store", metavar="URL", help="sqlite:///PATH. [default: in MUSTER_HOME]")
+@store_option
+@click.option(
+    "--keep-finished",
+    metavar="D",
+    default="30d",
+    show_default=True,
+    help="How long the record of a finished job stays.",
+)
 @click.option("--tls-cert", metavar="FILE", help="Your own certificate, for curl and browsers.")
 @click.option("--tls-key", metavar="FILE", help="Its key.")
 @click.option(
@@ -57,6 +64,7 @@ def server(
     listen: str | None,
     advertise: str | None,
     store: str | None,
+    keep_finished: str,
     tls_cert: str | None,
     tls_key: str | None,
     unreachable_after: str,
@@ -66,6 +74,8 @@ def server(
 
     Clients and agents with the same MUSTER_HOME find it unaided. Beyond loopback it speaks only
     TLS, with a certificate that it makes itself and that its tokens vouch for.
+
+    Of several servers on one PostgreSQL database, one leads and the others stand by.
     """
     from muster.daemon.running import run_daemon
     from muster.model.protocol import Host
@@ -81,7 +91,10 @@ def server(
         tls_files=(tls_cert, tls_key) if tls_cert and tls_key else None,
         unreachable_after_s=parsed("--unreachable-after", unreachable_after, Duration).seconds,
         brake=not no_brake,
+        keep_finished_s=parsed("--keep-finished", keep_finished, Duration).seconds,
     )
+    if options.keep_finished_s < 1:
+        raise BadInput("--keep-finished: expected at least 1s")
     if options.unreachable_after_s < 1:
         raise BadInput("--unreachable-after: expected at least 1s")
     run_daemon(lambda: run_server(Home(), options))
@@ -182,9 +195,7 @@ def agent(
         raise BadInput("--job-log-cap: expected at least 64Ki")
     if len(disks) + len(providers) > 16:
         raise BadInput("an agent can have at most 16 disks and plug-ins")
-    addresses = tuple(join.split(",")) if join else ()
-    for address in addresses:
-        split_address(address)
+    addresses = tuple(split_addresses(join)) if join else ()
     if token:
         pin_in(token)
     host = parsed("--advertise", advertise, Host) if advertise else None

@@ -162,7 +162,7 @@ def _is_ready(home: Home, node: str | None, started: "dict[str, Popen[bytes]]") 
 
 
 def _client(home: Home) -> Client:
-    return Client(home.locate)
+    return Client(lambda: [home.locate()])
 
 
 def _end_daemon(directory: str) -> None:

@@ -23,6 +23,13 @@ output_option = click.option(
 )
 
 
+store_option = click.option(
+    "--store",
+    metavar="URL",
+    help="postgresql://USER@HOST/DATABASE or sqlite:///PATH. [default: in MUSTER_HOME]",
+)
+
+
 numa_score_option = click.option(
     "--numa-score",
     type=click.Choice(["fewest-nodes", "least-allocated", "most-allocated", "balanced"]),
@@ -82,15 +89,16 @@ def client_options(command: Command) -> Command:
 
     @click.option(
         "--address",
-        metavar="HOST:PORT",
+        metavar="HOST:PORT[,...]",
         envvar="MUSTER_ADDRESS",
         help="The server, if not that of `muster login` or MUSTER_HOME. [env: MUSTER_ADDRESS]",
     )
     @token_options
     @functools.wraps(command)
     def with_client(address: str | None, token: str | None, **arguments: Any) -> Any:
-        client = Client(functools.partial(Home().find_server, address, token))
+        client = Client(functools.partial(Home().find_servers, address, token))
         client.on_outage = lambda error: complain("lost the server; waiting for it to come back")
+        client.servers.on_delay = lambda error: complain(f"{error.message} Still trying.")
         return command(client=client, **arguments)
 
     return with_client
@@ -111,7 +119,7 @@ def complete_volume(ctx: click.Context, parameter: click.Parameter, begun: str) 
 def _complete(listing: Callable[[Client], Any], begun: str) -> list[str]:
     where = (os.environ.get("MUSTER_ADDRESS"), os.environ.get("MUSTER_TOKEN"))
     try:
-        pages = listing(Client(lambda: Home().find_server(*where)))
+        pages = listing(Client(lambda: Home().find_servers(*where)))
         return [one.name for page in pages for one in page if one.name.startswith(begun)]
     except (MusterError, OSError):
         return []

@@ -36,6 +36,7 @@ _SECTIONS = {
         "agent": "daemons",
         "kube": "kube",
     },
+    "Keep the record": dict.fromkeys(("backup", "restore", "release"), "backups"),
     "Get access": dict.fromkeys(("token", "login", "logout"), "access"),
     "Maintain nodes": dict.fromkeys(
         ("cordon", "uncordon", "drain", "forget", "roll-call"), "maintain"

@@ -1,5 +1,6 @@
 """A method for each route."""
 
+import os
 import re
 import time
 from collections.abc import Callable, Iterator
@@ -7,8 +8,9 @@ from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
-from muster.client.http import AnswerLost, Response
-from muster.errors import BadInput, Forbidden, MusterError, NotFound, Refused, Unavailable
+from muster.client.http import Request
+from muster.client.servers import Servers
+from muster.errors import BadInput, Unavailable
 from muster.home import Endpoint
 from muster.model import api
 
@@ -27,16 +29,13 @@ if TYPE_CHECKING:  # Few commands need these, and each type costs the others tim
     )
 
 T = TypeVar("T")
-_TIMEOUT_S = 30.0
 _RETRY_S = 0.2
 _WATCH_MS = 20_000
 
 
 class Client:
-    """`find_server` is asked before each request, since a restarted server may have moved."""
-
-    def __init__(self, find_server: Callable[[], Endpoint]) -> None:
-        self.find_server = find_server
+    def __init__(self, find_servers: Callable[[], list[Endpoint]]) -> None:
+        self.servers = Servers(find_servers)
         self.on_outage: Callable[[Unavailable], None] = lambda error: None
         self.outage_patience_s = 600.0
         self._answered_at: float | None = None
@@ -58,6 +57,12 @@ class Client:
 
     def rerun(self, job: str) -> api.JobView:
         return self._call("POST", _route(job, "/rerun"), api.JobView)
+
+    def release(self, job: str, *, force: bool) -> api.JobView:
+        return self._call("POST", _route(job, "/release"), api.JobView, {"force": force})
+
+    def backup(self) -> Iterator[bytes]:
+        return self.servers.open(Request("GET", "/v1/backup")).chunks()
 
     def delete(self, job: str) -> api.JobView:
         return self._call("DELETE", _route(job), api.JobView)
@@ -145,19 +150,10 @@ class Client:
         )
 
     def operate(self, method: str, route: list[str], body: dict[str, object]) -> "OperationView":
-        """The body has an id, so a request whose answer was lost is simply made again."""
         from muster.model.operating import OperationView
 
         target = "/v1/" + "/".join(_quote(part or " ") for part in route)
-        while True:
-            try:
-                return self._call(method, target, OperationView, body)
-            except Unavailable as error:
-                if isinstance(error, AnswerLost) and self._answered_at is None:
-                    self._answered_at = time.monotonic()
-                elif error.reason not in ("unreachable", "no_cluster"):
-                    raise
-                self.sit_out(error)
+        return self._call(method, target, OperationView, body)
 
     def create_token(
         self, role: str, user: str | None, name: str | None, expires: str | None
@@ -215,8 +211,8 @@ class Client:
     def _events(self, target: str) -> Iterator[api.LogEvent]:
         decoder: msgspec.json.Decoder[api.LogEvent] = msgspec.json.Decoder(api.LogEvent)
         unfinished = b""
-        for chunk in self._request("GET", target).chunks():
-            self._answered_at = time.monotonic()
+        for chunk in self.servers.open(Request("GET", target)).chunks():
+            self._note_answer()
             lines, _, unfinished = (unfinished + chunk).rpartition(b"\n")
             yield from decoder.decode_lines(lines)
 
@@ -242,37 +238,19 @@ class Client:
                 return
 
     def _call(self, method: str, target: str, kind: type[T], body: object = None) -> T:
-        return self._decode(self._request(method, target, body), kind)
-
-    def _request(self, method: str, target: str, body: object = None) -> Response:
         try:
             data = b"" if body is None else msgspec.json.encode(body)
         except UnicodeEncodeError:
             raise BadInput("an argument holds bytes that are not UTF-8") from None
         if len(data) > api.MAX_BODY_BYTES:
             raise BadInput(f"over {api.MAX_BODY_BYTES // 2**20} MiB of jobs; send fewer at once")
-        response = Response(self.find_server(), method, target, data, _TIMEOUT_S)
-        if response.status < 300:
-            self._answered_at, self._in_outage = time.monotonic(), False
-            return response
-        error = self._decode(response, api.ErrorBody)
-        if response.status == 401:
-            raise MusterError(error.reason, self.find_server().refuses_token())
-        if response.status == 403:
-            raise Forbidden(error.message)
-        if response.status in (400, 413):
-            raise BadInput(error.message)
-        if error.reason == "not_found":
-            raise NotFound(error.message)
-        raise (Unavailable if response.status == 503 else Refused)(error.reason, error.message)
+        key = "" if method == "GET" else os.urandom(16).hex()
+        answer = self.servers.call(Request(method, target, data, key), kind)
+        self._note_answer()
+        return answer
 
-    def _decode(self, response: Response, kind: type[T]) -> T:
-        try:
-            return msgspec.json.decode(b"".join(response.chunks()), type=kind)
-        except msgspec.DecodeError:
-            address = self.find_server().address
-            message = f"what answers at {address} is not a Muster server; check the address"
-            raise MusterError("not_muster", message) from None
+    def _note_answer(self) -> None:
+        self._answered_at, self._in_outage = time.monotonic(), False
 
 
 def _is_new(event: api.LogEvent, sent: dict[str, int], ended: set[str]) -> bool:

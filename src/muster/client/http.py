@@ -5,12 +5,16 @@ started, because of `email` and `ssl`. httptools parses the response instead.
 """
 
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import httptools
 
 from muster.errors import BadInput, Unavailable
 from muster.home import Endpoint
+from muster.model.api import KEY_HEADER, LEADER_HEADER
+
+_SEND_TIMEOUT_S = 30.0
 
 
 class Unreachable(Unavailable):
@@ -18,34 +22,55 @@ class Unreachable(Unavailable):
         super().__init__("unreachable", message)
 
 
+class Silent(Unreachable):
+    """It may only be busy."""
+
+
 class AnswerLost(Unreachable):
     """The request may have arrived."""
 
 
+class Request(NamedTuple):
+    method: str
+    target: str
+    body: bytes = b""
+    key: str = ""  # The server takes a second request with this key for a repeat.
+
+
+class Patience(NamedTuple):
+    connect_s: float
+    silence_s: float  # After each such silence,
+    goes_on: Callable[[int], bool] = lambda silences: False  # this says whether to wait again.
+
+
 class Response:
-    def __init__(
-        self, endpoint: Endpoint, method: str, target: str, body: bytes, timeout_s: float
-    ) -> None:
+    def __init__(self, endpoint: Endpoint, request: Request, patience: Patience) -> None:
         if not (endpoint.token.isascii() and endpoint.token.isprintable()):
             raise BadInput("the token holds characters that no token has; check where it came from")
-        self._address = endpoint.address
-        self._changes_things = method != "GET"
+        self.endpoint = endpoint
+        self.leader: str | None = None  # Where a standby sends us.
+        self._patience = patience
+        method, target, body, key = request
         self._parser = httptools.HttpResponseParser(self)
         self._chunks: list[bytes] = []
         self._has_head = self._complete = False
         head = (
             f"{method} {target} HTTP/1.1\r\nHost: {endpoint.address}\r\nConnection: close\r\n"
             f"Authorization: Bearer {endpoint.token}\r\nContent-Type: application/json\r\n"
-            f"Content-Length: {len(body)}\r\n\r\n"
-        )
+            f"Content-Length: {len(body)}\r\n"
+        ) + (f"{KEY_HEADER}: {key}\r\n\r\n" if key else "\r\n")
+        connect = _connect_securely if endpoint.tls else _connect
         try:
-            self._socket = (_connect_securely if endpoint.tls else _connect)(endpoint, timeout_s)
+            self._socket = connect(endpoint, patience.connect_s)
         except OSError as error:
-            raise Unreachable(endpoint.cannot_reach(error)) from None
+            kind = Silent if isinstance(error, TimeoutError) else Unreachable
+            raise kind(endpoint.cannot_reach(error)) from None
         try:
+            self._socket.settimeout(_SEND_TIMEOUT_S)
             self._socket.sendall(head.encode() + body)
         except OSError as error:
             raise self._lost(error) from None
+        self._socket.settimeout(patience.silence_s)
         while not self._has_head:
             self._receive()
         self.status: int = self._parser.get_status_code()
@@ -58,6 +83,10 @@ class Response:
                 chunk, self._chunks = b"".join(self._chunks), []
                 yield chunk
 
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if name.lower() == LEADER_HEADER.lower().encode():
+            self.leader = value.decode(errors="replace")
+
     def on_headers_complete(self) -> None:
         self._has_head = True
 
@@ -69,19 +98,26 @@ class Response:
 
     def _receive(self) -> None:
         try:
-            data = self._socket.recv(1024 * 1024)
+            data = self._await_data()
             if not data:
                 raise ConnectionError("it closed the connection")
             self._parser.feed_data(data)
         except (OSError, httptools.HttpParserError) as error:
             raise self._lost(error) from None
 
+    def _await_data(self) -> bytes:
+        silences = 0
+        while True:
+            try:
+                return self._socket.recv(1024 * 1024)
+            except TimeoutError:
+                silences += 1
+                if not self._patience.goes_on(silences):
+                    raise
+
     def _lost(self, error: Exception) -> Unreachable:
         self._socket.close()
-        message = f"no answer from the server at {self._address}: {error}."
-        if self._changes_things:
-            message += " The request may have taken effect; `muster jobs` will show."
-        return AnswerLost(message)
+        return AnswerLost(f"no answer from the server at {self.endpoint.address}: {error}.")
 
 
 def _connect(endpoint: Endpoint, timeout_s: float) -> socket.socket:
@@ -95,7 +131,7 @@ def _connect_securely(endpoint: Endpoint, timeout_s: float) -> socket.socket:
     from muster import trust
     from muster.model.tokens import SERVER_NAME
 
-    context = trust.context_for(trust.authority_for(endpoint))
+    context = trust.context_for(trust.authority_for(endpoint, timeout_s))
     try:
         return context.wrap_socket(_connect(endpoint, timeout_s), server_hostname=SERVER_NAME)
     except ssl.SSLCertVerificationError:

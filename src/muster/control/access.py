@@ -7,9 +7,8 @@ from muster.control.cluster import Cluster
 from muster.errors import Forbidden, NotFound, Refused
 from muster.model.operating import TokenView
 from muster.model.records import Job, Role, Table, Token
-from muster.model.tokens import hash_of
 
-LOCAL = "local"  # The admin token in the server's home.
+LOCAL = "local"  # The admin token in a server's home.
 _ID_LENGTH = 12
 _LISTED_AFTER_EXPIRY_S = 7 * 86_400
 
@@ -35,27 +34,28 @@ def drop_token(cluster: Cluster, key: str) -> None:
         cluster.batch.changes.delete(Table.TOKENS, key)
 
 
-def create_token(cluster: Cluster, secret: str, token: Token) -> TokenView:
+def create_token(cluster: Cluster, new_key: str, token: Token) -> TokenView:
     now, named = token.created_at, cluster.tokens.items() if token.name else ()
-    for key, old in [(k, t) for k, t in named if t.name == token.name and t.role is not Role.AGENT]:
+    same = [(k, t) for k, t in named if (t.name, t.home) == (token.name, token.home)]
+    for key, old in [(k, t) for k, t in same if t.role is not Role.AGENT]:
         if token.name != LOCAL and (old.expires_at is None or old.expires_at > now):
             raise Refused("name_in_use", f"a token is named {token.name} already; revoke it first")
         drop_token(cluster, key)
     for key, old in list(cluster.tokens.items()):
         if old.expires_at and old.expires_at + _LISTED_AFTER_EXPIRY_S < now:
             drop_token(cluster, key)
-    save_token(cluster, hash_of(secret), token)
-    view = _view(hash_of(secret), token)
+    save_token(cluster, new_key, token)
+    view = _view(new_key, token)
     cluster.note("info", "token created", id=view.id, role=view.role, user=view.user)
     return view
 
 
-def revoke_token(cluster: Cluster, reference: str) -> TokenView:
-    """By id or name."""
+def revoke_token(cluster: Cluster, reference: str, own_key: str) -> TokenView:
+    """By id or name. `own_key` is that of the token in this server's home."""
     found = [view for view in token_views(cluster) if reference in (view.id, view.name or None)]
     if not found:
         raise NotFound("there is no token of that id or name; `muster token list` shows them")
-    if found[0].name == LOCAL:
+    if found[0].name == LOCAL and (reference == LOCAL or own_key.startswith(reference)):
         raise Refused(
             "local_token",
             "that is the token in the server's home. To replace it, remove the file `token` there "

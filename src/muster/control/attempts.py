@@ -1,5 +1,6 @@
 """An attempt's life in the record: made, observed, ended, and what follows for its instance."""
 
+from msgspec import Raw
 from msgspec.structs import replace
 
 from muster.control import events, rollout
@@ -8,8 +9,18 @@ from muster.control.converge import converge_instance, converge_job
 from muster.control.history import record_change, show_scheduler
 from muster.control.orders import STOP_MESSAGES, send_wish
 from muster.model.attempts import Observation, Result
+from muster.model.codec import encode
 from muster.model.decisions import Decision
-from muster.model.records import Attempt, Failure, Instance, Table, attempt_key, instance_key
+from muster.model.protocol import digest_of
+from muster.model.records import (
+    MOST_LOG_NODES,
+    Attempt,
+    Failure,
+    Instance,
+    Table,
+    attempt_key,
+    instance_key,
+)
 from muster.model.states import Reason, State
 
 AVOID_TIMER = "avoid"
@@ -37,14 +48,17 @@ def start_attempt(
         instance = job.instances[job.due[version].pop() if index is None else index]
         job.due[version].discard(instance.index)
         job.without_successor.discard(instance.index)
+        instance.attempts += 1
+        instance.not_before = None
+        cluster.save_instance(instance)
     else:
-        instance = Instance(record.id, record.next_index, version)
+        instance = first_instance(record.id, record.next_index, version)
         job.instances[instance.index] = instance
         record.next_index += 1
         cluster.save_job(job)
-    instance.attempts += 1
-    instance.not_before = None
-    cluster.save_instance(instance)
+    if len(record.log_nodes) < MOST_LOG_NODES and node_name not in record.log_nodes:
+        record.log_nodes.append(node_name)
+        cluster.save_job(job)
     if spec.volumes:
         names = spec.volume_names(instance.index)
         providers = {name: cluster.volumes[name].provider for name in names.values()}
@@ -57,7 +71,8 @@ def start_attempt(
         version=version,
         node=node_name,
         grant=cluster.nodes[node_name].holdings.with_ports(grant, spec, cluster.rng),
-        decision=decision,
+        generation=decision.generation,
+        decision=Raw(encode(decision)),
         created_at=cluster.now,
         checked=spec.health is not None,
         lease_s=cluster.settings.unreachable_after_s if spec.exclusive else None,
@@ -73,9 +88,15 @@ def start_attempt(
     send_wish(cluster, attempt)
 
 
+def first_instance(job_id: str, index: int, version: int) -> Instance:
+    """Most stay like this until they are done, and so are never stored."""
+    return Instance(job_id, index, version, attempts=1)
+
+
 def hold(cluster: Cluster, job: LiveJob, attempt: Attempt) -> None:
     node = cluster.nodes[attempt.node]
     node.attempts[attempt.id] = attempt
+    node.digest ^= digest_of(attempt.id, attempt.seen)
     node.holdings.hold(attempt.grant)
     job.attempts.setdefault(attempt.index, []).append(attempt)
     cluster.engine.charge(attempt.node, job.requests[attempt.version], attempt.grant)
@@ -90,6 +111,8 @@ def observe(cluster: Cluster, attempt: Attempt, seen: Observation) -> None:
     if attempt.seen is None and not seen.refused:
         cluster.batch.begun.append(attempt)
         job.refusals_in_a_row, job.last_refusal = 0, None
+    change = digest_of(attempt.id, attempt.seen) ^ digest_of(attempt.id, seen)
+    cluster.nodes[attempt.node].digest ^= change
     attempt.seen = seen
     if seen.healthy and attempt.healthy_after_s is None:
         attempt.healthy_after_s = max(cluster.now - attempt.created_at, 0)
@@ -130,6 +153,7 @@ def _name_of(job: LiveJob, attempt: Attempt) -> str:
 def _release(cluster: Cluster, job: LiveJob, attempt: Attempt, seen: Observation) -> None:
     node = cluster.nodes[attempt.node]
     del node.attempts[attempt.id]
+    node.digest ^= digest_of(attempt.id, seen)
     node.holdings.release(attempt.grant)
     job.attempts[attempt.index].remove(attempt)
     if not job.attempts[attempt.index]:
@@ -139,7 +163,8 @@ def _release(cluster: Cluster, job: LiveJob, attempt: Attempt, seen: Observation
     record_change(cluster, node, "released", f"{_name_of(job, attempt)} {ending}")
     if job.record.owner in cluster.reservers:
         show_scheduler(cluster, node, "released")
-    cluster.batch.changes.delete(Table.ATTEMPTS, attempt.id)
+    cluster.batch.changes.delete(Table.ATTEMPTS, attempt.key)
+    cluster.save_instance(job.instances[attempt.index])  # The attempt no longer implies it.
 
 
 def _take_back(cluster: Cluster, job: LiveJob, attempt: Attempt, why: Result) -> None:
@@ -172,9 +197,7 @@ def _conclude(
         message = STOP_MESSAGES[attempt.stop_reason]
         result = replace(result, reason=attempt.stop_reason, message=message)
         attempt.seen = replace(seen, result=result)
-    changes.put(
-        Table.ENDED_ATTEMPTS, attempt_key(record.id, attempt.index, attempt.number), attempt
-    )
+    changes.put(Table.ENDED_ATTEMPTS, attempt.key, attempt)
     cluster.batch.ended.append(attempt)
     if attempt.number > KEPT_ATTEMPTS:
         oldest = attempt_key(record.id, attempt.index, attempt.number - KEPT_ATTEMPTS)

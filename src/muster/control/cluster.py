@@ -1,7 +1,7 @@
 """The working state: every node, and every job that has not finished."""
 
 import heapq
-from collections import Counter
+from collections import Counter, OrderedDict
 from dataclasses import dataclass, field
 from random import Random
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from muster.model.node import BUILT_IN, DISK
 from muster.model.placement import request_of
 from muster.model.providers import Kind, VolumeState
 from muster.model.records import (
+    Answer,
     Attempt,
     Changes,
     Claim,
@@ -37,6 +38,7 @@ from muster.scheduler.queue import Queue, Ticket
 class Settings(NamedTuple):
     unreachable_after_s: float = 15.0  # Also the lease of an exclusive attempt.
     brake: bool = True
+    keep_finished_s: float = 30 * 86_400.0
 
     @property
     def heartbeat_s(self) -> float:
@@ -72,6 +74,7 @@ class Session:
     operations_ordered: dict[str, int] = field(default_factory=dict)  # Likewise.
     agreed_at: int = 0  # The revision at which record and node were last found to agree.
     list_asked: bool = False
+    serial_told: int = 0
 
 
 @dataclass
@@ -91,6 +94,7 @@ class LiveNode:
     changes: int = 0  # How long its history would be if nothing were dropped,
     last_change: int = 0  # and the generation of its last link.
     attempts: dict[str, Attempt] = field(default_factory=dict)
+    digest: int = 0  # Of those attempts.
     orphans: dict[str, Orphan] = field(default_factory=dict)
     holdings: Holdings = field(default_factory=Holdings)
     revocable_milli: int = 0
@@ -213,6 +217,7 @@ class Batch:
     topics: set[str] = field(default_factory=set)  # What changed, for those who watch: job ids too.
     begun: list[Attempt] = field(default_factory=list)  # Their nodes now know them.
     ended: list[Attempt] = field(default_factory=list)
+    changes_work: bool = False  # And so takes the next serial.
     notes: list[tuple[str, str, dict[str, object]]] = field(default_factory=list)  # Log lines.
 
 
@@ -246,12 +251,21 @@ class Cluster:
         self.visitors: list[LiveJob] = []
         self.needing_way: dict[str, LiveJob] = {}
         self.claims: dict[tuple[LiveJob, int], tuple[Claim, Request]] = {}  # By index.
+        self.leader = 0  # Our own number.
+        self.serial = 0  # See `protocol.Mark`.
+        self.term_ends: dict[int, int] = {}  # The last serial of each earlier leader.
+        self.rollback_found_by = 0  # A leader.
+        self.inherited: set[str] = set()  # The jobs that were live when we began to lead.
+        self.unheard: set[str] = set()  # Nodes that a restored record still waits for.
+        self.answers: OrderedDict[str, Answer] = OrderedDict()
+        self.answers_bytes = 0
+        self.finished_instances = 0
         self.last_event = 0
         self.last_job_id = 0
         self.stored_generation = generation
         self.woken_at = generation  # Whatever sleeps in the queue fitted nowhere at or after it.
         self.timers: list[Timer] = []
-        self.drafts: list[Session] = []
+        self.drafts: list[tuple[Session, protocol.Assign]] = []
         self.batch = Batch()
 
     def lookup(self, reference: str) -> LiveJob | None:
@@ -277,6 +291,7 @@ class Cluster:
     def dismiss(self, job: LiveJob) -> None:
         self.jobs.pop(job.record.id, None)
         self.volume_users.pop(job.record.id, None)
+        self.inherited.discard(job.record.id)
         if self.names.get(job.record.name) is job:
             del self.names[job.record.name]
 
@@ -317,6 +332,7 @@ class Cluster:
     def save_job(self, job: LiveJob) -> None:
         self.batch.changes.put(Table.JOBS, job.record.id, job.record)
         self.batch.topics.add(job.record.id)
+        self.batch.changes_work = True
 
     def save_node(self, node: LiveNode) -> None:
         self.batch.changes.put(Table.NODES, node.record.name, node.record)
@@ -334,8 +350,9 @@ class Cluster:
         self.batch.changes.put(Table.INSTANCES, key, instance)
 
     def save_attempt(self, attempt: Attempt) -> None:
-        self.batch.changes.put(Table.ATTEMPTS, attempt.id, attempt)
+        self.batch.changes.put(Table.ATTEMPTS, attempt.key, attempt)
         self.batch.topics.add(attempt.job_id)
+        self.batch.changes_work = True
 
     def draft_for(self, session: Session, adding_bytes: int = 0) -> protocol.Assign:
         """The message that this step will send on the connection, or the next if that is full."""
@@ -343,7 +360,7 @@ class Cluster:
             session.revision += 1
             session.draft, session.draft_bytes = protocol.Assign(session.revision), 0
             self.batch.messages.append((session.connection, session.draft))
-            self.drafts.append(session)
+            self.drafts.append((session, session.draft))
         session.draft_bytes += adding_bytes
         return session.draft
 

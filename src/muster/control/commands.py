@@ -2,14 +2,13 @@
 
 from msgspec.structs import replace
 
-from muster.control import rollout
+from muster.control import retention, rollout
 from muster.control.access import Caller
 from muster.control.cluster import Cluster, LiveJob
 from muster.control.converge import (
     begin_update,
     converge_instance,
     converge_job,
-    delete_record,
     drop_unused_versions,
 )
 from muster.control.needs import Blocked, resolve
@@ -125,7 +124,7 @@ def delete(cluster: Cluster, reference: str) -> LiveJob:
     """A live job is stopped, and its record goes when its last process has."""
     job = cluster.find(reference)
     if job.finished:
-        delete_record(cluster, job)
+        retention.delete(cluster, job)
     else:
         job.record.delete_requested = True
         cluster.save_job(job)

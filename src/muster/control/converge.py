@@ -2,7 +2,7 @@
 
 import heapq
 
-from muster.control import events
+from muster.control import events, retention
 from muster.control.cluster import Cluster, LiveJob, Need, Timer
 from muster.control.needs import request_for
 from muster.control.orders import stop_attempt
@@ -131,7 +131,10 @@ def converge_job(cluster: Cluster, job: LiveJob) -> None:
 
 def needs_of(cluster: Cluster, job: LiveJob) -> dict[Ticket, Need]:
     """Its instances wait as one, unless each has a volume of its own to go to."""
-    needs, avoid = {}, frozenset(job.avoid_until)
+    needs: dict[Ticket, Need] = {}
+    if job.record.held:
+        return needs
+    avoid = frozenset(job.avoid_until)
     for number, version in job.versions.items():
         due = job.due.get(number, set())
         if due or (number == job.record.version and job.can_begin_an_index):
@@ -170,20 +173,6 @@ def begin_update(cluster: Cluster, job: LiveJob) -> None:
             _update_instance(cluster, job, instance)
         else:
             job.outdated.append(index)
-
-
-def delete_record(cluster: Cluster, job: LiveJob) -> None:
-    """Of a finished job."""
-    record, changes = job.record, cluster.batch.changes
-    changes.delete(Table.JOBS, record.id)
-    changes.purge(Table.VERSIONS, f"{record.id}/")
-    changes.purge(Table.ENDED_ATTEMPTS, f"{record.id}/")
-    if not record.superseded:
-        changes.delete(Table.NAMES, record.name)
-    cluster.dismiss(job)
-    for node in cluster.connections.values():
-        if node.session:
-            cluster.draft_for(node.session).deleted_jobs.append(record.id)
 
 
 def drop_unused_versions(cluster: Cluster, job: LiveJob) -> None:
@@ -237,7 +226,8 @@ def _finish(cluster: Cluster, job: LiveJob, state: JobState) -> None:
     cluster.save_job(job)
     cluster.batch.changes.delete(Table.LIVE_JOBS, record.id)
     cluster.batch.changes.purge(Table.INSTANCES, f"{record.id}/")
+    retention.keep(cluster, record)
     cluster.visitors.append(job)
     cluster.note("info", "job finished", job=record.name, id=record.id, state=str(state))
     if record.delete_requested:
-        delete_record(cluster, job)
+        retention.delete(cluster, job)

@@ -6,7 +6,7 @@ from msgspec.structs import asdict
 
 from muster.control.cluster import Cluster
 from muster.model.operating import EventView
-from muster.model.records import Attempt, Event, Job, Table, event_key
+from muster.model.records import Attempt, Event, Job, Table, number_key
 
 KEPT_EVENTS = 100_000
 TOPIC = "events"
@@ -15,10 +15,10 @@ TOPIC = "events"
 def add(cluster: Cluster, event: Event) -> None:
     cluster.last_event += 1
     changes = cluster.batch.changes
-    changes.put(Table.EVENTS, event_key(cluster.last_event), event)
+    changes.put(Table.EVENTS, number_key(cluster.last_event), event)
     changes.put(Table.META, "last_event", cluster.last_event)
     if cluster.last_event > KEPT_EVENTS:
-        changes.delete(Table.EVENTS, event_key(cluster.last_event - KEPT_EVENTS))
+        changes.delete(Table.EVENTS, number_key(cluster.last_event - KEPT_EVENTS))
     cluster.batch.topics.add(TOPIC)
     cluster.note("info", event.kind, cause=event.cause, message=event.message)
 

@@ -1,4 +1,4 @@
-"""The scheduler's view of each node, and the chain of changes to it, in a ring of records."""
+"""The scheduler's view of each node, and the chain of the latest changes to it."""
 
 from collections import Counter
 
@@ -63,10 +63,12 @@ def record_change(cluster: Cluster, node: LiveNode, cause: str, message: str) ->
     row = table.rows[name]
     free = {resource: int(table.free[resource][row]) for resource in node.record.offer.total}
     change = Change(table.stamps[row], cluster.now, cause, message, free)
-    cluster.batch.changes.put(Table.HISTORY, history_key(name, node.changes % KEPT_CHANGES), change)
+    cluster.batch.changes.put(Table.HISTORY, history_key(name, node.changes), change)
+    if node.changes % 100 == 0 and node.changes > KEPT_CHANGES:
+        oldest = history_key(name, node.changes - KEPT_CHANGES - 100)
+        cluster.batch.changes.purge(Table.HISTORY, oldest.removesuffix("00"))
     node.changes += 1
     node.last_change = change.generation
-    cluster.batch.changes.put(Table.HISTORY_LENGTHS, name, node.changes)
     cluster.note("info", "view updated", generation=change.generation, node=name, cause=cause)
 
 

@@ -6,7 +6,8 @@ from muster.control.cluster import Cluster, LiveJob, LiveNode
 from muster.control.converge import is_outgoing, is_written_off, must_stop_first, needs_of
 from muster.control.history import traits_of
 from muster.control.orphans import charge_for
-from muster.model.attempts import Grant
+from muster.model.attempts import Grant, Observation
+from muster.model.protocol import digest
 
 
 def check(cluster: Cluster) -> None:
@@ -41,6 +42,7 @@ def _check_node(cluster: Cluster, node: LiveNode) -> None:
     assert table.stamps[row] == node.last_change
     grants = [*(attempt.grant for attempt in node.attempts.values()), *_orphan_grants(node)]
     assert Counter(port for grant in grants for port in grant.ports.values()) == node.holdings.ports
+    assert node.digest == digest((key, a.seen or Observation()) for key, a in node.attempts.items())
     assert node.unreachable or not node.record.given_up
     # A silent node is never overlooked.
     assert node.check_at or node.record.given_up or node.record.name in cluster.undecided

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from muster.control import access, attempts, events, liveness, nodes, orphans, supply
+from muster.control import access, attempts, events, liveness, nodes, orphans, restored, supply
 from muster.control.cluster import Cluster, LiveNode, Timer
 from muster.control.converge import converge_node
 from muster.control.history import show_scheduler
@@ -98,12 +98,13 @@ def forget(cluster: Cluster, name: str, user: str, *, force: bool = False) -> No
     if token := cluster.tokens.get(node.record.credential):
         access.save_token(cluster, node.record.credential, replace(token, forgotten=True))
     del cluster.nodes[name]
+    if name in cluster.unheard:
+        restored.hold(cluster, "rolled_back")  # What it ran will never be known.
     cluster.undecided.pop(name, None)
     cluster.draining.pop(name, None)
     cluster.engine.table.remove_node(name)
     cluster.batch.topics.add(node.topic)
     cluster.batch.changes.delete(Table.NODES, name)
-    cluster.batch.changes.delete(Table.HISTORY_LENGTHS, name)
     cluster.batch.changes.purge(Table.HISTORY, f"{name}/")
 
 

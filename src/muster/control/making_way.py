@@ -17,6 +17,8 @@ from muster.model.states import Reason
 
 def make_way(cluster: Cluster, job: LiveJob) -> None:
     """Call it when everything that fits has been placed."""
+    if job.record.held:
+        return
     generation, tried = cluster.engine.table.generation, job.way_tried
     if tried and (cluster.now < tried[0] or (generation == tried[1] and not job.last_refusal)):
         return  # Each trial costs a pass over the nodes.
@@ -68,7 +70,7 @@ def settle_claims(cluster: Cluster) -> None:
         if holds and not is_due and all(attempt.stop_reason for attempt in old):
             continue
         drop_claim(cluster, job, index)
-        request = is_due and request_for(cluster, job, claim.version, index)
+        request = is_due and not job.record.held and request_for(cluster, job, claim.version, index)
         if isinstance(request, Request) and (
             found := cluster.engine.decide(request, job.avoid_until)
         ):

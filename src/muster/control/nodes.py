@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from muster.control import access, events, liveness, operations
+from muster.control import access, events, liveness, operations, restored, terms
 from muster.control.cluster import Cluster, Session
 from muster.control.history import show_scheduler
 from muster.control.orders import send_wish
@@ -45,7 +45,11 @@ def hello(
     cluster.connections[connection] = node
     liveness.hear(cluster, node)
     show_scheduler(cluster, node, "joined" if is_new else "connected")
-    welcome = protocol.Welcome(cluster.id, connection, cluster.settings.heartbeat_s)
+    if terms.has_lost(cluster, message.mark):
+        restored.find_rollback(cluster, node, message.mark)
+    restored.stop_awaiting(cluster, name)
+    mark = protocol.Mark(cluster.leader, cluster.serial)
+    welcome = protocol.Welcome(cluster.id, connection, cluster.settings.heartbeat_s, mark)
     cluster.batch.messages.append((connection, welcome))
     first = cluster.draft_for(node.session)
     first.beat_now = True
@@ -55,6 +59,11 @@ def hello(
             send_wish(cluster, attempt)
     for operation in node.operations.values():
         operations.send(cluster, node, operation)
+
+
+def ask_for_logs(cluster: Cluster, name: str) -> None:
+    if (node := cluster.nodes.get(name)) and node.session:
+        cluster.draft_for(node.session).open_logs = True
 
 
 def _rejection(
@@ -74,6 +83,8 @@ def _rejection(
         return protocol.Rejection("wrong_node", f"this credential is not that of the node {name}")
     if known and known.forgotten:
         return forgotten(name)
+    if message.mark.leader > cluster.leader:
+        return terms.make_room_above(cluster, message.mark)
     if node is None:
         return None
     taken = f"another agent is the node {name}. Stop that one, or use another --name."

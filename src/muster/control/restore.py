@@ -4,11 +4,21 @@ from collections.abc import Iterator
 from random import Random
 from typing import Protocol, TypeVar
 
-from muster.control import attempts, liveness, maintenance, making_way, orders
+from muster.control import (
+    answers,
+    attempts,
+    liveness,
+    maintenance,
+    making_way,
+    orders,
+    restored,
+    terms,
+)
 from muster.control.cluster import Cluster, LiveJob, Settings
 from muster.control.converge import converge_instance, converge_job
 from muster.control.history import record_change, traits_of
 from muster.model.records import (
+    Answer,
     Attempt,
     Instance,
     Job,
@@ -30,12 +40,14 @@ class Records(Protocol):
 
     def require(self, table: str, key: str, kind: type[T]) -> T: ...
 
+    def last_key(self, table: str, prefix: str) -> str | None: ...
+
     def scan(
         self, table: str, kind: type[T], start: str = ..., end: str = ...
     ) -> Iterator[tuple[str, T]]: ...
 
 
-def restore(records: Records, settings: Settings, now: float, rng: Random) -> Cluster:
+def restore(records: Records, settings: Settings, now: float, rng: Random, leader: int) -> Cluster:
     """Every node counts as just heard from: the server's absence is not held against it.
 
     The clock may have been set back meanwhile, so a stored pause is cut to what it could have been.
@@ -46,9 +58,16 @@ def restore(records: Records, settings: Settings, now: float, rng: Random) -> Cl
     cluster.tokens = dict(records.scan(Table.TOKENS, Token))
     cluster.last_event = records.get(Table.META, "last_event", int) or 0
     cluster.last_job_id = records.get(Table.META, "last_job_id", int) or 0
+    cluster.serial = records.get(Table.META, "serial", int) or 0
+    cluster.rollback_found_by = records.get(Table.META, "rollback_found_by", int) or 0
+    cluster.finished_instances = records.get(Table.META, "finished_instances", int) or 0
+    terms.begin(cluster, leader, {int(key): first for key, first in records.scan(Table.TERMS, int)})
+    for key, answer in sorted(records.scan(Table.ANSWERS, Answer), key=lambda row: row[1].at):
+        answers.remember(cluster, key, answer)
     for name, record in records.scan(Table.NODES, Node):
         node = liveness.add_node(cluster, record)
-        node.changes = records.get(Table.HISTORY_LENGTHS, name, int) or 0
+        if last := records.last_key(Table.HISTORY, f"{name}/"):
+            node.changes = int(last.rpartition("/")[2]) + 1
         cluster.engine.set_node(traits_of(cluster, node))
         maintenance.resume_drain(cluster, node)
     for name, volume in records.scan(Table.VOLUMES, Volume):
@@ -78,9 +97,11 @@ def restore(records: Records, settings: Settings, now: float, rng: Random) -> Cl
             job.held_until[instance.index] = now + instance.hold_s
         if instance.claim:
             making_way.hold_claim(cluster, job, instance)
-    live = [attempt for _, attempt in records.scan(Table.ATTEMPTS, Attempt)]
-    for attempt in sorted(live, key=lambda attempt: attempt.number):
+    for _, attempt in records.scan(Table.ATTEMPTS, Attempt):
         job = cluster.jobs[attempt.job_id]
+        if attempt.index not in job.instances:
+            implied = attempts.first_instance(job.record.id, attempt.index, attempt.version)
+            job.instances[attempt.index] = implied
         attempts.hold(cluster, job, attempt)
         if attempt.stop_at:
             latest = now + job.spec.update.linger.seconds
@@ -89,7 +110,9 @@ def restore(records: Records, settings: Settings, now: float, rng: Random) -> Cl
         cluster.engine.set_node(traits_of(cluster, node))  # Now with what is booked and kept.
         held = counted(len(node.attempts), "attempt")
         record_change(cluster, node, "restored", f"read from the store with {held}, not connected")
+    cluster.inherited = set(cluster.jobs)
     for job in list(cluster.jobs.values()):
+        job.instances = dict(sorted(job.instances.items()))
         job.updating = {index for index, instance in job.instances.items() if instance.updating}
         if not job.record.stop_requested:
             wanted = job.record.version
@@ -97,6 +120,7 @@ def restore(records: Records, settings: Settings, now: float, rng: Random) -> Cl
         for index in job.instances:
             converge_instance(cluster, job, index)
         converge_job(cluster, job)
+    restored.await_nodes(cluster, is_fresh=bool(records.get(Table.META, "restored", bool)))
     return cluster
 
 

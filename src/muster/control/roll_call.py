@@ -8,9 +8,6 @@ from muster.control import attempts, events, liveness, orphans, supply
 from muster.control.cluster import Cluster, LiveNode, Session
 from muster.control.history import show_scheduler
 from muster.model import protocol
-from muster.model.attempts import Observation
-
-_NOT_STARTED = Observation()
 
 
 def report(cluster: Cluster, connection: int, message: protocol.Report) -> None:
@@ -54,16 +51,18 @@ def beat(cluster: Cluster, connection: int, message: protocol.Beat) -> None:
     session = node.session
     liveness.hear(cluster, node)
     session.clock_ms = message.clock_ms
-    cluster.batch.messages.append((connection, protocol.Echo(message.clock_ms)))
+    news = cluster.serial if cluster.serial != session.serial_told else 0
+    session.serial_told = cluster.serial
+    cluster.batch.messages.append((connection, protocol.Echo(message.clock_ms, news)))
     if session.list_asked:
         return
-    expected = [
-        (attempt_id, attempt.seen or _NOT_STARTED)
-        for attempt_id, attempt in node.attempts.items()
-        if not _in_flight(session, attempt_id, message.revision)
-    ]
-    expected += [(attempt_id, orphan.seen) for attempt_id, orphan in node.orphans.items()]
-    if message.digest == protocol.digest(expected):
+    expected = node.digest
+    for attempt_id, revision in session.ordered.items():
+        if revision > message.revision and (attempt := node.attempts.get(attempt_id)):
+            expected ^= protocol.digest_of(attempt_id, attempt.seen)  # It is still on its way.
+    for attempt_id, orphan in node.orphans.items():
+        expected ^= protocol.digest_of(attempt_id, orphan.seen)
+    if message.digest == expected:
         _agree(cluster, node, session, message.revision)
     else:
         session.list_asked = cluster.draft_for(session).list_all = True
@@ -84,8 +83,9 @@ def _in_flight(session: Session, attempt_id: str, revision: int) -> bool:
 
 def _agree(cluster: Cluster, node: LiveNode, session: Session, revision: int) -> None:
     is_first = not session.agreed_at
-    session.list_asked, session.agreed_at = False, max(revision, session.agreed_at, 1)
-    cluster.batch.topics.add(node.topic)
+    if session.list_asked or is_first or revision > session.agreed_at:
+        session.list_asked, session.agreed_at = False, max(revision, session.agreed_at, 1)
+        cluster.batch.topics.add(node.topic)
     if is_first:
         liveness.welcome_back(cluster, node)
 

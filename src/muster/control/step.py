@@ -2,7 +2,7 @@
 
 import heapq
 
-from muster.control import attempts, liveness, maintenance, orders, supply
+from muster.control import answers, attempts, liveness, maintenance, orders, supply
 from muster.control.cluster import Batch, Cluster, Timer
 from muster.control.converge import BACK_OFF_TIMER, converge_instance, converge_job
 from muster.control.making_way import make_way, settle_claims
@@ -34,9 +34,15 @@ def finish_step(cluster: Cluster) -> Batch:
         for job in list(cluster.needing_way.values()):
             make_way(cluster, job)
     maintenance.finish_drains(cluster)
+    answers.drop_old(cluster)
     batch, cluster.batch = cluster.batch, Batch()
+    if batch.changes_work:
+        cluster.serial += 1
+        batch.changes.put(Table.META, "serial", cluster.serial)
     while cluster.drafts:
-        cluster.drafts.pop().draft = None
+        session, draft = cluster.drafts.pop()
+        draft.serial = session.serial_told = cluster.serial
+        session.draft = None
     while cluster.visitors:
         cluster.dismiss(cluster.visitors.pop())
     if cluster.engine.table.generation != cluster.stored_generation:

@@ -6,6 +6,7 @@ from muster.control.cluster import Cluster, LiveJob
 from muster.control.converge import is_outgoing, is_written_off
 from muster.control.needs import Blocked, request_for
 from muster.control.node_views import grant_for_json, silence_in_words
+from muster.control.restored import why_held
 from muster.model.api import InstanceView, JobView
 from muster.model.attempts import Observation
 from muster.model.decisions import Refusal
@@ -85,7 +86,7 @@ def attempt_view(cluster: Cluster, record: Job, attempt: Attempt) -> InstanceVie
         node=attempt.node,
         pid=seen.pid,
         **grant_for_json(attempt.grant),
-        generation=attempt.decision.generation,
+        generation=attempt.generation,
         started_at=_time(seen.started_at),
     )
     if result := seen.result:
@@ -196,6 +197,9 @@ def pending_view(cluster: Cluster, job: LiveJob, index: int) -> InstanceView:
         state=State.PENDING,
         healthy=False if record.kind == "service" else None,
     )
+    if record.held:
+        view.reason, view.message = Reason.HELD, why_held(cluster, record)
+        return view
     if job.held_until.get(index, 0) > cluster.now:
         view.reason, view.restart_at = Reason.NODE_FORGOTTEN, _time(job.held_until[index])
         view.message = "waiting for the lease of its attempt on a forgotten node to run out"
@@ -231,6 +235,8 @@ def _healthy_instances(cluster: Cluster, job: LiveJob) -> int:
 def _trouble(cluster: Cluster, job: LiveJob) -> tuple[str | None, str]:
     """The first thing that keeps the job from running in full."""
     record = job.record
+    if record.held and not record.stop_requested:
+        return Reason.HELD, why_held(cluster, record)
     if record.rolled_back and not record.stop_requested:
         return Reason.ROLLED_BACK, record.rolled_back
     if record.rollout and record.rollout.failure and not record.stop_requested:

@@ -5,7 +5,8 @@ from collections import Counter
 from muster.control import views
 from muster.control.cluster import Cluster, LiveJob
 from muster.control.needs import request_for
-from muster.model.decisions import Holder, Miss, NearMiss
+from muster.model.codec import decode
+from muster.model.decisions import Decision, Holder, Miss, NearMiss
 from muster.model.explanations import Why
 from muster.model.node import CPU, amount_for_json
 from muster.model.records import Attempt, Job
@@ -48,7 +49,7 @@ def why(cluster: Cluster, record: Job, index: int, ended: list[Attempt]) -> Why:
         reason=instance.reason,
         message=instance.message,
         node=instance.node,
-        decision=shown.decision if shown else None,
+        decision=decode(bytes(shown.decision), Decision) if shown else None,
         attempts=[views.attempt_view(cluster, record, attempt) for attempt in attempts],
     )
     no_place = (Reason.NO_ROOM, Reason.NEVER_FITS)

@@ -45,9 +45,12 @@ def refusal(reason: Reason, message: str) -> Observation:
 
 
 class Ledger:
-    def __init__(self, base: Offer, accepted: Iterable[Order] = ()) -> None:
+    def __init__(
+        self, base: Offer, accepted: Iterable[Order] = (), mark: protocol.Mark | None = None
+    ) -> None:
         """`base` has all of the offer but the total and the hardware, which providers bring."""
         self.providers = Providers(base, self._uses_volume)
+        self.mark = mark or protocol.Mark()  # Store it with whatever else is stored.
         self._synced: Supply | None = None
         self._synced_revocable = 0
         self._idle: dict[str, int] | None = None  # Reserved CPU, by attempt, once it is known.
@@ -74,7 +77,14 @@ class Ledger:
         self._revision, self._synced, self._synced_revocable = 0, None, 0
         self._changed.update(self._seen.keys() - self._live.keys())
 
+    def follow(self, message: protocol.Welcome) -> bool:
+        """False for a leader that another has succeeded. Take no orders from it."""
+        if is_latest := message.mark.leader >= self.mark.leader:
+            self.mark = message.mark
+        return is_latest
+
     def confirm(self, message: protocol.Echo) -> None:
+        self._advance(message.serial)
         self._effects.confirmed_ms = message.clock_ms
 
     def assign(self, message: protocol.Assign) -> None:
@@ -84,6 +94,7 @@ class Ledger:
         self._to_describe.update(message.describe)
         self._list_due |= message.list_all
         self._revision = message.revision
+        self._advance(message.serial)
         for attempt_id in message.forget:
             if attempt_id in self._seen and attempt_id not in self._live:
                 del self._seen[attempt_id]
@@ -152,6 +163,10 @@ class Ledger:
         assert sorted(ports) == sorted(self._ports)
         assert self._changed <= set(self._seen)
         self.providers.check()
+
+    def _advance(self, serial: int) -> None:
+        if serial > self.mark.serial:
+            self.mark = protocol.Mark(self.mark.leader, serial)
 
     def _reports(self) -> list[protocol.Report]:
         changed = list(self._seen) if self._list_due else sorted(self._changed)

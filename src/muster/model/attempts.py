@@ -25,7 +25,7 @@ class GpuShare(Struct, frozen=True):
         return {"index": self.index, "uuid": self.uuid, "fraction": self.milli / 1000}
 
 
-class Grant(Struct, frozen=True, omit_defaults=True):
+class Grant(Struct, frozen=True, omit_defaults=True, gc=False):
     """Exactly what an attempt holds on its node."""
 
     cpu_milli: Amount
@@ -124,7 +124,7 @@ class Result(Struct, frozen=True, omit_defaults=True):
         return self.exit_code
 
 
-class Observation(Struct, frozen=True, omit_defaults=True):
+class Observation(Struct, frozen=True, omit_defaults=True, gc=False):
     """The latest state of an attempt, not an event: a repeat is harmless and a backlog merges."""
 
     pid: Amount | None = None

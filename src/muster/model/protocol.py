@@ -41,6 +41,13 @@ class Message(Struct, tag=True, tag_field="t", omit_defaults=True):
     pass
 
 
+class Mark(Struct, frozen=True, array_like=True):
+    """A point in the record's history. A node that knows a later one proves a rollback."""
+
+    leader: Amount = 0  # Each has a higher number than any before it.
+    serial: Amount = 0  # Counts the commits that changed a job or an attempt.
+
+
 class Hello(Message):
     """The agent's first message."""
 
@@ -53,6 +60,7 @@ class Hello(Message):
     offer: Offer
     clock_ms: Amount  # See `Lease`.
     host: Host | None = None  # Where its services are reached, if not where it connects from.
+    mark: Mark = Mark()  # The latest that it was told of.
 
     def __post_init__(self) -> None:
         check_offer(self.offer)
@@ -64,9 +72,12 @@ class Welcome(Message):
     cluster_id: str
     connection: int  # Voids the node's older connections.
     heartbeat_s: float
+    mark: Mark
 
 
-NAME_BUSY = "name_busy"  # The one rejection that may pass: the earlier holder may prove dead.
+# Two rejections may pass: the earlier holder may prove dead, and another server may be the leader.
+NAME_BUSY = "name_busy"
+OLD_LEADER = "old_leader"
 FORGOTTEN = "forgotten"  # The one that is also an order, to stop everything.
 
 
@@ -88,6 +99,8 @@ class Assign(Message):
     acknowledge: list[str] = []  # Operations whose outcomes are committed.
     beat_now: bool = False
     list_all: bool = False
+    open_logs: bool = False  # The second connection is wanted.
+    serial: int = 0
 
 
 class Report(Message):
@@ -113,21 +126,27 @@ class Beat(Message, tag="b", rename={"revision": "r", "digest": "d", "clock_ms":
     clock_ms: Amount
 
 
-class Echo(Message, tag="e", rename={"clock_ms": "c"}):
+class Echo(Message, tag="e", rename={"clock_ms": "c", "serial": "s"}):
     clock_ms: int
+    serial: int = 0  # If it has moved.
 
 
 def digest(attempts: Iterable[tuple[str, Observation]]) -> int:
     """The same for the same attempts in the same states, in any order."""
     total = 0
     for attempt_id, seen in attempts:
-        facts = (attempt_id, seen.pid, seen.healthy, seen.stopping)
-        total ^= int.from_bytes(blake2b(msgpack.encode(facts), digest_size=8).digest())
+        total ^= digest_of(attempt_id, seen)
     return total
 
 
-# The second connection carries logs, so that a chatty job cannot delay a heartbeat. The agent
-# answers `OpenLog` and each `MoreLog` with one `LogChunk`, so a slow reader queues nothing.
+def digest_of(attempt_id: str, seen: Observation | None) -> int:
+    facts = (seen.pid, seen.healthy, seen.stopping) if seen else (None, False, False)
+    return int.from_bytes(blake2b(encode((attempt_id, *facts)), digest_size=8).digest())
+
+
+# The second connection carries logs, so that a chatty job cannot delay a heartbeat. It is opened
+# when the server asks, which closes it when it has lain idle. The agent answers `OpenLog` and each
+# `MoreLog` with one `LogChunk`, so a slow reader queues nothing.
 
 
 class OpenLog(Message):

@@ -3,10 +3,9 @@
 from enum import StrEnum
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from muster.model.attempts import Grant, Observation, Result
-from muster.model.decisions import Decision
 from muster.model.node import Offer
 from muster.model.spec import JobSpec, Kind
 from muster.model.states import JobState, Reason
@@ -16,25 +15,34 @@ from muster.model.supply import Provider
 class Table(StrEnum):
     """The store is a set of tables from ordered keys to records."""
 
-    META = "meta"  # "cluster_id", "generation", "last_job_id", "last_event", "certificates"
+    # "cluster_id", "certificates", "restored", and the numbers "generation", "serial",
+    # "last_event", "last_job_id", "finished_instances", "rollback_found_by" and
+    # "highest_leader_heard_of".
+    META = "meta"
+    TERMS = "terms"  # number_key of a leader -> the serial that it began with
+    ANSWERS = "answers"  # A hash of a user and their key for a request -> Answer
     TOKENS = "tokens"  # SHA-256 of the token -> Token
     NODES = "nodes"  # name -> Node
     HISTORY = "history"  # history_key -> Change
-    HISTORY_LENGTHS = "history_lengths"  # node name -> how many changes it has ever had
     JOBS = "jobs"  # id -> Job, live or finished. Ids sort by age.
     NAMES = "names"  # name -> id of the job that bears it now
     LIVE_JOBS = "live_jobs"  # id -> id, so that a start reads no finished work
+    FINISHED_JOBS = "finished_jobs"  # finished_key -> id
     VERSIONS = "versions"  # version_key -> Version
-    INSTANCES = "instances"  # instance_key -> Instance
-    ATTEMPTS = "attempts"  # id -> Attempt, until it ends
+    INSTANCES = "instances"  # instance_key -> Instance, unless its first attempt implies it
+    ATTEMPTS = "attempts"  # attempt_key -> Attempt, until it ends
     ENDED_ATTEMPTS = "ended_attempts"  # attempt_key -> Attempt
     VOLUMES = "volumes"  # name -> Volume
     OPERATIONS = "operations"  # id -> Operation, pending or among the latest to end
-    EVENTS = "events"  # event_key -> Event
+    EVENTS = "events"  # number_key -> Event
 
 
-def history_key(node: str, slot: int) -> str:
-    return f"{node}/{slot:04}"
+def history_key(node: str, number: int) -> str:
+    return f"{node}/{number:012}"
+
+
+def finished_key(job: "Job") -> str:
+    return f"{number_key(int((job.finished_at or 0) * 1000))}/{job.id}"
 
 
 def version_key(job_id: str, number: int) -> str:
@@ -49,7 +57,7 @@ def attempt_key(job_id: str, index: int, number: int) -> str:
     return f"{job_id}/{index:07}/{number:09}"
 
 
-def event_key(number: int) -> str:
+def number_key(number: int) -> str:
     return f"{number:015}"
 
 
@@ -68,6 +76,15 @@ class Token(Struct, omit_defaults=True):
     created_at: float = 0.0
     expires_at: float | None = None
     forgotten: bool = False  # A credential that is kept only so that its node can be told.
+    home: str = ""  # Of the server whose own admin token it is.
+
+
+class Answer(Struct):
+    """To a request that changed something and may be made again."""
+
+    at: float
+    request: str  # A digest, to tell a repeat from another use of the key.
+    body: Raw
 
 
 class Node(Struct, omit_defaults=True):
@@ -116,6 +133,9 @@ class Rollout(Struct, omit_defaults=True):
     completed_at: float | None = None
 
 
+MOST_LOG_NODES = 8
+
+
 class Job(Struct, omit_defaults=True):
     id: str
     name: str
@@ -134,6 +154,9 @@ class Job(Struct, omit_defaults=True):
     stop_requested: bool = False
     delete_requested: bool = False
     superseded: bool = False
+    # It starts nothing: the record was restored and its nodes are awaited, or has lost changes.
+    held: Literal["", "restored", "rolled_back"] = ""
+    log_nodes: list[str] = []  # Where it has run. With `MOST_LOG_NODES` of them, anywhere.
     final_state: JobState | None = None
     finished_at: float | None = None
 
@@ -146,7 +169,10 @@ class Claim(Struct, frozen=True):
     grant: Grant
 
 
-class Instance(Struct, omit_defaults=True):
+# Those that say `gc=False` are many, and are in no cycle, so the collector need not visit them.
+
+
+class Instance(Struct, omit_defaults=True, gc=False):
     """An index that has started and may run again."""
 
     job_id: str
@@ -163,7 +189,7 @@ class Instance(Struct, omit_defaults=True):
     hold_s: float = 0.0
 
 
-class Attempt(Struct, omit_defaults=True):
+class Attempt(Struct, omit_defaults=True, gc=False):
     id: str
     job_id: str
     index: int
@@ -171,7 +197,8 @@ class Attempt(Struct, omit_defaults=True):
     version: int
     node: str
     grant: Grant
-    decision: Decision
+    generation: int  # Of the view that it was placed on.
+    decision: Raw  # A `Decision`. As text it takes a third of the memory, and only `why` reads it.
     created_at: float
     checked: bool = False  # It has a health check, and is `starting` until that passes.
     lease_s: float | None = None
@@ -180,6 +207,10 @@ class Attempt(Struct, omit_defaults=True):
     stop_reason: Reason | None = None
     stop_at: float | None = None  # It has left the endpoints, and is not signalled until then.
     seen: Observation | None = None  # None until its node has reported it.
+
+    @property
+    def key(self) -> str:
+        return attempt_key(self.job_id, self.index, self.number)
 
     @property
     def healthy(self) -> bool:

@@ -38,6 +38,7 @@ class Reason(StrEnum):
     NEVER_FITS = "never_fits"
     PARALLEL_LIMIT = "parallel_limit"
     BACK_OFF = "back_off"
+    HELD = "held"
     NO_VOLUME = "no_volume"
     VOLUME_NOT_READY = "volume_not_ready"
     # Why a node refused an attempt. Nothing ran.

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import sys
 from collections.abc import AsyncIterator
 from functools import partial
 
@@ -16,7 +17,7 @@ from muster.errors import MusterError
 from muster.home import is_loopback
 from muster.model import protocol
 from muster.model.records import Role
-from muster.server.commit_loop import CommitLoop, Outbox
+from muster.server.commit_loop import CommitLoop
 from muster.server.http import LOOP, SELF, allow, peer_of, token_of
 from muster.server.log_links import LOG_LINKS, LogLink
 
@@ -24,8 +25,28 @@ log = structlog.get_logger()
 routes = web.RouteTableDef()
 _HELLO_TIMEOUT_S = 10.0
 _MOST_UNAPPLIED = 16  # Messages of one agent, before the server stops reading them.
-_MOST_UNSENT = 20_000
+_MOST_UNSENT_BYTES = 4 * protocol.MAX_SERVER_MESSAGE_BYTES
+_IDLE_LOGS_S = 600.0
 _connection_numbers = itertools.count(1)
+
+
+class _Link:
+    def __init__(
+        self, socket: web.WebSocketResponse, transport: asyncio.Transport, life: asyncio.Timeout
+    ) -> None:
+        self._socket, self._transport, self._life = socket, transport, life
+
+    async def send(self, message: protocol.Message) -> None:
+        try:
+            await self._socket.send_bytes(protocol.encode(message))
+            if self._transport.get_write_buffer_size() > _MOST_UNSENT_BYTES:
+                self._transport.abort()  # It does not listen.
+        except (ConnectionError, RuntimeError):  # The latter is uvloop's for a closed transport.
+            self.hang_up()
+
+    def hang_up(self) -> None:
+        if not self._life.expired():
+            self._life.reschedule(0)
 
 
 @routes.get(protocol.CONTROL_PATH)
@@ -41,12 +62,15 @@ async def control(request: web.Request) -> web.WebSocketResponse:
             )
             await socket.send_bytes(protocol.encode(protocol.Rejection("wrong_protocol", message)))
             return socket
-        outbox = loop.outboxes[connection] = Outbox()
-        try:
-            await first_to_end(_listen(request, socket, connection), _speak(socket, outbox))
-        finally:
-            del loop.outboxes[connection]
-            loop.tell(lambda cluster: liveness.disconnect(cluster, connection))
+        if request.transport is None:
+            return socket
+        async with asyncio.timeout(None) as life:
+            loop.links[connection] = _Link(socket, request.transport, life)
+            try:
+                await _listen(request, socket, connection)
+            finally:
+                del loop.links[connection]
+                loop.tell(lambda cluster: liveness.disconnect(cluster, connection))
     return socket
 
 
@@ -61,17 +85,24 @@ async def logs(request: web.Request) -> web.WebSocketResponse:
         if node and connection and str(connection) == request.query.get("connection"):
             link = LogLink(socket, connection)
             with request.app[LOG_LINKS].register(node.record.name, link):
-                async for message in _messages(socket):
-                    if not (isinstance(message, protocol.LogChunk) and link.deliver(message)):
-                        break
+                await first_to_end(_deliver_logs(socket, link), link.until_idle(_IDLE_LOGS_S))
     return socket
+
+
+async def _deliver_logs(socket: web.WebSocketResponse, link: LogLink) -> None:
+    async for message in _messages(socket):
+        if not (isinstance(message, protocol.LogChunk) and link.deliver(message)):
+            return
 
 
 @contextlib.asynccontextmanager
 async def _agent_socket(request: web.Request) -> AsyncIterator[web.WebSocketResponse]:
     """A malformed message costs its sender the connection, and nobody else anything."""
     socket = web.WebSocketResponse(
-        max_msg_size=protocol.MAX_AGENT_MESSAGE_BYTES, compress=False, timeout=1
+        max_msg_size=protocol.MAX_AGENT_MESSAGE_BYTES,
+        compress=False,
+        timeout=1,
+        writer_limit=sys.maxsize,  # So that sending never waits.
     )
     try:
         await socket.prepare(request)
@@ -104,6 +135,7 @@ async def _listen(request: web.Request, socket: web.WebSocketResponse, connectio
     peer = request.app[SELF].host if is_loopback(peer_of(request)) else peer_of(request)
     greeting = partial(nodes.hello, connection=connection, message=hello)
     await loop.ask(partial(greeting, token=token_of(request), peer=peer))
+    request.app[LOG_LINKS].greet(hello.name)
     try:
         await _pass_on(loop, incoming, connection)
     finally:
@@ -113,22 +145,16 @@ async def _listen(request: web.Request, socket: web.WebSocketResponse, connectio
 async def _pass_on(
     loop: CommitLoop, incoming: AsyncIterator[protocol.Message], connection: int
 ) -> None:
-    for number in itertools.count(1):
-        message = await anext(incoming, None)
+    unapplied, steps = 0, loop.steps
+    async for message in incoming:
         if isinstance(message, protocol.Beat):
             action = partial(roll_call.beat, connection=connection, message=message)
         elif isinstance(message, protocol.Report):
             action = partial(roll_call.report, connection=connection, message=message)
         else:
             return
-        if number % _MOST_UNAPPLIED:
-            loop.tell(action)
-        elif loop.outboxes[connection].qsize() > _MOST_UNSENT:
-            return  # It talks and does not listen.
+        unapplied, steps = unapplied + 1 if steps == loop.steps else 1, loop.steps
+        if unapplied < _MOST_UNAPPLIED:
+            loop.tell(action, is_urgent=isinstance(message, protocol.Report))
         else:
             await loop.ask(action)
-
-
-async def _speak(socket: web.WebSocketResponse, outbox: Outbox) -> None:
-    while message := await outbox.get():
-        await socket.send_bytes(protocol.encode(message))

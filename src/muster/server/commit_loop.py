@@ -6,18 +6,20 @@ they never see that.
 
 import asyncio
 import contextlib
+import logging
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from random import Random
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import structlog
 
 from muster.control.cluster import Batch, Cluster, LiveJob, Settings
 from muster.control.restore import read_finished_job, restore
 from muster.control.step import finish_step, next_step_at
+from muster.daemon import collector
 from muster.errors import MusterError, Unavailable
 from muster.model import protocol
 from muster.model.records import Attempt, Token
@@ -27,10 +29,20 @@ from muster.store.base import Store
 log = structlog.get_logger()
 T = TypeVar("T")
 _MOST_UNREAD_ATTEMPTS = 50_000
-Outbox = asyncio.Queue[protocol.Message | None]  # None: hang up.
+_MOST_INFO_LINES = 50  # Of one step. A line costs as much as a placement.
+# A heartbeat waits for company, so that an idle cluster does not take a step for each.
+_LINGER_S_PER_NODE = 20e-6
+_LONGEST_LINGER_S = 0.1
 
 
-@dataclass
+class AgentLink(Protocol):
+    async def send(self, message: protocol.Message) -> None:
+        """Never waits for the agent."""
+
+    def hang_up(self) -> None: ...
+
+
+@dataclass(slots=True)
 class _Event:
     action: Callable[[Cluster], Any]
     jobs: Sequence[str]
@@ -56,29 +68,47 @@ class Watcher:
 
 
 class CommitLoop:
-    def __init__(self, store: Store, settings: Settings) -> None:
-        self.outboxes: dict[int, Outbox] = {}  # By connection.
+    """It serves for one term of one leader. Call `load`, and then `run`."""
+
+    _cluster: Cluster
+
+    def __init__(self, store: Store, settings: Settings, leader: int) -> None:
+        self.links: dict[int, AgentLink] = {}  # By connection.
+        self.leader = leader
+        self.steps = 0
         self._store = store
         self._store_thread = ThreadPoolExecutor(1, "store")
         # Reads as the wall clock, but never steps: deadlines must not move when someone sets it.
         self._clock_offset = time.time() - time.monotonic()
         self._settings = settings
-        self._cluster = self._restore(store)
         self._turn = asyncio.Lock()
         self._events: list[_Event] = []
         self._step_due = asyncio.Event()
+        self._linger: asyncio.TimerHandle | None = None
         self._watchers: dict[str, set[Watcher]] = {}
+        self._ending: Unavailable | None = None
+
+    async def load(self) -> None:
+        with collector.paused():
+            self._cluster = await self.with_store(
+                lambda store: restore(store, self._settings, self._now(), Random(), self.leader)
+            )
 
     async def ask(self, action: Callable[[Cluster], T], jobs: Sequence[str] = ()) -> T:
         """Returns once the outcome is stored. `jobs` are the names and ids that it will look up."""
+        self._check_running()
         reply: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._events.append(_Event(action, jobs, reply))
         self._step_due.set()
         return await reply
 
-    def tell(self, action: Callable[[Cluster], None]) -> None:
+    def tell(self, action: Callable[[Cluster], None], *, is_urgent: bool = True) -> None:
         self._events.append(_Event(action, (), None))
-        self._step_due.set()
+        if is_urgent:
+            self._step_due.set()
+        elif self._linger is None:
+            linger_s = min(len(self.links) * _LINGER_S_PER_NODE, _LONGEST_LINGER_S)
+            self._linger = asyncio.get_running_loop().call_later(linger_s, self._step_due.set)
 
     def identify(self, secret: str) -> Token | None:
         """Needs no turn: nobody knows an uncommitted token, and an early refusal does no harm."""
@@ -89,10 +119,12 @@ class CommitLoop:
     async def committed(self) -> AsyncIterator[Cluster]:
         """Holds off the loop, so be brief. Inside, memory and the store agree."""
         async with self._turn:
+            self._check_running()
             self._cluster.now = self._now()
             yield self._cluster
 
     async def with_store(self, use: Callable[[Store], T]) -> T:
+        self._check_running()
         loop = asyncio.get_running_loop()
         return await loop.run_in_executor(self._store_thread, use, self._store)
 
@@ -110,21 +142,35 @@ class CommitLoop:
                     del self._watchers[topic]
 
     async def run(self) -> None:
-        try:
-            while True:
-                async with self._turn:
-                    await self._step()
-                    due_at = next_step_at(self._cluster)
-                timeout_s = max(due_at - self._now(), 0.001)
+        """Raises `Unavailable` if a shared store fails, since another may then be the leader."""
+        while True:
+            async with self._turn:
+                await self._step()
+                timeout_s = next_step_at(self._cluster) - self._now()
+            await asyncio.sleep(0)
+            if timeout_s > 0 and not self._step_due.is_set():
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(timeout_s):
+                    async with asyncio.timeout(max(timeout_s, 0.001)):
                         await self._step_due.wait()
-        finally:
-            self._store_thread.shutdown()
+
+    def close(self) -> None:
+        self._ending = self._ending or Unavailable("no_leader", "this server has ceased to lead")
+        _reply_to(self._events, self._ending)
+        if self._store.election:
+            self._store.election.interrupt()
+        self._store_thread.shutdown()
+
+    def _check_running(self) -> None:
+        if self._ending:
+            raise Unavailable(self._ending.reason, self._ending.message)
 
     async def _step(self) -> None:
         events, self._events = self._events, []
+        self.steps += 1
         self._step_due.clear()
+        if self._linger:
+            self._linger.cancel()
+            self._linger = None
         try:
             await self._recall([reference for event in events for reference in event.jobs])
             self._cluster.now = self._now()
@@ -134,18 +180,17 @@ class CommitLoop:
                 except MusterError as error:
                     event.error = error
             batch = finish_step(self._cluster)
-            if batch.changes:
+            # Even an echo renews a lease, so a shared store is asked whether we still lead.
+            if batch.changes or self._store.election:
                 await self.with_store(lambda store: store.commit(batch.changes))
+        except asyncio.CancelledError:
+            self._lose_store(events, "this server has ceased to lead.")
+            raise
         except Exception as error:
             await self._recover(events, error)
         else:
-            self._publish(batch)
-        for event in events:
-            if event.reply and not event.reply.cancelled():
-                if event.error:
-                    event.reply.set_exception(event.error)
-                else:
-                    event.reply.set_result(event.result)
+            await self._publish(batch)
+            _reply_to(events)
 
     async def _recall(self, references: list[str]) -> None:
         """Brings in the finished jobs that these name, and the present bearers of their names."""
@@ -163,21 +208,29 @@ class CommitLoop:
 
     async def _recover(self, events: list[_Event], error: Exception) -> None:
         """Memory may now be ahead of the store, so it is dropped. Agents report again."""
+        if isinstance(error, Unavailable) and self._store.election:
+            self._lose_store(events, error.message)
+            raise error
         if isinstance(error, MusterError):
             log.error("a step was not stored", error=error.message)
         else:
             log.error("a step failed", exc_info=error)
             error = Unavailable("internal_error", "the server failed; its log has the details")
-        for event in events:
-            event.error = error
-        self._cluster = await self.with_store(self._restore)
-        for outbox in self.outboxes.values():
-            outbox.put_nowait(None)
+        _reply_to(events, error)
+        await self.load()
+        for link in self.links.values():
+            link.hang_up()
 
-    def _publish(self, batch: Batch) -> None:
-        for connection, message in [*batch.messages, *((gone, None) for gone in batch.hang_up)]:
-            if outbox := self.outboxes.get(connection):
-                outbox.put_nowait(message)
+    def _lose_store(self, events: list[_Event], cause: str) -> None:
+        self._ending = Unavailable("no_leader", cause)
+        _reply_to(events, Unavailable("outcome_unknown", cause))
+
+    async def _publish(self, batch: Batch) -> None:
+        for connection, message in batch.messages:
+            if link := self.links.get(connection):
+                await link.send(message)
+        for link in filter(None, map(self.links.get, batch.hang_up)):
+            link.hang_up()
         for topic in self._watchers.keys() & batch.topics:
             for watcher in self._watchers[topic]:
                 watcher.changed.set()
@@ -186,11 +239,26 @@ class CommitLoop:
                     watcher.ended += [one for one in batch.ended if one.job_id == topic]
                     if len(watcher.ended) > _MOST_UNREAD_ATTEMPTS:
                         watcher.wants_attempts, watcher.begun, watcher.ended = False, [], []
-        for level, event, facts in batch.notes:
-            getattr(log, level)(event, **facts)
-
-    def _restore(self, store: Store) -> Cluster:
-        return restore(store, self._settings, self._now(), Random())
+        _log(batch.notes)
 
     def _now(self) -> float:
         return time.monotonic() + self._clock_offset
+
+
+def _reply_to(events: list[_Event], instead: MusterError | None = None) -> None:
+    for event in events:
+        if event.reply and not event.reply.done():
+            if error := instead or event.error:
+                event.reply.set_exception(error)
+            else:
+                event.reply.set_result(event.result)
+
+
+def _log(notes: list[tuple[str, str, dict[str, object]]]) -> None:
+    room = len(notes) if log.is_enabled_for(logging.DEBUG) else _MOST_INFO_LINES
+    for level, event, facts in notes:
+        room -= level == "info"
+        if room >= 0 or level != "info":
+            getattr(log, level)(event, **facts)
+    if room < 0:
+        log.info("lines left out; --log-level debug shows all", lines=-room)

@@ -1,20 +1,26 @@
 """What every route shares: the check of token and role, errors as JSON, and reading requests."""
 
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from hashlib import sha256
 from typing import Annotated, Any, NamedTuple, TypeVar
 
 import structlog
 from aiohttp import web
 from msgspec import Meta, Struct
 
+import muster
+from muster.control import answers
 from muster.control.access import Caller
+from muster.control.cluster import Cluster
 from muster.documents.convert import convert
 from muster.errors import BadInput, Forbidden, MusterError, NotFound, Refused
 from muster.home import is_loopback
-from muster.model.api import MAX_BODY_BYTES, MAX_PAGE, ErrorBody
+from muster.model.api import HEALTH_PATH, KEY_HEADER, MAX_BODY_BYTES, MAX_PAGE, ErrorBody
 from muster.model.codec import encode
 from muster.model.records import Role, Token
+from muster.model.tokens import hash_of
 from muster.model.wording import join_address
 from muster.server.commit_loop import CommitLoop
 
@@ -30,6 +36,7 @@ class Self(NamedTuple):
     host: str
     port: int
     authority: str
+    token_key: str = ""  # The hash of the token in its home.
 
     @property
     def address(self) -> str:
@@ -41,7 +48,6 @@ class PageQuery(Struct):
     limit: Annotated[int, Meta(ge=1, le=MAX_PAGE)] = MAX_PAGE
 
 
-HEALTH_PATH = "/v1/health"
 LOOP = web.AppKey("loop", CommitLoop)
 SELF = web.AppKey("self", Self)
 READERS = (Role.VIEWER, Role.USER, Role.ADMIN)
@@ -109,6 +115,34 @@ def peer_of(request: web.Request) -> str:
 
 def answer(body: object, status: int = 200) -> web.Response:
     return web.Response(body=encode(body), status=status, content_type="application/json")
+
+
+def health_of(me: Self, leader: int | None) -> web.Response:
+    facts = {"status": "ok", "version": muster.__version__, "authority": me.authority}
+    return answer(facts | {"role": "leader" if leader else "standby", "leader_number": leader})
+
+
+async def change(
+    request: web.Request,
+    act: Callable[[Cluster], object],
+    jobs: Sequence[str] = (),
+    status: int = 200,
+) -> web.Response:
+    """Answers with what `act` returns. A repeat with the same key gets the first answer."""
+    body = await request.app[LOOP].ask(await once(request, act), jobs)
+    return web.Response(body=body, status=status, content_type="application/json")
+
+
+async def once(
+    request: web.Request, act: Callable[[Cluster], object]
+) -> Callable[[Cluster], bytes]:
+    key = request.headers.get(KEY_HEADER)
+    if not key:
+        return lambda cluster: encode(act(cluster))
+    token = token_of(request)
+    asked = sha256(f"{request.method} {request.path!a} ".encode() + await request.read())
+    key = hash_of(f"{token.role} {token.user} {key}")[:32]
+    return partial(answers.once, key=key, request=asked.hexdigest()[:16], act=act)
 
 
 def _check_role(request: web.Request) -> None:

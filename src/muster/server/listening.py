@@ -51,16 +51,20 @@ async def accept_forever(
     loop = asyncio.get_running_loop()
     greeting: set[asyncio.Task[None]] = set()
     listener.setblocking(False)
-    while True:
-        try:
-            connection, _ = await loop.sock_accept(listener)
-        except OSError as error:  # Such as too many open files, which passes.
-            log.warning("cannot accept a connection", error=str(error))
-            await asyncio.sleep(_ACCEPT_RETRY_S)
-        else:
-            task = asyncio.create_task(_greet(connection, serve, context))
-            greeting.add(task)
-            task.add_done_callback(greeting.discard)
+    try:
+        while True:
+            try:
+                connection, _ = await loop.sock_accept(listener)
+            except OSError as error:  # Such as too many open files, which passes.
+                log.warning("cannot accept a connection", error=str(error))
+                await asyncio.sleep(_ACCEPT_RETRY_S)
+            else:
+                task = asyncio.create_task(_greet(connection, serve, context))
+                greeting.add(task)
+                task.add_done_callback(greeting.discard)
+    finally:
+        for task in greeting:
+            task.cancel()
 
 
 async def _greet(

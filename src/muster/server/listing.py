@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from muster.control import node_views, views
 from muster.control.cluster import Cluster, LiveJob, LiveNode, no_such_job
+from muster.control.history import KEPT_CHANGES
 from muster.documents.convert import convert
 from muster.errors import BadInput, NotFound
 from muster.model.api import InstanceView, JobView, Page
@@ -146,12 +147,10 @@ async def attempts_page(
 async def history_page(loop: CommitLoop, node: str, after: str, limit: int) -> Page[ChangeView]:
     """The cursor is a generation."""
     since = convert(after or 0, int, ("after",))
-    ring = await loop.with_store(
+    kept = await loop.with_store(
         lambda store: [one for _, one in store.scan(Table.HISTORY, Change, f"{node}/", f"{node}/~")]
     )
-    changes = sorted(
-        (one for one in ring if one.generation > since), key=lambda one: one.generation
-    )
+    changes = [one for one in kept[-KEPT_CHANGES:] if one.generation > since]
     cursor = str(changes[limit - 1].generation) if len(changes) > limit else None
     return Page([node_views.change_view(change) for change in changes[:limit]], cursor)
 

@@ -1,9 +1,9 @@
-"""Reads logs from nodes, over the connections that their agents opened for the purpose."""
+"""Reads logs from nodes, over the connections that their agents open when asked to."""
 
 import asyncio
 import contextlib
 import itertools
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator
 
 from aiohttp import web
 from msgspec.structs import replace
@@ -25,6 +25,12 @@ class LogLink:
         self._readers: dict[int, asyncio.Queue[protocol.LogChunk | None]] = {}
         self._numbers = itertools.count()
         self._ended = False
+        self.was_used = True
+
+    async def until_idle(self, seconds: float) -> None:
+        while self.was_used or self._readers:
+            self.was_used = False
+            await asyncio.sleep(seconds)
 
     def deliver(self, chunk: protocol.LogChunk) -> bool:
         """False for a node that sends more than it was asked for."""
@@ -69,7 +75,8 @@ class LogLink:
 
 
 class LogLinks:
-    def __init__(self) -> None:
+    def __init__(self, ask_to_open: Callable[[str], None]) -> None:
+        self._ask_to_open = ask_to_open
         self._links: dict[str, LogLink] = {}
         self._arrivals: dict[str, asyncio.Event] = {}
 
@@ -91,8 +98,16 @@ class LogLinks:
         if (link := self._links.get(node)) and link.connection == connection:
             self._links.pop(node).end()
 
+    def greet(self, node: str) -> None:
+        """It has connected, perhaps while a reader waits."""
+        if node in self._arrivals:
+            self._ask_to_open(node)
+
     async def link_to(self, node: str, patience_s: float) -> LogLink | None:
-        if node not in self._links:
+        if link := self._links.get(node):
+            link.was_used = True
+        else:
+            self._ask_to_open(node)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(patience_s):
                     await self._arrivals.setdefault(node, asyncio.Event()).wait()

@@ -1,39 +1,57 @@
-"""Opens the store, listens, and runs the commit loop."""
+"""Opens the store and listens, and then stands by and leads in turn for as long as it runs."""
 
+import asyncio
 import contextlib
 import os
 import secrets
+import socket
+import ssl
 import sys
+import time
+from collections.abc import Coroutine
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
+from typing import Any
 
 import structlog
 from aiohttp import web
 
-from muster.control.access import LOCAL
+from muster.control import nodes, terms
 from muster.control.cluster import Settings
 from muster.daemon.running import first_to_end
 from muster.daemon.state_lock import lock_state
-from muster.errors import BadInput
-from muster.home import Home, is_loopback, read_text, write_text
+from muster.errors import Unavailable
+from muster.home import Home, is_loopback, write_text
 from muster.model.api import MAX_BODY_BYTES
 from muster.model.records import Changes, Role, Table
 from muster.model.wording import join_address
-from muster.server import agents, listening, node_routes, resource_routes, routes, tls, token_routes
+from muster.server import (
+    agents,
+    backup_route,
+    expiry,
+    listening,
+    node_routes,
+    resource_routes,
+    routes,
+    tls,
+    token_routes,
+)
 from muster.server.commit_loop import CommitLoop
 from muster.server.http import LOOP, SELF, Self, guard
+from muster.server.leadership import Renewal, Standby, in_time
+from muster.server.local_token import LocalToken, own_user_name, take_introduction
 from muster.server.log_links import LOG_LINKS, LogLinks
-from muster.store.base import Format, Store
-from muster.store.sqlite import SqliteStore
+from muster.store.base import POLL_S, Election, Store
+from muster.store.location import Location
 
 log = structlog.get_logger()
 
-FORMAT = Format("a Muster server's store", application_id=int.from_bytes(b"MUSS"))
 ROUTES = [
     *routes.routes,
     *node_routes.routes,
     *resource_routes.routes,
     *token_routes.routes,
+    *backup_route.routes,
     *agents.routes,
 ]
 
@@ -46,53 +64,172 @@ class ServerOptions:
     tls_files: tuple[str, str] | None
     unreachable_after_s: float
     brake: bool
+    keep_finished_s: float
 
 
 async def run_server(home: Home, options: ServerOptions) -> None:
-    store_path = _store_path(home, options.store_url)
+    location = Location(home, options.store_url)
     operators = options.tls_files and tls.operators_context(*options.tls_files)
-    lock_state(home.server_directory, "a server")
-    if options.store_url:
-        lock_state(f"{store_path}.lock", "a server")  # Another home may name the same file.
+    for directory in location.locks:
+        lock_state(directory, "a server")
     with (
-        contextlib.closing(SqliteStore(store_path, FORMAT)) as store,
+        contextlib.closing(location.open()) as store,
         listening.listen(home, options.listen) as listener,
     ):
-        _ensure_cluster_id(store)
+        await _Server(home, options, location, store, listener, operators).run()
+
+
+class _Server:
+    _me: Self
+    _context: ssl.SSLContext
+    _token: LocalToken
+
+    def __init__(
+        self,
+        home: Home,
+        options: ServerOptions,
+        location: Location,
+        store: Store,
+        listener: socket.socket,
+        operators: ssl.SSLContext | None,
+    ) -> None:
+        self._home, self._location, self._store = home, location, store
+        self._listener, self._operators = listener, operators
+        self._settings = Settings(
+            options.unreachable_after_s, options.brake, options.keep_finished_s
+        )
         bound_host, port = listener.getsockname()[:2]
-        host = options.advertise or listening.own_host(bound_host)
-        certificates = tls.ensure_certificates(store, host)
-        write_text(os.path.join(home.server_directory, "ca.pem"), certificates.authority.strip())
+        self._bound = join_address(bound_host, port)
+        self._me = Self(options.advertise or listening.own_host(bound_host), port, "")
+        self._standby = Standby()
+        self._is_announced = False
+
+    async def run(self) -> None:
+        if not self._store.election:
+            return await self._lead(_next_leader(self._store), None)
+        while True:
+            number = await self._stand_by()
+            assert self._store.election
+            try:
+                with Renewal(self._store.election) as renewal:
+                    await self._lead(number, renewal)
+            except Unavailable as error:
+                log.error("no longer the leader; work goes on", why=error.message)
+                self._standby.lose_store(error)
+
+    async def _stand_by(self) -> int:
+        """Until we are elected. It answers nobody before the cluster has its certificates."""
+        number = None
+        while not (number or self._me.authority):
+            number = await self._stand()
+
+        async def stand() -> None:
+            nonlocal number
+            while not (number := await self._stand()):
+                pass
+
+        if not number:
+            await self._serve(self._standby.application(self._me), stand())
+        assert number
+        return number
+
+    async def _stand(self) -> int | None:
+        """One try, and the pause after it."""
+        try:
+            if self._standby.problem:
+                self._store.close()
+                self._store = await asyncio.to_thread(self._location.open)
+            election = self._store.election
+            assert election
+            if number := await in_time(election, partial(self._look_at, election)):
+                return number
+            self._standby.follow(election.leader_address, self._me.address)
+        except Unavailable as error:
+            self._standby.lose_store(error)
+        await asyncio.sleep(POLL_S)
+        return None
+
+    def _look_at(self, election: Election) -> int | None:
+        if number := election.stand(self._me.address, _next_leader(self._store)):
+            return number
+        if not self._me.authority and (kept := tls.stored_certificates(self._store)):
+            self._identify(tls.certificates_for(self._me.host, kept))
+        if self._me.authority and self._token.introduce(self._store, election):
+            self._announce()
+        return None
+
+    async def _lead(self, number: int, renewal: Renewal | None) -> None:
+        loop = CommitLoop(self._store, self._settings, number)
         app = web.Application(middlewares=[guard], client_max_size=MAX_BODY_BYTES)
-        app[LOOP] = CommitLoop(store, Settings(options.unreachable_after_s, options.brake))
-        app[SELF], app[LOG_LINKS] = Self(host, port, certificates.authority), LogLinks()
-        app.add_routes(ROUTES)
+
+        async def serve() -> None:
+            await loop.with_store(self._prepare)
+            await loop.load()
+            app[LOOP], app[SELF] = loop, self._me
+            app[LOG_LINKS] = LogLinks(
+                lambda name: loop.tell(partial(nodes.ask_for_logs, name=name))
+            )
+            app.add_routes(ROUTES)
+            if renewal:
+                app.middlewares.append(renewal.check)
+                log.info("leading", number=number)
+            await self._serve(app, first_to_end(loop.run(), self._look_after(app)))
+
+        def introduced(words: str) -> None:
+            loop.tell(partial(take_introduction, words=words))
+
+        with contextlib.closing(loop):
+            await (first_to_end(renewal.watch(introduced), serve()) if renewal else serve())
+
+    def _prepare(self, store: Store) -> None:
+        if store.get(Table.META, "cluster_id", str) is None:
+            changes = Changes()
+            changes.put(Table.META, "cluster_id", secrets.token_hex(8))
+            store.commit(changes)
+        self._identify(tls.ensure_certificates(store, self._me.host))
+
+    def _identify(self, certificates: tls.Certificates) -> None:
+        authority = certificates.authority
+        write_text(os.path.join(self._home.server_directory, "ca.pem"), authority.strip())
+        self._context = tls.server_context(certificates, self._operators)
+        if authority != self._me.authority:
+            self._token = LocalToken(self._home, self._store, authority)
+        self._me = self._me._replace(authority=authority, token_key=self._token.key)
+
+    async def _look_after(self, app: web.Application) -> None:
+        await self._token.ensure(app[LOOP])
+        if self._announce():
+            await _show_how_to_join(app)
+        await expiry.run(app[LOOP], self._settings)
+
+    def _announce(self) -> bool:
+        """To the clients of this home, once. Their token is ready."""
+        if is_news := not self._is_announced:
+            home, self._is_announced = self._home, True
+            write_text(home.address_file, self._bound)
+            os.lockf(os.open(home.address_file, os.O_RDWR), os.F_LOCK, 0)
+            facts = {"store": self._store.name, "token_file": home.token_file}
+            log.info("server ready", address=self._bound, **facts)
+        return is_news
+
+    async def _serve(self, app: web.Application, work: Coroutine[Any, Any, None]) -> None:
+        """Until `work` ends. Between two applications, those who connect wait in the backlog."""
         runner = web.AppRunner(
             app, access_log=None, handler_cancellation=True, shutdown_timeout=0.05
         )
         await runner.setup()
-
-        async def serve() -> None:
-            assert runner.server
-            await _ensure_local_token(app, home)
-            write_text(home.address_file, bound := join_address(bound_host, port))
-            os.lockf(os.open(home.address_file, os.O_RDWR), os.F_LOCK, 0)
-            log.info("server ready", address=bound, store=store.name, token_file=home.token_file)
-            await _show_how_to_join(app)
-            context = tls.server_context(certificates, operators)
-            await listening.accept_forever(listener, runner.server, context)
-
+        assert runner.server
         try:
-            await first_to_end(app[LOOP].run(), serve())
+            accept = listening.accept_forever(self._listener, runner.server, self._context)
+            await first_to_end(work, accept)
         finally:
             await runner.cleanup()
 
 
-async def _ensure_local_token(app: web.Application, home: Home) -> None:
-    """The admin token of whoever can read the home. Removing its file replaces it."""
-    if app[LOOP].identify(read_text(home.token_file) or "") is None:
-        made = await token_routes.create_token(app, Role.ADMIN, LOCAL, _own_user_name(), None)
-        write_text(home.token_file, made.token)
+def _next_leader(store: Store) -> int:
+    last = int(store.last_key(Table.TERMS, "") or 0)
+    heard_of = store.get(Table.META, "highest_leader_heard_of", int) or 0
+    return terms.next_leader(max(last, heard_of), time.time())
 
 
 async def _show_how_to_join(app: web.Application) -> None:
@@ -102,32 +239,8 @@ async def _show_how_to_join(app: web.Application) -> None:
     where = "another home on this machine" if is_loopback(me.host) else "another machine"
     if sys.stderr.isatty():
         life_s = token_routes.NODE_TOKEN_LIFE_S
-        made = await token_routes.create_token(app, Role.NODE, "", _own_user_name(), life_s)
-        print(f"To join from {where}, within a day:\n  {line} {made.token}", file=sys.stderr)
+        secret, act = token_routes.plan_token(app, Role.NODE, "", own_user_name(), life_s)
+        await app[LOOP].ask(act)
+        print(f"To join from {where}, within a day:\n  {line} {secret}", file=sys.stderr)
     else:
         log.info("to join", run=f"{line} TOKEN", token_from="muster token create --role node")
-
-
-def _own_user_name() -> str:
-    import getpass
-
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # A uid with no account, as in many containers.
-        return str(os.getuid())
-
-
-def _store_path(home: Home, url: str | None) -> Path:
-    if url is None:
-        return Path(home.server_directory, "store.db")
-    path = url.removeprefix("sqlite://")
-    if "://" in path or not path:
-        raise BadInput("--store: expected sqlite:///PATH or a file's path")
-    return Path(path).absolute()
-
-
-def _ensure_cluster_id(store: Store) -> None:
-    if store.get(Table.META, "cluster_id", str) is None:
-        changes = Changes()
-        changes.put(Table.META, "cluster_id", secrets.token_hex(8))
-        store.commit(changes)

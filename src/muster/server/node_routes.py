@@ -13,7 +13,7 @@ from muster.control.node_views import node_view
 from muster.model.api import MAX_PAGE, NodeView
 from muster.model.operating import Events, EventView, Roll
 from muster.model.quantities import Duration
-from muster.model.records import Event, Table, event_key
+from muster.model.records import Event, Table, number_key
 from muster.server import listing
 from muster.server.http import (
     LOOP,
@@ -22,6 +22,7 @@ from muster.server.http import (
     WaitMs,
     allow,
     answer,
+    change,
     read_body,
     read_query,
     token_of,
@@ -117,7 +118,7 @@ async def forget(request: web.Request) -> web.Response:
         maintenance.forget(cluster, name, user, force=force)
         return last_seen
 
-    return answer(await request.app[LOOP].ask(act))
+    return await change(request, act)
 
 
 @routes.post("/v1/roll-call")
@@ -180,7 +181,7 @@ async def list_events(request: web.Request) -> web.Response:
 def _events_between(store: Store, low: int, high: int, query: EventsQuery) -> list[EventView]:
     return [
         events.view(int(key), event)
-        for key, event in store.scan(Table.EVENTS, Event, event_key(low + 1), event_key(high + 1))
+        for key, event in store.scan(Table.EVENTS, Event, number_key(low + 1), number_key(high + 1))
         if query.job in (None, event.job, event.job_id) and query.node in (None, event.node)
     ]
 
@@ -198,4 +199,4 @@ async def _maintain(
     def act(cluster: Cluster) -> NodeView:
         return node_view(cluster, command(cluster, name, user, *arguments))
 
-    return answer(await request.app[LOOP].ask(act))
+    return await change(request, act)

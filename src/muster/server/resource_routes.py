@@ -29,6 +29,7 @@ from muster.server.http import (
     allow,
     answer,
     caller_of,
+    change,
     read_body,
     read_query,
 )
@@ -175,7 +176,7 @@ async def abandon(request: web.Request) -> web.Response:
     def act(cluster: Cluster) -> object:
         return operation_view(cluster, operations.abandon(cluster, operation_id, user))
 
-    return answer(await request.app[LOOP].ask(act))
+    return await change(request, act)
 
 
 async def _begin(
@@ -188,4 +189,4 @@ async def _begin(
         begun = operations.once(cluster, operation_id, asked, lambda: plan(cluster, by, *arguments))
         return operation_view(cluster, begun)
 
-    return answer(await request.app[LOOP].ask(act), 202)
+    return await change(request, act, status=202)

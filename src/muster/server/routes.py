@@ -8,18 +8,16 @@ from typing import Annotated, Any, Literal
 from aiohttp import web
 from msgspec import Meta, Struct
 
-import muster
-from muster.control import apply, commands, views, why
+from muster.control import apply, commands, restored, views, why
 from muster.control.cluster import Cluster
 from muster.control.endpoints import endpoints_of
 from muster.documents.convert import BadValue
 from muster.documents.job import read_job
 from muster.errors import BadInput
-from muster.model.api import JobView
+from muster.model.api import HEALTH_PATH, JobView
 from muster.model.spec import Count, JobSpec
 from muster.server import listing
 from muster.server.http import (
-    HEALTH_PATH,
     LOOP,
     READERS,
     SELF,
@@ -29,6 +27,8 @@ from muster.server.http import (
     allow,
     answer,
     caller_of,
+    change,
+    health_of,
     read_body,
     read_query,
 )
@@ -53,6 +53,10 @@ class ApplyBody(Struct):
 
 class ScaleBody(Struct):
     count: Count
+
+
+class ReleaseBody(Struct):
+    force: bool = False
 
 
 class JobsQuery(PageQuery):
@@ -84,8 +88,7 @@ class EndpointsQuery(Struct):
 
 @routes.get(HEALTH_PATH)
 async def health(request: web.Request) -> web.Response:
-    authority = request.app[SELF].authority
-    return answer({"status": "ok", "version": muster.__version__, "authority": authority})
+    return health_of(request.app[SELF], request.app[LOOP].leader)
 
 
 @routes.post("/v1/jobs")
@@ -99,7 +102,7 @@ async def submit(request: web.Request) -> web.Response:
         job = commands.submit(cluster, spec, by, must_fit=body.must_fit)
         return views.job_view(cluster, job.record)
 
-    return answer(await request.app[LOOP].ask(act, [spec.name]), 201)
+    return await change(request, act, [spec.name], 201)
 
 
 @routes.post("/v1/apply")
@@ -115,7 +118,7 @@ async def apply_jobs(request: web.Request) -> web.Response:
     def act(cluster: Cluster) -> object:
         return (apply.dry_run if body.dry_run else apply.apply)(cluster, specs, by)
 
-    return answer(await request.app[LOOP].ask(act, names))
+    return await change(request, act, names)
 
 
 @routes.post("/v1/jobs/{job}/scale")
@@ -135,6 +138,13 @@ async def stop(request: web.Request) -> web.Response:
 @allow(*USERS)
 async def rerun(request: web.Request) -> web.Response:
     return await _command(request, commands.rerun, caller_of(request).user)
+
+
+@routes.post("/v1/jobs/{job}/release")
+@allow(*USERS)
+async def release(request: web.Request) -> web.Response:
+    force = (await read_body(request, ReleaseBody)).force
+    return await _command(request, restored.release, caller_of(request).user, force)
 
 
 @routes.delete("/v1/jobs/{job}")
@@ -251,7 +261,7 @@ async def _command(request: web.Request, command: Any, *arguments: object) -> we
         caller.check_owns(cluster.find(reference).record, f"{command.__name__} it")
         return views.job_view(cluster, command(cluster, reference, *arguments).record)
 
-    return answer(await request.app[LOOP].ask(act, [reference]))
+    return await change(request, act, [reference])
 
 
 def _read_spec(document: object, *path: str | int) -> JobSpec:

@@ -25,10 +25,22 @@ class Certificates(Struct):
     names: list[str] = []
 
 
+def stored_certificates(store: Store) -> Certificates | None:
+    return store.get(Table.META, "certificates", Certificates)
+
+
 def ensure_certificates(store: Store, host: str) -> Certificates:
+    kept = stored_certificates(store)
+    if (made := certificates_for(host, kept or Certificates())) != kept:
+        changes = Changes()
+        changes.put(Table.META, "certificates", made)
+        store.commit(changes)
+    return made
+
+
+def certificates_for(host: str, kept: Certificates) -> Certificates:
     """Muster's own clients need only the first name. The others are for curl and browsers."""
     names = {SERVER_NAME, "localhost", "127.0.0.1", "::1", host_node_name(), host}
-    kept = store.get(Table.META, "certificates", Certificates) or Certificates()
     if names <= set(kept.names):
         return kept
     wanted = {"authority": kept.authority, "authority_key": kept.authority_key}
@@ -41,10 +53,7 @@ def ensure_certificates(store: Store, host: str) -> Certificates:
     if done.returncode:
         cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise MusterError("no_certificate", f"cannot make the server's certificate: {cause}")
-    made, changes = decode(done.stdout, Certificates), Changes()
-    changes.put(Table.META, "certificates", made)
-    store.commit(changes)
-    return made
+    return decode(done.stdout, Certificates)
 
 
 def operators_context(certificate_file: str, key_file: str) -> ssl.SSLContext:

@@ -1,6 +1,8 @@
 """The routes for tokens."""
 
 import time
+from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Literal
 
 from aiohttp import web
@@ -8,13 +10,16 @@ from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
 from muster.control import access
+from muster.control.cluster import Cluster
 from muster.documents.convert import BadValue, convert
-from muster.model.operating import Identity, NewToken
+from muster.errors import Refused
+from muster.model.codec import decode
+from muster.model.operating import Identity, NewToken, TokenView
 from muster.model.quantities import Duration
 from muster.model.records import Role, Token
 from muster.model.spec import Name
-from muster.model.tokens import new_token, pin_of
-from muster.server.http import LOOP, READERS, SELF, allow, answer, read_body, token_of
+from muster.model.tokens import hash_of, new_token, pin_of
+from muster.server.http import LOOP, READERS, SELF, allow, answer, change, once, read_body, token_of
 
 NODE_TOKEN_LIFE_S = 86_400.0
 routes = web.RouteTableDef()
@@ -41,8 +46,15 @@ async def create(request: web.Request) -> web.Response:
         if not life_s:
             raise BadValue(("expires",), "expected a duration above zero, or 'never'")
     user = body.user or token_of(request).user
-    made = await create_token(request.app, Role(body.role), body.name or "", user, life_s)
-    return answer(made, 201)
+    secret, act = plan_token(request.app, Role(body.role), body.name or "", user, life_s)
+    view = decode(await request.app[LOOP].ask(await once(request, act)), TokenView)
+    if not hash_of(secret).startswith(view.id):
+        raise Refused(
+            "answer_lost",
+            f"the token was made, but the answer with its secret was lost. Run `muster token "
+            f"revoke {view.id}`, and make another.",
+        )
+    return answer(NewToken(**asdict(view), token=secret, address=request.app[SELF].address), 201)
 
 
 @routes.get("/v1/tokens")
@@ -54,7 +66,8 @@ async def tokens(request: web.Request) -> web.Response:
 @routes.delete("/v1/tokens/{token}")
 async def revoke(request: web.Request) -> web.Response:
     reference = request.match_info["token"]
-    return answer(await request.app[LOOP].ask(lambda c: access.revoke_token(c, reference)))
+    own_key = request.app[SELF].token_key
+    return await change(request, lambda cluster: access.revoke_token(cluster, reference, own_key))
 
 
 @routes.get("/v1/whoami")
@@ -64,10 +77,10 @@ async def whoami(request: web.Request) -> web.Response:
     return answer(Identity(token.user, token.role))
 
 
-async def create_token(
+def plan_token(
     app: web.Application, role: Role, name: str, user: str, life_s: float | None
-) -> NewToken:
+) -> tuple[str, Callable[[Cluster], TokenView]]:
+    """A secret, and what makes it a token."""
     secret, now = new_token(pin_of(app[SELF].authority)), time.time()
     token = Token(name, user, role, now, now + life_s if life_s else None)
-    view = await app[LOOP].ask(lambda cluster: access.create_token(cluster, secret, token))
-    return NewToken(**asdict(view), token=secret, address=app[SELF].address)
+    return secret, partial(access.create_token, new_key=hash_of(secret), token=token)

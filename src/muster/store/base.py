@@ -1,18 +1,21 @@
 """What every store offers: tables from ordered keys to JSON records, changed in transactions."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 import msgspec
 
 from muster.errors import MusterError
-from muster.model.codec import decode
+from muster.model.codec import decode, encode
 from muster.model.records import Changes
 
 T = TypeVar("T")
 LAST_KEY = "\x7f"  # Keys are printable ASCII, so this sorts after any of them.
+PAGE_ROWS = 500
+Row = tuple[str, str, bytes]  # Table, key and JSON.
+Span = tuple[str, str, str]  # A table, and the keys from one up to another.
 
 
 class DamagedStore(MusterError):
@@ -36,25 +39,72 @@ class Format:
     def version(self) -> int:
         return len(self.migrations) + 1
 
+    def check_version(self, name: str, version: int) -> None:
+        if version > self.version:
+            raise MusterError(
+                "store_too_new",
+                f"{name} has format {version}, from a newer Muster, and was left untouched. "
+                f"This one reads up to format {self.version}: upgrade it.",
+            )
+
+
+class Election(ABC):
+    """Of the one server that may write to a store which several can reach."""
+
+    leader_address: str | None = None  # As of the last `stand`.
+
+    @abstractmethod
+    def stand(self, address: str, at_least: int) -> int | None:
+        """Call it every `POLL_S`. The winner gets a number above every earlier leader's."""
+
+    @abstractmethod
+    def renew(self) -> str:
+        """The leader calls it every `POLL_S`, on any thread. Returns the latest `introduce`."""
+
+    @abstractmethod
+    def introduce(self, words: str) -> None:
+        """A standby's word to the leader. The next overwrites it, so repeat it until it works."""
+
+    @abstractmethod
+    def interrupt(self) -> None:
+        """From any thread: makes every call fail, even one that waits for a frozen database."""
+
+
+POLL_S = 0.25
+SILENT_POLLS = 12  # After which a leader is deposed. Counted, so that no pause of ours counts.
+
 
 class Store(ABC):
     """One thread at a time may use it. A failure to read or write raises `Unavailable`."""
 
     name: str
+    version: int  # Of its format. Only a leader migrates it.
+    election: Election | None = None  # With none, whoever has the store open leads.
 
     @abstractmethod
     def commit(self, changes: Changes) -> None:
-        """All of it or none, and on the disk when this returns."""
+        """All of it or none, and on the disk when this returns. Even none proves that we lead."""
 
     @abstractmethod
     def rows(self, table: str, start: str, end: str, limit: int) -> list[tuple[str, bytes]]:
         """In order, the first rows with `start <= key < end`."""
 
     @abstractmethod
+    def last_key(self, table: str, prefix: str) -> str | None: ...
+
+    @abstractmethod
+    def snapshot(self) -> Generator[list[Row]]:
+        """Every row as of one moment, in pages. It has its own connection, for any thread."""
+
+    @abstractmethod
+    def load(self, version: int, pages: Iterable[list[Row]]) -> None:
+        """In place of every row, all or none. They are migrated when the store is next opened."""
+
+    @abstractmethod
     def close(self) -> None: ...
 
     def get(self, table: str, key: str, kind: type[T]) -> T | None:
-        for found, body in self.rows(table, key, LAST_KEY, 1):
+        for found, body in self.rows(table, key, key_after(key), 1):
             if found == key:
                 return self._decode(table, key, body, kind)
         return None
@@ -68,9 +118,11 @@ class Store(ABC):
     def scan(
         self, table: str, kind: type[T], start: str = "", end: str = LAST_KEY
     ) -> Iterator[tuple[str, T]]:
-        while rows := self.rows(table, start, end, 500):
+        while rows := self.rows(table, start, end, PAGE_ROWS):
             for key, body in rows:
                 yield key, self._decode(table, key, body, kind)
+            if len(rows) < PAGE_ROWS:
+                return
             start = key_after(rows[-1][0])
 
     def _decode(self, table: str, key: str, body: bytes, kind: type[T]) -> T:
@@ -82,3 +134,20 @@ class Store(ABC):
 
 def key_after(key: str) -> str:
     return key + " "
+
+
+def writes_of(changes: Changes) -> tuple[list[Row], list[Span]]:
+    """What to put and what to delete. No row is in both, so they can go in any order."""
+    puts: list[Row] = []
+    spans = [(table, prefix, prefix + LAST_KEY) for table, prefix in changes.purges]
+    purged: dict[tuple[str, int], set[str]] = {}
+    for table, prefix in changes.purges:
+        purged.setdefault((table, len(prefix)), set()).add(prefix)
+    for (table, key), record in changes.records.items():
+        if purged and any(t == table and key[:n] in each for (t, n), each in purged.items()):
+            continue
+        if record is None:
+            spans.append((table, key, key_after(key)))
+        else:
+            puts.append((table, key, encode(record)))
+    return puts, spans

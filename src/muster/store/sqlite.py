@@ -2,29 +2,36 @@
 
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from itertools import chain
 from pathlib import Path
 
-from muster.errors import MusterError, Unavailable
-from muster.model.codec import encode
+from muster.errors import Unavailable
 from muster.model.records import Changes
-from muster.store.base import LAST_KEY, DamagedStore, Format, Store
+from muster.store.base import LAST_KEY, PAGE_ROWS, DamagedStore, Format, Row, Store, writes_of
 
 _SCHEMA = """
 CREATE TABLE records (
     tbl TEXT NOT NULL, key TEXT NOT NULL, body BLOB NOT NULL, PRIMARY KEY (tbl, key)
 ) WITHOUT ROWID
 """
+_PUT = "INSERT OR REPLACE INTO records VALUES {}"
+_DELETE = """
+DELETE FROM records WHERE (tbl, key) IN (
+    SELECT tbl, key FROM (VALUES {}) CROSS JOIN records
+    ON tbl = column1 AND key >= column2 AND key < column3
+)
+"""
 
 
 class SqliteStore(Store):
     def __init__(self, path: Path, format: Format) -> None:
-        self.name = str(path)
+        self.name, self.version, self._path = str(path), format.version, path
         with self._translated("open"):
             if not path.exists():
                 _create(path, format)
-            version = self._inspect(path, format)
+            version = self._inspect(format)
             self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
             self._db.execute("PRAGMA journal_mode = WAL")
             self._db.execute("PRAGMA synchronous = FULL")
@@ -34,8 +41,9 @@ class SqliteStore(Store):
                     self._db.execute(f"PRAGMA user_version = {number}")
 
     def commit(self, changes: Changes) -> None:
-        with self._translated("write"), self._transaction():
-            self._apply(changes)
+        if changes:
+            with self._translated("write"), self._transaction():
+                self._apply(changes)
 
     def rows(self, table: str, start: str, end: str, limit: int) -> list[tuple[str, bytes]]:
         with self._translated("read"):
@@ -45,42 +53,64 @@ class SqliteStore(Store):
                 (table, start, end, limit),
             ).fetchall()
 
+    def last_key(self, table: str, prefix: str) -> str | None:
+        with self._translated("read"):
+            found = self._db.execute(
+                "SELECT key FROM records WHERE tbl = ? AND key >= ? AND key < ? "
+                "ORDER BY key DESC LIMIT 1",
+                (table, prefix, prefix + LAST_KEY),
+            ).fetchone()
+        return str(found[0]) if found else None
+
+    def snapshot(self) -> Generator[list[Row]]:
+        with self._translated("read"), closing(self._connect_read_only()) as db:
+            cursor = db.execute("SELECT tbl, key, body FROM records")
+            while page := cursor.fetchmany(PAGE_ROWS):
+                yield page
+
+    def load(self, version: int, pages: Iterable[list[Row]]) -> None:
+        with self._translated("write"), self._transaction():
+            self._db.execute("DELETE FROM records")
+            self._db.execute(f"PRAGMA user_version = {version:d}")
+            for page in pages:
+                self._execute_for(_PUT, page)
+
     def close(self) -> None:
         self._db.close()
 
-    def _inspect(self, path: Path, format: Format) -> int:
+    def _connect_read_only(self) -> sqlite3.Connection:
+        uri = f"{self._path.absolute().as_uri()}?mode=ro"
+        return sqlite3.connect(uri, uri=True, check_same_thread=False)
+
+    def _inspect(self, format: Format) -> int:
         """Read-only, since even closing a writable connection can rewrite the file."""
-        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as db:
+        with closing(self._connect_read_only()) as db:
             (application_id,) = db.execute("PRAGMA application_id").fetchone()
             (version,) = db.execute("PRAGMA user_version").fetchone()
             if application_id != format.application_id or version < 1:
                 raise DamagedStore(self.name, f"it is not {format.name}")
-            if version > format.version:
-                raise MusterError(
-                    "store_too_new",
-                    f"{path} has format {version}, from a newer Muster, and was left untouched. "
-                    f"This one reads up to format {format.version}: upgrade it.",
-                )
+            format.check_version(self.name, version)
             (verdict,) = db.execute("PRAGMA quick_check(1)").fetchone()
             if verdict != "ok":
                 raise DamagedStore(self.name, verdict.splitlines()[-1])
             return int(version)
 
     def _apply(self, changes: Changes) -> None:
-        records = changes.records.items()
-        self._db.executemany(
-            "INSERT OR REPLACE INTO records VALUES (?, ?, ?)",
-            [(*key, encode(record)) for key, record in records if record is not None],
-        )
-        self._db.executemany(
-            "DELETE FROM records WHERE tbl = ? AND key = ?",
-            [key for key, record in records if record is None],
-        )
-        for table, prefix in changes.purges:
-            self._db.execute(
-                "DELETE FROM records WHERE tbl = ? AND key >= ? AND key < ?",
-                (table, prefix, prefix + LAST_KEY),
-            )
+        puts, spans = writes_of(changes)
+        self._execute_for(_PUT, puts)
+        self._execute_for(_DELETE, spans)
+
+    def _execute_for(self, statement: str, triples: Sequence[tuple[str, str, object]]) -> None:
+        """Many to a statement: after each, this thread must win the GIL back from a busy loop.
+
+        Their numbers are powers of two, so that few statements need preparing.
+        """
+        done = 0
+        while left := len(triples) - done:
+            size = min(1 << (left.bit_length() - 1), 2048)
+            values = list(chain.from_iterable(triples[done : done + size]))
+            self._db.execute(statement.format(",".join(["(?,?,?)"] * size)), values)
+            done += size
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:

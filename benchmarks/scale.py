@@ -1,0 +1,244 @@
+"""One server under a fleet of simulated agents, with durable commits and TLS.
+
+.venv/bin/python -m benchmarks.scale [--agents N] [--store sqlite|postgres] [--kind task|service]
+
+Each agent gets 50 instances, in jobs of 1,000.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from statistics import median
+
+import psutil
+
+from benchmarks.fleet import THREADS
+from benchmarks.orchestrators import wait_until
+from muster.client.client import Client
+from muster.errors import Unavailable
+from muster.home import Endpoint, is_locked, read_text
+from tests.support.control_plane import free_port
+from tests.support.postgres import Postgres
+
+MUSTER = str(Path(sys.executable).with_name("muster"))
+EACH = 50
+JOB_SIZE = 1000
+# Leaves each node a little room, for the jobs that are timed.
+SHARE = {"cpu": round((THREADS - 1) / EACH, 3), "memory": "1Gi"}
+
+
+class Server:
+    def __init__(self, home: Path, url: str | None, *flags: str) -> None:
+        self.home, self.port = home, free_port()
+        self.address = f"127.0.0.1:{self.port}"
+        self._flags = ["--listen", self.address, "--log-file", f"{home}/log", *flags]
+        self._flags += ["--store", url] if url else []
+        self.start()
+
+    def start(self) -> None:
+        env = os.environ | {"MUSTER_HOME": str(self.home)}
+        self.process = psutil.Popen([MUSTER, "server", *self._flags], env=env)
+        wait_until(lambda: is_locked(f"{self.home}/server/address"))
+        self.endpoint = Endpoint("127.0.0.1", self.port, read_text(f"{self.home}/token"))
+        self.client = Client(lambda: [self.endpoint])
+
+    def close(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+
+class Fleet:
+    def __init__(self, server: Server, agents: int) -> None:
+        token = server.client.create_token("node", None, None, None).token
+        self.process = psutil.Popen(
+            [
+                sys.executable,
+                "-m",
+                "benchmarks.fleet",
+                f"--join={server.address}",
+                f"--agents={agents}",
+            ],
+            env=os.environ | {"MUSTER_TOKEN": token, "MUSTER_HOME": f"{server.home}-fleet"},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
+        )
+        wait_until(lambda: self.counts()["connected"] == agents, poll_s=0.5)
+
+    def counts(self) -> dict[str, int]:
+        self.process.stdin.write(b"\n")
+        return json.loads(self.process.stdout.readline())
+
+    def close(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+
+@contextlib.contextmanager
+def store_of(kind: str) -> Iterator[tuple[Path, str | None]]:
+    """A directory, and a URL if it is PostgreSQL's. That has its default settings."""
+    with contextlib.ExitStack() as stack:
+        directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        yield (
+            directory,
+            stack.enter_context(Postgres()).new_database() if kind == "postgres" else None,
+        )
+
+
+def timed(action: Callable[[], object]) -> float:
+    began = time.monotonic()
+    action()
+    return time.monotonic() - began
+
+
+def cpu_s(process: psutil.Process) -> float:
+    return sum(process.cpu_times()[:2])
+
+
+def percentile_99(times: list[float]) -> float:
+    return sorted(times)[int(len(times) * 0.99)]
+
+
+def say(what: str, figure: str) -> None:
+    print(f"{what:<52}{figure}", flush=True)
+
+
+def submit_small(client: Client, name: str) -> None:
+    job = {"name": name, "command": "true", "resources": {"cpu": 0.001}, "env": {"SECONDS": "0"}}
+    client.submit(job | {"priority": 1}, None, must_fit=False)
+
+
+def runs(client: Client, job: str) -> bool:
+    return all(one.state == "running" for page in client.instances(job, fold=True) for one in page)
+
+
+def burst(server: Server, fleet: Fleet, instances: int, kind: str) -> None:
+    client, over = server.client, threading.Event()
+    names = [f"load-{number}" for number in range(instances // JOB_SIZE)]
+    load = {"kind": kind, "command": ["work", "--hard"], "count": JOB_SIZE, "resources": SHARE}
+    submitting, listing = [], []
+
+    def use_meanwhile() -> None:
+        user = Client(lambda: [server.endpoint])
+        while not over.wait(0.1):
+            name = f"probe-{len(submitting)}"
+            submitting.append(timed(lambda name=name: submit_small(user, name)))
+            listing.append(timed(lambda name=name: list(user.instances(name, fold=True))))
+
+    user = threading.Thread(target=use_meanwhile)
+    began, server_s, fleet_s = time.monotonic(), cpu_s(server.process), cpu_s(fleet.process)
+    client.apply([load | {"name": name} for name in names], os.environ["PATH"], dry_run=False)
+    user.start()
+    wait_until(lambda: fleet.counts()["started"] >= instances + len(submitting) - 1, poll_s=0.2)
+    for name in names[-3:]:
+        wait_until(lambda name=name: runs(client, name))
+    # An answer to a roll call follows a node's reports, so all of them are then in the record.
+    rolls = client.roll_call((), stop_orphans=False)
+    took_s = time.monotonic() - began
+    server_s, fleet_s = cpu_s(server.process) - server_s, cpu_s(fleet.process) - fleet_s
+    over.set()
+    user.join()
+    assert all(roll.answered for roll in rolls)
+    assert all(runs(client, name) for name in names)
+    say("Submitted to recorded as running", f"{instances / took_s:,.0f} a second")
+    each = (f"{seconds / instances * 1e6:.0f} µs" for seconds in (server_s, fleet_s))
+    say("CPU for each, of the server and of the fleet", " and ".join(each))
+    for what, times in (("Submitting one job", submitting), ("`ps JOB`", listing)):
+        figures = f"{median(times) * 1000:.0f} and {percentile_99(times) * 1000:.0f} ms"
+        say(f"{what} meanwhile, median and 99th", f"{figures}, of {len(times)}")
+
+
+def at_rest(server: Server) -> None:
+    time.sleep(5)
+    before = cpu_s(server.process)
+    time.sleep(30)
+    say("Idle CPU", f"{(cpu_s(server.process) - before) / 30:.1%} of a core")
+
+    def call_roll() -> None:
+        assert all(roll.answered for roll in server.client.roll_call((), stop_orphans=False))
+
+    say("Roll call, slowest of 5", f"{max(timed(call_roll) for _ in range(5)):.2f} s")
+    say_memory("Server's peak RSS", server)
+
+
+def say_memory(what: str, server: Server) -> None:
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    say(what, f"{int(status.partition('VmHWM:')[2].split()[0]) / 1024:,.0f} MiB")
+
+
+def restart(server: Server, fleet: Fleet, agents: int) -> None:
+    before, began = fleet.counts(), time.monotonic()
+    server.close()
+    server.start()
+    serving_s = time.monotonic() - began
+
+    def all_are_back() -> bool:
+        with contextlib.suppress(Unavailable):
+            rolls = server.client.roll_call((), stop_orphans=False)
+            return sum(roll.answered for roll in rolls) == agents
+        return False
+
+    wait_until(lambda: fleet.counts()["connected"] == agents and all_are_back(), poll_s=0.2)
+    figures = f"{serving_s:.1f} s, and {time.monotonic() - began:.1f} s"
+    say("Killed, until it serves, and with every agent back", figures)
+    time.sleep(5)
+    say("Instances restarted", str(fleet.counts()["started"] - before["started"]))
+    say_memory("Its peak RSS since", server)
+
+
+def long_queue(server: Server) -> None:
+    """The cluster is full, so the million wait."""
+    client = server.client
+
+    def time_to_run(prefix: str) -> str:
+        def run(name: str) -> None:
+            submit_small(client, name)
+            assert client.wait(name, "finished", 20).state == "succeeded"
+
+        times = [timed(lambda n=n: run(f"{prefix}-{n}")) for n in range(51)]
+        return f"{median(times) * 1000:.0f} ms"
+
+    say("One small job, submitted to finished, median", time_to_run("before"))
+    load = {"command": "true", "count": JOB_SIZE, "resources": {"cpu": 2}}
+    jobs = [load | {"name": f"waiting-{n}"} for n in range(1_000_000 // JOB_SIZE)]
+    client.apply(jobs, None, dry_run=False)
+    say("The same with a million tasks queued", time_to_run("after"))
+
+
+def unreachable_nodes(client: Client) -> int:
+    after, found = 0, 0
+    while (page := client.events(after=after)).items:
+        after, found = page.last, found + sum(e.kind == "node_unreachable" for e in page.items)
+    return found
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--agents", type=int, default=5000)
+    parser.add_argument("--store", choices=["sqlite", "postgres"], default="sqlite")
+    parser.add_argument("--kind", choices=["task", "service"], default="task")
+    parser.add_argument("--only-burst", action="store_true")
+    options = parser.parse_args()
+    with (
+        store_of(options.store) as (directory, url),
+        contextlib.closing(Server(directory / "home", url)) as server,
+        contextlib.closing(Fleet(server, options.agents)) as fleet,
+    ):
+        burst(server, fleet, options.agents * EACH, options.kind)
+        if not options.only_burst:
+            at_rest(server)
+            restart(server, fleet, options.agents)
+            long_queue(server)
+        say("Nodes ever unreachable", str(unreachable_nodes(server.client)))
+
+
+if __name__ == "__main__":
+    main()

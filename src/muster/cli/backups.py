@@ -1,0 +1,154 @@
+"""`backup`, `restore` and `release`."""
+
+import contextlib
+import os
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import BinaryIO
+
+import click
+
+from muster.cli.options import client_options, complete_job, output_option, store_option
+from muster.cli.output import complain, show, show_json
+from muster.client.client import Client
+from muster.errors import BadInput, MusterError, Refused, Unavailable
+from muster.home import Home
+from muster.model.records import Table
+from muster.model.states import Reason
+from muster.model.wording import about_size
+from muster.store import backup as backups
+from muster.store.base import DamagedStore
+from muster.store.location import FORMAT, Location
+
+
+@click.command()
+@click.argument("file")
+@store_option
+@client_options
+def backup(client: Client, file: str, store: str | None) -> None:
+    """Save the record, as of one moment, while the server runs or not.
+
+    The file holds the cluster's keys and every job's environment. Logs and volumes stay on their
+    nodes, and are not in it. With --store, the store is read without a server.
+    """
+    if file == "-" and sys.stdout.isatty():
+        raise BadInput("a backup is not text; name a file, or send it down a pipe")
+    size = 0
+    with _whole_or_not_at_all(file) as out:
+        for chunk in _chunks(client, store):
+            size += out.write(chunk)
+    complain(f"saved {about_size(size)}" + ("" if file == "-" else f" to {file}"))
+
+
+@click.command()
+@click.argument("file")
+@store_option
+@click.option("--force", is_flag=True, help="Replace the record that the store holds.")
+def restore(file: str, store: str | None, force: bool) -> None:
+    """Load a backup into a store, whose servers must be stopped.
+
+    Nothing that runs is stopped. Jobs that may have run since the backup are held until
+    `muster release`.
+    """
+    from muster.daemon.state_lock import lock_state
+
+    location, name = Location(Home(), store), "standard input" if file == "-" else file
+    with click.open_file(file, "rb") as source:
+        header, pages = backups.read(source, name)  # type: ignore[arg-type]
+        FORMAT.check_version(name, header.muster_backup)
+        for directory in location.locks:
+            lock_state(directory, "a server")
+        try:
+            opened = location.open()
+        except DamagedStore as error:
+            message = f"{error.message.partition(' and was')[0]}. Move it away, and restore again."
+            raise MusterError(error.reason, message) from None
+        with contextlib.closing(opened):
+            if opened.get(Table.META, "cluster_id", str) and not force:
+                message = f"{opened.name} holds a record already. Give --force to replace it."
+                raise Refused("store_not_empty", message)
+            opened.load(header.muster_backup, chain(pages, [[(Table.META, "restored", b"true")]]))
+    taken_at = header.taken_at.astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")
+    complain(f"restored the record of {taken_at} to {opened.name}. Start the server on it.")
+
+
+@click.command()
+@click.argument("names", metavar="[JOB]...", nargs=-1, shell_complete=complete_job)
+@click.option("--all", "every", is_flag=True, help="Every job that is held.")
+@click.option("--force", is_flag=True, help="Even if the job has orphans that still run.")
+@output_option
+@client_options
+def release(client: Client, names: tuple[str, ...], every: bool, force: bool, output: str) -> int:
+    """Let jobs go on that were held after a restore.
+
+    What they ran since the backup is not in the record, and will run again.
+    """
+    if every == bool(names):
+        raise BadInput("name the jobs to release, or give --all")
+    jobs = [client.job(name) for name in names]  # A wrong name releases nothing.
+    if every:
+        jobs = [job for page in client.jobs() for job in page if job.reason == Reason.HELD]
+    released = []
+    for job in jobs:
+        try:
+            released.append(client.release(job.id, force=force))
+        except Unavailable:
+            raise
+        except MusterError as error:
+            complain(error.message)
+        else:
+            if output != "json":
+                show(f"{job.name} released")
+    if output == "json":
+        show_json(released)
+    elif not jobs:
+        complain("no job is held")
+    return int(len(released) < len(jobs))
+
+
+def _chunks(client: Client, url: str | None) -> Iterable[bytes]:
+    location = Location(Home(), url)
+    is_missing = location.path is not None and not location.path.exists()
+    if url is None:
+        try:
+            return client.backup()
+        except Unavailable as error:
+            if error.reason != "no_cluster" or is_missing:
+                raise
+        complain(f"no server is running, so {location.path} is read")
+    if is_missing:
+        raise BadInput(f"--store: {location.path} does not exist")
+    return _read(location)
+
+
+def _read(location: Location) -> Iterator[bytes]:
+    with contextlib.closing(location.open()) as store:
+        if store.get(Table.META, "cluster_id", str) is None:
+            raise Refused("store_empty", f"{store.name} holds no record; check --store")
+        yield from backups.chunks_of(store)
+
+
+@contextlib.contextmanager
+def _whole_or_not_at_all(path: str) -> Iterator[BinaryIO]:
+    """An earlier backup of this name stays until the new one is on the disk."""
+    if path == "-" or (os.path.exists(path) and not os.path.isfile(path)):
+        with click.open_file(path, "wb") as stream:
+            yield stream  # type: ignore[misc]
+            stream.flush()
+        return
+    path = os.path.realpath(path)
+    try:
+        descriptor, draft = tempfile.mkstemp(".part", dir=os.path.dirname(path))
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, path) from None
+    try:
+        with open(descriptor, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(descriptor)
+        os.replace(draft, path)
+    except BaseException:
+        os.unlink(draft)
+        raise

@@ -1,0 +1,146 @@
+"""Brings a request to the leader, whichever server that is, and again if its answer is lost."""
+
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import msgspec
+
+from muster.client.http import AnswerLost, Patience, Request, Response, Silent
+from muster.errors import BadInput, Forbidden, MusterError, NotFound, Refused, Unavailable
+from muster.home import Endpoint, split_address
+from muster.model import api
+
+T = TypeVar("T")
+_TIMEOUT_S = 30.0
+_QUICK_S = 2.0  # For a server to answer at all, while there are others to try.
+_SILENCE_S = 6.0  # More than lies between the lines of a stream.
+_RETRY_S = 0.1
+# How long it keeps trying, by what it was told.
+_PATIENCE_S = {"store_away": 5.0, "no_leader": 30.0}
+
+
+class Servers:
+    """`find` is asked before each try, since a restarted server may have moved."""
+
+    def __init__(self, find: Callable[[], list[Endpoint]]) -> None:
+        self.find = find
+        self.on_delay: Callable[[Unavailable], None] = lambda error: None
+        self._last_leader: Endpoint | None = None
+
+    def call(self, request: Request, kind: type[T]) -> T:
+        return self._insist(request, lambda response: _decode(response, kind))
+
+    def open(self, request: Request) -> Response:
+        return self._insist(request, lambda response: response)
+
+    def _insist(self, request: Request, read: Callable[[Response], T]) -> T:
+        began, is_in_doubt, has_told = time.monotonic(), False, False
+        while True:
+            errors: list[Unavailable] = []
+            waited_s = time.monotonic() - began
+            try:
+                return self._try_each(request, read, errors, waited_s)
+            except Unavailable as last:
+                if last not in errors and last.reason != "no_cluster":
+                    raise  # The leader's own word.
+                error = min([*errors, last], key=lambda one: _PATIENCE_S.get(one.reason, 99))
+            is_in_doubt |= bool(request.key) and any(map(_leaves_doubt, errors))
+            patience_s = _PATIENCE_S.get(error.reason, 0.0)
+            if time.monotonic() - began >= (_TIMEOUT_S if is_in_doubt else patience_s):
+                if is_in_doubt:
+                    doubt = "The request may have taken effect; `muster jobs` will show."
+                    raise AnswerLost(f"{error.message} {doubt}")
+                raise error
+            if waited_s > _QUICK_S and request.key and not has_told:
+                has_told = True
+                self.on_delay(error)
+            time.sleep(_RETRY_S)
+
+    def _try_each(
+        self,
+        request: Request,
+        read: Callable[[Response], T],
+        errors: list[Unavailable],
+        waited_s: float,
+    ) -> T:
+        """Each failure that another server or a later try might mend goes into `errors`."""
+        known = self.find()
+        by_address = {one.address: one for one in filter(None, [self._last_leader, *known])}
+        line, tried, self._last_leader = list(by_address.values()), set(), None
+        while line:
+            if (server := line.pop(0)).address in tried:
+                continue
+            tried.add(server.address)
+            others = [one for one in known if one.address != server.address]
+            try:
+                response = Response(server, request, _patience(server, others, request, waited_s))
+                if response.status < 300:
+                    self._last_leader = server if others else None
+                    return read(response)
+                error = _error_of(response)
+            except Unavailable as failure:
+                is_slow = others and isinstance(failure, Silent)  # As a new leader is, at first.
+                errors.append(Unavailable("no_leader", failure.message) if is_slow else failure)
+                continue
+            if response.leader:
+                leader = Endpoint(*split_address(response.leader), server.token)
+                line.insert(0, by_address.get(leader.address, leader))
+                error = Unavailable("no_leader", f"the leader at {leader.address} does not answer.")
+            if not (isinstance(error, Unavailable) and _may_pass(error)):
+                raise error
+            errors.append(error)
+        raise errors[-1]
+
+
+def _patience(
+    server: Endpoint, others: list[Endpoint], request: Request, waited_s: float
+) -> Patience:
+    if not others:
+        return Patience(_TIMEOUT_S / 3, _TIMEOUT_S)
+    silence_s = _QUICK_S if request.key else _SILENCE_S
+
+    def goes_on(silences: int) -> bool:
+        """A frozen leader closes nothing, so we look for its successor."""
+        is_late = silences * silence_s >= _TIMEOUT_S
+        return not is_late and (_leads(server) or not any(map(_leads, others)))
+
+    return Patience(_QUICK_S + waited_s / 4, silence_s, goes_on)
+
+
+def _leads(server: Endpoint) -> bool:
+    try:
+        response = Response(server, Request("GET", api.HEALTH_PATH), Patience(_QUICK_S, _QUICK_S))
+        return _decode(response, dict[str, Any]).get("role") == "leader"
+    except MusterError:
+        return False
+
+
+def _may_pass(error: Unavailable) -> bool:
+    return error.reason in _PATIENCE_S or _leaves_doubt(error)
+
+
+def _leaves_doubt(error: Unavailable) -> bool:
+    return isinstance(error, AnswerLost) or error.reason == "outcome_unknown"
+
+
+def _error_of(response: Response) -> MusterError:
+    error = _decode(response, api.ErrorBody)
+    if response.status == 401:
+        return MusterError(error.reason, response.endpoint.refuses_token())
+    if response.status == 403:
+        return Forbidden(error.message)
+    if response.status in (400, 413):
+        return BadInput(error.message)
+    if error.reason == "not_found":
+        return NotFound(error.message)
+    return (Unavailable if response.status == 503 else Refused)(error.reason, error.message)
+
+
+def _decode(response: Response, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(b"".join(response.chunks()), type=kind)
+    except msgspec.DecodeError:
+        address = response.endpoint.address
+        message = f"what answers at {address} is not a Muster server; check the address"
+        raise MusterError("not_muster", message) from None

@@ -1,0 +1,128 @@
+"""Holds back what a record from the past would start a second time.
+
+After `muster restore` such jobs wait until every node has been heard. If one of them then, or at
+any start, knows of changes that the record has lost, they wait for an operator. Nothing is stopped.
+"""
+
+from typing import Literal
+
+from msgspec.structs import replace
+
+from muster.control import events
+from muster.control.cluster import Cluster, LiveJob, LiveNode
+from muster.control.converge import converge_job, converge_node
+from muster.control.operations import MOST_REPLANS
+from muster.errors import Refused
+from muster.model import protocol
+from muster.model.attempts import Observation
+from muster.model.records import Job, Table
+from muster.model.wording import counted
+
+_CAUSE = "restore"
+
+
+def await_nodes(cluster: Cluster, *, is_fresh: bool) -> None:
+    """At each start. `is_fresh` at the first after a restore."""
+    if is_fresh:
+        cluster.batch.changes.delete(Table.META, "restored")
+        _call_off_drains(cluster)
+        if cluster.nodes:
+            hold(cluster, "restored")
+    if any(job.record.held == "restored" for job in cluster.jobs.values()):
+        cluster.unheard = set(cluster.nodes)
+
+
+def stop_awaiting(cluster: Cluster, node: str) -> None:
+    if node in cluster.unheard:
+        cluster.unheard.remove(node)
+        if not cluster.unheard:
+            for job in [job for job in cluster.jobs.values() if job.record.held == "restored"]:
+                _set_hold(cluster, job, "")
+            words = "no node knows of anything since the backup, so work goes on"
+            events.of_node(cluster, None, "record_current", _CAUSE, words)
+
+
+def find_rollback(cluster: Cluster, node: LiveNode, mark: protocol.Mark) -> None:
+    """This node knows of changes that the record has lost."""
+    # It may have carried these out and been told to forget them, so they are not sent again.
+    for attempt in node.attempts.values():
+        if attempt.seen is None:
+            attempt.seen = Observation()
+            cluster.save_attempt(attempt)
+    for operation in node.operations.values():
+        operation.was_listed, operation.replans = True, MOST_REPLANS
+        cluster.batch.changes.put(Table.OPERATIONS, operation.id, operation)
+    if mark.leader < cluster.rollback_found_by:
+        return  # Another node has told of it, and the operator may have answered.
+    cluster.rollback_found_by = cluster.leader
+    cluster.batch.changes.put(Table.META, "rollback_found_by", cluster.leader)
+    _call_off_drains(cluster)
+    words = f"{node.record.name} knows of changes that the record has lost"
+    if held := hold(cluster, "rolled_back"):
+        words += f"; {counted(held, 'job')} held until `muster release`"
+    events.of_node(cluster, node.record.name, "record_rolled_back", _CAUSE, words)
+    cluster.note("warning", "the record is older than its nodes", held=held)
+
+
+def hold(cluster: Cluster, why: Literal["restored", "rolled_back"]) -> int:
+    cluster.unheard.clear()
+    jobs = [cluster.jobs[job_id] for job_id in sorted(cluster.inherited)]
+    jobs = [job for job in jobs if _may_run_twice(job) and job.record.held != "rolled_back"]
+    for job in jobs:
+        _set_hold(cluster, job, why)
+    return len(jobs)
+
+
+def release(cluster: Cluster, reference: str, user: str, force: bool) -> LiveJob:
+    job = cluster.find(reference)
+    record = job.record
+    if job.finished or not record.held:
+        raise Refused("not_held", f"{record.name} is not held")
+    running = sum(
+        orphan.holding is not None and orphan.holding.job_id == record.id
+        for node in cluster.nodes.values()
+        for orphan in node.orphans.values()
+    )
+    if running and not force:
+        raise Refused(
+            "orphans_running",
+            f"{record.name} has {counted(running, 'orphan')} running, which it would start again; "
+            "`muster ps` shows them. Let them end, or give --force.",
+        )
+    _set_hold(cluster, job, "")
+    events.of_job(cluster, record, "released", "operator", f"released by {user}")
+    return job
+
+
+def why_held(cluster: Cluster, record: Job) -> str:
+    if record.held == "restored":
+        cause = f"the record was restored, and {min(cluster.unheard)} has yet to say what it ran"
+    else:
+        cause = "the record was restored, and this may have run since the backup"
+    return f"{cause}; `muster release {record.name}` lets it start, and `muster stop` ends it"
+
+
+def _may_run_twice(job: LiveJob) -> bool:
+    record, spec = job.record, job.spec
+    if job.finished or record.stop_requested:
+        return False
+    if record.kind == "service":
+        return bool(spec.exclusive or spec.volumes)
+    unstarted = record.next_index < record.count or len(job.attempts) < len(job.instances)
+    return unstarted or spec.retries > 0
+
+
+def _set_hold(cluster: Cluster, job: LiveJob, why: Literal["", "restored", "rolled_back"]) -> None:
+    job.record.held, job.way_tried = why, None
+    cluster.save_job(job)
+    converge_job(cluster, job)
+
+
+def _call_off_drains(cluster: Cluster) -> None:
+    """They may have ended since, and a deadline would stop whatever the node was then given."""
+    while cluster.draining:
+        name, node = cluster.draining.popitem()
+        node.record = replace(node.record, scheduling="cordoned", drain_deadline=None)
+        cluster.save_node(node)
+        converge_node(cluster, list(node.attempts.values()))
+        events.of_node(cluster, name, "node_cordoned", _CAUSE, f"the drain of {name} is called off")

@@ -1,0 +1,46 @@
+"""Removes the records of finished jobs when their time has come, a few at a time."""
+
+import asyncio
+import contextlib
+from functools import partial
+from itertools import islice
+
+from muster.control import retention
+from muster.control.cluster import Cluster, Settings
+from muster.errors import Unavailable
+from muster.model.records import Job, Table
+from muster.server.commit_loop import CommitLoop
+from muster.store.base import Store
+
+_JOBS_A_STEP = 50
+_LONGEST_PAUSE_S = 60.0
+
+
+async def run(loop: CommitLoop, settings: Settings) -> None:
+    while True:
+        await asyncio.sleep(min(settings.keep_finished_s / 2, _LONGEST_PAUSE_S))
+        with contextlib.suppress(Unavailable):  # The commit loop tells of it.
+            while await _expire_some(loop):
+                pass
+
+
+async def _expire_some(loop: CommitLoop) -> bool:
+    async with loop.committed() as cluster:
+        due = retention.due_of(cluster, await loop.with_store(_oldest))
+    for record in due:
+        for first in range(0, record.next_index, retention.INDEXES_A_SLICE)[1:]:
+            await loop.ask(partial(retention.shrink, job_id=record.id, first_index=first))
+    ids = [record.id for record in due]
+
+    def expire(cluster: Cluster) -> None:
+        for job in filter(None, map(cluster.jobs.get, ids)):
+            retention.expire(cluster, job)
+
+    if ids:
+        await loop.ask(expire, ids)
+    return bool(ids)
+
+
+def _oldest(store: Store) -> list[Job]:
+    rows = islice(store.scan(Table.FINISHED_JOBS, str), _JOBS_A_STEP)
+    return [store.require(Table.JOBS, job_id, Job) for _, job_id in rows]

@@ -1,0 +1,64 @@
+"""The admin token of whoever can read a server's home. Removing its file replaces it."""
+
+import os
+import time
+from functools import partial
+
+from muster.control import access
+from muster.control.cluster import Cluster
+from muster.home import Home, host_node_name, read_text, write_text
+from muster.model.codec import decode, encode
+from muster.model.records import Role, Table, Token
+from muster.model.tokens import hash_of, new_token, pin_of
+from muster.server.commit_loop import CommitLoop
+from muster.store.base import Election, Store
+
+
+class LocalToken:
+    def __init__(self, home: Home, store: Store, authority: str) -> None:
+        self._file = home.token_file
+        self._secret = read_text(home.token_file) or ""
+        self._is_stored = self._is_in(store)
+        if not self._is_stored:
+            self._secret = new_token(pin_of(authority))
+        # Each server of a shared store has its own.
+        where = f"{host_node_name()}:{home.path!a}" if store.election else ""
+        token = Token(access.LOCAL, own_user_name(), Role.ADMIN, time.time(), home=where)
+        self._introduction = encode((self.key, token)).decode()
+
+    @property
+    def key(self) -> str:
+        return hash_of(self._secret)
+
+    async def ensure(self, loop: CommitLoop) -> None:
+        if loop.identify(self._secret) is None:
+            await loop.ask(partial(take_introduction, words=self._introduction))
+        write_text(self._file, self._secret)
+
+    def introduce(self, store: Store, election: Election) -> bool:
+        """A standby cannot write, so it asks the leader to. True once that has."""
+        if not self._is_stored:
+            if not self._is_in(store):
+                election.introduce(self._introduction)
+                return False
+            write_text(self._file, self._secret)
+            self._is_stored = True
+        return True
+
+    def _is_in(self, store: Store) -> bool:
+        return store.get(Table.TOKENS, self.key, Token) is not None
+
+
+def take_introduction(cluster: Cluster, words: str) -> None:
+    key, token = decode(words.encode(), tuple[str, Token])
+    if key not in cluster.tokens:
+        access.create_token(cluster, key, token)
+
+
+def own_user_name() -> str:
+    import getpass
+
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A uid with no account, as in many containers.
+        return str(os.getuid())

@@ -1,0 +1,38 @@
+"""Where a server's store is: what `--store` names, or the file in the home."""
+
+from pathlib import Path
+
+from muster.errors import BadInput, MusterError
+from muster.home import Home
+from muster.store.base import Format, Store
+from muster.store.sqlite import SqliteStore
+
+FORMAT = Format("a Muster server's store", application_id=int.from_bytes(b"MUSS"))
+
+
+class Location:
+    def __init__(self, home: Home, url: str | None) -> None:
+        self._url = url or ""
+        self.path: Path | None = None  # Of an SQLite file.
+        self.locks = [home.server_directory]  # Whoever writes to it holds these.
+        if url is None:
+            self.path = Path(home.server_directory, "store.db")
+        elif not url.startswith(("postgresql://", "postgres://")):
+            path = url.removeprefix("sqlite://")
+            if "://" in path or "dbname=" in path or "password=" in path or not path:
+                raise BadInput(
+                    "--store: expected postgresql://USER@HOST:PORT/DATABASE, sqlite:///PATH or a "
+                    "file's path"
+                )
+            self.path = Path(path).absolute()
+            self.locks.append(f"{self.path}.lock")  # Another home may name the same file.
+
+    def open(self) -> Store:
+        if self.path:
+            return SqliteStore(self.path, FORMAT)
+        try:
+            from muster.store.postgres import PostgresStore
+        except ImportError:
+            message = "a PostgreSQL store needs `pip install 'muster-cluster[postgres]'`"
+            raise MusterError("needs_extra", message) from None
+        return PostgresStore(self._url, FORMAT)

@@ -1,0 +1,104 @@
+import pytest
+
+from muster.control import commands, maintenance, restored
+from muster.errors import Refused
+from muster.model import protocol
+
+
+def release(world, name, force=False):
+    world.ask(restored.release, name, "me", force)
+    world.settle()
+
+
+def test_a_backup_that_misses_nothing_needs_no_operator(world):
+    world.add_node("b")
+    world.run("array", count=3, parallel=1)
+    world.let_pass(protocol.HEARTBEAT_S)
+    world.put_back(world.back_up())
+    world.reconnect("a")
+    world.end(world.attempts("array")[0])
+    assert (world.job("array").reason, world.attempts("array")) == ("held", [])
+    assert "b has yet to say" in world.job("array").message
+    world.restart_server()
+    world.reconnect()
+    assert [attempt.index for attempt in world.attempts("array")] == [1]
+    assert (len(world.events("record_current")), world.events("record_rolled_back")) == (1, [])
+
+
+def test_a_hold_outlasts_restarts_spares_new_jobs_and_ends_on_the_operators_word(world):
+    world.run("array", count=3, parallel=1)
+    backup = world.back_up()
+    world.end(world.attempts("array")[0])
+    world.put_back(backup)
+    world.reconnect()
+    world.run("new")
+    world.restart_server()
+    world.reconnect()
+    assert (world.instance("array", 1).reason, world.job("new").state) == ("held", "running")
+    with pytest.raises(Refused, match="has 1 orphan running"):
+        release(world, "array")
+    (orphan,) = world.cluster.nodes["a"].orphans
+    world.nodes["a"].end(orphan)
+    world.settle()
+    release(world, "array")
+    assert [attempt.index for attempt in world.attempts("array")] == [1]
+    with pytest.raises(Refused, match="not held"):
+        release(world, "array")
+
+
+def test_an_order_that_was_on_its_way_at_the_backup_is_not_given_again(world):
+    world.apply({"name": "job"})
+    backup = world.back_up()
+    world.settle()
+    world.end(world.attempts("job")[0])
+    world.nodes["a"].restart_agent()
+    world.put_back(backup)
+    world.reconnect()
+    assert (world.job("job").reason, sum(world.starts.values())) == ("vanished", 1)
+
+
+def test_a_late_node_does_not_hold_again_what_was_released(world):
+    world.add_node("b")
+    world.run("big", resources={"cpu": 100})
+    backup = world.back_up()
+    world.restart_server()
+    world.reconnect()
+    world.put_back(backup)
+    world.reconnect("a")
+    release(world, "big")
+    world.reconnect("b")
+    assert (world.job("big").reason, len(world.events("record_rolled_back"))) == ("never_fits", 1)
+
+
+def test_a_service_that_must_be_alone_is_held_and_another_is_replaced(world):
+    world.run("solo", kind="service", exclusive=True)
+    world.run("web", kind="service")
+    backup = world.back_up()
+    for name in ("solo", "web"):
+        world.end(world.attempts(name)[0], 1)
+    world.put_back(backup)
+    world.reconnect()
+    assert (world.attempts("solo"), len(world.attempts("web"))) == ([], 1)
+    world.ask(commands.stop, "solo")
+    assert world.job("solo").state == "stopped"
+
+
+def test_the_deadline_of_an_old_drain_stops_nothing(world):
+    world.run("job")
+    world.maintain(maintenance.drain, "a", "", 60)
+    backup = world.back_up()
+    world.maintain(maintenance.uncordon, "a")
+    world.run("later")
+    world.let_pass(120)
+    world.put_back(backup)
+    world.reconnect()
+    world.let_pass(10)
+    assert (len(world.nodes["a"].alive()), world.nodes["a"].stop_causes) == (2, {})
+
+
+def test_forgetting_an_awaited_node_leaves_the_word_to_the_operator(world):
+    world.run("array", count=2, parallel=1)
+    world.put_back(world.back_up())
+    world.maintain(maintenance.forget, "a")
+    world.add_node("b")
+    assert "may have run since" in world.job("array").message

@@ -1,0 +1,71 @@
+import pytest
+
+from muster.control import answers, commands, retention
+from muster.errors import Refused
+from muster.model.records import Job, Table
+
+
+def finish(world, name, count=1):
+    world.run(name, count=count)
+    while attempts := world.attempts(name):
+        world.end(attempts[0])
+
+
+def due(world):
+    rows = world.store.scan(Table.FINISHED_JOBS, str)
+    oldest = [world.store.require(Table.JOBS, job_id, Job) for _, job_id in rows]
+    return [record.name for record in retention.due_of(world.cluster, oldest)]
+
+
+def test_a_job_is_due_by_when_it_finished(world):
+    world.run("long")
+    finish(world, "short")
+    world.advance(86_400)
+    world.end(world.attempts("long")[0])
+    world.advance(29 * 86_400 - 1)
+    assert due(world) == []
+    world.advance(1)
+    assert due(world) == ["short"]
+
+
+def test_beyond_the_limit_the_oldest_go_but_none_at_once(world, monkeypatch):
+    monkeypatch.setattr(retention, "KEPT_INSTANCES", 4)
+    for name in "abc":
+        finish(world, name, 3)
+        world.advance(1)
+    assert due(world) == []
+    world.advance(retention.SHORTEST_S)
+    world.restart_server()
+    assert due(world) == ["a", "b"]
+    world.ask(commands.delete, "c")
+    assert due(world) == ["a"]
+
+
+def test_an_expired_job_leaves_its_name_to_the_job_that_has_it_now(world):
+    finish(world, "job")
+    old = world.record("job").id
+    world.ask(commands.rerun, "job", "me")
+    world.ask(lambda cluster, job_id: retention.expire(cluster, cluster.find(job_id)), old)
+    assert world.record("job").id != old
+    assert not any(old in key for rows in world.store.tables.values() for key in rows)
+
+
+def test_an_answer_outlasts_a_restart_and_not_its_time(world):
+    calls = []
+
+    def ask(request="this"):
+        answer = answers.once(
+            world.cluster, "key", request, lambda _: calls.append(1) or len(calls)
+        )
+        world.step()
+        return answer
+
+    assert ask() == b"1"
+    world.restart_server()
+    assert ask() == b"1"
+    with pytest.raises(Refused, match="another request"):
+        ask("that")
+    world.advance(answers.KEPT_S)
+    world.step()
+    assert not world.store.tables[Table.ANSWERS]
+    assert ask() == b"2"
