@@ -69,6 +69,7 @@ class Fleet:
             env=os.environ | {"MUSTER_TOKEN": token, "MUSTER_HOME": f"{server.home}-fleet"},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,  # uvloop's complaints, when the server is killed.
             bufsize=0,
         )
         wait_until(lambda: self.counts()["connected"] == agents, poll_s=0.5)
@@ -186,7 +187,7 @@ def restart(server: Server, fleet: Fleet, agents: int) -> None:
             return sum(roll.answered for roll in rolls) == agents
         return False
 
-    wait_until(lambda: fleet.counts()["connected"] == agents and all_are_back(), poll_s=0.2)
+    wait_until(lambda: fleet.counts()["connected"] == agents and all_are_back(), 90, poll_s=0.2)
     figures = f"{serving_s:.1f} s, and {time.monotonic() - began:.1f} s"
     say("Killed, until it serves, and with every agent back", figures)
     time.sleep(5)

@@ -27,7 +27,9 @@ def test_parallel_bounds_an_array(world):
 
 def test_a_million_instances_are_one_record_until_they_start(world):
     world.run("huge", count=1_000_000)
-    assert len(world.store.tables[Table.ATTEMPTS]) == len(world.cluster.names["huge"].instances) == 4
+    assert (
+        len(world.store.tables[Table.ATTEMPTS]) == len(world.cluster.names["huge"].instances) == 4
+    )
     assert world.job("huge").pending == 999_996
 
 

@@ -124,14 +124,16 @@ class Cluster:
     def address(self):
         return (self.home / "server" / "address").read_text().strip()
 
+    def is_listening(self):
+        return is_locked(str(self.home / "server" / "address"))
+
     def start_server(self, *flags):
         server = self.start("server", *flags, "--log-file", self.work / "server.log")
 
         def answers():
             assert server.poll() is None, server.stderr.read()
             with contextlib.suppress(OSError):
-                listening = is_locked(str(self.home / "server" / "address"))
-                return listening and self.api("GET", "/v1/nodes")[0] == 200
+                return self.is_listening() and self.api("GET", "/v1/nodes")[0] == 200
 
         eventually(answers)
         return server

@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import random
 import secrets
+import socket as sockets
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from dataclasses import dataclass
@@ -28,7 +29,7 @@ from muster.model.tokens import SERVER_NAME, pin_in, pin_of
 log = structlog.get_logger()
 Socket = aiohttp.ClientWebSocketResponse
 
-_CONNECT_TIMEOUT_S = 5.0
+_AUTHORITY_TIMEOUT_S = 5.0
 _WELCOME_TIMEOUT_S = 30.0
 _PROBE_TIMEOUT_S = 2.0
 _LOGS_PING_S = 120.0  # Keeps a firewall from dropping the idle connection.
@@ -111,9 +112,10 @@ class Uplink:
 
     async def _reach_leader(self, found: Endpoint) -> None:
         try:
-            await self._converse(found)
+            await first_to_end(self._converse(found), self._look_for_successor(found))
         except _LeaderElsewhere as moved:
-            await self._converse(Endpoint(*split_address(moved.address), found.token))
+            leader = Endpoint(*split_address(moved.address), found.token)
+            await first_to_end(self._converse(leader), self._look_for_successor(leader))
 
     async def _converse(self, found: Endpoint) -> None:
         state, token = self._state, self._joining.token or found.token
@@ -149,7 +151,7 @@ class Uplink:
             try:
                 await first_to_end(
                     self._take_orders(incoming),
-                    self._beat(welcome.heartbeat_s, found),
+                    self._beat(welcome.heartbeat_s),
                     serve_logs(),
                 )
             finally:
@@ -172,7 +174,7 @@ class Uplink:
             )
         try:
             return kept or await asyncio.to_thread(
-                trust.authority_for, endpoint, _CONNECT_TIMEOUT_S
+                trust.authority_for, endpoint, _AUTHORITY_TIMEOUT_S
             )
         except OSError as error:
             raise Unavailable("unreachable", endpoint.cannot_reach(error)) from None
@@ -188,34 +190,38 @@ class Uplink:
                 self._ledger.confirm(message)
             self._work_due.set()
 
-    async def _beat(self, interval_s: float, server: Endpoint) -> None:
+    async def _beat(self, interval_s: float) -> None:
         """Counts beats, not time, so that our own pause is not held against the server."""
         while self._unanswered < _UNANSWERED_BEATS:
             await asyncio.sleep(interval_s)
             self._unanswered += 1
             self._ledger.heartbeat()
             self._work_due.set()
-            if self._unanswered > 1:
-                await self._look_for_successor(server)
         raise ConnectionError("the server has stopped answering")
 
     async def _look_for_successor(self, server: Endpoint) -> None:
         """A frozen leader closes nothing, and waiting it out would cost us our leases."""
-        for address in self._addresses:
-            other = Endpoint(*split_address(address), "")
-            if other.address != server.address and self._state.authority:
-                number = await _leader_number(other, self._state.authority)
-                if number > self._ledger.mark.leader:
+        others = [one for one in self._addresses if one != server.address]
+        if not others:
+            await asyncio.Event().wait()
+        was_silent = False
+        while True:
+            await asyncio.sleep(_PROBE_TIMEOUT_S)
+            is_silent = self.socket is None or self._unanswered > 0
+            for address in others if was_silent and is_silent and self._state.authority else ():
+                number = await _leader_number(address, str(self._state.authority))
+                if number > self._ledger.mark.leader or (number and self.socket is None):
                     raise _LeaderElsewhere(address)
+            was_silent = is_silent
 
 
-async def _leader_number(server: Endpoint, authority: str) -> int:
+async def _leader_number(address: str, authority: str) -> int:
     """Zero unless it answers, and leads."""
     try:
         async with (
             aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_PROBE_TIMEOUT_S)) as session,
             session.get(
-                f"https://{server.address}{HEALTH_PATH}",
+                f"https://{address}{HEALTH_PATH}",
                 ssl=trust.context_for(authority),
                 server_hostname=SERVER_NAME,
             ) as response,
@@ -234,9 +240,13 @@ async def _connect(
     ping_s: float | None = None,
 ) -> AsyncIterator[Socket]:
     """With the first of `tokens` that the server knows."""
-    timeout = aiohttp.ClientTimeout(total=_WELCOME_TIMEOUT_S, sock_connect=_CONNECT_TIMEOUT_S)
+    # Patient, since after a restart thousands are in line, and to give up is to join its end.
+    timeout = aiohttp.ClientTimeout(total=_WELCOME_TIMEOUT_S)
+    connector = aiohttp.TCPConnector(socket_factory=_new_socket)
     headers = {protocol.VERSION_HEADER: str(protocol.VERSION)}
-    async with aiohttp.ClientSession(headers=headers, timeout=timeout) as session:
+    async with aiohttp.ClientSession(
+        connector=connector, headers=headers, timeout=timeout
+    ) as session:
         for token in tokens:
             try:
                 socket = await session.ws_connect(
@@ -268,6 +278,13 @@ async def _connect(
                     yield socket
                 return
     raise Rejected("unauthorized", server.refuses_token())
+
+
+def _new_socket(address: aiohttp.AddrInfoType) -> sockets.socket:
+    """A machine that does not answer at all is given up on after some seconds."""
+    made = sockets.socket(*address[:3])
+    made.setsockopt(sockets.IPPROTO_TCP, sockets.TCP_SYNCNT, 2)
+    return made
 
 
 async def messages(socket: Socket) -> AsyncIterator[protocol.Message]:

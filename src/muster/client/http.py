@@ -122,7 +122,9 @@ class Response:
 
 def _connect(endpoint: Endpoint, timeout_s: float) -> socket.socket:
     address = (endpoint.host.encode(), endpoint.port)  # Bytes spare importing the IDNA codec.
-    return socket.create_connection(address, timeout_s)  # type: ignore[arg-type]
+    made = socket.create_connection(address, timeout_s)  # type: ignore[arg-type]
+    made.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # The request follows the handshake.
+    return made
 
 
 def _connect_securely(endpoint: Endpoint, timeout_s: float) -> socket.socket:

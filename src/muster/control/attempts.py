@@ -113,11 +113,14 @@ def observe(cluster: Cluster, attempt: Attempt, seen: Observation) -> None:
         job.refusals_in_a_row, job.last_refusal = 0, None
     change = digest_of(attempt.id, attempt.seen) ^ digest_of(attempt.id, seen)
     cluster.nodes[attempt.node].digest ^= change
+    has_only_begun = attempt.seen is None and not (seen.result or attempt.stop_reason)
     attempt.seen = seen
     if seen.healthy and attempt.healthy_after_s is None:
         attempt.healthy_after_s = max(cluster.now - attempt.created_at, 0)
         rollout.note_healthy(cluster, job, attempt.version, attempt.healthy_after_s)
     cluster.save_attempt(attempt)
+    if has_only_begun and not job.updating and len(job.attempts[attempt.index]) == 1:
+        return None  # There is nothing for it to take the place of.
     if seen.result:
         _release(cluster, job, attempt, seen)
         if seen.refused:

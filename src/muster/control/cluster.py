@@ -90,6 +90,7 @@ class LiveNode:
     session: Session | None = None
     check_at: float | None = None  # When its silence is next looked at.
     fence_at: float | None = None
+    has_connected: bool = False  # Since the server began.
     repairs: int = 0
     changes: int = 0  # How long its history would be if nothing were dropped,
     last_change: int = 0  # and the generation of its last link.
@@ -245,6 +246,7 @@ class Cluster:
         self.undecided: dict[str, LiveNode] = {}  # Unreachable, and not given up.
         self.braking = False
         self.patient_until = 0.0
+        self.last_return_at = 0.0  # Of a node that had not connected since we began.
         # A finished job is here only during a step that finished it or was told of it.
         self.jobs: dict[str, LiveJob] = {}
         self.names: dict[str, LiveJob] = {}

@@ -53,6 +53,8 @@ def check_silence(cluster: Cluster, node: LiveNode) -> None:
     if node.check_at is None or node.check_at > cluster.now:
         return  # The timer of an earlier node of this name.
     deadline = node.heard_at + cluster.settings.unreachable_after_s
+    if not node.has_connected:  # After a restart it may be far back in the line.
+        deadline = max(deadline, cluster.last_return_at + cluster.settings.heartbeat_s)
     if cluster.now < deadline:
         return _check_at(cluster, node, deadline)
     node.check_at = None

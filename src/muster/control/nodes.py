@@ -41,6 +41,9 @@ def hello(
         cluster.touch_jobs_on(node)  # Their endpoints may have moved.
         node.record = record
         cluster.save_node(node)
+    if not (node.has_connected or is_new):
+        cluster.last_return_at = cluster.now
+    node.has_connected = True
     node.session = Session(connection, message.run_id, message.clock_ms)
     cluster.connections[connection] = node
     liveness.hear(cluster, node)

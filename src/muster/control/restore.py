@@ -97,11 +97,14 @@ def restore(records: Records, settings: Settings, now: float, rng: Random, leade
             job.held_until[instance.index] = now + instance.hold_s
         if instance.claim:
             making_way.hold_claim(cluster, job, instance)
+    settled: dict[str, set[int]] = {job_id: set() for job_id in cluster.jobs}  # Nearly all are.
     for _, attempt in records.scan(Table.ATTEMPTS, Attempt):
         job = cluster.jobs[attempt.job_id]
         if attempt.index not in job.instances:
             implied = attempts.first_instance(job.record.id, attempt.index, attempt.version)
             job.instances[attempt.index] = implied
+            if _needs_nothing(cluster, job, attempt):
+                settled[attempt.job_id].add(attempt.index)
         attempts.hold(cluster, job, attempt)
         if attempt.stop_at:
             latest = now + job.spec.update.linger.seconds
@@ -117,11 +120,19 @@ def restore(records: Records, settings: Settings, now: float, rng: Random, leade
         if not job.record.stop_requested:
             wanted = job.record.version
             job.outdated = [i for i, one in job.instances.items() if one.version != wanted]
-        for index in job.instances:
+        for index in sorted(job.instances.keys() - settled[job.record.id]):
             converge_instance(cluster, job, index)
         converge_job(cluster, job)
     restored.await_nodes(cluster, is_fresh=bool(records.get(Table.META, "restored", bool)))
     return cluster
+
+
+def _needs_nothing(cluster: Cluster, job: LiveJob, only: Attempt) -> bool:
+    node = cluster.nodes[only.node].record
+    is_wanted = only.index < job.record.count and not (
+        job.record.stop_requested or only.stop_reason
+    )
+    return is_wanted and node.scheduling == "open" and not node.given_up
 
 
 def read_finished_job(records: Records, reference: str) -> LiveJob | None:

@@ -9,7 +9,7 @@ from muster.control.making_way import make_way, settle_claims
 from muster.model.records import Table
 
 # Small enough that heartbeats and the API never wait long for placement.
-PLACEMENTS_PER_STEP = 250
+PLACEMENTS_PER_STEP = 160
 _NODE_TIMERS = {
     liveness.SILENCE_TIMER: liveness.check_silence,
     liveness.FENCE_TIMER: liveness.fence,
@@ -89,7 +89,9 @@ def _place(cluster: Cluster) -> None:
         job = cluster.jobs[job_id]
         if decision := engine.decide(*need):
             attempts.start_attempt(cluster, job, version, decision, None if index < 0 else index)
-            converge_job(cluster, job)
+            # While an array has more indexes to begin, its place in the queue stays as it is.
+            if not (len(job.versions) == len(job.tickets) == 1 and job.can_begin_an_index):
+                converge_job(cluster, job)
         else:
             queue.sleep(need)
             generation = engine.table.generation

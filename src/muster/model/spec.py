@@ -167,7 +167,7 @@ class JobSpec(Section, frozen=True):
     @property
     def has_own_volumes(self) -> bool:
         """Each of its instances then has a place of its own to go."""
-        return any(name.endswith(INDEX_MARK) for name in self.volumes)
+        return bool(self.volumes) and any(name.endswith(INDEX_MARK) for name in self.volumes)
 
     def volume_names(self, index: int) -> dict[str, str]:
         """By the variable that gives the path. `data-%i` is `VOLUME_DATA` to every instance."""

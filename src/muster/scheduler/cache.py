@@ -9,7 +9,7 @@ from collections import OrderedDict
 import numpy as np
 from msgspec import Struct
 
-from muster.model.decisions import Refusal
+from muster.model.decisions import Refusal, ScorePart
 from muster.model.request import Request, Shape
 from muster.scheduler import hardware_rules, kube_rules, node_rules
 from muster.scheduler.rule import NODE_RULES, UNFIT, Filter, Policy, Score
@@ -49,6 +49,7 @@ class Entry:
         self._by_traits: Column = self._judge_traits(ALL)
         self.scores: Column = self._judge_usage(ALL)  # UNFIT where a filter refuses.
         self.fits_nowhere = False  # Set by whoever finds it so, and kept true by `repair`.
+        self.parts: dict[tuple[int, int], list[ScorePart]] = {}  # By a row and its stamp.
         self.refusal: tuple[Request | None, Refusal] | None = None  # As of `generation`.
 
     @property

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from muster.model.attempts import Grant
-from muster.model.decisions import Candidate, Decision, Miss, Refusal
+from muster.model.decisions import Candidate, Decision, Miss, Refusal, ScorePart
 from muster.model.hardware import WHOLE_CARD
 from muster.model.node import CPU, GPU, MEMORY, REVOCABLE
 from muster.model.request import Request, Shape
@@ -19,13 +19,14 @@ from muster.scheduler.census import Census
 from muster.scheduler.fit import fit
 from muster.scheduler.hardware_rules import Stranding
 from muster.scheduler.mix import MixLearner
-from muster.scheduler.rule import UNFIT, Filter, Policy, Score
+from muster.scheduler.rule import UNFIT, Filter, Policy, Score, rounded
 from muster.scheduler.stranding import Gauge
 from muster.scheduler.table import Column, NodeTable, NodeTraits
 from muster.scheduler.tie_rules import TIE_RULES
 from muster.scheduler.views import ALL, Usage
 
 _MOST_PLANS = 4096
+_MOST_PARTS = 16
 
 
 class _TiePlan(NamedTuple):
@@ -121,11 +122,16 @@ class Engine:
         if not table.count:
             return None
         entry, plan = self.cache.entry(request.shape), self._plan(request)
-        scores, found = self._scores(entry, plan, avoid).copy(), list[Candidate]()
+        scores, found = self._scores(entry, plan, avoid), list[Candidate]()
+        if scores is entry.scores:
+            scores = scores.copy()
         while len(found) < explain.CANDIDATES:
             if (row := self._best(entry, request.shape, scores)) is None:
                 break
-            found.append(explain.candidate(table, row, scores[row], plan.scorers + entry.scorers))
+            parts = self._own_parts(entry, row)
+            if plan.scorers:
+                parts = explain.score_parts(table, row, plan.scorers) + parts
+            found.append(Candidate(table.nodes[row].name, rounded(scores.item(row)), parts))
             scores[row] = UNFIT
         if not found:
             return None
@@ -241,6 +247,15 @@ class Engine:
             scores[row] = entry.scores[row] = UNFIT
         entry.fits_nowhere = scores is entry.scores or entry.scores.max() == UNFIT
         return None
+
+    def _own_parts(self, entry: Entry, row: int) -> list[ScorePart]:
+        """The runners-up of one decision are mostly those of the next."""
+        key = (row, self.table.stamps[row])
+        if key not in entry.parts:
+            if len(entry.parts) >= _MOST_PARTS:
+                entry.parts.clear()
+            entry.parts[key] = explain.score_parts(self.table, row, entry.scorers)
+        return entry.parts[key]
 
     def _misfit(self, row: int, shape: Shape) -> str:
         outcome = self._fit(row, shape) if shape.needs_exact_fit else ""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from muster.model.decisions import Candidate, Miss, Refusal, RuleCount, ScorePart
+from muster.model.decisions import Miss, Refusal, RuleCount, ScorePart
 from muster.model.wording import counted
 from muster.scheduler.hardware_rules import ExactFit
 from muster.scheduler.rule import Filter, Score
@@ -62,11 +62,6 @@ def near_misses(
         yield row, misses
 
 
-def candidate(table: NodeTable, row: int, score: float, scorers: Sequence[Score]) -> Candidate:
+def score_parts(table: NodeTable, row: int, scorers: Sequence[Score]) -> list[ScorePart]:
     node = Usage(table, row)
-    parts = [
-        ScorePart(rule.code, round(float(rule.points(node)), 4) + 0.0, words)
-        for rule in scorers
-        if (words := rule.in_words(node))
-    ]
-    return Candidate(table.nodes[row].name, round(float(score), 4) + 0.0, parts)
+    return [part for rule in scorers if (part := rule.part(node))]

@@ -17,6 +17,8 @@ class Holdings:
 
     def with_ports(self, grant: Grant, spec: JobSpec, rng: Random) -> Grant:
         """Ports are drawn at random, so that clusters which share a machine rarely collide."""
+        if not spec.ports:
+            return grant
         ports = {name: number or 0 for name, number in spec.port_numbers.items()}
         for name in ports:
             while not ports[name]:
@@ -26,7 +28,8 @@ class Holdings:
         return replace(grant, ports=ports)
 
     def hold(self, grant: Grant) -> None:
-        self.ports.update(grant.ports.values())
+        if grant.ports:
+            self.ports.update(grant.ports.values())
 
     def release(self, grant: Grant) -> None:
         for port in grant.ports.values():

@@ -11,7 +11,7 @@ from typing import ClassVar, Self, TypeVar
 import numpy as np
 from msgspec import Struct
 
-from muster.model.decisions import Miss
+from muster.model.decisions import Miss, ScorePart
 from muster.model.node import CPU, MEMORY
 from muster.model.request import Request, Shape
 from muster.model.zones import ZoneScore
@@ -79,6 +79,14 @@ class Score(Rule):
 
     def in_words(self, node: Values) -> str:
         raise NotImplementedError
+
+    def part(self, node: Values) -> ScorePart | None:
+        words = self.in_words(node)
+        return ScorePart(self.code, rounded(self.points(node)), words) if words else None
+
+
+def rounded(points: float) -> float:
+    return round(float(points), 4) + 0.0  # Never minus zero.
 
 
 R = TypeVar("R", bound=type[Rule])

@@ -6,11 +6,12 @@ A new one is a class here with `@register`. It judges domains, which `by_row` tu
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar, Self, TypeVar
 
 import numpy as np
 
-from muster.model.decisions import Miss
+from muster.model.decisions import Miss, ScorePart
 from muster.model.request import Request, Spread
 from muster.model.selectors import NODE_NAME, selector_text
 from muster.model.wording import counted
@@ -33,7 +34,7 @@ class TieRule:
     def domain(self) -> str:
         return self.tally.subject.key.removeprefix("/")
 
-    @property
+    @cached_property
     def kin(self) -> str:
         subject = self.tally.subject
         selectors = [kin.selector for kin in subject.kin]
@@ -53,6 +54,24 @@ class TieRule:
             else f"in {self.domain} {self.tally.values[code]}"
         )
         return f"{counted(int(self.tally.counts[code]), 'instance')} of {self.kin} {where}"
+
+
+class TieScore(TieRule, Score):
+    """Within a domain, its points and words depend only on the count there."""
+
+    @cached_property
+    def _parts(self) -> dict[tuple[int, float], ScorePart | None]:
+        return {}
+
+    def part(self, node: Usage) -> ScorePart | None:
+        if not (code := node.pick(self.tally.codes)):
+            return super().part(node)
+        key = (0 if self.tally.subject.key == NODE_NAME else code, self.tally.counts.item(code))
+        if key not in self._parts:
+            if len(self._parts) > 100:
+                self._parts.clear()
+            self._parts[key] = super().part(node)
+        return self._parts[key]
 
 
 class TieFilter(TieRule, Filter):
@@ -200,7 +219,7 @@ class EvenSpread(TieFilter):
 
 
 @register
-class PreferredSpread(TieRule, Score):
+class PreferredSpread(TieScore):
     code = "preferred_spread"
 
     @classmethod
@@ -218,7 +237,7 @@ class PreferredSpread(TieRule, Score):
 
 @register
 @dataclass
-class PreferredCompany(TieRule, Score):
+class PreferredCompany(TieScore):
     """Its own preferences about others, and theirs about it."""
 
     code = "preferred_company"

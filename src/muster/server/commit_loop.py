@@ -6,7 +6,6 @@ they never see that.
 
 import asyncio
 import contextlib
-import logging
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -24,12 +23,12 @@ from muster.errors import MusterError, Unavailable
 from muster.model import protocol
 from muster.model.records import Attempt, Token
 from muster.model.tokens import hash_of
+from muster.server.note_log import NoteLog
 from muster.store.base import Store
 
 log = structlog.get_logger()
 T = TypeVar("T")
 _MOST_UNREAD_ATTEMPTS = 50_000
-_MOST_INFO_LINES = 50  # Of one step. A line costs as much as a placement.
 # A heartbeat waits for company, so that an idle cluster does not take a step for each.
 _LINGER_S_PER_NODE = 20e-6
 _LONGEST_LINGER_S = 0.1
@@ -86,6 +85,7 @@ class CommitLoop:
         self._step_due = asyncio.Event()
         self._linger: asyncio.TimerHandle | None = None
         self._watchers: dict[str, set[Watcher]] = {}
+        self._notes = NoteLog()
         self._ending: Unavailable | None = None
 
     async def load(self) -> None:
@@ -239,7 +239,7 @@ class CommitLoop:
                     watcher.ended += [one for one in batch.ended if one.job_id == topic]
                     if len(watcher.ended) > _MOST_UNREAD_ATTEMPTS:
                         watcher.wants_attempts, watcher.begun, watcher.ended = False, [], []
-        _log(batch.notes)
+        self._notes.write(batch.notes)
 
     def _now(self) -> float:
         return time.monotonic() + self._clock_offset
@@ -252,13 +252,3 @@ def _reply_to(events: list[_Event], instead: MusterError | None = None) -> None:
                 event.reply.set_exception(error)
             else:
                 event.reply.set_result(event.result)
-
-
-def _log(notes: list[tuple[str, str, dict[str, object]]]) -> None:
-    room = len(notes) if log.is_enabled_for(logging.DEBUG) else _MOST_INFO_LINES
-    for level, event, facts in notes:
-        room -= level == "info"
-        if room >= 0 or level != "info":
-            getattr(log, level)(event, **facts)
-    if room < 0:
-        log.info("lines left out; --log-level debug shows all", lines=-room)

@@ -126,7 +126,7 @@ async def in_time(election: Election, use: Callable[[], T]) -> T:
 
 def _give_up_on(election: Election) -> Unavailable:
     election.interrupt()
-    return Unavailable("store_failed", "the database does not answer.")
+    return Unavailable("store_failed", "PostgreSQL does not answer.")
 
 
 def _now() -> float:

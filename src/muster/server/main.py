@@ -18,6 +18,7 @@ from aiohttp import web
 
 from muster.control import nodes, terms
 from muster.control.cluster import Settings
+from muster.daemon import collector
 from muster.daemon.running import first_to_end
 from muster.daemon.state_lock import lock_state
 from muster.errors import Unavailable
@@ -76,7 +77,8 @@ async def run_server(home: Home, options: ServerOptions) -> None:
         contextlib.closing(location.open()) as store,
         listening.listen(home, options.listen) as listener,
     ):
-        await _Server(home, options, location, store, listener, operators).run()
+        server = _Server(home, options, location, store, listener, operators)
+        await first_to_end(server.run(), collector.collect_rarely())
 
 
 class _Server:

@@ -76,6 +76,7 @@ def operators_context(certificate_file: str, key_file: str) -> ssl.SSLContext:
 def server_context(own: Certificates, operators: ssl.SSLContext | None) -> ssl.SSLContext:
     """Muster's clients always get its own, so renewing an operator's breaks no token."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.num_tickets = 0  # Nobody resumes a session, and each ticket adds to every handshake.
     with open(os.memfd_create("certificate"), "w", encoding="ascii") as file:
         file.write(own.key + own.certificate)
         file.flush()

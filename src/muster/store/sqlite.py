@@ -35,6 +35,10 @@ class SqliteStore(Store):
             self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
             self._db.execute("PRAGMA journal_mode = WAL")
             self._db.execute("PRAGMA synchronous = FULL")
+            # Under load each commit touches hundreds of pages, many of them again and again.
+            self._db.execute("PRAGMA cache_size = -65536")
+            self._db.execute("PRAGMA wal_autocheckpoint = 8000")
+            self._db.execute(f"PRAGMA journal_size_limit = {64 * 2**20}")
             for number, migrate in enumerate(format.migrations[version - 1 :], start=version + 1):
                 with self._transaction():
                     self._apply(migrate(self))
