@@ -19,7 +19,6 @@ from muster.model.records import Table
 from muster.model.states import Reason
 from muster.model.wording import about_size
 from muster.store import backup as backups
-from muster.store.base import DamagedStore
 from muster.store.location import FORMAT, Location
 
 
@@ -60,12 +59,7 @@ def restore(file: str, store: str | None, force: bool) -> None:
         FORMAT.check_version(name, header.muster_backup)
         for directory in location.locks:
             lock_state(directory, "a server")
-        try:
-            opened = location.open()
-        except DamagedStore as error:
-            message = f"{error.message.partition(' and was')[0]}. Move it away, and restore again."
-            raise MusterError(error.reason, message) from None
-        with contextlib.closing(opened):
+        with contextlib.closing(location.open()) as opened:
             if opened.get(Table.META, "cluster_id", str) and not force:
                 message = f"{opened.name} holds a record already. Give --force to replace it."
                 raise Refused("store_not_empty", message)

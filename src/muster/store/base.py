@@ -22,8 +22,8 @@ class DamagedStore(MusterError):
     def __init__(self, name: str, problem: str) -> None:
         super().__init__(
             "store_damaged",
-            f"{name} is damaged ({problem}) and was left untouched. Put back a copy of it, or "
-            "move it away to start empty.",
+            f"{name} is damaged ({problem}) and was left untouched. Move it away, and then put "
+            "back a copy or a backup, or start empty.",
         )
 
 
