@@ -65,7 +65,7 @@ def test_a_late_node_does_not_hold_again_what_was_released(world):
     world.reconnect()
     world.put_back(backup)
     world.reconnect("a")
-    release(world, "big")
+    release(world, "big", force=True)
     world.reconnect("b")
     assert (world.job("big").reason, len(world.events("record_rolled_back"))) == ("never_fits", 1)
 
@@ -102,3 +102,51 @@ def test_forgetting_an_awaited_node_leaves_the_word_to_the_operator(world):
     world.maintain(maintenance.forget, "a")
     world.add_node("b")
     assert "may have run since" in world.job("array").message
+
+
+def test_an_exclusive_service_does_not_start_beside_an_orphan_of_its_name(world):
+    backup = world.back_up()
+    world.run("solo", kind="service", exclusive=True)
+    world.put_back(backup)
+    world.apply({"name": "solo", "kind": "service", "exclusive": True})
+    world.reconnect()
+    world.let_pass(60)
+    (orphan,) = world.nodes["a"].alive()
+    assert world.job("solo").reason == "orphan"
+    world.nodes["a"].end(orphan)
+    world.settle()
+    assert world.job("solo").state == "running"
+
+
+def test_a_store_that_went_back_unannounced_waits_for_the_node_that_knows(world):
+    world.add_node("b")
+    world.run("filler", count=2, resources={"cpu": 4})
+    world.run("queued")
+    world.maintain(maintenance.drain, "a", "", 1)
+    backup = world.back_up()
+    world.end(world.attempts("filler")[1])
+    world.end(world.attempts("queued")[0])
+    world.put_back(backup, by_command=False)
+    world.advance(2)
+    world.add_node("c")
+    world.reconnect("a")
+    world.reconnect("b")
+    world.let_pass(10)
+    assert (set(world.starts.values()), world.nodes["a"].stop_causes) == ({1}, {})
+    assert world.job("queued").reason == "held"
+
+
+def test_a_release_waits_for_every_node_and_a_new_job_survives_a_lost_welcome(world):
+    world.add_node("b")
+    world.run("array", count=2, parallel=1, placement={"nodes": "node=b"})
+    backup = world.back_up()
+    world.run("later")
+    world.let_pass(protocol.HEARTBEAT_S)
+    world.put_back(backup)
+    world.nodes["a"].connect()
+    world.nodes["a"].deliver_up()
+    world.apply({"name": "new"})
+    world.reconnect("a")
+    assert world.job("new").state == "running"
+    with pytest.raises(Refused, match="b has yet to say"):
+        release(world, "array")

@@ -91,3 +91,13 @@ def test_without_the_database_work_goes_on_and_writes_fail_clearly(pair, postgre
     eventually(pair.is_whole)
     assert is_alive(pid)
     assert [(one["job"], one["pid"]) for one in node.json("ps")] == [("long", pid)]
+
+
+def test_a_revoked_token_of_a_standby_stays_revoked_when_it_leads(pair):
+    leader = pair.leader
+    standby = pair.other(leader)
+    secret = (standby.home / "token").read_text().strip()
+    pair.node.muster("token", "revoke", secret)
+    pair.processes[leader].kill()
+    eventually(lambda: standby.api("GET", "/v1/jobs")[0] == 200)
+    assert standby.api("GET", "/v1/jobs", token=secret)[0] == 401

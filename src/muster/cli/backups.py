@@ -63,7 +63,9 @@ def restore(file: str, store: str | None, force: bool) -> None:
             if opened.get(Table.META, "cluster_id", str) and not force:
                 message = f"{opened.name} holds a record already. Give --force to replace it."
                 raise Refused("store_not_empty", message)
-            opened.load(header.muster_backup, chain(pages, [[(Table.META, "restored", b"true")]]))
+            mark = (Table.META, "restored", b"true")
+            others = ([row for row in page if row != mark] for page in pages)
+            opened.load(header.muster_backup, chain(others, [[mark]]))
     taken_at = header.taken_at.astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")
     complain(f"restored the record of {taken_at} to {opened.name}. Start the server on it.")
 

@@ -258,6 +258,9 @@ class Cluster:
         self.term_ends: dict[int, int] = {}  # The last serial of each earlier leader.
         self.rollback_found_by = 0  # A leader.
         self.inherited: set[str] = set()  # The jobs that were live when we began to lead.
+        self.first_generation = generation
+        self.unchecked: list[str] = []  # Nodes that may yet show that the record is from the past.
+        self.orphaned: Counter[str] = Counter()  # By their jobs' names.
         self.unheard: set[str] = set()  # Nodes that a restored record still waits for.
         self.answers: OrderedDict[str, Answer] = OrderedDict()
         self.answers_bytes = 0
@@ -309,6 +312,23 @@ class Cluster:
             self.to_queue_again |= {
                 k: job for k, job in self.jobs.items() if job.record.owner == user
             }
+
+    def must_wait(self, job: LiveJob) -> str:
+        """Why it may start nothing, lest that run twice."""
+        name, is_exclusive = job.record.name, job.spec.exclusive
+        if is_exclusive and self.orphaned[name]:
+            return f"an orphan named {name} still runs; `muster roll-call --stop-orphans` ends it"
+        is_old_task = job.record.kind == "task" and job.record.id in self.inherited
+        if self.unchecked and (is_exclusive or is_old_task):
+            return "the server has just started, and its nodes have yet to report"
+        return ""
+
+    def count_orphan(self, name: str, sign: int) -> None:
+        self.orphaned[name] += sign
+        if not self.orphaned[name]:
+            del self.orphaned[name]
+        if job := self.names.get(name):
+            self.to_queue_again[job.record.id] = job
 
     def find_volume(self, name: str) -> Volume:
         if volume := self.volumes.get(name):

@@ -132,7 +132,7 @@ def converge_job(cluster: Cluster, job: LiveJob) -> None:
 def needs_of(cluster: Cluster, job: LiveJob) -> dict[Ticket, Need]:
     """Its instances wait as one, unless each has a volume of its own to go to."""
     needs: dict[Ticket, Need] = {}
-    if job.record.held:
+    if job.record.held or cluster.must_wait(job):
         return needs
     avoid = frozenset(job.avoid_until)
     for number, version in job.versions.items():

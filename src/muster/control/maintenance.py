@@ -56,10 +56,11 @@ def resume_drain(cluster: Cluster, node: LiveNode) -> None:
 def enforce_deadline(cluster: Cluster, node: LiveNode) -> None:
     if node.record.drain_deadline is None or node.record.drain_deadline > cluster.now:
         return
-    for attempt in node.attempts.values():
-        stop_attempt(cluster, attempt, Reason.DRAINED)
-    converge_node(cluster, list(node.attempts.values()))
-    orphans.stop_all(cluster, node)
+    if not cluster.unchecked:
+        for attempt in node.attempts.values():
+            stop_attempt(cluster, attempt, Reason.DRAINED)
+        converge_node(cluster, list(node.attempts.values()))
+        orphans.stop_all(cluster, node)
     again_at = cluster.now + cluster.settings.heartbeat_s  # For orphans that turn up later.
     cluster.set_timer(Timer(again_at, DRAIN_TIMER, node.record.name))
 

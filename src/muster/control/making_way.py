@@ -17,7 +17,7 @@ from muster.model.states import Reason
 
 def make_way(cluster: Cluster, job: LiveJob) -> None:
     """Call it when everything that fits has been placed."""
-    if job.record.held:
+    if job.record.held or cluster.must_wait(job):
         return
     generation, tried = cluster.engine.table.generation, job.way_tried
     if tried and (cluster.now < tried[0] or (generation == tried[1] and not job.last_refusal)):
@@ -67,10 +67,11 @@ def settle_claims(cluster: Cluster) -> None:
         is_wanted = index < job.record.count and not job.record.stop_requested
         holds = is_wanted and job.instances[index].version == claim.version
         is_due = index in job.due.get(claim.version, ())
-        if holds and not is_due and all(attempt.stop_reason for attempt in old):
+        may_go = is_due and not cluster.must_wait(job)
+        if holds and not may_go and all(attempt.stop_reason for attempt in old):
             continue
         drop_claim(cluster, job, index)
-        request = is_due and not job.record.held and request_for(cluster, job, claim.version, index)
+        request = may_go and not job.record.held and request_for(cluster, job, claim.version, index)
         if isinstance(request, Request) and (
             found := cluster.engine.decide(request, job.avoid_until)
         ):

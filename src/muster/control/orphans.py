@@ -49,6 +49,7 @@ def charge(cluster: Cluster, node: LiveNode, attempt_id: str, holding: Holding) 
     orphan.holding = replace(holding, grant=grant)
     node.holdings.hold(grant)
     node.repairs += 1
+    cluster.count_orphan(holding.job, 1)
     cluster.engine.charge(node.record.name, charge_for(grant), grant)
     record_change(cluster, node, "orphan", f"{holding.job}[{holding.index}] is not in the record")
     words = "it is not in the record; it is left running, and its resources are counted"
@@ -86,6 +87,7 @@ def _drop(cluster: Cluster, node: LiveNode, attempt_id: str, ending: str) -> Non
     cluster.batch.topics.add(node.topic)
     if holding := node.orphans.pop(attempt_id).holding:
         node.holdings.release(holding.grant)
+        cluster.count_orphan(holding.job, -1)
         cluster.engine.release(node.record.name, charge_for(holding.grant), holding.grant)
         record_change(cluster, node, "released", f"the orphan {holding.job}[{holding.index}] ended")
         _tell(cluster, node, attempt_id, holding, "orphan_ended", ending)

@@ -114,6 +114,7 @@ def restore(records: Records, settings: Settings, now: float, rng: Random, leade
         held = counted(len(node.attempts), "attempt")
         record_change(cluster, node, "restored", f"read from the store with {held}, not connected")
     cluster.inherited = set(cluster.jobs)
+    cluster.unchecked = list(cluster.nodes)
     for job in list(cluster.jobs.values()):
         job.instances = dict(sorted(job.instances.items()))
         job.updating = {index for index, instance in job.instances.items() if instance.updating}

@@ -2,6 +2,7 @@
 
 After `muster restore` such jobs wait until every node has been heard. If one of them then, or at
 any start, knows of changes that the record has lost, they wait for an operator. Nothing is stopped.
+Since any start may prove to be such a one, each first gives the nodes a moment to say so.
 """
 
 from typing import Literal
@@ -32,6 +33,18 @@ def await_nodes(cluster: Cluster, *, is_fresh: bool) -> None:
         cluster.unheard = set(cluster.nodes)
 
 
+def end_first_moment(cluster: Cluster) -> None:
+    """When every node has answered a roll call, or those that are there seem to have."""
+    if cluster.unchecked:
+        has_waited = 0 < cluster.last_return_at <= cluster.now - cluster.settings.heartbeat_s
+        while cluster.unchecked:
+            node = cluster.nodes.get(cluster.unchecked[-1])
+            if node and not (has_waited or node.unreachable or _has_told_all(node)):
+                return
+            cluster.unchecked.pop()
+        cluster.to_queue_again |= cluster.jobs
+
+
 def stop_awaiting(cluster: Cluster, node: str) -> None:
     if node in cluster.unheard:
         cluster.unheard.remove(node)
@@ -46,10 +59,12 @@ def find_rollback(cluster: Cluster, node: LiveNode, mark: protocol.Mark) -> None
     """This node knows of changes that the record has lost."""
     # It may have carried these out and been told to forget them, so they are not sent again.
     for attempt in node.attempts.values():
-        if attempt.seen is None:
+        if attempt.seen is None and attempt.generation < cluster.first_generation:
             attempt.seen = Observation()
             cluster.save_attempt(attempt)
-    for operation in node.operations.values():
+    for operation in [
+        one for one in node.operations.values() if one.created_at < cluster.started_at
+    ]:
         operation.was_listed, operation.replans = True, MOST_REPLANS
         cluster.batch.changes.put(Table.OPERATIONS, operation.id, operation)
     if mark.leader < cluster.rollback_found_by:
@@ -67,7 +82,7 @@ def find_rollback(cluster: Cluster, node: LiveNode, mark: protocol.Mark) -> None
 def hold(cluster: Cluster, why: Literal["restored", "rolled_back"]) -> int:
     cluster.unheard.clear()
     jobs = [cluster.jobs[job_id] for job_id in sorted(cluster.inherited)]
-    jobs = [job for job in jobs if _may_run_twice(job) and job.record.held != "rolled_back"]
+    jobs = [job for job in jobs if job.record.held or _may_run_twice(job)]
     for job in jobs:
         _set_hold(cluster, job, why)
     return len(jobs)
@@ -78,11 +93,14 @@ def release(cluster: Cluster, reference: str, user: str, force: bool) -> LiveJob
     record = job.record
     if job.finished or not record.held:
         raise Refused("not_held", f"{record.name} is not held")
-    running = sum(
-        orphan.holding is not None and orphan.holding.job_id == record.id
-        for node in cluster.nodes.values()
-        for orphan in node.orphans.values()
-    )
+    untold = [name for name, node in cluster.nodes.items() if not _has_told_all(node)]
+    if untold and not force:
+        raise Refused(
+            "nodes_unheard",
+            f"{min(untold)} has yet to say what it runs, which may be {record.name}. Start its "
+            "agent, or give --force.",
+        )
+    running = cluster.orphaned[record.name]
     if running and not force:
         raise Refused(
             "orphans_running",
@@ -102,12 +120,17 @@ def why_held(cluster: Cluster, record: Job) -> str:
     return f"{cause}; `muster release {record.name}` lets it start, and `muster stop` ends it"
 
 
+def _has_told_all(node: LiveNode) -> bool:
+    has_agreed = node.session is not None and node.session.agreed_at > 0
+    return has_agreed and all(orphan.holding for orphan in node.orphans.values())
+
+
 def _may_run_twice(job: LiveJob) -> bool:
     record, spec = job.record, job.spec
     if job.finished or record.stop_requested:
         return False
     if record.kind == "service":
-        return bool(spec.exclusive or spec.volumes)
+        return bool(spec.exclusive or spec.volumes or job.updating or job.outdated)
     unstarted = record.next_index < record.count or len(job.attempts) < len(job.instances)
     return unstarted or spec.retries > 0
 

@@ -2,7 +2,7 @@
 
 import heapq
 
-from muster.control import answers, attempts, liveness, maintenance, orders, supply
+from muster.control import answers, attempts, liveness, maintenance, orders, restored, supply
 from muster.control.cluster import Batch, Cluster, Timer
 from muster.control.converge import BACK_OFF_TIMER, converge_instance, converge_job
 from muster.control.making_way import make_way, settle_claims
@@ -22,6 +22,7 @@ def finish_step(cluster: Cluster) -> Batch:
     while cluster.timers and cluster.timers[0].at <= cluster.now:
         _fire(cluster, heapq.heappop(cluster.timers))
     liveness.decide_on_silent_nodes(cluster)
+    restored.end_first_moment(cluster)
     if cluster.batch.changes:
         supply.uncover_volumes(cluster)
     while cluster.to_queue_again:

@@ -200,6 +200,10 @@ def pending_view(cluster: Cluster, job: LiveJob, index: int) -> InstanceView:
     if record.held:
         view.reason, view.message = Reason.HELD, why_held(cluster, record)
         return view
+    if words := cluster.must_wait(job):
+        view.reason = Reason.ORPHAN if cluster.orphaned[record.name] else Reason.QUEUED
+        view.message = words
+        return view
     if job.held_until.get(index, 0) > cluster.now:
         view.reason, view.restart_at = Reason.NODE_FORGOTTEN, _time(job.held_until[index])
         view.message = "waiting for the lease of its attempt on a forgotten node to run out"

@@ -28,6 +28,7 @@ from muster.store.base import Store
 
 log = structlog.get_logger()
 T = TypeVar("T")
+_STORE_PATIENCE_S = 20.0
 _MOST_UNREAD_ATTEMPTS = 50_000
 # A heartbeat waits for company, so that an idle cluster does not take a step for each.
 _LINGER_S_PER_NODE = 20e-6
@@ -91,7 +92,8 @@ class CommitLoop:
     async def load(self) -> None:
         with collector.paused():
             self._cluster = await self.with_store(
-                lambda store: restore(store, self._settings, self._now(), Random(), self.leader)
+                lambda store: restore(store, self._settings, self._now(), Random(), self.leader),
+                patience_s=None,
             )
 
     async def ask(self, action: Callable[[Cluster], T], jobs: Sequence[str] = ()) -> T:
@@ -123,10 +125,18 @@ class CommitLoop:
             self._cluster.now = self._now()
             yield self._cluster
 
-    async def with_store(self, use: Callable[[Store], T]) -> T:
+    async def with_store(
+        self, use: Callable[[Store], T], patience_s: float | None = _STORE_PATIENCE_S
+    ) -> T:
         self._check_running()
-        loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._store_thread, use, self._store)
+        call = asyncio.get_running_loop().run_in_executor(self._store_thread, use, self._store)
+        if self._store.election is None:
+            return await call
+        try:
+            return await asyncio.wait_for(call, patience_s)
+        except TimeoutError:  # As when it waits for a replica. Another server may fare better.
+            self._store.election.interrupt()
+            raise Unavailable("store_failed", f"{self._store.name} does not answer.") from None
 
     @contextlib.contextmanager
     def watch(self, *topics: str, attempts: bool = False) -> Iterator[Watcher]:

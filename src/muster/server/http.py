@@ -36,7 +36,6 @@ class Self(NamedTuple):
     host: str
     port: int
     authority: str
-    token_key: str = ""  # The hash of the token in its home.
 
     @property
     def address(self) -> str:

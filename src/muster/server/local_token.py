@@ -4,6 +4,8 @@ import os
 import time
 from functools import partial
 
+from aiohttp import web
+
 from muster.control import access
 from muster.control.cluster import Cluster
 from muster.home import Home, host_node_name, read_text, write_text
@@ -16,23 +18,29 @@ from muster.store.base import Election, Store
 
 class LocalToken:
     def __init__(self, home: Home, store: Store, authority: str) -> None:
-        self._file = home.token_file
+        self._file, self._pin = home.token_file, pin_of(authority)
         self._secret = read_text(home.token_file) or ""
         self._is_stored = self._is_in(store)
         if not self._is_stored:
-            self._secret = new_token(pin_of(authority))
+            self._secret = new_token(self._pin)
         # Each server of a shared store has its own.
         where = f"{host_node_name()}:{home.path!a}" if store.election else ""
-        token = Token(access.LOCAL, own_user_name(), Role.ADMIN, time.time(), home=where)
-        self._introduction = encode((self.key, token)).decode()
+        self._token = Token(access.LOCAL, own_user_name(), Role.ADMIN, time.time(), home=where)
 
     @property
     def key(self) -> str:
         return hash_of(self._secret)
 
+    @property
+    def _introduction(self) -> str:
+        return encode((self.key, self._token)).decode()
+
     async def ensure(self, loop: CommitLoop) -> None:
         if loop.identify(self._secret) is None:
+            if self._is_stored:  # And has been revoked.
+                self._secret = new_token(self._pin)
             await loop.ask(partial(take_introduction, words=self._introduction))
+        self._is_stored = True
         write_text(self._file, self._secret)
 
     def introduce(self, store: Store, election: Election) -> bool:
@@ -47,6 +55,9 @@ class LocalToken:
 
     def _is_in(self, store: Store) -> bool:
         return store.get(Table.TOKENS, self.key, Token) is not None
+
+
+LOCAL_TOKEN = web.AppKey("local_token", LocalToken)
 
 
 def take_introduction(cluster: Cluster, words: str) -> None:

@@ -40,13 +40,14 @@ from muster.server import (
 from muster.server.commit_loop import CommitLoop
 from muster.server.http import LOOP, SELF, Self, guard
 from muster.server.leadership import Renewal, Standby, in_time
-from muster.server.local_token import LocalToken, own_user_name, take_introduction
+from muster.server.local_token import LOCAL_TOKEN, LocalToken, own_user_name, take_introduction
 from muster.server.log_links import LOG_LINKS, LogLinks
 from muster.store.base import POLL_S, Election, Store
 from muster.store.location import Location
 
 log = structlog.get_logger()
 
+_LONGEST_PAUSE_S = 4.0
 ROUTES = [
     *routes.routes,
     *node_routes.routes,
@@ -109,8 +110,9 @@ class _Server:
     async def run(self) -> None:
         if not self._store.election:
             return await self._lead(_next_leader(self._store), None)
+        pause_s = 0.0
         while True:
-            number = await self._stand_by()
+            number, began = await self._stand_by(pause_s), time.monotonic()
             assert self._store.election
             try:
                 with Renewal(self._store.election) as renewal:
@@ -118,15 +120,20 @@ class _Server:
             except Unavailable as error:
                 log.error("no longer the leader; work goes on", why=error.message)
                 self._standby.lose_store(error)
+            # A database may elect us and still refuse every write, as when its disk is full.
+            was_brief = time.monotonic() - began < _LONGEST_PAUSE_S
+            pause_s = min(max(2 * pause_s, POLL_S), _LONGEST_PAUSE_S) if was_brief else 0.0
 
-    async def _stand_by(self) -> int:
+    async def _stand_by(self, pause_s: float) -> int:
         """Until we are elected. It answers nobody before the cluster has its certificates."""
         number = None
         while not (number or self._me.authority):
+            await asyncio.sleep(pause_s)
             number = await self._stand()
 
         async def stand() -> None:
             nonlocal number
+            await asyncio.sleep(pause_s)
             while not (number := await self._stand()):
                 pass
 
@@ -167,7 +174,7 @@ class _Server:
         async def serve() -> None:
             await loop.with_store(self._prepare)
             await loop.load()
-            app[LOOP], app[SELF] = loop, self._me
+            app[LOOP], app[SELF], app[LOCAL_TOKEN] = loop, self._me, self._token
             app[LOG_LINKS] = LogLinks(
                 lambda name: loop.tell(partial(nodes.ask_for_logs, name=name))
             )
@@ -196,7 +203,7 @@ class _Server:
         self._context = tls.server_context(certificates, self._operators)
         if authority != self._me.authority:
             self._token = LocalToken(self._home, self._store, authority)
-        self._me = self._me._replace(authority=authority, token_key=self._token.key)
+        self._me = self._me._replace(authority=authority)
 
     async def _look_after(self, app: web.Application) -> None:
         await self._token.ensure(app[LOOP])

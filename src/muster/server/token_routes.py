@@ -20,6 +20,7 @@ from muster.model.records import Role, Token
 from muster.model.spec import Name
 from muster.model.tokens import hash_of, new_token, pin_of
 from muster.server.http import LOOP, READERS, SELF, allow, answer, change, once, read_body, token_of
+from muster.server.local_token import LOCAL_TOKEN
 
 NODE_TOKEN_LIFE_S = 86_400.0
 routes = web.RouteTableDef()
@@ -66,7 +67,7 @@ async def tokens(request: web.Request) -> web.Response:
 @routes.delete("/v1/tokens/{token}")
 async def revoke(request: web.Request) -> web.Response:
     reference = request.match_info["token"]
-    own_key = request.app[SELF].token_key
+    own_key = request.app[LOCAL_TOKEN].key
     return await change(request, lambda cluster: access.revoke_token(cluster, reference, own_key))
 
 
