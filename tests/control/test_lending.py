@@ -76,7 +76,7 @@ def test_others_fractions_do_not_break_into_a_reserved_card(world, node):
     node.provide(lambda: Scripted("gpus", State(hardware=cards)), built_in=True)
     world.settle()
     reserve(world, gpu=1000)
-    for name, fraction in (("p", 0.6), ("q", 0.6), ("r", 0.4)):
+    for name, fraction in (("p", 0.6), ("r", 0.4), ("q", 0.6)):
         submit(world, name, BOB, gpu=fraction, cpu=0.1)
     assert [world.job(name).state for name in "pqr"] == ["running", "pending", "running"]
     assert submit(world, "hers", ANN, gpu=1) == "running"

@@ -3,6 +3,7 @@ import pytest
 from muster.control import answers, commands, retention
 from muster.errors import Refused
 from muster.model.records import Job, Table
+from tests.support.world import ME
 
 
 def finish(world, name, count=1):
@@ -44,10 +45,11 @@ def test_beyond_the_limit_the_oldest_go_but_none_at_once(world, monkeypatch):
 def test_an_expired_job_leaves_its_name_to_the_job_that_has_it_now(world):
     finish(world, "job")
     old = world.record("job").id
-    world.ask(commands.rerun, "job", "me")
+    world.ask(commands.rerun, "job", ME)
     world.ask(lambda cluster, job_id: retention.expire(cluster, cluster.find(job_id)), old)
     assert world.record("job").id != old
-    assert not any(old in key for rows in world.store.tables.values() for key in rows)
+    left = {table for table, rows in world.store.tables.items() if any(old in key for key in rows)}
+    assert left == {Table.USAGE}
 
 
 def test_an_answer_outlasts_a_restart_and_not_its_time(world):

@@ -2,7 +2,8 @@ import pytest
 
 from muster.control import commands
 from muster.control.access import Caller
-from muster.control.attempts import STABLE_S, back_off_s
+from muster.control.attempts import STABLE_S
+from muster.control.converge import back_off_s
 from muster.errors import Refused
 
 

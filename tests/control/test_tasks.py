@@ -4,6 +4,7 @@ from muster.control import commands
 from muster.control.attempts import KEPT_ATTEMPTS
 from muster.errors import NotFound, Refused
 from muster.model.records import Table
+from tests.support.world import ME
 
 
 def test_an_array_runs_as_room_appears_and_all_of_it_runs(world):
@@ -112,9 +113,9 @@ def test_apply_is_all_or_none(world):
 def test_rerun_makes_a_new_job_of_a_finished_one_only(world):
     first = world.run("again")
     with pytest.raises(Refused, match="has not finished"):
-        world.ask(commands.rerun, "again", "me")
+        world.ask(commands.rerun, "again", ME)
     world.end(world.attempts("again")[0])
-    assert world.ask(commands.rerun, "again", "me").record.id > first.id
+    assert world.ask(commands.rerun, "again", ME).record.id > first.id
 
 
 @pytest.mark.parametrize("finished", [True, False])
@@ -133,6 +134,7 @@ def test_delete_leaves_no_record(world, finished):
         "nodes",
         "history",
         "terms",
+        "usage",
     }
     with pytest.raises(NotFound):
         world.ask(commands.stop, "gone")

@@ -5,8 +5,9 @@ from collections import Counter
 
 from tests.simulation.provider_storm import ProviderStorm
 from tests.simulation.storm import Storm
+from tests.simulation.team_storm import TeamStorm
 
-KINDS = (Storm, ProviderStorm)
+KINDS = (Storm, ProviderStorm, TeamStorm)
 
 
 class Broken(AssertionError):

@@ -15,7 +15,7 @@ from muster.model.attempts import Grant, Observation, Order
 from muster.model.records import Attempt, Job, Table
 from muster.model.states import Reason
 from tests.support.fake_node import FakeNode
-from tests.support.world import World
+from tests.support.world import ME, World
 
 MOVES = 250
 # After healing: a silent clone's hold on a name, one heartbeat, and one for the list.
@@ -26,6 +26,8 @@ NAMES = ["web", "api", "solo", *RETRIES]
 
 
 class Storm(World):
+    names = NAMES
+
     def __init__(self, seed):
         super().__init__(seed, brake=seed % 4 > 0)
         self.history, self.counts = [], Counter()
@@ -149,7 +151,7 @@ class Storm(World):
             move(self.rng, self.rng.choice(list(self.nodes.values())))
 
     def user_acts(self, rng, _):
-        name = rng.choice(NAMES)
+        name = rng.choice(self.names)
         with contextlib.suppress(MusterError):
             match rng.randrange(14):
                 case 0:
@@ -159,7 +161,7 @@ class Storm(World):
                     self.ask(commands.scale, name, count)
                 case 2:
                     self.say("rerun", name)
-                    self.acknowledged[self.ask(commands.rerun, name, "me").record.id] = name
+                    self.acknowledged[self.ask(commands.rerun, name, ME).record.id] = name
                 case 3:
                     self.say("dry run", name)
                     self.apply(self.random_job(rng, name), dry_run=True)

@@ -325,7 +325,7 @@ def test_24_deleting_a_service_with_a_suspect_instance_stops_every_copy(world):
         world.end(attempt)
     assert len(world.starts) == 1
     left = {table for table, rows in world.store.tables.items() if rows}
-    assert left == {"meta", "tokens", "nodes", "history", "terms", "events"}
+    assert left == {"meta", "tokens", "nodes", "history", "terms", "usage", "events"}
 
 
 def test_25_a_node_takes_no_orders_from_a_leader_that_was_succeeded(world):

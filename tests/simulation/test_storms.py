@@ -9,9 +9,11 @@ from muster.control import (
     attempts,
     converge,
     endpoints,
+    gangs,
     liveness,
     nodes,
     orphans,
+    quotas,
     restore,
     roll_call,
 )
@@ -22,6 +24,7 @@ from muster.model.states import Reason
 from tests.simulation.provider_storm import ProviderStorm
 from tests.simulation.simulator import Broken, simulate
 from tests.simulation.storm import Storm
+from tests.simulation.team_storm import TeamStorm
 
 SEEDS = 200
 
@@ -105,13 +108,13 @@ def list_what_is_being_stopped(patch):
 
 
 def store_no_end_of_a_job(patch):
-    finish = converge._finish
+    finish = converge.finish
 
     def finish_in_memory(cluster, job, state):
         finish(cluster, job, state)
         del cluster.batch.changes.records[Table.JOBS, job.record.id]
 
-    patch.setattr(converge, "_finish", finish_in_memory)
+    patch.setattr(converge, "finish", finish_in_memory)
 
 
 def drop_operations_in_flight_to_a_provider(patch):
@@ -145,6 +148,28 @@ def keep_no_outcome_on_the_disk(patch):
     patch.setattr(Journalled, "_finish_pending", finish_in_memory)
 
 
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_no_gang_is_left_half_started_and_all_work_ends(seed):
+    assert simulate(seed, TeamStorm)["heal"] == 1
+
+
+def leave_the_rest_of_a_failed_gang(patch):
+    patch.setattr(gangs, "stop_attempt", lambda *arguments: None)
+
+
+def never_tell_a_gang_to_go(patch):
+    patch.setattr(gangs, "send_wish", lambda *arguments: None)
+
+
+def overlook_quotas(patch):
+    patch.setattr(quotas, "excess", lambda *arguments: "")
+
+
+OF_TEAMS = {
+    leave_the_rest_of_a_failed_gang: "half started",
+    never_tell_a_gang_to_go: "half started|not true",
+    overlook_quotas: "a quota was passed",
+}
 OF_PROVIDERS = {
     drop_operations_in_flight_to_a_provider: "a dropped one was applied|not what happened",
     drop_operations_silently: "an operation never ended",
@@ -168,6 +193,7 @@ OF_PROVIDERS = {
         (list_what_is_being_stopped, "an endpoint cannot serve"),
         (store_no_end_of_a_job, "was lost"),
         *OF_PROVIDERS.items(),
+        *OF_TEAMS.items(),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )
@@ -175,7 +201,14 @@ def test_a_planted_fault_is_caught_and_told_with_its_seed(monkeypatch, plant, co
     plant(monkeypatch)
     for seed in range(SEEDS):
         try:
-            simulate(seed, ProviderStorm if plant in OF_PROVIDERS else Storm)
+            simulate(
+                seed,
+                ProviderStorm
+                if plant in OF_PROVIDERS
+                else TeamStorm
+                if plant in OF_TEAMS
+                else Storm,
+            )
         except Broken as error:
             *history, verdict = str(error).splitlines()
             if re.search(f"seed {seed}: .*({complaint})", verdict):

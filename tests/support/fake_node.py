@@ -1,12 +1,14 @@
 """An agent with the real ledger, whose disk, keepers, clock and connection are make-believe."""
 
 from collections import deque
+from functools import partial
 
 from msgspec.structs import replace
 
 from muster.ledger.ledger import Ledger, refusal
 from muster.model import protocol, providers
 from muster.model.attempts import Observation, Result
+from muster.model.hardware import Gpu, Hardware
 from muster.model.node import Enforcement, Offer
 from muster.model.selectors import parse_taint
 from muster.model.states import Reason, State
@@ -29,7 +31,7 @@ class Link:
 
 
 class FakeNode:
-    def __init__(self, world, name, cpu=4, memory_gib=8, labels=None, taints=()):
+    def __init__(self, world, name, cpu=4, memory_gib=8, labels=None, taints=(), gpus=0):
         self.world, self.name = world, name
         self.credential = f"{world.rng.getrandbits(160):040x}"
         self.cluster_id = None
@@ -37,13 +39,14 @@ class FakeNode:
         enforcement, taints = Enforcement("v2", True, True), tuple(map(parse_taint, taints))
         self.base = Offer({}, labels or {}, enforcement, taints)
         self.total = total
-        self.pipes = [
-            Pipe(lambda: Scripted("host", providers.State(resources=counts(**self.total))))
-        ]
+        cards = Hardware(gpus=tuple(Gpu(n, f"GPU-{name}-{n}", "A100") for n in range(gpus)))
+        state = partial(providers.State, **({"hardware": cards} if gpus else {}))
+        self.pipes = [Pipe(lambda: Scripted("host", state(resources=counts(**self.total))))]
         self.pipes_flow = True  # By themselves, whenever the agent works.
         self.accepted = {}  # The agent's disk.
         self.stored_mark = protocol.Mark()
         self.keepers = {}  # What each keeper would say, whatever becomes of the agent.
+        self.gated = {}  # Orders that wait for the word to go, in the agent's memory.
         self.orders = {}  # What each was started with.
         self.stop_causes = {}
         self.booted_at, self.clock_rate = world.time - 100, 1.0
@@ -74,7 +77,7 @@ class FakeNode:
 
     def restart_agent(self):
         self.disconnect()
-        self.rejection = None
+        self.rejection, self.gated = None, {}
         self.run_id = f"{self.world.rng.getrandbits(64):016x}"
         self.ledger = Ledger(self.base, self.accepted.values(), self.stored_mark)
         self.ledger.set_idle({})
@@ -160,7 +163,7 @@ class FakeNode:
             if moves == crash_after:
                 return self.restart_agent()
         flowed = self.pipes_flow and [pipe for pipe in self.pipes if pipe.flow()]
-        if effects.start or effects.stop or effects.evict or flowed:
+        if effects.start or effects.go or effects.stop or effects.evict or flowed:
             self.work()
         self.ledger.check()
 
@@ -175,7 +178,17 @@ class FakeNode:
             self.accepted.pop(attempt_id, None)
         yield
         for order in effects.start:
-            self._start(order)
+            if order.hosts and not self.refuse(order):
+                self.gated[order.attempt_id] = order
+                self.ledger.observe(order.attempt_id, Observation(ready=True))
+            else:
+                self._start(order)
+            yield
+        for attempt_id in sorted(self.gated.keys() & effects.stop):
+            del self.gated[attempt_id]
+            self.ledger.observe(attempt_id, refusal(Reason.STOPPED, "stopped before it started"))
+        for attempt_id in sorted(self.gated.keys() & effects.go):
+            self._start(self.gated.pop(attempt_id))
             yield
         for attempt_id in effects.stop:
             self._signal(attempt_id, Reason.STOPPED)

@@ -76,8 +76,8 @@ class World:
         self.results = {}  # How each really ended, by attempt.
         self.notes = []
 
-    def add_node(self, name="a", cpu=4, memory_gib=8, labels=None, taints=()):
-        node = self.nodes[name] = FakeNode(self, name, cpu, memory_gib, labels, taints)
+    def add_node(self, name="a", cpu=4, memory_gib=8, labels=None, taints=(), gpus=0):
+        node = self.nodes[name] = FakeNode(self, name, cpu, memory_gib, labels, taints, gpus)
         node.connect()
         self.settle()
         return node
@@ -214,6 +214,8 @@ class World:
     def recall(self, name):
         if not self.cluster.lookup(name) and (job := read_finished_job(self.store, name)):
             self.cluster.admit(job)
+            for other in job.spec.dependencies:
+                self.recall(other)
 
     def ask(self, command, name, *arguments):
         self.recall(name)
@@ -225,7 +227,8 @@ class World:
     def apply(self, *documents, dry_run=False, by=ME):
         specs = [read_job({"command": "true"} | document) for document in documents]
         for spec in specs:
-            self.recall(spec.name)
+            for name in (spec.name, *spec.dependencies):
+                self.recall(name)
         try:
             if dry_run:
                 return apply.dry_run(self.cluster, specs, by)
@@ -233,8 +236,8 @@ class World:
         finally:
             self.step()
 
-    def run(self, name, **keys):
-        (applied,) = self.apply({"name": name} | keys)
+    def run(self, name, by=ME, **keys):
+        (applied,) = self.apply({"name": name} | keys, by=by)
         self.settle()
         return applied
 

@@ -42,15 +42,21 @@ class Roots(Struct, frozen=True, omit_defaults=True):
 class MemoryUse(Struct, frozen=True):
     peak_bytes: int | None = None
     oom_kills: int = 0
+    reached_limit: bool = False
 
 
 class Cgroup:
-    def __init__(self, roots: Roots, attempt_id: str, grant: Grant) -> None:
+    def __init__(
+        self, roots: Roots, attempt_id: str, grant: Grant, *, may_nest: bool = False
+    ) -> None:
+        """`may_nest` if it is to have cgroups below it, as a container does."""
+        self.version = "v2" if roots.unified else "v1" if roots.directories else None
+        self._may_nest = may_nest
         self._v2 = roots.unified is not None
         self._cpuset = roots.cpuset and f"{roots.cpuset}/{attempt_id}"
         own = roots.directories
         # Under v1 a new cpuset can rebuild the scheduling domains, so plain jobs share one.
-        is_plain = not (grant.cpu_ids or grant.numa_nodes)
+        is_plain = not (grant.cpu_ids or grant.numa_nodes or may_nest)
         if is_plain and roots.cpuset not in (None, roots.unified, roots.cpu, roots.memory):
             self._cpuset = f"{roots.cpuset}/{_SHARED_CPUSET}"
             own = [root for root in own if root != roots.cpuset]
@@ -70,6 +76,11 @@ class Cgroup:
             return False
         with contextlib.suppress(FileExistsError):
             os.mkdir(self._cpuset)
+        if self._may_nest and not self._v2:  # There a cpuset cannot lose what one below it has.
+            cpu_ids, had = list(cpu_ids), _read(f"{self._cpuset}/cpuset.cpus")
+            _write(f"{self._cpuset}/cpuset.cpus", ",".join([*had, id_ranges(cpu_ids)]))
+            for below in Path(self._cpuset).glob("*/cpuset.cpus"):
+                _write(str(below), id_ranges(cpu_ids))
         _write(f"{self._cpuset}/cpuset.cpus", id_ranges(cpu_ids))
         _write(f"{self._cpuset}/cpuset.mems", id_ranges(numa_nodes))
         return True
@@ -103,7 +114,14 @@ class Cgroup:
         peak = _read(f"{self._memory}/memory.{'peak' if self._v2 else 'max_usage_in_bytes'}")
         events = _read(f"{self._memory}/memory.{'events' if self._v2 else 'oom_control'}")
         counts = dict(zip(events[::2], events[1::2], strict=True))
-        return MemoryUse(int(peak[0]) if peak else None, int(counts.get("oom_kill", 0)))
+        hits = (
+            []
+            if self._v2
+            else _read(f"{self._memory}/memory.failcnt")
+            + _read(f"{self._memory}/memory.memsw.failcnt")
+        )
+        kills = int(counts.get("oom_kill", 0))
+        return MemoryUse(int(peak[0]) if peak else None, kills, any(map(int, hits)))
 
     def cpu_used_s(self) -> float | None:
         if self._v2:
@@ -113,7 +131,10 @@ class Cgroup:
         return int(words[0]) / 1e9 if words else None
 
     def pids(self) -> set[int]:
-        return {int(pid) for path in self._directories for pid in _read(f"{path}/cgroup.procs")}
+        paths = self._directories
+        if self._may_nest:
+            paths = [path for top in paths for path, _, _ in os.walk(top)]
+        return {int(pid) for path in paths for pid in _read(f"{path}/cgroup.procs")}
 
     def remove(self) -> None:
         for directory in self._directories:

@@ -79,6 +79,7 @@ class Uplink:
         self._was_welcomed = False
         self._unanswered = 0
         self._addresses = joining.addresses or state.addresses
+        self._server: tuple[Endpoint, str | None] | None = None  # And its authority.
         self._logs_wanted = asyncio.Event()
         self._problems: set[str] = set()  # Logged since it was last connected.
 
@@ -110,6 +111,32 @@ class Uplink:
             await asyncio.sleep(pause_s * random.uniform(0.5, 1))
             pause_s = min(pause_s * 1.5, _LONGEST_RETRY_S)
 
+    async def fetch(self, path: str) -> AsyncIterator[bytes]:
+        """From the server that we are connected to. Any failure is a ConnectionError."""
+        if self.socket is None or self._server is None:
+            raise ConnectionError("the server is away")
+        server, authority = self._server
+        timeout = aiohttp.ClientTimeout(
+            sock_connect=_WELCOME_TIMEOUT_S, sock_read=_WELCOME_TIMEOUT_S
+        )
+        try:
+            async with (
+                aiohttp.ClientSession(timeout=timeout) as session,
+                session.get(
+                    f"{'https' if authority else 'http'}://{server.address}{path}",
+                    headers={"Authorization": f"Bearer {server.token}"},
+                    ssl=trust.context_for(authority) if authority else True,
+                    server_hostname=authority and SERVER_NAME,
+                    allow_redirects=False,
+                ) as response,
+            ):
+                if response.status != 200:
+                    raise ConnectionError(f"the server answered with status {response.status}")
+                async for chunk in response.content.iter_any():
+                    yield chunk
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise ConnectionError(str(error) or "the server does not answer") from None
+
     async def _reach_leader(self, found: Endpoint) -> None:
         try:
             await first_to_end(self._converse(found), self._look_for_successor(found))
@@ -140,6 +167,7 @@ class Uplink:
             log.info("joined", server=found.address, connection=welcome.connection)
             self.socket, self._was_welcomed, self._unanswered = socket, True, 0
             self._problems.clear()
+            self._server = own, authority
 
             async def serve_logs() -> None:
                 path = f"{protocol.LOGS_PATH}?connection={welcome.connection}"

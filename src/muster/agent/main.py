@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import time
-from collections.abc import Coroutine
+from collections.abc import AsyncIterator, Coroutine
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from muster.agent import cgroups, host, idle_cpu, keeper
 from muster.agent.connection import Joining, Rejected, Uplink
+from muster.agent.containers import find_podman
 from muster.agent.discovery import Discovery
 from muster.agent.keeper import lease
 from muster.agent.keepers import Forker
@@ -26,7 +27,9 @@ from muster.agent.providers.machine import GpuProvider, HostProvider
 from muster.agent.providers.plug_in import PlugIn
 from muster.agent.providers.supervisor import Channel, Supervisor
 from muster.agent.running_attempt import Host, RunningAttempt
+from muster.agent.setting import Surroundings
 from muster.agent.state import Accepted, AgentState
+from muster.agent.upload_cache import UploadCache
 from muster.daemon.running import first_to_end
 from muster.daemon.state_lock import lock_state
 from muster.errors import BadInput, MusterError, Unavailable
@@ -36,6 +39,7 @@ from muster.model.attempts import Observation
 from muster.model.node import Offer
 from muster.model.selectors import Taint
 from muster.model.states import Reason
+from muster.model.uploads import AGENT_PATH
 
 log = structlog.get_logger()
 
@@ -58,6 +62,7 @@ class AgentOptions:
     disks: tuple[tuple[str, int | None], ...]  # Roots, with sizes. With none, one in the home.
     plug_ins: tuple[list[str], ...]
     oversubscribe: bool
+    scratch: str
     log_limits: LogLimits
 
 
@@ -77,7 +82,9 @@ async def run_agent(options: AgentOptions) -> None:
         usable = roots
         if not options.discovery.is_this_machine:
             usable, enforcement = replace(roots, cpuset=None), replace(enforcement, cores="none")
-        base = Offer({}, options.labels, enforcement, options.taints)
+        base = Offer(
+            {}, options.labels, enforcement, options.taints, containers=bool(find_podman())
+        )
         with contextlib.closing(Forker()) as forker:
             await Agent(options, state, base, usable, forker).run()
     finally:
@@ -115,11 +122,14 @@ class Agent:
             self._ledger = Ledger(base, [accepted.order for accepted in state.accepted], state.mark)
         except ValueError as error:
             raise BadInput(str(error)) from None
+        uploads = UploadCache(Path(options.directory, "uploads"), self._fetch_upload)
         is_real = options.discovery.is_this_machine
         self._host = Host(
             options.name,
             host.boot_id(),
-            host.default_environment(),
+            Surroundings(
+                options.name, host.default_environment(), options.joining.home.path, uploads
+            ),
             self._logs,
             forker,
             CpuPool(options.discovery.topology, self._ledger.grants()) if is_real else None,
@@ -181,6 +191,9 @@ class Agent:
                 f"{self._options.directory} first.",
             ) from None
 
+    def _fetch_upload(self, key: str) -> AsyncIterator[bytes]:
+        return self._uplink.fetch(f"{AGENT_PATH}/{key}")
+
     def _observe(self, attempt_id: str, seen: Observation) -> None:
         self._ledger.observe(attempt_id, seen)
         self._work_due.set()
@@ -203,7 +216,8 @@ class Agent:
 
     async def _store(self, effects: Effects) -> list[Accepted]:
         """Returns what may be started. On a full disk, all but starting goes on."""
-        accepted = [Accepted(order, self._host.boot_id, self._roots) for order in effects.start]
+        facts = (self._host.boot_id, self._roots, self._options.scratch)
+        accepted = [Accepted(order, *facts) for order in effects.start]
         try:
             if accepted or effects.forget:
                 await asyncio.to_thread(
@@ -227,6 +241,8 @@ class Agent:
             self._watch(attempt)
         for attempt_id in self._attempts.keys() & effects.stop:
             self._attempts[attempt_id].stop()
+        for attempt_id in self._attempts.keys() & effects.go:
+            self._attempts[attempt_id].go()
         for attempt_id in self._attempts.keys() & effects.evict:
             self._attempts[attempt_id].stop(keeper.STOP_EVICTED)
         if effects.confirmed_ms and any(one.order.lease for one in self._attempts.values()):

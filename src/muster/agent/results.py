@@ -31,6 +31,13 @@ def result_of(
     else:
         result = _ending(order, facts, memory, check_message)
     tail = read_tail() if result.state is State.FAILED else ""
+    if order.image and result.exit_code == 126 and "executable file not found" in tail:
+        message = f"{order.argv[0]}: command not found in its image"  # Older podmans say 126.
+        result = Result(State.FAILED, Reason.COMMAND_NOT_FOUND, message, 127)
+    if result.reason is Reason.EXITED and order.image and result.exit_code == 125 and tail.strip():
+        result = replace(
+            result, message=f"{result.message}: {tail.strip().splitlines()[-1][-200:]}"
+        )
     if result.reason is Reason.EXITED and result.exit_code in (126, 127) and tail.strip():
         # By convention a shell could not run something, and has just said what.
         reason = Reason.COMMAND_NOT_FOUND if result.exit_code == 127 else Reason.CANNOT_EXECUTE
@@ -54,9 +61,18 @@ def result_of(
 def _start_failure(order: Order, step: str, number: int, node: str) -> Result:
     cause, program = os.strerror(number), order.argv[0]
     if step == "workdir":
-        message = f"cannot enter the working directory {order.workdir} on {node}: {cause}"
+        message = (
+            f"cannot enter the working directory {order.workdir or '(its home)'} on {node}: {cause}"
+        )
+        if number == errno.ENOENT and not (order.service or order.upload):
+            message += "; `muster run --upload` ships it"
         return Result(State.FAILED, Reason.BAD_WORKDIR, message)
-    if step != "exec":
+    if step == "volume":
+        message = (
+            f"{order.user} cannot reach its volume on {node}, whose agent needs another --disk"
+        )
+        return Result(State.FAILED, Reason.BAD_USER, message)
+    if not step.startswith("exec"):
         return Result(State.FAILED, Reason.NODE_ERROR, f"{step} failed on {node}: {cause}")
     if number != errno.ENOENT:
         message = f"{program}: cannot be run on {node}: {cause}"
@@ -66,7 +82,7 @@ def _start_failure(order: Order, step: str, number: int, node: str) -> Result:
         message += "; set a variable with --env or 'env:'"
     elif " " in program:
         message += "; for a shell command, use sh -c '...'"
-    elif os.path.isfile(os.path.join(order.workdir or "", program)):
+    elif step == "exec_of_file":
         if "/" in program:
             message = f"{program}: its interpreter was not found on {node}; check its #! line, "
             message += "which must not end in CRLF"
@@ -94,7 +110,8 @@ def _ending(order: Order, facts: dict[str, str], memory: MemoryUse, check_messag
         return Result(State.STOPPED, Reason.STOPPED, "", code)
     if code == 0 and not order.service:
         return Result(State.SUCCEEDED, None, "", code)
-    if memory.oom_kills:
+    # Under cgroup v1 a kill is counted in the container's own cgroup, which has gone with it.
+    if memory.oom_kills or (order.image and code == 137 and memory.reached_limit):
         return Result(State.FAILED, Reason.OUT_OF_MEMORY, _out_of_memory(order, memory), code)
     if raw_code < 0:
         name = next((s.name for s in signal.Signals if s == -raw_code), f"signal {-raw_code}")

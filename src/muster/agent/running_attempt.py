@@ -8,22 +8,24 @@ import secrets
 import shutil
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from muster.agent import health, keeper, leftovers
+from muster.agent import containers, health, keeper, leftovers
 from muster.agent.cgroups import Cgroup
 from muster.agent.keeper.launch import Launch
 from muster.agent.keepers import Forker, KeeperLink
 from muster.agent.log_files import LogDirectory, read_tail
 from muster.agent.pinning import CpuPool, move_family
 from muster.agent.results import result_of
+from muster.agent.setting import Setting, Surroundings
 from muster.agent.state import Accepted
 from muster.daemon.running import INHERITED_OPEN_FILES
+from muster.errors import MusterError
 from muster.ledger.ledger import refusal
 from muster.model.attempts import Check, Observation, Result
 from muster.model.states import Reason, State
@@ -38,7 +40,7 @@ class Host:
 
     name: str
     boot_id: str
-    default_env: dict[str, str]
+    surroundings: Surroundings
     logs: LogDirectory
     forker: Forker
     pool: CpuPool | None  # None where the hardware that is offered is not this machine's.
@@ -52,7 +54,16 @@ class RunningAttempt:
         self.order = accepted.order
         self._host = host
         self._directory = host.logs.of_attempt(self.order.job_id, self.order.attempt_id)
-        self._cgroup = Cgroup(accepted.cgroup_roots, self.order.attempt_id, self.order.grant)
+        self._cgroup = Cgroup(
+            accepted.cgroup_roots,
+            self.order.attempt_id,
+            self.order.grant,
+            may_nest=bool(self.order.image),
+        )
+        self._setting = Setting(self.order, accepted.scratch_root, host.surroundings)
+        self._preparing: asyncio.Task[None] | None = None
+        self._may_go = asyncio.Event()
+        self._is_called_off = False
         self._has_cpuset = accepted.cgroup_roots.cpuset is not None
         self._confined_to = host.pool and host.pool.confinement(self.order.grant)
         self._link: KeeperLink | None = None
@@ -63,28 +74,29 @@ class RunningAttempt:
         return self._link is not None and self._link.alive
 
     def start(self) -> None:
-        try:
-            if taken := [port for port in self.order.grant.ports.values() if _is_taken(port)]:
-                message = f"another program holds port {taken[0]}"
-                return self._update(refusal(Reason.PORT_IN_USE, message))
-            os.makedirs(os.path.dirname(self._directory), 0o700, exist_ok=True)
-            self._cgroup.create(self.order.grant)
-            if self._confined_to:
-                self._cgroup.confine(*self._confined_to)
-            self._host.forker.spawn(self._launch())
-        except OSError as error:
-            self._update(refusal(Reason.NODE_ERROR, f"cannot start work: {error}"))
+        if self._setting.needs_preparing:
+            self._preparing = asyncio.create_task(self._prepare())
+        elif refused := self._spawn():
+            self._update(refused)
+
+    def go(self) -> None:
+        self._may_go.set()
 
     def attach(self) -> None:
         """Reports the attempt's present state before it returns."""
-        if self._seen.result is None:
+        if self._seen.result is None and self._preparing is None:
             self._link = KeeperLink(self._directory)
             self._seen = Observation(healthy=os.path.exists(f"{self._directory}/{_HEALTHY_MARK}"))
             self._look(self._link)
 
     async def watch(self) -> None:
+        if self._preparing:
+            if ending := await self._start_when_prepared(self._preparing):
+                await self._setting.clear(ended_well=True)
+                return self._update(ending)
+            self.attach()
         if self._link is None:
-            return
+            return None
         checking = None
         try:
             while "ended_at" not in (facts := self._look(self._link)) and self._link.alive:
@@ -97,9 +109,17 @@ class RunningAttempt:
                 checking.cancel()
         if checking:
             await asyncio.wait([checking])
-        self._update(await self._conclude(facts))
+        ending = await self._conclude(facts)
+        ended_well = int(facts.get("exit_code", -1)) >= 0
+        if (left := await self._setting.clear(ended_well=ended_well)) and ending.result:
+            message = "; ".join(filter(None, [ending.result.message, left]))
+            ending = replace(ending, result=replace(ending.result, message=message))
+        self._update(ending)
 
     def stop(self, cause: str = keeper.STOP) -> None:
+        if self._preparing and not self._is_called_off:
+            self._is_called_off = True
+            self._preparing.cancel()
         if self._link:
             self._link.ask(cause)
 
@@ -129,13 +149,59 @@ class RunningAttempt:
         self._cgroup.remove()
         self._host.logs.retire(self._directory)
 
+    async def _prepare(self) -> None:
+        await self._setting.prepare()
+        if self.order.hosts and not self._port_refusal():
+            self._update(Observation(ready=True))
+            await self._may_go.wait()
+
+    async def _start_when_prepared(self, preparing: asyncio.Task[None]) -> Observation | None:
+        """Returns how it ended, if nothing was started."""
+        await asyncio.wait([preparing])
+        self._preparing = None
+        error = None if preparing.cancelled() else preparing.exception()
+        if self._is_called_off:
+            return refusal(Reason.STOPPED, "stopped before it started")
+        if isinstance(error, MusterError):
+            result = Result(
+                State.FAILED, Reason(error.reason), error.message, None, time.time(), None, 0
+            )
+            return Observation(result=result)
+        if isinstance(error, OSError):
+            return refusal(Reason.NODE_ERROR, f"cannot prepare work: {error}")
+        if error:
+            raise error
+        if self.order.hosts and not self._may_go.is_set():
+            return refusal(Reason.PORT_IN_USE, "another program holds one of its ports")
+        return self._spawn()
+
+    def _port_refusal(self) -> Observation | None:
+        if taken := [port for port in self.order.grant.ports.values() if _is_taken(port)]:
+            return refusal(Reason.PORT_IN_USE, f"another program holds port {taken[0]}")
+        return None
+
+    def _spawn(self) -> Observation | None:
+        """Returns a refusal, if it cannot."""
+        if refused := self._port_refusal():
+            return refused
+        try:
+            os.makedirs(os.path.dirname(self._directory), 0o700, exist_ok=True)
+            self._cgroup.create(self.order.grant)
+            self._confined_to = self._host.pool and self._host.pool.confinement(self.order.grant)
+            if self._confined_to:
+                self._cgroup.confine(*self._confined_to)
+            self._host.forker.spawn(self._launch(*self._setting.command(self._cgroup.version)))
+        except OSError as error:
+            return refusal(Reason.NODE_ERROR, f"cannot start work: {error}")
+        return None
+
     def _look(self, link: KeeperLink) -> dict[str, str]:
         facts = link.facts()
         if "pid" in facts:
             pid, started_at = int(facts["pid"]), float(facts["started_at"])
             self._seen = replace(self._seen, pid=pid, started_at=started_at)
             self.follow_pool()
-        if link.alive and "ended_at" not in facts:
+        if link.alive and "ended_at" not in facts and (self._seen.pid or not self.order.hosts):
             self._update(replace(self._seen, stopping="stopped_by" in facts))
         return facts
 
@@ -145,7 +211,8 @@ class RunningAttempt:
             await leftovers.empty_cgroup(self._cgroup)
         if facts.get("start_error", "").startswith("lease"):
             return refusal(Reason.LEASE_ENDED, "its lease had ended before it could start")
-        if facts.get("start_error", "").startswith("volume"):
+        step, _, number = facts.get("start_error", "").partition(" ")
+        if step == "volume" and int(number) != errno.EACCES:
             return refusal(
                 Reason.VOLUME_NOT_READY, "the directory of one of its volumes is missing"
             )
@@ -169,17 +236,18 @@ class RunningAttempt:
             result = Result(State.LOST, Reason.VANISHED, message, finished_at=time.time())
         return Observation(self._seen.pid, self._seen.started_at, result=result)
 
-    def _launch(self) -> Launch:
-        env = self._host.default_env | self.order.env
+    def _launch(self, argv: Iterable[str], env: dict[str, str]) -> Launch:
+        setting, account = self._setting, self._setting.account
+        workdir = setting.workdir or ("/" if self.order.image else setting.own_env["HOME"])
         grant, confined, lease = self.order.grant, self._confined_to, self.order.lease
         # Linux remembers an affinity, and would keep a share off the cores that come back to it.
         set_affinity = confined and (grant.cpu_ids or not self._has_cpuset)
         return Launch(
             directory=self._directory,
-            argv=[word.encode() for word in self.order.argv],
+            argv=[word.encode() for word in argv],
             env={name.encode(): value.encode() for name, value in env.items()},
-            workdir=(self.order.workdir or self._host.default_env["HOME"]).encode(),
-            volumes=[env[variable].encode() for variable in grant.volumes],
+            workdir=workdir.encode(),
+            volumes=[path.encode() for path in setting.volumes],
             cgroup_join_files=self._cgroup.join_files,
             cgroup_kill_file=self._cgroup.kill_file,
             grace_s=self.order.grace_s,
@@ -191,6 +259,8 @@ class RunningAttempt:
             lease=None
             if lease is None
             else (self._host.lease_file, lease.confirmed_ms, lease.seconds, lease.grace_s),
+            identity=account and (account.uid, account.gid, account.groups),
+            helpers=containers.HELPERS if self.order.image else (),
         )
 
     async def _watch_health(self) -> None:
@@ -211,9 +281,16 @@ class RunningAttempt:
 
     async def _probe_command(self, check: Check) -> str:
         """Under a keeper of its own, in the job's cgroup, so that it too leaves nothing behind."""
-        launch = self._launch()
+        try:
+            await self._setting.identify()  # An agent that has adopted it does not know yet.
+        except MusterError as error:
+            return error.message
+        if container := self._setting.container:
+            launch = self._launch(*container.execute(check.argv))
+            launch.cgroup_join_files = []  # It joins the container's, which is below.
+        else:
+            launch = self._launch(check.argv, self._setting.command(None)[1])
         launch.directory = f"{self._directory}/check-{secrets.token_hex(4)}"
-        launch.argv = [word.encode() for word in check.argv]
         launch.cgroup_kill_file = launch.lease = None
         launch.grace_s, launch.time_limit_s = 0, check.timeout_s
         launch.log_cap_bytes = _CHECK_LOG_CAP_BYTES

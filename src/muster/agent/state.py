@@ -23,7 +23,8 @@ _ACCEPTED = "accepted"
 class Accepted(Struct, frozen=True):
     order: Order
     boot_id: str
-    cgroup_roots: Roots  # The next agent may start in another cgroup.
+    cgroup_roots: Roots  # The next agent may start in another cgroup,
+    scratch_root: str  # or with another --scratch.
 
 
 class AgentState:

@@ -134,6 +134,14 @@ def server(
 )
 @click.option("--provider", "providers", metavar="CMD", multiple=True, help="Run this plug-in.")
 @click.option("--oversubscribe", is_flag=True, help="Lend reserved but idle CPU to revocable jobs.")
+@click.option(
+    "--scratch",
+    metavar="DIR",
+    type=click.Path(file_okay=False, resolve_path=True),
+    default="/var/tmp",
+    show_default=True,
+    help="Where uploaded code is unpacked.",
+)
 @hardware_options
 @click.option(
     "--job-log-cap", metavar="Q", default="64Mi", show_default=True, help="Kept of one attempt."
@@ -162,6 +170,7 @@ def agent(
     disks: tuple[str, ...],
     providers: tuple[str, ...],
     oversubscribe: bool,
+    scratch: str,
     sysfs: str | None,
     devices: str | None,
     job_log_cap: str,
@@ -212,6 +221,7 @@ def agent(
         disks=_read_disks(disks),
         plug_ins=tuple(map(_read_command, dict.fromkeys(providers))),
         oversubscribe=oversubscribe,
+        scratch=scratch,
         log_limits=limits,
     )
     run_daemon(lambda: run_agent(options))

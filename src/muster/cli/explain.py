@@ -57,6 +57,13 @@ def _lines(answer: Why) -> Iterator[str]:
     message = f": {answer.message}" if answer.message and not answer.refusal else ""
     name = answer.job if "/" in answer.job else f"{answer.job}[{answer.index}]"  # A pod has none.
     yield f"{name}: {answer.state}{where}{message}"
+    if turn := answer.queue:
+        yield f"  Number {turn.position:,} in the queue. Its owner's share is {turn.share:.1%}."
+        if nodes := turn.reserved_nodes:
+            more = f" and {len(nodes) - 5:,} more" if nodes[5:] else ""
+            yield f"  Room is reserved for it on {', '.join(nodes[:5])}{more}."
+        if turn.expected_start:
+            yield f"  Expected to start by {turn.expected_start.astimezone():%Y-%m-%d %H:%M:%S}."
     if answer.refusal:
         yield from _refusal_lines(answer.refusal, answer.nearest, updating=bool(answer.node))
     if answer.decision:

@@ -22,7 +22,7 @@ T = TypeVar("T")
 @client_options
 def jobs(client: Client, every: bool, output: str) -> None:
     """List jobs, oldest first."""
-    headings = ["NAME", "KIND", "STATE", "INSTANCES", "AGE", "ID", "MESSAGE"]
+    headings = ["NAME", "OWNER", "KIND", "STATE", "INSTANCES", "AGE", "ID", "MESSAGE"]
     show_list(output, client.jobs(superseded=every), headings, _job_cells, "there are no jobs")
 
 
@@ -90,7 +90,8 @@ def tally(job: JobView) -> str:
 
 
 def _job_cells(job: JobView) -> list[object]:
-    return [job.name, job.kind, job.state, tally(job), span(job.created_at), job.id, job.message]
+    facts = [job.name, job.owner, job.kind, job.state, tally(job)]
+    return [*facts, span(job.created_at), job.id, job.message]
 
 
 def _instance_cells(one: InstanceView) -> list[object]:

@@ -36,6 +36,7 @@ _SECTIONS = {
         "agent": "daemons",
         "kube": "kube",
     },
+    "Share a cluster": dict.fromkeys(("quota", "usage"), "sharing"),
     "Keep the record": dict.fromkeys(("backup", "restore", "release"), "backups"),
     "Get access": dict.fromkeys(("token", "login", "logout"), "access"),
     "Maintain nodes": dict.fromkeys(

@@ -48,6 +48,11 @@ _QUIET_WAIT_S = 1.0
 @click.option("--grace", metavar="D", help="From SIGTERM to SIGKILL. [default: 30s]")
 @click.option("--retries", metavar="N", help="Try a failed instance N more times.")
 @click.option("--priority", metavar="N", help="Higher goes first. [default: 0]")
+@click.option("--after", metavar="JOB", multiple=True, help="Start once JOB has succeeded.")
+@click.option("--gang", is_flag=True, help="All instances start, fail and retry together.")
+@click.option("--preemptible", is_flag=True, help="Give way to higher priority, and start again.")
+@click.option("--image", metavar="NAME", help="Run it in this container image.")
+@click.option("--upload", is_flag=True, help="Run it in a copy of the directory, up to 100 MiB.")
 @click.option("--port", "ports", metavar="NAME", multiple=True, help="A free port as PORT_<NAME>.")
 @click.option(
     "--volume", "volumes", metavar="NAME", multiple=True, help="Its path is VOLUME_<NAME>."
@@ -68,7 +73,7 @@ _QUIET_WAIT_S = 1.0
 @output_option
 @client_options
 @click.argument("command", metavar="-- COMMAND...", nargs=-1, required=True)
-def run(client: Client, detach: bool, output: str, **flags: Any) -> int:
+def run(client: Client, detach: bool, upload: bool, output: str, **flags: Any) -> int:
     """Run a task, stream its output, and exit with its code.
 
     Ctrl-C stops the task. If the terminal or the connection is lost, it goes on running.
@@ -77,14 +82,19 @@ def run(client: Client, detach: bool, output: str, **flags: Any) -> int:
         raise BadInput("-o json goes with --detach; otherwise stdout is the job's own")
     spec = _spec_from(**flags)
     local.start_unless_configured()
+    digest = None
+    if upload:
+        from muster.cli.upload import send
+
+        digest = send(client, str(spec.workdir))
     if detach:
-        job = client.submit(to_document(spec), local.search_path(), must_fit=False)
+        job = client.submit(to_document(spec), local.search_path(), must_fit=False, upload=digest)
         if job.reason in (Reason.NEVER_FITS, Reason.NO_VOLUME):
-            complain(f"warning: {job.name} is queued, but no node can run it: {job.message}")
+            complain(f"warning: {job.name} is queued, but cannot run as things are: {job.message}")
         show_json(job) if output == "json" else show(job.name)
         return 0
     gc.enable()
-    return _Attachment(client, spec).run()
+    return _Attachment(client, spec).run(digest)
 
 
 def _spec_from(
@@ -168,10 +178,12 @@ class _Attachment:
         self._began = time.monotonic()
         client.on_outage = lambda error: self._printer.say("lost the server; the job goes on")
 
-    def run(self) -> int:
+    def run(self, upload: str | None) -> int:
         signal.signal(signal.SIGINT, self._interrupt)
         document = to_document(self._spec)
-        job = self._job = self._client.submit(document, local.search_path(), must_fit=True)
+        job = self._job = self._client.submit(
+            document, local.search_path(), must_fit=True, upload=upload
+        )
         self._submitted.set()
         try:
             for event in self._client.logs(job.id, follow=True, all=True):
@@ -188,6 +200,8 @@ class _Attachment:
             return self._give_up(f"{error}\n{job.name} goes on; see `muster logs -f {job.name}`.")
         if job.state == "stopped":
             self._printer.say(f"{job.name} was stopped")
+        elif job.reason == Reason.DEPENDENCY_FAILED or (job.failed and self._spec.gang):
+            self._printer.say(f"{job.name} failed: {job.message}")
         elif job.failed and job.count > 1:
             self._printer.say(f"{job.failed} of {job.count} failed; see `muster ps {job.name}`")
         return EXIT_INTERRUPTED if self._interrupted else job.exit_code or 0
@@ -213,9 +227,10 @@ class _Attachment:
         plain = (
             self._spec.count == 1 and not retries and re.fullmatch(r"exited with [^;]*", message)
         )
-        if attempt.state == State.STOPPED or not message or plain:
+        is_quiet = attempt.state == State.STOPPED and attempt.reason != Reason.PREEMPTED
+        if is_quiet or not message or plain:
             return
-        if retries and attempt.state != State.SUCCEEDED:
+        if retries and attempt.state not in (State.SUCCEEDED, State.STOPPED):
             message = f"attempt {attempt.attempt_number} of {retries + 1}: {message}"
         self._printer.say(message, attempt.index)
 

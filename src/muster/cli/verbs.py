@@ -94,11 +94,14 @@ def stop(client: Client, names: tuple[str, ...], output: str) -> None:
 
 @click.command()
 @job_argument
+@click.option("--failed", is_flag=True, help="Only the indexes of an array that did not succeed.")
 @output_option
 @client_options
-def rerun(client: Client, job: str, output: str) -> None:
+def rerun(client: Client, job: str, failed: bool, output: str) -> None:
     """Run a finished job again, under the same name and a new id."""
-    _report(client.rerun(job), "submitted again", output)
+    view = client.rerun(job, failed=failed)
+    part = f", for {view.count - view.succeeded:,} of {view.count:,}" if view.succeeded else ""
+    _report(view, f"submitted again{part}", output)
 
 
 @click.command()

@@ -23,8 +23,11 @@ if TYPE_CHECKING:  # Few commands need these, and each type costs the others tim
         Identity,
         NewToken,
         OperationView,
+        QuotaView,
         Roll,
         TokenView,
+        UploadView,
+        UsageView,
         VolumeView,
     )
 
@@ -41,8 +44,10 @@ class Client:
         self._answered_at: float | None = None
         self._in_outage = False
 
-    def submit(self, job: object, path: str | None, *, must_fit: bool) -> api.JobView:
-        body = {"job": job, "path": path, "must_fit": must_fit}
+    def submit(
+        self, job: object, path: str | None, *, must_fit: bool, upload: str | None = None
+    ) -> api.JobView:
+        body = {"job": job, "path": path, "must_fit": must_fit, "upload": upload}
         return self._call("POST", "/v1/jobs", api.JobView, body)
 
     def apply(self, jobs: list[object], path: str | None, *, dry_run: bool) -> list[api.Applied]:
@@ -55,8 +60,8 @@ class Client:
     def stop(self, job: str) -> api.JobView:
         return self._call("POST", _route(job, "/stop"), api.JobView)
 
-    def rerun(self, job: str) -> api.JobView:
-        return self._call("POST", _route(job, "/rerun"), api.JobView)
+    def rerun(self, job: str, *, failed: bool = False) -> api.JobView:
+        return self._call("POST", _route(job, "/rerun"), api.JobView, {"failed": failed})
 
     def release(self, job: str, *, force: bool) -> api.JobView:
         return self._call("POST", _route(job, "/release"), api.JobView, {"force": force})
@@ -172,6 +177,36 @@ class Client:
         from muster.model.operating import TokenView
 
         return self._call("DELETE", f"/v1/tokens/{_quote(reference or ' ')}", TokenView)
+
+    def quotas(self) -> "list[QuotaView]":
+        from muster.model.operating import QuotaView
+
+        return self._call("GET", "/v1/quotas", list[QuotaView])
+
+    def set_quota(self, user: str, **limits: object) -> "QuotaView":
+        from muster.model.operating import QuotaView
+
+        return self._call("PUT", f"/v1/quotas/{_quote(user)}", QuotaView, limits)
+
+    def remove_quota(self, user: str) -> "QuotaView":
+        from muster.model.operating import QuotaView
+
+        return self._call("DELETE", f"/v1/quotas/{_quote(user)}", QuotaView)
+
+    def usage(self, **query: object) -> "list[UsageView]":
+        from muster.model.operating import UsageView
+
+        return self._call("GET", "/v1/usage" + _query(**query), list[UsageView])
+
+    def offer_upload(self, digest: str, size_bytes: int) -> "UploadView":
+        from muster.model.operating import UploadView
+
+        return self._call("PUT", f"/v1/uploads/{digest}", UploadView, {"size_bytes": size_bytes})
+
+    def add_to_upload(self, digest: str, number: int, piece: bytes) -> "UploadView":
+        from muster.model.operating import UploadView
+
+        return self._call("PUT", f"/v1/uploads/{digest}/{number}", UploadView, msgspec.Raw(piece))
 
     def whoami(self) -> "Identity":
         from muster.model.operating import Identity

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from muster.control import commands
+from muster.control import commands, dependencies, quotas
 from muster.control.access import Caller
 from muster.control.cluster import Cluster, LiveJob
 from muster.control.needs import Blocked, resolve
@@ -14,16 +14,20 @@ from muster.control.views import waiting_reason
 from muster.errors import Refused
 from muster.model.api import Applied, Difference, Landing
 from muster.model.codec import to_document
+from muster.model.pipelines import in_order
 from muster.model.placement import request_of
 from muster.model.spec import JobSpec
+from muster.model.states import JobState, Reason
 
 # A dry run holds up the server, so it tries no more instances than this.
 MAX_TRIAL_PLACEMENTS = 10_000
 
 
 def apply(cluster: Cluster, specs: list[JobSpec], by: Caller) -> list[Applied]:
-    plans = [_plan(cluster, spec, by) for spec in specs]  # Any refusal comes before any change.
-    for spec, plan in zip(specs, plans, strict=True):
+    plans = _plans(cluster, specs, by)  # Any refusal comes before any change.
+    by_name = {plan.name: plan for plan in plans}
+    for spec in in_order(specs):
+        plan = by_name[spec.name]
         if plan.action in ("created", "started"):
             plan.id = commands.submit(cluster, spec, by).record.id
         elif plan.action == "updated":
@@ -37,14 +41,42 @@ def apply(cluster: Cluster, specs: list[JobSpec], by: Caller) -> list[Applied]:
 
 
 def dry_run(cluster: Cluster, specs: list[JobSpec], by: Caller) -> list[Applied]:
-    plans = [_plan(cluster, spec, by) for spec in specs]
+    plans = _plans(cluster, specs, by)
     budget = MAX_TRIAL_PLACEMENTS
     with cluster.engine.trial():
         for spec, plan in sorted(zip(specs, plans, strict=True), key=lambda p: -p[0].priority):
             if plan.action != "unchanged":
-                plan.landing = _try_placing(cluster, spec, by.user, plan.action, budget)
+                plan.landing = _try_placing(cluster, spec, by, plan.action, budget)
                 budget -= sum(plan.landing.nodes.values())
     return plans
+
+
+def _plans(cluster: Cluster, specs: list[JobSpec], by: Caller) -> list[Applied]:
+    plans: dict[str, Applied] = {}
+    kinds = {spec.name: spec.kind for spec in specs}
+    for spec in in_order(specs):
+        plan = plans[spec.name] = _plan(cluster, spec, by)
+        if plan.action == "unchanged" and _may_now_follow(cluster, spec, plans):
+            plan.action, plan.id = "created", None
+        if plan.action not in ("unchanged", "scaled"):
+            quotas.check_priority(cluster, spec, by)
+        if plan.action in ("created", "started"):
+            dependencies.check(cluster, spec, kinds)
+    return [plans[spec.name] for spec in specs]
+
+
+def _may_now_follow(cluster: Cluster, spec: JobSpec, plans: dict[str, Applied]) -> bool:
+    """It never ran, because a job before it failed, and that one has since run again or will."""
+
+    def has_hope(reference: str) -> bool:
+        if reference in plans and plans[reference].action == "created":
+            return True
+        other = cluster.lookup(reference)
+        return other is not None and other.record.final_state in (None, JobState.SUCCEEDED)
+
+    failure = cluster.names[spec.name].record.lowest_failure
+    is_unrun = failure is not None and failure.reason is Reason.DEPENDENCY_FAILED
+    return is_unrun and all(map(has_hope, spec.dependencies))
 
 
 def _plan(cluster: Cluster, spec: JobSpec, by: Caller) -> Applied:
@@ -66,7 +98,7 @@ def _plan(cluster: Cluster, spec: JobSpec, by: Caller) -> Applied:
         id=job.record.id if job and action not in ("created", "started") else None,
         action=action,
         differences=differences,
-        warning=None if action == "unchanged" else commands.never_fits(cluster, spec, by.user),
+        warning=None if action == "unchanged" else commands.never_fits(cluster, spec, by),
     )
 
 
@@ -119,23 +151,33 @@ def _flat(spec: JobSpec) -> dict[str, Any]:
     return flat
 
 
-def _try_placing(cluster: Cluster, spec: JobSpec, owner: str, action: str, budget: int) -> Landing:
+def _try_placing(cluster: Cluster, spec: JobSpec, by: Caller, action: str, budget: int) -> Landing:
     engine, base, wanted = cluster.engine, request_of(spec), spec.count
     if action in ("scaled", "updated"):
         job = cluster.names[spec.name]
-        base, owner = request_of(spec, job.record.version), job.record.owner
+        base, by = request_of(spec, job.record.version), Caller(job.record.owner, admin=by.admin)
         for index, attempts in job.attempts.items():
             if action == "scaled" and index < spec.count:
                 wanted -= 1
             else:
                 for attempt in attempts:
                     engine.release(attempt.node, job.requests[attempt.version], attempt.grant)
+    if spec.after and action in ("created", "started"):
+        others = map(cluster.lookup, spec.dependencies)
+        if not all(one and one.record.final_state is JobState.SUCCEEDED for one in others):
+            words = f"it runs after {', '.join(spec.dependencies[:3])}"
+            return Landing({}, wanted, Reason.DEPENDENCY, words)
     nodes: Counter[str] = Counter()
     for index in range(spec.count - wanted, spec.count)[: min(spec.parallel or wanted, budget)]:
-        request = resolve(cluster, base, spec, owner, index)
+        request = resolve(cluster, base, spec, by, index)
         if isinstance(request, Blocked):
             return Landing(nodes, wanted - nodes.total(), *request)
         node = engine.choose(request)
+        if node is None and spec.gang and nodes:
+            words = (
+                f"there is room for {nodes.total():,} of the {wanted:,} that must start together"
+            )
+            return Landing({}, wanted, Reason.NO_ROOM, words)
         if node is None:
             return Landing(nodes, wanted - nodes.total(), *waiting_reason(engine.explain(request)))
         engine.charge(node, request, engine.grant_on(node, request))

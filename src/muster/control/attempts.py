@@ -3,11 +3,11 @@
 from msgspec import Raw
 from msgspec.structs import replace
 
-from muster.control import events, rollout
-from muster.control.cluster import Cluster, LiveJob, Timer
-from muster.control.converge import converge_instance, converge_job
+from muster.control import events, gangs, rollout, usage
+from muster.control.cluster import Cluster, LiveJob, LiveNode, Timer
+from muster.control.converge import back_off_s, converge_instance, converge_job
 from muster.control.history import record_change, show_scheduler
-from muster.control.orders import STOP_MESSAGES, send_wish
+from muster.control.orders import STOP_MESSAGES
 from muster.model.attempts import Observation, Result
 from muster.model.codec import encode
 from muster.model.decisions import Decision
@@ -22,31 +22,38 @@ from muster.model.records import (
     instance_key,
 )
 from muster.model.states import Reason, State
+from muster.scheduler.shares import use_of
 
 AVOID_TIMER = "avoid"
 AVOID_S = 5.0
 KEPT_ATTEMPTS = 20  # Of each instance.
-FIRST_BACK_OFF_S = 1.0
-LONGEST_BACK_OFF_S = 60.0
 # A service that has run this long is forgiven its earlier crashes.
 STABLE_S = 60.0
 # A port that a stranger holds is no fault of the node: draw again, this many times.
 PORT_DRAWS = 100
 
 
-def start_attempt(
-    cluster: Cluster, job: LiveJob, version: int, decision: Decision, index: int | None = None
-) -> None:
-    """By default for an instance that is due if there is one, and otherwise for the next index."""
+def index_due(job: LiveJob, version: int) -> int | None:
+    """One that has run before and needs an attempt, if there is any."""
+    if not (due := job.due.get(version)):
+        return None
+    if job.updating and (updating := job.updating & due):
+        return min(updating)
+    due.add(index := due.pop())  # Unlike iterating, this does not go over emptied slots again.
+    return index
+
+
+def begin_attempt(
+    cluster: Cluster, job: LiveJob, version: int, decision: Decision, index: int | None
+) -> Attempt:
+    """With no index, for the next that has never started. Follow it with `send_wish`."""
     record, spec = job.record, job.versions[version].spec
     node_name = decision.candidates[0].node
     grant = cluster.engine.grant_on(node_name, job.requests[version])
     assert grant is not None
-    if job.due.get(version):
-        if index is None:
-            index = min(job.updating & job.due[version], default=None)
-        instance = job.instances[job.due[version].pop() if index is None else index]
-        job.due[version].discard(instance.index)
+    if index is not None:
+        instance = job.instances[index]
+        job.due.get(version, set()).discard(index)
         job.without_successor.discard(instance.index)
         instance.attempts += 1
         instance.not_before = None
@@ -85,7 +92,7 @@ def start_attempt(
     if record.owner in cluster.reservers:
         show_scheduler(cluster, cluster.nodes[node_name], "placed")
     cluster.save_attempt(attempt)
-    send_wish(cluster, attempt)
+    return attempt
 
 
 def first_instance(job_id: str, index: int, version: int) -> Instance:
@@ -100,15 +107,17 @@ def hold(cluster: Cluster, job: LiveJob, attempt: Attempt) -> None:
     node.holdings.hold(attempt.grant)
     job.attempts.setdefault(attempt.index, []).append(attempt)
     cluster.engine.charge(attempt.node, job.requests[attempt.version], attempt.grant)
+    cluster.shares.charge(job.record.owner, use_of(attempt.grant), 1, cluster.now)
 
 
 def observe(cluster: Cluster, attempt: Attempt, seen: Observation) -> None:
     job = cluster.jobs[attempt.job_id]
     if seen == attempt.seen or (attempt.seen is None and seen == Observation()):
         return None
-    if seen.refused and attempt.seen:
+    has_begun = attempt.seen is not None and not _only_waits(attempt.seen)
+    if seen.refused and has_begun:
         return lose(cluster, attempt)  # It did run, so the node has forgotten it.
-    if attempt.seen is None and not seen.refused:
+    if not (has_begun or seen.refused or _only_waits(seen)):
         cluster.batch.begun.append(attempt)
         job.refusals_in_a_row, job.last_refusal = 0, None
     change = digest_of(attempt.id, attempt.seen) ^ digest_of(attempt.id, seen)
@@ -119,14 +128,21 @@ def observe(cluster: Cluster, attempt: Attempt, seen: Observation) -> None:
         attempt.healthy_after_s = max(cluster.now - attempt.created_at, 0)
         rollout.note_healthy(cluster, job, attempt.version, attempt.healthy_after_s)
     cluster.save_attempt(attempt)
+    if job.record.round and not seen.result:
+        return None if attempt.cleared else gangs.note_ready(cluster, job)
     if has_only_begun and not job.updating and len(job.attempts[attempt.index]) == 1:
         return None  # There is nothing for it to take the place of.
     if seen.result:
+        attempt.cleared |= job.record.round is not None and seen.pid is not None
         _release(cluster, job, attempt, seen)
         if seen.refused:
             _take_back(cluster, job, attempt, seen.result)
         else:
             _conclude(cluster, job, attempt, seen, seen.result)
+        if job.record.round:
+            gangs.note_end(
+                cluster, job, attempt, attempt.result or seen.result, refused=seen.refused
+            )
     if attempt.index in job.instances:
         converge_instance(cluster, job, attempt.index)
     converge_job(cluster, job)
@@ -141,12 +157,22 @@ def lose(
     observe(cluster, attempt, Observation(before.pid, before.started_at, result=result))
 
 
-def back_off_s(failures: int, chance: float) -> float:
-    """None after the first failure. `chance`, from 0 to 1, keeps instances out of step."""
-    if failures < 2:
-        return 0.0
-    longest = min(FIRST_BACK_OFF_S * 2.0 ** min(failures - 2, 30), LONGEST_BACK_OFF_S)
-    return longest * (1 - chance / 2)
+def leave_gangs(cluster: Cluster, node: LiveNode) -> None:
+    """It is unreachable, so the gangs that wait for it to start stop waiting."""
+    words = f"{node.record.name} fell silent before it started"
+    for attempt in list(node.attempts.values()):
+        job = cluster.jobs[attempt.job_id]
+        if job.record.round and (attempt.seen is None or _only_waits(attempt.seen)):
+            result = Result(State.FAILED, Reason.NODE_SILENT, words)
+            if attempt.cleared:
+                culprit = Failure(attempt.index, result.status, result.reason, words)
+                gangs.end_round(cluster, job, culprit, Reason.GANG_ENDED, words)
+            else:  # It can never get the word to go now.
+                observe(cluster, attempt, Observation(result=result, refused=True))
+
+
+def _only_waits(seen: Observation) -> bool:
+    return seen.ready and seen.pid is None
 
 
 def _name_of(job: LiveJob, attempt: Attempt) -> str:
@@ -162,6 +188,9 @@ def _release(cluster: Cluster, job: LiveJob, attempt: Attempt, seen: Observation
     if not job.attempts[attempt.index]:
         del job.attempts[attempt.index]
     cluster.engine.release(attempt.node, job.requests[attempt.version], attempt.grant)
+    cluster.shares.charge(job.record.owner, use_of(attempt.grant), -1, cluster.now)
+    if cluster.quotas:
+        cluster.relieved_users.add(job.record.owner)
     ending = "was refused" if seen.refused else seen.result and seen.result.state
     record_change(cluster, node, "released", f"{_name_of(job, attempt)} {ending}")
     if job.record.owner in cluster.reservers:
@@ -197,11 +226,12 @@ def _conclude(
     elif result.reason in (Reason.LEASE_ENDED, Reason.EVICTED) and not attempt.fenced:
         events.of_attempt(cluster, attempt, "stopping", str(result.reason), result.message)
     elif result.state is State.STOPPED and attempt.stop_reason:
-        message = STOP_MESSAGES[attempt.stop_reason]
+        message = attempt.stop_message or STOP_MESSAGES[attempt.stop_reason]
         result = replace(result, reason=attempt.stop_reason, message=message)
         attempt.seen = replace(seen, result=result)
     changes.put(Table.ENDED_ATTEMPTS, attempt.key, attempt)
     cluster.batch.ended.append(attempt)
+    usage.add(cluster, job, attempt)
     if attempt.number > KEPT_ATTEMPTS:
         oldest = attempt_key(record.id, attempt.index, attempt.number - KEPT_ATTEMPTS)
         changes.delete(Table.ENDED_ATTEMPTS, oldest)
@@ -210,8 +240,8 @@ def _conclude(
         cluster.note("info", "attempt failed", job=record.name, **facts)
 
     instance = job.instances[attempt.index]
-    if result.reason is Reason.EVICTED:
-        pass  # It is due again, and has not failed.
+    if result.reason in (Reason.EVICTED, Reason.PREEMPTED) or record.round:
+        pass  # It is due again and has not failed, or its gang decides.
     elif record.kind == "service":
         if attempt.version == instance.version and not attempt.stop_reason:
             if seen.started_at and (result.finished_at or 0) - seen.started_at >= STABLE_S:

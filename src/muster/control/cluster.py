@@ -17,12 +17,15 @@ from muster.model.records import (
     Attempt,
     Changes,
     Claim,
+    DayOfUse,
     Instance,
     Job,
     Node,
     Operation,
+    Quota,
     Table,
     Token,
+    Upload,
     Version,
     Volume,
     instance_key,
@@ -30,9 +33,12 @@ from muster.model.records import (
 from muster.model.request import Request
 from muster.model.spec import MAX_PRIORITY, JobSpec
 from muster.model.supply import Provider, Share
+from muster.scheduler.earmarks import Earmark
 from muster.scheduler.engine import Engine
+from muster.scheduler.fair_queue import NO_LIMIT, FairQueue, Need
 from muster.scheduler.ports import Holdings
-from muster.scheduler.queue import Queue, Ticket
+from muster.scheduler.queue import Ticket
+from muster.scheduler.shares import Shares
 
 
 class Settings(NamedTuple):
@@ -43,11 +49,6 @@ class Settings(NamedTuple):
     @property
     def heartbeat_s(self) -> float:
         return min(self.unreachable_after_s / 5, protocol.HEARTBEAT_S)
-
-
-class Need(NamedTuple):
-    request: Request
-    avoid: frozenset[str]
 
 
 class Timer(NamedTuple):
@@ -156,6 +157,8 @@ class LiveJob:
         self.without_successor: set[int] = set()  # Their attempts are outgoing.
         self.way_tried: tuple[float, int] | None = None  # When to try again, and the generation.
         self.held_until: dict[int, float] = {}  # See `Instance.hold_s`.
+        self.dependents: dict[str, LiveJob] = {}
+        self.usage: dict[int, DayOfUse] = {}  # By day, since the record was read.
         # Refusals are not stored: after a restart the worst outcome is one more of them.
         self.avoid_until: dict[str, float] = {}
         self.refusals_in_a_row = 0
@@ -171,8 +174,14 @@ class LiveJob:
         return self.record.final_state is not None
 
     @property
+    def longest_s(self) -> float:
+        spec = self.spec
+        return spec.time.seconds + spec.grace.seconds if spec.time else NO_LIMIT
+
+    @property
     def at_parallel_limit(self) -> bool:
-        return self.spec.parallel is not None and len(self.instances) >= self.spec.parallel
+        under_way = self.attempts if self.record.rerun_of else self.instances
+        return self.spec.parallel is not None and len(under_way) >= self.spec.parallel
 
     @property
     def can_begin_an_index(self) -> bool:
@@ -231,7 +240,18 @@ class Cluster:
         self.now = self.stepped_at = self.started_at = now
         self.rng = rng
         self.engine = Engine(generation)
-        self.queue: Queue[Need] = Queue()
+        self.shares = Shares(self.engine.table)
+        self.shares_saved_at = 0.0
+        self.queue = FairQueue(lambda user: self.shares.of(user, self.now))
+        self.quotas: dict[str, Quota] = {}
+        self.relieved_users: set[str] = set()  # In this step, they may have come under a quota.
+        self.earmarks: dict[Need, Earmark] = {}
+        self.earmarks_moved = False
+        self.planned: dict[tuple[str, Need], tuple[float, int]] = {}  # When, and the generation.
+        self.hopeless: dict[Need, float] = {}  # Not worth planning for until then.
+        self.preemptible: dict[str, LiveJob] = {}
+        self.just_finished: list[LiveJob] = []
+        self.uploads: dict[str, Upload] = {}
         self.nodes: dict[str, LiveNode] = {}
         self.connections: dict[int, LiveNode] = {}
         self.tokens: dict[str, Token] = {}
@@ -255,6 +275,7 @@ class Cluster:
         self.claims: dict[tuple[LiveJob, int], tuple[Claim, Request]] = {}  # By index.
         self.leader = 0  # Our own number.
         self.serial = 0  # See `protocol.Mark`.
+        self.began_with = 0  # That serial, when the record was read.
         self.term_ends: dict[int, int] = {}  # The last serial of each earlier leader.
         self.rollback_found_by = 0  # A leader.
         self.inherited: set[str] = set()  # The jobs that were live when we began to lead.
@@ -296,6 +317,7 @@ class Cluster:
     def dismiss(self, job: LiveJob) -> None:
         self.jobs.pop(job.record.id, None)
         self.volume_users.pop(job.record.id, None)
+        self.preemptible.pop(job.record.id, None)
         self.inherited.discard(job.record.id)
         if self.names.get(job.record.name) is job:
             del self.names[job.record.name]
@@ -303,6 +325,8 @@ class Cluster:
     def notice(self, job: LiveJob, version: int) -> None:
         """For the mix of GPU work, in which one huge array must not drown out everything else."""
         self.engine.notice(job.requests[version], min(job.record.count, 100))
+        if job.versions[version].spec.preemptible:
+            self.preemptible[job.record.id] = job
         if any(one.spec.volumes for one in job.versions.values()):
             self.volume_users[job.record.id] = job
 

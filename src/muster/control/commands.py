@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from muster.control import retention, rollout
+from muster.control import dependencies, gangs, quotas, retention, rollout, uploads
 from muster.control.access import Caller
 from muster.control.cluster import Cluster, LiveJob
 from muster.control.converge import (
@@ -14,13 +14,23 @@ from muster.control.converge import (
 from muster.control.needs import Blocked, resolve
 from muster.errors import Refused
 from muster.model.placement import request_of
-from muster.model.records import Job, Table, Version, version_key
+from muster.model.records import Instance, Job, Round, Table, Version, version_key
 from muster.model.spec import MAX_OWN_VOLUMES, JobSpec
 from muster.model.states import Reason
 
+MOST_RERUN = 100_000
 
-def submit(cluster: Cluster, spec: JobSpec, by: Caller, *, must_fit: bool = False) -> LiveJob:
-    """A new job. It takes its name from a finished one."""
+
+def submit(
+    cluster: Cluster,
+    spec: JobSpec,
+    by: Caller,
+    *,
+    must_fit: bool = False,
+    upload: str | None = None,
+    only: tuple[str, list[int]] | None = None,
+) -> LiveJob:
+    """A new job. It takes its name from a finished one. `only` is a job and some of its indexes."""
     earlier = cluster.names.get(spec.name)
     if earlier and not earlier.finished:
         raise Refused(
@@ -28,8 +38,13 @@ def submit(cluster: Cluster, spec: JobSpec, by: Caller, *, must_fit: bool = Fals
             f"{spec.name} has not finished. Stop it with `muster stop {spec.name}`, or choose "
             "another name.",
         )
-    if must_fit and (why := never_fits(cluster, spec, by.user)):
+    quotas.check_priority(cluster, spec, by)
+    dependencies.check(cluster, spec)
+    if must_fit and (why := never_fits(cluster, spec, by)):
         raise Refused(Reason.NEVER_FITS, why)
+    if upload:
+        uploads.use(cluster, upload)
+    awaited = [cluster.find(reference) for reference in spec.dependencies]
     if earlier:
         earlier.record.superseded = True
         cluster.save_job(earlier)
@@ -40,25 +55,40 @@ def submit(cluster: Cluster, spec: JobSpec, by: Caller, *, must_fit: bool = Fals
     job_id = f"{cluster.last_job_id:016x}"
     job = LiveJob(Job(job_id, spec.name, spec.kind, by.user, spec.count, cluster.now))
     cluster.admit(job)
-    _add_version(cluster, job, Version(job_id, 1, spec, by.path))
+    job.record.round = Round() if spec.gang else None
+    job.record.rerun_of, indexes = only or (None, [])
+    _add_version(cluster, job, Version(job_id, 1, spec, by.path, by.admin, upload, indexes))
     cluster.save_job(job)
     cluster.batch.changes.put(Table.LIVE_JOBS, job_id, job_id)
     cluster.batch.changes.put(Table.NAMES, spec.name, job_id)
     cluster.batch.changes.put(Table.META, "last_job_id", cluster.last_job_id)
     cluster.note("info", "job submitted", job=spec.name, id=job_id, count=spec.count)
+    if only:
+        job.record.next_index, job.record.succeeded = spec.count, spec.count - len(indexes)
+    for index in indexes:
+        job.instances[index] = Instance(job_id, index, 1)
+        cluster.save_instance(job.instances[index])
+        converge_instance(cluster, job, index)
+    dependencies.bind(cluster, job, awaited)
     converge_job(cluster, job)
     return job
 
 
-def never_fits(cluster: Cluster, spec: JobSpec, owner: str) -> str | None:
-    base = request_of(spec)
+def never_fits(cluster: Cluster, spec: JobSpec, by: Caller) -> str | None:
+    base, together = request_of(spec), spec.count if spec.gang else 1
+    if why := quotas.never_allows(cluster, by.user, quotas.asked_by(base, together)):
+        return f"{spec.name} cannot run: {why}"
     indexes = range(max(spec.count, 1) if spec.has_own_volumes else 1)
-    requests = [resolve(cluster, base, spec, owner, index) for index in indexes]
+    requests = [resolve(cluster, base, spec, by, index) for index in indexes]
     for request in requests:
         if isinstance(request, Blocked) and request.reason is Reason.NO_VOLUME:
             return f"{spec.name} cannot run: {request.message}"
-    refusal = cluster.engine.explain(base if isinstance(requests[0], Blocked) else requests[0])
-    return f"no node can ever run {spec.name}: {refusal.message}" if refusal.never else None
+    request = base if isinstance(requests[0], Blocked) else requests[0]
+    if (refusal := cluster.engine.explain(request)).never:
+        return f"no node can ever run {spec.name}: {refusal.message}"
+    if spec.gang and (why := gangs.never_fits(cluster, request, together)):
+        return f"{spec.name} cannot run: {why}"
+    return None
 
 
 def update(cluster: Cluster, job: LiveJob, spec: JobSpec, by: Caller) -> None:
@@ -66,7 +96,7 @@ def update(cluster: Cluster, job: LiveJob, spec: JobSpec, by: Caller) -> None:
     known = (n for n, old in job.versions.items() if replace(old.spec, count=spec.count) == spec)
     number = next((n for n in known if n != job.record.version), max(job.versions) + 1)
     rollout.begin(job, spec, number)
-    _add_version(cluster, job, Version(job.record.id, number, spec, by.path))
+    _add_version(cluster, job, Version(job.record.id, number, spec, by.path, by.admin))
     job.record.version = number
     set_count(cluster, job, spec.count)
     begin_update(cluster, job)
@@ -111,13 +141,27 @@ def stop(cluster: Cluster, reference: str) -> LiveJob:
     return job
 
 
-def rerun(cluster: Cluster, reference: str, user: str) -> LiveJob:
+def rerun(cluster: Cluster, reference: str, by: Caller, failed: list[int] | None = None) -> LiveJob:
+    """It stays its owner's. `failed` are the indexes that did not succeed, to run only those."""
     job = cluster.find(reference)
-    path = job.versions[job.record.version].path
+    record, version = job.record, job.versions[job.record.version]
+    name = record.name
     if not job.finished:
-        name = job.record.name
         raise Refused("job_live", f"{name} has not finished. Run `muster stop {name}` first.")
-    return submit(cluster, replace(job.spec, count=job.record.count), Caller(user, path))
+    if failed is not None and record.kind == "service":
+        raise Refused("not_a_task", f"{name} is a service; leave out --failed")
+    if failed == []:
+        raise Refused("none_failed", f"all of {name} succeeded; leave out --failed to run it again")
+    only = (
+        (record.id, failed) if failed and len(failed) < record.count and not record.round else None
+    )
+    if only and len(only[1]) > MOST_RERUN:
+        raise Refused("too_many", f"--failed takes at most {MOST_RERUN:,} indexes; leave it out")
+    owner = Caller(
+        record.owner, version.path, by.admin and (version.by_admin or by.user == record.owner)
+    )
+    spec = replace(version.spec, count=record.count)
+    return submit(cluster, spec, owner, upload=version.upload, only=only)
 
 
 def delete(cluster: Cluster, reference: str) -> LiveJob:

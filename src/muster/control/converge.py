@@ -3,15 +3,26 @@
 import heapq
 
 from muster.control import events, retention
-from muster.control.cluster import Cluster, LiveJob, Need, Timer
+from muster.control.cluster import Cluster, LiveJob, Timer
 from muster.control.needs import request_for
 from muster.control.orders import stop_attempt
 from muster.model.records import Attempt, Instance, Proven, Table, version_key
 from muster.model.request import Request
 from muster.model.states import JobState, Reason
+from muster.scheduler.fair_queue import Need
 from muster.scheduler.queue import Ticket
 
 BACK_OFF_TIMER = "back_off"
+FIRST_BACK_OFF_S = 1.0
+LONGEST_BACK_OFF_S = 60.0
+
+
+def back_off_s(failures: int, chance: float) -> float:
+    """None after the first failure. `chance`, from 0 to 1, keeps instances out of step."""
+    if failures < 2:
+        return 0.0
+    longest = min(FIRST_BACK_OFF_S * 2.0 ** min(failures - 2, 30), LONGEST_BACK_OFF_S)
+    return longest * (1 - chance / 2)
 
 
 def is_written_off(cluster: Cluster, attempt: Attempt) -> bool:
@@ -53,6 +64,8 @@ def converge_instance(cluster: Cluster, job: LiveJob, index: int) -> None:
             stop_attempt(cluster, attempt, reason)
         mark_updating(cluster, job, instance, False)
         return
+    if job.record.round:
+        return  # A gang's instances are never due one by one.
     present = [attempt for attempt in attempts if not is_written_off(cluster, attempt)]
     staying = [attempt for attempt in present if attempt.stop_reason is None]
     if current := [attempt for attempt in staying if not is_outgoing(cluster, attempt)]:
@@ -126,28 +139,39 @@ def converge_job(cluster: Cluster, job: LiveJob) -> None:
     all_ran = record.kind == "task" and record.succeeded + record.failed == record.count
     if (all_ran or record.stop_requested) and not (job.attempts or job.held_until or job.finished):
         outcome = JobState.FAILED if record.failed else JobState.SUCCEEDED
-        _finish(cluster, job, outcome if all_ran else JobState.STOPPED)
+        finish(cluster, job, outcome if all_ran else JobState.STOPPED)
 
 
 def needs_of(cluster: Cluster, job: LiveJob) -> dict[Ticket, Need]:
     """Its instances wait as one, unless each has a volume of its own to go to."""
     needs: dict[Ticket, Need] = {}
-    if job.record.held or cluster.must_wait(job):
+    record = job.record
+    if record.held or record.after or job.finished or cluster.must_wait(job):
         return needs
-    avoid = frozenset(job.avoid_until)
+    if record.rerun_of and job.at_parallel_limit:
+        return needs
+    if record.round and (
+        job.attempts or record.stop_requested or record.failed or record.succeeded
+    ):
+        return needs
+    if record.round and record.round.not_before > cluster.now:
+        return needs
+    avoid, together = frozenset(job.avoid_until), record.count if record.round else 1
     for number, version in job.versions.items():
         due = job.due.get(number, set())
-        if due or (number == job.record.version and job.can_begin_an_index):
+        if due or record.round or (number == record.version and job.can_begin_an_index):
+            service = record.id if due and record.kind == "service" else ""
+            terms = (record.owner, version.spec.priority, job.longest_s, together, service)
             for index in due if version.spec.has_own_volumes else [None]:
                 request = request_for(cluster, job, number, index or 0)
                 if isinstance(request, Request):
-                    needs[job.ticket(number, index)] = Need(request, avoid)
+                    needs[job.ticket(number, index)] = Need(request, avoid, *terms)
     return needs
 
 
 def _queue(cluster: Cluster, job: LiveJob) -> None:
     record = job.record
-    while job.spec.has_own_volumes and job.can_begin_an_index:
+    while job.spec.has_own_volumes and job.can_begin_an_index and not job.finished:
         instance = job.instances[record.next_index] = Instance(
             record.id, record.next_index, record.version
         )
@@ -157,7 +181,7 @@ def _queue(cluster: Cluster, job: LiveJob) -> None:
         converge_instance(cluster, job, instance.index)
     needs = needs_of(cluster, job)
     for ticket in job.tickets - needs.keys():
-        cluster.queue.discard(ticket)
+        cluster.queue.discard(record.owner, ticket)
     for ticket, need in needs.items():
         cluster.queue.add(ticket, need)
     job.tickets = set(needs)
@@ -218,9 +242,10 @@ def mark_updating(cluster: Cluster, job: LiveJob, instance: Instance, updating: 
         (job.updating.add if updating else job.updating.discard)(instance.index)
 
 
-def _finish(cluster: Cluster, job: LiveJob, state: JobState) -> None:
+def finish(cluster: Cluster, job: LiveJob, state: JobState) -> None:
     record = job.record
     record.final_state, record.finished_at = state, cluster.now
+    cluster.just_finished.append(job)
     job.instances.clear()
     job.outdated.clear()
     cluster.save_job(job)

@@ -33,6 +33,7 @@ def traits_of(cluster: Cluster, node: LiveNode) -> NodeTraits:
             for name, amount in booked.items()
             if amount and name in offer.total
         },
+        containers=offer.containers,
         kept=_unused_reservations(cluster, node),
     )
 
@@ -77,6 +78,8 @@ def _difference(before: NodeTraits | None, after: NodeTraits) -> str:
     words = []
     if old.connected != after.connected:
         words.append("agent connected" if after.connected else "agent no longer connected")
+    if before and old.containers != after.containers:
+        words.append("has podman" if after.containers else "no longer has podman")
     if old.cordoned != after.cordoned:
         words.append("closed to new work" if after.cordoned else "open to new work")
     elif old.withdrawn != after.withdrawn:

@@ -6,8 +6,10 @@ from muster.control.cluster import Cluster, LiveJob, LiveNode
 from muster.control.converge import is_outgoing, is_written_off, must_stop_first, needs_of
 from muster.control.history import traits_of
 from muster.control.orphans import charge_for
+from muster.control.quotas import granted
 from muster.model.attempts import Grant, Observation
 from muster.model.protocol import digest
+from muster.model.states import Reason
 
 
 def check(cluster: Cluster) -> None:
@@ -31,7 +33,15 @@ def check(cluster: Cluster) -> None:
         + [(claim.node, request, claim.grant) for claim, request in cluster.claims.values()]
         + [(name, charge_for(grant), grant) for name, n in nodes for grant in _orphan_grants(n)]
     )
-    assert not any(cluster.engine.choose(*need) for need in cluster.queue.asleep)
+    for need, wait in cluster.queue.asleep.items():
+        assert wait or need.together > 1 or not cluster.engine.choose(need.request, need.avoid)
+        assert not wait or wait.reason != Reason.RESERVED or cluster.earmarks
+    earmarked = [node for earmark in cluster.earmarks.values() for node in earmark.places]
+    assert len(earmarked) == len(set(earmarked))
+    for user, held in cluster.shares.held.items():
+        assert list(held) == granted(
+            a.grant for a in by_job if cluster.jobs[a.job_id].record.owner == user
+        )
     assert len(cluster.queue) == sum(_check_job(cluster, job) for job in cluster.jobs.values())
 
 
@@ -57,7 +67,12 @@ def _check_job(cluster: Cluster, job: LiveJob) -> int:
     record = job.record
     assert not job.finished
     assert record.next_index == len(job.instances) + record.succeeded + record.failed
-    assert len(job.instances) <= (job.spec.parallel or record.next_index)
+    under_way = job.attempts if record.rerun_of else job.instances
+    assert len(under_way) <= (job.spec.parallel or record.next_index)
+    assert all(cluster.jobs[key].dependents[record.id] is job for key in record.after)
+    assert not (record.after and job.attempts)
+    if record.round and not (record.round.is_ending or record.stop_requested):
+        assert len(job.attempts) + record.round.succeeded in (0, record.count)
     assert job.attempts.keys() <= job.instances.keys()
     assert job.updating == {index for index, one in job.instances.items() if one.updating}
     due, without_successor = set(), set()
@@ -73,7 +88,7 @@ def _check_job(cluster: Cluster, job: LiveJob) -> int:
         assert record.kind == "service" or len(attempts) <= 1
         assert instance.version == record.version or index in job.outdated or not wanted
         paused = max(instance.not_before or 0, job.held_until.get(index, 0)) > cluster.now
-        if wanted and not (current or paused or len(staying) < len(present)):
+        if wanted and not (record.round or current or paused or len(staying) < len(present)):
             if staying:
                 without_successor.add(index)
             if not (staying and must_stop_first(job, instance, staying)):
@@ -81,5 +96,7 @@ def _check_job(cluster: Cluster, job: LiveJob) -> int:
     assert without_successor == job.without_successor
     assert due == {(version, index) for version, each in job.due.items() for index in each}
     assert job.tickets == needs_of(cluster, job).keys()
-    assert all(cluster.queue.need_of(t) == need for t, need in needs_of(cluster, job).items())
+    assert all(
+        cluster.queue.need_of(record.owner, t) == need for t, need in needs_of(cluster, job).items()
+    )
     return len(job.tickets)

@@ -5,7 +5,7 @@ stays charged. Unless the brake holds, it is then *given up*: its services get r
 neither once it has come back and a roll call has agreed with it.
 """
 
-from muster.control import events
+from muster.control import attempts, events
 from muster.control.cluster import Cluster, LiveNode, Timer
 from muster.control.converge import converge_node
 from muster.control.history import show_scheduler
@@ -68,6 +68,7 @@ def check_silence(cluster: Cluster, node: LiveNode) -> None:
         events.of_node(cluster, name, "node_unreachable", Reason.NODE_SILENT, message)
     if not node.record.given_up:
         cluster.undecided[node.record.name] = node
+    attempts.leave_gangs(cluster, node)
     fence(cluster, node)
 
 

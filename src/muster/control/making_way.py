@@ -4,12 +4,12 @@ It does so only if that gives the successor a place, and claims that place at on
 else takes it while the old one ends. Otherwise the old one goes on serving.
 """
 
-from muster.control import attempts
+from muster.control import attempts, quotas
 from muster.control.cluster import Cluster, LiveJob
 from muster.control.converge import converge_instance, converge_job, mark_updating, must_stop_first
 from muster.control.history import record_change
 from muster.control.needs import request_for
-from muster.control.orders import stop_attempt
+from muster.control.orders import send_wish, stop_attempt
 from muster.model.records import Attempt, Claim, Instance
 from muster.model.request import Request
 from muster.model.states import Reason
@@ -75,7 +75,7 @@ def settle_claims(cluster: Cluster) -> None:
         if isinstance(request, Request) and (
             found := cluster.engine.decide(request, job.avoid_until)
         ):
-            attempts.start_attempt(cluster, job, claim.version, found, index)
+            send_wish(cluster, attempts.begin_attempt(cluster, job, claim.version, found, index))
             converge_job(cluster, job)
 
 
@@ -113,6 +113,8 @@ def _place_without(
 ) -> Claim | None:
     engine, request = cluster.engine, request_for(cluster, job, instance.version, instance.index)
     if not isinstance(request, Request):
+        return None
+    if quotas.excess(cluster, job, quotas.asked_by(request), instance.index):
         return None
     with engine.trial():
         for attempt in old:

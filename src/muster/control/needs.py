@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from muster.control.access import Caller
 from muster.control.cluster import Cluster, LiveJob
 from muster.model.records import Volume
 from muster.model.request import Request
@@ -18,16 +19,16 @@ class Blocked(NamedTuple):
 
 
 def request_for(cluster: Cluster, job: LiveJob, version: int, index: int) -> Request | Blocked:
-    return resolve(
-        cluster, job.requests[version], job.versions[version].spec, job.record.owner, index
-    )
+    facts = job.versions[version]
+    by = Caller(job.record.owner, admin=facts.by_admin)
+    return resolve(cluster, job.requests[version], facts.spec, by, index)
 
 
 def resolve(
-    cluster: Cluster, base: Request, spec: JobSpec, owner: str, index: int
+    cluster: Cluster, base: Request, spec: JobSpec, by: Caller, index: int
 ) -> Request | Blocked:
     """The owner is part of the shape only if something is reserved for them."""
-    user = owner if owner in cluster.reservers else ""
+    user = by.user if by.user in cluster.reservers else ""
     if not (spec.volumes or user):
         return base
     nodes = set()
@@ -35,6 +36,9 @@ def resolve(
         volume = cluster.volumes.get(name)
         if volume is None:
             message = f"there is no volume {name}; make it with `muster volume create`"
+            return Blocked(Reason.NO_VOLUME, message)
+        if volume.owner not in (by.user, "") and not by.admin:
+            message = f"the volume {name} belongs to {volume.owner}; make one of your own"
             return Blocked(Reason.NO_VOLUME, message)
         if (state := state_of(volume)) != "ready":
             words = f"has failed: {volume.problem}" if state == "failed" else f"is {state}"

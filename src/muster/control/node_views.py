@@ -45,6 +45,7 @@ def node_view(cluster: Cluster, node: LiveNode) -> NodeView:
         taints=[str(taint) for taint in offer.taints],
         gpus=[asdict(gpu) for gpu in offer.hardware.gpus],
         problems=[*faults_of(offer.hardware), *problems],
+        containers=offer.containers,
         total=_for_json(offer.total),
         free=_for_json(free),
         revocable=_for_json({CPU: node.revocable_milli} if node.revocable_milli else {}),

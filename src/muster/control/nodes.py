@@ -58,7 +58,12 @@ def hello(
     first.beat_now = True
     first.describe += [key for key, orphan in node.orphans.items() if orphan.holding is None]
     for attempt in node.attempts.values():
-        if attempt.seen is None or (attempt.stop_reason and not attempt.seen.stopping):
+        seen = attempt.seen
+        if (
+            seen is None
+            or (attempt.stop_reason and not seen.stopping)
+            or (attempt.cleared and not seen.pid)
+        ):
             send_wish(cluster, attempt)
     for operation in node.operations.values():
         operations.send(cluster, node, operation)

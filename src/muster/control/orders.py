@@ -6,7 +6,7 @@ from muster.model import protocol
 from muster.model.attempts import Check, Grant, Lease, Order
 from muster.model.hardware import CUDA_VARIABLE, Hardware
 from muster.model.records import Attempt
-from muster.model.spec import Health, argv_of, variable_for
+from muster.model.spec import MASTER_PORT, Health, argv_of, variable_for
 from muster.model.states import Reason
 
 LINGER_TIMER = "linger"
@@ -22,20 +22,22 @@ STOP_MESSAGES = {
 
 def send_wish(cluster: Cluster, attempt: Attempt) -> None:
     """A node that is away is told when it comes back. Telling it twice does no harm."""
-    node = cluster.nodes[attempt.node]
+    node, job = cluster.nodes[attempt.node], cluster.jobs[attempt.job_id]
     session = node.session
     if session is None or attempt.stop_at:
         return
     if attempt.stop_reason:
         cluster.draft_for(session).stop.append(attempt.id)
+    elif attempt.cleared or (job.record.round and job.record.round.succeeded):
+        cluster.draft_for(session).go.append(attempt.id)
     else:
-        order = _order(cluster.jobs[attempt.job_id], attempt, node.record.offer.hardware, session)
+        order = _order(cluster, attempt, node.record.offer.hardware, session)
         cluster.draft_for(session, len(protocol.encode(order))).run.append(order)
     if attempt.seen is None:
         session.ordered.setdefault(attempt.id, session.revision)
 
 
-def stop_attempt(cluster: Cluster, attempt: Attempt, reason: Reason) -> None:
+def stop_attempt(cluster: Cluster, attempt: Attempt, reason: Reason, message: str = "") -> None:
     """Frees nothing: that waits for the node's proof of exit.
 
     What serves leaves the endpoints now, and is signalled once its clients have had time to move.
@@ -44,7 +46,7 @@ def stop_attempt(cluster: Cluster, attempt: Attempt, reason: Reason) -> None:
         return end_linger(cluster, attempt)
     if attempt.stop_reason:
         return None
-    attempt.stop_reason = reason
+    attempt.stop_reason, attempt.stop_message = reason, message
     linger_s = cluster.jobs[attempt.job_id].spec.update.linger.seconds
     is_listed = attempt.healthy and attempt.grant.ports
     has_clients = is_listed and not cluster.nodes[attempt.node].unreachable
@@ -52,8 +54,8 @@ def stop_attempt(cluster: Cluster, attempt: Attempt, reason: Reason) -> None:
         linger(cluster, attempt, cluster.now + linger_s)
     cluster.save_attempt(attempt)
     send_wish(cluster, attempt)
-    if reason not in (Reason.STOPPED, Reason.SCALED_DOWN, Reason.REPLACED):
-        events.of_attempt(cluster, attempt, "stopping", reason, STOP_MESSAGES[reason])
+    if reason not in (Reason.STOPPED, Reason.SCALED_DOWN, Reason.REPLACED, Reason.GANG_ENDED):
+        events.of_attempt(cluster, attempt, "stopping", reason, message or STOP_MESSAGES[reason])
 
 
 def linger(cluster: Cluster, attempt: Attempt, until: float) -> None:
@@ -67,12 +69,18 @@ def end_linger(cluster: Cluster, attempt: Attempt) -> None:
     send_wish(cluster, attempt)
 
 
-def _order(job: LiveJob, attempt: Attempt, hardware: Hardware, session: Session) -> Order:
+def _order(cluster: Cluster, attempt: Attempt, hardware: Hardware, session: Session) -> Order:
+    job = cluster.jobs[attempt.job_id]
     version = job.versions[attempt.version]
     spec, grant = version.spec, attempt.grant
     share = (grant.cpu_milli + grant.revocable_milli) // 1000
-    defaults = {"OMP_NUM_THREADS": str(len(grant.cpu_ids) or max(share, 1))}
-    if version.path is not None:
+    processes = max(len(grant.gpus), 1) if spec.gang else 1
+    defaults = {"OMP_NUM_THREADS": str(max((len(grant.cpu_ids) or share) // processes, 1))}
+    members = [job.attempts[index][0] for index in range(spec.count)] if spec.gang else []
+    hosts = tuple(cluster.nodes[member.node].record.host for member in members)
+    if members:
+        defaults |= _gang_variables(attempt, members, hosts[0], processes)
+    if version.path is not None and spec.image is None:
         defaults["PATH"] = version.path
     facts = {
         "MUSTER_JOB": job.record.name,
@@ -97,7 +105,36 @@ def _order(job: LiveJob, attempt: Attempt, hardware: Hardware, session: Session)
         service=spec.kind == "service",
         check=_check(job, attempt, spec.health) if spec.health else None,
         lease=Lease(session.clock_ms, attempt.lease_s) if attempt.lease_s else None,
+        user=job.record.owner,
+        by_admin=version.by_admin,
+        image=spec.image,
+        upload=version.upload,
+        hosts=hosts,
+        own_volumes=tuple(
+            variable
+            for variable, name in grant.volumes.items()
+            if name in cluster.volumes and cluster.volumes[name].owner == job.record.owner
+        ),
     )
+
+
+def _gang_variables(
+    attempt: Attempt, members: list[Attempt], master: str, processes: int
+) -> dict[str, str]:
+    """Scripts take `LOCAL_RANK` for a card's number, and an instance sees only its own cards."""
+    beside = [one.index for one in members if one.node == attempt.node]
+    local = [attempt.index] if attempt.grant.gpus else beside
+    port = members[0].grant.ports[MASTER_PORT]
+    facts = {
+        **dict.fromkeys(("RANK", "PET_NODE_RANK"), attempt.index),
+        **dict.fromkeys(("WORLD_SIZE", "PET_NNODES"), len(members)),
+        **dict.fromkeys(("MASTER_PORT", "PET_MASTER_PORT"), port),
+        "LOCAL_RANK": local.index(attempt.index),
+        "LOCAL_WORLD_SIZE": len(local),
+        "PET_NPROC_PER_NODE": processes,
+    }
+    addresses = dict.fromkeys(("MASTER_ADDR", "PET_MASTER_ADDR"), master)
+    return addresses | {name: str(value) for name, value in facts.items()}
 
 
 def _visible_cards(grant: Grant, hardware: Hardware) -> dict[str, str]:

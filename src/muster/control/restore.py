@@ -7,6 +7,8 @@ from typing import Protocol, TypeVar
 from muster.control import (
     answers,
     attempts,
+    dependencies,
+    gangs,
     liveness,
     maintenance,
     making_way,
@@ -15,7 +17,7 @@ from muster.control import (
     terms,
 )
 from muster.control.cluster import Cluster, LiveJob, Settings
-from muster.control.converge import converge_instance, converge_job
+from muster.control.converge import LONGEST_BACK_OFF_S, converge_instance, converge_job
 from muster.control.history import record_change, traits_of
 from muster.model.records import (
     Answer,
@@ -24,13 +26,17 @@ from muster.model.records import (
     Job,
     Node,
     Operation,
+    Quota,
+    RecentUse,
     Table,
     Token,
+    Upload,
     Version,
     Volume,
     version_key,
 )
 from muster.model.wording import counted
+from muster.scheduler.shares import NOTHING
 
 T = TypeVar("T")
 
@@ -58,7 +64,10 @@ def restore(records: Records, settings: Settings, now: float, rng: Random, leade
     cluster.tokens = dict(records.scan(Table.TOKENS, Token))
     cluster.last_event = records.get(Table.META, "last_event", int) or 0
     cluster.last_job_id = records.get(Table.META, "last_job_id", int) or 0
-    cluster.serial = records.get(Table.META, "serial", int) or 0
+    cluster.quotas = dict(records.scan(Table.QUOTAS, Quota))
+    cluster.uploads = dict(records.scan(Table.UPLOADS, Upload))
+    cluster.shares.recent = records.get(Table.META, "recent_use", dict[str, RecentUse]) or {}
+    cluster.began_with = cluster.serial = records.get(Table.META, "serial", int) or 0
     cluster.rollback_found_by = records.get(Table.META, "rollback_found_by", int) or 0
     cluster.finished_instances = records.get(Table.META, "finished_instances", int) or 0
     terms.begin(cluster, leader, {int(key): first for key, first in records.scan(Table.TERMS, int)})
@@ -92,7 +101,7 @@ def restore(records: Records, settings: Settings, now: float, rng: Random, leade
         job = cluster.jobs[instance.job_id]
         job.instances[instance.index] = instance
         if instance.not_before:
-            instance.not_before = min(instance.not_before, now + attempts.LONGEST_BACK_OFF_S)
+            instance.not_before = min(instance.not_before, now + LONGEST_BACK_OFF_S)
         if instance.hold_s:
             job.held_until[instance.index] = now + instance.hold_s
         if instance.claim:
@@ -113,9 +122,14 @@ def restore(records: Records, settings: Settings, now: float, rng: Random, leade
         cluster.engine.set_node(traits_of(cluster, node))  # Now with what is booked and kept.
         held = counted(len(node.attempts), "attempt")
         record_change(cluster, node, "restored", f"read from the store with {held}, not connected")
+    for user in list(cluster.shares.recent):
+        cluster.shares.held.setdefault(user, NOTHING)  # So that it is saved again.
     cluster.inherited = set(cluster.jobs)
     cluster.unchecked = list(cluster.nodes)
     for job in list(cluster.jobs.values()):
+        dependencies.track(cluster, job)
+        if job.record.round:
+            gangs.pause(cluster, job, min(job.record.round.not_before, now + LONGEST_BACK_OFF_S))
         job.instances = dict(sorted(job.instances.items()))
         job.updating = {index for index, instance in job.instances.items() if instance.updating}
         if not job.record.stop_requested:

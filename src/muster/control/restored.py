@@ -132,7 +132,8 @@ def _may_run_twice(job: LiveJob) -> bool:
     if record.kind == "service":
         return bool(spec.exclusive or spec.volumes or job.updating or job.outdated)
     unstarted = record.next_index < record.count or len(job.attempts) < len(job.instances)
-    return unstarted or spec.retries > 0
+    uncleared = record.round and not all(a.cleared for each in job.attempts.values() for a in each)
+    return bool(unstarted or uncleared or spec.retries)
 
 
 def _set_hold(cluster: Cluster, job: LiveJob, why: Literal["", "restored", "rolled_back"]) -> None:

@@ -2,14 +2,23 @@
 
 import heapq
 
-from muster.control import answers, attempts, liveness, maintenance, orders, restored, supply
+from muster.control import (
+    answers,
+    attempts,
+    dependencies,
+    liveness,
+    maintenance,
+    orders,
+    placing,
+    restored,
+    supply,
+    usage,
+)
 from muster.control.cluster import Batch, Cluster, Timer
 from muster.control.converge import BACK_OFF_TIMER, converge_instance, converge_job
 from muster.control.making_way import make_way, settle_claims
 from muster.model.records import Table
 
-# Small enough that heartbeats and the API never wait long for placement.
-PLACEMENTS_PER_STEP = 160
 _NODE_TIMERS = {
     liveness.SILENCE_TIMER: liveness.check_silence,
     liveness.FENCE_TIMER: liveness.fence,
@@ -30,12 +39,15 @@ def finish_step(cluster: Cluster) -> Batch:
             job.way_tried = None
             converge_job(cluster, job)
     settle_claims(cluster)
-    _place(cluster)
+    dependencies.pass_on_results(cluster)
+    placing.place(cluster)
     if not cluster.queue.first():
         for job in list(cluster.needing_way.values()):
             make_way(cluster, job)
     maintenance.finish_drains(cluster)
+    dependencies.pass_on_results(cluster)
     answers.drop_old(cluster)
+    usage.save_shares(cluster)
     batch, cluster.batch = cluster.batch, Batch()
     if batch.changes_work:
         cluster.serial += 1
@@ -77,32 +89,3 @@ def _fire(cluster: Cluster, timer: Timer) -> None:
             if attempt.stop_at and attempt.stop_at <= cluster.now:
                 orders.end_linger(cluster, attempt)
     converge_job(cluster, job)
-
-
-def _place(cluster: Cluster) -> None:
-    engine, queue = cluster.engine, cluster.queue
-    _wake(cluster)
-    for _ in range(PLACEMENTS_PER_STEP):
-        first = queue.first()
-        if first is None:
-            break
-        (_, job_id, version, index), need = first
-        job = cluster.jobs[job_id]
-        if decision := engine.decide(*need):
-            attempts.start_attempt(cluster, job, version, decision, None if index < 0 else index)
-            # While an array has more indexes to begin, its place in the queue stays as it is.
-            if not (len(job.versions) == len(job.tickets) == 1 and job.can_begin_an_index):
-                converge_job(cluster, job)
-        else:
-            queue.sleep(need)
-            generation = engine.table.generation
-            cluster.note("debug", "fits nowhere", generation=generation, job=job.record.name)
-    _wake(cluster)  # What was just placed may be the company that something waits for.
-
-
-def _wake(cluster: Cluster) -> None:
-    generation = cluster.engine.table.generation
-    if generation != cluster.woken_at and cluster.queue.asleep:
-        fits_now = cluster.engine.helped_since(cluster.woken_at)
-        cluster.queue.wake(lambda need: fits_now(*need))
-    cluster.woken_at = generation

@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 
+from muster.control import dependencies, gangs, keeping_room, quotas
 from muster.control.cluster import Cluster, LiveJob
 from muster.control.converge import is_outgoing, is_written_off
 from muster.control.needs import Blocked, request_for
@@ -13,6 +14,8 @@ from muster.model.decisions import Refusal
 from muster.model.records import Attempt, Job
 from muster.model.states import EXIT_NOT_THE_JOB, JobState, Reason, State
 from muster.model.wording import about_time
+from muster.scheduler.fair_queue import Need, Wait
+from muster.scheduler.queue import Ticket
 
 
 def job_view(cluster: Cluster, record: Job) -> JobView:
@@ -24,12 +27,13 @@ def job_view(cluster: Cluster, record: Job) -> JobView:
         exit_code, reason, message = EXIT_NOT_THE_JOB, str(Reason.STOPPED), "stopped on request"
     elif record.final_state and (failure := record.lowest_failure):
         exit_code, reason, message = failure.status, failure.reason, failure.message
-        if record.count > 1:
+        if record.count > 1 and reason != Reason.DEPENDENCY_FAILED:
             message = f"index {failure.index}: {message}"
     elif job:
         reason, message = _trouble(cluster, job)
     else:
         exit_code = 0
+    succeeded = record.round.succeeded if record.round and running else record.succeeded
     idle = running == 0 and record.count > 0
     return JobView(
         id=record.id,
@@ -39,10 +43,10 @@ def job_view(cluster: Cluster, record: Job) -> JobView:
         count=record.count,
         state=record.final_state or (JobState.PENDING if idle else JobState.RUNNING),
         version=record.version,
-        pending=max(record.count - running - record.succeeded - record.failed, 0) if job else 0,
+        pending=max(record.count - running - succeeded - record.failed, 0) if job else 0,
         running=running,
         healthy=healthy,
-        succeeded=record.succeeded,
+        succeeded=succeeded,
         failed=record.failed,
         ready=job is not None and is_ready(cluster, job),
         exit_code=exit_code,
@@ -76,6 +80,7 @@ def attempt_view(cluster: Cluster, record: Job, attempt: Attempt) -> InstanceVie
     view = InstanceView(
         job=record.name,
         job_id=record.id,
+        owner=record.owner,
         index=attempt.index,
         last_index=attempt.index,
         attempt_id=attempt.id,
@@ -114,6 +119,9 @@ def attempt_view(cluster: Cluster, record: Job, attempt: Attempt) -> InstanceVie
     elif view.state == State.STOPPING and view.reason:
         grace = cluster.jobs[record.id].versions[attempt.version].spec.grace
         view.message = f"told to stop, and killed after {grace} if it has not"
+        view.message += attempt.stop_message and f": {attempt.stop_message}"
+    elif record.round and seen.ready and seen.pid is None:
+        view.message = "waiting until all of its gang are ready"
     elif record.kind == "task" and attempt.node in cluster.draining:
         deadline = node.record.drain_deadline
         left = f" within {about_time(deadline - cluster.now)}" if deadline else ""
@@ -164,17 +172,25 @@ def successor_of(cluster: Cluster, attempts: list[Attempt]) -> Attempt | None:
     return None
 
 
-def unstarted_view(record: Job, index: int) -> InstanceView:
-    """An index of a finished job that was stopped before its turn."""
-    return InstanceView(
+def unstarted_view(record: Job, index: int, *, was_left_out: bool = False) -> InstanceView:
+    """An index that has no attempt and will get none."""
+    view = InstanceView(
         job=record.name,
         job_id=record.id,
+        owner=record.owner,
         index=index,
         last_index=index,
         state=State.STOPPED,
         reason=Reason.STOPPED,
         message="stopped before it started",
     )
+    failure = record.lowest_failure
+    if was_left_out:
+        view.state, view.reason, view.exit_code = State.SUCCEEDED, None, 0
+        view.message = f"it succeeded before this rerun of {record.rerun_of}"
+    elif failure and failure.reason is Reason.DEPENDENCY_FAILED:
+        view.state, view.reason, view.message = State.FAILED, failure.reason, failure.message
+    return view
 
 
 def waiting_reason(refusal: Refusal) -> tuple[str, str]:
@@ -191,6 +207,7 @@ def pending_view(cluster: Cluster, job: LiveJob, index: int) -> InstanceView:
     view = InstanceView(
         job=record.name,
         job_id=record.id,
+        owner=record.owner,
         index=index,
         last_index=index,
         version=version,
@@ -199,6 +216,16 @@ def pending_view(cluster: Cluster, job: LiveJob, index: int) -> InstanceView:
     )
     if record.held:
         view.reason, view.message = Reason.HELD, why_held(cluster, record)
+        return view
+    if record.after:
+        view.reason, view.message = Reason.DEPENDENCY, dependencies.in_words(cluster, job)
+        return view
+    if record.round and job.attempts:
+        view.reason, view.message = Reason.GANG_ENDED, "waiting for the rest of its gang to end"
+        return view
+    if record.round and record.round.not_before > cluster.now:
+        view.reason, view.restart_at = Reason.BACK_OFF, _time(record.round.not_before)
+        view.message = f"its gang is backing off after {record.round.failures} failures"
         return view
     if words := cluster.must_wait(job):
         view.reason = Reason.ORPHAN if cluster.orphaned[record.name] else Reason.QUEUED
@@ -219,15 +246,36 @@ def pending_view(cluster: Cluster, job: LiveJob, index: int) -> InstanceView:
                 f"restarts in {about_time(instance.not_before - cluster.now + 0.5)}"
             )
             return view
-    if instance is None and job.at_parallel_limit:
+    if (instance is None or record.rerun_of) and job.at_parallel_limit:
         view.reason, view.message = Reason.PARALLEL_LIMIT, f"{job.spec.parallel} run at a time"
     elif isinstance(request := request_for(cluster, job, version, index), Blocked):
         view.reason, view.message = request
     elif job.avoid_until and job.last_refusal:
         view.reason, view.message = job.last_refusal
     else:
-        view.reason, view.message = waiting_reason(cluster.engine.explain(request))
+        need = need_of(cluster, job, version, index)
+        wait = need and cluster.queue.asleep.get(need)
+        if need and not wait and need not in cluster.queue.asleep:  # It has yet to be tried.
+            wait = _hopeless(cluster, need)
+        view.reason, view.message = wait or waiting_reason(cluster.engine.explain(request))
+        if need and need in cluster.earmarks:
+            view.message += f"; {keeping_room.in_words(cluster, cluster.earmarks[need])}"
     return view
+
+
+def _hopeless(cluster: Cluster, need: Need) -> Wait | None:
+    words = quotas.never_allows(cluster, need.user, quotas.asked_by(need.request, need.together))
+    if need.together > 1:
+        words = words or gangs.never_fits(cluster, need.request, need.together)
+    return Wait(Reason.NEVER_FITS, words) if words else None
+
+
+def ticket_of(job: LiveJob, version: int, index: int) -> Ticket:
+    return job.ticket(version, index if job.versions[version].spec.has_own_volumes else None)
+
+
+def need_of(cluster: Cluster, job: LiveJob, version: int, index: int) -> Need | None:
+    return cluster.queue.need_of(job.record.owner, ticket_of(job, version, index))
 
 
 def _healthy_instances(cluster: Cluster, job: LiveJob) -> int:
@@ -257,6 +305,7 @@ def _trouble(cluster: Cluster, job: LiveJob) -> tuple[str | None, str]:
             suspect |= index in job.without_successor
         else:
             suspect = index < record.count and not record.stop_requested
+            suspect &= not (record.round and job.attempts)
         if suspect and (view := live_instance_view(cluster, job, index)).reason and view.message:
             return view.reason, (f"index {index}: " if record.count > 1 else "") + view.message
     if job.can_begin_an_index:

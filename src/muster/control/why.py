@@ -1,17 +1,19 @@
 """Why an instance waits, or went where it did."""
 
 from collections import Counter
+from datetime import UTC, datetime
 
-from muster.control import views
+from muster.control import keeping_room, views
 from muster.control.cluster import Cluster, LiveJob
-from muster.control.needs import request_for
 from muster.model.codec import decode
 from muster.model.decisions import Decision, Holder, Miss, NearMiss
-from muster.model.explanations import Why
+from muster.model.explanations import Turn, Why
 from muster.model.node import CPU, amount_for_json
 from muster.model.records import Attempt, Job
 from muster.model.request import Request
 from muster.model.states import Reason
+from muster.scheduler.fair_queue import NO_LIMIT, Need
+from muster.scheduler.queue import Ticket
 from muster.scheduler.rule import Filter
 
 MOST_HOLDERS = 5
@@ -30,7 +32,9 @@ def telling_indexes(cluster: Cluster, record: Job) -> list[int]:
     return sorted(chosen) or [0]
 
 
-def why(cluster: Cluster, record: Job, index: int, ended: list[Attempt]) -> Why:
+def why(
+    cluster: Cluster, record: Job, index: int, ended: list[Attempt], *, was_left_out: bool = False
+) -> Why:
     job = cluster.jobs.get(record.id)
     live = job.attempts.get(index, []) if job else []
     waits = job is not None and _waits(cluster, job, index)
@@ -39,11 +43,12 @@ def why(cluster: Cluster, record: Job, index: int, ended: list[Attempt]) -> Why:
     elif ended:
         instance = views.attempt_view(cluster, record, ended[-1])
     else:
-        instance = views.unstarted_view(record, index)
+        instance = views.unstarted_view(record, index, was_left_out=was_left_out)
     attempts = sorted([*ended, *live], key=lambda attempt: attempt.number)
     shown = next((one for one in attempts if one.id == instance.attempt_id), None)
     answer = Why(
         job=record.name,
+        owner=record.owner,
         index=index,
         state=instance.state,
         reason=instance.reason,
@@ -52,19 +57,39 @@ def why(cluster: Cluster, record: Job, index: int, ended: list[Attempt]) -> Why:
         decision=decode(bytes(shown.decision), Decision) if shown else None,
         attempts=[views.attempt_view(cluster, record, attempt) for attempt in attempts],
     )
-    no_place = (Reason.NO_ROOM, Reason.NEVER_FITS)
-    if job and waits and views.pending_view(cluster, job, index).reason in no_place:
+    if job and waits:
         version = job.instances[index].version if index in job.instances else record.version
-        if isinstance(request := request_for(cluster, job, version, index), Request):
-            answer.refusal = cluster.engine.explain(request)
-            answer.nearest = _nearest(cluster, request)
+        if need := views.need_of(cluster, job, version, index):
+            answer.queue = _turn(cluster, job, views.ticket_of(job, version, index), need)
+            no_place = (Reason.NO_ROOM, Reason.NEVER_FITS)
+            refusal = cluster.engine.explain(need.request)
+            if views.pending_view(cluster, job, index).reason in no_place and not refusal.feasible:
+                answer.refusal, answer.nearest = refusal, _nearest(cluster, need.request)
     return answer
+
+
+def _turn(cluster: Cluster, job: LiveJob, ticket: Ticket, need: Need) -> Turn:
+    """Time limits tell when it starts only if nothing can take the room first."""
+    queue, user = cluster.queue, job.record.owner
+    position, wait = queue.position(user, ticket), queue.asleep.get(need)
+    earmark = plan = cluster.earmarks.get(need) if queue.head_of(need) == ticket else None
+    if plan is None and position == 1 and not (wait and wait.reason == Reason.QUOTA):
+        plan = keeping_room.forecast(cluster, need)
+    start_at = max(plan.start_at, cluster.now) if plan else NO_LIMIT
+    return Turn(
+        position=position,
+        share=round(cluster.shares.of(user, cluster.now), 6),
+        reserved_nodes=sorted(earmark.places) if earmark else [],
+        expected_start=datetime.fromtimestamp(start_at, UTC) if start_at < 2**36 else None,
+    )
 
 
 def _waits(cluster: Cluster, job: LiveJob, index: int) -> bool:
     """An instance that is being replaced can both run and wait."""
     if job.record.stop_requested or index >= job.record.count:
         return False
+    if job.record.round:
+        return not job.attempts
     if instance := job.instances.get(index):
         return views.successor_of(cluster, job.attempts.get(instance.index, [])) is None
     return index >= job.record.next_index

@@ -16,6 +16,7 @@ from muster.model.placement import each, parse_company, parse_nodes, parse_sprea
 from muster.model.selectors import parse_toleration
 from muster.model.spec import (
     MAX_ARGUMENT_BYTES,
+    MAX_GANG,
     MAX_OWN_VOLUMES,
     MAX_SPEC_BYTES,
     Command,
@@ -26,7 +27,7 @@ from muster.model.spec import (
 )
 
 _ONLY_FOR = {
-    **dict.fromkeys(("time", "retries", "parallel"), "task"),
+    **dict.fromkeys(("time", "retries", "parallel", "gang"), "task"),
     **dict.fromkeys(("health", "update", "exclusive"), "service"),
 }
 _BARE = JobSpec("", "")
@@ -59,7 +60,9 @@ def read_job(document: object) -> JobSpec:
     _check_command(spec.command, ("command",))
     for name, value in spec.env.items():
         _check_length(f"{name}={value}", ("env", name))
-    if len({variable_for("PORT", name) for name in spec.ports}) < len(spec.ports):
+    if len({variable_for("PORT", name) for name in spec.port_numbers}) < max(
+        len(spec.ports), len(spec.port_numbers)
+    ):
         raise BadValue(("ports",), "two of these names give the same PORT_ variable")
     fixed = [number for number in spec.port_numbers.values() if number]
     if len(set(fixed)) < len(fixed):
@@ -71,6 +74,8 @@ def read_job(document: object) -> JobSpec:
         raise BadValue(("volumes",), "two of these names give the same VOLUME_ variable")
     if spec.has_own_volumes and spec.count > MAX_OWN_VOLUMES:
         raise BadValue(("count",), f"with a volume for each index, at most {MAX_OWN_VOLUMES}")
+    if spec.gang:
+        _check_gang(spec)
     _check_placement(spec)
     if spec.health:
         spec = replace(spec, health=_checked_health(spec.health, spec))
@@ -93,6 +98,17 @@ def with_workdir_from(directory: str, spec: JobSpec) -> JobSpec:
     except UnicodeEncodeError:
         raise BadInput(f"the directory {workdir!r} is not named in UTF-8; rename it") from None
     return replace(spec, workdir=workdir)
+
+
+def _check_gang(spec: JobSpec) -> None:
+    if spec.count > MAX_GANG:
+        raise BadValue(("count",), f"a gang can have at most {MAX_GANG:,} instances")
+    if spec.parallel:
+        raise BadValue(("parallel",), "a gang's instances all run at once; remove this")
+    if spec.has_own_volumes:
+        raise BadValue(("volumes",), "a gang cannot have a volume for each index")
+    if len(spec.port_numbers) > 32:
+        raise BadValue(("ports",), "a gang has a port of its own, and can have 31 more")
 
 
 def _check_placement(spec: JobSpec) -> None:

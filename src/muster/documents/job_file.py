@@ -7,6 +7,7 @@ from muster.documents.convert import BadValue
 from muster.documents.job import read_job, with_workdir_from
 from muster.documents.yaml_tree import Document, parse
 from muster.errors import BadInput
+from muster.model.pipelines import Cycle, in_order
 from muster.model.spec import JobSpec
 
 MAX_FILE_BYTES = 1024 * 1024
@@ -41,6 +42,10 @@ def read_job_files(paths: Iterable[str]) -> list[JobSpec]:
                 raise BadInput(f"{place}: {spec.name!r} is also the name at {places[spec.name]}")
             places[spec.name] = place
             specs.append(with_workdir_from(directory, spec))
+    try:
+        in_order(specs)
+    except Cycle as cycle:
+        raise BadInput(f"{places[cycle.first]}: {cycle.message}") from None
     return specs
 
 

@@ -32,6 +32,7 @@ class Effects:
 
     to_providers: list[tuple[int, ToProvider]] = field(default_factory=list)  # Send these at once.
     start: list[Order] = field(default_factory=list)
+    go: list[str] = field(default_factory=list)
     stop: list[str] = field(default_factory=list)
     evict: list[str] = field(default_factory=list)
     forget: list[str] = field(default_factory=list)
@@ -105,6 +106,7 @@ class Ledger:
         for order in message.run:
             if order.attempt_id not in self._seen:
                 self._admit(order)
+        self._effects.go += [attempt_id for attempt_id in message.go if attempt_id in self._live]
         for attempt_id in message.stop:
             if attempt_id in self._live:
                 self._effects.stop.append(attempt_id)

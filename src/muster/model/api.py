@@ -52,6 +52,7 @@ class InstanceView(Struct, kw_only=True):
 
     job: str
     job_id: str
+    owner: str | None = None  # None for an orphan or a pod.
     index: int
     last_index: int  # Beyond `index` only where folding was asked for.
     attempt_id: str | None = None
@@ -91,6 +92,7 @@ class NodeView(Struct, kw_only=True):
     taints: list[str]
     gpus: list[dict[str, Any]]
     problems: list[str]
+    containers: bool
     total: dict[str, int | float]
     free: dict[str, int | float]
     revocable: dict[str, int | float]

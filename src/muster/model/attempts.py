@@ -91,6 +91,12 @@ class Order(Struct, frozen=True, omit_defaults=True):
     service: bool = False
     check: Check | None = None
     lease: Lease | None = None
+    user: str = ""  # Whom an agent that is root runs it as.
+    by_admin: bool = False  # Only then may that be root.
+    own_volumes: tuple[str, ...] = ()  # The variables of those that are that user's.
+    image: str | None = None
+    upload: str | None = None  # Its key. It is unpacked for a working directory.
+    hosts: tuple[str, ...] = ()  # Of its gang, by index. With any, it waits for the word to go.
 
 
 class Holding(Struct, frozen=True):
@@ -131,6 +137,7 @@ class Observation(Struct, frozen=True, omit_defaults=True, gc=False):
     started_at: Timestamp | None = None
     healthy: bool = False
     check_message: Words = ""
+    ready: bool = False  # To start with the rest of its gang.
     stopping: bool = False
     result: Result | None = None
     refused: bool = False  # With `result`, which says why: proof that nothing ran.

@@ -16,8 +16,18 @@ class TopologyBasis(Struct):
     report: str | None  # The resource version of the node's NodeResourceTopology.
 
 
+class Turn(Struct):
+    """Of a job that waits in the queue."""
+
+    position: int  # Among such jobs, from 1.
+    share: float  # Its owner's.
+    reserved_nodes: list[str]
+    expected_start: datetime | None  # At the latest, by time limits.
+
+
 class Why(Struct, kw_only=True):
     job: str
+    owner: str | None = None  # None for a pod.
     index: int
     state: str
     reason: str | None
@@ -25,6 +35,7 @@ class Why(Struct, kw_only=True):
     node: str | None
     refusal: Refusal | None = None  # While no node will take it.
     nearest: list[NearMiss] = []
+    queue: Turn | None = None
     decision: Decision | None  # Of the attempt that `ps` shows.
     attempts: list[InstanceView]
     topology: TopologyBasis | None = None

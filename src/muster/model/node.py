@@ -43,6 +43,7 @@ class Offer(Struct, frozen=True):
     enforcement: Enforcement
     taints: tuple[Taint, ...] = ()
     hardware: Hardware = Hardware()
+    containers: bool = False  # It has podman.
 
 
 def hardware_total(hardware: Hardware) -> Amounts:

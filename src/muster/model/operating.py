@@ -93,3 +93,28 @@ class OperationView(Struct, kw_only=True):
     owner: str
     created_at: datetime
     finished_at: datetime | None
+
+
+class QuotaView(Struct, kw_only=True):
+    user: str
+    limits: dict[str, int | float]
+    max_priority: int | None
+    own: bool  # False if it is everyone's quota, or none.
+    held: dict[str, int | float]
+    share: float
+
+
+class UsageView(Struct, kw_only=True):
+    user: str
+    job: str | None  # None in a user's total,
+    job_id: str | None
+    jobs: int  # which counts them.
+    cpu_hours: float
+    gpu_hours: float
+    peak_memory_bytes: int | None
+
+
+class UploadView(Struct):
+    size_bytes: int
+    piece_bytes: int
+    pieces: int  # That the server has.

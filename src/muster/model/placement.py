@@ -57,6 +57,7 @@ def request_of(spec: JobSpec, version: int = 1) -> Request:
             sorted((PREFERENCE_WEIGHT, parse_nodes(t)) for t in each(prefer.nodes))
         ),
         tolerations=tuple(sorted(set(map(parse_toleration, each(placement.tolerate))))),
+        container=spec.image is not None,
         host_ports=tuple(sorted(HostPort(number) for number in ports if number)),
     )
     spreads = [parse_spread(text, name) for text in each(placement.spread)]

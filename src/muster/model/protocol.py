@@ -91,6 +91,7 @@ class Rejection(Message):
 class Assign(Message):
     revision: int
     run: list[Order] = []
+    go: list[Id] = []  # Their whole gangs are ready.
     stop: list[Id] = []
     forget: list[Id] = []  # Their results are committed.
     deleted_jobs: list[Id] = []  # Their logs can go.
@@ -131,6 +132,9 @@ class Echo(Message, tag="e", rename={"clock_ms": "c", "serial": "s"}):
     serial: int = 0  # If it has moved.
 
 
+_NOT_STARTED = Observation()
+
+
 def digest(attempts: Iterable[tuple[str, Observation]]) -> int:
     """The same for the same attempts in the same states, in any order."""
     total = 0
@@ -140,7 +144,8 @@ def digest(attempts: Iterable[tuple[str, Observation]]) -> int:
 
 
 def digest_of(attempt_id: str, seen: Observation | None) -> int:
-    facts = (seen.pid, seen.healthy, seen.stopping) if seen else (None, False, False)
+    seen = seen or _NOT_STARTED
+    facts = (seen.pid, seen.healthy, seen.ready, seen.stopping)
     return int.from_bytes(blake2b(encode((attempt_id, *facts)), digest_size=8).digest())
 
 

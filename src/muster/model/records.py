@@ -15,8 +15,8 @@ from muster.model.supply import Provider
 class Table(StrEnum):
     """The store is a set of tables from ordered keys to records."""
 
-    # "cluster_id", "certificates", "restored", and the numbers "generation", "serial",
-    # "last_event", "last_job_id", "finished_instances", "rollback_found_by" and
+    # "cluster_id", "certificates", "restored", "recent_use", and the numbers "generation",
+    # "serial", "last_event", "last_job_id", "finished_instances", "rollback_found_by" and
     # "highest_leader_heard_of".
     META = "meta"
     TERMS = "terms"  # number_key of a leader -> the serial that it began with
@@ -34,6 +34,10 @@ class Table(StrEnum):
     ENDED_ATTEMPTS = "ended_attempts"  # attempt_key -> Attempt
     VOLUMES = "volumes"  # name -> Volume
     OPERATIONS = "operations"  # id -> Operation, pending or among the latest to end
+    QUOTAS = "quotas"  # user -> Quota
+    USAGE = "usage"  # usage_key -> DayOfUse
+    UPLOADS = "uploads"  # A hash of a user and a digest -> Upload
+    UPLOAD_PIECES = "upload_pieces"  # piece_key -> bytes
     EVENTS = "events"  # number_key -> Event
 
 
@@ -55,6 +59,14 @@ def instance_key(job_id: str, index: int) -> str:
 
 def attempt_key(job_id: str, index: int, number: int) -> str:
     return f"{job_id}/{index:07}/{number:09}"
+
+
+def usage_key(day: int, job_id: str = "", serial: int = 0) -> str:
+    return f"{day:06}/{job_id}/{serial}"
+
+
+def piece_key(upload: str, number: int) -> str:
+    return f"{upload}/{number:04}"
 
 
 def number_key(number: int) -> str:
@@ -100,13 +112,16 @@ class Node(Struct, omit_defaults=True):
     given_up: bool = False  # It is unreachable, and the brake did not hold its services there.
 
 
-class Version(Struct, frozen=True):
+class Version(Struct, frozen=True, omit_defaults=True):
     """One spec of a job. It is apart from `Job`, which is rewritten as each instance ends."""
 
     job_id: str
     number: int
     spec: JobSpec
     path: str | None  # The submitter's PATH. A different one does not make a job changed.
+    by_admin: bool = False
+    upload: str | None = None  # Its key.
+    only: list[int] = []  # The indexes that a rerun is of, if the others have succeeded already.
 
 
 class Failure(Struct, frozen=True):
@@ -133,6 +148,16 @@ class Rollout(Struct, omit_defaults=True):
     completed_at: float | None = None
 
 
+class Round(Struct, omit_defaults=True):
+    """Of a gang: its present attempts, one for each index."""
+
+    failures: int = 0  # Of earlier rounds.
+    not_before: float = 0.0
+    succeeded: int = 0
+    is_ending: bool = False
+    culprit: Failure | None = None
+
+
 MOST_LOG_NODES = 8
 
 
@@ -148,6 +173,9 @@ class Job(Struct, omit_defaults=True):
     succeeded: int = 0
     failed: int = 0
     lowest_failure: Failure | None = None
+    after: list[str] = []  # The ids of the jobs that it still waits for.
+    rerun_of: str | None = None  # The job in which the indexes that it leaves out succeeded.
+    round: Round | None = None
     proven: Proven | None = None
     rollout: Rollout | None = None
     rolled_back: str = ""  # Why, until the job is next applied.
@@ -203,8 +231,10 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     checked: bool = False  # It has a health check, and is `starting` until that passes.
     lease_s: float | None = None
     fenced: bool = False  # Its lease has surely ended, though its node has not said so.
+    cleared: bool = False  # Its whole gang was ready, so it may have started.
     healthy_after_s: float | None = None
     stop_reason: Reason | None = None
+    stop_message: str = ""  # If there is more to say than the reason.
     stop_at: float | None = None  # It has left the endpoints, and is not signalled until then.
     seen: Observation | None = None  # None until its node has reported it.
 
@@ -252,6 +282,34 @@ class Operation(Struct, omit_defaults=True):
     message: str = ""
     planned_again_as: str | None = None
     finished_at: float | None = None
+
+
+class Quota(Struct, frozen=True):
+    limits: dict[str, int] = {}
+    priority: int | None = None
+
+
+class RecentUse(Struct):
+    as_of: float
+    amounts: list[float]  # Of CPU, memory and GPU.
+
+
+class DayOfUse(Struct):
+    job: str
+    user: str
+    cpu_s: float
+    gpu_s: float
+    peak_memory_bytes: int
+
+    def include(self, other: "DayOfUse") -> None:
+        self.cpu_s, self.gpu_s = self.cpu_s + other.cpu_s, self.gpu_s + other.gpu_s
+        self.peak_memory_bytes = max(self.peak_memory_bytes, other.peak_memory_bytes)
+
+
+class Upload(Struct):
+    size_bytes: int
+    used_at: float
+    pieces: int = 0  # That have arrived.
 
 
 class Event(Struct, omit_defaults=True):

@@ -51,6 +51,7 @@ class Shape(Struct, frozen=True, cache_hash=True):
     user: str = ""  # Whose reservations it may use.
     aligned: Aligned | None = None  # What a kubelet will keep within its NUMA zones.
     attachments: tuple[Attachment, ...] = ()
+    container: bool = False
 
     @property
     def needs_exact_fit(self) -> bool:

@@ -13,6 +13,8 @@ from muster.model.quantities import Cards, Cpu, Duration, Size
 MAX_COUNT = 1_000_000
 MAX_CARDS = 64
 MAX_OWN_VOLUMES = 256  # The count of a job with a volume for each index.
+MAX_GANG = 1024
+MASTER_PORT = "master"  # The name of the port that a gang meets at.
 INDEX_MARK = "%i"
 MAX_PRIORITY = 10**9
 MAX_SPEC_BYTES = 512 * 1024
@@ -58,6 +60,13 @@ VolumeName = Annotated[
     Meta(
         pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,59}([A-Za-z0-9._-]{0,3}|%i)$",
         description="a volume's name, which may end in %i for each instance's index",
+    ),
+]
+Image = Annotated[
+    str,
+    Meta(
+        pattern=r"^[A-Za-z0-9][A-Za-z0-9._/:@-]{0,499}\Z",
+        description="an image's name, as podman takes it",
     ),
 ]
 Command = str | tuple[str, ...]
@@ -138,6 +147,7 @@ class JobSpec(Section, frozen=True):
     env: dict[VariableName, str] = {}
     labels: Labels = {}
     workdir: str | None = None
+    image: Image | None = None
     resources: Resources = Resources()
     ports: Ports = ()
     volumes: Annotated[tuple[VolumeName, ...], Meta(max_length=16)] = ()
@@ -146,6 +156,9 @@ class JobSpec(Section, frozen=True):
     update: Update = Update()
     exclusive: bool = False
     revocable: bool = False
+    preemptible: bool = False
+    gang: bool = False
+    after: Name | Annotated[tuple[Name, ...], Meta(max_length=5000)] = ()
     priority: Annotated[int, Meta(ge=-MAX_PRIORITY, le=MAX_PRIORITY)] = 0
     time: Duration | None = None
     grace: Duration = Duration(30_000)
@@ -160,9 +173,14 @@ class JobSpec(Section, frozen=True):
         return int(self.resources.cpu or (1000 if self.kind == "task" else 100))
 
     @property
+    def dependencies(self) -> tuple[str, ...]:
+        return (self.after,) if isinstance(self.after, str) else self.after
+
+    @property
     def port_numbers(self) -> dict[str, int | None]:
         """None for a port that is drawn."""
-        return self.ports if isinstance(self.ports, dict) else dict.fromkeys(self.ports)
+        ports = self.ports if isinstance(self.ports, dict) else dict.fromkeys(self.ports)
+        return {MASTER_PORT: None} | ports if self.gang else ports
 
     @property
     def has_own_volumes(self) -> bool:

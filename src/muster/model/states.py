@@ -39,6 +39,9 @@ class Reason(StrEnum):
     PARALLEL_LIMIT = "parallel_limit"
     BACK_OFF = "back_off"
     HELD = "held"
+    DEPENDENCY = "dependency"
+    QUOTA = "quota"
+    RESERVED = "reserved"
     NO_VOLUME = "no_volume"
     VOLUME_NOT_READY = "volume_not_ready"
     # Why a node refused an attempt. Nothing ran.
@@ -54,7 +57,13 @@ class Reason(StrEnum):
     COMMAND_NOT_FOUND = "command_not_found"
     CANNOT_EXECUTE = "cannot_execute"
     BAD_WORKDIR = "bad_workdir"
+    BAD_USER = "bad_user"
+    BAD_IMAGE = "bad_image"
+    BAD_UPLOAD = "bad_upload"
+    DEPENDENCY_FAILED = "dependency_failed"
     # Why it was stopped.
+    PREEMPTED = "preempted"
+    GANG_ENDED = "gang_ended"
     STOPPED = "stopped"
     SCALED_DOWN = "scaled_down"
     REPLACED = "replaced"

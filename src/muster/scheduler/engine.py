@@ -12,6 +12,8 @@ from muster.model.decisions import Candidate, Decision, Miss, Refusal, ScorePart
 from muster.model.hardware import WHOLE_CARD
 from muster.model.node import CPU, GPU, MEMORY, REVOCABLE
 from muster.model.request import Request, Shape
+from muster.model.selectors import NODE_NAME
+from muster.model.spec import MAX_COUNT
 from muster.model.zones import Zones, ZoneScore
 from muster.scheduler import explain
 from muster.scheduler.cache import DEFAULT_BYTES, Entry, ShapeCache
@@ -151,6 +153,28 @@ class Engine:
         if self.cache.entry(request.shape).scores[row] == UNFIT or self._misfit(row, request.shape):
             return False
         return all(rule.passes(Usage(self.table, row)) for rule in self._plan(request).filters)
+
+    def most_of(
+        self, request: Request, avoid: Collection[str] = (), *, if_empty: bool = False
+    ) -> int:
+        """No more instances than this fit at once. It counts amounts, so fewer may."""
+        table, shape = self.table, request.shape
+        if not table.count:
+            return 0
+        entry, plan = self.cache.entry(shape), self._plan(request)
+        fits = table.present if if_empty else self._scores(entry, _NO_TIES, avoid) != UNFIT
+        for rule in entry.filters + plan.filters if if_empty else ():
+            fits = fits & rule.could_pass(self._all)
+        is_alone = shape.host_ports or any(
+            term.key == NODE_NAME and self.census.is_kin(request.ties, term.kin)
+            for term in request.ties.apart
+        )
+        each = fits * (1 if is_alone else MAX_COUNT)
+        for name, amount in shape.amounts:
+            if name != REVOCABLE:
+                have = (self._all.total if if_empty else self._all.free)(name)
+                each = np.minimum(each, np.maximum(have, 0) // amount)
+        return int(each.sum())
 
     def open_rows(self, request: Request) -> list[int]:
         """Those on which only other work can be what keeps it off."""

@@ -102,6 +102,23 @@ class Taints(Filter):
 
 
 @register
+class Containers(Filter):
+    code = "no_podman"
+
+    @classmethod
+    def of(cls, shape: Shape, policy: Policy) -> list[Self]:
+        return [cls()] if shape.container else []
+
+    def passes(self, nodes: Traits) -> Values:
+        return nodes.containers()
+
+    could_pass = passes
+
+    def problem(self, nodes: Traits, refused: Column, never: bool) -> str:
+        return "no podman to run its image"
+
+
+@register
 class Connected(Filter):
     code = "not_connected"
 

@@ -17,7 +17,7 @@ class Holdings:
 
     def with_ports(self, grant: Grant, spec: JobSpec, rng: Random) -> Grant:
         """Ports are drawn at random, so that clusters which share a machine rarely collide."""
-        if not spec.ports:
+        if not (spec.ports or spec.gang):
             return grant
         ports = {name: number or 0 for name, number in spec.port_numbers.items()}
         for name in ports:

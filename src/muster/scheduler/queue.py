@@ -5,7 +5,7 @@ million waiting instances of one shape cost one look.
 """
 
 import heapq
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Generic, TypeVar
 
 Need = TypeVar("Need", bound=Hashable)
@@ -26,6 +26,15 @@ class Queue(Generic[Need]):
 
     def need_of(self, ticket: Ticket) -> Need | None:
         return self._needs.get(ticket)
+
+    def head_of(self, need: Need) -> Ticket | None:
+        tickets = self._classes.get(need)
+        while tickets and self._needs.get(tickets[0]) != need:
+            heapq.heappop(tickets)
+        return tickets[0] if tickets else None
+
+    def tickets(self) -> Iterable[Ticket]:
+        return self._needs
 
     def __len__(self) -> int:
         return len(self._needs)
@@ -64,12 +73,12 @@ class Queue(Generic[Need]):
 
     def wake(self, might_fit: Callable[[Need], bool]) -> None:
         for need in [need for need in self.asleep if might_fit(need)]:
-            del self.asleep[need]
-            self._offer_head(need)
+            self.wake_one(need)
+
+    def wake_one(self, need: Need) -> None:
+        del self.asleep[need]
+        self._offer_head(need)
 
     def _offer_head(self, need: Need) -> None:
-        if need not in self.asleep:
-            tickets = self._classes[need]
-            while self._needs.get(tickets[0]) != need:
-                heapq.heappop(tickets)
-            heapq.heappush(self._heads, tickets[0])
+        if need not in self.asleep and (head := self.head_of(need)):
+            heapq.heappush(self._heads, head)

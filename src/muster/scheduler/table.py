@@ -42,6 +42,7 @@ class NodeTraits(Struct, frozen=True):
     withdrawn: bool = False
     booked: Mapping[str, int] = {}  # By volumes and pending operations.
     kept: Mapping[tuple[str, str], int] = {}  # Reserved and not yet used, by user and resource.
+    containers: bool = True
 
     def label(self, key: str) -> str | None:
         return self.name if key == NODE_NAME else self.labels.get(key)
@@ -78,6 +79,7 @@ class NodeTable:
         self.connected: Column = np.zeros(0, bool)
         self.cordoned: Column = np.zeros(0, bool)
         self.withdrawn: Column = np.zeros(0, bool)
+        self.containers: Column = np.zeros(0, bool)
         self.taints = Coded((), 0)
         self.layouts = Coded(layout_of(NO_HARDWARE, 0, 0), 0)
         self.cards: Column = np.zeros((0, 1), np.int16)  # What each card has free, most first.
@@ -113,6 +115,7 @@ class NodeTable:
         self.count += is_new
         self.nodes[row], self.present[row], self.withdrawn[row] = node, True, node.withdrawn
         self.connected[row], self.cordoned[row] = node.connected, node.cordoned
+        self.containers[row] = node.containers
         for resource in node.total.keys() | (before.total.keys() if before else ()):
             self._add_resource(resource)
             amount = node.total.get(resource, 0)
@@ -253,7 +256,7 @@ class NodeTable:
         self.cards = np.pad(self.cards, ((0, capacity - len(self.cards)), (0, 0)))
         self.present, self.connected = longer(self.present), longer(self.connected)
         self.cordoned, self.withdrawn = longer(self.cordoned), longer(self.withdrawn)
-        self.zeros = longer(self.zeros)
+        self.zeros, self.containers = longer(self.zeros), longer(self.containers)
         self.zones = np.concatenate([self.zones, np.full(capacity - len(self.zones), None)])
         for coded in (self.taints, self.layouts, *self._labels.values()):
             coded.codes = longer(coded.codes)

@@ -44,6 +44,9 @@ class Traits:
     def withdrawn(self) -> Values:
         return self._table.withdrawn[self._rows]
 
+    def containers(self) -> Values:
+        return self._table.containers[self._rows]
+
     def total(self, resource: str) -> Values:
         return self._table.total.get(resource, self._table.zeros)[self._rows]
 

@@ -210,11 +210,13 @@ class CommitLoop:
         def read(store: Store) -> list[LiveJob]:
             found = [read_finished_job(store, reference) for reference in wanted]
             old_names = [job.record.name for job in found if job and job.record.superseded]
-            found += [read_finished_job(store, name) for name in old_names]
+            awaited = {name for job in found if job for name in job.spec.dependencies}
+            found += [read_finished_job(store, name) for name in {*old_names, *awaited}]
             return list({job.record.id: job for job in found if job}.values())
 
         for job in await self.with_store(read) if wanted else ():
-            cluster.admit(job)
+            if job.record.id not in cluster.jobs:
+                cluster.admit(job)
 
     async def _recover(self, events: list[_Event], error: Exception) -> None:
         """Memory may now be ahead of the store, so it is dropped. Agents report again."""

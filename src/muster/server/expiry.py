@@ -1,16 +1,16 @@
-"""Removes the records of finished jobs when their time has come, a few at a time."""
+"""Removes finished jobs, uploads and usage when their time has come, a little at a time."""
 
 import asyncio
 import contextlib
 from functools import partial
 from itertools import islice
 
-from muster.control import retention
+from muster.control import retention, uploads, usage
 from muster.control.cluster import Cluster, Settings
 from muster.errors import Unavailable
 from muster.model.records import Job, Table
 from muster.server.commit_loop import CommitLoop
-from muster.store.base import Store
+from muster.store.base import LAST_KEY, Store
 
 _JOBS_A_STEP = 50
 _LONGEST_PAUSE_S = 60.0
@@ -20,6 +20,7 @@ async def run(loop: CommitLoop, settings: Settings) -> None:
     while True:
         await asyncio.sleep(min(settings.keep_finished_s / 2, _LONGEST_PAUSE_S))
         with contextlib.suppress(Unavailable):  # The commit loop tells of it.
+            await _expire_the_rest(loop)
             while await _expire_some(loop):
                 pass
 
@@ -44,3 +45,14 @@ async def _expire_some(loop: CommitLoop) -> bool:
 def _oldest(store: Store) -> list[Job]:
     rows = islice(store.scan(Table.FINISHED_JOBS, str), _JOBS_A_STEP)
     return [store.require(Table.JOBS, job_id, Job) for _, job_id in rows]
+
+
+async def _expire_the_rest(loop: CommitLoop) -> None:
+    first = await loop.with_store(lambda store: store.rows(Table.USAGE, "", LAST_KEY, 1))
+
+    def expire(cluster: Cluster) -> None:
+        uploads.drop_old(cluster)
+        for key, _ in first:
+            usage.drop_if_old(cluster, int(key.partition("/")[0]))
+
+    await loop.ask(expire)

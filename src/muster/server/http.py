@@ -23,6 +23,7 @@ from muster.model.records import Role, Token
 from muster.model.tokens import hash_of
 from muster.model.wording import join_address
 from muster.server.commit_loop import CommitLoop
+from muster.server.privacy import for_eyes_of
 
 log = structlog.get_logger()
 T = TypeVar("T")
@@ -114,6 +115,12 @@ def peer_of(request: web.Request) -> str:
 
 def answer(body: object, status: int = 200) -> web.Response:
     return web.Response(body=encode(body), status=status, content_type="application/json")
+
+
+def show(request: web.Request, body: object) -> web.Response:
+    """For what may quote a job's output."""
+    for_eyes_of(caller_of(request), body)
+    return answer(body)
 
 
 def health_of(me: Self, leader: int | None) -> web.Response:

@@ -17,6 +17,7 @@ from muster.model.api import InstanceView, JobView, Page
 from muster.model.decisions import Change
 from muster.model.explanations import ChangeView
 from muster.model.records import Attempt, Job, Table, instance_key
+from muster.server import outcomes
 from muster.server.commit_loop import CommitLoop
 from muster.store.base import Store, key_after
 
@@ -98,9 +99,13 @@ async def instances_page(
     if record.kind == "task" or job is None:
         found = await loop.with_store(lambda store: ended_attempts(store, record.id, start, end))
         ended = {attempt.index: attempt for attempt in found}
-    items = []
+    items, is_left_out = [], await outcomes.left_out_of(loop, record)
     for index in range(start, end):
-        if job and (index in job.attempts or (index < record.count and index not in ended)):
+        if is_left_out(index):
+            items.append(views.unstarted_view(record, index, was_left_out=True))
+        elif job and record.round and job.attempts and index in ended and index not in job.attempts:
+            items.append(views.attempt_view(cluster, record, ended[index]))
+        elif job and (index in job.attempts or (index < record.count and index not in ended)):
             items.append(views.live_instance_view(cluster, job, index))
         elif job and index in job.instances and not record.stop_requested:
             if index < record.count:
@@ -173,7 +178,7 @@ def _unfinished(cluster: Cluster, job: LiveJob, start: int, fold: bool) -> Itera
     record = job.record
     count = 0 if record.stop_requested else record.count
     for index in sorted(index for index in job.instances if index >= start):
-        if index < count or index in job.attempts:
+        if index in job.attempts or (index < count and not (record.round and job.attempts)):
             yield views.live_instance_view(cluster, job, index)
     for index in range(max(record.next_index, start), count):
         view = views.live_instance_view(cluster, job, index)

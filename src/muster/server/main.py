@@ -34,8 +34,10 @@ from muster.server import (
     node_routes,
     resource_routes,
     routes,
+    sharing_routes,
     tls,
     token_routes,
+    upload_routes,
 )
 from muster.server.commit_loop import CommitLoop
 from muster.server.http import LOOP, SELF, Self, guard
@@ -53,6 +55,8 @@ ROUTES = [
     *node_routes.routes,
     *resource_routes.routes,
     *token_routes.routes,
+    *sharing_routes.routes,
+    *upload_routes.routes,
     *backup_route.routes,
     *agents.routes,
 ]

@@ -25,6 +25,7 @@ from muster.server.http import (
     change,
     read_body,
     read_query,
+    show,
     token_of,
 )
 from muster.store.base import Store
@@ -167,13 +168,15 @@ async def list_events(request: web.Request) -> web.Response:
                 for high in range(last, first, -_EVENTS_A_READ):
                     if len(items) < query.limit:
                         items[:0] = await read(max(high - _EVENTS_A_READ, 0), high)
-                return answer(Events(items[max(len(items) - query.limit, 0) :], last))
+                return show(request, Events(items[max(len(items) - query.limit, 0) :], last))
             for low in range(max(after, first), last, _EVENTS_A_READ):
                 items += await read(low, min(low + _EVENTS_A_READ, last))
                 if len(items) > query.limit:
-                    return answer(Events(items[: query.limit], items[query.limit].number - 1))
+                    return show(
+                        request, Events(items[: query.limit], items[query.limit].number - 1)
+                    )
             if items or time.monotonic() >= deadline:
-                return answer(Events(items, last))
+                return show(request, Events(items, last))
             after = last
             await watcher.wait(deadline - time.monotonic())
 

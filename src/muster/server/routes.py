@@ -16,7 +16,8 @@ from muster.documents.job import read_job
 from muster.errors import BadInput
 from muster.model.api import HEALTH_PATH, JobView
 from muster.model.spec import Count, JobSpec
-from muster.server import listing
+from muster.model.uploads import Digest, key_of
+from muster.server import listing, outcomes
 from muster.server.http import (
     LOOP,
     READERS,
@@ -25,12 +26,12 @@ from muster.server.http import (
     PageQuery,
     WaitMs,
     allow,
-    answer,
     caller_of,
     change,
     health_of,
     read_body,
     read_query,
+    show,
 )
 from muster.server.log_stream import LogQuery, stream_logs
 
@@ -43,6 +44,7 @@ class SubmitBody(Struct):
     job: Any
     path: SearchPath | None = None
     must_fit: bool = False
+    upload: Digest | None = None
 
 
 class ApplyBody(Struct):
@@ -53,6 +55,10 @@ class ApplyBody(Struct):
 
 class ScaleBody(Struct):
     count: Count
+
+
+class RerunBody(Struct):
+    failed: bool = False
 
 
 class ReleaseBody(Struct):
@@ -99,10 +105,11 @@ async def submit(request: web.Request) -> web.Response:
     by = caller_of(request, body.path)
 
     def act(cluster: Cluster) -> JobView:
-        job = commands.submit(cluster, spec, by, must_fit=body.must_fit)
+        upload = body.upload and key_of(by.user, body.upload)
+        job = commands.submit(cluster, spec, by, must_fit=body.must_fit, upload=upload)
         return views.job_view(cluster, job.record)
 
-    return await change(request, act, [spec.name], 201)
+    return await change(request, act, [spec.name, *spec.dependencies], 201)
 
 
 @routes.post("/v1/apply")
@@ -118,7 +125,8 @@ async def apply_jobs(request: web.Request) -> web.Response:
     def act(cluster: Cluster) -> object:
         return (apply.dry_run if body.dry_run else apply.apply)(cluster, specs, by)
 
-    return await change(request, act, names)
+    awaited = {reference for spec in specs for reference in spec.dependencies}
+    return await change(request, act, [*names, *awaited.difference(names)])
 
 
 @routes.post("/v1/jobs/{job}/scale")
@@ -137,7 +145,14 @@ async def stop(request: web.Request) -> web.Response:
 @routes.post("/v1/jobs/{job}/rerun")
 @allow(*USERS)
 async def rerun(request: web.Request) -> web.Response:
-    return await _command(request, commands.rerun, caller_of(request).user)
+    loop, failed = request.app[LOOP], None
+    if (await read_body(request, RerunBody)).failed:
+        async with loop.committed() as cluster:
+            record = await listing.find_job(loop, cluster, request.match_info["job"])
+            is_live = not record.final_state
+        request.match_info["job"] = record.id
+        failed = [] if is_live else await outcomes.unsuccessful(loop, record)
+    return await _command(request, commands.rerun, caller_of(request), failed)
 
 
 @routes.post("/v1/jobs/{job}/release")
@@ -161,7 +176,7 @@ async def jobs(request: web.Request) -> web.Response:
         page = await listing.jobs_page(
             loop, cluster, query.after, query.limit, superseded=query.all
         )
-    return answer(page)
+    return show(request, page)
 
 
 @routes.get("/v1/jobs/{job}")
@@ -170,7 +185,7 @@ async def job(request: web.Request) -> web.Response:
     loop = request.app[LOOP]
     async with loop.committed() as cluster:
         record = await listing.find_job(loop, cluster, request.match_info["job"])
-        return answer(views.job_view(cluster, record))
+        return show(request, views.job_view(cluster, record))
 
 
 @routes.get("/v1/jobs/{job}/wait")
@@ -187,7 +202,7 @@ async def wait(request: web.Request) -> web.Response:
                 live = cluster.jobs.get(job_id)
                 ready = live is None or (query.until == "ready" and views.is_ready(cluster, live))
                 if ready or time.monotonic() >= deadline:
-                    return answer(views.job_view(cluster, record))
+                    return show(request, views.job_view(cluster, record))
             await watcher.wait(deadline - time.monotonic())
 
 
@@ -208,7 +223,11 @@ async def explain(request: web.Request) -> web.Response:
         ended = await loop.with_store(
             lambda store: {i: listing.ended_attempts(store, record.id, i, i + 1) for i in indexes}
         )
-        return answer([why.why(cluster, record, index, ended[index]) for index in indexes])
+        is_left_out = await outcomes.left_out_of(loop, record)
+        answers = [
+            why.why(cluster, record, i, ended[i], was_left_out=is_left_out(i)) for i in indexes
+        ]
+        return show(request, answers)
 
 
 @routes.get("/v1/jobs/{job}/endpoints")
@@ -224,7 +243,7 @@ async def endpoints(request: web.Request) -> web.Response:
                 found = endpoints_of(cluster, record)
                 watcher = stack.enter_context(loop.watch(record.id))
             if found.version != query.after or time.monotonic() >= deadline:
-                return answer(found)
+                return show(request, found)
             await watcher.wait(deadline - time.monotonic())
 
 
@@ -238,11 +257,15 @@ async def instances(request: web.Request) -> web.Response:
             if query.job is not None:
                 raise BadInput("give a job or a node, not both")
             node = cluster.find_node(query.node)
-            return answer(listing.node_instances_page(cluster, node, after, limit))
+            return show(request, listing.node_instances_page(cluster, node, after, limit))
         if query.job is None:
-            return answer(listing.unfinished_instances_page(cluster, after, limit, fold=fold))
+            return show(
+                request, listing.unfinished_instances_page(cluster, after, limit, fold=fold)
+            )
         record = await listing.find_job(loop, cluster, query.job)
-        return answer(await listing.instances_page(loop, cluster, record, after, limit, fold=fold))
+        return show(
+            request, await listing.instances_page(loop, cluster, record, after, limit, fold=fold)
+        )
 
 
 @routes.get("/v1/attempts")
@@ -251,7 +274,9 @@ async def attempts(request: web.Request) -> web.Response:
     query, loop = read_query(request, AttemptsQuery), request.app[LOOP]
     async with loop.committed() as cluster:
         only = None if query.job is None else await listing.find_job(loop, cluster, query.job)
-        return answer(await listing.attempts_page(loop, cluster, only, query.after, query.limit))
+        return show(
+            request, await listing.attempts_page(loop, cluster, only, query.after, query.limit)
+        )
 
 
 async def _command(request: web.Request, command: Any, *arguments: object) -> web.Response:

@@ -16,7 +16,7 @@ def start_ticks(pid: int) -> int | None:
     return int(fields[_START_TICKS]) if fields else None
 
 
-def signal_descendants(number: int) -> None:
+def signal_descendants(number: int, spared: tuple[bytes, ...] = ()) -> None:
     children: dict[int, list[int]] = {}
     for name in os.listdir("/proc"):
         if name.isdigit() and (fields := _stat(int(name))):
@@ -25,10 +25,16 @@ def signal_descendants(number: int) -> None:
     for pid in family:
         family += children.pop(pid, [])
     for pid in family:
-        try:  # noqa: SIM105 (contextlib is too dear to import here)
-            os.kill(pid, number)
+        try:
+            if not spared or _name(pid) not in spared:
+                os.kill(pid, number)
         except OSError:
             pass  # Gone since the scan, or not ours to signal.
+
+
+def _name(pid: int) -> bytes:
+    with open(f"/proc/{pid}/comm", "rb", buffering=0) as file:
+        return file.read().strip()
 
 
 def _stat(pid: int) -> list[bytes]:

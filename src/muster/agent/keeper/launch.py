@@ -32,6 +32,8 @@ class Launch:
         cpu_ids: tuple[int, ...],
         numa_nodes: tuple[int, ...],
         lease: tuple[str, int, float, float] | None,
+        identity: tuple[int, int, tuple[int, ...]] | None,
+        helpers: tuple[bytes, ...],
     ) -> None:
         self.directory = directory
         self.argv = argv
@@ -47,6 +49,8 @@ class Launch:
         self.cpu_ids = cpu_ids  # Each is empty where nothing is to be set.
         self.numa_nodes = numa_nodes
         self.lease = lease  # What makes a `lease.Watch`.
+        self.identity = identity  # User, group and groups, if not the keeper's own.
+        self.helpers = helpers  # Names of processes that are to be killed, but not asked to stop.
 
 
 def become_command(launch: Launch, stdout: int, stderr: int, errors: int) -> None:
@@ -65,7 +69,15 @@ def become_command(launch: Launch, stdout: int, stderr: int, errors: int) -> Non
             os.sched_setaffinity(0, launch.cpu_ids)
         if launch.numa_nodes:
             _bind_memory(launch.numa_nodes)
-        if launch.lease:  # With its keeper gone, nothing else would end it.
+        step = "user"
+        if launch.identity:
+            user, group, groups = launch.identity
+            for pipe in (1, 2):  # Or it could not open /dev/stdout.
+                os.fchown(pipe, user, group)
+            os.setgroups(groups)
+            os.setgid(group)
+            os.setuid(user)
+        if launch.lease:  # With its keeper gone, nothing else would end it. setuid clears this.
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(_SIGKILL))
         step = "volume"
         for volume in launch.volumes:  # Its disk may have gone since its provider last looked.
@@ -75,6 +87,8 @@ def become_command(launch: Launch, stdout: int, stderr: int, errors: int) -> Non
         step = "exec"
         _exec_as_a_shell_would(launch.argv, launch.env)
     except OSError as error:
+        if step == "exec" and os.path.isfile(launch.argv[0]):  # Only its user may ask that.
+            step = "exec_of_file"
         os.write(errors, f"{step} {error.errno}".encode())
     finally:
         os._exit(125)

@@ -145,7 +145,7 @@ class Keeper:
             self._record(pid=self._pid, start_ticks=ticks, started_at=time.time())
             self._tell()
             if self._kill_at != NEVER:
-                family.signal_descendants(signal.SIGTERM)
+                family.signal_descendants(signal.SIGTERM, self._launch.helpers)
 
     def _copy_output(self, pipe: int) -> bool:
         try:
@@ -187,7 +187,7 @@ class Keeper:
     def _terminate_family(self, grace_s: float) -> None:
         self._stop_at, self._kill_at = NEVER, time.monotonic() + grace_s
         if self._start_errors < 0:  # Until its exec, the command has our handler and would miss it.
-            family.signal_descendants(signal.SIGTERM)
+            family.signal_descendants(signal.SIGTERM, self._launch.helpers)
 
     def _kill_family(self) -> None:
         try:

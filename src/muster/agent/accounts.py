@@ -1,0 +1,62 @@
+"""Whom an attempt runs as. An agent that is not root runs everything as itself."""
+
+import os
+import pwd
+import stat
+from pathlib import Path
+from typing import NamedTuple
+
+from muster.errors import MusterError
+from muster.model.attempts import Order
+from muster.model.states import Reason
+
+
+class Account(NamedTuple):
+    name: str
+    uid: int
+    gid: int
+    groups: tuple[int, ...]
+    home: str
+
+
+def may_need_account(order: Order) -> bool:
+    return os.geteuid() == 0 and not (order.by_admin and order.user == "root")
+
+
+def account_for(order: Order, node: str) -> Account | None:
+    """None for the agent's own. It may wait for a directory service."""
+    if not may_need_account(order):
+        return None
+    try:
+        entry = pwd.getpwnam(order.user)
+    except KeyError:
+        raise MusterError(
+            Reason.BAD_USER,
+            f"its owner {order.user} has no account on {node}. Make one, or use a token whose "
+            "--user has.",
+        ) from None
+    if entry.pw_uid == 0 and not order.by_admin:
+        raise MusterError(
+            Reason.BAD_USER,
+            f"its owner {order.user} is root on {node}, and only an admin's job runs as root. Use "
+            "a token from `muster token create --role user --user NAME`.",
+        )
+    groups = tuple(os.getgrouplist(entry.pw_name, entry.pw_gid))
+    return Account(entry.pw_name, entry.pw_uid, entry.pw_gid, groups, entry.pw_dir)
+
+
+def hand_over(volume: str, account: Account) -> None:
+    """A volume is made by root, and becomes its owner's when they first use it."""
+    descriptor = os.open(volume, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        if os.fstat(descriptor).st_uid == 0:
+            os.fchown(descriptor, account.uid, account.gid)
+    finally:
+        os.close(descriptor)
+
+
+def open_way_to(volume: str, home: str) -> None:
+    """Through the agent's home, if it lies there. What else is in that is closed by itself."""
+    for directory in Path(volume).parents:
+        if directory.is_relative_to(home):
+            directory.chmod(stat.S_IMODE(directory.stat().st_mode) | 0o011)

@@ -1,0 +1,134 @@
+"""Runs an `image` through podman, as the job's own user, so that it can do no more than they can.
+
+podman is the keeper's child, and the container shares the node's network and process ids. So ports,
+output, signals and exit codes work as for any command, and it stays in the attempt's cgroup.
+"""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+from collections.abc import Iterable
+
+from muster.agent.accounts import Account
+from muster.errors import MusterError
+from muster.model.attempts import Order
+from muster.model.hardware import CUDA_VARIABLE
+from muster.model.states import Reason
+
+HELPERS = (b"podman", b"conmon")  # They end when the container has.
+_PULL_TIMEOUT_S = 1800.0
+_COMMAND_TIMEOUT_S = 60.0
+# podman acts on these itself, so a job's values for them go only to the container.
+_ITS_OWN = ("HOME", "PATH", "USER", "TMPDIR", "XDG_", "CONTAINER", "_CONTAINERS", "LD_", "STORAGE_")
+_FROM_THE_AGENT = ("CONTAINERS_CONF", "CONTAINERS_STORAGE_CONF", "CONTAINERS_REGISTRIES_CONF")
+
+
+def find_podman() -> str | None:
+    return shutil.which("podman")
+
+
+class Container:
+    def __init__(self, order: Order, account: Account | None, own_env: dict[str, str]) -> None:
+        """`own_env` is what a job of that account gets by default."""
+        self._order, self._account = order, account
+        self._name = f"muster-{order.attempt_id}"
+        self._uid = account.uid if account else os.geteuid()
+        self._podman = [find_podman() or "podman", "--cgroup-manager=cgroupfs"]
+        self._env = own_env | {k: os.environ[k] for k in _FROM_THE_AGENT if k in os.environ}
+
+    async def pull(self, node: str) -> None:
+        """Also starts the process that keeps a user's namespace, which must not be in any job."""
+        image = str(self._order.image)
+        if (await self._call(_COMMAND_TIMEOUT_S, "image", "exists", image))[0] != 0:
+            code, said = await self._call(_PULL_TIMEOUT_S, "pull", "--quiet", image)
+            if code != 0:
+                raise MusterError(
+                    Reason.BAD_IMAGE, f"podman on {node} cannot get its image: {said}"
+                )
+
+    async def remove(self) -> None:
+        """One whose helpers were killed is left in podman's list."""
+        with contextlib.suppress(OSError):
+            await self._call(_COMMAND_TIMEOUT_S, "rm", "--force", "--ignore", self._name)
+
+    def run(
+        self, env: dict[str, str], workdir: str | None, shared: Iterable[str], cgroup: str | None
+    ) -> tuple[list[str], dict[str, str]]:
+        """The command, and its environment. `cgroup` is the attempt's version, if it has one."""
+        cards = self._order.grant.gpus
+        vendor = "nvidia.com" if env.get(CUDA_VARIABLE) else "amd.com"
+        if cards:  # Inside, its own are the only ones.
+            variable = CUDA_VARIABLE if env.get(CUDA_VARIABLE) else "ROCR_VISIBLE_DEVICES"
+            env = env | {variable: ",".join(map(str, range(len(cards))))}
+        flags = [
+            "--rm",
+            f"--name={self._name}",
+            "--pull=never",
+            "--entrypoint=",
+            "--sig-proxy=false",
+        ]
+        flags += ["--network=host", "--pid=host", "--uts=host", "--log-driver=passthrough"]
+        flags += ["--security-opt=label=disable", "--no-healthcheck", *self._cgroup_flags(cgroup)]
+        flags += [
+            f"--device={vendor}/gpu={c.uuid if c.uuid.startswith('GPU-') else c.index}"
+            for c in cards
+        ]
+        if workdir and workdir != "/":
+            flags += [f"--workdir={workdir}", _mount(workdir)]
+        flags += map(_mount, {"/dev/shm", *shared} - {workdir or ""})
+        # A command line is for all to see, so values go through podman's environment.
+        passed = {name: value for name, value in env.items() if not name.startswith(_ITS_OWN)}
+        flags += [
+            f"--env={name}" if name in passed else f"--env={name}={env[name]}" for name in env
+        ]
+        argv = [*self._podman, "run", *flags, str(self._order.image), *self._order.argv]
+        return argv, passed | self._env
+
+    def execute(self, argv: Iterable[str]) -> tuple[list[str], dict[str, str]]:
+        return [*self._podman, "exec", self._name, *argv], self._env
+
+    def _cgroup_flags(self, cgroup: str | None) -> list[str]:
+        """Without rights to cgroups it stays put. With them it must be told to stay below."""
+        unlimited = ["--pids-limit=-1"] if self._uid == 0 else []
+        if cgroup == "v2" and self._uid == os.geteuid():
+            return ["--cgroups=split", *unlimited]
+        if self._uid == 0:
+            return ["--cgroups=no-conmon", "--cgroup-parent=.", *unlimited]
+        return ["--cgroups=no-conmon"]
+
+    async def _call(self, timeout_s: float, *arguments: str) -> tuple[int, str]:
+        account = self._account
+        process = subprocess.Popen(
+            [*self._podman, *arguments],
+            env=self._env,
+            cwd="/",
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=(said := os.memfd_create("podman")),
+            start_new_session=True,
+            user=account and account.uid,
+            group=account and account.gid,
+            extra_groups=account and account.groups,
+        )
+        try:
+            async with asyncio.timeout(timeout_s):
+                while process.poll() is None:
+                    await asyncio.sleep(0.01)
+            tail = os.pread(said, 2000, max(os.fstat(said).st_size - 2000, 0))
+            return process.returncode, tail.decode(errors="replace").strip().rpartition("\n")[2]
+        except TimeoutError:
+            return 1, f"it took over {timeout_s:.0f}s"
+        finally:
+            os.close(said)
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+                await asyncio.to_thread(process.wait)
+
+
+def _mount(path: str) -> str:
+    """podman reads the option as CSV."""
+    quoted = path.replace('"', '""')
+    return f'--mount=type=bind,"src={quoted}","dst={quoted}"'

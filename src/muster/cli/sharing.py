@@ -1,0 +1,120 @@
+"""`quota` and `usage`."""
+
+import csv
+import io
+import re
+from datetime import UTC, datetime, timedelta
+
+import click
+from msgspec.structs import asdict
+
+from muster.cli.lists import show_list
+from muster.cli.options import client_options, output_option
+from muster.cli.output import show, show_json, write
+from muster.client.client import Client
+from muster.errors import BadInput
+from muster.model.operating import QuotaView, UsageView
+from muster.model.wording import about_size
+
+user_argument = click.argument("user", required=False)
+everyone_option = click.option("--everyone", is_flag=True, help="Each user with none of their own.")
+
+
+@click.group()
+def quota() -> None:
+    """Limit what a user holds at once, and their priority."""
+
+
+@quota.command("set")
+@user_argument
+@everyone_option
+@click.option("--cpu", metavar="X", help="Threads.")
+@click.option("--memory", metavar="Q", help="Memory that is asked for.")
+@click.option("--gpu", metavar="X", help="Cards.")
+@click.option("--max-priority", metavar="N", help="The highest that they may ask for.")
+@output_option
+@client_options
+def set_quota(client: Client, user: str | None, everyone: bool, output: str, **limits: str) -> None:
+    """Replace a user's quota. What is left out is unlimited, and what runs already stays."""
+    view = client.set_quota(_whose(user, everyone), **limits)
+    show_list(
+        output, [[view]], _QUOTA_HEADINGS, _quota_cells, ""
+    ) if output != "json" else show_json(view)
+
+
+@quota.command()
+@user_argument
+@everyone_option
+@output_option
+@client_options
+def remove(client: Client, user: str | None, everyone: bool, output: str) -> None:
+    """Remove a user's own quota."""
+    view = client.remove_quota(_whose(user, everyone))
+    show_json(view) if output == "json" else show(f"the quota of {user or 'everyone'} is removed")
+
+
+@quota.command("list")
+@output_option
+@client_options
+def list_quotas(client: Client, output: str) -> None:
+    """List users with a quota or with work: what they hold, their limits and their share."""
+    show_list(
+        output, [client.quotas()], _QUOTA_HEADINGS, _quota_cells, "nobody has a quota or work"
+    )
+
+
+@click.command()
+@click.option("--by", type=click.Choice(["user", "job"]), default="user", show_default=True)
+@click.option("--user", metavar="NAME", help="Only this user's.")
+@click.option("--since", metavar="DATE|Nd", help="The first day, in UTC, or so many days ago.")
+@click.option("--until", metavar="DATE|Nd", help="The last day.")
+@click.option("-o", "--output", type=click.Choice(["table", "json", "csv"]), default="table")
+@client_options
+def usage(
+    client: Client, by: str, user: str | None, since: str | None, until: str | None, output: str
+) -> None:
+    """Show the CPU and GPU hours that were granted, and peak memory."""
+    rows = client.usage(by=by, user=user, since=_date(since), until=_date(until))
+    if output == "csv":
+        text = io.StringIO()
+        writer = csv.writer(text, lineterminator="\n")
+        writer.writerow(UsageView.__struct_fields__)
+        writer.writerows(map(_as_text, asdict(row).values()) for row in rows)
+        return write(1, text.getvalue().encode())
+    what = ["JOB", "ID"] if by == "job" else ["JOBS"]
+    headings = ["USER", *what, "CPU HOURS", "GPU HOURS", "PEAK MEMORY"]
+    show_list(output, [rows], headings, _usage_cells, "nothing ran in that time")
+
+
+_QUOTA_HEADINGS = ["USER", "CPU", "MEMORY", "GPU", "MAX PRIORITY", "SHARE"]
+
+
+def _whose(user: str | None, everyone: bool) -> str:
+    if everyone == bool(user):
+        raise BadInput("name a user, or give --everyone")
+    return user or "*"
+
+
+def _quota_cells(view: QuotaView) -> list[object]:
+    def of(name: str) -> str:
+        amounts = [view.held[name], *([view.limits[name]] if name in view.limits else [])]
+        return "/".join(about_size(int(n)) if name == "memory" else f"{n:g}" for n in amounts)
+
+    return [view.user, of("cpu"), of("memory"), of("gpu"), view.max_priority, f"{view.share:.1%}"]
+
+
+def _usage_cells(row: UsageView) -> list[object]:
+    what = [row.job, row.job_id] if row.job else [row.jobs]
+    peak = row.peak_memory_bytes and about_size(row.peak_memory_bytes)
+    return [row.user, *what, f"{row.cpu_hours:,.2f}", f"{row.gpu_hours:,.2f}", peak]
+
+
+def _date(text: str | None) -> str | None:
+    if text and re.fullmatch(r"[0-9]{1,4}d", text):
+        return (datetime.now(UTC) - timedelta(days=int(text[:-1]))).date().isoformat()
+    return text
+
+
+def _as_text(value: object) -> object:
+    """A spreadsheet would take these for formulas."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value

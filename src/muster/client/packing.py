@@ -1,0 +1,113 @@
+"""A directory as an upload. The same files give the same bytes, whenever they were written."""
+
+import gzip
+import io
+import os
+import stat
+import tarfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from muster.errors import BadInput
+from muster.model.uploads import MAX_BYTES, MAX_FILES, MAX_UNPACKED_BYTES
+from muster.model.wording import about_size
+
+Rules = list[tuple[Path, GitIgnoreSpec]]  # Each with the directory that it is relative to.
+
+
+def pack(directory: Path, leave_out: Path) -> tuple[bytes, int]:
+    """The archive, and how many entries it has."""
+    if not directory.is_dir():
+        raise BadInput(f"--upload: {directory} is not a directory")
+    directory, entries, size_bytes = directory.resolve(), [], 0
+    for path, facts in _walk(directory, _rules_above(directory), leave_out.resolve()):
+        entries.append((path, facts))
+        size_bytes += _size(facts)
+        if len(entries) > MAX_FILES:
+            raise _too_large(directory, entries, f"{MAX_FILES:,} files")
+        if size_bytes > MAX_UNPACKED_BYTES:
+            raise _too_large(directory, entries, about_size(MAX_UNPACKED_BYTES))
+    out = io.BytesIO()
+    with (
+        gzip.GzipFile(fileobj=out, mode="wb", compresslevel=3, mtime=0) as packed,
+        tarfile.open(fileobj=packed, mode="w|") as tar,
+    ):
+        for path, facts in entries:
+            member = tarfile.TarInfo(path.relative_to(directory).as_posix())
+            if stat.S_ISREG(facts.st_mode):
+                member.mode, member.size = 0o755 if facts.st_mode & 0o100 else 0o644, facts.st_size
+                with open(path, "rb") as file:
+                    tar.addfile(member, file)
+            elif stat.S_ISLNK(facts.st_mode):
+                member.type, member.linkname = tarfile.SYMTYPE, os.readlink(path)
+                tar.addfile(member)
+            else:
+                member.type = tarfile.DIRTYPE
+                tar.addfile(member)
+            if out.tell() > MAX_BYTES - 2**16:
+                raise _too_large(directory, entries, f"{about_size(MAX_BYTES)} compressed")
+    return out.getvalue(), len(entries)
+
+
+def _walk(directory: Path, rules: Rules, leave_out: Path) -> Iterator[tuple[Path, os.stat_result]]:
+    rules = rules + _rules_in(directory, ".gitignore")
+    for path in sorted(directory.iterdir()):
+        facts = path.lstat()
+        is_directory = stat.S_ISDIR(facts.st_mode)
+        if path.name == ".git" or path == leave_out or _is_ignored(path, is_directory, rules):
+            continue
+        if is_directory or stat.S_ISREG(facts.st_mode) or stat.S_ISLNK(facts.st_mode):
+            yield path, facts
+        if is_directory:
+            yield from _walk(path, rules, leave_out)
+
+
+def _is_ignored(path: Path, is_directory: bool, rules: Rules) -> bool:
+    """The nearest file that has a word on it decides."""
+    for base, spec in reversed(rules):
+        verdict = spec.check_file(path.relative_to(base).as_posix() + "/" * is_directory).include
+        if verdict is not None:
+            return verdict
+    return False
+
+
+def _rules_above(directory: Path) -> Rules:
+    """Those of the repository that it is in, unless they leave out the directory itself."""
+    root = next((one for one in (directory, *directory.parents) if (one / ".git").exists()), None)
+    if root is None:
+        return []
+    rules = _rules_in(root, ".git/info/exclude")
+    for parent in reversed(directory.parents):
+        if parent.is_relative_to(root):
+            rules += _rules_in(parent, ".gitignore")
+    return [] if directory != root and _is_ignored(directory, True, rules) else rules
+
+
+def _rules_in(directory: Path, name: str) -> Rules:
+    if not (file := directory / name).is_file():
+        return []
+    try:
+        lines = file.read_text("utf-8-sig").splitlines()
+        return [(directory, GitIgnoreSpec.from_lines(lines))]
+    except ValueError as error:
+        cause = "it is not in UTF-8" if isinstance(error, UnicodeError) else error
+        raise BadInput(f"{file}: {cause}") from None
+
+
+def _size(facts: os.stat_result) -> int:
+    return facts.st_size if stat.S_ISREG(facts.st_mode) else 0
+
+
+def _too_large(directory: Path, entries: list[tuple[Path, os.stat_result]], limit: str) -> BadInput:
+    sizes: dict[str, int] = {}
+    for path, facts in entries:
+        top = path.relative_to(directory).parts[0]
+        sizes[top] = sizes.get(top, 0) + max(_size(facts), 512)
+    largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:3]
+    named = ", ".join(f"{name} ({about_size(sizes[name])})" for name in largest)
+    return BadInput(
+        f"--upload: {directory} is over the limit of {limit}. Largest: {named}. List what is not "
+        "needed in .gitignore."
+    )

@@ -1,0 +1,330 @@
+"""Keeps room for work that would otherwise be passed for ever, and makes room for urgent work.
+
+Nothing here is stored. After a restart the same waiting work earns the same earmarks.
+"""
+
+import heapq
+from collections.abc import Collection, Sequence
+from functools import partial
+
+from muster.control import gangs, quotas
+from muster.control.cluster import Cluster, LiveJob
+from muster.control.converge import converge_node
+from muster.control.orders import stop_attempt
+from muster.model.node import CPU, MEMORY
+from muster.model.records import Attempt
+from muster.model.states import Reason
+from muster.model.wording import about_time, counted
+from muster.scheduler import earmarks, preemption
+from muster.scheduler.earmarks import Earmark, Occupant
+from muster.scheduler.fair_queue import NO_LIMIT, Need, Rank, Wait
+from muster.scheduler.queue import Ticket
+
+REPLAN_S = 300.0
+EARMARKED_SHARE = 0.1  # Of the nodes, beyond which no more earmarks are made,
+FEWEST_EARMARKS = 3  # once there are this many.
+_MOST_WATCHED = 32
+_PLANS_PER_STEP = 4
+_MOST_MADE_ROOM_FOR = 64  # Instances of one job at a time, unless it is a gang.
+_RETRY_S = {"earmark": 30.0, "preemption": 1.0}
+
+
+class Watch:
+    """For one slice of placement."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._closed: dict[Need, dict[str, Earmark]] = {}
+        self._sleepers: list[tuple[Rank, Need]] | None = None
+        self._plans_left = _PLANS_PER_STEP
+
+    def closed_to(self, need: Need) -> Collection[str]:
+        return need.avoid | self._earmarked(need).keys() if self._cluster.earmarks else need.avoid
+
+    def in_the_way_of(self, need: Need) -> Wait | None:
+        """If it would start but for an earmark."""
+        cluster, closed = self._cluster, self._earmarked(need)
+        if not closed or cluster.engine.most_of(need.request, need.avoid) < need.together:
+            return None
+        node = cluster.engine.choose(need.request, need.avoid)
+        if node is None:
+            return None
+        earmark = closed.get(node) or next(iter(closed.values()))
+        ticket = cluster.queue.head_of(earmark.need)
+        holder = cluster.jobs[ticket[1]].record.name if ticket else "another job"
+        where = node if node in closed else min(earmark.places)
+        words = f"the room on {where} is reserved for {holder}"
+        if earmark.victims is None and cluster.now < earmark.start_at < NO_LIMIT:
+            words += ", and is lent only to tasks whose `time` ends before it is needed"
+        return Wait(Reason.RESERVED, words)
+
+    def lets_pass(self, ticket: Ticket, need: Need, nodes: Sequence[str]) -> bool:
+        """False if work ahead of it has just been given an earmark, so that it must look again."""
+        cluster = self._cluster
+        if not cluster.queue.asleep or need.service or need in cluster.earmarks:
+            return True
+        ours = cluster.queue.rank(need.user, ticket)
+        for rank, ahead in self._watched():
+            if rank >= ours or not self._plans_left:
+                break
+            is_passed = ahead not in cluster.earmarks and _competes(cluster, need, nodes, ahead)
+            if is_passed and (self._make_room(ahead) or self._earmark(ahead)):
+                return False
+        return True
+
+    def note_sleeper(self) -> None:
+        self._sleepers = None
+
+    def note_start(self, need: Need, nodes: Sequence[str]) -> None:
+        cluster = self._cluster
+        if earmark := cluster.earmarks.get(need):
+            for node in nodes:
+                if earmark.places:
+                    earmark.take_place(node)
+            if not earmark.places:
+                drop(cluster, need)
+            cluster.earmarks_moved = True
+            self._closed.clear()
+        elif any(node in one.places for one in cluster.earmarks.values() for node in nodes):
+            self._closed.clear()
+
+    def preempt(self) -> None:
+        if self._cluster.preemptible:
+            for _, need in self._watched():
+                self._make_room(need)
+
+    def _earmarked(self, need: Need) -> dict[str, Earmark]:
+        cluster = self._cluster
+        if need not in self._closed:
+            facts = (need, cluster.now, cluster.engine.table, partial(_occupants_of, cluster))
+            each = cluster.earmarks.values()
+            self._closed[need] = {node: one for one in each for node in one.closed_to(*facts)}
+        return self._closed[need]
+
+    def _watched(self) -> list[tuple[Rank, Need]]:
+        """The first of those that wait for room, leaving out what was planned for in vain."""
+        cluster = self._cluster
+        if self._sleepers is None:
+            self._sleepers = heapq.nsmallest(
+                _MOST_WATCHED,
+                (
+                    (rank, need)
+                    for rank, need in cluster.queue.sleepers()
+                    if not (wait := cluster.queue.asleep[need]) or wait.reason != Reason.QUOTA
+                    if not cluster.hopeless.get(need, 0) > cluster.now
+                ),
+                key=lambda sleeper: sleeper[0],
+            )
+        return self._sleepers
+
+    def _earmark(self, need: Need) -> bool:
+        cluster = self._cluster
+        peers = [one for one in cluster.earmarks.values() if one.need.priority >= need.priority]
+        taken = sum(len(one.places) for one in peers)
+        if len(peers) >= FEWEST_EARMARKS and taken >= EARMARKED_SHARE * len(cluster.nodes):
+            return False
+        if not self._may_plan("earmark", need):
+            return False
+        return self._keep(forecast(cluster, need))
+
+    def _make_room(self, need: Need) -> bool:
+        cluster, own = self._cluster, self._cluster.earmarks.get(need)
+        if own and own.victims is not None:
+            return False
+        each = cluster.preemptible.values()
+        lower = [job for job in each if job.spec.preemptible and job.spec.priority < need.priority]
+        if not any(job.attempts for job in lower) or not self._may_plan("preemption", need):
+            return False
+        return self._keep(_preempt_for(cluster, need, lower))
+
+    def _may_plan(self, kind: str, need: Need) -> bool:
+        cluster, generation = self._cluster, self._cluster.engine.table.generation
+        at, then = cluster.planned.get((kind, need), (-NO_LIMIT, -1))
+        if not self._plans_left or cluster.now < at + _RETRY_S[kind] or then == generation:
+            return False
+        if not cluster.queue.head_of(need) or cluster.engine.explain(need.request).never:
+            cluster.hopeless[need] = cluster.now + _RETRY_S["earmark"]
+            return False
+        if _allowed(cluster, need, need.together) < need.together:
+            return False
+        self._plans_left -= 1
+        cluster.planned[kind, need] = (cluster.now, generation)
+        return True
+
+    def _keep(self, earmark: Earmark | None) -> bool:
+        if earmark:
+            _install(self._cluster, earmark)
+            self._closed.clear()
+        return earmark is not None
+
+
+def review(cluster: Cluster) -> None:
+    """Drops the earmarks that no longer hold, and plans an old one afresh."""
+    table, now = cluster.engine.table, cluster.now
+    for need, earmark in list(cluster.earmarks.items()):
+        rows = [table.rows[node] for node in earmark.places]
+        is_open = all(table.connected[row] and not table.cordoned[row] for row in rows)
+        if not (is_open and cluster.queue.head_of(need)):
+            drop(cluster, need)
+        elif earmark.victims:
+            awaited = [(node, key) for node, key in earmark.victims if node in earmark.places]
+            if not any(key in cluster.nodes[node].attempts for node, key in awaited):
+                earmark.victims = []
+        elif earmark.victims is not None and need in cluster.queue.asleep:
+            drop(cluster, need)  # It has had a step to take the room, which is no longer there.
+    old = [one for one in cluster.earmarks.values() if one.victims is None]
+    if due := next((one for one in old if one.planned_at + REPLAN_S <= now), None):
+        again = forecast(cluster, due.need)
+        drop(cluster, due.need)
+        if again:
+            _install(cluster, again)
+    if len(cluster.planned) + len(cluster.hopeless) > 2 * len(cluster.queue.asleep) + 100:
+        asleep = cluster.queue.asleep
+        cluster.planned = {key: one for key, one in cluster.planned.items() if key[1] in asleep}
+        cluster.hopeless = {need: at for need, at in cluster.hopeless.items() if at > now}
+
+
+def drop(cluster: Cluster, need: Need) -> None:
+    if cluster.earmarks.pop(need, None):
+        cluster.earmarks_moved = True
+        for kind in _RETRY_S:
+            cluster.planned.pop((kind, need), None)
+
+
+def forecast(cluster: Cluster, need: Need) -> Earmark | None:
+    """Where and when it could start, if nothing else did. It changes nothing."""
+    own = cluster.earmarks.get(need)
+    nodes = earmarks.nearest_nodes(cluster.engine, need, _taken_from(cluster, need))
+    kept = [node for node in own.places if node in nodes] if own else []
+    occupants_of = partial(_occupants_of, cluster)
+    return earmarks.plan(
+        cluster.engine, need, dict.fromkeys([*kept, *nodes]), occupants_of, cluster.now
+    )
+
+
+def in_words(cluster: Cluster, earmark: Earmark) -> str:
+    nodes = sorted(earmark.places)
+    where = nodes[0] if len(nodes) == 1 else counted(len(nodes), "node")
+    if earmark.victims is not None:
+        return f"work of lower priority is being stopped for it on {where}"
+    if earmark.start_at == NO_LIMIT:
+        return f"room is reserved for it on {where}, where some work has no time limit"
+    return (
+        f"room is reserved for it on {where}, within {about_time(earmark.start_at - cluster.now)}"
+    )
+
+
+def _install(cluster: Cluster, earmark: Earmark) -> None:
+    for need, other in list(cluster.earmarks.items()):
+        if need == earmark.need or other.places.keys() & earmark.places.keys():
+            drop(cluster, need)
+    cluster.earmarks[earmark.need] = earmark
+
+
+def _taken_from(cluster: Cluster, need: Need) -> set[str]:
+    return {
+        node
+        for other, earmark in cluster.earmarks.items()
+        if other != need and other.priority >= need.priority
+        for node in earmark.places
+    }
+
+
+def _competes(cluster: Cluster, need: Need, nodes: Sequence[str], ahead: Need) -> bool:
+    """Whether starting there would leave less of something that the one ahead is short of."""
+    table, asked = cluster.engine.table, dict(need.request.shape.amounts)
+    is_plain = ahead.together == 1 and ahead.request.shape.numa != "single"
+    return bool(ahead.request.ties.apart) or any(
+        name not in (CPU, MEMORY)
+        or not is_plain
+        or any(table.free[name][table.rows[node]] - asked[name] < amount for node in nodes)
+        for name, amount in ahead.request.shape.amounts
+        if name in asked
+    )
+
+
+def _allowed(cluster: Cluster, need: Need, wanted: int) -> int:
+    """How many of so many instances its owner's quota has room for."""
+    ticket = cluster.queue.head_of(need)
+    while ticket and wanted and not need.service:
+        if not quotas.excess(
+            cluster, cluster.jobs[ticket[1]], quotas.asked_by(need.request, wanted)
+        ):
+            break
+        wanted -= 1
+    return wanted
+
+
+def _occupant(cluster: Cluster, attempt: Attempt) -> Occupant:
+    job = cluster.jobs[attempt.job_id]
+    began = (attempt.seen and attempt.seen.started_at) or cluster.now
+    ends_at = cluster.now if attempt.stop_reason else began + job.longest_s
+    return Occupant(attempt.node, job.requests[attempt.version], attempt.grant, ends_at)
+
+
+def _occupants_of(cluster: Cluster, node: str) -> list[Occupant]:
+    return [
+        _occupant(cluster, attempt)
+        for attempt in cluster.nodes[node].attempts.values()
+        if attempt.stop_reason or cluster.jobs[attempt.job_id].record.kind == "task"
+    ]
+
+
+def _preempt_for(cluster: Cluster, need: Need, lower: list[LiveJob]) -> Earmark | None:
+    ticket = cluster.queue.head_of(need)
+    assert ticket
+    job, taken = cluster.jobs[ticket[1]], _taken_from(cluster, need) | need.avoid
+    lacks = earmarks.nearest_nodes(cluster.engine, need, taken)
+    on_node: dict[str, list[Attempt]] = {}
+    for attempt in (a for one in lower for each in one.attempts.values() for a in each):
+        if attempt.node in lacks:
+            on_node.setdefault(attempt.node, []).append(attempt)
+    most = need.together if job.record.round else min(_waiting(job, ticket), _MOST_MADE_ROOM_FOR)
+    likeliest = heapq.nsmallest(
+        most + earmarks.MOST_NODES_TRIED, on_node, key=lambda n: lacks[n] * len(on_node[n])
+    )
+    victims: dict[str, preemption.Victim] = {}
+    members: dict[str, list[Attempt]] = {}
+    victims_on: dict[str, list[preemption.Victim]] = {}
+    for node in likeliest:
+        for attempt in (one for one in on_node[node] if not one.stop_reason):
+            owner = cluster.jobs[attempt.job_id]
+            key = attempt.job_id if owner.record.round else attempt.id
+            if key not in victims:
+                members[key] = gangs.staying(owner) if owner.record.round else [attempt]
+                occupants = [_occupant(cluster, one) for one in members[key]]
+                victims[key] = preemption.Victim(
+                    key, owner.spec.priority, attempt.created_at, occupants
+                )
+            if all(one.key != key for one in victims_on.setdefault(node, [])):
+                victims_on[node].append(victims[key])
+    leaving = [
+        a for node in likeliest for a in cluster.nodes[node].attempts.values() if a.stop_reason
+    ]
+    how_many = range(need.together, max(_allowed(cluster, need, most), need.together) + 1)
+    facts = (taken, [_occupant(cluster, one) for one in leaving], victims_on)
+    if not (found := preemption.plan(cluster.engine, need.request, how_many, *facts)):
+        return None
+    places, chosen = found
+    stopped = [attempt for victim in chosen for attempt in members[victim.key]]
+    words = f"preempted by {job.record.name}, and will be queued again"
+    for attempt in stopped:
+        gangs.end_round(cluster, cluster.jobs[attempt.job_id], None, Reason.PREEMPTED, words)
+        stop_attempt(cluster, attempt, Reason.PREEMPTED, words)
+    converge_node(cluster, stopped)
+    awaited = [attempt for attempt in leaving + stopped if attempt.node in places]
+    if not awaited:
+        return None
+    grace_s = max(cluster.jobs[one.job_id].spec.grace.seconds for one in awaited)
+    keys = [(attempt.node, attempt.id) for attempt in awaited]
+    return Earmark(need, places, cluster.now + grace_s, cluster.now, keys)
+
+
+def _waiting(job: LiveJob, ticket: Ticket) -> int:
+    if ticket[3] >= 0:
+        return 1
+    record = job.record
+    waiting = len(job.due.get(ticket[2], ())) + max(record.count - record.next_index, 0)
+    if job.spec.parallel:
+        waiting = min(waiting, job.spec.parallel - len(job.attempts))
+    return max(waiting, 1)

@@ -1,0 +1,117 @@
+"""One slice of placement: whose turn it is, whether they may, and where."""
+
+from muster.control import attempts, gangs, keeping_room, quotas
+from muster.control.cluster import Cluster, LiveJob
+from muster.control.converge import converge_job
+from muster.control.orders import send_wish
+from muster.model.attempts import Grant
+from muster.model.states import Reason
+from muster.scheduler.fair_queue import Need, Wait
+from muster.scheduler.queue import Ticket
+
+# Small enough that heartbeats and the API never wait long. A gang is never split.
+PLACEMENTS_PER_STEP = 160
+
+
+def place(cluster: Cluster) -> None:
+    keeping_room.review(cluster)
+    _wake(cluster)
+    watch, budget = keeping_room.Watch(cluster), PLACEMENTS_PER_STEP
+    while budget > 0 and (first := cluster.queue.first()):
+        ticket, need = first
+        budget -= need.together
+        job = cluster.jobs[ticket[1]]
+        (_try_gang if job.record.round else _try_one)(cluster, watch, job, ticket, need)
+    watch.preempt()
+    _wake(cluster)  # What was just placed may be the company that something waits for.
+
+
+def _try_one(
+    cluster: Cluster, watch: keeping_room.Watch, job: LiveJob, ticket: Ticket, need: Need
+) -> None:
+    engine, version = cluster.engine, ticket[2]
+    index = attempts.index_due(job, version) if ticket[3] < 0 else ticket[3]
+    if cluster.quotas and _is_over_quota(cluster, job, need, quotas.asked_by(need.request), index):
+        return
+    if (decision := engine.decide(need.request, watch.closed_to(need))) is None:
+        return _sleep(cluster, watch, job, need, None)
+    node = decision.candidates[0].node
+    if cluster.quotas and need.request.shape.cores:  # Their siblings count too.
+        asked = quotas.granted(filter(None, [engine.grant_on(node, need.request)]))
+        if _is_over_quota(cluster, job, need, asked, index):
+            return
+    if watch.lets_pass(ticket, need, [node]):
+        send_wish(cluster, attempts.begin_attempt(cluster, job, version, decision, index))
+        watch.note_start(need, [node])
+        # While an array has more indexes to begin, its place in the queue stays as it is.
+        if index is not None or not job.can_begin_an_index:
+            converge_job(cluster, job)
+
+
+def _try_gang(
+    cluster: Cluster, watch: keeping_room.Watch, job: LiveJob, ticket: Ticket, need: Need
+) -> None:
+    engine, request, closed = cluster.engine, need.request, watch.closed_to(need)
+    if _is_over_quota(cluster, job, need, quotas.asked_by(request, need.together)):
+        return
+    places: list[tuple[str, Grant]] = []
+    if (room := engine.most_of(request, closed)) >= need.together:
+        with engine.trial():
+            while len(places) < need.together and (node := engine.choose(request, closed)):
+                grant = engine.grant_on(node, request)
+                assert grant
+                engine.charge(node, request, grant)
+                places.append((node, grant))
+        room = len(places)
+    if room < need.together:
+        return _sleep(cluster, watch, job, need, gangs.lack_of_room(cluster, need, room))
+    nodes = [node for node, _ in places]
+    if _is_over_quota(cluster, job, need, quotas.granted(grant for _, grant in places)):
+        return
+    if watch.lets_pass(ticket, need, nodes):
+        members = []
+        for index in range(need.together):
+            decision = engine.decide(request, closed)
+            assert decision
+            known = index if index in job.instances else None
+            members.append(attempts.begin_attempt(cluster, job, ticket[2], decision, known))
+        for attempt in members:  # Only now, since each is told where the others are.
+            send_wish(cluster, attempt)
+        watch.note_start(need, nodes)
+        converge_job(cluster, job)
+
+
+def _is_over_quota(
+    cluster: Cluster, job: LiveJob, need: Need, asked: list[int], index: int | None = None
+) -> bool:
+    if why := quotas.excess(cluster, job, asked, index):
+        cluster.queue.sleep(need, Wait(Reason.QUOTA, why))
+        keeping_room.drop(cluster, need)
+    return bool(why)
+
+
+def _sleep(
+    cluster: Cluster, watch: keeping_room.Watch, job: LiveJob, need: Need, wait: Wait | None
+) -> None:
+    cluster.queue.sleep(need, watch.in_the_way_of(need) or wait)
+    watch.note_sleeper()
+    generation = cluster.engine.table.generation
+    cluster.note("debug", "fits nowhere", generation=generation, job=job.record.name)
+
+
+def _wake(cluster: Cluster) -> None:
+    generation, users = cluster.engine.table.generation, cluster.relieved_users
+    has_news = generation != cluster.woken_at or users or cluster.earmarks_moved
+    if has_news and cluster.queue.asleep:
+        fits_now = cluster.engine.helped_since(cluster.woken_at)
+
+        def might_start(need: Need, wait: Wait | None) -> bool:
+            if wait and wait.reason == Reason.QUOTA:
+                return need.user in users or quotas.EVERYONE in users
+            if wait and wait.reason == Reason.RESERVED and cluster.earmarks_moved:
+                return True
+            return generation != cluster.woken_at and fits_now(need.request, need.avoid)
+
+        cluster.queue.wake(might_start)
+    cluster.woken_at, cluster.earmarks_moved = generation, False
+    users.clear()

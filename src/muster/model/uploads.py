@@ -1,0 +1,23 @@
+"""An upload is a gzipped tar file, named by its SHA-256, that travels in pieces."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from muster.model.tokens import hash_of
+
+MAX_BYTES = 100 * 2**20
+MAX_UNPACKED_BYTES = 2**30
+MAX_FILES = 100_000
+PIECE_BYTES = 2**20
+AGENT_PATH = "/v1/agent/uploads"
+Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z", description="a SHA-256, in hexadecimal")]
+
+
+def key_of(user: str, digest: str) -> str:
+    """To know the digest of another's archive is not to have it."""
+    return hash_of(f"{user} {digest}")[:32]
+
+
+def pieces_in(size_bytes: int) -> int:
+    return -(-size_bytes // PIECE_BYTES)

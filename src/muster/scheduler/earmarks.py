@@ -1,0 +1,173 @@
+"""Room that is kept for waiting work as it comes free. Users know it as a job's reservation.
+
+An earmark takes nothing from the table. It only closes its nodes to work that would delay it, and
+no node has two, so no two can wait for each other.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from muster.model.attempts import Grant
+from muster.model.hardware import WHOLE_CARD
+from muster.model.node import CORES, CPU, GPU
+from muster.model.request import Request
+from muster.scheduler.engine import Engine
+from muster.scheduler.fair_queue import NO_LIMIT, Need
+from muster.scheduler.table import NodeTable
+
+MOST_NODES_TRIED = 100  # Beyond those that it needs.
+Places = dict[str, list[dict[str, int]]]  # By node, what each instance will take there.
+
+
+class Occupant(NamedTuple):
+    node: str
+    request: Request
+    grant: Grant
+    ends_at: float  # At the latest, if that is known.
+
+    @property
+    def amounts(self) -> dict[str, int]:
+        return amounts_of(self.request, self.grant)
+
+
+OccupantsOf = Callable[[str], Sequence[Occupant]]  # Those of a node that will end by themselves.
+
+
+def amounts_of(request: Request, grant: Grant) -> dict[str, int]:
+    return dict(request.shape.amounts) | ({CPU: grant.cpu_milli} if grant.cpu_ids else {})
+
+
+@dataclass(eq=False)
+class Earmark:
+    need: Need
+    places: Places
+    start_at: float  # `NO_LIMIT` if it waits for something that has no time limit.
+    planned_at: float
+    victims: list[tuple[str, str]] | None = None  # Nodes and attempts, if room is being made.
+    _spare: dict[str, tuple[int, dict[str, int]]] = field(default_factory=dict)
+
+    def closed_to(
+        self, other: Need, now: float, table: NodeTable, occupants_of: OccupantsOf
+    ) -> list[str]:
+        if other == self.need or other.priority > self.need.priority or other.service:
+            return []
+        if self.victims is None and now + other.longest_s <= self.start_at < NO_LIMIT:
+            return []
+        shape, ours = other.request.shape, self.need.request
+        clash = set(shape.host_ports) & set(ours.shape.host_ports)
+        # There, what is left over in amounts may be the very thing that it needs.
+        if clash or ours.ties.apart or other.request.ties.apart or ours.shape.numa == "single":
+            return list(self.places)
+        asked = {name: amount * other.together for name, amount in shape.amounts}
+        if shape.gpus:
+            asked[GPU] = shape.gpus * WHOLE_CARD * other.together
+        return [
+            node
+            for node in self.places
+            if _exceeds(asked, self._spare_on(node, table, occupants_of), table, node)
+        ]
+
+    def take_place(self, node: str) -> None:
+        """One of its instances has started, there or elsewhere."""
+        node = node if node in self.places else next(reversed(self.places))
+        self.places[node].pop()
+        self._spare.pop(node, None)
+        if not self.places[node]:
+            del self.places[node]
+
+    def _spare_on(self, node: str, table: NodeTable, occupants_of: OccupantsOf) -> dict[str, int]:
+        """What it will leave over, of each resource that it needs."""
+        row = table.rows[node]
+        if self._spare.get(node, (None,))[0] != table.stamps[row]:
+            needed = sum(map(Counter, self.places[node]), Counter[str]())
+            spare = {name: int(table.free[name][row]) - amount for name, amount in needed.items()}
+            if GPU in spare and self.need.request.shape.gpu_milli == WHOLE_CARD:
+                spare[GPU] -= sum(int(level) % WHOLE_CARD for level in table.cards[row])
+            for one in occupants_of(node):
+                if one.ends_at <= self.start_at < NO_LIMIT:
+                    for name, amount in one.amounts.items():
+                        if name in spare and (name != GPU or amount >= WHOLE_CARD):
+                            spare[name] += amount
+            self._spare[node] = (table.stamps[row], spare)
+        return self._spare[node][1]
+
+
+def _exceeds(asked: dict[str, int], spare: dict[str, int], table: NodeTable, node: str) -> bool:
+    if CORES in asked and CORES in table.total:  # Their siblings come too.
+        row = table.rows[node]
+        threads = asked[CORES] * table.total[CPU][row] * table.per_unit[CORES][row]
+        asked = asked | {CPU: max(asked[CPU], int(threads))}
+    return any(amount > spare.get(name, amount) for name, amount in asked.items())
+
+
+def nearest_nodes(engine: Engine, need: Need, barred: Iterable[str]) -> dict[str, float]:
+    """Those that could take it, with how much of what it asks for is not free, least first."""
+    table = engine.table
+    rows = np.array(engine.open_rows(need.request), np.intp)
+    lack = np.zeros(len(rows))
+    for name, amount in need.request.shape.amounts:
+        lack += 1 - np.clip(table.free.get(name, table.zeros)[rows] / amount, 0, 1)
+    order, barred = np.argsort(lack, kind="stable"), {*barred, *need.avoid}
+    found = zip(rows[order].tolist(), lack[order].tolist(), strict=True)
+    return {name: each for row, each in found if (name := table.nodes[row].name) not in barred}
+
+
+def shortage(table: NodeTable, node: str, request: Request) -> dict[str, int]:
+    row = table.rows[node]
+    free = {name: int(table.free.get(name, table.zeros)[row]) for name, _ in request.shape.amounts}
+    return {
+        name: amount - free[name] for name, amount in request.shape.amounts if amount > free[name]
+    }
+
+
+def covers(leaving: Iterable[Occupant], short: dict[str, int]) -> bool:
+    amounts = [one.amounts for one in leaving]
+    return all(sum(each.get(name, 0) for each in amounts) >= lack for name, lack in short.items())
+
+
+def take_room(engine: Engine, request: Request, node: str, places: Places) -> None:
+    """In a trial."""
+    grant = engine.grant_on(node, request)
+    assert grant is not None
+    engine.charge(node, request, grant)
+    places.setdefault(node, []).append(amounts_of(request, grant))
+
+
+def plan(
+    engine: Engine, need: Need, nodes: Iterable[str], occupants_of: OccupantsOf, now: float
+) -> Earmark | None:
+    """Lets the work on `nodes` end, by its time limits and then node by node, until it fits."""
+    request, tried = need.request, dict[str, Sequence[Occupant]]()
+    for node in nodes:
+        if covers(occupants := occupants_of(node), shortage(engine.table, node, request)):
+            tried[node] = occupants
+            if len(tried) == need.together + MOST_NODES_TRIED:
+                break
+    endings = sorted((one for each in tried.values() for one in each), key=lambda o: o.ends_at)
+    places: Places = {}
+    placed = 0
+
+    def fill(node: str) -> bool:
+        nonlocal placed
+        while placed < need.together and not shortage(engine.table, node, request):
+            if not engine.fits_on(node, request):
+                break
+            take_room(engine, request, node, places)
+            placed += 1
+        return placed == need.together
+
+    with engine.trial():
+        if any(map(fill, tried)):
+            return Earmark(need, places, now, now)
+        for one in endings:
+            engine.release(one.node, one.request, one.grant)
+            if fill(one.node) or (request.ties.spreads and any(map(fill, list(places)))):
+                return Earmark(need, places, max(one.ends_at, now), now)
+        # An end on one node may have opened another, such as the rest of its zone.
+        if endings and any(map(fill, tried)):
+            return Earmark(need, places, max(endings[-1].ends_at, now), now)
+    return None

@@ -1,0 +1,102 @@
+"""Whose turn it is: by priority, then by the user's share of the cluster, then by age."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from muster.model.request import Request
+from muster.scheduler.queue import Queue, Ticket
+
+NO_LIMIT = float("inf")
+Rank = tuple[int, float, Ticket]  # Lowest first.
+
+
+class Need(NamedTuple):
+    """All that decides whether something may start. Equal needs wait as one class."""
+
+    request: Request
+    avoid: frozenset[str]
+    user: str
+    priority: int
+    longest_s: float = NO_LIMIT  # Until it has surely ended.
+    together: int = 1  # How many instances must start at once.
+    service: str = ""  # The id of one that is restoring an instance that it had.
+
+
+class Wait(NamedTuple):
+    """Why a class sleeps, if not simply for lack of room."""
+
+    reason: str
+    message: str
+
+
+class FairQueue:
+    def __init__(self, share_of: Callable[[str], float]) -> None:
+        self._share_of = share_of
+        self._lines: dict[str, Queue[Need]] = {}  # By user.
+        self._awake: dict[str, Queue[Need]] = {}  # Those that may have something awake.
+        self.asleep: dict[Need, Wait | None] = {}
+
+    def __len__(self) -> int:
+        return sum(map(len, self._lines.values()))
+
+    def need_of(self, user: str, ticket: Ticket) -> Need | None:
+        return self._lines[user].need_of(ticket) if user in self._lines else None
+
+    def add(self, ticket: Ticket, need: Need) -> None:
+        if self.need_of(need.user, ticket) != need:
+            self.discard(need.user, ticket)
+            if need.user not in self._lines:
+                self._lines[need.user] = Queue()
+            self._awake[need.user] = self._lines[need.user]
+            self._lines[need.user].add(ticket, need)
+
+    def discard(self, user: str, ticket: Ticket) -> None:
+        if need := self.need_of(user, ticket):
+            line = self._lines[user]
+            line.discard(ticket)
+            if line.head_of(need) is None:
+                self.asleep.pop(need, None)
+            if not line:
+                del self._lines[user]
+                self._awake.pop(user, None)
+
+    def first(self) -> tuple[Ticket, Need] | None:
+        """The best that is not asleep. It stays in the queue."""
+        heads = []
+        for user, line in list(self._awake.items()):
+            if head := line.first():
+                heads.append(head)
+            else:
+                del self._awake[user]
+        if len(heads) > 1:
+            return min(heads, key=lambda head: self.rank(head[1].user, head[0]))
+        return heads[0] if heads else None
+
+    def head_of(self, need: Need) -> Ticket | None:
+        return self._lines[need.user].head_of(need) if need.user in self._lines else None
+
+    def rank(self, user: str, ticket: Ticket) -> Rank:
+        return ticket[0], self._share_of(user), ticket
+
+    def position(self, user: str, ticket: Ticket) -> int:
+        """Among the jobs that wait, from 1, as shares stand now."""
+        ours, ahead = self.rank(user, ticket), set()
+        for other, line in self._lines.items():
+            share = self._share_of(other)
+            ahead |= {one[1] for one in line.tickets() if (one[0], share, one) < ours}
+        return len(ahead - {ticket[1]}) + 1
+
+    def sleepers(self) -> Iterator[tuple[Rank, Need]]:
+        for need in self.asleep:
+            if ticket := self.head_of(need):
+                yield self.rank(need.user, ticket), need
+
+    def sleep(self, need: Need, wait: Wait | None = None) -> None:
+        self.asleep[need] = wait
+        self._lines[need.user].sleep(need)
+
+    def wake(self, might_start: Callable[[Need, Wait | None], bool]) -> None:
+        for need in [need for need, wait in self.asleep.items() if might_start(need, wait)]:
+            del self.asleep[need]
+            self._awake[need.user] = self._lines[need.user]
+            self._lines[need.user].wake_one(need)

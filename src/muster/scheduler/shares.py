@@ -1,0 +1,56 @@
+"""What each user holds and has lately held, and so their share of the cluster."""
+
+from muster.model.attempts import Grant
+from muster.model.node import CPU, GPU, MEMORY
+from muster.model.records import RecentUse
+from muster.scheduler.table import NodeTable
+
+RESOURCES = (CPU, MEMORY, GPU)
+HALF_LIFE_S = 86_400.0
+Use = tuple[int, int, int]  # Of those resources.
+NOTHING: Use = (0, 0, 0)
+
+
+def use_of(grant: Grant) -> Use:
+    gpu_milli = sum(share.milli for share in grant.gpus) if grant.gpus else 0
+    return grant.cpu_milli, grant.memory_bytes, gpu_milli
+
+
+class Shares:
+    def __init__(self, table: NodeTable) -> None:
+        self.held: dict[str, Use] = {}
+        self.recent: dict[str, RecentUse] = {}
+        self._table = table
+        self._totals, self._totals_as_of = [1] * len(RESOURCES), -1
+        self._shares: dict[str, tuple[float, float]] = {}  # With the time that each is of.
+
+    def charge(self, user: str, use: Use, sign: int, now: float) -> None:
+        self.recent_of(user, now)
+        cpu, memory, gpu = self.held.get(user, NOTHING)
+        self.held[user] = (cpu + sign * use[0], memory + sign * use[1], gpu + sign * use[2])
+        self._shares.pop(user, None)
+
+    def recent_of(self, user: str, now: float) -> RecentUse:
+        """An average of what was held, in which each day weighs half as much as the next."""
+        recent = self.recent.get(user) or self.recent.setdefault(user, RecentUse(now, [0, 0, 0]))
+        if now != recent.as_of:
+            kept = 0.5 ** (max(now - recent.as_of, 0) / HALF_LIFE_S)
+            pairs = zip(recent.amounts, self.held.get(user, NOTHING), strict=True)
+            recent.as_of = now
+            recent.amounts = [then * kept + held * (1 - kept) for then, held in pairs]
+        return recent
+
+    def of(self, user: str, now: float) -> float:
+        """From 0 to 1, of the resource of which it is largest. Present and recent count alike."""
+        table = self._table
+        if self._totals_as_of != table.traits_generation:
+            columns = [table.total.get(name, table.zeros) for name in RESOURCES]
+            self._totals = [max(int(column.sum()), 1) for column in columns]
+            self._totals_as_of, self._shares = table.traits_generation, {}
+        if self._shares.get(user, (None,))[0] != now:
+            uses = self.recent_of(user, now).amounts, self.held.get(user, NOTHING), self._totals
+            share = max(
+                (then + held) / (2 * total) for then, held, total in zip(*uses, strict=True)
+            )
+            self._shares[user] = (now, share)
+        return self._shares[user][1]

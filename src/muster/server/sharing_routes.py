@@ -1,0 +1,132 @@
+"""The routes for quotas and usage."""
+
+import asyncio
+from collections import Counter
+from datetime import date
+from itertools import islice
+from typing import Annotated, Literal
+
+from aiohttp import web
+from msgspec import Meta, Struct
+
+from muster.control import quotas, usage
+from muster.documents.convert import BadValue, convert
+from muster.model.node import CPU, GPU, MEMORY
+from muster.model.operating import UsageView
+from muster.model.quantities import Cpu, Size
+from muster.model.records import DayOfUse, Quota, Table, usage_key
+from muster.model.spec import MAX_PRIORITY
+from muster.server.http import LOOP, READERS, allow, answer, change, read_body, read_query
+from muster.server.token_routes import UserName
+from muster.store.base import LAST_KEY, PAGE_ROWS, key_after
+
+routes = web.RouteTableDef()
+
+
+class QuotaBody(Struct):
+    """Amounts are text, since zero is a quota though no job can ask for it."""
+
+    cpu: str | None = None
+    memory: str | None = None
+    gpu: str | None = None
+    max_priority: Annotated[int, Meta(ge=-MAX_PRIORITY, le=MAX_PRIORITY)] | None = None
+
+
+class UsageQuery(Struct):
+    by: Literal["user", "job"] = "user"
+    user: str | None = None
+    since: str | None = None
+    until: str | None = None
+
+
+@routes.get("/v1/quotas")
+@allow(*READERS)
+async def list_quotas(request: web.Request) -> web.Response:
+    async with request.app[LOOP].committed() as cluster:
+        return answer(quotas.views(cluster))
+
+
+@routes.put("/v1/quotas/{user}")
+async def put_quota(request: web.Request) -> web.Response:
+    body, user = await read_body(request, QuotaBody), _user_in(request)
+    given = {CPU: (body.cpu, Cpu), MEMORY: (body.memory, Size), GPU: (body.gpu, Cpu)}
+    limits = {
+        name: 0 if text == "0" else int(convert(text, kind, (name,)))
+        for name, (text, kind) in given.items()
+        if text is not None
+    }
+    return await change(request, lambda c: quotas.put(c, user, Quota(limits, body.max_priority)))
+
+
+@routes.delete("/v1/quotas/{user}")
+async def delete_quota(request: web.Request) -> web.Response:
+    user = _user_in(request)
+    return await change(request, lambda cluster: quotas.put(cluster, user, None))
+
+
+@routes.get("/v1/usage")
+@allow(*READERS)
+async def report_usage(request: web.Request) -> web.Response:
+    """What runs is counted after what is stored, so nothing that ends meanwhile counts twice."""
+    query, loop = read_query(request, UsageQuery), request.app[LOOP]
+    days = range(_day(query.since, "since", 0), _day(query.until, "until", 999_998) + 1)
+    by_job: dict[str, DayOfUse] = {}
+
+    def count(job_id: str, day: int, use: DayOfUse) -> None:
+        if day in days and query.user in (None, use.user):
+            if job_id in by_job:
+                use.include(by_job[job_id])
+            by_job[job_id] = use
+
+    start: str = usage_key(days.start)
+    while page := await loop.with_store(
+        lambda store: list(islice(store.scan(Table.USAGE, DayOfUse, start, LAST_KEY), PAGE_ROWS))  # noqa: B023
+    ):
+        for key, use in page:
+            count(key.split("/")[1], int(key.partition("/")[0]), use)
+        start = key_after(page[-1][0])
+    async with loop.committed() as cluster:
+        job_ids = list(cluster.jobs)
+    for job_id in job_ids:
+        async with loop.committed() as cluster:
+            for day, use in (
+                usage.so_far(cluster, cluster.jobs[job_id]) if job_id in cluster.jobs else ()
+            ):
+                count(job_id, day, use)
+        await asyncio.sleep(0)
+    if query.by == "job":
+        return answer([_view(use, job_id, 1) for job_id, use in sorted(by_job.items())])
+    by_user, jobs = dict[str, DayOfUse](), Counter(use.user for use in by_job.values())
+    for use in by_job.values():
+        by_user.setdefault(use.user, DayOfUse("", use.user, 0, 0, 0)).include(use)
+    return answer([_view(use, None, jobs[user]) for user, use in sorted(by_user.items())])
+
+
+def _view(use: DayOfUse, job_id: str | None, jobs: int) -> UsageView:
+    return UsageView(
+        user=use.user,
+        job=use.job or None,
+        job_id=job_id,
+        jobs=jobs,
+        cpu_hours=round(use.cpu_s / 3600, 6),
+        gpu_hours=round(use.gpu_s / 3600, 6),
+        peak_memory_bytes=use.peak_memory_bytes or None,
+    )
+
+
+def _day(text: str | None, name: str, default: int) -> int:
+    try:
+        return (
+            min(max((date.fromisoformat(text) - date(1970, 1, 1)).days, 0), 999_998)
+            if text
+            else default
+        )
+    except ValueError:
+        raise BadValue(
+            (name,), f"expected a date such as 2030-01-31, got {str(text)[:40]!a}"
+        ) from None
+
+
+def _user_in(request: web.Request) -> str:
+    user = request.match_info["user"]
+    return user if user == quotas.EVERYONE else convert(user, UserName, ("user",))

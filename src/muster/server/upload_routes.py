@@ -1,0 +1,75 @@
+"""The routes by which a user's files reach the server, and from there a node."""
+
+import contextlib
+from functools import partial
+from typing import Annotated
+
+from aiohttp import web
+from msgspec import Meta, Struct
+
+from muster.control import uploads
+from muster.documents.convert import convert
+from muster.errors import BadInput, MusterError, NotFound
+from muster.model.operating import UploadView
+from muster.model.records import Role, Table, Upload, piece_key
+from muster.model.uploads import AGENT_PATH, MAX_BYTES, PIECE_BYTES, Digest, key_of
+from muster.server.http import LOOP, USERS, allow, answer, read_body, token_of
+from muster.store.base import Store
+
+routes = web.RouteTableDef()
+
+
+class OfferBody(Struct):
+    size_bytes: Annotated[int, Meta(ge=1, le=MAX_BYTES)]
+
+
+@routes.put("/v1/uploads/{digest}")
+@allow(*USERS)
+async def offer(request: web.Request) -> web.Response:
+    key, size_bytes = _key_in(request), (await read_body(request, OfferBody)).size_bytes
+    return answer(await request.app[LOOP].ask(lambda c: _view(uploads.offer(c, key, size_bytes))))
+
+
+@routes.put("/v1/uploads/{digest}/{piece}")
+@allow(*USERS)
+async def add_piece(request: web.Request) -> web.Response:
+    key, number = _key_in(request), convert(request.match_info["piece"], int, ("piece",))
+    if len(data := await request.read()) > PIECE_BYTES:
+        raise BadInput(f"a piece can be at most {PIECE_BYTES:,} bytes")
+    add = partial(uploads.add_piece, key=key, number=number, data=data)
+    return answer(await request.app[LOOP].ask(lambda cluster: _view(add(cluster))))
+
+
+@routes.get(AGENT_PATH + "/{key}", allow_head=False)
+@allow(Role.AGENT)
+async def fetch(request: web.Request) -> web.StreamResponse:
+    """Only for a node that is to run it."""
+    key, loop = request.match_info["key"], request.app[LOOP]
+    async with loop.committed() as cluster:
+        node = cluster.nodes.get(token_of(request).name)
+        attempts = node.attempts.values() if node and not token_of(request).forgotten else ()
+        if not any(cluster.jobs[a.job_id].versions[a.version].upload == key for a in attempts):
+            raise NotFound("nothing on this node needs that upload")
+        pieces = cluster.uploads[key].pieces
+
+    def read(number: int, store: Store) -> bytes:
+        return store.require(Table.UPLOAD_PIECES, piece_key(key, number), bytes)
+
+    response = web.StreamResponse()
+    with contextlib.suppress(MusterError, ConnectionError):
+        await response.prepare(request)
+        for number in range(pieces):
+            await response.write(await loop.with_store(partial(read, number)))
+        return response
+    if request.transport:
+        request.transport.abort()  # So that the node cannot take it for whole.
+    return response
+
+
+def _key_in(request: web.Request) -> str:
+    digest: str = convert(request.match_info["digest"], Digest, ("digest",))
+    return key_of(token_of(request).user, digest)
+
+
+def _view(upload: Upload) -> UploadView:
+    return UploadView(upload.size_bytes, PIECE_BYTES, upload.pieces)

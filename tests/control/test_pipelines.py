@@ -1,0 +1,98 @@
+import pytest
+
+from muster.control import commands, usage
+from muster.errors import BadInput, Refused
+from muster.model.records import DayOfUse, Table
+from tests.support.world import ME
+
+PIPELINE = [{"name": "c", "after": ["a", "b"]}, {"name": "b", "after": "a"}, {"name": "a"}]
+
+
+def finish(world, name, code=0):
+    world.settle()
+    for attempt in world.attempts(name):
+        world.end(attempt, code)
+
+
+def test_each_waits_for_those_that_it_names(world):
+    assert [one.name for one in world.apply(*PIPELINE)] == ["c", "b", "a"]
+    assert (world.job("c").reason, world.job("c").message) == ("dependency", "it runs after a, b")
+    finish(world, "a")
+    world.restart_server()
+    world.reconnect()
+    assert [world.job(name).state for name in "bc"] == ["running", "pending"]
+    finish(world, "b")
+    assert world.job("c").state == "running"
+
+
+def test_a_failure_goes_down_the_line_and_applying_a_cure_starts_it_again(world):
+    world.apply(*PIPELINE)
+    finish(world, "a", 1)
+    job = world.job("b")
+    assert (job.state, job.exit_code, job.reason) == ("failed", 125, "dependency_failed")
+    assert {one.action for one in world.apply(*PIPELINE)} == {"unchanged"}
+    cured = world.apply(*PIPELINE[:2], {"name": "a", "command": "better"})
+    assert {one.action for one in cured} == {"created"}
+
+
+def test_it_is_bound_to_a_submission_and_not_to_its_name(world):
+    world.run("slow", resources={"cpu": 1})
+    world.run("a")
+    world.run("last", after=["a", "slow"])
+    finish(world, "a")
+    world.ask(commands.rerun, "a", ME)
+    finish(world, "a", 1)
+    finish(world, "slow")
+    assert world.job("last").state == "running"
+    assert (world.run("late", after="a"), world.job("late").state)[1] == "failed"
+
+
+def test_a_long_chain_fails_without_recursion(world):
+    world.apply({"name": "j0"}, *({"name": f"j{n + 1}", "after": f"j{n}"} for n in range(1500)))
+    world.ask(commands.stop, "j1")
+    assert list(world.cluster.names) == ["j0"]
+
+
+@pytest.mark.parametrize(
+    ("jobs", "error", "words"),
+    [
+        ([{"name": "a", "after": "a"}], BadInput, "a after a"),
+        (
+            [*PIPELINE[:2], {"name": "a", "after": "b"}],
+            BadInput,
+            "(a after b after a|b after a after b)",
+        ),
+        ([{"name": "a"}, {"name": "b", "after": "typo"}], Refused, "typo, and there is no such"),
+        ([{"name": "a", "kind": "service"}, PIPELINE[1]], Refused, "never succeeds"),
+    ],
+)
+def test_what_could_never_start_is_refused_whole(world, jobs, error, words):
+    with pytest.raises(error, match=words):
+        world.apply(*jobs)
+    assert not world.cluster.jobs
+
+
+def test_a_rerun_of_some_indexes_keeps_their_numbers_and_its_limit(world):
+    world.run("array", count=5, parallel=2)
+    while world.attempts("array"):
+        finish(world, "array", 1)
+    world.ask(commands.rerun, "array", ME, [1, 3, 4])
+    world.restart_server()
+    world.reconnect()
+    assert [attempt.index for attempt in world.attempts("array")] == [1, 3]
+    finish(world, "array")
+    finish(world, "array")
+    assert (world.job("array").state, world.job("array").succeeded) == ("succeeded", 5)
+
+
+def test_usage_is_split_by_day_adds_up_across_restarts_and_outlasts_the_job(world):
+    world.run("job", count=2, resources={"cpu": 2})
+    for _ in range(2):
+        world.advance(usage.DAY_S)
+        world.end(world.attempts("job")[0])
+        world.restart_server()
+        world.reconnect()
+    world.ask(commands.delete, "job")
+    rows = list(world.store.scan(Table.USAGE, DayOfUse))
+    assert len({key.partition("/")[0] for key, _ in rows}) == 3
+    assert sum(use.cpu_s for _, use in rows) == pytest.approx(2 * 3 * usage.DAY_S)
