@@ -50,6 +50,8 @@ class Home:
         self.server_directory = os.path.join(self.path, "server")
         # The server holds a lock on it while it listens there.
         self.address_file = os.path.join(self.server_directory, "address")
+        # Names the server's last store, if that was given by --store.
+        self.store_file = os.path.join(self.server_directory, "last-store")
         self.kube_directory = os.path.join(self.path, "kube")
         self.kube_address_file = os.path.join(self.kube_directory, "address")
         self.kube_token_file = os.path.join(self.kube_directory, "token")
@@ -100,8 +102,9 @@ class Home:
                     return Endpoint(*own, read_text(token_file) or "", tls=not is_loopback(own[0]))
         if address:
             return Endpoint(*split_address(address), "")
-        if self.serves_others:
-            message = f"the server of {self.path} is not running. Start it with `muster server`."
+        if self.serves_others or read_text(self.store_file):
+            message = f"the server of {self.path} is not running. Start it with `muster server`"
+            message += ", or reach another with --address or `muster login`."
             raise Unavailable("no_cluster", message)
         raise Unavailable(
             "no_cluster",

@@ -20,7 +20,10 @@ def test_the_way_from_sqlite_to_postgres_disturbs_nothing(fresh, postgres):
     assert "no server is running" in fresh.muster("backup", "saved").stderr
     assert (fresh.work / "saved").stat().st_mode & 0o777 == 0o600
     fresh.muster("restore", "saved", "--store", url)
-    (fresh.home / "server" / "store.db").unlink()
+    stop(fresh.start_server("--store", url))
+    for words in (("server",), ("backup", "stale")):
+        assert "last used PostgreSQL" in fresh.muster(*words, status=2).stderr
+    assert "expected postgresql://" in fresh.muster("server", "--store", url[13:], status=2).stderr
     fresh.start_server("--store", url)
     eventually(lambda: fresh.json("nodes")[0]["connected"])
     assert (fresh.json("ps", "--all"), fresh.muster("logs", "done").stdout) == (before, "kept\n")

@@ -29,7 +29,7 @@ def test_a_standby_sends_clients_and_agents_on_and_has_its_own_token(pair):
     connection.request("GET", "/v1/jobs?all")
     response = connection.getresponse()
     assert response.status == 307
-    assert response.headers["Location"] == f"https://{leader.address}/v1/jobs?all"
+    assert response.headers["Location"] == f"http://{leader.address}/v1/jobs?all"
     connection.close()
     standby.start("agent", "--name", "beside", "--log-file", standby.work / "agent.log")
     eventually(lambda: len(standby.json("nodes")) == 2)

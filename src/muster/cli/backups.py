@@ -32,6 +32,8 @@ def backup(client: Client, file: str, store: str | None) -> None:
     The file holds the cluster's keys and every job's environment. Logs and volumes stay on their
     nodes, and are not in it. With --store, the store is read without a server.
     """
+    if file.endswith("/"):
+        raise BadInput(f"expected a file's name, such as {file}cluster.gz")
     if file == "-" and sys.stdout.isatty():
         raise BadInput("a backup is not text; name a file, or send it down a pipe")
     size = 0
@@ -61,7 +63,9 @@ def restore(file: str, store: str | None, force: bool) -> None:
             lock_state(directory, "a server")
         with contextlib.closing(location.open()) as opened:
             if opened.get(Table.META, "cluster_id", str) and not force:
-                message = f"{opened.name} holds a record already. Give --force to replace it."
+                message = (
+                    f"{opened.name} holds a record already. Stop its servers, and give --force."
+                )
                 raise Refused("store_not_empty", message)
             mark = (Table.META, "restored", b"true")
             others = ([row for row in page if row != mark] for page in pages)

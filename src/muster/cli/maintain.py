@@ -102,6 +102,8 @@ def roll_call(client: Client, nodes: tuple[str, ...], stop_orphans: bool, output
         show_json(rolls)
     elif not show_table(["NODE", "ATTEMPTS", "ORPHANS", "RESULT"], [rolls], _roll_cells):
         complain("no node has joined")
+    if stop_orphans and any(roll.orphans for roll in rolls):
+        complain("the orphans have been told to stop")
     return int(not all(roll.answered for roll in rolls))
 
 

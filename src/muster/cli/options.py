@@ -26,7 +26,7 @@ output_option = click.option(
 store_option = click.option(
     "--store",
     metavar="URL",
-    help="postgresql://USER@HOST/DATABASE or sqlite:///PATH. [default: in MUSTER_HOME]",
+    help="postgresql://USER@HOST/DATABASE or an SQLite file. [default: in MUSTER_HOME]",
 )
 
 

@@ -109,11 +109,16 @@ def _patience(
 
 
 def _leads(server: Endpoint) -> bool:
+    return health_of(server).get("role") == "leader"
+
+
+def health_of(server: Endpoint) -> dict[str, Any]:
+    """Empty unless it answers."""
     try:
         response = Response(server, Request("GET", api.HEALTH_PATH), Patience(_QUICK_S, _QUICK_S))
-        return _decode(response, dict[str, Any]).get("role") == "leader"
+        return _decode(response, dict[str, Any])
     except MusterError:
-        return False
+        return {}
 
 
 def _may_pass(error: Unavailable) -> bool:

@@ -111,7 +111,10 @@ def attempt_view(cluster: Cluster, record: Job, attempt: Attempt) -> InstanceVie
     if node.session is None:
         view.reason = Reason.NODE_SILENT
         view.message = view.message or f"{attempt.node} is not connected"
-        view.message += "; start its agent"
+        if node.has_connected or node.unreachable:
+            view.message += "; start its agent"
+        else:
+            view.message += " since the server started"
         if node.unreachable and (record.kind == "task" or record.stop_requested):
             view.message += f", or `muster forget {attempt.node}` if it is gone for good"
     elif attempt.stop_at:

@@ -136,7 +136,10 @@ class CommitLoop:
             return await asyncio.wait_for(call, patience_s)
         except TimeoutError:  # As when it waits for a replica. Another server may fare better.
             self._store.election.interrupt()
-            raise Unavailable("store_failed", f"{self._store.name} does not answer.") from None
+            raise Unavailable("store_away", f"{self._store.name} does not answer.") from None
+        except Unavailable as error:
+            reason = "store_away" if error.reason == "store_failed" else error.reason
+            raise Unavailable(reason, error.message) from None
 
     @contextlib.contextmanager
     def watch(self, *topics: str, attempts: bool = False) -> Iterator[Watcher]:

@@ -11,6 +11,7 @@ import structlog
 from aiohttp import web
 
 from muster.errors import MusterError, Unavailable
+from muster.home import is_loopback, split_address
 from muster.model.api import HEALTH_PATH, LEADER_HEADER, ErrorBody
 from muster.server.http import Handler, Self, answer, health_of
 from muster.store.base import POLL_S, SILENT_POLLS, Election
@@ -56,7 +57,10 @@ class Standby:
         status = 503 if "Upgrade" in request.headers else 307
         response = answer(ErrorBody("not_leader", f"the leader is at {self._leader}"), status)
         response.headers[LEADER_HEADER] = self._leader
-        response.headers["Location"] = f"https://{self._leader}{request.rel_url}"
+        is_plain = not request.secure and is_loopback(split_address(self._leader)[0])
+        response.headers["Location"] = (
+            f"http{'' if is_plain else 's'}://{self._leader}{request.rel_url}"
+        )
         return response
 
 

@@ -82,6 +82,8 @@ async def run_server(home: Home, options: ServerOptions) -> None:
         contextlib.closing(location.open()) as store,
         listening.listen(home, options.listen) as listener,
     ):
+        if options.store_url:
+            write_text(home.store_file, store.name)
         server = _Server(home, options, location, store, listener, operators)
         await first_to_end(server.run(), collector.collect_rarely())
 

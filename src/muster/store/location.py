@@ -1,9 +1,10 @@
 """Where a server's store is: what `--store` names, or the file in the home."""
 
+import re
 from pathlib import Path
 
 from muster.errors import BadInput, MusterError
-from muster.home import Home
+from muster.home import Home, read_text
 from muster.store.base import Format, Store
 from muster.store.sqlite import SqliteStore
 
@@ -17,14 +18,22 @@ class Location:
         self.locks = [home.server_directory]  # Whoever writes to it holds these.
         if url is None:
             self.path = Path(home.server_directory, "store.db")
+            # What is in the home would be empty, or from before a move.
+            if (last := read_text(home.store_file)) not in (None, "", str(self.path)):
+                raise BadInput(
+                    f"the server of {home.path} last used {last}. Give --store again, or to go "
+                    f"back, --store {self.path}."
+                )
         elif not url.startswith(("postgresql://", "postgres://")):
             path = url.removeprefix("sqlite://")
-            if "://" in path or "dbname=" in path or "password=" in path or not path:
+            if not path or re.search(r"://|^[^/]*([@=]|:[0-9]+(/|$))", path):
                 raise BadInput(
                     "--store: expected postgresql://USER@HOST:PORT/DATABASE, sqlite:///PATH or a "
                     "file's path"
                 )
             self.path = Path(path).absolute()
+            if self.path.is_dir() or not self.path.parent.is_dir():
+                raise BadInput(f"--store: expected a file in a directory that exists, got {path}")
             self.locks.append(f"{self.path}.lock")  # Another home may name the same file.
 
     def open(self) -> Store:

@@ -257,6 +257,8 @@ class PostgresStore(Store, Election):
             yield
         except psycopg.Error as error:
             cause = str(error).partition("\n")[0].rpartition("failed: ")[2].strip(" .")
+            if isinstance(error, psycopg.errors.InsufficientPrivilege):
+                cause += "; make its role the database's owner"
             raise Unavailable("store_failed", f"cannot {verb} {self.name}: {cause}.") from None
 
 
