@@ -4,7 +4,7 @@ Nothing here is stored. After a restart the same waiting work earns the same ear
 """
 
 import heapq
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from functools import partial
 
 from muster.control import gangs, quotas
@@ -37,6 +37,11 @@ class Watch:
         self._closed: dict[Need, dict[str, Earmark]] = {}
         self._sleepers: list[tuple[Rank, Need]] | None = None
         self._plans_left = _PLANS_PER_STEP
+        # Since the last start. Classes that differ only in user or time limit mostly fare alike.
+        self.no_room: dict[Hashable, Wait | None] = {}
+
+    def room_key(self, need: Need) -> Hashable:
+        return need.request, need.together, need.avoid, frozenset(self._earmarked(need))
 
     def closed_to(self, need: Need) -> Collection[str]:
         return need.avoid | self._earmarked(need).keys() if self._cluster.earmarks else need.avoid
@@ -77,6 +82,7 @@ class Watch:
 
     def note_start(self, need: Need, nodes: Sequence[str]) -> None:
         cluster = self._cluster
+        self.no_room.clear()
         if earmark := cluster.earmarks.get(need):
             for node in nodes:
                 if earmark.places:

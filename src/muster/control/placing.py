@@ -19,8 +19,11 @@ def place(cluster: Cluster) -> None:
     watch, budget = keeping_room.Watch(cluster), PLACEMENTS_PER_STEP
     while budget > 0 and (first := cluster.queue.first()):
         ticket, need = first
-        budget -= need.together
         job = cluster.jobs[ticket[1]]
+        if watch.no_room and not cluster.quotas and (key := watch.room_key(need)) in watch.no_room:
+            _sleep(cluster, watch, job, need, watch.no_room[key])
+            continue
+        budget -= need.together
         (_try_gang if job.record.round else _try_one)(cluster, watch, job, ticket, need)
     watch.preempt()
     _wake(cluster)  # What was just placed may be the company that something waits for.
@@ -34,7 +37,7 @@ def _try_one(
     if cluster.quotas and _is_over_quota(cluster, job, need, quotas.asked_by(need.request), index):
         return
     if (decision := engine.decide(need.request, watch.closed_to(need))) is None:
-        return _sleep(cluster, watch, job, need, None)
+        return _sleep(cluster, watch, job, need, watch.in_the_way_of(need))
     node = decision.candidates[0].node
     if cluster.quotas and need.request.shape.cores:  # Their siblings count too.
         asked = quotas.granted(filter(None, [engine.grant_on(node, need.request)]))
@@ -64,7 +67,13 @@ def _try_gang(
                 places.append((node, grant))
         room = len(places)
     if room < need.together:
-        return _sleep(cluster, watch, job, need, gangs.lack_of_room(cluster, need, room))
+        return _sleep(
+            cluster,
+            watch,
+            job,
+            need,
+            watch.in_the_way_of(need) or gangs.lack_of_room(cluster, need, room),
+        )
     nodes = [node for node, _ in places]
     if _is_over_quota(cluster, job, need, quotas.granted(grant for _, grant in places)):
         return
@@ -93,7 +102,8 @@ def _is_over_quota(
 def _sleep(
     cluster: Cluster, watch: keeping_room.Watch, job: LiveJob, need: Need, wait: Wait | None
 ) -> None:
-    cluster.queue.sleep(need, watch.in_the_way_of(need) or wait)
+    cluster.queue.sleep(need, wait)
+    watch.no_room[watch.room_key(need)] = wait
     watch.note_sleeper()
     generation = cluster.engine.table.generation
     cluster.note("debug", "fits nowhere", generation=generation, job=job.record.name)
