@@ -63,7 +63,7 @@ class SimulatedAgent:
         ledger.providers.update(host, _HOST)
         ledger.set_idle({})
         facts = (joining, MemoryState(), ledger, self._work_due, lambda socket: socket.close())
-        self.uplink = Uplink(f"node-{number:05}", *facts)
+        self.uplink = Uplink(f"node-{number:05}", *facts, self._in_use)
 
     async def work(self) -> None:
         while await self._work_due.wait():
@@ -78,6 +78,9 @@ class SimulatedAgent:
                     await socket.send_bytes(protocol.encode(report))
                 except ConnectionError:
                     break
+
+    def _in_use(self) -> tuple[int, int]:
+        return 1000 * len(self._running), 500 * len(self._running)
 
     def _start(self, order: Order) -> None:
         self._counts["started"] += 1

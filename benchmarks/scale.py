@@ -22,7 +22,7 @@ import psutil
 
 from benchmarks.fleet import THREADS
 from benchmarks.orchestrators import wait_until
-from muster.client.client import Client
+from muster.client.full import FullClient
 from muster.errors import Unavailable
 from muster.home import Endpoint, is_locked, read_text
 from tests.support.control_plane import free_port
@@ -48,7 +48,7 @@ class Server:
         self.process = psutil.Popen([MUSTER, "server", *self._flags], env=env)
         wait_until(lambda: is_locked(f"{self.home}/server/address"))
         self.endpoint = Endpoint("127.0.0.1", self.port, read_text(f"{self.home}/token"))
-        self.client = Client(lambda: [self.endpoint])
+        self.client = FullClient(lambda: [self.endpoint])
 
     def close(self) -> None:
         self.process.kill()
@@ -112,13 +112,15 @@ def say(what: str, figure: str) -> None:
     print(f"{what:<52}{figure}", flush=True)
 
 
-def submit_small(client: Client, name: str) -> None:
+def submit_small(client: FullClient, name: str) -> None:
     job = {"name": name, "command": "true", "resources": {"cpu": 0.001}, "env": {"SECONDS": "0"}}
-    client.submit(job | {"priority": 1}, None, must_fit=False)
+    client.submit(job | {"priority": 1})
 
 
-def runs(client: Client, job: str) -> bool:
-    return all(one.state == "running" for page in client.instances(job, fold=True) for one in page)
+def runs(client: FullClient, job: str) -> bool:
+    return all(
+        one.state == "running" for page in client.instance_pages(job, fold=True) for one in page
+    )
 
 
 def burst(server: Server, fleet: Fleet, instances: int, kind: str) -> None:
@@ -128,11 +130,11 @@ def burst(server: Server, fleet: Fleet, instances: int, kind: str) -> None:
     submitting, listing = [], []
 
     def use_meanwhile() -> None:
-        user = Client(lambda: [server.endpoint])
+        user = FullClient(lambda: [server.endpoint])
         while not over.wait(0.1):
             name = f"probe-{len(submitting)}"
             submitting.append(timed(lambda name=name: submit_small(user, name)))
-            listing.append(timed(lambda name=name: list(user.instances(name, fold=True))))
+            listing.append(timed(lambda name=name: list(user.instance_pages(name, fold=True))))
 
     user = threading.Thread(target=use_meanwhile)
     began, server_s, fleet_s = time.monotonic(), cpu_s(server.process), cpu_s(fleet.process)
@@ -202,7 +204,7 @@ def long_queue(server: Server) -> None:
     def time_to_run(prefix: str) -> str:
         def run(name: str) -> None:
             submit_small(client, name)
-            assert client.wait(name, "finished", 20).state == "succeeded"
+            assert client.calls.poll(name, "finished", 20).state == "succeeded"
 
         times = [timed(lambda n=n: run(f"{prefix}-{n}")) for n in range(51)]
         return f"{median(times) * 1000:.0f} ms"
@@ -214,7 +216,7 @@ def long_queue(server: Server) -> None:
     say("The same with a million tasks queued", time_to_run("after"))
 
 
-def unreachable_nodes(client: Client) -> int:
+def unreachable_nodes(client: FullClient) -> int:
     after, found = 0, 0
     while (page := client.events(after=after)).items:
         after, found = page.last, found + sum(e.kind == "node_unreachable" for e in page.items)

@@ -11,6 +11,10 @@ class MusterError(Exception):
         self.reason = reason
         self.message = message
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """So that it can come back from a worker process, whatever its class takes."""
+        return type(self).__new__, (type(self), self.message), vars(self)
+
 
 class BadInput(MusterError):
     """Wrong usage, a bad file or a malformed request."""
@@ -39,3 +43,10 @@ class Refused(MusterError):
 
 class Unavailable(MusterError):
     """The server or its store cannot be used just now. Trying again may work."""
+
+
+class TimedOut(MusterError):
+    """What was waited for has not happened yet."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("timed_out", message)

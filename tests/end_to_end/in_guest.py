@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import subprocess
 import sys
 import time
@@ -10,13 +9,13 @@ from pathlib import Path
 
 from msgspec.structs import asdict
 
-from muster.client.client import Client
+from muster.client.full import FullClient
 from muster.errors import MusterError
 from muster.home import Home
 from muster.model import api
 
 CGROUPS = Path("/sys/fs/cgroup")
-client = Client(lambda: Home().find_servers(None, None))
+client = FullClient(lambda: Home().find_servers(None, None))
 
 
 def start(*arguments, cgroup=CGROUPS):
@@ -36,10 +35,10 @@ def node_named(name):
 
 
 def run(name, command, **keys):
-    client.submit({"name": name, "command": command, **keys}, os.environ["PATH"], must_fit=True)
-    events = list(client.logs(name, follow=True))
+    client.submit({"name": name, "command": command, **keys}, must_fit=True)
+    events = list(client.calls.log_events(name, follow=True))
     output = b"".join(event.data for event in events if isinstance(event, api.Output)).decode()
-    (instance,) = next(client.instances(name, fold=False))
+    (instance,) = next(client.instance_pages(name, fold=False))
     return asdict(instance) | {"output": output, "started_at": None, "finished_at": None}
 
 
@@ -57,19 +56,17 @@ found["left"] = subprocess.run(
 
 where = "grep allowed_list /proc/self/status; head -1 /proc/self/numa_maps"
 escape = f"taskset -p ff $$ >/dev/null; {where}"
-client.submit(
-    {"name": "sharer", "command": "sleep 600", "resources": {"cpu": 0.5}}, None, must_fit=True
-)
+client.submit({"name": "sharer", "command": "sleep 600", "resources": {"cpu": 0.5}}, must_fit=True)
 holder = {"name": "holder", "command": "sleep 600", "resources": {"cores": 1, "memory": "64M"}}
-client.submit(holder, None, must_fit=True)
+client.submit(holder, must_fit=True)
 found["pinned"] = run("pinned", escape, resources={"cores": 2, "memory": "64M", "numa": "single"})
 found["share"] = run("share", escape, resources={"cpu": 0.5})
-found["holder"] = next(client.instances("holder", fold=False))[0].cpu_ids
+found["holder"] = next(client.instance_pages("holder", fold=False))[0].cpu_ids
 found["pinned_hog"] = run(
     "hog", "dd if=/dev/zero of=/dev/null bs=100M", resources={"cores": 1, "memory": "32M"}
 )
 for name in ("sharer", "holder"):
-    client.wait(client.stop(name).id, "finished", 20)
+    client.calls.poll(client.stop(name, wait=False).id, "finished", 20)
 
 (CGROUPS / "shared").mkdir()
 (CGROUPS / "shared" / "cgroup.procs").write_text("0")

@@ -8,14 +8,14 @@ import subprocess
 import time
 from pathlib import Path
 
-from muster.client.client import Client
+from muster.client.full import FullClient
 from muster.errors import MusterError
 from muster.home import Home
 
 UNITS = ("muster-server", "muster-agent", "muster-work")
 HOG = "dd if=/dev/zero of=/dev/null bs=100M"
 os.environ["MUSTER_HOME"] = "/var/lib/muster/server"
-client = Client(lambda: Home().find_servers(None, None))
+client = FullClient(lambda: Home().find_servers(None, None))
 
 
 def output(*command):
@@ -41,7 +41,7 @@ def node():
 
 
 def instance(name):
-    return next(client.instances(name, fold=False))[0]
+    return next(client.instance_pages(name, fold=False))[0]
 
 
 def start(name, then, **resources):
@@ -49,7 +49,7 @@ def start(name, then, **resources):
     os.mkfifo(f"/tmp/{name}")
     job = {"name": name, "command": f"read go < /tmp/{name}; {then}"}
     job["resources"] = {"memory": "32M", **(resources or {"cpu": 0.1})}
-    client.submit(job, os.environ["PATH"], must_fit=False)
+    client.submit(job)
     return until(lambda: instance(name).pid)
 
 

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from contextlib import ExitStack, closing, suppress
 
-from muster.client.client import Client
+from muster.client.full import FullClient
 from muster.errors import Unavailable
 from muster.home import Endpoint, split_address
 from tests.support.cluster import Cluster, eventually
@@ -37,7 +37,7 @@ class Pair(ExitStack):
 
     def new_client(self):
         found = [Endpoint(*split_address(one.address), self.token) for one in self.servers]
-        return Client(lambda: found)
+        return FullClient(lambda: found)
 
     def start(self, server):
         flags = ("--store", self.url, "--log-file", server.work / "server.log")
@@ -81,7 +81,7 @@ class Pair(ExitStack):
 
         def takes_writes():
             with suppress(Unavailable):
-                return self.new_client().submit(self._probe(), None, must_fit=False)
+                return self.new_client().submit(self._probe())
 
         eventually(takes_writes)
         took_s = time.monotonic() - began
@@ -102,7 +102,7 @@ class Pair(ExitStack):
             while not over.wait(0.03):
                 job = self._probe() | {"command": f"echo $MUSTER_JOB >> {runs}"}
                 with suppress(Unavailable):
-                    acknowledged.append(client.submit(job, None, must_fit=False).name)
+                    acknowledged.append(client.submit(job).name)
 
         stream = threading.Thread(target=submit)
         stream.start()
@@ -133,7 +133,7 @@ class Pair(ExitStack):
         with suppress(Unavailable, AttributeError):
             for job in self.jobs():
                 if not job.finished_at:
-                    self.client.wait(self.client.stop(job.id).id, "finished", 10)
+                    self.client.calls.poll(self.client.stop(job.id, wait=False).id, "finished", 10)
         for process in self.processes.values():
             process.terminate()
             process.wait()

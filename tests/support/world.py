@@ -36,14 +36,9 @@ class MemoryStore(Store):
             rows = self.tables.get(table, {}).items()
             self.tables[table] = {key: body for key, body in rows if not key.startswith(prefix)}
 
-    def rows(self, table, start, end, limit):
+    def rows(self, table, start, end, limit, *, backwards=False):
         rows = self.tables.get(table, {}).items()
-        return sorted(row for row in rows if start <= row[0] < end)[:limit]
-
-    def last_key(self, table, prefix):
-        return max(
-            (key for key in self.tables.get(table, ()) if key.startswith(prefix)), default=None
-        )
+        return sorted((row for row in rows if start <= row[0] < end), reverse=backwards)[:limit]
 
     def snapshot(self):
         yield [(table, *row) for table, rows in self.tables.items() for row in rows.items()]

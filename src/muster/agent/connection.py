@@ -67,7 +67,9 @@ class Uplink:
         ledger: Ledger,
         work_due: asyncio.Event,
         serve_logs: Callable[[Socket], Coroutine[Any, Any, None]],
+        measure: Callable[[], tuple[int, int]],
     ) -> None:
+        self._measure = measure
         self.socket: Socket | None = None
         self._name = name
         self._joining = joining
@@ -223,7 +225,7 @@ class Uplink:
         while self._unanswered < _UNANSWERED_BEATS:
             await asyncio.sleep(interval_s)
             self._unanswered += 1
-            self._ledger.heartbeat()
+            self._ledger.heartbeat(self._measure())
             self._work_due.set()
         raise ConnectionError("the server has stopped answering")
 

@@ -4,6 +4,8 @@ import os
 import pwd
 from pathlib import Path
 
+import psutil
+
 from muster.agent import cgroups
 from muster.model.hardware import Hardware
 from muster.model.node import CPU, MEMORY, Amounts
@@ -22,6 +24,13 @@ def total(
     }
     allowed = {name: min(amount, limits.get(name, amount)) for name, amount in has.items()}
     return {CPU: int(cpu_milli or allowed[CPU]), MEMORY: int(memory_bytes or allowed[MEMORY])}
+
+
+def in_use() -> tuple[int, int]:
+    """By anything on the machine: thousandths of a thread since the last call, and MiB."""
+    memory = psutil.virtual_memory()
+    cpu_milli = round(psutil.cpu_percent() * 10 * (psutil.cpu_count() or 1))
+    return cpu_milli, max(memory.total - memory.available, 0) >> 20
 
 
 def boot_id() -> str:

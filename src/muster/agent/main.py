@@ -147,6 +147,7 @@ class Agent:
             self._ledger,
             self._work_due,
             lambda socket: serve_logs(socket, self._logs, self._attempts),
+            host.in_use,
         )
         self._sweep_due = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()

@@ -9,8 +9,8 @@ import click
 
 from muster.cli.options import client_options, output_option, read_token, token_options
 from muster.cli.output import complain, show, show_json, show_table
-from muster.client.client import Client
 from muster.client.servers import health_of
+from muster.client.full import FullClient
 from muster.errors import BadInput, Forbidden
 from muster.home import (
     Home,
@@ -43,7 +43,12 @@ def token() -> None:
 @output_option
 @client_options
 def create(
-    client: Client, role: str, user: str | None, name: str | None, expires: str | None, output: str
+    client: FullClient,
+    role: str,
+    user: str | None,
+    name: str | None,
+    expires: str | None,
+    output: str,
 ) -> None:
     """Print a new token. It cannot be shown again."""
     made = client.create_token(role, user, name, expires)
@@ -62,7 +67,7 @@ def create(
 @token.command("list")
 @output_option
 @client_options
-def list_tokens(client: Client, output: str) -> None:
+def list_tokens(client: FullClient, output: str) -> None:
     """List tokens, without their secrets."""
     if output == "json":
         return show_json(client.tokens())
@@ -76,7 +81,7 @@ def list_tokens(client: Client, output: str) -> None:
 @click.argument("which", metavar="ID")
 @output_option
 @client_options
-def revoke(client: Client, which: str, output: str) -> None:
+def revoke(client: FullClient, which: str, output: str) -> None:
     """Revoke a token, given its id, its name or itself.
 
     Nodes that joined with it stay; `muster forget` revokes a node's own credential.
@@ -107,7 +112,7 @@ def login(where: str | None, address: str | None, token: str | None) -> None:
     servers = [endpoint._replace(token=token) for endpoint in found]
     address = ",".join(endpoint.address for endpoint in found)
     try:
-        me = Client(lambda: servers).whoami()
+        me = FullClient(lambda: servers).whoami()
     except Forbidden:
         raise Forbidden("that token is for joining nodes; give it to `muster agent`") from None
     make_private_directory(home.path)

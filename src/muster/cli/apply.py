@@ -6,7 +6,8 @@ import msgspec
 from muster.cli import local
 from muster.cli.options import client_options, output_option
 from muster.cli.output import coloured, complain, printable, show, show_json
-from muster.client.client import Client
+from muster.client.full import FullClient
+from muster.client.submitting import search_path
 from muster.documents.job_file import read_job_files
 from muster.model.api import Applied, Landing
 from muster.model.codec import to_document
@@ -21,14 +22,14 @@ _NODES_NAMED = 10
 @click.option("--dry-run", is_flag=True, help="Show the difference and where it would land.")
 @output_option
 @client_options
-def apply(client: Client, files: tuple[str, ...], dry_run: bool, output: str) -> None:
+def apply(client: FullClient, files: tuple[str, ...], dry_run: bool, output: str) -> None:
     """Create or update the jobs in YAML or JSON files, all or none.
 
     A FILE of - is standard input.
     """
     documents = [to_document(spec) for spec in read_job_files(files)]
     local.start_unless_configured()
-    results = client.apply(documents, local.search_path(), dry_run=dry_run)
+    results = client.apply(documents, search_path(), dry_run=dry_run)
     for result in results:
         if result.warning:
             complain(f"warning: {result.warning}. It waits until that changes.")

@@ -12,7 +12,7 @@ import click
 
 from muster.cli.options import client_options, complete_job, output_option, store_option
 from muster.cli.output import complain, show, show_json
-from muster.client.client import Client
+from muster.client.full import FullClient
 from muster.errors import BadInput, MusterError, Refused, Unavailable
 from muster.home import Home
 from muster.model.records import Table
@@ -26,7 +26,7 @@ from muster.store.location import FORMAT, Location
 @click.argument("file")
 @store_option
 @client_options
-def backup(client: Client, file: str, store: str | None) -> None:
+def backup(client: FullClient, file: str, store: str | None) -> None:
     """Save the record, as of one moment, while the server runs or not.
 
     The file holds the cluster's keys and every job's environment. Logs and volumes stay on their
@@ -80,7 +80,9 @@ def restore(file: str, store: str | None, force: bool) -> None:
 @click.option("--force", is_flag=True, help="Even if the job has orphans that still run.")
 @output_option
 @client_options
-def release(client: Client, names: tuple[str, ...], every: bool, force: bool, output: str) -> int:
+def release(
+    client: FullClient, names: tuple[str, ...], every: bool, force: bool, output: str
+) -> int:
     """Let jobs go on that were held after a restore.
 
     What they ran since the backup is not in the record, and will run again.
@@ -108,7 +110,7 @@ def release(client: Client, names: tuple[str, ...], every: bool, force: bool, ou
     return int(len(released) < len(jobs))
 
 
-def _chunks(client: Client, url: str | None) -> Iterable[bytes]:
+def _chunks(client: FullClient, url: str | None) -> Iterable[bytes]:
     location = Location(Home(), url)
     is_missing = location.path is not None and not location.path.exists()
     if url is None:

@@ -9,7 +9,7 @@ import click
 
 from muster.cli.options import client_options, complete_job, complete_node, output_option
 from muster.cli.output import complain, show_json_pages, show_table
-from muster.client.client import Client
+from muster.client.full import FullClient
 from muster.model.api import InstanceView, JobView, NodeView
 from muster.model.wording import about_size, about_time, counted
 
@@ -20,7 +20,7 @@ T = TypeVar("T")
 @click.option("-a", "--all", "every", is_flag=True, help="Also jobs whose name a newer one took.")
 @output_option
 @client_options
-def jobs(client: Client, every: bool, output: str) -> None:
+def jobs(client: FullClient, every: bool, output: str) -> None:
     """List jobs, oldest first."""
     headings = ["NAME", "OWNER", "KIND", "STATE", "INSTANCES", "AGE", "ID", "MESSAGE"]
     show_list(output, client.jobs(superseded=every), headings, _job_cells, "there are no jobs")
@@ -32,12 +32,12 @@ def jobs(client: Client, every: bool, output: str) -> None:
 @click.option("--node", metavar="NODE", shell_complete=complete_node, help="What this node holds.")
 @output_option
 @client_options
-def ps(client: Client, job: str | None, every: bool, node: str | None, output: str) -> None:
+def ps(client: FullClient, job: str | None, every: bool, node: str | None, output: str) -> None:
     """List the instances that have not finished, or all those of JOB."""
     if node is not None and (job or every):
         raise click.UsageError("--node goes with neither JOB nor --all")
     fold = output == "table"
-    pages = client.attempts(job) if every else client.instances(job, fold=fold, node=node)
+    pages = client.attempts(job) if every else client.instance_pages(job, fold=fold, node=node)
     headings = ["JOB", "INDEX", "STATE", "ATTEMPT", "NODE", "PID", "HOLDS", "TIME", "MESSAGE"]
     nothing = "nothing has started" if every else f"{job} has no instances"
     if not (job or every):
@@ -50,7 +50,7 @@ def ps(client: Client, job: str | None, every: bool, node: str | None, output: s
 @click.command()
 @output_option
 @client_options
-def nodes(client: Client, output: str) -> None:
+def nodes(client: FullClient, output: str) -> None:
     """List nodes, with what is free on each."""
     headings = [
         "NAME",

@@ -12,7 +12,7 @@ import click
 
 from muster.cli.output import complain
 from muster.cli.waiting import wait_for
-from muster.client.client import Client
+from muster.client.full import FullClient
 from muster.errors import MusterError, Unavailable
 from muster.home import (
     Home,
@@ -70,7 +70,7 @@ def down() -> None:
     client = _client(home)
     with _one_at_a_time(home):
         while live := [job for page in client.jobs() for job in page if not job.finished_at]:
-            for job in [client.stop(job.id) for job in live]:
+            for job in [client.stop(job.id, wait=False) for job in live]:
                 wait_for(client, job, "finished")
         for directory in (home.agent_directory(node), home.server_directory):
             _end_daemon(directory)
@@ -91,12 +91,6 @@ def start_unless_configured() -> None:
             return
     if _start(home):
         complain(f"started a local cluster in {home.path}; `muster down` stops it")
-
-
-def search_path() -> str | None:
-    """The submitter's PATH, less any directory whose name cannot travel as text."""
-    path = os.environ.get("PATH")
-    return path and os.fsencode(path).decode(errors="ignore")
 
 
 def _start(home: Home, *, with_agent: bool = True) -> bool:
@@ -161,8 +155,8 @@ def _is_ready(home: Home, node: str | None, started: "dict[str, Popen[bytes]]") 
         return False
 
 
-def _client(home: Home) -> Client:
-    return Client(lambda: [home.locate()])
+def _client(home: Home) -> FullClient:
+    return FullClient(lambda: [home.locate()])
 
 
 def _end_daemon(directory: str) -> None:

@@ -8,7 +8,7 @@ from muster.cli.job_output import JobOutput
 from muster.cli.options import client_options, complete_job
 from muster.cli.output import write
 from muster.cli.waiting import Narrator
-from muster.client.client import Client
+from muster.client.full import FullClient
 from muster.errors import NotFound
 from muster.model import api
 from muster.model.states import Reason
@@ -23,7 +23,7 @@ from muster.model.states import Reason
 @click.option("-n", "--tail", type=int, metavar="N", help="Only the last N lines of each.")
 @client_options
 def logs(
-    client: Client,
+    client: FullClient,
     job: str,
     follow: bool,
     index: int | None,
@@ -40,7 +40,7 @@ def logs(
     printer = JobOutput(prefixed=False)
     unreadable: set[str] = set()
     narrator, any_output = Narrator(), False
-    for event in client.logs(
+    for event in client.calls.log_events(
         job, follow=follow, index=index, attempt=attempt, all=every, tail=tail
     ):
         printer.take(event)

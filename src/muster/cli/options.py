@@ -7,10 +7,11 @@ from typing import Any
 
 import click
 
-from muster.cli.output import complain
-from muster.client.client import Client
+from muster.cli.output import complain, write
+from muster.client.full import FullClient
 from muster.errors import BadInput, MusterError
 from muster.home import Home
+from muster.model.wording import about_size, counted
 
 Command = Callable[..., Any]
 
@@ -37,6 +38,19 @@ numa_score_option = click.option(
     show_default=True,
     help="How to rank nodes by their NodeResourceTopology.",
 )
+
+
+class _Talkative(FullClient):
+    def _on_upload(self, entries: int, sent_bytes: int | None, size_bytes: int) -> None:
+        files, size = counted(entries, "file"), about_size(size_bytes)
+        if os.isatty(2):
+            going = sent_bytes is not None and sent_bytes < size_bytes
+            words = f"muster: uploading {about_size(sent_bytes or 0)} of {size}" if going else ""
+            write(2, f"\r{words}\x1b[K".encode())
+        if sent_bytes is None:
+            complain(f"the server has these {files} already")
+        elif sent_bytes == size_bytes:
+            complain(f"uploaded {files}, {size}")
 
 
 def hardware_options(command: Command) -> Command:
@@ -96,30 +110,32 @@ def client_options(command: Command) -> Command:
     @token_options
     @functools.wraps(command)
     def with_client(address: str | None, token: str | None, **arguments: Any) -> Any:
-        client = Client(functools.partial(Home().find_servers, address, token))
-        client.on_outage = lambda error: complain("lost the server; waiting for it to come back")
-        client.servers.on_delay = lambda error: complain(f"{error.message} Still trying.")
+        client = _Talkative(functools.partial(Home().find_servers, address, token))
+        client.calls.on_outage = lambda error: complain(
+            "lost the server; waiting for it to come back"
+        )
+        client.calls.servers.on_delay = lambda error: complain(f"{error.message} Still trying.")
         return command(client=client, **arguments)
 
     return with_client
 
 
 def complete_job(ctx: click.Context, parameter: click.Parameter, begun: str) -> list[str]:
-    return _complete(Client.jobs, begun)
+    return _complete(FullClient.jobs, begun)
 
 
 def complete_node(ctx: click.Context, parameter: click.Parameter, begun: str) -> list[str]:
-    return _complete(Client.nodes, begun)
+    return _complete(FullClient.nodes, begun)
 
 
 def complete_volume(ctx: click.Context, parameter: click.Parameter, begun: str) -> list[str]:
-    return _complete(Client.volumes, begun)
+    return _complete(FullClient.volumes, begun)
 
 
-def _complete(listing: Callable[[Client], Any], begun: str) -> list[str]:
+def _complete(listing: Callable[[FullClient], Any], begun: str) -> list[str]:
     where = (os.environ.get("MUSTER_ADDRESS"), os.environ.get("MUSTER_TOKEN"))
     try:
-        pages = listing(Client(lambda: Home().find_servers(*where)))
+        pages = listing(FullClient(lambda: Home().find_servers(*where)))
         return [one.name for page in pages for one in page if one.name.startswith(begun)]
     except (MusterError, OSError):
         return []

@@ -22,6 +22,7 @@ _SECTIONS = {
         "nodes": "lists",
         "endpoints": "watch",
         "topology": "topology",
+        "ui": "ui",
     },
     "Explain": {"why": "explain", "history": "explain", "events": "watch", "simulate": "simulate"},
     "Change": {"scale": "verbs", "stop": "verbs", "rerun": "verbs", "delete": "verbs"},

@@ -3,7 +3,6 @@
 import gc
 import os
 import re
-import secrets
 import signal
 import threading
 import time
@@ -17,7 +16,8 @@ from muster.cli.options import client_options, output_option, pairs
 from muster.cli.output import complain, show, show_json
 from muster.cli.root import EXIT_BROKEN_PIPE, EXIT_INTERRUPTED
 from muster.cli.waiting import Narrator, wait_for
-from muster.client.client import Client
+from muster.client.full import FullClient
+from muster.client.submitting import name_for
 from muster.documents.convert import BadValue
 from muster.documents.job import read_job, with_workdir_from
 from muster.errors import BadInput, MusterError, NotFound, Unavailable
@@ -26,7 +26,6 @@ from muster.model.codec import to_document
 from muster.model.spec import JobSpec
 from muster.model.states import EXIT_NOT_THE_JOB, Reason, State
 
-_INTERPRETER = re.compile(r"(python|pypy)[0-9.]*|(ba|z|da)?sh|node|ruby|perl|julia|Rscript")
 _RESOURCE_FLAGS = ("cpu", "cores", "memory", "gpu", "gpu_model", "numa")
 _PLACEMENT_FLAGS = ("nodes", "prefer", "tolerate", "spread", "apart_from", "near")
 _QUIET_WAIT_S = 1.0
@@ -73,7 +72,7 @@ _QUIET_WAIT_S = 1.0
 @output_option
 @client_options
 @click.argument("command", metavar="-- COMMAND...", nargs=-1, required=True)
-def run(client: Client, detach: bool, upload: bool, output: str, **flags: Any) -> int:
+def run(client: FullClient, detach: bool, upload: bool, output: str, **flags: Any) -> int:
     """Run a task, stream its output, and exit with its code.
 
     Ctrl-C stops the task. If the terminal or the connection is lost, it goes on running.
@@ -82,19 +81,14 @@ def run(client: Client, detach: bool, upload: bool, output: str, **flags: Any) -
         raise BadInput("-o json goes with --detach; otherwise stdout is the job's own")
     spec = _spec_from(**flags)
     local.start_unless_configured()
-    digest = None
-    if upload:
-        from muster.cli.upload import send
-
-        digest = send(client, str(spec.workdir))
     if detach:
-        job = client.submit(to_document(spec), local.search_path(), must_fit=False, upload=digest)
+        job = client.submit(to_document(spec), upload=upload)
         if job.reason in (Reason.NEVER_FITS, Reason.NO_VOLUME):
             complain(f"warning: {job.name} is queued, but cannot run as things are: {job.message}")
         show_json(job) if output == "json" else show(job.name)
         return 0
     gc.enable()
-    return _Attachment(client, spec).run(digest)
+    return _Attachment(client, spec).run(upload=upload)
 
 
 def _spec_from(
@@ -111,7 +105,7 @@ def _spec_from(
     resources["custom"] = pairs("--custom", custom)
     document = plain | {
         "placement": placement,
-        "name": _name_for(command) if name is None else name,
+        "name": name_for(command) if name is None else name,
         "command": command,
         "resources": resources,
         "env": _environment(env, export_all),
@@ -131,14 +125,6 @@ def _spec_from(
         flag = named.get(str(key), f"--{key}".replace("_", "-"))
         which = f" {rest[0]!a}" if key in ("env", "labels", "custom") and rest else ""
         raise BadInput(f"{flag}{which}: {error.problem}") from None
-
-
-def _name_for(command: tuple[str, ...]) -> str:
-    word = os.path.basename(command[0])
-    if _INTERPRETER.fullmatch(word) and command[1:] and not command[1].startswith("-"):
-        word = os.path.splitext(os.path.basename(command[1]))[0]
-    stem = re.sub(r"[^A-Za-z0-9._-]+", "-", word).strip("._-")[:40] or "job"
-    return f"{stem}-{secrets.token_hex(3)}"
 
 
 def _environment(settings: tuple[str, ...], export_all: bool) -> dict[str, str]:
@@ -167,7 +153,7 @@ def _environment(settings: tuple[str, ...], export_all: bool) -> dict[str, str]:
 class _Attachment:
     """Submits a task and stays with it."""
 
-    def __init__(self, client: Client, spec: JobSpec) -> None:
+    def __init__(self, client: FullClient, spec: JobSpec) -> None:
         self._client = client
         self._spec = spec
         self._printer = JobOutput(prefixed=spec.count > 1)
@@ -176,23 +162,22 @@ class _Attachment:
         self._interrupted = False
         self._narrator = Narrator()
         self._began = time.monotonic()
-        client.on_outage = lambda error: self._printer.say("lost the server; the job goes on")
+        client.calls.on_outage = lambda error: self._printer.say("lost the server; the job goes on")
 
-    def run(self, upload: str | None) -> int:
+    def run(self, *, upload: bool) -> int:
+        if not upload:  # Until that is over, Ctrl-C need only end this process.
+            signal.signal(signal.SIGINT, self._interrupt)
+        job = self._job = self._client.submit(to_document(self._spec), upload=upload, must_fit=True)
         signal.signal(signal.SIGINT, self._interrupt)
-        document = to_document(self._spec)
-        job = self._job = self._client.submit(
-            document, local.search_path(), must_fit=True, upload=upload
-        )
         self._submitted.set()
         try:
-            for event in self._client.logs(job.id, follow=True, all=True):
+            for event in self._client.calls.log_events(job.id, follow=True, all=True):
                 self._take(event)
                 job = event.job if isinstance(event, api.Progress) else job
             self._printer.finish()
         except BrokenPipeError:
             # As in any pipeline, the writer ends when its reader has.
-            wait_for(self._client, self._client.stop(job.id), "finished")
+            wait_for(self._client, self._client.stop(job.id, wait=False), "finished")
             return EXIT_BROKEN_PIPE
         except NotFound:
             return self._give_up(f"{job.name} was deleted")
@@ -254,7 +239,7 @@ class _Attachment:
         self._submitted.wait()
         while self._job:
             try:
-                self._client.stop(self._job.id)
+                self._client.stop(self._job.id, wait=False)
             except Unavailable:
                 time.sleep(0.5)
                 continue

@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 from muster.cli.lists import show_list
 from muster.cli.options import client_options, output_option
 from muster.cli.output import show, show_json, write
-from muster.client.client import Client
+from muster.client.full import FullClient
 from muster.errors import BadInput
 from muster.model.operating import QuotaView, UsageView
 from muster.model.wording import about_size
@@ -34,7 +34,9 @@ def quota() -> None:
 @click.option("--max-priority", metavar="N", help="The highest that they may ask for.")
 @output_option
 @client_options
-def set_quota(client: Client, user: str | None, everyone: bool, output: str, **limits: str) -> None:
+def set_quota(
+    client: FullClient, user: str | None, everyone: bool, output: str, **limits: str
+) -> None:
     """Replace a user's quota. What is left out is unlimited, and what runs already stays."""
     view = client.set_quota(_whose(user, everyone), **limits)
     show_list(
@@ -47,7 +49,7 @@ def set_quota(client: Client, user: str | None, everyone: bool, output: str, **l
 @everyone_option
 @output_option
 @client_options
-def remove(client: Client, user: str | None, everyone: bool, output: str) -> None:
+def remove(client: FullClient, user: str | None, everyone: bool, output: str) -> None:
     """Remove a user's own quota."""
     view = client.remove_quota(_whose(user, everyone))
     show_json(view) if output == "json" else show(f"the quota of {user or 'everyone'} is removed")
@@ -56,7 +58,7 @@ def remove(client: Client, user: str | None, everyone: bool, output: str) -> Non
 @quota.command("list")
 @output_option
 @client_options
-def list_quotas(client: Client, output: str) -> None:
+def list_quotas(client: FullClient, output: str) -> None:
     """List users with a quota or with work: what they hold, their limits and their share."""
     show_list(
         output, [client.quotas()], _QUOTA_HEADINGS, _quota_cells, "nobody has a quota or work"
@@ -71,7 +73,7 @@ def list_quotas(client: Client, output: str) -> None:
 @click.option("-o", "--output", type=click.Choice(["table", "json", "csv"]), default="table")
 @client_options
 def usage(
-    client: Client, by: str, user: str | None, since: str | None, until: str | None, output: str
+    client: FullClient, by: str, user: str | None, since: str | None, until: str | None, output: str
 ) -> None:
     """Show the CPU and GPU hours that were granted, and peak memory."""
     rows = client.usage(by=by, user=user, since=_date(since), until=_date(until))

@@ -7,8 +7,9 @@ import click
 from muster.cli.lists import tally
 from muster.cli.options import client_options, complete_job, output_option, parsed
 from muster.cli.output import complain, show, show_json
-from muster.cli.waiting import is_over, wait_for
-from muster.client.client import Client
+from muster.cli.waiting import wait_for
+from muster.client.client import is_over
+from muster.client.full import FullClient
 from muster.errors import MusterError
 from muster.model.api import JobView
 from muster.model.quantities import Duration
@@ -25,7 +26,7 @@ jobs_argument = click.argument(
 @click.option("--timeout", metavar="D", help="Give up after this long, with status 124.")
 @output_option
 @client_options
-def wait(client: Client, names: tuple[str, ...], timeout: str | None, output: str) -> int:
+def wait(client: FullClient, names: tuple[str, ...], timeout: str | None, output: str) -> int:
     """Wait until tasks have finished and services are healthy.
 
     Exits with the code of the first JOB that did not succeed, or 125 for a service
@@ -65,7 +66,7 @@ def wait(client: Client, names: tuple[str, ...], timeout: str | None, output: st
 @click.argument("count")
 @output_option
 @client_options
-def scale(client: Client, job: str, count: str, output: str) -> None:
+def scale(client: FullClient, job: str, count: str, output: str) -> None:
     """Set how many instances a service has."""
     from muster.model.spec import Count
 
@@ -77,14 +78,15 @@ def scale(client: Client, job: str, count: str, output: str) -> None:
 @jobs_argument
 @output_option
 @client_options
-def stop(client: Client, names: tuple[str, ...], output: str) -> None:
+def stop(client: FullClient, names: tuple[str, ...], output: str) -> None:
     """Stop jobs, and return once their processes are gone.
 
     Each process gets SIGTERM, the job's grace, and then SIGKILL. The record and logs stay.
     """
     found = [client.job(name) for name in names]  # A wrong name stops nothing.
     stopped = [
-        wait_for(client, job, "finished") or job for job in [client.stop(j.id) for j in found]
+        wait_for(client, job, "finished") or job
+        for job in [client.stop(j.id, wait=False) for j in found]
     ]
     if output == "json":
         return show_json(stopped)
@@ -97,7 +99,7 @@ def stop(client: Client, names: tuple[str, ...], output: str) -> None:
 @click.option("--failed", is_flag=True, help="Only the indexes of an array that did not succeed.")
 @output_option
 @client_options
-def rerun(client: Client, job: str, failed: bool, output: str) -> None:
+def rerun(client: FullClient, job: str, failed: bool, output: str) -> None:
     """Run a finished job again, under the same name and a new id."""
     view = client.rerun(job, failed=failed)
     part = f", for {view.count - view.succeeded:,} of {view.count:,}" if view.succeeded else ""
@@ -108,7 +110,7 @@ def rerun(client: Client, job: str, failed: bool, output: str) -> None:
 @jobs_argument
 @output_option
 @client_options
-def delete(client: Client, names: tuple[str, ...], output: str) -> None:
+def delete(client: FullClient, names: tuple[str, ...], output: str) -> None:
     """Remove jobs with their records and logs, stopping them first.
 
     A name stands for every submission that has had it.

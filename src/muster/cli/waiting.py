@@ -4,11 +4,10 @@ import re
 import time
 
 from muster.cli.output import complain
-from muster.client.client import Client
+from muster.client.client import is_over
+from muster.client.full import FullClient
 from muster.errors import NotFound
 from muster.model.api import JobView
-
-_POLL_S = 2.0
 
 
 class Narrator:
@@ -27,24 +26,19 @@ class Narrator:
 
 
 def wait_for(
-    client: Client, job: JobView, until: str, deadline: float = float("inf")
+    client: FullClient, job: JobView, until: str, deadline: float = float("inf")
 ) -> JobView | None:
     """The job when it is ready or finished, or at the deadline. None if it has been deleted."""
     narrator = Narrator()
-    while not is_over(job, until):
-        try:
-            left_s = max(deadline - time.monotonic(), 0)
-            job = client.wait(job.id, until, min(left_s, _POLL_S)) or job
-        except NotFound:
-            return None
-        if time.monotonic() >= deadline:
-            break
-        if not is_over(job, until) and (news := narrator.news_of(job)):
-            complain(news)
+    try:
+        for view in client.follow(job, until, deadline):
+            job = view
+            if (
+                time.monotonic() < deadline
+                and not is_over(job, until)
+                and (news := narrator.news_of(job))
+            ):
+                complain(news)
+    except NotFound:
+        return None
     return job
-
-
-def is_over(job: JobView, until: str) -> bool:
-    return job.finished_at is not None or (
-        until == "ready" and (job.ready or job.reason == "update_failed")
-    )

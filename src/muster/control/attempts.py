@@ -87,6 +87,9 @@ def begin_attempt(
     facts = {"job": record.name, "index": attempt.index, "node": node_name}
     generations = {"generation": decision.generation, "report": decision.report_generation}
     cluster.note("info", "placed", **generations, **facts)
+    cluster.batch.placed += 1
+    if attempt.number == 1 and record.kind == "task":
+        cluster.batch.waits_s.append(cluster.now - record.created_at)
     hold(cluster, job, attempt)
     record_change(cluster, cluster.nodes[node_name], "placed", _name_of(job, attempt))
     if record.owner in cluster.reservers:

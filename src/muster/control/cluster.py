@@ -76,6 +76,7 @@ class Session:
     agreed_at: int = 0  # The revision at which record and node were last found to agree.
     list_asked: bool = False
     serial_told: int = 0
+    used: tuple[int, int] = (0, 0)  # See `protocol.Beat`.
 
 
 @dataclass
@@ -227,6 +228,9 @@ class Batch:
     topics: set[str] = field(default_factory=set)  # What changed, for those who watch: job ids too.
     begun: list[Attempt] = field(default_factory=list)  # Their nodes now know them.
     ended: list[Attempt] = field(default_factory=list)
+    waits_s: list[float] = field(default_factory=list)  # Of first attempts, since submission.
+    placed: int = 0
+    events: list[tuple[str, str]] = field(default_factory=list)  # Kinds and causes.
     changes_work: bool = False  # And so takes the next serial.
     notes: list[tuple[str, str, dict[str, object]]] = field(default_factory=list)  # Log lines.
 

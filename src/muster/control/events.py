@@ -20,6 +20,7 @@ def add(cluster: Cluster, event: Event) -> None:
     if cluster.last_event > KEPT_EVENTS:
         changes.delete(Table.EVENTS, number_key(cluster.last_event - KEPT_EVENTS))
     cluster.batch.topics.add(TOPIC)
+    cluster.batch.events.append((event.kind, event.cause))
     cluster.note("info", event.kind, cause=event.cause, message=event.message)
 
 

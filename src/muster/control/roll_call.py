@@ -50,7 +50,7 @@ def beat(cluster: Cluster, connection: int, message: protocol.Beat) -> None:
         return
     session = node.session
     liveness.hear(cluster, node)
-    session.clock_ms = message.clock_ms
+    session.clock_ms, session.used = message.clock_ms, message.used or session.used
     news = cluster.serial if cluster.serial != session.serial_told else 0
     session.serial_told = cluster.serial
     cluster.batch.messages.append((connection, protocol.Echo(message.clock_ms, news)))

@@ -21,7 +21,7 @@ from muster.scheduler.queue import Ticket
 def job_view(cluster: Cluster, record: Job) -> JobView:
     job = None if record.final_state else cluster.jobs[record.id]
     running = len(job.attempts) if job else 0
-    healthy = _healthy_instances(cluster, job) if job else 0
+    healthy = _healthy_instances(cluster, job) if job and record.kind == "service" else 0
     exit_code, reason, message = None, None, ""
     if record.final_state is JobState.STOPPED:
         exit_code, reason, message = EXIT_NOT_THE_JOB, str(Reason.STOPPED), "stopped on request"

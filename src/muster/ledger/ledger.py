@@ -66,6 +66,7 @@ class Ledger:
         self._revision = 0  # Zero until a connection's first `Assign`.
         self._beat_due = False
         self._list_due = False
+        self._machine_use: tuple[int, int] | None = None
         for order in accepted:
             self._hold(order)
 
@@ -133,8 +134,8 @@ class Ledger:
     def grants(self) -> Iterable[Grant]:
         return [holding.grant for holding in self._live.values()]
 
-    def heartbeat(self) -> None:
-        self._beat_due = True
+    def heartbeat(self, used: tuple[int, int] | None = None) -> None:
+        self._beat_due, self._machine_use = True, used
 
     def stop_everything(self) -> None:
         self._effects.stop += self._live
@@ -151,7 +152,9 @@ class Ledger:
             effects.reports += self._reports()
             if self._beat_due:
                 digest = protocol.digest((key, self._seen[key]) for key in self._live)
-                effects.reports.append(protocol.Beat(self._revision, digest, clock_ms))
+                effects.reports.append(
+                    protocol.Beat(self._revision, digest, clock_ms, self._machine_use)
+                )
             self._changed.clear()
             self._to_describe.clear()
             self._beat_due = self._list_due = False

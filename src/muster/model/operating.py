@@ -118,3 +118,18 @@ class UploadView(Struct):
     size_bytes: int
     piece_bytes: int
     pieces: int  # That the server has.
+
+
+class Pass(Struct):
+    """A ticket to the dashboard, or a session of it."""
+
+    token: str
+    expires_at: datetime
+
+
+class Health(Struct):
+    status: str
+    version: str
+    authority: str
+    role: str
+    leader_number: int | None

@@ -121,10 +121,11 @@ class Report(Message):
 # These two are all that an idle node exchanges, so their names on the wire are short.
 
 
-class Beat(Message, tag="b", rename={"revision": "r", "digest": "d", "clock_ms": "c"}):
+class Beat(Message, tag="b", rename={"revision": "r", "digest": "d", "clock_ms": "c", "used": "u"}):
     revision: Amount
     digest: int  # Of every attempt that has not ended, as last reported.
     clock_ms: Amount
+    used: tuple[Amount, Amount] | None = None  # By the whole machine: thousandths of a thread, MiB.
 
 
 class Echo(Message, tag="e", rename={"clock_ms": "c", "serial": "s"}):

@@ -89,6 +89,8 @@ class Token(Struct, omit_defaults=True):
     expires_at: float | None = None
     forgotten: bool = False  # A credential that is kept only so that its node can be told.
     home: str = ""  # Of the server whose own admin token it is.
+    parent: str = ""  # For a dashboard's ticket or session, the key of the token that it came from.
+    is_ticket: bool = False  # It is good only to be traded, once, for a session.
 
 
 class Answer(Struct):

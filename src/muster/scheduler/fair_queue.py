@@ -80,11 +80,16 @@ class FairQueue:
 
     def position(self, user: str, ticket: Ticket) -> int:
         """Among the jobs that wait, from 1, as shares stand now."""
-        ours, ahead = self.rank(user, ticket), set()
-        for other, line in self._lines.items():
-            share = self._share_of(other)
-            ahead |= {one[1] for one in line.tickets() if (one[0], share, one) < ours}
+        ours = self.rank(user, ticket)
+        ahead = {rank[2][1] for rank, _ in self.ranked() if rank < ours}
         return len(ahead - {ticket[1]}) + 1
+
+    def ranked(self) -> Iterator[tuple[Rank, Need]]:
+        """Everything, in no order."""
+        for user, line in self._lines.items():
+            share = self._share_of(user)
+            for ticket, need in line.entries():
+                yield (ticket[0], share, ticket), need
 
     def sleepers(self) -> Iterator[tuple[Rank, Need]]:
         for need in self.asleep:

@@ -33,8 +33,8 @@ class Queue(Generic[Need]):
             heapq.heappop(tickets)
         return tickets[0] if tickets else None
 
-    def tickets(self) -> Iterable[Ticket]:
-        return self._needs
+    def entries(self) -> Iterable[tuple[Ticket, Need]]:
+        return self._needs.items()
 
     def __len__(self) -> int:
         return len(self._needs)

@@ -15,6 +15,7 @@ from typing import Any, Protocol, TypeVar
 
 import structlog
 
+from muster.control import access
 from muster.control.cluster import Batch, Cluster, LiveJob, Settings
 from muster.control.restore import read_finished_job, restore
 from muster.control.step import finish_step, next_step_at
@@ -24,6 +25,7 @@ from muster.model import protocol
 from muster.model.records import Attempt, Token
 from muster.model.tokens import hash_of
 from muster.server.note_log import NoteLog
+from muster.server.tallies import Tallies
 from muster.store.base import Store
 
 log = structlog.get_logger()
@@ -76,6 +78,7 @@ class CommitLoop:
         self.links: dict[int, AgentLink] = {}  # By connection.
         self.leader = leader
         self.steps = 0
+        self.tallies = Tallies()
         self._store = store
         self._store_thread = ThreadPoolExecutor(1, "store")
         # Reads as the wall clock, but never steps: deadlines must not move when someone sets it.
@@ -114,8 +117,7 @@ class CommitLoop:
 
     def identify(self, secret: str) -> Token | None:
         """Needs no turn: nobody knows an uncommitted token, and an early refusal does no harm."""
-        token = self._cluster.tokens.get(hash_of(secret))
-        return None if token and token.expires_at and token.expires_at <= time.time() else token
+        return access.valid_token(self._cluster, hash_of(secret), time.time())
 
     @contextlib.asynccontextmanager
     async def committed(self) -> AsyncIterator[Cluster]:
@@ -192,7 +194,9 @@ class CommitLoop:
                     event.result = event.action(self._cluster)
                 except MusterError as error:
                     event.error = error
+            began = time.perf_counter()
             batch = finish_step(self._cluster)
+            decided = time.perf_counter()
             # Even an echo renews a lease, so a shared store is asked whether we still lead.
             if batch.changes or self._store.election:
                 await self.with_store(lambda store: store.commit(batch.changes))
@@ -202,6 +206,7 @@ class CommitLoop:
         except Exception as error:
             await self._recover(events, error)
         else:
+            self.tallies.count(batch, decided - began, time.perf_counter() - decided)
             await self._publish(batch)
             _reply_to(events)
 

@@ -17,8 +17,9 @@ from muster.control.cluster import Cluster
 from muster.documents.convert import convert
 from muster.errors import BadInput, Forbidden, MusterError, NotFound, Refused
 from muster.home import is_loopback
-from muster.model.api import HEALTH_PATH, KEY_HEADER, MAX_BODY_BYTES, MAX_PAGE, ErrorBody
+from muster.model.api import KEY_HEADER, MAX_BODY_BYTES, MAX_PAGE, ErrorBody
 from muster.model.codec import encode
+from muster.model.operating import Health
 from muster.model.records import Role, Token
 from muster.model.tokens import hash_of
 from muster.model.wording import join_address
@@ -53,6 +54,8 @@ SELF = web.AppKey("self", Self)
 READERS = (Role.VIEWER, Role.USER, Role.ADMIN)
 USERS = (Role.USER, Role.ADMIN)
 _STATUSES = {BadInput: 400, Forbidden: 403, NotFound: 404, Refused: 409}
+SESSIONS_PATH = "/v1/sessions"
+_public: set[Handler] = set()
 _allowed: dict[Handler, tuple[Role, ...]] = {}
 
 
@@ -64,13 +67,18 @@ def allow(*roles: Role) -> Callable[[Handler], Handler]:
     return register
 
 
+def public(handler: Handler) -> Handler:
+    _public.add(handler)
+    return handler
+
+
 @web.middleware
 async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     """Closed by default: a new route is for admins without anyone remembering to say so."""
     try:
         if not (request.secure or is_loopback(peer_of(request))):
             raise MusterError("needs_tls", "beyond loopback this server speaks only https")
-        if request.path != HEALTH_PATH:
+        if request.match_info.handler not in _public:
             _check_role(request)
         if request.query and request.method != "GET":  # Such as a dry run that would not be one.
             raise BadInput(f"a {request.method} takes no query; its settings go in the body")
@@ -94,8 +102,13 @@ async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
 
 
 def identify(request: web.Request) -> Token | None:
+    token = request.app[LOOP].identify(secret_of(request))
+    return None if token and token.is_ticket and request.path != SESSIONS_PATH else token
+
+
+def secret_of(request: web.Request) -> str:
     scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
-    return request.app[LOOP].identify(secret) if scheme.lower() == "bearer" else None
+    return secret if scheme.lower() == "bearer" else ""
 
 
 def token_of(request: web.Request) -> Token:
@@ -124,8 +137,8 @@ def show(request: web.Request, body: object) -> web.Response:
 
 
 def health_of(me: Self, leader: int | None) -> web.Response:
-    facts = {"status": "ok", "version": muster.__version__, "authority": me.authority}
-    return answer(facts | {"role": "leader" if leader else "standby", "leader_number": leader})
+    role = "leader" if leader else "standby"
+    return answer(Health("ok", muster.__version__, me.authority, role, leader))
 
 
 async def change(

@@ -3,6 +3,7 @@
 Call these inside `CommitLoop.committed`. The cursor for instances and attempts is `job id/index`.
 """
 
+import heapq
 import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
@@ -19,7 +20,7 @@ from muster.model.explanations import ChangeView
 from muster.model.records import Attempt, Job, Table, instance_key
 from muster.server import outcomes
 from muster.server.commit_loop import CommitLoop
-from muster.store.base import Store, key_after
+from muster.store.base import LAST_KEY, Store, key_after
 
 T = TypeVar("T")
 
@@ -44,9 +45,25 @@ async def find_job(loop: CommitLoop, cluster: Cluster, reference: str) -> Job:
 
 
 async def jobs_page(
-    loop: CommitLoop, cluster: Cluster, after: str, limit: int, *, superseded: bool
+    loop: CommitLoop,
+    cluster: Cluster,
+    after: str,
+    limit: int,
+    *,
+    superseded: bool,
+    newest: bool,
+    live: bool,
 ) -> Page[JobView]:
-    records = await loop.with_store(lambda store: _jobs_from(store, key_after(after), limit + 1))
+    if live:
+        ids = (i for i in cluster.jobs if not after or (i < after if newest else i > after))
+        chosen = (heapq.nlargest if newest else heapq.nsmallest)(limit + 1, ids)
+        records = [cluster.jobs[job_id].record for job_id in chosen]
+    elif newest:
+        records = await loop.with_store(
+            lambda s: s.latest(Table.JOBS, Job, after or LAST_KEY, limit + 1)
+        )
+    else:
+        records = await loop.with_store(lambda s: _jobs_from(s, key_after(after), limit + 1))
     shown = [record for record in records[:limit] if superseded or not record.superseded]
     cursor = records[limit - 1].id if len(records) > limit else None
     return Page([views.job_view(cluster, record) for record in shown], cursor)

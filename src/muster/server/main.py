@@ -29,9 +29,11 @@ from muster.model.wording import join_address
 from muster.server import (
     agents,
     backup_route,
+    dashboard_routes,
     expiry,
     listening,
     node_routes,
+    overview_routes,
     resource_routes,
     routes,
     sharing_routes,
@@ -58,6 +60,8 @@ ROUTES = [
     *sharing_routes.routes,
     *upload_routes.routes,
     *backup_route.routes,
+    *dashboard_routes.routes,
+    *overview_routes.routes,
     *agents.routes,
 ]
 

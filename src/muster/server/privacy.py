@@ -7,6 +7,7 @@ from muster.control.access import Caller
 from muster.model.api import InstanceView, JobView, Page
 from muster.model.explanations import Why
 from muster.model.operating import Events, EventView
+from muster.model.overview import Queued
 
 # Every message that quotes output does so right after these words.
 _QUOTE = re.compile(r"(exited with code \d+(?:; [^:]*)?): .*", re.DOTALL)
@@ -20,6 +21,8 @@ def for_eyes_of(caller: Caller, body: Any) -> None:
         case list():
             for item in body:
                 for_eyes_of(caller, item)
+        case Queued():
+            for_eyes_of(caller, body.job)
         case Page() | Events():
             for_eyes_of(caller, body.items)
         case InstanceView() | JobView() | Why() if body.owner == caller.user:

@@ -29,6 +29,7 @@ from muster.server.http import (
     caller_of,
     change,
     health_of,
+    public,
     read_body,
     read_query,
     show,
@@ -67,6 +68,8 @@ class ReleaseBody(Struct):
 
 class JobsQuery(PageQuery):
     all: bool = False
+    live: bool = False
+    newest: bool = False
 
 
 class AttemptsQuery(PageQuery):
@@ -93,6 +96,7 @@ class EndpointsQuery(Struct):
 
 
 @routes.get(HEALTH_PATH)
+@public
 async def health(request: web.Request) -> web.Response:
     return health_of(request.app[SELF], request.app[LOOP].leader)
 
@@ -174,7 +178,13 @@ async def jobs(request: web.Request) -> web.Response:
     query, loop = read_query(request, JobsQuery), request.app[LOOP]
     async with loop.committed() as cluster:
         page = await listing.jobs_page(
-            loop, cluster, query.after, query.limit, superseded=query.all
+            loop,
+            cluster,
+            query.after,
+            query.limit,
+            superseded=query.all,
+            newest=query.newest,
+            live=query.live,
         )
     return show(request, page)
 

@@ -86,11 +86,10 @@ class Store(ABC):
         """All of it or none, and on the disk when this returns. Even none proves that we lead."""
 
     @abstractmethod
-    def rows(self, table: str, start: str, end: str, limit: int) -> list[tuple[str, bytes]]:
+    def rows(
+        self, table: str, start: str, end: str, limit: int, *, backwards: bool = False
+    ) -> list[tuple[str, bytes]]:
         """In order, the first rows with `start <= key < end`."""
-
-    @abstractmethod
-    def last_key(self, table: str, prefix: str) -> str | None: ...
 
     @abstractmethod
     def snapshot(self) -> Generator[list[Row]]:
@@ -108,6 +107,15 @@ class Store(ABC):
             if found == key:
                 return self._decode(table, key, body, kind)
         return None
+
+    def last_key(self, table: str, prefix: str) -> str | None:
+        found = self.rows(table, prefix, prefix + LAST_KEY, 1, backwards=True)
+        return found[0][0] if found else None
+
+    def latest(self, table: str, kind: type[T], end: str, limit: int) -> list[T]:
+        """The last before `end`, the very last first."""
+        rows = self.rows(table, "", end, limit, backwards=True)
+        return [self._decode(table, key, body, kind) for key, body in rows]
 
     def require(self, table: str, key: str, kind: type[T]) -> T:
         record = self.get(table, key, kind)

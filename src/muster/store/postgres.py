@@ -17,7 +17,6 @@ from psycopg.conninfo import conninfo_to_dict
 from muster.errors import BadInput, Refused, Unavailable
 from muster.model.records import Changes
 from muster.store.base import (
-    LAST_KEY,
     PAGE_ROWS,
     SILENT_POLLS,
     DamagedStore,
@@ -117,13 +116,17 @@ class PostgresStore(Store, Election):
             else:
                 self._check_leading(self._db.execute(_CONFIRM, [self._number]).fetchone())
 
-    def rows(self, table: str, start: str, end: str, limit: int) -> list[tuple[str, bytes]]:
-        found = self._read("key, body", table, start, end, "ASC", limit)
+    def rows(
+        self, table: str, start: str, end: str, limit: int, *, backwards: bool = False
+    ) -> list[tuple[str, bytes]]:
+        with self._translated("read"):
+            found = self._db.execute(
+                "SELECT key, body FROM muster_records WHERE tbl = %b AND key >= %b AND key < %b "
+                f"ORDER BY key {'DESC' if backwards else 'ASC'} LIMIT %s",
+                (table.encode(), start.encode(), end.encode(), limit),
+                binary=True,
+            ).fetchall()
         return [(key.decode(), body) for key, body in found]
-
-    def last_key(self, table: str, prefix: str) -> str | None:
-        found = self._read("key", table, prefix, prefix + LAST_KEY, "DESC", 1)
-        return found[0][0].decode() if found else None
 
     def snapshot(self) -> Generator[list[Row]]:
         with self._translated("read"):
@@ -234,17 +237,6 @@ class PostgresStore(Store, Election):
         if row := self._db.execute(query, parameters).fetchone():
             return row
         raise DamagedStore(self.name, "the table muster_leader is empty")
-
-    def _read(
-        self, columns: str, table: str, start: str, end: str, order: str, limit: int
-    ) -> list[tuple[Any, ...]]:
-        with self._translated("read"):
-            return self._db.execute(
-                f"SELECT {columns} FROM muster_records WHERE tbl = %b AND key >= %b AND key < %b "
-                f"ORDER BY key {order} LIMIT %s",
-                (table.encode(), start.encode(), end.encode(), limit),
-                binary=True,
-            ).fetchall()
 
     def _check_leading(self, row: tuple[Any, ...] | None) -> tuple[Any, ...]:
         if row is None:

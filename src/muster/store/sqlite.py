@@ -9,7 +9,7 @@ from pathlib import Path
 
 from muster.errors import Unavailable
 from muster.model.records import Changes
-from muster.store.base import LAST_KEY, PAGE_ROWS, DamagedStore, Format, Row, Store, writes_of
+from muster.store.base import PAGE_ROWS, DamagedStore, Format, Row, Store, writes_of
 
 _SCHEMA = """
 CREATE TABLE records (
@@ -49,22 +49,15 @@ class SqliteStore(Store):
             with self._translated("write"), self._transaction():
                 self._apply(changes)
 
-    def rows(self, table: str, start: str, end: str, limit: int) -> list[tuple[str, bytes]]:
+    def rows(
+        self, table: str, start: str, end: str, limit: int, *, backwards: bool = False
+    ) -> list[tuple[str, bytes]]:
         with self._translated("read"):
             return self._db.execute(
                 "SELECT key, body FROM records WHERE tbl = ? AND key >= ? AND key < ? "
-                "ORDER BY key LIMIT ?",
+                f"ORDER BY key {'DESC' if backwards else 'ASC'} LIMIT ?",
                 (table, start, end, limit),
             ).fetchall()
-
-    def last_key(self, table: str, prefix: str) -> str | None:
-        with self._translated("read"):
-            found = self._db.execute(
-                "SELECT key FROM records WHERE tbl = ? AND key >= ? AND key < ? "
-                "ORDER BY key DESC LIMIT 1",
-                (table, prefix, prefix + LAST_KEY),
-            ).fetchone()
-        return str(found[0]) if found else None
 
     def snapshot(self) -> Generator[list[Row]]:
         with self._translated("read"), closing(self._connect_read_only()) as db:

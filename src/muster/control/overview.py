@@ -1,0 +1,75 @@
+"""A whole cluster at a glance. It is read often, so it goes by columns where it can."""
+
+import heapq
+
+import numpy as np
+
+from muster.control import views
+from muster.control.cluster import Cluster, LiveNode
+from muster.model.node import CPU, MEMORY, amount_for_json
+from muster.model.overview import NumaView, Overview, Queued, Tile
+from muster.scheduler.shares import RESOURCES
+
+
+def overview(cluster: Cluster, *, with_nodes: bool = True) -> Overview:
+    table = cluster.engine.table
+    total = {name: table.total.get(name, table.zeros) for name in RESOURCES}
+    granted = {name: total[name] - table.free.get(name, table.zeros) for name in RESOURCES}
+    cpu, memory, gpu = (
+        np.where(total[n] > 0, np.ceil(100 * granted[n] / np.maximum(total[n], 1)), -1)
+        .astype(int)
+        .tolist()
+        for n in RESOURCES
+    )
+    tiles = []
+    for name in sorted(cluster.nodes) if with_nodes else ():
+        row = table.rows[name]
+        shares = (None if share < 0 else share for share in (cpu[row], memory[row], gpu[row]))
+        tiles.append(Tile(name, condition_of(cluster.nodes[name]), *shares))
+    used = [node.session.used for node in cluster.connections.values() if node.session]
+    queued = [job for job in cluster.jobs.values() if job.tickets]
+    return Overview(
+        generation=table.generation,
+        total={name: amount_for_json(name, int(total[name].sum())) for name in RESOURCES},
+        granted={name: amount_for_json(name, int(granted[name].sum())) for name in RESOURCES},
+        used={CPU: sum(one[0] for one in used) / 1000, MEMORY: sum(one[1] for one in used) << 20},
+        attempts=sum(len(node.attempts) for node in cluster.nodes.values()),
+        live_jobs=len(cluster.jobs),
+        queued_jobs=len(queued),
+        queued_instances=sum(
+            max(job.record.count - len(job.attempts) - job.record.succeeded - job.record.failed, 0)
+            for job in queued
+        ),
+        nodes=tiles,
+    )
+
+
+def condition_of(node: LiveNode) -> str:
+    if node.unreachable or node.session is None:
+        return "unreachable" if node.unreachable else "disconnected"
+    return "ready" if node.record.scheduling == "open" else node.record.scheduling
+
+
+def queue(cluster: Cluster, limit: int) -> list[Queued]:
+    first = heapq.nsmallest(limit, (rank for rank, _ in cluster.queue.ranked()))
+    shares = {ticket[1]: share for _, share, ticket in first}
+    jobs = [cluster.jobs[job_id] for job_id in shares]
+    return [
+        Queued(
+            number, job.spec.priority, shares[job.record.id], views.job_view(cluster, job.record)
+        )
+        for number, job in enumerate(jobs, 1)
+    ]
+
+
+def layout(node: LiveNode) -> list[NumaView]:
+    hardware = node.record.offer.hardware
+    memory = {zone.id: zone.memory_bytes for zone in hardware.numa_nodes}
+    return [
+        NumaView(
+            zone,
+            memory.get(zone, 0),
+            [list(c.cpu_ids) for c in hardware.cores if c.numa_node == zone],
+        )
+        for zone in sorted({*memory, *(core.numa_node for core in hardware.cores)})
+    ]

@@ -1,0 +1,40 @@
+"""The API's JSON for looking at a whole cluster at once."""
+
+from msgspec import Struct
+
+from muster.model.api import JobView
+
+
+class Tile(Struct, array_like=True):
+    """A node in few bytes."""
+
+    name: str
+    condition: str  # ready, cordoned, draining, disconnected or unreachable
+    cpu: int | None  # Percent granted, or None if it has none.
+    memory: int | None
+    gpu: int | None
+
+
+class Overview(Struct, kw_only=True):
+    generation: int
+    total: dict[str, int | float]
+    granted: dict[str, int | float]
+    used: dict[str, int | float]
+    attempts: int
+    live_jobs: int
+    queued_jobs: int
+    queued_instances: int
+    nodes: list[Tile]
+
+
+class Queued(Struct):
+    position: int
+    priority: int
+    share: float
+    job: JobView
+
+
+class NumaView(Struct):
+    id: int
+    memory_bytes: int
+    cores: list[list[int]]  # Each as the ids of its threads.

@@ -1,0 +1,48 @@
+// The pages that are one table: jobs, the queue and repairs.
+
+import { get, route } from "./api.js";
+import { h } from "./dom.js";
+import { badge, cursorOf, eventsTable, heading, jobLink, number, pager, quiet, span, table, tally } from "./parts.js";
+
+export const jobs = {
+  load: (view) => get(route`/v1/jobs?newest&all&limit=50&live=${view.state.live ?? false}&after=${cursorOf(view)}`),
+  render: (page, view) => [
+    heading("Jobs", h("label", { class: "controls" },
+      h("input", { type: "checkbox", onchange: (event) => view.change({ live: event.target.checked, cursors: [] }) }),
+      "Only those not finished")),
+    h("section", null, table(page.items, {
+      Name: (job) => jobLink(job.id, job.name),
+      Owner: (job) => job.owner,
+      Kind: (job) => job.kind,
+      State: (job) => badge(job.state),
+      Instances: tally,
+      Age: (job) => span(job.created_at),
+      Message: (job) => job.message,
+    }, "There are none. Try `muster run -- hostname`.", (job) => job.id), pager(view, page.next)),
+  ],
+};
+
+export const queue = {
+  load: () => get("/v1/queue?limit=100"),
+  render: (queued) => [
+    heading("Queue"),
+    h("section", null, quiet("The first 100, by priority, then by their owners' shares, then by age."), table(queued, {
+      Place: (one) => number(one.position),
+      Job: (one) => jobLink(one.job.id, one.job.name),
+      Owner: (one) => one.job.owner,
+      Priority: (one) => number(one.priority),
+      Share: (one) => `${(100 * one.share).toFixed(1)}%`,
+      Waiting: (one) => number(one.job.pending),
+      Age: (one) => span(one.job.created_at),
+      Why: (one) => one.job.message,
+    }, "Nothing waits.", (one) => one.job.id)),
+  ],
+};
+
+export const repairs = {
+  load: () => get("/v1/events?limit=200"),
+  render: (events) => [
+    heading("Repairs"),
+    h("section", null, quiet("The latest repairs, updates and maintenance, each with its cause."), eventsTable(events.items, "There have been none.")),
+  ],
+};

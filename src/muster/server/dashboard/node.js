@@ -1,0 +1,75 @@
+// One node: its NUMA nodes, cores and cards with who holds each, and its history.
+
+import { action } from "./actions.js";
+import { get, post, route } from "./api.js";
+import { h } from "./dom.js";
+import { amount, badge, figure, gauges, heading, holdings, jobLink, number, quiet, section, size, span, table, when } from "./parts.js";
+
+const COLOURS = 8;
+const CHANGES_SHOWN = 30;
+
+export async function load({ name }) {
+  const paths = [route`/v1/nodes/${name}`, route`/v1/nodes/${name}/topology`, route`/v1/instances?node=${name}`, route`/v1/nodes/${name}/history`];
+  const [node, zones, instances, history] = await Promise.all(paths.map(get));
+  return { node, zones, instances: instances.items, history: history.items };
+}
+
+export function render({ node, zones, instances, history }, view) {
+  const granted = Object.fromEntries(Object.entries(node.total).map(([name, total]) => [name, total - node.free[name]]));
+  const jobs = [...new Set(instances.map((one) => one.job_id))];
+  const colourOf = (one) => jobs.indexOf(one.job_id) % COLOURS;
+  const loose = node.gpus.filter((gpu) => !zones.some((zone) => zone.id === gpu.numa_node));
+  const changes = history.toReversed();
+  return [
+    heading(node.name, badge(node.state), node.scheduling !== "open" && badge(node.scheduling), view.me.role === "admin" && buttons(node, view)),
+    h("div", null, [node.message, ...node.problems, node.enforcement.message].filter(Boolean).map((words) => h("p", { class: "note" }, words))),
+    h("p", { class: "chips" }, [node.host, ...Object.entries(node.labels).map((pair) => pair.join("=")), ...node.taints].map((text) => h("code", null, text))),
+    h("div", { class: "figures" }, gauges(node.total, granted), figure("Running", number(node.attempts))),
+    section("Hardware",
+      h("div", { class: "zones" },
+        zones.map((zone) => h("div", { class: "zone" },
+          h("h3", null, `NUMA node ${zone.id}`, h("small", null, size(zone.memory_bytes))),
+          h("div", { class: "cores" }, zone.cores.map((threads) => core(threads, instances, colourOf))),
+          node.gpus.filter((gpu) => gpu.numa_node === zone.id).map((gpu) => card(gpu, instances, colourOf)))),
+        loose.length > 0 && h("div", { class: "zone" }, h("h3", null, "Cards"), loose.map((gpu) => card(gpu, instances, colourOf)))),
+      quiet("A coloured core is held whole. Jobs with a share of CPU run on the rest.")),
+    section("What it holds", table(instances, {
+      Job: (one) => [h("i", { class: "dot", "data-colour": colourOf(one) }), jobLink(one.job_id, `${one.job}[${one.index}]`)],
+      Owner: (one) => one.owner,
+      State: (one) => badge(one.state),
+      Holds: holdings,
+      Time: (one) => span(one.started_at),
+      Message: (one) => one.message,
+    }, "Nothing.", (one) => one.attempt_id)),
+    section("History", table(view.state.allHistory ? changes : changes.slice(0, CHANGES_SHOWN), {
+      Generation: (change) => number(change.generation),
+      Time: (change) => when(change.time),
+      Cause: (change) => change.cause,
+      Change: (change) => change.message,
+      "Free after": (change) => ["cpu", "memory", "gpu"].filter((name) => node.total[name] && name in change.free)
+        .map((name) => `${amount(name, change.free[name])} ${name}`).join(", "),
+    }, "None."),
+    !view.state.allHistory && changes.length > CHANGES_SHOWN && h("button", { onclick: () => view.change({ allHistory: true }) }, "Show all")),
+  ];
+}
+
+function core(threads, instances, colourOf) {
+  const holder = instances.find((one) => one.cpu_ids.includes(threads[0]));
+  const title = `Threads ${threads.join(", ")}: ${holder ? `${holder.job}[${holder.index}]` : "shared"}`;
+  return h("span", { class: "core", title, "data-colour": holder && colourOf(holder) }, String(threads[0]));
+}
+
+function card(gpu, instances, colourOf) {
+  const holders = instances.flatMap((one) => one.gpus.filter((share) => share.uuid === gpu.uuid).map((share) => [one, share.fraction]));
+  return h("div", { class: "card" }, h("b", null, `GPU ${gpu.index}`), h("small", null, gpu.model),
+    h("span", { class: "holders" }, gpu.problem || (holders.length ? holders.map(([one, fraction]) =>
+      h("span", { "data-colour": colourOf(one) }, `${one.job}[${one.index}]`, fraction < 1 && ` ${Math.round(100 * fraction)}%`)) : "free")));
+}
+
+function buttons({ name, scheduling }, view) {
+  const drain = (deadline) => post(route`/v1/nodes/${name}/drain`, { deadline: deadline.trim() || null });
+  return h("span", { class: "controls" },
+    scheduling !== "draining" && action(view, "Drain", `Drain ${name}? Its services move elsewhere, and its tasks may finish.`, drain,
+      ["Stop what is left after", { placeholder: "no deadline, or such as 2h" }]),
+    scheduling !== "open" && action(view, "Uncordon", `Open ${name} to new work?`, () => post(route`/v1/nodes/${name}/uncordon`)));
+}

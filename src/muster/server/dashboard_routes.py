@@ -1,0 +1,71 @@
+"""The dashboard's files, and signing in to it.
+
+The page sends its token in a header, as any client does. With no cookie, a request that another
+site causes carries nothing. A link holds only a ticket, since a browser's command line is public.
+"""
+
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+
+from aiohttp import web
+
+from muster.control import access
+from muster.errors import NotFound
+from muster.model.operating import Pass
+from muster.model.tokens import hash_of, new_token, pin_of
+from muster.server.http import LOOP, READERS, SELF, SESSIONS_PATH, allow, answer, public, secret_of
+
+routes = web.RouteTableDef()
+_FILES = Path(__file__).with_name("dashboard")
+_TYPES = {
+    ".html": "text/html",
+    ".js": "text/javascript",
+    ".css": "text/css",
+    ".svg": "image/svg+xml",
+}
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'; trusted-types 'none'"
+    ),
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-cache",
+}
+
+
+@routes.get("/")
+@routes.get("/ui/{file}")
+@public
+async def file(request: web.Request) -> web.Response:
+    name = request.match_info.get("file", "index.html")
+    path = {one.name: one for one in _FILES.iterdir() if one.suffix in _TYPES}.get(name)
+    if path is None:
+        raise NotFound("the dashboard has no such file")
+    return web.Response(
+        body=path.read_bytes(), content_type=_TYPES[path.suffix], charset="utf-8", headers=_HEADERS
+    )
+
+
+@routes.post("/v1/tickets")
+@allow(*READERS)
+async def ticket(request: web.Request) -> web.Response:
+    return await _derive(request, is_ticket=True)
+
+
+@routes.post(SESSIONS_PATH)
+@allow(*READERS)
+async def session(request: web.Request) -> web.Response:
+    return await _derive(request, is_ticket=False)
+
+
+async def _derive(request: web.Request, *, is_ticket: bool) -> web.Response:
+    secret = new_token(pin_of(request.app[SELF].authority))
+    keys = hash_of(secret_of(request)), hash_of(secret)
+    token = await request.app[LOOP].ask(
+        lambda cluster: access.derive_token(cluster, *keys, time.time(), is_ticket=is_ticket)
+    )
+    return answer(Pass(secret, datetime.fromtimestamp(token.expires_at or 0, UTC)), 201)
