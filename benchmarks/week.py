@@ -34,7 +34,7 @@ MIX = {(1, 1): 55, (2, 1): 15, (4, 1): 15, (8, 1): 10, (8, 2): 3, (8, 4): 2}
 SHORTEST, LONGEST = HOUR / 6, 12 * HOUR
 LIMITS_H = (1, 2, 4, 8, 12, 24, 48)
 WITH_LIMIT = 0.8
-PASSED_BY = 24 * HOUR
+STARVED_H = 72  # Twice the longest wait in first-come order, in which nothing is passed.
 
 
 class Work(NamedTuple):
@@ -156,13 +156,7 @@ def report(name: str, works: list[Work], starts: Starts) -> None:
     waits = {w: (starts.get(w.number, WEEK) - w.arrival) / HOUR for w in works}
     small = [wait for work, wait in waits.items() if work.cards < CARDS]
     whole = [wait for work, wait in waits.items() if work.cards == CARDS]
-    latest = [
-        max(w.arrival for w in works if w.user == u and w.number in starts) for u in range(USERS)
-    ]
-    starved = sum(
-        w.cards == CARDS and w.number not in starts and w.arrival + PASSED_BY < latest[w.user]
-        for w in works
-    )
+    starved = sum(wait > STARVED_H for wait in whole)
     print(
         f"{name:<12} use {busy / (NODES * CARDS * WEEK):.1%}; mean wait {mean(small):.1f} h, "
         f"and for whole nodes {mean(whole):.1f} h, at most {max(whole):.1f} h; "

@@ -211,3 +211,68 @@ def test_an_array_makes_room_for_several_at_once_within_its_quota(world):
         world.end(victim)
     world.let_pass(6)
     assert (len(victims), len(world.attempts("urgent")), stopping(world)) == (3, 3, [])
+
+
+def test_a_reservation_is_brought_forward_when_work_ends_early(world):
+    world.run("long", time="2h", **cpu(3))
+    world.run("large", **cpu(4))
+    world.run("short", time="20s", grace="0s")
+    world.end(*world.attempts("long"))
+    world.run("late", time="1h")
+    assert turn(world, "large").expected_start.timestamp() == world.time + 20
+    assert world.job("late").reason == "reserved"
+
+
+def test_a_preempted_service_does_not_take_its_room_back(world):
+    world.run("web", kind="service", count=2, preemptible=True, **cpu(2))
+    world.run("urgent", priority=1, **cpu(4))
+    for victim in stopping(world):
+        world.end(victim)
+    assert world.job("urgent").state == "running"
+
+
+def test_later_work_does_not_keep_refilling_a_quota(world):
+    world.add_node("b")
+    set_quota(world, "ann", cpu=4000)
+    world.run("first", by=ANN, count=4)
+    world.run("large", by=ANN, **cpu(4))
+    world.run("stream", by=ANN, count=100)
+    world.end(world.attempts("first")[0])
+    assert world.job("stream").message == "the quota of ann is kept for large"
+    world.ask(commands.stop, "large")
+    world.settle()
+    assert len(world.attempts("stream")) == 1
+
+
+def test_nobody_is_stopped_for_what_a_quota_bars_or_other_stops_make_room_for(world):
+    world.add_node("b")
+    set_quota(world, "ann", cpu=4000)
+    world.run("low", count=2, preemptible=True, **cpu(4))
+    for name, size in (("x", 4), ("y", 3)):
+        world.run(name, by=ANN, priority=1, **cpu(size))
+    world.let_pass(6)
+    world.end(*stopping(world))
+    world.ask(commands.stop, "y")
+    world.ask(commands.stop, "x")
+    world.run("z", priority=1, **cpu(4))
+    world.let_pass(6)
+    assert names_of(world, stopping(world)) == ["x"]
+
+
+def test_many_hopeless_classes_do_not_hide_one_that_can_preempt(world):
+    world.run("plain", kind="service", **cpu(1))
+    world.run("low", preemptible=True, **cpu(3))
+    world.apply(
+        *({"name": f"j{n}", "time": f"{n + 1}h", "priority": 1} | cpu(4) for n in range(40))
+    )
+    world.run("urgent", priority=1, **cpu(3))
+    world.let_pass(60)
+    assert names_of(world, stopping(world)) == ["low"]
+
+
+def test_a_restart_keeps_the_use_of_a_job_that_still_runs(world):
+    world.run("long", by=ANN, **cpu(4))
+    world.let_pass(63)
+    world.advance(86_400 - 63)
+    world.restart_server()
+    assert quotas.view(world.cluster, "ann").share == pytest.approx(0.75)

@@ -63,7 +63,15 @@ def test_a_service_is_reached_checked_and_stopped_with_one_signal(lab):
 
 
 def test_it_outlives_the_agent_and_hides_its_variables(lab):
-    sh(lab, f"echo up; {until_file('go')}; exit 4", "-d", "--name", "long", "-e", "KEY=hunter2")
+    sh(
+        lab,
+        f"echo up; {until_file('go')}; exit 4",
+        "-d",
+        "--name",
+        "long",
+        "-e",
+        "USER_KEY=hunter2",
+    )
     eventually(lambda: lab.muster("logs", "long").stdout)
     (running,) = lab.when("long", "running")
     assert "hunter2" not in " ".join(psutil.Process(running["pid"]).cmdline())

@@ -49,7 +49,7 @@ def test_beyond_loopback_there_is_only_tls_and_logs_need_no_port_on_the_node(net
     )
     assert b"needs_tls" in done.stdout
     assert f"muster login {SERVER}" in hub.muster("token", "create", "--role", "user").stderr
-    far.muster("login", SERVER, "--token", hub.token("user"))
+    far.muster("login", SERVER, "--token", hub.token("admin"))
     assert far.muster("run", "--nodes", "node=a", "printenv", "MUSTER_NODE").stdout == "a\n"
     assert subprocess.check_output([*network.machines["a"].enter, "ss", "-Hltu"]) == b""
 

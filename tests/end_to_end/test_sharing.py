@@ -86,7 +86,7 @@ def test_a_quota_is_set_shown_explained_and_removed_and_usage_is_counted(pair):
     pair.muster("wait", "hers")
     text = pair.muster("usage", "--by", "job", "--user", "ann", "--since", "1d", "-o", "csv").stdout
     (row,) = csv.DictReader(text.splitlines())
-    assert (row["job"], float(row["cpu_hours"]) > 0, row["gpu_hours"]) == ("hers", True, "0.0")
+    assert (row["job"], float(row["cpu_hours"]) > 0, row["gpu_hours"]) == ("hers", True, "0.000000")
     assert pair.json("usage", "--until", "2001-01-01") == []
 
 

@@ -20,7 +20,7 @@ class Account(NamedTuple):
 
 
 def may_need_account(order: Order) -> bool:
-    return os.geteuid() == 0 and not (order.by_admin and order.user == "root")
+    return os.geteuid() == 0 and not (order.by_admin and order.user in ("root", "0"))
 
 
 def account_for(order: Order, node: str) -> Account | None:

@@ -21,9 +21,13 @@ from muster.model.states import Reason
 HELPERS = (b"podman", b"conmon")  # They end when the container has.
 _PULL_TIMEOUT_S = 1800.0
 _COMMAND_TIMEOUT_S = 60.0
-# podman acts on these itself, so a job's values for them go only to the container.
-_ITS_OWN = ("HOME", "PATH", "USER", "TMPDIR", "XDG_", "CONTAINER", "_CONTAINERS", "LD_", "STORAGE_")
 _FROM_THE_AGENT = ("CONTAINERS_CONF", "CONTAINERS_STORAGE_CONF", "CONTAINERS_REGISTRIES_CONF")
+# podman acts on these itself, so a job's values for them go only to the container.
+_ITS_OWN = {
+    *("HOME", "PATH", "USER", "TMPDIR", "LD_PRELOAD", "LD_LIBRARY_PATH", *_FROM_THE_AGENT),
+    *("XDG_RUNTIME_DIR", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "STORAGE_DRIVER", "STORAGE_OPTS"),
+    *("CONTAINER_HOST", "CONTAINER_CONNECTION"),
+}
 
 
 def find_podman() -> str | None:
@@ -80,7 +84,7 @@ class Container:
             flags += [f"--workdir={workdir}", _mount(workdir)]
         flags += map(_mount, {"/dev/shm", *shared} - {workdir or ""})
         # A command line is for all to see, so values go through podman's environment.
-        passed = {name: value for name, value in env.items() if not name.startswith(_ITS_OWN)}
+        passed = {name: value for name, value in env.items() if name not in _ITS_OWN}
         flags += [
             f"--env={name}" if name in passed else f"--env={name}={env[name]}" for name in env
         ]

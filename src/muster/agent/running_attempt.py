@@ -162,15 +162,12 @@ class RunningAttempt:
         error = None if preparing.cancelled() else preparing.exception()
         if self._is_called_off:
             return refusal(Reason.STOPPED, "stopped before it started")
-        if isinstance(error, MusterError):
-            result = Result(
-                State.FAILED, Reason(error.reason), error.message, None, time.time(), None, 0
-            )
-            return Observation(result=result)
         if isinstance(error, OSError):
             return refusal(Reason.NODE_ERROR, f"cannot prepare work: {error}")
-        if error:
-            raise error
+        if error:  # Whatever a job can cause must not end the agent.
+            reason = Reason(error.reason) if isinstance(error, MusterError) else Reason.NODE_ERROR
+            ending = {"finished_at": time.time(), "output_bytes": 0}
+            return Observation(result=replace(Result(State.FAILED, reason, str(error)), **ending))
         if self.order.hosts and not self._may_go.is_set():
             return refusal(Reason.PORT_IN_USE, "another program holds one of its ports")
         return self._spawn()

@@ -4,19 +4,24 @@ The directory is the agent's, so a job cannot move or replace it. Only `work` in
 """
 
 import contextlib
+import errno
+import json
 import os
 import shutil
 import stat
 import tarfile
-import zlib
+import time
+from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from muster.agent.accounts import Account
 from muster.errors import MusterError
+from muster.home import read_text, write_text
 from muster.model.states import Reason
 from muster.model.uploads import MAX_FILES, MAX_UNPACKED_BYTES
 
 _LONGEST_HEADER = 65_536
+_THE_NODES_FAULT = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.EMFILE)
 
 
 class Scratch:
@@ -24,7 +29,7 @@ class Scratch:
         self.path = os.path.join(root, f"muster-{attempt_id}")
         self.work = f"{self.path}/work"
         self.host_file = f"{self.path}/hosts"
-        self._stamp = f"{self.path}/unpacked"  # Unpacked files have its time.
+        self._manifest = f"{self.path}/unpacked"  # Lists them, each with what would show a change.
 
     def make(self, hosts: tuple[str, ...], archive: str | None, account: Account | None) -> None:
         os.mkdir(self.path, 0o700)
@@ -33,8 +38,9 @@ class Scratch:
                 file.writelines(f"{host}\n" for host in hosts)
             os.chmod(self.host_file, 0o644)
         if archive:
-            os.close(os.open(self._stamp, os.O_CREAT, 0o600))
-            unpack(archive, self.work, os.stat(self._stamp).st_mtime_ns - 10**9, account)
+            unpack(archive, self.work, account)
+            files = {path: _fingerprint(os.lstat(path)) for path in _paths_in(self.work)}
+            write_text(self._manifest, json.dumps(files))
         os.chmod(self.path, 0o711)
 
     def clear(self) -> bool:
@@ -44,8 +50,8 @@ class Scratch:
             if facts.st_uid != os.geteuid() or not stat.S_ISDIR(facts.st_mode):
                 return False
             with contextlib.suppress(FileNotFoundError, RecursionError):
-                _remove_unchanged(self.work, os.stat(self._stamp).st_mtime_ns - 10**9)
-            for file in (self.host_file, self._stamp):
+                _remove_unchanged(self.work, json.loads(read_text(self._manifest) or "{}"))
+            for file in (self.host_file, self._manifest):
                 with contextlib.suppress(FileNotFoundError):
                     os.unlink(file)
             os.rmdir(self.path)
@@ -67,7 +73,7 @@ class _ShortHeader(tarfile.TarInfo):
         return member
 
 
-def unpack(archive: str, target: str, time_ns: int, account: Account | None) -> None:
+def unpack(archive: str, target: str, account: Account | None) -> None:
     """Links are made last, and nobody else can enter yet, so nothing is written through one."""
     os.mkdir(target, 0o700)
     links, room = [], MAX_UNPACKED_BYTES
@@ -91,35 +97,37 @@ def unpack(archive: str, target: str, time_ns: int, account: Account | None) -> 
                     raise ValueError(f"{member.name[:100]!a} is no file, directory or link")
         for destination, path in links:
             os.symlink(destination, path)
-    except (
-        tarfile.TarError,
-        zlib.error,
-        ValueError,
-        RecursionError,
-        FileExistsError,
-        NotADirectoryError,
-    ) as error:
+    except Exception as error:  # The library raises all sorts for a damaged archive.
         shutil.rmtree(target)
+        if isinstance(error, OSError) and error.errno in _THE_NODES_FAULT:
+            raise
         raise MusterError(Reason.BAD_UPLOAD, f"its upload cannot be unpacked: {error}") from None
-    except BaseException:
-        shutil.rmtree(target)
-        raise
-    for directory, directories, files in os.walk(target):
-        for path in [directory, *(os.path.join(directory, name) for name in directories + files)]:
-            os.utime(path, ns=(time_ns, time_ns), follow_symlinks=False)
-            if account:
-                os.lchown(path, account.uid, account.gid)
+    earlier = time.time() - 1  # So that even a write within this tick of the clock shows.
+    for path in [target, *_paths_in(target)]:
+        os.utime(path, (earlier, earlier), follow_symlinks=False)
+        if account:
+            os.lchown(path, account.uid, account.gid)
 
 
-def _remove_unchanged(work: str, time_ns: int) -> None:
+def _paths_in(top: str) -> Iterator[str]:
+    for directory, directories, files in os.walk(top):
+        yield from (os.path.join(directory, name) for name in directories + files)
+
+
+def _fingerprint(facts: os.stat_result) -> list[int]:
+    return [facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns]
+
+
+def _remove_unchanged(work: str, unpacked: dict[str, list[int]]) -> None:
     """By descriptors, following no link, since its user may be changing it meanwhile."""
     for path, directories, files, parent in os.fwalk(work, topdown=False):
         is_cache = os.path.basename(path) == "__pycache__"
         for name in files + directories:
             with contextlib.suppress(OSError):
                 facts = os.lstat(name, dir_fd=parent)
+                is_unchanged = unpacked.get(os.path.join(path, name)) == _fingerprint(facts)
                 if stat.S_ISDIR(facts.st_mode):
                     os.rmdir(name, dir_fd=parent)
-                elif facts.st_mtime_ns == time_ns or (is_cache and name.endswith(".pyc")):
+                elif is_unchanged or (is_cache and name.endswith(".pyc")):
                     os.unlink(name, dir_fd=parent)
     os.rmdir(work)

@@ -9,8 +9,8 @@ import click
 
 from muster.cli.options import client_options, output_option, read_token, token_options
 from muster.cli.output import complain, show, show_json, show_table
-from muster.client.servers import health_of
 from muster.client.full import FullClient
+from muster.client.servers import health_of
 from muster.errors import BadInput, Forbidden
 from muster.home import (
     Home,
@@ -60,6 +60,8 @@ def create(
     use = "agent --join" if role == "node" else "login"
     lasts = f"expires in {_time_left(made)}" if made.expires_at else "never expires"
     complain(f"token {made.id} {lasts}. To use it:\n  muster {use} {made.address} --token {shown}")
+    if role == "user" and made.user == "root":
+        complain("warning: an agent that is root will not run its jobs as root; give --user NAME")
     if is_loopback(split_address(made.address)[0]):
         complain("for other machines, start the server with `--listen 0.0.0.0:7420`")
 

@@ -111,16 +111,16 @@ def release(
 
 
 def _chunks(client: FullClient, url: str | None) -> Iterable[bytes]:
-    location = Location(Home(), url)
-    is_missing = location.path is not None and not location.path.exists()
     if url is None:
         try:
             return client.backup()
         except Unavailable as error:
-            if error.reason != "no_cluster" or is_missing:
+            path = Location(Home(), None).path if error.reason == "no_cluster" else None
+            if not (path and path.exists()):
                 raise
-        complain(f"no server is running, so {location.path} is read")
-    if is_missing:
+        complain(f"no server is running, so {path} is read")
+    location = Location(Home(), url)
+    if location.path and not location.path.exists():
         raise BadInput(f"--store: {location.path} does not exist")
     return _read(location)
 

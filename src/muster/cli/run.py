@@ -100,6 +100,10 @@ def _spec_from(
     custom: tuple[str, ...],
     **plain: object,
 ) -> JobSpec:
+    if str(plain["nodes"]).isdigit():
+        raise BadInput(
+            "--nodes selects by label. For N nodes, give --count N --gang --apart-from self."
+        )
     placement = {key: plain.pop(key) for key in _PLACEMENT_FLAGS}
     resources = {key: plain.pop(key) for key in _RESOURCE_FLAGS}
     resources["custom"] = pairs("--custom", custom)

@@ -17,7 +17,9 @@ from muster.model.operating import QuotaView, UsageView
 from muster.model.wording import about_size
 
 user_argument = click.argument("user", required=False)
-everyone_option = click.option("--everyone", is_flag=True, help="Each user with none of their own.")
+everyone_option = click.option(
+    "--everyone", is_flag=True, help="For each user, where their own does not say."
+)
 
 
 @click.group()
@@ -37,7 +39,7 @@ def quota() -> None:
 def set_quota(
     client: FullClient, user: str | None, everyone: bool, output: str, **limits: str
 ) -> None:
-    """Replace a user's quota. What is left out is unlimited, and what runs already stays."""
+    """Replace a user's quota. What is left out is as for everyone. What runs already stays."""
     view = client.set_quota(_whose(user, everyone), **limits)
     show_list(
         output, [[view]], _QUOTA_HEADINGS, _quota_cells, ""
@@ -114,9 +116,15 @@ def _usage_cells(row: UsageView) -> list[object]:
 def _date(text: str | None) -> str | None:
     if text and re.fullmatch(r"[0-9]{1,4}d", text):
         return (datetime.now(UTC) - timedelta(days=int(text[:-1]))).date().isoformat()
+    if text and not re.fullmatch(r"[0-9]{4}-[0-9]{2}-[0-9]{2}", text):
+        raise BadInput(
+            f"expected a date such as 2030-01-31, or days ago such as 7d, got {text[:40]!r}"
+        )
     return text
 
 
 def _as_text(value: object) -> object:
-    """A spreadsheet would take these for formulas."""
+    """A spreadsheet would take some text for a formula."""
+    if isinstance(value, float):
+        return f"{value:.6f}"
     return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value

@@ -25,11 +25,11 @@ MAX_TRIAL_PLACEMENTS = 10_000
 
 def apply(cluster: Cluster, specs: list[JobSpec], by: Caller) -> list[Applied]:
     plans = _plans(cluster, specs, by)  # Any refusal comes before any change.
-    by_name = {plan.name: plan for plan in plans}
+    by_name, kinds = {plan.name: plan for plan in plans}, {spec.name: spec.kind for spec in specs}
     for spec in in_order(specs):
         plan = by_name[spec.name]
         if plan.action in ("created", "started"):
-            plan.id = commands.submit(cluster, spec, by).record.id
+            plan.id = commands.submit(cluster, spec, by, beside=kinds).record.id
         elif plan.action == "updated":
             commands.update(cluster, cluster.names[spec.name], spec, by)
         elif plan.action == "scaled":
@@ -61,7 +61,7 @@ def _plans(cluster: Cluster, specs: list[JobSpec], by: Caller) -> list[Applied]:
         if plan.action not in ("unchanged", "scaled"):
             quotas.check_priority(cluster, spec, by)
         if plan.action in ("created", "started"):
-            dependencies.check(cluster, spec, kinds)
+            dependencies.check(cluster, spec, by.user, kinds)
     return [plans[spec.name] for spec in specs]
 
 

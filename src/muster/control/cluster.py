@@ -245,7 +245,7 @@ class Cluster:
         self.rng = rng
         self.engine = Engine(generation)
         self.shares = Shares(self.engine.table)
-        self.shares_saved_at = 0.0
+        self.shares_saved_at, self.shares_are_unsaved = 0.0, False
         self.queue = FairQueue(lambda user: self.shares.of(user, self.now))
         self.quotas: dict[str, Quota] = {}
         self.relieved_users: set[str] = set()  # In this step, they may have come under a quota.

@@ -1,5 +1,7 @@
 """What users ask of jobs. The shell has first shown the cluster any finished job they name."""
 
+from collections.abc import Mapping
+
 from msgspec.structs import replace
 
 from muster.control import dependencies, gangs, quotas, retention, rollout, uploads
@@ -29,17 +31,21 @@ def submit(
     must_fit: bool = False,
     upload: str | None = None,
     only: tuple[str, list[int]] | None = None,
+    beside: Mapping[str, str] = {},
 ) -> LiveJob:
     """A new job. It takes its name from a finished one. `only` is a job and some of its indexes."""
     earlier = cluster.names.get(spec.name)
     if earlier and not earlier.finished:
+        if earlier.record.owner != by.user:
+            words = f"{spec.name} is a job of {earlier.record.owner}'s. Choose another name."
+            raise Refused("name_in_use", words)
         raise Refused(
             "name_in_use",
             f"{spec.name} has not finished. Stop it with `muster stop {spec.name}`, or choose "
             "another name.",
         )
     quotas.check_priority(cluster, spec, by)
-    dependencies.check(cluster, spec)
+    dependencies.check(cluster, spec, by.user, beside)
     if must_fit and (why := never_fits(cluster, spec, by)):
         raise Refused(Reason.NEVER_FITS, why)
     if upload:

@@ -182,6 +182,8 @@ def _queue(cluster: Cluster, job: LiveJob) -> None:
     needs = needs_of(cluster, job)
     for ticket in job.tickets - needs.keys():
         cluster.queue.discard(record.owner, ticket)
+        if cluster.quotas:
+            cluster.relieved_users.add(record.owner)  # Their quota may have been kept for it.
     for ticket, need in needs.items():
         cluster.queue.add(ticket, need)
     job.tickets = set(needs)

@@ -10,7 +10,7 @@ from muster.model.spec import JobSpec
 from muster.model.states import EXIT_NOT_THE_JOB, JobState, Reason
 
 
-def check(cluster: Cluster, spec: JobSpec, kinds_beside: Mapping[str, str] = {}) -> None:
+def check(cluster: Cluster, spec: JobSpec, user: str, kinds_beside: Mapping[str, str] = {}) -> None:
     """`kinds_beside` are those of the jobs that are applied with it, by name."""
     for reference in spec.dependencies:
         other = cluster.lookup(reference)
@@ -19,6 +19,12 @@ def check(cluster: Cluster, spec: JobSpec, kinds_beside: Mapping[str, str] = {})
         if kind is None:
             raise Refused(
                 "no_such_dependency", f"{words}, and there is no such job; see `muster jobs`"
+            )
+        is_by_name = other and reference != other.record.id and reference not in kinds_beside
+        if other and is_by_name and other.record.owner != user:
+            whose = f"a name that is now {other.record.owner}'s"
+            raise Refused(
+                "bad_dependency", f"{words}, {whose}. Give an id, from `muster jobs --all`."
             )
         if kind == "service":
             raise Refused("bad_dependency", f"{words}, which is a service and so never succeeds")

@@ -4,8 +4,10 @@ Nothing here is stored. After a restart the same waiting work earns the same ear
 """
 
 import heapq
-from collections.abc import Collection, Hashable, Sequence
-from functools import partial
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from functools import cached_property, partial
+from itertools import islice
 
 from muster.control import gangs, quotas
 from muster.control.cluster import Cluster, LiveJob
@@ -21,10 +23,11 @@ from muster.scheduler.fair_queue import NO_LIMIT, Need, Rank, Wait
 from muster.scheduler.queue import Ticket
 
 REPLAN_S = 300.0
-EARMARKED_SHARE = 0.1  # Of the nodes, beyond which no more earmarks are made,
+EARMARKED_SHARE = 0.2  # Of the nodes, beyond which no more earmarks are made,
 FEWEST_EARMARKS = 3  # once there are this many.
-_MOST_WATCHED = 32
+_MOST_WATCHED = 100
 _PLANS_PER_STEP = 4
+_MOST_SEARCHED = 1000  # Nodes, for what is stopping already.
 _MOST_MADE_ROOM_FOR = 64  # Instances of one job at a time, unless it is a gang.
 _RETRY_S = {"earmark": 30.0, "preemption": 1.0}
 
@@ -60,7 +63,8 @@ class Watch:
         where = node if node in closed else min(earmark.places)
         words = f"the room on {where} is reserved for {holder}"
         if earmark.victims is None and cluster.now < earmark.start_at < NO_LIMIT:
-            words += ", and is lent only to tasks whose `time` ends before it is needed"
+            words += f", which needs it within {about_time(earmark.start_at - cluster.now)}"
+            words += "; a task whose `time` and `grace` end sooner would start"
         return Wait(Reason.RESERVED, words)
 
     def lets_pass(self, ticket: Ticket, need: Need, nodes: Sequence[str]) -> bool:
@@ -70,9 +74,13 @@ class Watch:
             return True
         ours = cluster.queue.rank(need.user, ticket)
         for rank, ahead in self._watched():
-            if rank >= ours or not self._plans_left:
+            if not self._plans_left:
                 break
-            is_passed = ahead not in cluster.earmarks and _competes(cluster, need, nodes, ahead)
+            is_passed = (
+                rank < ours
+                and ahead not in cluster.earmarks
+                and _competes(cluster, need, nodes, ahead)
+            )
             if is_passed and (self._make_room(ahead) or self._earmark(ahead)):
                 return False
         return True
@@ -95,9 +103,32 @@ class Watch:
             self._closed.clear()
 
     def preempt(self) -> None:
-        if self._cluster.preemptible:
-            for _, need in self._watched():
-                self._make_room(need)
+        """What was planned for longest ago comes first, so that all get their turn."""
+        cluster = self._cluster
+        if cluster.preemptible and cluster.queue.asleep:
+            never = (-NO_LIMIT, 0)
+            line = [
+                (rank[0], cluster.planned.get(("preemption", need), never)[0], rank, need)
+                for rank, need in self._waiting_for_room()
+                if need.priority > self._lowest_preemptible
+            ]
+            for *_, need in sorted(line, key=lambda one: one[:3]):
+                if self._plans_left:
+                    self._make_room(need)
+
+    @cached_property
+    def _lowest_preemptible(self) -> float:
+        jobs = self._cluster.preemptible.values()
+        return min(
+            (j.spec.priority for j in jobs if j.attempts and j.spec.preemptible), default=NO_LIMIT
+        )
+
+    def _waiting_for_room(self) -> Iterator[tuple[Rank, Need]]:
+        cluster = self._cluster
+        for rank, need in cluster.queue.sleepers():
+            wait = cluster.queue.asleep[need]
+            if not (wait and wait.reason == Reason.QUOTA):
+                yield rank, need
 
     def _earmarked(self, need: Need) -> dict[str, Earmark]:
         cluster = self._cluster
@@ -108,19 +139,15 @@ class Watch:
         return self._closed[need]
 
     def _watched(self) -> list[tuple[Rank, Need]]:
-        """The first of those that wait for room, leaving out what was planned for in vain."""
+        """Those that could do with an earmark, by priority and then age, and a few of each kind."""
         cluster = self._cluster
         if self._sleepers is None:
-            self._sleepers = heapq.nsmallest(
-                _MOST_WATCHED,
-                (
-                    (rank, need)
-                    for rank, need in cluster.queue.sleepers()
-                    if not (wait := cluster.queue.asleep[need]) or wait.reason != Reason.QUOTA
-                    if not cluster.hopeless.get(need, 0) > cluster.now
-                ),
-                key=lambda sleeper: sleeper[0],
-            )
+            self._sleepers, kinds = [], Counter[Hashable]()
+            for rank, need in sorted(self._waiting_for_room(), key=lambda one: one[0][2]):
+                if need not in cluster.earmarks and cluster.hopeless.get(need, 0) <= cluster.now:
+                    kinds[kind := (need.request.shape, need.together, need.user)] += 1
+                    if kinds[kind] <= 2 and len(self._sleepers) < _MOST_WATCHED:
+                        self._sleepers.append((rank, need))
         return self._sleepers
 
     def _earmark(self, need: Need) -> bool:
@@ -131,16 +158,18 @@ class Watch:
             return False
         if not self._may_plan("earmark", need):
             return False
-        return self._keep(forecast(cluster, need))
+        if (earmark := forecast(cluster, need)) is None:
+            cluster.hopeless[need] = cluster.now + _RETRY_S["earmark"]
+        return self._keep(earmark)
 
     def _make_room(self, need: Need) -> bool:
         cluster, own = self._cluster, self._cluster.earmarks.get(need)
-        if own and own.victims is not None:
+        if (own and own.victims is not None) or need.priority <= self._lowest_preemptible:
+            return False
+        if not self._may_plan("preemption", need):
             return False
         each = cluster.preemptible.values()
         lower = [job for job in each if job.spec.preemptible and job.spec.priority < need.priority]
-        if not any(job.attempts for job in lower) or not self._may_plan("preemption", need):
-            return False
         return self._keep(_preempt_for(cluster, need, lower))
 
     def _may_plan(self, kind: str, need: Need) -> bool:
@@ -178,6 +207,8 @@ def review(cluster: Cluster) -> None:
                 earmark.victims = []
         elif earmark.victims is not None and need in cluster.queue.asleep:
             drop(cluster, need)  # It has had a step to take the room, which is no longer there.
+        elif earmark.victims is None:
+            earmark.bring_forward(now, table, partial(_occupants_of, cluster))
     old = [one for one in cluster.earmarks.values() if one.victims is None]
     if due := next((one for one in old if one.planned_at + REPLAN_S <= now), None):
         again = forecast(cluster, due.need)
@@ -193,6 +224,7 @@ def review(cluster: Cluster) -> None:
 def drop(cluster: Cluster, need: Need) -> None:
     if cluster.earmarks.pop(need, None):
         cluster.earmarks_moved = True
+        cluster.planned = {key: (at, -1) for key, (at, _) in cluster.planned.items()}
         for kind in _RETRY_S:
             cluster.planned.pop((kind, need), None)
 
@@ -252,10 +284,16 @@ def _competes(cluster: Cluster, need: Need, nodes: Sequence[str], ahead: Need) -
 def _allowed(cluster: Cluster, need: Need, wanted: int) -> int:
     """How many of so many instances its owner's quota has room for."""
     ticket = cluster.queue.head_of(need)
+    kept = [
+        quotas.asked_by(other.request, sum(map(len, earmark.places.values())))
+        for other, earmark in cluster.earmarks.items()
+        if other.user == need.user and other != need and earmark.victims is not None
+    ]
     while ticket and wanted and not need.service:
-        if not quotas.excess(
-            cluster, cluster.jobs[ticket[1]], quotas.asked_by(need.request, wanted)
-        ):
+        asked = [
+            sum(each) for each in zip(quotas.asked_by(need.request, wanted), *kept, strict=True)
+        ]
+        if not quotas.excess(cluster, cluster.jobs[ticket[1]], asked):
             break
         wanted -= 1
     return wanted
@@ -304,8 +342,9 @@ def _preempt_for(cluster: Cluster, need: Need, lower: list[LiveJob]) -> Earmark 
                 )
             if all(one.key != key for one in victims_on.setdefault(node, [])):
                 victims_on[node].append(victims[key])
+    nearest = dict.fromkeys([*likeliest, *islice(lacks, _MOST_SEARCHED)])
     leaving = [
-        a for node in likeliest for a in cluster.nodes[node].attempts.values() if a.stop_reason
+        a for node in nearest for a in cluster.nodes[node].attempts.values() if a.stop_reason
     ]
     how_many = range(need.together, max(_allowed(cluster, need, most), need.together) + 1)
     facts = (taken, [_occupant(cluster, one) for one in leaving], victims_on)

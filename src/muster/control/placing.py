@@ -93,7 +93,9 @@ def _try_gang(
 def _is_over_quota(
     cluster: Cluster, job: LiveJob, need: Need, asked: list[int], index: int | None = None
 ) -> bool:
-    if why := quotas.excess(cluster, job, asked, index):
+    if why := quotas.excess(cluster, job, asked, index) or quotas.kept_for_earlier(
+        cluster, need, asked
+    ):
         cluster.queue.sleep(need, Wait(Reason.QUOTA, why))
         keeping_room.drop(cluster, need)
     return bool(why)

@@ -11,13 +11,21 @@ from muster.model.operating import QuotaView
 from muster.model.records import Quota, Table
 from muster.model.request import Request
 from muster.model.spec import JobSpec
+from muster.model.states import Reason
+from muster.scheduler.fair_queue import Need
 from muster.scheduler.shares import NOTHING, RESOURCES, use_of
 
-EVERYONE = "*"  # The quota of whoever has none of their own.
+EVERYONE = "*"
 
 
 def quota_of(cluster: Cluster, user: str) -> Quota | None:
-    return cluster.quotas.get(user) or cluster.quotas.get(EVERYONE)
+    """What one's own leaves out is as for everyone."""
+    own, common = cluster.quotas.get(user), cluster.quotas.get(EVERYONE)
+    if not (own and common):
+        return own or common
+    return Quota(
+        common.limits | own.limits, common.priority if own.priority is None else own.priority
+    )
 
 
 def put(cluster: Cluster, user: str, quota: Quota | None) -> QuotaView:
@@ -74,6 +82,34 @@ def excess(cluster: Cluster, job: LiveJob, asked: list[int], index: int | None =
             waits = f"another {need} {name} would take {user} beyond their quota of {most}"
             return never_allows(cluster, user, asked) or waits
     return ""
+
+
+def kept_for_earlier(cluster: Cluster, need: Need, asked: list[int]) -> str:
+    """Small work must not keep refilling a quota that its owner's earlier, larger job waits for."""
+    queue, quota = cluster.queue, quota_of(cluster, need.user)
+    ours = queue.head_of(need)
+    if not (quota and ours) or need.service:
+        return ""
+    for other, wait in queue.asleep.items():
+        theirs = queue.head_of(other) if other.user == need.user else None
+        if theirs and theirs < ours and wait and wait.reason == Reason.QUOTA and not other.service:
+            wanted = asked_by(other.request, other.together)
+            held = cluster.shares.held.get(need.user, NOTHING)
+            limits = [quota.limits.get(name, float("inf")) for name in RESOURCES]
+            facts = list(zip(asked, wanted, held, limits, strict=True))
+            if any(a and w and h + w > most for a, w, h, most in facts):
+                lasting = zip(wanted, _held_by_services(cluster, need.user), limits, strict=True)
+                if all(w + s <= most for w, s, most in lasting):
+                    name = cluster.jobs[theirs[1]].record.name
+                    return f"the quota of {need.user} is kept for {name}"
+    return ""
+
+
+def _held_by_services(cluster: Cluster, user: str) -> list[int]:
+    jobs = (
+        j for j in cluster.jobs.values() if (j.record.owner, j.record.kind) == (user, "service")
+    )
+    return granted(a.grant for job in jobs for each in job.attempts.values() for a in each)
 
 
 def views(cluster: Cluster) -> list[QuotaView]:

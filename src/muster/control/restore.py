@@ -66,7 +66,6 @@ def restore(records: Records, settings: Settings, now: float, rng: Random, leade
     cluster.last_job_id = records.get(Table.META, "last_job_id", int) or 0
     cluster.quotas = dict(records.scan(Table.QUOTAS, Quota))
     cluster.uploads = dict(records.scan(Table.UPLOADS, Upload))
-    cluster.shares.recent = records.get(Table.META, "recent_use", dict[str, RecentUse]) or {}
     cluster.began_with = cluster.serial = records.get(Table.META, "serial", int) or 0
     cluster.rollback_found_by = records.get(Table.META, "rollback_found_by", int) or 0
     cluster.finished_instances = records.get(Table.META, "finished_instances", int) or 0
@@ -122,6 +121,8 @@ def restore(records: Records, settings: Settings, now: float, rng: Random, leade
         cluster.engine.set_node(traits_of(cluster, node))  # Now with what is booked and kept.
         held = counted(len(node.attempts), "attempt")
         record_change(cluster, node, "restored", f"read from the store with {held}, not connected")
+    # Only now, so that the time since it was saved counts with what is held.
+    cluster.shares.recent = records.get(Table.META, "recent_use", dict[str, RecentUse]) or {}
     for user in list(cluster.shares.recent):
         cluster.shares.held.setdefault(user, NOTHING)  # So that it is saved again.
     cluster.inherited = set(cluster.jobs)

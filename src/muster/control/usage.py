@@ -55,8 +55,9 @@ def drop_if_old(cluster: Cluster, day: int) -> None:
 
 
 def save_shares(cluster: Cluster) -> None:
-    """Now and then, and only with other changes, so that an idle server writes nothing."""
-    if cluster.batch.changes_work and cluster.now >= cluster.shares_saved_at + _SAVE_SHARES_S:
-        cluster.shares_saved_at = cluster.now
+    """Soon after a change, so that what has been held since the last save is what is held now."""
+    cluster.shares_are_unsaved |= cluster.batch.changes_work
+    if cluster.shares_are_unsaved and cluster.now >= cluster.shares_saved_at + _SAVE_SHARES_S:
+        cluster.shares_saved_at, cluster.shares_are_unsaved = cluster.now, False
         recent = {user: cluster.shares.recent_of(user, cluster.now) for user in cluster.shares.held}
         cluster.batch.changes.put(Table.META, "recent_use", recent)

@@ -48,12 +48,15 @@ class Earmark:
     start_at: float  # `NO_LIMIT` if it waits for something that has no time limit.
     planned_at: float
     victims: list[tuple[str, str]] | None = None  # Nodes and attempts, if room is being made.
+    _stamps: list[int] = field(default_factory=list)
     _spare: dict[str, tuple[int, dict[str, int]]] = field(default_factory=dict)
 
     def closed_to(
         self, other: Need, now: float, table: NodeTable, occupants_of: OccupantsOf
     ) -> list[str]:
-        if other == self.need or other.priority > self.need.priority or other.service:
+        if other == self.need or other.priority > self.need.priority:
+            return []
+        if self.victims is None and other.service:
             return []
         if self.victims is None and now + other.longest_s <= self.start_at < NO_LIMIT:
             return []
@@ -70,6 +73,23 @@ class Earmark:
             for node in self.places
             if _exceeds(asked, self._spare_on(node, table, occupants_of), table, node)
         ]
+
+    def bring_forward(self, now: float, table: NodeTable, occupants_of: OccupantsOf) -> None:
+        """Most work ends well before its limit, and what was lent until then would now delay it."""
+        stamps = [table.stamps[table.rows[node]] for node in self.places]
+        if stamps == self._stamps:
+            return
+        self._stamps, start_at = stamps, now
+        for node, each in self.places.items():
+            short = sum(map(Counter, each), Counter[str]())
+            short.subtract({name: int(table.free[name][table.rows[node]]) for name in short})
+            for one in sorted(occupants_of(node), key=lambda one: one.ends_at):
+                if +short:
+                    short.subtract(one.amounts)
+                    start_at = max(start_at, one.ends_at)
+        if start_at < self.start_at:
+            self.start_at = start_at
+            self._spare.clear()
 
     def take_place(self, node: str) -> None:
         """One of its instances has started, there or elsewhere."""

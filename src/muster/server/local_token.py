@@ -1,6 +1,7 @@
 """The admin token of whoever can read a server's home. Removing its file replaces it."""
 
 import os
+import pwd
 import time
 from functools import partial
 
@@ -67,9 +68,8 @@ def take_introduction(cluster: Cluster, words: str) -> None:
 
 
 def own_user_name() -> str:
-    import getpass
-
+    """Not from the environment: jobs will run as this user."""
     try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # A uid with no account, as in many containers.
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:  # A uid with no account, as in many containers.
         return str(os.getuid())
