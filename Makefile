@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint lock
+.PHONY: install demo test lint lock schemas
 
 install: .venv/installed
 
@@ -23,6 +23,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+schemas: install
+	$(BIN)/python -m muster.server.schemas docs
 
 # Needs uv. The lock names no index, so it installs from whichever one pip is set to use.
 lock:

@@ -16,6 +16,8 @@ import sys
 import time
 from collections import Counter
 
+from msgspec.structs import replace
+
 from muster.agent.connection import Joining, Uplink
 from muster.agent.keeper.lease import clock_ms
 from muster.daemon.running import first_to_end, run_daemon, set_up_logging
@@ -23,7 +25,7 @@ from muster.home import Home, split_addresses
 from muster.ledger.ledger import Ledger
 from muster.model import protocol, providers
 from muster.model.attempts import Observation, Order, Result
-from muster.model.hardware import Core, Hardware, NumaNode
+from muster.model.hardware import Core, Gpu, Hardware, NumaNode
 from muster.model.node import Enforcement, Offer
 from muster.model.states import Reason, State
 
@@ -52,7 +54,7 @@ class MemoryState:
 
 
 class SimulatedAgent:
-    def __init__(self, number: int, joining: Joining, counts: Counter[str]) -> None:
+    def __init__(self, number: int, joining: Joining, counts: Counter[str], gpus: int) -> None:
         self._counts = counts
         self._work_due = asyncio.Event()
         self._running: dict[str, Observation] = {}
@@ -60,7 +62,10 @@ class SimulatedAgent:
         self._ledger = ledger = Ledger(Offer({}, labels, Enforcement("v2", True, True)))
         host = ledger.providers.declare("host", built_in=True)
         ledger.providers.subscribe(host, providers.Subscribe(providers.PROTOCOL, "host"))
-        ledger.providers.update(host, _HOST)
+        cards = tuple(
+            Gpu(n, f"GPU-{number}-{n}", "H100", numa_node=2 * n // gpus) for n in range(gpus)
+        )
+        ledger.providers.update(host, replace(_HOST, hardware=replace(_HOST.hardware, gpus=cards)))
         ledger.set_idle({})
         facts = (joining, MemoryState(), ledger, self._work_due, lambda socket: socket.close())
         self.uplink = Uplink(f"node-{number:05}", *facts, self._in_use)
@@ -103,10 +108,10 @@ class SimulatedAgent:
         self._work_due.set()
 
 
-async def run(addresses: str, how_many: int) -> None:
+async def run(addresses: str, how_many: int, gpus: int) -> None:
     home, counts = Home(), Counter(started=0, ended=0)
     joining = Joining(home, tuple(split_addresses(addresses)), os.environ["MUSTER_TOKEN"], None)
-    agents = [SimulatedAgent(number, joining, counts) for number in range(how_many)]
+    agents = [SimulatedAgent(number, joining, counts, gpus) for number in range(how_many)]
 
     async def live(number: int, agent: SimulatedAgent) -> None:
         await asyncio.sleep(number / 500)  # Machines do not join all at once.
@@ -126,6 +131,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--join", required=True)
     parser.add_argument("--agents", type=int, default=5000)
+    parser.add_argument("--gpus", type=int, default=0, help="On each.")
     options = parser.parse_args()
     set_up_logging(None, "error")
-    run_daemon(lambda: run(options.join, options.agents))
+    run_daemon(lambda: run(options.join, options.agents, options.gpus))

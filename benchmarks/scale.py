@@ -9,6 +9,7 @@ import argparse
 import contextlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -19,6 +20,7 @@ from pathlib import Path
 from statistics import median
 
 import psutil
+from playwright.sync_api import sync_playwright
 
 from benchmarks.fleet import THREADS
 from benchmarks.orchestrators import wait_until
@@ -177,6 +179,30 @@ def say_memory(what: str, server: Server) -> None:
     say(what, f"{int(status.partition('VmHWM:')[2].split()[0]) / 1024:,.0f} MiB")
 
 
+def look(server: Server) -> None:
+    """At the dashboard, in a Chromium that shares the two cores."""
+    with sync_playwright() as playwright:
+        flags = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
+        page = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=flags
+        ).new_page()
+
+        def show(place: str, selector: str) -> str:
+            began = time.monotonic()
+            page.goto(f"http://{server.address}/#{place}")
+            page.wait_for_selector(selector)
+            return f"{time.monotonic() - began:.2f} s"
+
+        say(
+            "Dashboard: signed in, to the whole map",
+            show(f"ticket={server.client.ticket().token}", ".map a"),
+        )
+        say(
+            "To a node; to the jobs",
+            f"{show('/nodes/node-00000', '.core')}; {show('/jobs', 'td .badge')}",
+        )
+
+
 def restart(server: Server, fleet: Fleet, agents: int) -> None:
     before, began = fleet.counts(), time.monotonic()
     server.close()
@@ -238,6 +264,8 @@ def main() -> None:
         burst(server, fleet, options.agents * EACH, options.kind)
         if not options.only_burst:
             at_rest(server)
+            if shutil.which("chromium"):
+                look(server)
             restart(server, fleet, options.agents)
             long_queue(server)
         say("Nodes ever unreachable", str(unreachable_nodes(server.client)))

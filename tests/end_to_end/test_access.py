@@ -20,8 +20,10 @@ from muster.server.main import ROUTES
 from tests.support.cluster import Cluster, eventually, is_alive
 
 READERS, USERS, ADMINS = {"viewer", "user", "admin"}, {"user", "admin"}, {"admin"}
+PUBLIC = {"GET /v1/health": 200, "GET /": 200, "GET /ui/x": 404}
 WHO_MAY = {
-    "GET /v1/health": {"none", "wrong", "node", "agent", *READERS},
+    **{route: {"none", "wrong", "node", "agent", *READERS} for route in PUBLIC},
+    "POST /v1/sessions": set(),  # Only a ticket will do.
     "GET /v1/agent/control": {"node", "agent", "admin"},
     "GET /v1/agent/logs": {"agent"},
     "GET /v1/agent/uploads/x": {"agent"},
@@ -31,6 +33,8 @@ WHO_MAY = {
             *("GET /v1/jobs/x/endpoints", "GET /v1/instances", "GET /v1/attempts"),
             *("GET /v1/nodes", "GET /v1/nodes/x", "GET /v1/nodes/x/history"),
             *("GET /v1/events", "GET /v1/whoami", "GET /v1/quotas", "GET /v1/usage"),
+            *("GET /v1/overview", "GET /v1/queue", "GET /v1/nodes/x/topology", "GET /metrics"),
+            "POST /v1/tickets",
             *("GET /v1/volumes", "GET /v1/operations", "GET /v1/operations/x"),
         ],
         READERS,
@@ -74,7 +78,7 @@ def test_every_route_is_tried_with_no_token_and_with_each_role(cluster):
         path = re.sub(r"{\w+}", "x", route.path)
         statuses = {who: cluster.api(route.method, path, token=t)[0] for who, t in tokens.items()}
         admitted[f"{route.method} {path}"] = {w for w, s in statuses.items() if s not in (401, 403)}
-        assert statuses["none"] == statuses["wrong"] == (200 if "health" in path else 401)
+        assert statuses["none"] == statuses["wrong"] == PUBLIC.get(f"{route.method} {path}", 401)
     assert admitted == WHO_MAY
 
 
@@ -94,7 +98,7 @@ def test_a_user_can_change_and_read_only_their_own_jobs(cluster):
 def test_a_token_expires_or_is_revoked_and_is_nowhere_in_the_home(cluster):
     brief, named = (
         cluster.token("viewer", "--expires", "1ms"),
-        cluster.token("user", "--name", "ci"),
+        cluster.token("admin", "--name", "ci"),
     )
     eventually(lambda: cluster.api("GET", "/v1/jobs", token=brief)[0] == 401)
     cluster.muster("run", "-d", "--name", "watched", "--token", named, "sleep", "600")
@@ -110,13 +114,13 @@ def test_a_token_expires_or_is_revoked_and_is_nowhere_in_the_home(cluster):
 
 
 def test_login_sets_up_a_remote_client(cluster, other):
-    address, token = cluster.address, cluster.token("user", "--user", "ann")
+    address, token = cluster.address, cluster.token("admin")
     assert "no token" in other.muster("jobs", "--address", address, status=1).stderr
     assert "one whole token" in other.muster("login", address, stdin=b"oops", status=1).stderr
     joins = cluster.token("node")
     assert "muster agent" in other.muster("login", address, "--token", joins, status=1).stderr
     assert (
-        "as ann"
+        "with the role admin"
         in other.muster(
             "login", address, stdin=f"{token[:40]}\r\n{token[40:]}\r\n".encode("utf-8-sig")
         ).stderr

@@ -72,6 +72,11 @@ def public(handler: Handler) -> Handler:
     return handler
 
 
+def roles_for(handler: Handler) -> tuple[Role, ...]:
+    """None at all if it needs no token."""
+    return () if handler in _public else _allowed.get(handler, (Role.ADMIN,))
+
+
 @web.middleware
 async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     """Closed by default: a new route is for admins without anyone remembering to say so."""
@@ -166,7 +171,7 @@ async def once(
 
 def _check_role(request: web.Request) -> None:
     role, route = token_of(request).role, request.match_info
-    roles = _allowed.get(route.handler, (Role.ADMIN,))
+    roles = roles_for(route.handler)
     if role not in roles and route.http_exception is None:
         needed = " or ".join(one for one in roles if one is not Role.AGENT) or Role.AGENT
         raise Forbidden(f"this needs a token with the role {needed}, and yours has the role {role}")

@@ -27,7 +27,7 @@ export function render(cluster, view) {
           Object.entries(RESOURCES).map(([name, label]) => h("option", { value: name, selected: name === by }, label)))),
         h("label", null, "Find", h("input", {
           type: "search",
-          placeholder: "a name, or unreachable",
+          placeholder: "name or condition",
           oninput: (event) => view.change({ filter: event.target.value.trim() }),
         })),
         legend()),

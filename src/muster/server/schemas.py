@@ -1,0 +1,237 @@
+"""The OpenAPI document and the job file's JSON Schema, made from the types that the server uses.
+
+python -m muster.server.schemas DIRECTORY
+"""
+
+import json
+import re
+import sys
+from pathlib import Path
+from typing import Any, NamedTuple
+from unittest import mock
+
+import msgspec
+from aiohttp import web
+
+import muster
+from muster.model import api, explanations, operating, overview
+from muster.model.codec import to_document
+from muster.model.quantities import Cards, Cpu, Duration, Size
+from muster.model.spec import JobSpec
+from muster.server import (
+    backup_route,
+    dashboard_routes,
+    node_routes,
+    overview_routes,
+    resource_routes,
+    routes,
+    sharing_routes,
+    token_routes,
+    upload_routes,
+)
+from muster.server.http import Handler, PageQuery, roles_for
+from muster.server.log_stream import LogQuery
+from muster.server.main import ROUTES
+
+_SCALAR = ["string", "number", "boolean"]  # In a file, what looks like a number is text too.
+_QUANTITIES: dict[type, dict[str, object]] = {
+    Cpu: {
+        "type": ["number", "string"],
+        "description": "Hardware threads",
+        "examples": [0.5, "500m"],
+    },
+    Cards: {"type": ["number", "string"], "description": "Cards", "examples": [2, 0.25]},
+    Size: {"type": "string", "description": "A size with a unit", "examples": ["512Mi"]},
+    Duration: {"type": "string", "description": "A duration", "examples": ["90s", "1h30m"]},
+}
+
+
+class Route(NamedTuple):
+    summary: str
+    answer: Any  # A type, or the media type of what is not one JSON value.
+    takes: Any = None  # The query of a GET, and otherwise the body.
+    status: int = 200
+
+
+def _operation(summary: str, body: Any) -> Route:
+    return Route(summary, operating.OperationView, body, 202)
+
+
+_Jobs, _Instances = api.Page[api.JobView], api.Page[api.InstanceView]
+DESCRIBED: dict[Handler, Route] = {
+    routes.health: Route("Whether it answers, and leads", operating.Health),
+    routes.submit: Route("Submit a job", api.JobView, routes.SubmitBody, 201),
+    routes.apply_jobs: Route("Create or update jobs", list[api.Applied], routes.ApplyBody),
+    routes.scale: Route("Scale a service", api.JobView, routes.ScaleBody),
+    routes.stop: Route("Begin to stop a job", api.JobView),
+    routes.rerun: Route("Submit a finished job again", api.JobView, routes.RerunBody),
+    routes.release: Route("Release a held job", api.JobView, routes.ReleaseBody),
+    routes.delete: Route("Stop a job and remove it", api.JobView),
+    routes.jobs: Route("List jobs", _Jobs, routes.JobsQuery),
+    routes.job: Route("One job", api.JobView),
+    routes.wait: Route("Wait for a job", api.JobView, routes.WaitQuery),
+    routes.logs: Route("A job's output", "application/x-ndjson", LogQuery),
+    routes.explain: Route("Explain a job", list[explanations.Why], routes.WhyQuery),
+    routes.endpoints: Route("Where a service is", operating.Endpoints, routes.EndpointsQuery),
+    routes.instances: Route("List instances", _Instances, routes.InstancesQuery),
+    routes.attempts: Route("List attempts", _Instances, routes.AttemptsQuery),
+    node_routes.nodes: Route("List nodes", api.Page[api.NodeView], PageQuery),
+    node_routes.node: Route("One node", api.NodeView),
+    node_routes.history: Route("A node's history", api.Page[explanations.ChangeView], PageQuery),
+    node_routes.cordon: Route("Close a node", api.NodeView, node_routes.CordonBody),
+    node_routes.uncordon: Route("Open a node", api.NodeView),
+    node_routes.drain: Route("Begin to empty a node", api.NodeView, node_routes.DrainBody),
+    node_routes.forget: Route("Forget a node", api.NodeView, node_routes.ForgetBody),
+    node_routes.call_roll: Route("Call the roll", list[operating.Roll], node_routes.RollCallBody),
+    node_routes.list_events: Route("List events", operating.Events, node_routes.EventsQuery),
+    resource_routes.volumes: Route("List volumes", api.Page[operating.VolumeView], PageQuery),
+    resource_routes.create: _operation("Make a volume", resource_routes.CreateBody),
+    resource_routes.grow: _operation("Grow a volume", resource_routes.GrowBody),
+    resource_routes.delete: _operation("Delete a volume", resource_routes.DeleteBody),
+    resource_routes.reserve: _operation("Keep resources for a user", resource_routes.ReserveBody),
+    resource_routes.unreserve: _operation("Give them back", resource_routes.UnreserveBody),
+    resource_routes.operate: _operation("Ask a plug-in", resource_routes.OperateBody),
+    resource_routes.list_operations: Route(
+        "List operations", api.Page[operating.OperationView], PageQuery
+    ),
+    resource_routes.operation: Route(
+        "One operation", operating.OperationView, resource_routes.OperationQuery
+    ),
+    resource_routes.abandon: Route("Abandon an operation", operating.OperationView),
+    token_routes.create: Route("Make a token", operating.NewToken, token_routes.TokenBody, 201),
+    token_routes.tokens: Route("List tokens", list[operating.TokenView]),
+    token_routes.revoke: Route("Revoke a token", operating.TokenView),
+    token_routes.whoami: Route("This token's user and role", operating.Identity),
+    sharing_routes.list_quotas: Route("List quotas and shares", list[operating.QuotaView]),
+    sharing_routes.put_quota: Route("Set a quota", operating.QuotaView, sharing_routes.QuotaBody),
+    sharing_routes.delete_quota: Route("Remove a quota", operating.QuotaView),
+    sharing_routes.report_usage: Route(
+        "Report usage", list[operating.UsageView], sharing_routes.UsageQuery
+    ),
+    upload_routes.offer: Route("Begin an upload", operating.UploadView, upload_routes.OfferBody),
+    upload_routes.add_piece: Route("Add to an upload", operating.UploadView, bytes),
+    backup_route.take_backup: Route("Take a backup", "application/gzip"),
+    dashboard_routes.ticket: Route("Make a ticket to the dashboard", operating.Pass, None, 201),
+    dashboard_routes.session: Route("Trade a ticket for a session", operating.Pass, None, 201),
+    overview_routes.whole_cluster: Route("The cluster at a glance", overview.Overview),
+    overview_routes.queue: Route("The queue", list[overview.Queued], overview_routes.QueueQuery),
+    overview_routes.topology: Route("A node's NUMA nodes and cores", list[overview.NumaView]),
+    overview_routes.metrics: Route("Prometheus metrics", "text/plain"),
+}
+
+
+def job_file_schema() -> dict[str, Any]:
+    (job,), definitions = _schemas([JobSpec], "#/$defs/{name}")
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "A Muster job file",
+        "anyOf": [job, {"type": "array", "items": job}],
+        "$defs": definitions,
+    }
+
+
+def openapi() -> dict[str, Any]:
+    """Every route but the agents' own and the dashboard's files."""
+    kinds = [api.ErrorBody, JobSpec, api.LogEvent]
+    kinds += [kind for route in DESCRIBED.values() for kind in route[1:3] if _is_json(kind)]
+    schemas, components = _schemas(kinds, "#/components/schemas/{name}")
+    schema_of = dict(zip(kinds, schemas, strict=True))
+    components["SubmitBody"]["properties"]["job"] = schema_of[JobSpec]
+    components["ApplyBody"]["properties"]["jobs"]["items"] = schema_of[JobSpec]
+    paths: dict[str, dict[str, Any]] = {}
+    for route in ROUTES:
+        assert isinstance(route, web.RouteDef)
+        if not (route.path.startswith("/v1/agent/") or route.handler is dashboard_routes.file):
+            paths.setdefault(route.path, {})[route.method.lower()] = _describe(
+                route, schema_of, components
+            )
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "Muster", "version": muster.__version__},
+        "paths": paths,
+        "components": {
+            "schemas": {
+                name: one for name, one in components.items() if not name.endswith("Query")
+            },
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+        },
+    }
+
+
+def _describe(
+    route: web.RouteDef, schema_of: dict[Any, Any], components: dict[str, Any]
+) -> dict[str, Any]:
+    handler: Any = route.handler
+    summary, answer, takes, status = DESCRIBED[handler]
+    parameters = [
+        {"name": name, "in": "path", "required": True, "schema": {"type": "string", "minLength": 1}}
+        for name in re.findall(r"{(\w+)}", route.path)
+    ]
+    content = (
+        {"application/json": {"schema": schema_of[answer]}} if _is_json(answer) else {answer: {}}
+    )
+    refusal = {"content": {"application/json": {"schema": schema_of[api.ErrorBody]}}}
+    roles = roles_for(handler)
+    described = {
+        "operationId": "_".join([route.method.lower(), *re.findall(r"[a-z]{3,}", route.path)]),
+        "summary": summary,
+        "security": [{"token": []}] if roles else [],
+        "description": f"For the roles {', '.join(roles)}." if roles else "It needs no token.",
+        "parameters": parameters,
+        "responses": {
+            str(status): {"description": "Done", "content": content},
+            "307": refusal | {"description": "This is a standby"},
+            "4XX": refusal | {"description": "Refused"},
+            "503": refusal | {"description": "Try again"},
+        },
+    }
+    if takes is bytes:
+        described["requestBody"] = {"content": {"application/octet-stream": {}}}
+    elif takes and route.method == "GET":
+        for name, schema in components[takes.__name__]["properties"].items():
+            given = next(one for one in schema.get("anyOf", [schema]) if one.get("type") != "null")
+            parameters.append({"name": name, "in": "query", "schema": given})
+    elif takes:
+        body = {"application/json": {"schema": schema_of[takes]}}
+        described["requestBody"] = {
+            "content": body,
+            "required": bool(components[takes.__name__]["required"]),
+        }
+    if route.method != "GET":
+        parameters.append({"name": api.KEY_HEADER, "in": "header", "schema": {"type": "string"}})
+    return described
+
+
+def _is_json(kind: Any) -> bool:
+    return kind not in (None, bytes) and not isinstance(kind, str)
+
+
+def _schemas(kinds: list[Any], reference: str) -> tuple[list[Any], dict[str, Any]]:
+    # msgspec takes no hook for writing a default, and some of ours are quantities.
+    with mock.patch("msgspec._json_schema.to_builtins", lambda value, **_: to_document(value)):
+        made = msgspec.json.schema_components(
+            kinds, ref_template=reference, schema_hook=lambda kind: dict(_QUANTITIES[kind])
+        )
+    # JSON Schema's patterns are JavaScript's, in which `$` is what `\\Z` is in Python's.
+    schemas, components = json.loads(json.dumps(made).replace("\\\\Z", "$"))
+    for name, component in components.items():
+        component.pop("description", None)  # A docstring, which is for those who change the code.
+        component["title"] = name
+    job = components["JobSpec"]
+    job["patternProperties"] = {"^x-": {}}
+    for key in ("env", "labels"):
+        job["properties"][key]["additionalProperties"]["type"] = [*_SCALAR, "null"]
+    job["properties"]["command"] = {
+        "anyOf": [{"type": _SCALAR}, {"type": "array", "items": {"type": _SCALAR}}]
+    }
+    return schemas, components
+
+
+def documents() -> dict[str, str]:
+    made = {"openapi.json": openapi(), "job.schema.json": job_file_schema()}
+    return {name: json.dumps(document, indent=1) + "\n" for name, document in made.items()}
+
+
+if __name__ == "__main__":
+    for file_name, text in documents().items():
+        Path(sys.argv[1], file_name).write_text(text, encoding="utf-8")
