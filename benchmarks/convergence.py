@@ -3,11 +3,9 @@
 sudo .venv/bin/python -m benchmarks.convergence [--no-nomad]
 """
 
-import argparse
 import os
 import random
 import shlex
-import shutil
 import signal
 import sys
 import time
@@ -19,10 +17,10 @@ import psutil
 from benchmarks import sandbox
 from benchmarks.one_machine import Bell
 from benchmarks.orchestrators import (
-    NOMAD_SETTINGS,
     Muster,
     Nomad,
     Orchestrator,
+    chosen,
     running,
     wait_until,
 )
@@ -154,13 +152,9 @@ def measure(kind: type[Muster] | type[Nomad]) -> Iterator[tuple[str, float]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--no-nomad", action="store_true")
-    with_nomad = not parser.parse_args().no_nomad
-    if with_nomad and not (shutil.which("nomad") and NOMAD_SETTINGS.is_dir()):
-        parser.error(f"needs nomad on PATH and its settings in {NOMAD_SETTINGS}")
+    kinds = chosen(__doc__)
     sandbox.enter()
-    for kind in (Muster, Nomad) if with_nomad else (Muster,):
+    for kind in kinds:
         for figure, value in measure(kind):
             print(f"{kind.name}: {figure}: {value:.3g}", flush=True)
 

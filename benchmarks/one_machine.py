@@ -3,10 +3,8 @@
 sudo .venv/bin/python -m benchmarks.one_machine [--no-nomad]
 """
 
-import argparse
 import contextlib
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -19,10 +17,10 @@ import psutil
 
 from benchmarks import sandbox
 from benchmarks.orchestrators import (
-    NOMAD_SETTINGS,
     Muster,
     Nomad,
     Orchestrator,
+    chosen,
     running,
     wait_until,
 )
@@ -148,14 +146,10 @@ def _cpu_s(processes: set[psutil.Process]) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--no-nomad", action="store_true")
-    with_nomad = not parser.parse_args().no_nomad
-    if with_nomad and not (shutil.which("nomad") and NOMAD_SETTINGS.is_dir()):
-        parser.error(f"needs nomad on PATH and its settings in {NOMAD_SETTINGS}")
+    kinds = chosen(__doc__)
     sandbox.enter()
     columns = {"Muster": measure(Muster)}
-    if with_nomad:
+    if Nomad in kinds:
         columns[Nomad.version()] = measure(Nomad)
     print(f"| | {' | '.join(columns)} |\n|---|{'---|' * len(columns)}")
     for figure in columns["Muster"]:

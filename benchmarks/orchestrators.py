@@ -1,5 +1,6 @@
 """Muster and Nomad behind one interface: a server and an agent each, with their state on disk."""
 
+import argparse
 import contextlib
 import json
 import os
@@ -181,3 +182,14 @@ def running(kind: type[Muster] | type[Nomad]) -> Iterator[Orchestrator]:
         if partition.mountpoint.startswith(str(directory)):
             subprocess.run(["umount", partition.mountpoint], check=False)
     shutil.rmtree(directory)
+
+
+def chosen(description: str) -> tuple[type[Orchestrator], ...]:
+    """By the command line."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--no-nomad", action="store_true")
+    if parser.parse_args().no_nomad:
+        return (Muster,)
+    if not (shutil.which("nomad") and NOMAD_SETTINGS.is_dir()):
+        parser.error(f"needs nomad on PATH and its settings in {NOMAD_SETTINGS}")
+    return Muster, Nomad

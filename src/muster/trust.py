@@ -7,6 +7,7 @@ from http.client import HTTPException, HTTPSConnection
 
 from muster.errors import MusterError
 from muster.home import Endpoint
+from muster.model.api import HEALTH_PATH
 from muster.model.tokens import pin_in, pin_of
 
 _authorities: dict[str, str] = {}  # By pin.
@@ -47,7 +48,7 @@ def _ask_for_authority(endpoint: Endpoint, timeout_s: float) -> str:
     anyone.check_hostname, anyone.verify_mode = False, ssl.CERT_NONE
     connection = HTTPSConnection(endpoint.host, endpoint.port, timeout=timeout_s, context=anyone)
     try:
-        connection.request("GET", "/v1/health")
+        connection.request("GET", HEALTH_PATH)
         return str(json.loads(connection.getresponse().read(16_384))["authority"])
     except (OSError, HTTPException, ValueError, LookupError, TypeError) as error:
         if isinstance(error, OSError) and getattr(error, "reason", "") != "WRONG_VERSION_NUMBER":

@@ -23,7 +23,8 @@ READERS, USERS, ADMINS = {"viewer", "user", "admin"}, {"user", "admin"}, {"admin
 PUBLIC = {"GET /v1/health": 200, "GET /": 200, "GET /ui/x": 404}
 WHO_MAY = {
     **{route: {"none", "wrong", "node", "agent", *READERS} for route in PUBLIC},
-    "POST /v1/sessions": set(),  # Only a ticket will do.
+    "POST /v1/sessions": set(),  # Only a ticket will do,
+    "DELETE /v1/sessions": set(),  # and only a session.
     "GET /v1/agent/control": {"node", "agent", "admin"},
     "GET /v1/agent/logs": {"agent"},
     "GET /v1/agent/uploads/x": {"agent"},

@@ -89,7 +89,7 @@ def test_metrics_count_what_happened_and_name_no_job_or_node(fresh):
         "muster_queue_instances": 3,
         "muster_placements_total": 2,
         "muster_queue_wait_seconds_count": 2,
-        "muster_cpu_threads reserved": 1,
+        "muster_cpu_threads granted": 1,
         "muster_nodes ready": 1,
         "muster_operations_pending": 0,
     }

@@ -48,6 +48,11 @@ def test_it_is_held_to_its_memory_and_cores(lab):
     assert int(status.partition("Cpus_allowed:")[2].split()[0].replace(",", ""), 16) == mask
 
 
+def test_it_gets_its_own_card_as_the_only_one(lab):
+    flags = ("--gpu", "1", "--gpu-model", "L4")
+    assert sh(lab, "echo $CARD $CUDA_VISIBLE_DEVICES", *flags).stdout == "b 0\n"
+
+
 def test_a_service_is_reached_checked_and_stopped_with_one_signal(lab):
     script = "trap 'echo term' TERM; httpd -f -p $PORT_HTTP & wait; sleep 0.2; echo bye"
     job = {"name": "web", "kind": "service", "image": IMAGE, "command": script, "ports": ["http"]}

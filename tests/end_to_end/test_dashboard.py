@@ -122,6 +122,19 @@ def test_only_those_whose_role_allows_it_scale_and_stop(cluster, page):
     expect(page.locator(".heading .badge")).to_have_text("stopped")
 
 
+def test_signing_out_ends_the_session_and_a_new_row_takes_no_focus(cluster, page):
+    cluster.detach("older", "true")
+    sign_in(cluster, page, "jobs")
+    page.get_by_role("link", name="older").focus()
+    cluster.detach("newer", "true")
+    expect(page.get_by_role("link", name="newer")).to_be_visible()
+    expect(page.get_by_role("link", name="older")).to_be_focused()
+    session = page.evaluate("sessionStorage.token")
+    page.get_by_role("button", name="Sign out").click()
+    expect(page.get_by_label("Token")).to_be_visible()
+    assert cluster.api("GET", "/v1/jobs", token=session)[0] == 401
+
+
 def test_no_other_site_can_frame_it_or_call_the_api(cluster):
     with urlopen(f"http://{cluster.address}/") as response:
         policy = response.headers["Content-Security-Policy"]

@@ -1,5 +1,6 @@
 """Real Unix users, known only to an agent in a mount namespace of its own, and podman for them."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -15,6 +16,9 @@ from tests.support.cluster import Cluster
 UIDS = {"ann": 61001, "bob": 61002}
 LAB = 61100  # A group that only ann is in.
 IMAGE = "localhost/busybox:test"
+# As `nvidia-ctk` would describe a card, but with a variable in place of its device files.
+_CARD = {"cdiVersion": "0.5.0", "kind": "nvidia.com/gpu"}
+_CARD["devices"] = [{"name": "GPU-b", "containerEdits": {"env": ["CARD=b"]}}]
 _SETTINGS = """
 [containers]
 default_ulimits = ["nofile=1024:1024", "nproc=1024:1024"]
@@ -47,6 +51,11 @@ class Lab(Cluster):
         for name, added in lines.items():
             (self.work / name).write_text(Path("/etc", name).read_text() + "\n".join([*added, ""]))
             mounts.append(f"mount --bind {self.work / name} /etc/{name}")
+        (self.work / "cdi.json").write_text(json.dumps(_CARD))
+        mounts += [
+            "mount -t tmpfs -o mode=755 none /run",
+            f"install -D -m 644 {self.work}/cdi.json /run/cdi/a.json",
+        ]
         for name, uid in UIDS.items():
             (self.work / name).mkdir(0o700)
             os.chown(self.work / name, uid, uid)
@@ -66,6 +75,8 @@ class Lab(Cluster):
         self.start_lab_agent()
 
     def start_lab_agent(self, *flags):
+        (self.work / "cards").write_text("[{model: T4, uuid: GPU-a}, {model: L4, uuid: GPU-b}]")
+        flags += ("--devices", self.work / "cards")
         plain, self.command = self.command, [*self.inside, *self.command]
         try:
             self.agent = self.start_agent("node", "--scratch", self.scratch, "--cpu", "8", *flags)

@@ -10,7 +10,7 @@ import click
 from muster.cli.options import client_options, output_option, read_token, token_options
 from muster.cli.output import complain, show, show_json, show_table
 from muster.client.full import FullClient
-from muster.client.servers import health_of
+from muster.client.servers import ask_health
 from muster.errors import BadInput, Forbidden
 from muster.home import (
     Home,
@@ -121,7 +121,7 @@ def login(where: str | None, address: str | None, token: str | None) -> None:
     write_text(home.login_file, f"{address} {token}")
     complain(f"logged in to {address} as {me.user}, with the role {me.role}")
     for server in servers if len(servers) > 1 else ():
-        if not health_of(server):
+        if not ask_health(server):
             complain(f"warning: {server.address} does not answer as a server of this cluster")
 
 

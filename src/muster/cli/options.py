@@ -111,9 +111,7 @@ def client_options(command: Command) -> Command:
     @functools.wraps(command)
     def with_client(address: str | None, token: str | None, **arguments: Any) -> Any:
         client = _Talkative(functools.partial(Home().find_servers, address, token))
-        client.calls.on_outage = lambda error: complain(
-            "lost the server; waiting for it to come back"
-        )
+        client.calls.on_outage = lambda: complain("lost the server; waiting for it to come back")
         client.calls.servers.on_delay = lambda error: complain(f"{error.message} Still trying.")
         return command(client=client, **arguments)
 

@@ -166,7 +166,7 @@ class _Attachment:
         self._interrupted = False
         self._narrator = Narrator()
         self._began = time.monotonic()
-        client.calls.on_outage = lambda error: self._printer.say("lost the server; the job goes on")
+        client.calls.on_outage = lambda: self._printer.say("lost the server; the job goes on")
 
     def run(self, *, upload: bool) -> int:
         if not upload:  # Until that is over, Ctrl-C need only end this process.

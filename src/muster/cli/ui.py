@@ -71,7 +71,10 @@ async def _relay(listener: socket.socket, client: FullClient) -> None:
 
     async def connect(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(OSError, MusterError):
-            server = await asyncio.to_thread(_leader, client)
+            try:
+                server = await asyncio.to_thread(_leader, client)
+            except MusterError as error:
+                return complain(error.message)
             context = (
                 trust.context_for(trust.authority_for(server, _TIMEOUT_S)) if server.tls else None
             )

@@ -16,13 +16,13 @@ from muster.model import api
 
 T = TypeVar("T")
 _RETRY_S = 0.2
+_OUTAGE_PATIENCE_S = 600.0
 
 
 class Calls:
     def __init__(self, find_servers: Callable[[], list[Endpoint]]) -> None:
         self.servers = Servers(find_servers)
-        self.on_outage: Callable[[Unavailable], None] = lambda error: None
-        self.outage_patience_s = 600.0
+        self.on_outage: Callable[[], None] = lambda: None
         self._answered_at: float | None = None
         self._in_outage = False
 
@@ -81,14 +81,11 @@ class Calls:
 
     def sit_out(self, error: Unavailable) -> None:
         """Only a server that has answered before is waited for."""
-        if (
-            self._answered_at is None
-            or time.monotonic() - self._answered_at > self.outage_patience_s
-        ):
+        if self._answered_at is None or time.monotonic() - self._answered_at > _OUTAGE_PATIENCE_S:
             raise error
         if not self._in_outage:
             self._in_outage = True
-            self.on_outage(error)
+            self.on_outage()
         time.sleep(_RETRY_S)
 
     def _events(self, target: str) -> Iterator[api.LogEvent]:

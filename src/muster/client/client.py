@@ -62,7 +62,11 @@ class Client:
         Raises `TimedOut` after `timeout` seconds, and the job goes on.
         """
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-        last = self.job(job)
+        last = None
+        while last is None:
+            last = self._calls.poll(_id(job), "ready", 0)
+            if last is None and time.monotonic() >= deadline:
+                raise TimedOut(f"the server has not answered in {timeout:g}s")
         for view in self._follow(last, "ready", deadline):
             last = view
         if not is_over(last, "ready"):
@@ -82,7 +86,9 @@ class Client:
 
     def scale(self, job: str | JobView, count: int) -> JobView:
         """Sets how many instances a service has, and returns at once."""
-        return self._calls.call("POST", job_route(_id(job), "/scale"), JobView, {"count": count})
+        return self._calls.call(
+            "POST", job_route(_id(job), "/scale"), JobView, {"count": str(count)}
+        )
 
     def stop(self, job: str | JobView, *, wait: bool = True) -> JobView:
         """With `wait`, it returns once the job's processes are gone."""

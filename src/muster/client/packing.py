@@ -20,7 +20,7 @@ Rules = list[tuple[Path, GitIgnoreSpec]]  # Each with the directory that it is r
 def pack(directory: Path, leave_out: Path) -> tuple[bytes, int]:
     """The archive, and how many entries it has."""
     if not directory.is_dir():
-        raise BadInput(f"--upload: {directory} is not a directory")
+        raise BadInput(f"cannot upload {directory}: it is not a directory")
     directory, entries, size_bytes = directory.resolve(), [], 0
     for path, facts in _walk(directory, _rules_above(directory), leave_out.resolve()):
         entries.append((path, facts))
@@ -108,6 +108,6 @@ def _too_large(directory: Path, entries: list[tuple[Path, os.stat_result]], limi
     largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:3]
     named = ", ".join(f"{name} ({about_size(sizes[name])})" for name in largest)
     return BadInput(
-        f"--upload: {directory} is over the limit of {limit}. Largest: {named}. List what is not "
+        f"{directory} is over an upload's limit of {limit}. Largest: {named}. List what is not "
         "needed in .gitignore."
     )

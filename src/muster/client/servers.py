@@ -50,7 +50,7 @@ class Servers:
             if time.monotonic() - began >= (_TIMEOUT_S if is_in_doubt else patience_s):
                 if is_in_doubt:
                     doubt = "The request may have taken effect; `muster jobs` will show."
-                    raise AnswerLost(f"{error.message} {doubt}")
+                    raise Unavailable("outcome_unknown", f"{error.message} {doubt}")
                 raise error
             if waited_s > _QUICK_S and request.key and not has_told:
                 has_told = True
@@ -109,10 +109,10 @@ def _patience(
 
 
 def _leads(server: Endpoint) -> bool:
-    return health_of(server).get("role") == "leader"
+    return ask_health(server).get("role") == "leader"
 
 
-def health_of(server: Endpoint) -> dict[str, Any]:
+def ask_health(server: Endpoint) -> dict[str, Any]:
     """Empty unless it answers."""
     try:
         response = Response(server, Request("GET", api.HEALTH_PATH), Patience(_QUICK_S, _QUICK_S))
@@ -139,7 +139,7 @@ def _error_of(response: Response) -> MusterError:
         return BadInput(error.message)
     if error.reason == "not_found":
         return NotFound(error.message)
-    return (Unavailable if response.status == 503 else Refused)(error.reason, error.message)
+    return (Unavailable if response.status >= 500 else Refused)(error.reason, error.message)
 
 
 def _decode(response: Response, kind: type[T]) -> T:

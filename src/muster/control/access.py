@@ -4,14 +4,11 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from muster.control.cluster import Cluster
-from muster.errors import Forbidden, MusterError, NotFound, Refused
+from muster.errors import Forbidden, NotFound, Refused
 from muster.model.operating import TokenView
 from muster.model.records import Job, Role, Table, Token
 
 LOCAL = "local"  # The admin token in a server's home.
-TICKET_LIFE_S = 120.0
-SESSION_LIFE_S = 12 * 3600.0
-_MOST_SESSIONS = 20  # Of one token.
 _ID_LENGTH = 12
 _LISTED_AFTER_EXPIRY_S = 7 * 86_400
 
@@ -32,32 +29,6 @@ def valid_token(cluster: Cluster, key: str, now: float) -> Token | None:
     if token is None or (token.expires_at and token.expires_at <= now):
         return None
     return token if not token.parent or valid_token(cluster, token.parent, now) else None
-
-
-def derive_token(
-    cluster: Cluster, from_key: str, key: str, now: float, *, is_ticket: bool
-) -> Token:
-    """A ticket from a token, or a session from a ticket, which that uses up."""
-    source = valid_token(cluster, from_key, now)
-    if source is None:
-        raise MusterError("unauthorized", "that link has been used or is too old; run `muster ui`")
-    if source.is_ticket == is_ticket or (is_ticket and source.parent):
-        raise Forbidden("a ticket is made with a token, and a session with a ticket")
-    if source.is_ticket:
-        drop_token(cluster, from_key)
-    parent = source.parent or from_key
-    derived = [(one.created_at, k) for k, one in cluster.tokens.items() if one.parent == parent]
-    stale = [
-        k for k, one in cluster.tokens.items() if one.parent and not valid_token(cluster, k, now)
-    ]
-    for old in [*stale, *(k for _, k in sorted(derived)[:-_MOST_SESSIONS])]:
-        drop_token(cluster, old)
-    life_s = TICKET_LIFE_S if is_ticket else SESSION_LIFE_S
-    token = Token(
-        "", source.user, source.role, now, now + life_s, parent=parent, is_ticket=is_ticket
-    )
-    save_token(cluster, key, token)
-    return token
 
 
 def save_token(cluster: Cluster, key: str, token: Token) -> None:

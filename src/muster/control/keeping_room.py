@@ -3,22 +3,18 @@
 Nothing here is stored. After a restart the same waiting work earns the same earmarks.
 """
 
-import heapq
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from functools import cached_property, partial
-from itertools import islice
 
-from muster.control import gangs, quotas
-from muster.control.cluster import Cluster, LiveJob
-from muster.control.converge import converge_node
-from muster.control.orders import stop_attempt
+from muster.control.cluster import Cluster
+from muster.control.preempting import preempt_for
+from muster.control.room import allowed, occupants_of, taken_from
 from muster.model.node import CPU, MEMORY
-from muster.model.records import Attempt
 from muster.model.states import Reason
 from muster.model.wording import about_time, counted
-from muster.scheduler import earmarks, preemption
-from muster.scheduler.earmarks import Earmark, Occupant
+from muster.scheduler import earmarks
+from muster.scheduler.earmarks import Earmark
 from muster.scheduler.fair_queue import NO_LIMIT, Need, Rank, Wait
 from muster.scheduler.queue import Ticket
 
@@ -27,8 +23,6 @@ EARMARKED_SHARE = 0.2  # Of the nodes, beyond which no more earmarks are made,
 FEWEST_EARMARKS = 3  # once there are this many.
 _MOST_WATCHED = 100
 _PLANS_PER_STEP = 4
-_MOST_SEARCHED = 1000  # Nodes, for what is stopping already.
-_MOST_MADE_ROOM_FOR = 64  # Instances of one job at a time, unless it is a gang.
 _RETRY_S = {"earmark": 30.0, "preemption": 1.0}
 
 
@@ -133,7 +127,7 @@ class Watch:
     def _earmarked(self, need: Need) -> dict[str, Earmark]:
         cluster = self._cluster
         if need not in self._closed:
-            facts = (need, cluster.now, cluster.engine.table, partial(_occupants_of, cluster))
+            facts = (need, cluster.now, cluster.engine.table, partial(occupants_of, cluster))
             each = cluster.earmarks.values()
             self._closed[need] = {node: one for one in each for node in one.closed_to(*facts)}
         return self._closed[need]
@@ -170,7 +164,7 @@ class Watch:
             return False
         each = cluster.preemptible.values()
         lower = [job for job in each if job.spec.preemptible and job.spec.priority < need.priority]
-        return self._keep(_preempt_for(cluster, need, lower))
+        return self._keep(preempt_for(cluster, need, lower))
 
     def _may_plan(self, kind: str, need: Need) -> bool:
         cluster, generation = self._cluster, self._cluster.engine.table.generation
@@ -180,7 +174,7 @@ class Watch:
         if not cluster.queue.head_of(need) or cluster.engine.explain(need.request).never:
             cluster.hopeless[need] = cluster.now + _RETRY_S["earmark"]
             return False
-        if _allowed(cluster, need, need.together) < need.together:
+        if allowed(cluster, need, need.together) < need.together:
             return False
         self._plans_left -= 1
         cluster.planned[kind, need] = (cluster.now, generation)
@@ -208,7 +202,7 @@ def review(cluster: Cluster) -> None:
         elif earmark.victims is not None and need in cluster.queue.asleep:
             drop(cluster, need)  # It has had a step to take the room, which is no longer there.
         elif earmark.victims is None:
-            earmark.bring_forward(now, table, partial(_occupants_of, cluster))
+            earmark.bring_forward(now, table, partial(occupants_of, cluster))
     old = [one for one in cluster.earmarks.values() if one.victims is None]
     if due := next((one for one in old if one.planned_at + REPLAN_S <= now), None):
         again = forecast(cluster, due.need)
@@ -232,11 +226,11 @@ def drop(cluster: Cluster, need: Need) -> None:
 def forecast(cluster: Cluster, need: Need) -> Earmark | None:
     """Where and when it could start, if nothing else did. It changes nothing."""
     own = cluster.earmarks.get(need)
-    nodes = earmarks.nearest_nodes(cluster.engine, need, _taken_from(cluster, need))
+    nodes = earmarks.nearest_nodes(cluster.engine, need, taken_from(cluster, need))
     kept = [node for node in own.places if node in nodes] if own else []
-    occupants_of = partial(_occupants_of, cluster)
+    in_the_way = partial(occupants_of, cluster)
     return earmarks.plan(
-        cluster.engine, need, dict.fromkeys([*kept, *nodes]), occupants_of, cluster.now
+        cluster.engine, need, dict.fromkeys([*kept, *nodes]), in_the_way, cluster.now
     )
 
 
@@ -259,15 +253,6 @@ def _install(cluster: Cluster, earmark: Earmark) -> None:
     cluster.earmarks[earmark.need] = earmark
 
 
-def _taken_from(cluster: Cluster, need: Need) -> set[str]:
-    return {
-        node
-        for other, earmark in cluster.earmarks.items()
-        if other != need and other.priority >= need.priority
-        for node in earmark.places
-    }
-
-
 def _competes(cluster: Cluster, need: Need, nodes: Sequence[str], ahead: Need) -> bool:
     """Whether starting there would leave less of something that the one ahead is short of."""
     table, asked = cluster.engine.table, dict(need.request.shape.amounts)
@@ -279,97 +264,3 @@ def _competes(cluster: Cluster, need: Need, nodes: Sequence[str], ahead: Need) -
         for name, amount in ahead.request.shape.amounts
         if name in asked
     )
-
-
-def _allowed(cluster: Cluster, need: Need, wanted: int) -> int:
-    """How many of so many instances its owner's quota has room for."""
-    ticket = cluster.queue.head_of(need)
-    kept = [
-        quotas.asked_by(other.request, sum(map(len, earmark.places.values())))
-        for other, earmark in cluster.earmarks.items()
-        if other.user == need.user and other != need and earmark.victims is not None
-    ]
-    while ticket and wanted and not need.service:
-        asked = [
-            sum(each) for each in zip(quotas.asked_by(need.request, wanted), *kept, strict=True)
-        ]
-        if not quotas.excess(cluster, cluster.jobs[ticket[1]], asked):
-            break
-        wanted -= 1
-    return wanted
-
-
-def _occupant(cluster: Cluster, attempt: Attempt) -> Occupant:
-    job = cluster.jobs[attempt.job_id]
-    began = (attempt.seen and attempt.seen.started_at) or cluster.now
-    ends_at = cluster.now if attempt.stop_reason else began + job.longest_s
-    return Occupant(attempt.node, job.requests[attempt.version], attempt.grant, ends_at)
-
-
-def _occupants_of(cluster: Cluster, node: str) -> list[Occupant]:
-    return [
-        _occupant(cluster, attempt)
-        for attempt in cluster.nodes[node].attempts.values()
-        if attempt.stop_reason or cluster.jobs[attempt.job_id].record.kind == "task"
-    ]
-
-
-def _preempt_for(cluster: Cluster, need: Need, lower: list[LiveJob]) -> Earmark | None:
-    ticket = cluster.queue.head_of(need)
-    assert ticket
-    job, taken = cluster.jobs[ticket[1]], _taken_from(cluster, need) | need.avoid
-    lacks = earmarks.nearest_nodes(cluster.engine, need, taken)
-    on_node: dict[str, list[Attempt]] = {}
-    for attempt in (a for one in lower for each in one.attempts.values() for a in each):
-        if attempt.node in lacks:
-            on_node.setdefault(attempt.node, []).append(attempt)
-    most = need.together if job.record.round else min(_waiting(job, ticket), _MOST_MADE_ROOM_FOR)
-    likeliest = heapq.nsmallest(
-        most + earmarks.MOST_NODES_TRIED, on_node, key=lambda n: lacks[n] * len(on_node[n])
-    )
-    victims: dict[str, preemption.Victim] = {}
-    members: dict[str, list[Attempt]] = {}
-    victims_on: dict[str, list[preemption.Victim]] = {}
-    for node in likeliest:
-        for attempt in (one for one in on_node[node] if not one.stop_reason):
-            owner = cluster.jobs[attempt.job_id]
-            key = attempt.job_id if owner.record.round else attempt.id
-            if key not in victims:
-                members[key] = gangs.staying(owner) if owner.record.round else [attempt]
-                occupants = [_occupant(cluster, one) for one in members[key]]
-                victims[key] = preemption.Victim(
-                    key, owner.spec.priority, attempt.created_at, occupants
-                )
-            if all(one.key != key for one in victims_on.setdefault(node, [])):
-                victims_on[node].append(victims[key])
-    nearest = dict.fromkeys([*likeliest, *islice(lacks, _MOST_SEARCHED)])
-    leaving = [
-        a for node in nearest for a in cluster.nodes[node].attempts.values() if a.stop_reason
-    ]
-    how_many = range(need.together, max(_allowed(cluster, need, most), need.together) + 1)
-    facts = (taken, [_occupant(cluster, one) for one in leaving], victims_on)
-    if not (found := preemption.plan(cluster.engine, need.request, how_many, *facts)):
-        return None
-    places, chosen = found
-    stopped = [attempt for victim in chosen for attempt in members[victim.key]]
-    words = f"preempted by {job.record.name}, and will be queued again"
-    for attempt in stopped:
-        gangs.end_round(cluster, cluster.jobs[attempt.job_id], None, Reason.PREEMPTED, words)
-        stop_attempt(cluster, attempt, Reason.PREEMPTED, words)
-    converge_node(cluster, stopped)
-    awaited = [attempt for attempt in leaving + stopped if attempt.node in places]
-    if not awaited:
-        return None
-    grace_s = max(cluster.jobs[one.job_id].spec.grace.seconds for one in awaited)
-    keys = [(attempt.node, attempt.id) for attempt in awaited]
-    return Earmark(need, places, cluster.now + grace_s, cluster.now, keys)
-
-
-def _waiting(job: LiveJob, ticket: Ticket) -> int:
-    if ticket[3] >= 0:
-        return 1
-    record = job.record
-    waiting = len(job.due.get(ticket[2], ())) + max(record.count - record.next_index, 0)
-    if job.spec.parallel:
-        waiting = min(waiting, job.spec.parallel - len(job.attempts))
-    return max(waiting, 1)

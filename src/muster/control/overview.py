@@ -5,9 +5,10 @@ import heapq
 import numpy as np
 
 from muster.control import views
-from muster.control.cluster import Cluster, LiveNode
+from muster.control.cluster import Cluster, LiveJob, LiveNode
 from muster.model.node import CPU, MEMORY, amount_for_json
 from muster.model.overview import NumaView, Overview, Queued, Tile
+from muster.scheduler.fair_queue import Rank
 from muster.scheduler.shares import RESOURCES
 
 
@@ -36,12 +37,15 @@ def overview(cluster: Cluster, *, with_nodes: bool = True) -> Overview:
         attempts=sum(len(node.attempts) for node in cluster.nodes.values()),
         live_jobs=len(cluster.jobs),
         queued_jobs=len(queued),
-        queued_instances=sum(
-            max(job.record.count - len(job.attempts) - job.record.succeeded - job.record.failed, 0)
-            for job in queued
-        ),
+        queued_instances=sum(map(_able_to_start, queued)),
         nodes=tiles,
     )
+
+
+def _able_to_start(job: LiveJob) -> int:
+    record = job.record
+    unfinished = record.count - record.succeeded - record.failed
+    return max(min(unfinished, job.spec.parallel or unfinished) - len(job.attempts), 0)
 
 
 def condition_of(node: LiveNode) -> str:
@@ -51,8 +55,10 @@ def condition_of(node: LiveNode) -> str:
 
 
 def queue(cluster: Cluster, limit: int) -> list[Queued]:
-    first = heapq.nsmallest(limit, (rank for rank, _ in cluster.queue.ranked()))
-    shares = {ticket[1]: share for _, share, ticket in first}
+    best: dict[str, Rank] = {}  # A job may have several tickets.
+    for rank, _ in cluster.queue.ranked():
+        best[rank[2][1]] = min(rank, best.get(rank[2][1], rank))
+    shares = {ticket[1]: share for _, share, ticket in heapq.nsmallest(limit, best.values())}
     jobs = [cluster.jobs[job_id] for job_id in shares]
     return [
         Queued(
@@ -62,7 +68,7 @@ def queue(cluster: Cluster, limit: int) -> list[Queued]:
     ]
 
 
-def layout(node: LiveNode) -> list[NumaView]:
+def topology(node: LiveNode) -> list[NumaView]:
     hardware = node.record.offer.hardware
     memory = {zone.id: zone.memory_bytes for zone in hardware.numa_nodes}
     return [

@@ -17,9 +17,10 @@ from muster.errors import BadInput, NotFound
 from muster.model.api import InstanceView, JobView, Page
 from muster.model.decisions import Change
 from muster.model.explanations import ChangeView
-from muster.model.records import Attempt, Job, Table, instance_key
+from muster.model.records import Attempt, Job, Table
 from muster.server import outcomes
 from muster.server.commit_loop import CommitLoop
+from muster.server.outcomes import ended_attempts
 from muster.store.base import LAST_KEY, Store, key_after
 
 T = TypeVar("T")
@@ -180,11 +181,6 @@ async def history_page(loop: CommitLoop, node: str, after: str, limit: int) -> P
 def check_index(record: Job, index: int | None) -> None:
     if index is not None and index >= max(record.count, record.next_index):
         raise NotFound(f"{record.name} has no index {index}; its count is {record.count}")
-
-
-def ended_attempts(store: Store, job_id: str, start: int, end: int) -> list[Attempt]:
-    keys = instance_key(job_id, start), instance_key(job_id, end)
-    return [attempt for _, attempt in store.scan(Table.ENDED_ATTEMPTS, Attempt, *keys)]
 
 
 def _jobs_from(store: Store, start: str, limit: int) -> list[Job]:

@@ -18,7 +18,7 @@ from muster.model.records import Attempt, Job
 from muster.model.spec import MAX_COUNT
 from muster.model.states import State
 from muster.model.wording import about_size
-from muster.server import listing
+from muster.server import listing, outcomes
 from muster.server.commit_loop import Watcher
 from muster.server.http import LOOP, caller_of, identify
 from muster.server.log_links import LOG_LINKS, LinkLost
@@ -100,7 +100,7 @@ class _LogStream:
         )
         for start in range(first, end, _INDEXES_A_READ):
             span = range(start, min(start + _INDEXES_A_READ, end))
-            read = partial(listing.ended_attempts, job_id=record.id, start=start, end=span.stop)
+            read = partial(outcomes.ended_attempts, job_id=record.id, start=start, end=span.stop)
             async with self._loop.committed():
                 ended = await self._loop.with_store(read)
                 current = {

@@ -37,14 +37,23 @@ class _Metrics(Collector):
         cluster, tallies = self._cluster, self._tallies
         whole, cache = overview(cluster, with_nodes=False), cluster.engine.cache.counts
         oldest = min(
-            (j.record.created_at for j in cluster.jobs.values() if j.tickets), default=cluster.now
+            (
+                j.record.created_at
+                for j in cluster.jobs.values()
+                if j.tickets and j.record.kind == "task"
+            ),
+            default=cluster.now,
         )
         for name, words, value in (
             ("jobs_live", "Jobs that have not finished.", whole.live_jobs),
             ("attempts_live", "Attempts that hold resources.", whole.attempts),
             ("queue_jobs", "Jobs that wait for room or quota.", whole.queued_jobs),
             ("queue_instances", "Their instances that have no attempt.", whole.queued_instances),
-            ("queue_oldest_seconds", "The age of the oldest of them.", cluster.now - oldest),
+            (
+                "queue_oldest_seconds",
+                "The age of the oldest task among them.",
+                cluster.now - oldest,
+            ),
             ("generation", "Changes to the scheduler's view.", whole.generation),
             ("operations_pending", "Operations with no outcome yet.", len(cluster.operations)),
         ):
@@ -70,11 +79,11 @@ class _Metrics(Collector):
             nodes.add_metric([condition], conditions[condition])
         yield nodes
         for resource, name in _UNITS.items():
-            words = "In all, reserved by jobs, and used by anything on the nodes."
+            words = "In all, granted to jobs, and used by anything on the nodes."
             family = GaugeMetricFamily(f"muster_{name}", words, labels=["state"])
             for state, amounts in (
                 ("total", whole.total),
-                ("reserved", whole.granted),
+                ("granted", whole.granted),
                 ("used", whole.used),
             ):
                 if resource in amounts:

@@ -1,4 +1,4 @@
-"""Which of a task's indexes have succeeded, in it or in the job that it is a rerun of."""
+"""A job's ended attempts, and which indexes succeeded, in it or in the job that it reruns."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,6 +9,11 @@ from muster.server.commit_loop import CommitLoop
 from muster.store.base import Store
 
 _INDEXES_A_READ = 1000
+
+
+def ended_attempts(store: Store, job_id: str, start: int, end: int) -> list[Attempt]:
+    keys = instance_key(job_id, start), instance_key(job_id, end)
+    return [attempt for _, attempt in store.scan(Table.ENDED_ATTEMPTS, Attempt, *keys)]
 
 
 async def left_out_of(loop: CommitLoop, record: Job) -> Callable[[int], bool]:
@@ -31,6 +36,5 @@ async def unsuccessful(loop: CommitLoop, record: Job) -> list[int]:
 
 
 def _succeeded(store: Store, job_id: str, start: int) -> set[int]:
-    keys = instance_key(job_id, start), instance_key(job_id, start + _INDEXES_A_READ)
-    attempts = (attempt for _, attempt in store.scan(Table.ENDED_ATTEMPTS, Attempt, *keys))
+    attempts = ended_attempts(store, job_id, start, start + _INDEXES_A_READ)
     return {a.index for a in attempts if a.result and a.result.state is State.SUCCEEDED}

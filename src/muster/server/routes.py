@@ -231,7 +231,7 @@ async def explain(request: web.Request) -> web.Response:
         listing.check_index(record, index)
         indexes = why.telling_indexes(cluster, record) if index is None else [index]
         ended = await loop.with_store(
-            lambda store: {i: listing.ended_attempts(store, record.id, i, i + 1) for i in indexes}
+            lambda store: {i: outcomes.ended_attempts(store, record.id, i, i + 1) for i in indexes}
         )
         is_left_out = await outcomes.left_out_of(loop, record)
         answers = [

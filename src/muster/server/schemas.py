@@ -113,6 +113,7 @@ DESCRIBED: dict[Handler, Route] = {
     backup_route.take_backup: Route("Take a backup", "application/gzip"),
     dashboard_routes.ticket: Route("Make a ticket to the dashboard", operating.Pass, None, 201),
     dashboard_routes.session: Route("Trade a ticket for a session", operating.Pass, None, 201),
+    dashboard_routes.sign_out: Route("End this session", operating.Identity),
     overview_routes.whole_cluster: Route("The cluster at a glance", overview.Overview),
     overview_routes.queue: Route("The queue", list[overview.Queued], overview_routes.QueueQuery),
     overview_routes.topology: Route("A node's NUMA nodes and cores", list[overview.NumaView]),

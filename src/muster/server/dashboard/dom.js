@@ -17,7 +17,21 @@ const HANDLERS = ["onclick", "oninput", "onchange", "onkeydown", "onsubmit"];
 // In place, so that focus, selection, scrolling and what is being typed all outlast a refresh.
 export function patch(parent, children) {
   let old = parent.firstChild;
+  const keyed = new Map([...parent.children].filter((one) => one.dataset.key).map((one) => [one.dataset.key, one]));
+  const wanted = new Set(children.map((one) => one.dataset?.key));
   for (const fresh of children) {
+    const same = keyed.get(fresh.dataset?.key);
+    keyed.delete(fresh.dataset?.key);
+    while (same && old !== same && old?.dataset?.key && !wanted.has(old.dataset.key)) {
+      old = old.nextSibling;
+      old.previousSibling.remove();
+    }
+    if (same && old !== same) old = parent.insertBefore(same, old);
+    if (!same && keyed.has(old?.dataset?.key) && wanted.has(old.dataset.key)) {
+      old.before(fresh);
+      continue;
+    }
+    keyed.delete(old?.dataset?.key);
     const next = old?.nextSibling;
     if (!old) parent.append(fresh);
     else if (old.nodeName !== fresh.nodeName || old.dataset?.key !== fresh.dataset?.key) old.replaceWith(fresh);

@@ -11,7 +11,7 @@ const RETRY_MS = 2000;
 // The element is made once for each job and index, and refreshes leave it alone.
 export function logPane(job, index, view) {
   const shown = index ?? (job.count > MOST_INSTANCES ? 0 : undefined);
-  const key = `${job.id}/${shown}`;
+  const key = `${job.id}/${shown}/${job.count > 1}`;
   const pane = h("pre", { class: "log", tabindex: 0, role: "log", "aria-label": "Output", "data-key": key, "data-keep": true });
   if (view.state.following?.key !== key) {
     view.state.following?.stop.abort();

@@ -1,6 +1,6 @@
 // Signs in, shows the page that the address names, and keeps it fresh.
 
-import { Refusal, forgetToken, get, hasToken, post, setToken } from "./api.js";
+import { Refusal, forgetToken, get, hasToken, open, post, setToken } from "./api.js";
 import * as cluster from "./cluster.js";
 import { h, patch } from "./dom.js";
 import * as job from "./job.js";
@@ -22,13 +22,14 @@ async function navigate() {
   leave.abort();
   const { signal } = (leave = new AbortController());
   tell("");
+  document.querySelector("dialog").close();
   if (location.hash.startsWith("#ticket=")) {
     const ticket = location.hash.slice("#ticket=".length);
     history.replaceState(null, "", "#/");
     try {
       setToken((await post("/v1/sessions", {}, ticket)).token);
-    } catch {
-      if (!hasToken()) return askForToken("That link has been used, or is too old.");
+    } catch (error) {
+      return askForToken(error.status === 401 ? "That link has been used, or is too old." : error.message);
     }
   }
   if (!hasToken()) return askForToken("");
@@ -79,6 +80,7 @@ async function refresh(page, view) {
 function askForToken(why) {
   leave.abort();
   forgetToken();
+  document.querySelector("dialog").close();
   [signOut.hidden, document.querySelector("#me").textContent] = [true, ""];
   tell(why);
   const input = h("input", { type: "password", required: true, autocomplete: "off", pattern: "\\s*muster_\\w+\\s*", title: "muster_…" });
@@ -95,6 +97,7 @@ function askForToken(why) {
   input.focus();
 }
 
-signOut.onclick = () => askForToken("");
+// A token that was typed in is no session, and is only forgotten.
+signOut.onclick = () => open("/v1/sessions", { method: "DELETE" }).catch(() => {}).then(() => askForToken(""));
 addEventListener("hashchange", navigate);
 navigate();

@@ -3,7 +3,7 @@
 import { action } from "./actions.js";
 import { get, post, route } from "./api.js";
 import { h } from "./dom.js";
-import { amount, badge, figure, gauges, heading, holdings, jobLink, number, quiet, section, size, span, table, when } from "./parts.js";
+import { RESOURCES, amount, badge, figure, gauges, heading, holdings, jobLink, number, quiet, section, size, span, table, when } from "./parts.js";
 
 const COLOURS = 8;
 const CHANGES_SHOWN = 30;
@@ -21,8 +21,9 @@ export function render({ node, zones, instances, history }, view) {
   const loose = node.gpus.filter((gpu) => !zones.some((zone) => zone.id === gpu.numa_node));
   const changes = history.toReversed();
   return [
-    heading(node.name, badge(node.state), node.scheduling !== "open" && badge(node.scheduling), view.me.role === "admin" && buttons(node, view)),
+    heading(node.name, badge(node.connected || node.state === "unreachable" ? node.state : "disconnected"), node.scheduling !== "open" && badge(node.scheduling), view.me.role === "admin" && buttons(node, view)),
     h("div", null, [node.message, ...node.problems, node.enforcement.message].filter(Boolean).map((words) => h("p", { class: "note" }, words))),
+    h("div", null, Object.keys(node.reserved).map((user) => quiet(`What is reserved for ${user} counts here as granted.`))),
     h("p", { class: "chips" }, [node.host, ...Object.entries(node.labels).map((pair) => pair.join("=")), ...node.taints].map((text) => h("code", null, text))),
     h("div", { class: "figures" }, gauges(node.total, granted), figure("Running", number(node.attempts))),
     section("Hardware",
@@ -46,7 +47,7 @@ export function render({ node, zones, instances, history }, view) {
       Time: (change) => when(change.time),
       Cause: (change) => change.cause,
       Change: (change) => change.message,
-      "Free after": (change) => ["cpu", "memory", "gpu"].filter((name) => node.total[name] && name in change.free)
+      "Free after": (change) => Object.keys(RESOURCES).filter((name) => node.total[name] && name in change.free)
         .map((name) => `${amount(name, change.free[name])} ${name}`).join(", "),
     }, "None."),
     !view.state.allHistory && changes.length > CHANGES_SHOWN && h("button", { onclick: () => view.change({ allHistory: true }) }, "Show all")),

@@ -1,0 +1,80 @@
+"""Stops work of lower priority, if that makes room for work that waits."""
+
+import heapq
+from itertools import islice
+
+from muster.control import gangs
+from muster.control.cluster import Cluster, LiveJob
+from muster.control.converge import converge_node
+from muster.control.orders import stop_attempt
+from muster.control.room import allowed, occupant, taken_from
+from muster.model.records import Attempt
+from muster.model.states import Reason
+from muster.scheduler import earmarks, preemption
+from muster.scheduler.earmarks import Earmark
+from muster.scheduler.fair_queue import Need
+from muster.scheduler.queue import Ticket
+
+_MOST_SEARCHED = 1000  # Nodes, for what is stopping already.
+_MOST_MADE_ROOM_FOR = 64  # Instances of one job at a time, unless it is a gang.
+
+
+def preempt_for(cluster: Cluster, need: Need, lower: list[LiveJob]) -> Earmark | None:
+    ticket = cluster.queue.head_of(need)
+    assert ticket
+    job, taken = cluster.jobs[ticket[1]], taken_from(cluster, need) | need.avoid
+    lacks = earmarks.nearest_nodes(cluster.engine, need, taken)
+    on_node: dict[str, list[Attempt]] = {}
+    for attempt in (a for one in lower for each in one.attempts.values() for a in each):
+        if attempt.node in lacks:
+            on_node.setdefault(attempt.node, []).append(attempt)
+    most = need.together if job.record.round else min(_waiting(job, ticket), _MOST_MADE_ROOM_FOR)
+    likeliest = heapq.nsmallest(
+        most + earmarks.MOST_NODES_TRIED, on_node, key=lambda n: lacks[n] * len(on_node[n])
+    )
+    victims: dict[str, preemption.Victim] = {}
+    members: dict[str, list[Attempt]] = {}
+    victims_on: dict[str, list[preemption.Victim]] = {}
+    for node in likeliest:
+        for attempt in (one for one in on_node[node] if not one.stop_reason):
+            owner = cluster.jobs[attempt.job_id]
+            key = attempt.job_id if owner.record.round else attempt.id
+            if key not in victims:
+                members[key] = gangs.staying(owner) if owner.record.round else [attempt]
+                occupants = [occupant(cluster, one) for one in members[key]]
+                victims[key] = preemption.Victim(
+                    key, owner.spec.priority, attempt.created_at, occupants
+                )
+            if all(one.key != key for one in victims_on.setdefault(node, [])):
+                victims_on[node].append(victims[key])
+    nearest = dict.fromkeys([*likeliest, *islice(lacks, _MOST_SEARCHED)])
+    leaving = [
+        a for node in nearest for a in cluster.nodes[node].attempts.values() if a.stop_reason
+    ]
+    how_many = range(need.together, max(allowed(cluster, need, most), need.together) + 1)
+    facts = (taken, [occupant(cluster, one) for one in leaving], victims_on)
+    if not (found := preemption.plan(cluster.engine, need.request, how_many, *facts)):
+        return None
+    places, chosen = found
+    stopped = [attempt for victim in chosen for attempt in members[victim.key]]
+    words = f"preempted by {job.record.name}, and will be queued again"
+    for attempt in stopped:
+        gangs.end_round(cluster, cluster.jobs[attempt.job_id], None, Reason.PREEMPTED, words)
+        stop_attempt(cluster, attempt, Reason.PREEMPTED, words)
+    converge_node(cluster, stopped)
+    awaited = [attempt for attempt in leaving + stopped if attempt.node in places]
+    if not awaited:
+        return None
+    grace_s = max(cluster.jobs[one.job_id].spec.grace.seconds for one in awaited)
+    keys = [(attempt.node, attempt.id) for attempt in awaited]
+    return Earmark(need, places, cluster.now + grace_s, cluster.now, keys)
+
+
+def _waiting(job: LiveJob, ticket: Ticket) -> int:
+    if ticket[3] >= 0:
+        return 1
+    record = job.record
+    waiting = len(job.due.get(ticket[2], ())) + max(record.count - record.next_index, 0)
+    if job.spec.parallel:
+        waiting = min(waiting, job.spec.parallel - len(job.attempts))
+    return max(waiting, 1)
