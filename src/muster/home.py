@@ -106,6 +106,9 @@ class Home:
             message = f"the server of {self.path} is not running. Start it with `muster server`"
             message += ", or reach another with --address or `muster login`."
             raise Unavailable("no_cluster", message)
+        if os.path.exists(self.up_file):
+            message = f"the server of {self.path} is not running. `muster up` brings it back."
+            raise Unavailable("no_cluster", message)
         raise Unavailable(
             "no_cluster",
             f"no cluster is running in {self.path}. Start one with `muster up`, or reach another "

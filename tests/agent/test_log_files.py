@@ -13,8 +13,8 @@ from muster.agent.log_files import (
     LogDirectory,
     LogLimits,
     LogReader,
-    offset_of_last_lines,
     read_tail,
+    span_of_last_lines,
 )
 
 writes = st.lists(
@@ -47,7 +47,8 @@ def test_reading_from_any_offset_gives_each_byte_with_its_stream(pieces, offset)
 def test_the_last_lines_are_those_that_tail_would_print(pieces, lines):
     text = "".join(text for _, text in pieces)
     with written(pieces) as directory:
-        offset = offset_of_last_lines(directory, lines)
+        offset, end = span_of_last_lines(directory, lines)
+        assert end == len(text)
         assert text.endswith(read_tail(directory))
     assert text[offset:] == "".join(text.splitlines(keepends=True)[-lines:] if lines else [])
 

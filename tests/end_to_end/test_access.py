@@ -105,7 +105,9 @@ def test_a_token_expires_or_is_revoked_and_is_nowhere_in_the_home(cluster):
     cluster.muster("run", "-d", "--name", "watched", "--token", named, "sleep", "600")
     follower = cluster.start("logs", "-f", "watched", "--token", named)
     cluster.when("watched", "running")
-    assert [one["role"] for one in cluster.json("token", "list") if one["name"] == "ci"] == ["user"]
+    assert [one["role"] for one in cluster.json("token", "list") if one["name"] == "ci"] == [
+        "admin"
+    ]
     cluster.muster("token", "revoke", "ci")
     assert (follower.wait(), b"does not accept this token" in follower.stderr.read()) == (1, True)
     cluster.muster("stop", "watched")

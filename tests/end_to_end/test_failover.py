@@ -84,6 +84,7 @@ def test_without_the_database_work_goes_on_and_writes_fail_clearly(pair, postgre
     try:
         eventually(lambda: {pair.role_of(one) for one in pair.servers} == {"standby"})
         said = node.muster("run", "-d", "--name", "refused", "--", "true", status=1).stderr
+        eventually(lambda: pair.servers[0].api("GET", "/v1/health")[0] == 503)
     finally:
         postgres.start() if how == "stopped" else postgres.signal(signal.SIGCONT)
     assert "PostgreSQL" in said

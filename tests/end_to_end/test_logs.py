@@ -64,6 +64,14 @@ def test_index_and_tail_choose_what_is_shown(cluster):
     assert "no index 3" in cluster.muster("logs", "some", "--index", "3", status=1).stderr
 
 
+def test_a_tail_has_no_more_lines_than_asked_though_the_job_writes_on(cluster):
+    cluster.apply({"name": "chatty", "command": "while :; do echo again; done"})
+    eventually(lambda: cluster.muster("logs", "chatty", "--tail", "3").stdout.count("\n") >= 3)
+    tails = {cluster.muster("logs", "chatty", "--tail", "3").stdout for _ in range(5)}
+    cluster.muster("stop", "chatty")
+    assert tails == {"again\n" * 3}
+
+
 def test_following_goes_on_through_a_restart_and_ends_with_the_job(cluster):
     script = f"echo attempt $MUSTER_ATTEMPT; {until_file('crash')}; rm crash"
     cluster.apply({"name": "web", "kind": "service", "command": script})

@@ -3,22 +3,22 @@ from hypothesis import strategies as st
 
 from muster.scheduler.queue import Queue
 
-tickets = st.tuples(st.integers(0, 2), st.sampled_from("abc"), st.just(1))
+bids = st.tuples(st.integers(0, 2), st.sampled_from("abc"), st.just(1))
 steps = st.tuples(
-    st.sampled_from(["add", "add", "discard", "sleep", "wake"]), tickets, st.integers(1, 3)
+    st.sampled_from(["add", "add", "discard", "sleep", "wake"]), bids, st.integers(1, 3)
 )
 
 
 @given(st.lists(steps, max_size=60))
-def test_first_is_the_best_ticket_whose_class_is_awake(steps):
+def test_first_is_the_best_bid_whose_class_is_awake(steps):
     queue, waiting, asleep = Queue(), {}, set()
-    for action, ticket, need in steps:
+    for action, bid, need in steps:
         if action == "add":
-            queue.add(ticket, need)
-            waiting[ticket] = need
+            queue.add(bid, need)
+            waiting[bid] = need
         elif action == "discard":
-            queue.discard(ticket)
-            waiting.pop(ticket, None)
+            queue.discard(bid)
+            waiting.pop(bid, None)
         elif action == "wake":
             queue.wake(need.__eq__)
             asleep.discard(need)

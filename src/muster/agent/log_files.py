@@ -93,21 +93,28 @@ def end_bound(directory: str) -> int:
     return 0
 
 
-def offset_of_last_lines(directory: str, lines: int) -> int:
+def span_of_last_lines(directory: str, lines: int) -> tuple[int, int]:
+    """Where they begin, and where the log ended when they were counted."""
     starts = _segments(directory)
-    at_end = True
-    for start, end in reversed(list(zip(starts, [*starts[1:], 2**63], strict=False))):
+    ends = [*starts[1:], end_bound(directory)]
+    log_end = 0
+    for start, end in reversed(list(zip(starts, ends, strict=False))):
         data = _read_span(directory, start, end)
         position = len(data)
-        if at_end and data:
+        if data and not log_end:
+            log_end = start + position
             if lines == 0:
-                return start + position
-            position, at_end = position - 1, False  # A final newline ends a line; it starts none.
+                return log_end, log_end
+            position -= 1  # A final newline ends a line; it starts none.
         while (position := data.rfind(b"\n", 0, position)) >= 0:
             lines -= 1
             if lines == 0:
-                return start + position + 1
-    return 0
+                return start + position + 1, log_end
+    return 0, log_end
+
+
+def cut_at(end: int, pieces: list[Piece]) -> list[Piece]:
+    return [Piece(p.offset, p.stream, p.data[: end - p.offset]) for p in pieces if p.offset < end]
 
 
 def read_tail(directory: str) -> str:

@@ -9,7 +9,7 @@ import aiohttp
 import structlog
 
 from muster.agent.connection import messages
-from muster.agent.log_files import LogDirectory, LogReader, end_bound, offset_of_last_lines
+from muster.agent.log_files import LogDirectory, LogReader, cut_at, end_bound, span_of_last_lines
 from muster.agent.running_attempt import RunningAttempt
 from muster.model import protocol
 
@@ -58,18 +58,19 @@ async def _send_log(
     attempt: RunningAttempt | None,
     credit: asyncio.Semaphore,
 ) -> None:
-    offset = request.offset
+    # Without an end, reading the log of a job that writes faster than we send would never finish.
+    offset, end = request.offset, end_bound(directory)
     if request.tail_lines is not None:
-        offset = await asyncio.to_thread(offset_of_last_lines, directory, request.tail_lines)
+        offset, end = await asyncio.to_thread(span_of_last_lines, directory, request.tail_lines)
         # Says where the tail begins even if it is empty, so that a reader can resume from there.
         start = protocol.LogChunk(request.reader, [protocol.Piece(offset, "stdout", b"")])
         await socket.send_bytes(protocol.encode(start))
         await credit.acquire()
-    # Without an end, reading the log of a job that writes faster than we send would never finish.
-    end = float("inf") if request.follow else end_bound(directory)
     with contextlib.closing(LogReader(directory, offset)) as reader:
         while True:
-            pieces = reader.read() if reader.offset < end else []
+            pieces = reader.read() if request.follow or reader.offset < end else []
+            if request.tail_lines is not None and not request.follow:
+                pieces = cut_at(end, pieces)
             if pieces:
                 await socket.send_bytes(protocol.encode(protocol.LogChunk(request.reader, pieces)))
                 await credit.acquire()

@@ -100,7 +100,7 @@ def revoke(client: FullClient, which: str, output: str) -> None:
 @click.option("--address", envvar="MUSTER_ADDRESS", hidden=True)
 @token_options
 def login(where: str | None, address: str | None, token: str | None) -> None:
-    """Make a server, or several of one cluster, what commands use from now on.
+    """Make a cluster's servers the ones that commands use.
 
     With no token given, it is asked for, or read from standard input.
     """

@@ -44,6 +44,13 @@ _SECTIONS = {
         ("cordon", "uncordon", "drain", "forget", "roll-call"), "maintain"
     ),
 }
+_KNOWN_ELSEWHERE_AS = {
+    "cancel": "stop",
+    "kill": "stop",
+    "submit": "run",
+    "status": "jobs",
+    "queue": "jobs",
+}
 _MODULES = {name: module for section in _SECTIONS.values() for name, module in section.items()}
 
 
@@ -61,7 +68,8 @@ class _Commands(click.Group):
             return None
         from muster.documents.convert import suggestion
 
-        ctx.fail(f"there is no command {cmd_name!r}{suggestion(cmd_name, _MODULES)}")
+        meant = _KNOWN_ELSEWHERE_AS.get(cmd_name, cmd_name)
+        ctx.fail(f"there is no command {cmd_name!r}{suggestion(meant, _MODULES)}")
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, names in _SECTIONS.items():

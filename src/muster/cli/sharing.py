@@ -61,7 +61,7 @@ def remove(client: FullClient, user: str | None, everyone: bool, output: str) ->
 @output_option
 @client_options
 def list_quotas(client: FullClient, output: str) -> None:
-    """List users with a quota or with work: what they hold, their limits and their share."""
+    """List what users hold, their limits and their shares."""
     show_list(
         output, [client.quotas()], _QUOTA_HEADINGS, _quota_cells, "nobody has a quota or work"
     )

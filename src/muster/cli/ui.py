@@ -50,8 +50,11 @@ def _open(link: str, no_open: bool) -> None:
     has_screen = sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"} & set(
         os.environ
     )
-    if not (no_open or (has_screen and webbrowser.open(link))):
-        complain("open that link in a browser, within two minutes")
+    if not no_open:
+        is_opened = has_screen and webbrowser.open(link)
+        complain(
+            f"{'if no browser appears, ' if is_opened else ''}open that link within two minutes"
+        )
 
 
 def _leader(client: FullClient) -> Endpoint:

@@ -18,6 +18,8 @@ _INTERPRETER = re.compile(r"(python|pypy)[0-9.]*|(ba|z|da)?sh|node|ruby|perl|jul
 
 
 def spec_of(job: Mapping[str, object]) -> JobSpec:
+    if not isinstance(job, Mapping):
+        raise BadInput("expected a job's keys, as in {'command': 'echo hello'}")
     try:  # So that it is read exactly as the server reads JSON.
         document = json.loads(json.dumps(dict(job), default=os.fspath), parse_float=str)
     except (TypeError, ValueError) as error:

@@ -37,7 +37,7 @@ from muster.scheduler.earmarks import Earmark
 from muster.scheduler.engine import Engine
 from muster.scheduler.fair_queue import NO_LIMIT, FairQueue, Need
 from muster.scheduler.ports import Holdings
-from muster.scheduler.queue import Ticket
+from muster.scheduler.queue import Bid
 from muster.scheduler.shares import Shares
 
 
@@ -151,7 +151,7 @@ class LiveJob:
         self.requests: dict[int, Request] = {}
         self.instances: dict[int, Instance] = {}
         self.attempts: dict[int, list[Attempt]] = {}  # By index, oldest first, never empty.
-        self.tickets: set[Ticket] = set()
+        self.bids: set[Bid] = set()
         self.due: dict[int, set[int]] = {}  # By version: instances that need an attempt now.
         self.outdated: list[int] = []  # A heap of the indexes that an update has yet to reach.
         self.updating: set[int] = set()
@@ -191,11 +191,11 @@ class LiveJob:
             record.stop_requested or record.next_index >= record.count or self.at_parallel_limit
         )
 
-    def ticket(self, version: int, index: int | None) -> Ticket:
+    def bid(self, version: int, index: int | None) -> Bid:
         """A replacement goes before all other work, which must not get the room it has made."""
         replacing = self.awaits_replacement(version) if index is None else index in self.updating
         priority = MAX_PRIORITY + 1 if replacing else self.versions[version].spec.priority
-        return (-priority, self.record.id, version, -1 if index is None else index)
+        return Bid(-priority, self.record.id, version, -1 if index is None else index)
 
     def volume_names(self) -> set[str]:
         """Those that it holds or may yet ask for."""

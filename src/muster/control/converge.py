@@ -10,7 +10,7 @@ from muster.model.records import Attempt, Instance, Proven, Table, version_key
 from muster.model.request import Request
 from muster.model.states import JobState, Reason
 from muster.scheduler.fair_queue import Need
-from muster.scheduler.queue import Ticket
+from muster.scheduler.queue import Bid
 
 BACK_OFF_TIMER = "back_off"
 FIRST_BACK_OFF_S = 1.0
@@ -142,9 +142,9 @@ def converge_job(cluster: Cluster, job: LiveJob) -> None:
         finish(cluster, job, outcome if all_ran else JobState.STOPPED)
 
 
-def needs_of(cluster: Cluster, job: LiveJob) -> dict[Ticket, Need]:
+def needs_of(cluster: Cluster, job: LiveJob) -> dict[Bid, Need]:
     """Its instances wait as one, unless each has a volume of its own to go to."""
-    needs: dict[Ticket, Need] = {}
+    needs: dict[Bid, Need] = {}
     record = job.record
     if record.held or record.after or job.finished or cluster.must_wait(job):
         return needs
@@ -165,7 +165,7 @@ def needs_of(cluster: Cluster, job: LiveJob) -> dict[Ticket, Need]:
             for index in due if version.spec.has_own_volumes else [None]:
                 request = request_for(cluster, job, number, index or 0)
                 if isinstance(request, Request):
-                    needs[job.ticket(number, index)] = Need(request, avoid, *terms)
+                    needs[job.bid(number, index)] = Need(request, avoid, *terms)
     return needs
 
 
@@ -180,13 +180,13 @@ def _queue(cluster: Cluster, job: LiveJob) -> None:
         cluster.save_instance(instance)
         converge_instance(cluster, job, instance.index)
     needs = needs_of(cluster, job)
-    for ticket in job.tickets - needs.keys():
-        cluster.queue.discard(record.owner, ticket)
+    for bid in job.bids - needs.keys():
+        cluster.queue.discard(record.owner, bid)
         if cluster.quotas:
             cluster.relieved_users.add(record.owner)  # Their quota may have been kept for it.
-    for ticket, need in needs.items():
-        cluster.queue.add(ticket, need)
-    job.tickets = set(needs)
+    for bid, need in needs.items():
+        cluster.queue.add(bid, need)
+    job.bids = set(needs)
 
 
 def begin_update(cluster: Cluster, job: LiveJob) -> None:

@@ -63,7 +63,7 @@ def _orphan_grants(node: LiveNode) -> list[Grant]:
 
 
 def _check_job(cluster: Cluster, job: LiveJob) -> int:
-    """Returns how many tickets the job should have in the queue."""
+    """Returns how many bids the job should have in the queue."""
     record = job.record
     assert not job.finished
     assert record.next_index == len(job.instances) + record.succeeded + record.failed
@@ -95,8 +95,8 @@ def _check_job(cluster: Cluster, job: LiveJob) -> int:
                 due.add((instance.version, index))
     assert without_successor == job.without_successor
     assert due == {(version, index) for version, each in job.due.items() for index in each}
-    assert job.tickets == needs_of(cluster, job).keys()
+    assert job.bids == needs_of(cluster, job).keys()
     assert all(
         cluster.queue.need_of(record.owner, t) == need for t, need in needs_of(cluster, job).items()
     )
-    return len(job.tickets)
+    return len(job.bids)

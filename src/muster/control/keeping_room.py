@@ -16,7 +16,7 @@ from muster.model.wording import about_time, counted
 from muster.scheduler import earmarks
 from muster.scheduler.earmarks import Earmark
 from muster.scheduler.fair_queue import NO_LIMIT, Need, Rank, Wait
-from muster.scheduler.queue import Ticket
+from muster.scheduler.queue import Bid
 
 REPLAN_S = 300.0
 EARMARKED_SHARE = 0.2  # Of the nodes, beyond which no more earmarks are made,
@@ -52,8 +52,8 @@ class Watch:
         if node is None:
             return None
         earmark = closed.get(node) or next(iter(closed.values()))
-        ticket = cluster.queue.head_of(earmark.need)
-        holder = cluster.jobs[ticket[1]].record.name if ticket else "another job"
+        bid = cluster.queue.head_of(earmark.need)
+        holder = cluster.jobs[bid.job_id].record.name if bid else "another job"
         where = node if node in closed else min(earmark.places)
         words = f"the room on {where} is reserved for {holder}"
         if earmark.victims is None and cluster.now < earmark.start_at < NO_LIMIT:
@@ -61,12 +61,12 @@ class Watch:
             words += "; a task whose `time` and `grace` end sooner would start"
         return Wait(Reason.RESERVED, words)
 
-    def lets_pass(self, ticket: Ticket, need: Need, nodes: Sequence[str]) -> bool:
+    def lets_pass(self, bid: Bid, need: Need, nodes: Sequence[str]) -> bool:
         """False if work ahead of it has just been given an earmark, so that it must look again."""
         cluster = self._cluster
         if not cluster.queue.asleep or need.service or need in cluster.earmarks:
             return True
-        ours = cluster.queue.rank(need.user, ticket)
+        ours = cluster.queue.rank(need.user, bid)
         for rank, ahead in self._watched():
             if not self._plans_left:
                 break
@@ -102,7 +102,7 @@ class Watch:
         if cluster.preemptible and cluster.queue.asleep:
             never = (-NO_LIMIT, 0)
             line = [
-                (rank[0], cluster.planned.get(("preemption", need), never)[0], rank, need)
+                (rank.precedence, cluster.planned.get(("preemption", need), never)[0], rank, need)
                 for rank, need in self._waiting_for_room()
                 if need.priority > self._lowest_preemptible
             ]
@@ -137,7 +137,7 @@ class Watch:
         cluster = self._cluster
         if self._sleepers is None:
             self._sleepers, kinds = [], Counter[Hashable]()
-            for rank, need in sorted(self._waiting_for_room(), key=lambda one: one[0][2]):
+            for rank, need in sorted(self._waiting_for_room(), key=lambda one: one[0].bid):
                 if need not in cluster.earmarks and cluster.hopeless.get(need, 0) <= cluster.now:
                     kinds[kind := (need.request.shape, need.together, need.user)] += 1
                     if kinds[kind] <= 2 and len(self._sleepers) < _MOST_WATCHED:

@@ -101,6 +101,8 @@ def grant_for_json(grant: Grant) -> dict[str, Any]:
         devices.setdefault(resource, []).append(unit)
     return {
         "ports": grant.ports,
+        "cpu": (grant.cpu_milli + grant.revocable_milli) / 1000,
+        "memory_bytes": grant.memory_bytes or None,
         "cpu_ids": list(grant.cpu_ids),
         "numa_nodes": list(grant.numa_nodes),
         "gpus": [share.for_json() for share in grant.gpus],

@@ -28,7 +28,7 @@ def overview(cluster: Cluster, *, with_nodes: bool = True) -> Overview:
         shares = (None if share < 0 else share for share in (cpu[row], memory[row], gpu[row]))
         tiles.append(Tile(name, condition_of(cluster.nodes[name]), *shares))
     used = [node.session.used for node in cluster.connections.values() if node.session]
-    queued = [job for job in cluster.jobs.values() if job.tickets]
+    queued = [job for job in cluster.jobs.values() if job.bids]
     return Overview(
         generation=table.generation,
         total={name: amount_for_json(name, int(total[name].sum())) for name in RESOURCES},
@@ -55,10 +55,10 @@ def condition_of(node: LiveNode) -> str:
 
 
 def queue(cluster: Cluster, limit: int) -> list[Queued]:
-    best: dict[str, Rank] = {}  # A job may have several tickets.
+    best: dict[str, Rank] = {}  # A job may have several bids.
     for rank, _ in cluster.queue.ranked():
-        best[rank[2][1]] = min(rank, best.get(rank[2][1], rank))
-    shares = {ticket[1]: share for _, share, ticket in heapq.nsmallest(limit, best.values())}
+        best[rank.bid.job_id] = min(rank, best.get(rank.bid.job_id, rank))
+    shares = {bid.job_id: share for _, share, bid in heapq.nsmallest(limit, best.values())}
     jobs = [cluster.jobs[job_id] for job_id in shares]
     return [
         Queued(

@@ -7,7 +7,7 @@ from muster.control.orders import send_wish
 from muster.model.attempts import Grant
 from muster.model.states import Reason
 from muster.scheduler.fair_queue import Need, Wait
-from muster.scheduler.queue import Ticket
+from muster.scheduler.queue import Bid
 
 # Small enough that heartbeats and the API never wait long. A gang is never split.
 PLACEMENTS_PER_STEP = 160
@@ -18,22 +18,22 @@ def place(cluster: Cluster) -> None:
     _wake(cluster)
     watch, budget = keeping_room.Watch(cluster), PLACEMENTS_PER_STEP
     while budget > 0 and (first := cluster.queue.first()):
-        ticket, need = first
-        job = cluster.jobs[ticket[1]]
+        bid, need = first
+        job = cluster.jobs[bid.job_id]
         if watch.no_room and not cluster.quotas and (key := watch.room_key(need)) in watch.no_room:
             _sleep(cluster, watch, job, need, watch.no_room[key])
             continue
         budget -= need.together
-        (_try_gang if job.record.round else _try_one)(cluster, watch, job, ticket, need)
+        (_try_gang if job.record.round else _try_one)(cluster, watch, job, bid, need)
     watch.preempt()
     _wake(cluster)  # What was just placed may be the company that something waits for.
 
 
 def _try_one(
-    cluster: Cluster, watch: keeping_room.Watch, job: LiveJob, ticket: Ticket, need: Need
+    cluster: Cluster, watch: keeping_room.Watch, job: LiveJob, bid: Bid, need: Need
 ) -> None:
-    engine, version = cluster.engine, ticket[2]
-    index = attempts.index_due(job, version) if ticket[3] < 0 else ticket[3]
+    engine, version = cluster.engine, bid.version
+    index = attempts.index_due(job, version) if bid.instance < 0 else bid.instance
     if cluster.quotas and _is_over_quota(cluster, job, need, quotas.asked_by(need.request), index):
         return
     if (decision := engine.decide(need.request, watch.closed_to(need))) is None:
@@ -43,7 +43,7 @@ def _try_one(
         asked = quotas.granted(filter(None, [engine.grant_on(node, need.request)]))
         if _is_over_quota(cluster, job, need, asked, index):
             return
-    if watch.lets_pass(ticket, need, [node]):
+    if watch.lets_pass(bid, need, [node]):
         send_wish(cluster, attempts.begin_attempt(cluster, job, version, decision, index))
         watch.note_start(need, [node])
         # While an array has more indexes to begin, its place in the queue stays as it is.
@@ -52,7 +52,7 @@ def _try_one(
 
 
 def _try_gang(
-    cluster: Cluster, watch: keeping_room.Watch, job: LiveJob, ticket: Ticket, need: Need
+    cluster: Cluster, watch: keeping_room.Watch, job: LiveJob, bid: Bid, need: Need
 ) -> None:
     engine, request, closed = cluster.engine, need.request, watch.closed_to(need)
     if _is_over_quota(cluster, job, need, quotas.asked_by(request, need.together)):
@@ -77,13 +77,13 @@ def _try_gang(
     nodes = [node for node, _ in places]
     if _is_over_quota(cluster, job, need, quotas.granted(grant for _, grant in places)):
         return
-    if watch.lets_pass(ticket, need, nodes):
+    if watch.lets_pass(bid, need, nodes):
         members = []
         for index in range(need.together):
             decision = engine.decide(request, closed)
             assert decision
             known = index if index in job.instances else None
-            members.append(attempts.begin_attempt(cluster, job, ticket[2], decision, known))
+            members.append(attempts.begin_attempt(cluster, job, bid.version, decision, known))
         for attempt in members:  # Only now, since each is told where the others are.
             send_wish(cluster, attempt)
         watch.note_start(need, nodes)

@@ -13,22 +13,22 @@ from muster.model.states import Reason
 from muster.scheduler import earmarks, preemption
 from muster.scheduler.earmarks import Earmark
 from muster.scheduler.fair_queue import Need
-from muster.scheduler.queue import Ticket
+from muster.scheduler.queue import Bid
 
 _MOST_SEARCHED = 1000  # Nodes, for what is stopping already.
 _MOST_MADE_ROOM_FOR = 64  # Instances of one job at a time, unless it is a gang.
 
 
 def preempt_for(cluster: Cluster, need: Need, lower: list[LiveJob]) -> Earmark | None:
-    ticket = cluster.queue.head_of(need)
-    assert ticket
-    job, taken = cluster.jobs[ticket[1]], taken_from(cluster, need) | need.avoid
+    bid = cluster.queue.head_of(need)
+    assert bid
+    job, taken = cluster.jobs[bid.job_id], taken_from(cluster, need) | need.avoid
     lacks = earmarks.nearest_nodes(cluster.engine, need, taken)
     on_node: dict[str, list[Attempt]] = {}
     for attempt in (a for one in lower for each in one.attempts.values() for a in each):
         if attempt.node in lacks:
             on_node.setdefault(attempt.node, []).append(attempt)
-    most = need.together if job.record.round else min(_waiting(job, ticket), _MOST_MADE_ROOM_FOR)
+    most = need.together if job.record.round else min(_waiting(job, bid), _MOST_MADE_ROOM_FOR)
     likeliest = heapq.nsmallest(
         most + earmarks.MOST_NODES_TRIED, on_node, key=lambda n: lacks[n] * len(on_node[n])
     )
@@ -70,11 +70,11 @@ def preempt_for(cluster: Cluster, need: Need, lower: list[LiveJob]) -> Earmark |
     return Earmark(need, places, cluster.now + grace_s, cluster.now, keys)
 
 
-def _waiting(job: LiveJob, ticket: Ticket) -> int:
-    if ticket[3] >= 0:
+def _waiting(job: LiveJob, bid: Bid) -> int:
+    if bid.instance >= 0:
         return 1
     record = job.record
-    waiting = len(job.due.get(ticket[2], ())) + max(record.count - record.next_index, 0)
+    waiting = len(job.due.get(bid.version, ())) + max(record.count - record.next_index, 0)
     if job.spec.parallel:
         waiting = min(waiting, job.spec.parallel - len(job.attempts))
     return max(waiting, 1)

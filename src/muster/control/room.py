@@ -1,6 +1,5 @@
 """What a plan for waiting work has to go by: who is in the way, and what is spoken for."""
 
-
 from muster.control import quotas
 from muster.control.cluster import Cluster
 from muster.model.records import Attempt
@@ -34,17 +33,17 @@ def taken_from(cluster: Cluster, need: Need) -> set[str]:
 
 def allowed(cluster: Cluster, need: Need, wanted: int) -> int:
     """How many of so many instances its owner's quota has room for."""
-    ticket = cluster.queue.head_of(need)
+    bid = cluster.queue.head_of(need)
     kept = [
         quotas.asked_by(other.request, sum(map(len, earmark.places.values())))
         for other, earmark in cluster.earmarks.items()
         if other.user == need.user and other != need and earmark.victims is not None
     ]
-    while ticket and wanted and not need.service:
+    while bid and wanted and not need.service:
         asked = [
             sum(each) for each in zip(quotas.asked_by(need.request, wanted), *kept, strict=True)
         ]
-        if not quotas.excess(cluster, cluster.jobs[ticket[1]], asked):
+        if not quotas.excess(cluster, cluster.jobs[bid.job_id], asked):
             break
         wanted -= 1
     return wanted

@@ -15,7 +15,7 @@ from muster.model.records import Attempt, Job
 from muster.model.states import EXIT_NOT_THE_JOB, JobState, Reason, State
 from muster.model.wording import about_time
 from muster.scheduler.fair_queue import Need, Wait
-from muster.scheduler.queue import Ticket
+from muster.scheduler.queue import Bid
 
 
 def job_view(cluster: Cluster, record: Job) -> JobView:
@@ -273,12 +273,12 @@ def _hopeless(cluster: Cluster, need: Need) -> Wait | None:
     return Wait(Reason.NEVER_FITS, words) if words else None
 
 
-def ticket_of(job: LiveJob, version: int, index: int) -> Ticket:
-    return job.ticket(version, index if job.versions[version].spec.has_own_volumes else None)
+def bid_of(job: LiveJob, version: int, index: int) -> Bid:
+    return job.bid(version, index if job.versions[version].spec.has_own_volumes else None)
 
 
 def need_of(cluster: Cluster, job: LiveJob, version: int, index: int) -> Need | None:
-    return cluster.queue.need_of(job.record.owner, ticket_of(job, version, index))
+    return cluster.queue.need_of(job.record.owner, bid_of(job, version, index))
 
 
 def _healthy_instances(cluster: Cluster, job: LiveJob) -> int:

@@ -13,7 +13,7 @@ from muster.model.records import Attempt, Job
 from muster.model.request import Request
 from muster.model.states import Reason
 from muster.scheduler.fair_queue import NO_LIMIT, Need
-from muster.scheduler.queue import Ticket
+from muster.scheduler.queue import Bid
 from muster.scheduler.rule import Filter
 
 MOST_HOLDERS = 5
@@ -60,7 +60,7 @@ def why(
     if job and waits:
         version = job.instances[index].version if index in job.instances else record.version
         if need := views.need_of(cluster, job, version, index):
-            answer.queue = _turn(cluster, job, views.ticket_of(job, version, index), need)
+            answer.queue = _turn(cluster, job, views.bid_of(job, version, index), need)
             no_place = (Reason.NO_ROOM, Reason.NEVER_FITS)
             refusal = cluster.engine.explain(need.request)
             if views.pending_view(cluster, job, index).reason in no_place and not refusal.feasible:
@@ -68,11 +68,11 @@ def why(
     return answer
 
 
-def _turn(cluster: Cluster, job: LiveJob, ticket: Ticket, need: Need) -> Turn:
+def _turn(cluster: Cluster, job: LiveJob, bid: Bid, need: Need) -> Turn:
     """Time limits tell when it starts only if nothing can take the room first."""
     queue, user = cluster.queue, job.record.owner
-    position, wait = queue.position(user, ticket), queue.asleep.get(need)
-    earmark = plan = cluster.earmarks.get(need) if queue.head_of(need) == ticket else None
+    position, wait = queue.position(user, bid), queue.asleep.get(need)
+    earmark = plan = cluster.earmarks.get(need) if queue.head_of(need) == bid else None
     if plan is None and position == 1 and not (wait and wait.reason == Reason.QUOTA):
         plan = keeping_room.forecast(cluster, need)
     start_at = max(plan.start_at, cluster.now) if plan else NO_LIMIT

@@ -4,10 +4,17 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from muster.model.request import Request
-from muster.scheduler.queue import Queue, Ticket
+from muster.scheduler.queue import Bid, Queue
 
 NO_LIMIT = float("inf")
-Rank = tuple[int, float, Ticket]  # Lowest first.
+
+
+class Rank(NamedTuple):
+    """The lowest goes first."""
+
+    precedence: int
+    share: float
+    bid: Bid
 
 
 class Need(NamedTuple):
@@ -39,28 +46,28 @@ class FairQueue:
     def __len__(self) -> int:
         return sum(map(len, self._lines.values()))
 
-    def need_of(self, user: str, ticket: Ticket) -> Need | None:
-        return self._lines[user].need_of(ticket) if user in self._lines else None
+    def need_of(self, user: str, bid: Bid) -> Need | None:
+        return self._lines[user].need_of(bid) if user in self._lines else None
 
-    def add(self, ticket: Ticket, need: Need) -> None:
-        if self.need_of(need.user, ticket) != need:
-            self.discard(need.user, ticket)
+    def add(self, bid: Bid, need: Need) -> None:
+        if self.need_of(need.user, bid) != need:
+            self.discard(need.user, bid)
             if need.user not in self._lines:
                 self._lines[need.user] = Queue()
             self._awake[need.user] = self._lines[need.user]
-            self._lines[need.user].add(ticket, need)
+            self._lines[need.user].add(bid, need)
 
-    def discard(self, user: str, ticket: Ticket) -> None:
-        if need := self.need_of(user, ticket):
+    def discard(self, user: str, bid: Bid) -> None:
+        if need := self.need_of(user, bid):
             line = self._lines[user]
-            line.discard(ticket)
+            line.discard(bid)
             if line.head_of(need) is None:
                 self.asleep.pop(need, None)
             if not line:
                 del self._lines[user]
                 self._awake.pop(user, None)
 
-    def first(self) -> tuple[Ticket, Need] | None:
+    def first(self) -> tuple[Bid, Need] | None:
         """The best that is not asleep. It stays in the queue."""
         heads = []
         for user, line in list(self._awake.items()):
@@ -72,29 +79,29 @@ class FairQueue:
             return min(heads, key=lambda head: self.rank(head[1].user, head[0]))
         return heads[0] if heads else None
 
-    def head_of(self, need: Need) -> Ticket | None:
+    def head_of(self, need: Need) -> Bid | None:
         return self._lines[need.user].head_of(need) if need.user in self._lines else None
 
-    def rank(self, user: str, ticket: Ticket) -> Rank:
-        return ticket[0], self._share_of(user), ticket
+    def rank(self, user: str, bid: Bid) -> Rank:
+        return Rank(bid.precedence, self._share_of(user), bid)
 
-    def position(self, user: str, ticket: Ticket) -> int:
+    def position(self, user: str, bid: Bid) -> int:
         """Among the jobs that wait, from 1, as shares stand now."""
-        ours = self.rank(user, ticket)
-        ahead = {rank[2][1] for rank, _ in self.ranked() if rank < ours}
-        return len(ahead - {ticket[1]}) + 1
+        ours = self.rank(user, bid)
+        ahead = {rank.bid.job_id for rank, _ in self.ranked() if rank < ours}
+        return len(ahead - {bid.job_id}) + 1
 
     def ranked(self) -> Iterator[tuple[Rank, Need]]:
         """Everything, in no order."""
         for user, line in self._lines.items():
             share = self._share_of(user)
-            for ticket, need in line.entries():
-                yield (ticket[0], share, ticket), need
+            for bid, need in line.entries():
+                yield Rank(bid.precedence, share, bid), need
 
     def sleepers(self) -> Iterator[tuple[Rank, Need]]:
         for need in self.asleep:
-            if ticket := self.head_of(need):
-                yield self.rank(need.user, ticket), need
+            if bid := self.head_of(need):
+                yield self.rank(need.user, bid), need
 
     def sleep(self, need: Need, wait: Wait | None = None) -> None:
         self.asleep[need] = wait

@@ -6,50 +6,56 @@ million waiting instances of one shape cost one look.
 
 import heapq
 from collections.abc import Callable, Hashable, Iterable
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 Need = TypeVar("Need", bound=Hashable)
-# Lowest first: minus the priority, the job's id (which sorts by age), the version, and the
-# index if it is for just one.
-Ticket = tuple[int, str, int, int]
+
+
+class Bid(NamedTuple):
+    """A job's place in the queue. The lowest goes first."""
+
+    precedence: int  # Minus the priority.
+    job_id: str  # It sorts by age.
+    version: int = 0
+    instance: int = -1  # An index, if it is for just one.
 
 
 class Queue(Generic[Need]):
     """The heaps keep entries that no longer hold, and skip them when they come to the top."""
 
     def __init__(self) -> None:
-        self._needs: dict[Ticket, Need] = {}
-        self._classes: dict[Need, list[Ticket]] = {}
+        self._needs: dict[Bid, Need] = {}
+        self._classes: dict[Need, list[Bid]] = {}
         self._sizes: dict[Need, int] = {}
         self.asleep: dict[Need, None] = {}
-        self._heads: list[Ticket] = []
+        self._heads: list[Bid] = []
 
-    def need_of(self, ticket: Ticket) -> Need | None:
-        return self._needs.get(ticket)
+    def need_of(self, bid: Bid) -> Need | None:
+        return self._needs.get(bid)
 
-    def head_of(self, need: Need) -> Ticket | None:
-        tickets = self._classes.get(need)
-        while tickets and self._needs.get(tickets[0]) != need:
-            heapq.heappop(tickets)
-        return tickets[0] if tickets else None
+    def head_of(self, need: Need) -> Bid | None:
+        bids = self._classes.get(need)
+        while bids and self._needs.get(bids[0]) != need:
+            heapq.heappop(bids)
+        return bids[0] if bids else None
 
-    def entries(self) -> Iterable[tuple[Ticket, Need]]:
+    def entries(self) -> Iterable[tuple[Bid, Need]]:
         return self._needs.items()
 
     def __len__(self) -> int:
         return len(self._needs)
 
-    def add(self, ticket: Ticket, need: Need) -> None:
-        if self._needs.get(ticket) == need:
+    def add(self, bid: Bid, need: Need) -> None:
+        if self._needs.get(bid) == need:
             return
-        self.discard(ticket)
-        self._needs[ticket] = need
+        self.discard(bid)
+        self._needs[bid] = need
         self._sizes[need] = self._sizes.get(need, 0) + 1
-        heapq.heappush(self._classes.setdefault(need, []), ticket)
+        heapq.heappush(self._classes.setdefault(need, []), bid)
         self._offer_head(need)
 
-    def discard(self, ticket: Ticket) -> None:
-        need = self._needs.pop(ticket, None)
+    def discard(self, bid: Bid) -> None:
+        need = self._needs.pop(bid, None)
         if need is None:
             return
         self._sizes[need] -= 1
@@ -59,8 +65,8 @@ class Queue(Generic[Need]):
             del self._sizes[need], self._classes[need]
             self.asleep.pop(need, None)
 
-    def first(self) -> tuple[Ticket, Need] | None:
-        """The best ticket that is not asleep. It stays in the queue."""
+    def first(self) -> tuple[Bid, Need] | None:
+        """The best bid that is not asleep. It stays in the queue."""
         while self._heads:
             need = self._needs.get(self._heads[0])
             if need is not None and need not in self.asleep:

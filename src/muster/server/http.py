@@ -141,9 +141,10 @@ def show(request: web.Request, body: object) -> web.Response:
     return answer(body)
 
 
-def health_of(me: Self, leader: int | None) -> web.Response:
+def health_of(me: Self, leader: int | None, *, has_store: bool = True) -> web.Response:
     role = "leader" if leader else "standby"
-    return answer(Health("ok", muster.__version__, me.authority, role, leader))
+    status, code = ("ok", 200) if has_store else ("store_away", 503)
+    return answer(Health(status, muster.__version__, me.authority, role, leader), code)
 
 
 async def change(

@@ -39,17 +39,20 @@ class Standby:
 
     def application(self, me: Self) -> web.Application:
         async def handle(request: web.Request) -> web.Response:
-            return health_of(me, None) if request.path == HEALTH_PATH else self._send_on(request)
+            if request.path == HEALTH_PATH:
+                return health_of(me, None, has_store=not self._store_problem())
+            return self._send_on(request)
 
         app = web.Application()
         app.router.add_route("*", "/{anything:.*}", handle)
         return app
 
+    def _store_problem(self) -> str:
+        return self.problem.message if self.problem and self.problem.reason != "no_leader" else ""
+
     def _send_on(self, request: web.Request) -> web.Response:
-        if self.problem and self.problem.reason != "no_leader":
-            message = (
-                f"{self.problem.message} Work goes on, but nothing can be asked until it is back."
-            )
+        if problem := self._store_problem():
+            message = f"{problem} Work goes on, but nothing can be asked until it is back."
             return answer(ErrorBody("store_away", message), 503)
         if self._leader is None:
             return answer(ErrorBody("no_leader", "the servers are electing a leader."), 503)

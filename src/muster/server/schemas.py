@@ -183,7 +183,8 @@ def _describe(
             str(status): {"description": "Done", "content": content},
             "307": refusal | {"description": "This is a standby"},
             "4XX": refusal | {"description": "Refused"},
-            "503": refusal | {"description": "Try again"},
+            "503": {"description": "Try again"}
+            | ({"content": content} if handler is routes.health else refusal),
         },
     }
     if takes is bytes:

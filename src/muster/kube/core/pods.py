@@ -6,7 +6,7 @@ from muster.kube import objects
 from muster.model.attempts import Grant
 from muster.model.request import Request
 from muster.model.zones import Aligned
-from muster.scheduler.queue import Ticket
+from muster.scheduler.queue import Bid
 
 ENDED = ("Succeeded", "Failed")
 
@@ -20,7 +20,7 @@ class Waiting:
     unreadable: str = ""
     request: Request | None = None
     held: tuple[str, str] | None = None  # Why it is not even tried: a reason and a message.
-    ticket: Ticket | None = None  # While it is in the queue.
+    bid: Bid | None = None  # While it is in the queue.
     failed_binds: int = 0
     not_before: float = 0.0
     nominated: str = ""

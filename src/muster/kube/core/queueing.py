@@ -9,6 +9,7 @@ from muster.kube.core.pods import ENDED, Pod
 from muster.kube.core.view import ClusterView, Node
 from muster.model.request import Kin, Request
 from muster.model.selectors import Requirement, selector_of
+from muster.scheduler.queue import Bid
 
 GATED = "gated"
 # These tell a workload's pods apart, where the rest say that they belong together.
@@ -27,11 +28,11 @@ def enqueue(view: ClusterView, pod: Pod) -> None:
     if waiting.held:
         withdraw_nomination(view, pod)
     if waiting.request and not waiting.nominated and waiting.not_before <= view.now:
-        if waiting.ticket is None:
+        if waiting.bid is None:
             view.unjudged[pod] = None
-        waiting.ticket = (-pod.priority, f"{pod.created} {pod.key}", 0, 0)
-        view.queued[waiting.ticket] = pod
-        view.queue.add(waiting.ticket, waiting.request)
+        waiting.bid = Bid(-pod.priority, f"{pod.created} {pod.key}")
+        view.queued[waiting.bid] = pod
+        view.queue.add(waiting.bid, waiting.request)
     else:
         dequeue(view, pod)
     if before != (waiting.request, waiting.held):
@@ -39,10 +40,10 @@ def enqueue(view: ClusterView, pod: Pod) -> None:
 
 
 def dequeue(view: ClusterView, pod: Pod) -> None:
-    if pod.waiting and pod.waiting.ticket:
-        view.queue.discard(pod.waiting.ticket)
-        del view.queued[pod.waiting.ticket]
-        pod.waiting.ticket = None
+    if pod.waiting and pod.waiting.bid:
+        view.queue.discard(pod.waiting.bid)
+        del view.queued[pod.waiting.bid]
+        pod.waiting.bid = None
 
 
 def withdraw_nomination(view: ClusterView, pod: Pod) -> None:

@@ -18,7 +18,7 @@ function ask(view, label, question, act, field) {
       dialog.close();
       view.change({});
     } catch (error) {
-      problem.textContent = error.message;
+      problem.textContent = error.status ? error.message : "The server did not answer. This may have taken effect.";
     }
   }
   dialog.replaceChildren(h("form", { onsubmit: submit },

@@ -6,6 +6,8 @@ import { h } from "./dom.js";
 import { logPane } from "./logs.js";
 import { badge, counted, cursorOf, figure, heading, holdings, nodeLink, number, pager, quiet, section, span, table, tally, when } from "./parts.js";
 
+const MOST_FOLLOWED = 20; // Of a larger job, one instance is followed at a time.
+
 export async function load(view) {
   const { name, state: { index } } = view;
   const paths = [
@@ -20,8 +22,10 @@ export async function load(view) {
 export function render({ job, instances, why }, view) {
   const { index } = view.state;
   const isOurs = view.me.role === "admin" || (view.me.role === "user" && view.me.user === job.owner);
-  const only = index !== undefined && h("p", { class: "controls" }, `Only index ${index}.`,
-    h("button", { onclick: () => view.change({ index: undefined }) }, "Show all"));
+  const telling = why.find((one) => one.state === "failed")?.index ?? 0;
+  const shown = index ?? (job.count > MOST_FOLLOWED ? telling : undefined);
+  const only = shown !== undefined && h("p", { class: "controls" }, `Only index ${shown}. Choose another in the table.`,
+    index !== undefined && h("button", { onclick: () => view.change({ index: undefined }) }, "Reset"));
   return [
     heading(job.name, badge(job.state), isOurs && !job.finished_at && buttons(job, view)),
     h("div", null, job.message && h("p", { class: "note" }, job.message)),
@@ -40,7 +44,7 @@ export function render({ job, instances, why }, view) {
       Time: (one) => span(one.started_at, one.finished_at),
       Message: (one) => one.message || (one.healthy ? "healthy" : ""),
     }, "It has none."), pager(view, instances.next)),
-    section("Output", h("div", null, only), isOurs ? logPane(job, index, view) : quiet("Only its owner or an admin can read it.")),
+    section("Output", h("div", null, only), isOurs ? logPane(job, shown, view) : quiet("Only its owner or an admin can read it.")),
     section("Why", why.length ? why.map(explanation) : quiet("It has no instances.")),
   ];
 }

@@ -17,6 +17,7 @@ export const jobs = {
       State: (job) => badge(job.state),
       Instances: tally,
       Age: (job) => span(job.created_at),
+      Id: (job) => h("code", null, job.id),
       Message: (job) => job.message,
     }, "There are none. Try `muster run -- hostname`.", (job) => job.id), pager(view, page.next)),
   ],
@@ -26,7 +27,7 @@ export const queue = {
   load: () => get("/v1/queue?limit=100"),
   render: (queued) => [
     heading("Queue"),
-    h("section", null, quiet("The first 100, by priority, then by their owners' shares, then by age."), table(queued, {
+    h("section", null, quiet("The first 100 that wait for room or quota, by priority, then by their owners' shares, then by age."), table(queued, {
       Place: (one) => number(one.position),
       Job: (one) => jobLink(one.job.id, one.job.name),
       Owner: (one) => one.job.owner,

@@ -5,12 +5,10 @@ import { h } from "./dom.js";
 
 const TAIL_LINES = 200;
 const KEPT_CHARACTERS = 200000;
-const MOST_INSTANCES = 20; // Of a larger job, one is followed at a time.
 const RETRY_MS = 2000;
 
 // The element is made once for each job and index, and refreshes leave it alone.
-export function logPane(job, index, view) {
-  const shown = index ?? (job.count > MOST_INSTANCES ? 0 : undefined);
+export function logPane(job, shown, view) {
   const key = `${job.id}/${shown}/${job.count > 1}`;
   const pane = h("pre", { class: "log", tabindex: 0, role: "log", "aria-label": "Output", "data-key": key, "data-keep": true });
   if (view.state.following?.key !== key) {

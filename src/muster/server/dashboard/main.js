@@ -73,6 +73,10 @@ async function refresh(page, view) {
   } catch (error) {
     if (view.left.aborted) return;
     if (error.status === 401) return askForToken("That token or session is not valid, or no longer.");
+    if (error.status === 404 && view.name) {
+      tell("");
+      return main.replaceChildren(h("h1", null, "Not found"), h("p", null, `${view.name} has been removed, or never was.`));
+    }
     tell(error instanceof Refusal ? error.message : "The server does not answer, so this may be out of date.");
   }
 }

@@ -57,7 +57,8 @@ export function tally(job) {
 
 export function holdings(one) {
   return [
-    one.cpu_ids.length && `threads ${one.cpu_ids.join(",")}`,
+    one.cpu_ids.length ? `threads ${one.cpu_ids.join(",")}` : one.cpu && `${number(one.cpu)} CPU`,
+    one.memory_bytes && size(one.memory_bytes),
     one.gpus.length && `GPU ${one.gpus.map((gpu) => gpu.index + (gpu.fraction < 1 ? ` (${gpu.fraction})` : ""))}`,
     ...Object.entries(one.ports).map(([name, port]) => `${name} ${port}`),
     ...one.volumes.map((name) => `volume ${name}`),
