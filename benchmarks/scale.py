@@ -236,9 +236,10 @@ def long_queue(server: Server) -> None:
         return f"{median(times) * 1000:.0f} ms"
 
     say("One small job, submitted to finished, median", time_to_run("before"))
-    load = {"command": "true", "count": JOB_SIZE, "resources": {"cpu": 2}}
-    jobs = [load | {"name": f"waiting-{n}"} for n in range(1_000_000 // JOB_SIZE)]
-    client.apply(jobs, None, dry_run=False)
+    load = {"command": "true", "count": 100, "resources": {"cpu": 2}}
+    for file in range(10):
+        jobs = [load | {"name": f"waiting-{file}-{n}"} for n in range(1000)]
+        client.apply(jobs, None, dry_run=False)
     say("The same with a million tasks queued", time_to_run("after"))
 
 

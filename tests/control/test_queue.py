@@ -213,6 +213,39 @@ def test_an_array_makes_room_for_several_at_once_within_its_quota(world):
     assert (len(victims), len(world.attempts("urgent")), stopping(world)) == (3, 3, [])
 
 
+def test_jobs_that_are_alike_wait_as_one_class_and_start_in_order(world):
+    world.apply(*({"name": f"j{n}"} for n in range(50)))
+    world.settle()
+    assert len(world.cluster.queue.asleep) == 1
+    world.end(world.attempts("j0")[0])
+    assert (states(world, "j4", "j5"), turn(world, "j7").position) == (["running", "pending"], 3)
+
+
+def test_jobs_that_are_alike_do_not_wait_out_each_others_victims(world):
+    world.run("low", count=4, preemptible=True, grace="5m")
+    for number in range(3):
+        world.run(f"urgent-{number}", priority=1)
+        assert len(stopping(world)) == number + 1
+    for victim in stopping(world):
+        world.end(victim)
+    assert states(world, "urgent-0", "urgent-1", "urgent-2") == ["running"] * 3
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_rule_that_names_a_waiting_job_tells_it_from_its_like(world, restarts):
+    world.run("filler", **cpu(4))
+    world.run("noise")
+    world.run("quiet")
+    world.run("loner", priority=1, placement={"apart_from": "noise"})
+    if restarts:
+        world.restart_server()
+        world.reconnect()
+    world.end(world.attempts("filler")[0])
+    assert states(world, "loner", "noise", "quiet") == ["running", "pending", "running"]
+    world.end(world.attempts("loner")[0])
+    assert states(world, "noise") == ["running"]
+
+
 def test_a_reservation_is_brought_forward_when_work_ends_early(world):
     world.run("long", time="2h", **cpu(3))
     world.run("large", **cpu(4))

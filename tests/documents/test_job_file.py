@@ -108,6 +108,7 @@ def test_several_jobs_come_as_documents_or_a_list(read):
         ("placement: {prefer: {spread: a b}}", "placement.prefer.spread: expected a node label"),
         ("placement: {tolerate: 'a:b'}", "3: placement.tolerate: expected KEY, KEY=VALUE"),
         ("placement: {apart_from: 'db, x'}", "several jobs go in a list"),
+        ("placement: {apart_from: 'job>3'}", "a name is not a number"),
         ("placement: {apart-from: db}", "did you mean 'apart_from'?"),
         ("ports: [a-b, A_B]", "3: ports: two of these names"),
         ("ports:\n- ok\n- 80", "5: ports[1]: expected a port name"),

@@ -11,7 +11,8 @@ from muster.model.states import JobState, Reason, State
 from tests.simulation.storm import Storm
 
 GANGS = ("gang", "gang-too")
-TEAM = [*GANGS, "spare-time", "urgent", "next"]
+TWINS = ("twin", "twin-too")  # They wait as one class, unless one is mentioned.
+TEAM = [*GANGS, *TWINS, "spare-time", "urgent", "next"]
 _BLAMELESS = (Reason.PREEMPTED, Reason.GANG_ENDED, Reason.STOPPED)
 
 
@@ -40,6 +41,10 @@ class TeamStorm(Storm):
             "count": rng.randint(1, 4),
             "resources": {"cpu": rng.choice([1, 2, 3])},
         }
+        if name in TWINS:
+            return job | {"resources": {"cpu": 3}, "priority": 1}
+        if name == "spare-time" and rng.random() < 0.5:
+            job["placement"] = {"apart_from": "twin"}
         job |= {"time": rng.choice([None, "30s", "1h"]), "retries": rng.randint(0, 1)}
         job |= {"gang": name in GANGS, "priority": rng.choice([0, 0, 1]) + 5 * (name == "urgent")}
         job |= {"preemptible": name == "spare-time" or rng.random() < 0.5}

@@ -2,10 +2,12 @@
 
 import heapq
 from collections import Counter, OrderedDict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from random import Random
 from typing import NamedTuple
 
+from muster.control.mentions import Mentions
 from muster.errors import NotFound
 from muster.model import protocol
 from muster.model.attempts import Holding, Observation
@@ -265,6 +267,7 @@ class Cluster:
         self.operations: dict[str, Operation] = {}  # Those that are pending.
         self.ended_operations: dict[str, Operation] = {}  # The latest, in order.
         self.reservers: set[str] = set()  # Users who have or have had a reservation.
+        self.mentions = Mentions()
         self.to_queue_again: dict[str, LiveJob] = {}  # What they need has changed.
         self.draining: dict[str, LiveNode] = {}
         self.undecided: dict[str, LiveNode] = {}  # Unreachable, and not given up.
@@ -326,6 +329,9 @@ class Cluster:
         if self.names.get(job.record.name) is job:
             del self.names[job.record.name]
 
+    def forget_mentions(self, job: LiveJob) -> None:
+        self._queue_again(self.mentions.remove(job.record.id))
+
     def notice(self, job: LiveJob, version: int) -> None:
         """For the mix of GPU work, in which one huge array must not drown out everything else."""
         self.engine.notice(job.requests[version], min(job.record.count, 100))
@@ -333,6 +339,7 @@ class Cluster:
             self.preemptible[job.record.id] = job
         if any(one.spec.volumes for one in job.versions.values()):
             self.volume_users[job.record.id] = job
+        self._queue_again(self.mentions.add(job.record.id, job.requests.values()))
 
     def note_reserver(self, user: str) -> None:
         if user not in self.reservers:
@@ -355,7 +362,10 @@ class Cluster:
         self.orphaned[name] += sign
         if not self.orphaned[name]:
             del self.orphaned[name]
-        if job := self.names.get(name):
+        self._queue_again([name])
+
+    def _queue_again(self, names: Iterable[str]) -> None:
+        for job in filter(None, map(self.names.get, sorted(names))):
             self.to_queue_again[job.record.id] = job
 
     def find_volume(self, name: str) -> Volume:

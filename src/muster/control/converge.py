@@ -165,6 +165,8 @@ def needs_of(cluster: Cluster, job: LiveJob) -> dict[Bid, Need]:
             for index in due if version.spec.has_own_volumes else [None]:
                 request = request_for(cluster, job, number, index or 0)
                 if isinstance(request, Request):
+                    if record.kind == "task" and not record.round:
+                        request = cluster.mentions.as_it_waits(record.name, request)
                     needs[job.bid(number, index)] = Need(request, avoid, *terms)
     return needs
 
@@ -255,6 +257,7 @@ def finish(cluster: Cluster, job: LiveJob, state: JobState) -> None:
     cluster.batch.changes.purge(Table.INSTANCES, f"{record.id}/")
     retention.keep(cluster, record)
     cluster.visitors.append(job)
+    cluster.forget_mentions(job)
     cluster.note("info", "job finished", job=record.name, id=record.id, state=str(state))
     if record.delete_requested:
         retention.delete(cluster, job)

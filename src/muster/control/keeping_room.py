@@ -8,7 +8,7 @@ from collections.abc import Collection, Hashable, Iterator, Sequence
 from functools import cached_property, partial
 
 from muster.control.cluster import Cluster
-from muster.control.preempting import preempt_for
+from muster.control.preempting import instances_waiting, preempt_for
 from muster.control.room import allowed, occupants_of, taken_from
 from muster.model.node import CPU, MEMORY
 from muster.model.states import Reason
@@ -195,6 +195,8 @@ def review(cluster: Cluster) -> None:
         is_open = all(table.connected[row] and not table.cordoned[row] for row in rows)
         if not (is_open and cluster.queue.head_of(need)):
             drop(cluster, need)
+        elif earmark.victims and instances_waiting(cluster, need) > earmark.wanted:
+            drop(cluster, need)  # It is planned again at once, for the newcomers too.
         elif earmark.victims:
             awaited = [(node, key) for node, key in earmark.victims if node in earmark.places]
             if not any(key in cluster.nodes[node].attempts for node, key in awaited):

@@ -11,19 +11,22 @@ from muster.scheduler.queue import Bid
 
 # Small enough that heartbeats and the API never wait long. A gang is never split.
 PLACEMENTS_PER_STEP = 160
+_SERVICE_COST = (
+    1.6  # Its instances spread, so each has a message and a page of the store to itself.
+)
 
 
 def place(cluster: Cluster) -> None:
     keeping_room.review(cluster)
     _wake(cluster)
-    watch, budget = keeping_room.Watch(cluster), PLACEMENTS_PER_STEP
+    watch, budget = keeping_room.Watch(cluster), float(PLACEMENTS_PER_STEP)
     while budget > 0 and (first := cluster.queue.first()):
         bid, need = first
         job = cluster.jobs[bid.job_id]
         if watch.no_room and not cluster.quotas and (key := watch.room_key(need)) in watch.no_room:
             _sleep(cluster, watch, job, need, watch.no_room[key])
             continue
-        budget -= need.together
+        budget -= _SERVICE_COST if job.record.kind == "service" else need.together
         (_try_gang if job.record.round else _try_one)(cluster, watch, job, bid, need)
     watch.preempt()
     _wake(cluster)  # What was just placed may be the company that something waits for.

@@ -16,7 +16,7 @@ from muster.scheduler.fair_queue import Need
 from muster.scheduler.queue import Bid
 
 _MOST_SEARCHED = 1000  # Nodes, for what is stopping already.
-_MOST_MADE_ROOM_FOR = 64  # Instances of one job at a time, unless it is a gang.
+_MOST_MADE_ROOM_FOR = 64  # Instances of one class at a time, unless it is a gang.
 
 
 def preempt_for(cluster: Cluster, need: Need, lower: list[LiveJob]) -> Earmark | None:
@@ -28,7 +28,7 @@ def preempt_for(cluster: Cluster, need: Need, lower: list[LiveJob]) -> Earmark |
     for attempt in (a for one in lower for each in one.attempts.values() for a in each):
         if attempt.node in lacks:
             on_node.setdefault(attempt.node, []).append(attempt)
-    most = need.together if job.record.round else min(_waiting(job, bid), _MOST_MADE_ROOM_FOR)
+    most = instances_waiting(cluster, need)
     likeliest = heapq.nsmallest(
         most + earmarks.MOST_NODES_TRIED, on_node, key=lambda n: lacks[n] * len(on_node[n])
     )
@@ -57,7 +57,8 @@ def preempt_for(cluster: Cluster, need: Need, lower: list[LiveJob]) -> Earmark |
         return None
     places, chosen = found
     stopped = [attempt for victim in chosen for attempt in members[victim.key]]
-    words = f"preempted by {job.record.name}, and will be queued again"
+    others = " and jobs like it" if len(_some_bids(cluster, need)) > 1 else ""
+    words = f"preempted by {job.record.name}{others}, and will be queued again"
     for attempt in stopped:
         gangs.end_round(cluster, cluster.jobs[attempt.job_id], None, Reason.PREEMPTED, words)
         stop_attempt(cluster, attempt, Reason.PREEMPTED, words)
@@ -67,7 +68,19 @@ def preempt_for(cluster: Cluster, need: Need, lower: list[LiveJob]) -> Earmark |
         return None
     grace_s = max(cluster.jobs[one.job_id].spec.grace.seconds for one in awaited)
     keys = [(attempt.node, attempt.id) for attempt in awaited]
-    return Earmark(need, places, cluster.now + grace_s, cluster.now, keys)
+    return Earmark(need, places, cluster.now + grace_s, cluster.now, keys, most)
+
+
+def instances_waiting(cluster: Cluster, need: Need) -> int:
+    """As many of a class as room is made for at once."""
+    if need.together > 1:
+        return need.together
+    waiting = sum(_waiting(cluster.jobs[bid.job_id], bid) for bid in _some_bids(cluster, need))
+    return min(waiting, _MOST_MADE_ROOM_FOR)
+
+
+def _some_bids(cluster: Cluster, need: Need) -> set[Bid]:
+    return set(islice(cluster.queue.bids_of(need), _MOST_MADE_ROOM_FOR))
 
 
 def _waiting(job: LiveJob, bid: Bid) -> int:

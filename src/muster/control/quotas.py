@@ -100,7 +100,7 @@ def kept_for_earlier(cluster: Cluster, need: Need, asked: list[int]) -> str:
             if any(a and w and h + w > most for a, w, h, most in facts):
                 lasting = zip(wanted, _held_by_services(cluster, need.user), limits, strict=True)
                 if all(w + s <= most for w, s, most in lasting):
-                    name = cluster.jobs[theirs[1]].record.name
+                    name = cluster.jobs[theirs.job_id].record.name
                     return f"the quota of {need.user} is kept for {name}"
     return ""
 

@@ -34,10 +34,7 @@ def finish_step(cluster: Cluster) -> Batch:
     restored.end_first_moment(cluster)
     if cluster.batch.changes:
         supply.uncover_volumes(cluster)
-    while cluster.to_queue_again:
-        if not (job := cluster.to_queue_again.popitem()[1]).finished:
-            job.way_tried = None
-            converge_job(cluster, job)
+    _queue_again(cluster)
     settle_claims(cluster)
     dependencies.pass_on_results(cluster)
     placing.place(cluster)
@@ -46,6 +43,7 @@ def finish_step(cluster: Cluster) -> Batch:
             make_way(cluster, job)
     maintenance.finish_drains(cluster)
     dependencies.pass_on_results(cluster)
+    _queue_again(cluster)
     answers.drop_old(cluster)
     usage.save_shares(cluster)
     batch, cluster.batch = cluster.batch, Batch()
@@ -70,6 +68,13 @@ def next_step_at(cluster: Cluster) -> float:
         return cluster.now
     tick = cluster.stepped_at + cluster.settings.heartbeat_s
     return min(cluster.timers[0].at, tick) if cluster.timers else tick
+
+
+def _queue_again(cluster: Cluster) -> None:
+    while cluster.to_queue_again:
+        if not (job := cluster.to_queue_again.popitem()[1]).finished:
+            job.way_tried = None
+            converge_job(cluster, job)
 
 
 def _fire(cluster: Cluster, timer: Timer) -> None:

@@ -261,8 +261,10 @@ def pending_view(cluster: Cluster, job: LiveJob, index: int) -> InstanceView:
         if need and not wait and need not in cluster.queue.asleep:  # It has yet to be tried.
             wait = _hopeless(cluster, need)
         view.reason, view.message = wait or waiting_reason(cluster.engine.explain(request))
-        if need and need in cluster.earmarks:
-            view.message += f"; {keeping_room.in_words(cluster, cluster.earmarks[need])}"
+        if need and (earmark := cluster.earmarks.get(need)):
+            is_first = cluster.queue.head_of(need) == bid_of(job, version, index)
+            if is_first or earmark.victims is not None:
+                view.message += f"; {keeping_room.in_words(cluster, earmark)}"
     return view
 
 

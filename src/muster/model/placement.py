@@ -115,6 +115,8 @@ def parse_company(text: str, job: str) -> Term:
             ) from None
         if any(requirement.operator == "Exists" for requirement in selector):
             raise ValueError("one job's name, or KEY=VALUE; several jobs go in a list")
+        if any(r.key == "job" and r.operator in ("Gt", "Lt") for r in selector):
+            raise ValueError("job=NAME or job!=NAME, since a name is not a number")
         selector = selector_of(
             *(replace(r, key=JOB_NAME) if r.key == "job" else r for r in selector)
         )

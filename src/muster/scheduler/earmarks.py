@@ -47,7 +47,8 @@ class Earmark:
     places: Places
     start_at: float  # `NO_LIMIT` if it waits for something that has no time limit.
     planned_at: float
-    victims: list[tuple[str, str]] | None = None  # Nodes and attempts, if room is being made.
+    victims: list[tuple[str, str]] | None = None  # Nodes and attempts, if room is being made,
+    wanted: int = 0  # and how many instances then waited for it.
     _stamps: list[int] = field(default_factory=list)
     _spare: dict[str, tuple[int, dict[str, int]]] = field(default_factory=dict)
 

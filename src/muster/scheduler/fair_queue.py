@@ -1,6 +1,6 @@
 """Whose turn it is: by priority, then by the user's share of the cluster, then by age."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from muster.model.request import Request
@@ -81,6 +81,9 @@ class FairQueue:
 
     def head_of(self, need: Need) -> Bid | None:
         return self._lines[need.user].head_of(need) if need.user in self._lines else None
+
+    def bids_of(self, need: Need) -> Iterable[Bid]:
+        return self._lines[need.user].bids_of(need)
 
     def rank(self, user: str, bid: Bid) -> Rank:
         return Rank(bid.precedence, self._share_of(user), bid)

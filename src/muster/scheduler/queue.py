@@ -39,6 +39,10 @@ class Queue(Generic[Need]):
             heapq.heappop(bids)
         return bids[0] if bids else None
 
+    def bids_of(self, need: Need) -> Iterable[Bid]:
+        """In no order. One that left and came back may be there twice."""
+        return (bid for bid in self._classes.get(need, ()) if self._needs.get(bid) == need)
+
     def entries(self) -> Iterable[tuple[Bid, Need]]:
         return self._needs.items()
 

@@ -1,0 +1,51 @@
+"""The names of jobs that placement rules refer to.
+
+No other name can change a decision. So other tasks wait without theirs, and ten thousand jobs that
+are alike are one class in the queue.
+"""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from muster.model.request import Request
+from muster.model.selectors import JOB_NAME
+
+
+class Mentions:
+    def __init__(self) -> None:
+        self._by_name: dict[str, set[str]] = {}  # The ids of the jobs that mention each.
+        self._by_job: dict[str, set[str]] = {}
+
+    def add(self, job_id: str, requests: Iterable[Request]) -> set[str]:
+        """Returns the names that nobody mentioned before."""
+        names = {name for request in requests for name in _names_in(request)}
+        new = names - self._by_name.keys()
+        for name in names:
+            self._by_name.setdefault(name, set()).add(job_id)
+            self._by_job.setdefault(job_id, set()).add(name)
+        return new
+
+    def remove(self, job_id: str) -> set[str]:
+        """Returns the names that nobody mentions any longer."""
+        gone = set()
+        for name in self._by_job.pop(job_id, ()):
+            self._by_name[name].remove(job_id)
+            if not self._by_name[name]:
+                del self._by_name[name]
+                gone.add(name)
+        return gone
+
+    def as_it_waits(self, name: str, request: Request) -> Request:
+        if name in self._by_name:
+            return request
+        labels = tuple((key, "" if key == JOB_NAME else text) for key, text in request.ties.labels)
+        return Request(request.shape, replace(request.ties, labels=labels))
+
+
+def _names_in(request: Request) -> set[str]:
+    ties = request.ties
+    terms = [*ties.near, *ties.apart, *(term for _, term in ties.preferred)]
+    terms += [spread.term for spread in ties.spreads]
+    requirements = (one for term in terms for one in term.kin.selector or ())
+    return {name for one in requirements if one.key == JOB_NAME for name in one.values}
