@@ -57,7 +57,7 @@ SYSTEMD_FILES = {
 }
 
 
-def run_in_guest(script, directory, *qemu_flags, units=()):
+def run_in_guest(script, directory, *qemu_flags, units=(), programs=()):
     """What the script prints, as JSON. With `units`, systemd boots, and has those files."""
     if platform.machine() != "x86_64":
         pytest.skip("needs an x86-64 machine")
@@ -69,7 +69,11 @@ def run_in_guest(script, directory, *qemu_flags, units=()):
     if kernel is None:
         pytest.skip("needs a Linux kernel in /boot or named by MUSTER_TEST_KERNEL")
     qemu, answer = needs.program("qemu-system-x86_64"), directory / "answer"
-    _write_initramfs(directory / "initramfs", script, needs.program("busybox"), units)
+    programs = [
+        *(Path(needs.program(name)) for name in programs),
+        *(_systemd_programs() if units else ()),
+    ]
+    _write_initramfs(directory / "initramfs", script, needs.program("busybox"), units, programs)
     console = subprocess.run(
         [
             *(qemu, "-accel", "tcg", "-cpu", "max", "-m", "2G", "-nic", "none", "-no-reboot"),
@@ -85,7 +89,7 @@ def run_in_guest(script, directory, *qemu_flags, units=()):
     return json.loads(answer.read_text())
 
 
-def _write_initramfs(archive, script, busybox, units):
+def _write_initramfs(archive, script, busybox, units, programs):
     python = Path(sys.executable).resolve()
     stdlib = Path(sysconfig.get_path("stdlib"))
     files = {path for path in stdlib.rglob("*") if "site-packages" not in path.parts}
@@ -98,8 +102,7 @@ def _write_initramfs(archive, script, busybox, units):
         else:
             files.add(origin)
     files = {path for path in files if path.is_file() and not UNUSED.search(str(path))} | {python}
-    systemd = _systemd_programs() if units else []
-    binaries = [python, busybox, *systemd, *(path for path in files if path.suffix == ".so")]
+    binaries = [python, busybox, *programs, *(path for path in files if path.suffix == ".so")]
     linked = subprocess.run(["ldd", *binaries], capture_output=True, text=True, check=False).stdout
     libraries = {Path(os.path.normpath(path)) for path in re.findall(r"(/\S+) \(0x", linked)}
     launcher = PYTHON.format(
@@ -120,7 +123,7 @@ def _write_initramfs(archive, script, busybox, units):
     if units:
         made |= {path: text.encode() for path, text in SYSTEMD_FILES.items()}
         made |= {f"/etc/systemd/system/{unit.name}": unit.read_bytes() for unit in units}
-    files |= {*libraries, *systemd}
+    files |= {*libraries, *programs}
     with archive.open("wb") as out:
         for parent in sorted({parent for path in [*files, *made] for parent in Path(path).parents}):
             _add(out, parent, stat.S_IFDIR)
