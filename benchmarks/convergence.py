@@ -33,8 +33,8 @@ FORGETFUL_AGENT = """
 import signal, muster.__main__
 from muster.ledger.ledger import Ledger
 begin = Ledger.__init__
-def begin_forgetfully(self, offer, accepted):
-    begin(self, offer, accepted)
+def begin_forgetfully(self, *arguments):
+    begin(self, *arguments)
     signal.signal(signal.SIGUSR1, lambda *_: (self._seen.clear(), self._live.clear()))
 Ledger.__init__ = begin_forgetfully
 muster.__main__.main()
