@@ -37,7 +37,7 @@ class SqliteStore(Store):
             self._db.execute("PRAGMA synchronous = FULL")
             # Under load each commit touches hundreds of pages, many of them again and again.
             self._db.execute("PRAGMA cache_size = -65536")
-            self._db.execute("PRAGMA wal_autocheckpoint = 8000")
+            self._db.execute("PRAGMA wal_autocheckpoint = 6000")
             self._db.execute(f"PRAGMA journal_size_limit = {64 * 2**20}")
             for number, migrate in enumerate(format.migrations[version - 1 :], start=version + 1):
                 with self._transaction():
@@ -136,6 +136,8 @@ def _create(path: Path, format: Format) -> None:
         leftover.unlink(missing_ok=True)
     draft.touch(0o600)
     with closing(sqlite3.connect(draft, isolation_level=None)) as db:
+        # A row beyond a quarter of a page takes a further page, and an attempt is 1 to 2 KB.
+        db.execute("PRAGMA page_size = 8192")
         db.execute(f"PRAGMA application_id = {format.application_id}")
         db.execute(f"PRAGMA user_version = {format.version}")
         db.execute(_SCHEMA)
