@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from muster.control import commands, dependencies, quotas
 from muster.control.access import Caller
-from muster.control.cluster import Cluster, LiveJob
+from muster.control.cluster import Cluster
+from muster.control.live_job import LiveJob
 from muster.control.needs import Blocked, resolve
 from muster.control.views import waiting_reason
 from muster.errors import Refused

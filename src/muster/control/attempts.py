@@ -4,9 +4,11 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from muster.control import events, gangs, rollout, usage
-from muster.control.cluster import Cluster, LiveJob, LiveNode, Timer
+from muster.control.cluster import Cluster, Timer
 from muster.control.converge import back_off_s, converge_instance, converge_job
 from muster.control.history import record_change, show_scheduler
+from muster.control.live_job import LiveJob
+from muster.control.live_node import LiveNode
 from muster.control.orders import STOP_MESSAGES
 from muster.model.attempts import Observation, Result
 from muster.model.codec import encode

@@ -7,39 +7,29 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import NamedTuple
 
+from muster.control.live_job import LiveJob
+from muster.control.live_node import LiveNode, Session
 from muster.control.mentions import Mentions
 from muster.errors import NotFound
 from muster.model import protocol
-from muster.model.attempts import Holding, Observation
-from muster.model.node import BUILT_IN, DISK
-from muster.model.placement import request_of
-from muster.model.providers import Kind, VolumeState
 from muster.model.records import (
     Answer,
     Attempt,
     Changes,
     Claim,
-    DayOfUse,
     Instance,
-    Job,
-    Node,
     Operation,
     Quota,
     Table,
     Token,
     Upload,
-    Version,
     Volume,
     instance_key,
 )
 from muster.model.request import Request
-from muster.model.spec import MAX_PRIORITY, JobSpec
-from muster.model.supply import Provider, Share
 from muster.scheduler.earmarks import Earmark
 from muster.scheduler.engine import Engine
-from muster.scheduler.fair_queue import NO_LIMIT, FairQueue, Need
-from muster.scheduler.ports import Holdings
-from muster.scheduler.queue import Bid
+from muster.scheduler.fair_queue import FairQueue, Need
 from muster.scheduler.shares import Shares
 
 
@@ -60,164 +50,6 @@ class Timer(NamedTuple):
     kind: str
     key: str
     instance: int = 0
-
-
-@dataclass(eq=False)
-class Session:
-    """One connection of one agent."""
-
-    connection: int
-    run_id: str
-    clock_ms: int  # The agent's, as it last told it.
-    revision: int = 0
-    draft: protocol.Assign | None = None
-    draft_bytes: int = 0
-    # The revision that carried each order which the node has not reported on yet.
-    ordered: dict[str, int] = field(default_factory=dict)
-    operations_ordered: dict[str, int] = field(default_factory=dict)  # Likewise.
-    agreed_at: int = 0  # The revision at which record and node were last found to agree.
-    list_asked: bool = False
-    serial_told: int = 0
-    used: tuple[int, int] = (0, 0)  # See `protocol.Beat`.
-
-
-@dataclass
-class Orphan:
-    seen: Observation
-    holding: Holding | None = None  # It is charged once its node has described it.
-
-
-@dataclass(eq=False)
-class LiveNode:
-    record: Node
-    heard_at: float
-    session: Session | None = None
-    check_at: float | None = None  # When its silence is next looked at.
-    fence_at: float | None = None
-    has_connected: bool = False  # Since the server began.
-    repairs: int = 0
-    changes: int = 0  # How long its history would be if nothing were dropped,
-    last_change: int = 0  # and the generation of its last link.
-    attempts: dict[str, Attempt] = field(default_factory=dict)
-    digest: int = 0  # Of those attempts.
-    orphans: dict[str, Orphan] = field(default_factory=dict)
-    holdings: Holdings = field(default_factory=Holdings)
-    revocable_milli: int = 0
-    volumes: dict[str, Volume] = field(default_factory=dict)
-    shares: tuple[Share, ...] = ()  # As last reported, while some of its volumes are hidden.
-    # With their providers. Other volumes have their names.
-    hidden_volumes: list[tuple[str, VolumeState]] = field(default_factory=list)
-    operations: dict[str, Operation] = field(default_factory=dict)  # Those that are pending.
-
-    def provider(self, name: str) -> Provider | None:
-        return next((one for one in self.record.providers if one.name == name), None)
-
-    def booked(self, provider: str) -> Counter[str]:
-        """What volumes and pending operations take of one provider's resources."""
-        sizes = [
-            one.size_bytes for one in self.volumes.values() if one.made and one.provider == provider
-        ]
-        sizes += [one.size_bytes for where, one in self.hidden_volumes if where == provider]
-        booked = Counter({DISK: sum(sizes)})
-        for operation in self.operations.values():
-            if operation.provider == provider and operation.kind != Kind.RESERVE:
-                booked.update(
-                    {k: n for k, n in operation.holds.items() if k == DISK or k not in BUILT_IN}
-                )
-        return booked
-
-    def reservations(self) -> dict[str, dict[str, int]]:
-        """By user. While one is being changed, the larger of the old and the new."""
-        held = {
-            u: dict(each) for one in self.record.providers for u, each in one.reservations.items()
-        }
-        for operation in self.operations.values():
-            if operation.kind == Kind.RESERVE and operation.owner:
-                user = operation.parameters.get("user", "")
-                held[user] = Counter(held.get(user)) | Counter(operation.holds)
-        return held
-
-    @property
-    def unreachable(self) -> bool:
-        return self.record.silent_since is not None
-
-    @property
-    def topic(self) -> str:
-        return f"node/{self.record.name}"
-
-
-class LiveJob:
-    def __init__(self, record: Job) -> None:
-        self.record = record
-        self.versions: dict[int, Version] = {}
-        self.requests: dict[int, Request] = {}
-        self.instances: dict[int, Instance] = {}
-        self.attempts: dict[int, list[Attempt]] = {}  # By index, oldest first, never empty.
-        self.bids: set[Bid] = set()
-        self.due: dict[int, set[int]] = {}  # By version: instances that need an attempt now.
-        self.outdated: list[int] = []  # A heap of the indexes that an update has yet to reach.
-        self.updating: set[int] = set()
-        self.without_successor: set[int] = set()  # Their attempts are outgoing.
-        self.way_tried: tuple[float, int] | None = None  # When to try again, and the generation.
-        self.held_until: dict[int, float] = {}  # See `Instance.hold_s`.
-        self.dependents: dict[str, LiveJob] = {}
-        self.usage: dict[int, DayOfUse] = {}  # By day, since the record was read.
-        # Refusals are not stored: after a restart the worst outcome is one more of them.
-        self.avoid_until: dict[str, float] = {}
-        self.refusals_in_a_row = 0
-        self.last_refusal: tuple[str, str] | None = None  # Reason and message.
-
-    @property
-    def spec(self) -> JobSpec:
-        """Its `count` is as first applied. `record.count` is the present one."""
-        return self.versions[self.record.version].spec
-
-    @property
-    def finished(self) -> bool:
-        return self.record.final_state is not None
-
-    @property
-    def longest_s(self) -> float:
-        spec = self.spec
-        return spec.time.seconds + spec.grace.seconds if spec.time else NO_LIMIT
-
-    @property
-    def at_parallel_limit(self) -> bool:
-        under_way = self.attempts if self.record.rerun_of else self.instances
-        return self.spec.parallel is not None and len(under_way) >= self.spec.parallel
-
-    @property
-    def can_begin_an_index(self) -> bool:
-        record = self.record
-        return not (
-            record.stop_requested or record.next_index >= record.count or self.at_parallel_limit
-        )
-
-    def bid(self, version: int, index: int | None) -> Bid:
-        """A replacement goes before all other work, which must not get the room it has made."""
-        replacing = self.awaits_replacement(version) if index is None else index in self.updating
-        priority = MAX_PRIORITY + 1 if replacing else self.versions[version].spec.priority
-        return Bid(-priority, self.record.id, version, -1 if index is None else index)
-
-    def volume_names(self) -> set[str]:
-        """Those that it holds or may yet ask for."""
-        if self.finished:
-            return set()
-        names = {
-            n for each in self.attempts.values() for a in each for n in a.grant.volumes.values()
-        }
-        specs = {self.record.version, *(instance.version for instance in self.instances.values())}
-        for spec in (self.versions[number].spec for number in specs):
-            for index in range(self.record.count if spec.has_own_volumes else 1):
-                names.update(spec.volume_names(index).values())
-        return names
-
-    def awaits_replacement(self, version: int) -> bool:
-        return not self.updating.isdisjoint(self.due.get(version, ()))
-
-    def add_version(self, version: Version) -> None:
-        self.versions[version.number] = version
-        self.requests[version.number] = request_of(version.spec, version.number)
 
 
 @dataclass

@@ -6,13 +6,14 @@ from msgspec.structs import replace
 
 from muster.control import dependencies, gangs, quotas, retention, rollout, uploads
 from muster.control.access import Caller
-from muster.control.cluster import Cluster, LiveJob
+from muster.control.cluster import Cluster
 from muster.control.converge import (
     begin_update,
     converge_instance,
     converge_job,
     drop_unused_versions,
 )
+from muster.control.live_job import LiveJob
 from muster.control.needs import Blocked, resolve
 from muster.errors import Refused
 from muster.model.placement import request_of

@@ -3,7 +3,8 @@
 import heapq
 
 from muster.control import events, retention
-from muster.control.cluster import Cluster, LiveJob, Timer
+from muster.control.cluster import Cluster, Timer
+from muster.control.live_job import LiveJob
 from muster.control.needs import request_for
 from muster.control.orders import stop_attempt
 from muster.model.records import Attempt, Instance, Proven, Table, version_key

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 
-from muster.control.cluster import Cluster, LiveJob
+from muster.control.cluster import Cluster
 from muster.control.converge import converge_job, finish
+from muster.control.live_job import LiveJob
 from muster.errors import Refused
 from muster.model.records import Failure
 from muster.model.spec import JobSpec

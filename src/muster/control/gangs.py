@@ -4,8 +4,9 @@ Each node first accepts its instances and says that they are ready. Only when al
 the word to go, so a refusal, or a node that falls silent before that, costs nothing.
 """
 
-from muster.control.cluster import Cluster, LiveJob, Timer
+from muster.control.cluster import Cluster, Timer
 from muster.control.converge import BACK_OFF_TIMER, back_off_s
+from muster.control.live_job import LiveJob
 from muster.control.orders import send_wish, stop_attempt
 from muster.model.attempts import Result
 from muster.model.records import Attempt, Failure, Table

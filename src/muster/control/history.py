@@ -2,7 +2,8 @@
 
 from collections import Counter
 
-from muster.control.cluster import Cluster, LiveNode
+from muster.control.cluster import Cluster
+from muster.control.live_node import LiveNode
 from muster.model.decisions import Change
 from muster.model.hardware import faults_of
 from muster.model.node import CPU, DYNAMIC_PORTS, GPU, MEMORY, PORTS, REVOCABLE, amount_in_words

@@ -6,9 +6,10 @@ neither once it has come back and a roll call has agreed with it.
 """
 
 from muster.control import attempts, events
-from muster.control.cluster import Cluster, LiveNode, Timer
+from muster.control.cluster import Cluster, Timer
 from muster.control.converge import converge_node
 from muster.control.history import show_scheduler
+from muster.control.live_node import LiveNode
 from muster.control.orders import stop_attempt
 from muster.model.attempts import fence_s
 from muster.model.records import Node

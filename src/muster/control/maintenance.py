@@ -3,9 +3,10 @@
 from msgspec.structs import replace
 
 from muster.control import access, attempts, events, liveness, nodes, orphans, restored, supply
-from muster.control.cluster import Cluster, LiveNode, Timer
+from muster.control.cluster import Cluster, Timer
 from muster.control.converge import converge_node
 from muster.control.history import show_scheduler
+from muster.control.live_node import LiveNode
 from muster.control.making_way import drop_claim
 from muster.control.orders import stop_attempt
 from muster.errors import Refused

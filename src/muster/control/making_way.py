@@ -5,9 +5,10 @@ else takes it while the old one ends. Otherwise the old one goes on serving.
 """
 
 from muster.control import attempts, quotas
-from muster.control.cluster import Cluster, LiveJob
+from muster.control.cluster import Cluster
 from muster.control.converge import converge_instance, converge_job, mark_updating, must_stop_first
 from muster.control.history import record_change
+from muster.control.live_job import LiveJob
 from muster.control.needs import request_for
 from muster.control.orders import send_wish, stop_attempt
 from muster.model.records import Attempt, Claim, Instance

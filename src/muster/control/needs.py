@@ -5,7 +5,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from muster.control.access import Caller
-from muster.control.cluster import Cluster, LiveJob
+from muster.control.cluster import Cluster
+from muster.control.live_job import LiveJob
 from muster.model.records import Volume
 from muster.model.request import Request
 from muster.model.selectors import NODE_NAME, Requirement

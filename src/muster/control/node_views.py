@@ -6,7 +6,8 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from muster.control.cluster import Cluster, LiveNode
+from muster.control.cluster import Cluster
+from muster.control.live_node import LiveNode
 from muster.model.api import InstanceView, NodeView
 from muster.model.attempts import Grant
 from muster.model.decisions import Change

@@ -3,8 +3,9 @@
 from msgspec.structs import replace
 
 from muster.control import access, events, liveness, operations, restored, terms
-from muster.control.cluster import Cluster, Session
+from muster.control.cluster import Cluster
 from muster.control.history import show_scheduler
+from muster.control.live_node import Session
 from muster.control.orders import send_wish
 from muster.model import protocol
 from muster.model.records import Node, Role, Token

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from muster.control import events
-from muster.control.cluster import Cluster, LiveNode
+from muster.control.cluster import Cluster
 from muster.control.history import show_scheduler
+from muster.control.live_node import LiveNode
 from muster.errors import NotFound, Refused
 from muster.model.providers import MAX_OPERATIONS, STALE, VOLUME_KINDS, Kind
 from muster.model.records import Operation, Table, Volume

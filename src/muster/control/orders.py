@@ -1,7 +1,9 @@
 """What the server tells a node about an attempt."""
 
 from muster.control import events
-from muster.control.cluster import Cluster, LiveJob, Session, Timer
+from muster.control.cluster import Cluster, Timer
+from muster.control.live_job import LiveJob
+from muster.control.live_node import Session
 from muster.model import protocol
 from muster.model.attempts import Check, Grant, Lease, Order
 from muster.model.hardware import CUDA_VARIABLE, Hardware

@@ -6,8 +6,9 @@ Orphans are not stored: each new connection's roll call finds them again.
 from msgspec.structs import replace
 
 from muster.control import events
-from muster.control.cluster import Cluster, LiveNode, Orphan, Session
+from muster.control.cluster import Cluster
 from muster.control.history import record_change
+from muster.control.live_node import LiveNode, Orphan, Session
 from muster.model.attempts import Grant, Holding, Observation
 from muster.model.node import BUILT_IN, CORES, CPU, DYNAMIC_PORTS, GPU, MEMORY, PORTS, REVOCABLE
 from muster.model.records import Event

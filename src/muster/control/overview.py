@@ -5,7 +5,9 @@ import heapq
 import numpy as np
 
 from muster.control import views
-from muster.control.cluster import Cluster, LiveJob, LiveNode
+from muster.control.cluster import Cluster
+from muster.control.live_job import LiveJob
+from muster.control.live_node import LiveNode
 from muster.model.node import CPU, MEMORY, amount_for_json
 from muster.model.overview import NumaView, Overview, Queued, Tile
 from muster.scheduler.fair_queue import Rank

@@ -1,8 +1,9 @@
 """One slice of placement: whose turn it is, whether they may, and where."""
 
 from muster.control import attempts, gangs, keeping_room, quotas
-from muster.control.cluster import Cluster, LiveJob
+from muster.control.cluster import Cluster
 from muster.control.converge import converge_job
+from muster.control.live_job import LiveJob
 from muster.control.orders import send_wish
 from muster.model.attempts import Grant
 from muster.model.states import Reason

@@ -3,7 +3,8 @@
 from collections import Counter
 
 from muster.control.access import Caller
-from muster.control.cluster import Cluster, LiveNode
+from muster.control.cluster import Cluster
+from muster.control.live_node import LiveNode
 from muster.control.operations import fits_beside_other_reservations, plan_on
 from muster.errors import BadInput, Forbidden, NotFound, Refused
 from muster.model.node import BUILT_IN, DISK, amount_in_words

@@ -4,8 +4,9 @@ import heapq
 from itertools import islice
 
 from muster.control import gangs
-from muster.control.cluster import Cluster, LiveJob
+from muster.control.cluster import Cluster
 from muster.control.converge import converge_node
+from muster.control.live_job import LiveJob
 from muster.control.orders import stop_attempt
 from muster.control.room import allowed, occupant, taken_from
 from muster.model.records import Attempt

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 from muster.control.access import Caller
-from muster.control.cluster import Cluster, LiveJob
+from muster.control.cluster import Cluster
+from muster.control.live_job import LiveJob
 from muster.errors import Forbidden, NotFound
 from muster.model.attempts import Grant
 from muster.model.node import amount_for_json, amount_in_words

@@ -16,9 +16,10 @@ from muster.control import (
     restored,
     terms,
 )
-from muster.control.cluster import Cluster, LiveJob, Settings
+from muster.control.cluster import Cluster, Settings
 from muster.control.converge import LONGEST_BACK_OFF_S, converge_instance, converge_job
 from muster.control.history import record_change, traits_of
+from muster.control.live_job import LiveJob
 from muster.model.records import (
     Answer,
     Attempt,

@@ -10,8 +10,10 @@ from typing import Literal
 from msgspec.structs import replace
 
 from muster.control import events
-from muster.control.cluster import Cluster, LiveJob, LiveNode
+from muster.control.cluster import Cluster
 from muster.control.converge import converge_job, converge_node
+from muster.control.live_job import LiveJob
+from muster.control.live_node import LiveNode
 from muster.control.operations import MOST_REPLANS
 from muster.errors import Refused
 from muster.model import protocol

@@ -1,6 +1,7 @@
 """How long the record of a finished job stays, and its removal."""
 
-from muster.control.cluster import Cluster, LiveJob
+from muster.control.cluster import Cluster
+from muster.control.live_job import LiveJob
 from muster.model.records import MOST_LOG_NODES, Job, Table, finished_key, instance_key
 
 KEPT_INSTANCES = 2_000_000

@@ -5,8 +5,9 @@ record's is the node asked for its list.
 """
 
 from muster.control import attempts, events, liveness, orphans, supply
-from muster.control.cluster import Cluster, LiveNode, Session
+from muster.control.cluster import Cluster
 from muster.control.history import show_scheduler
+from muster.control.live_node import LiveNode, Session
 from muster.model import protocol
 
 

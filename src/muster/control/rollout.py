@@ -1,8 +1,9 @@
 """Judges a service's new version, and goes back to the one before if it is bad."""
 
 from muster.control import events
-from muster.control.cluster import Cluster, LiveJob
+from muster.control.cluster import Cluster
 from muster.control.converge import begin_update
+from muster.control.live_job import LiveJob
 from muster.model.attempts import Result
 from muster.model.records import Attempt, Proven, Rollout
 from muster.model.spec import Health, JobSpec

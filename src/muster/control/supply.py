@@ -3,8 +3,9 @@
 from msgspec.structs import replace
 
 from muster.control import events, operations
-from muster.control.cluster import Cluster, LiveNode, Session
+from muster.control.cluster import Cluster
 from muster.control.history import show_scheduler
+from muster.control.live_node import LiveNode, Session
 from muster.model.providers import VOLUME_KINDS, OperationState, VolumeState
 from muster.model.records import Operation, Volume
 from muster.model.supply import Provider, Share, Supply

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from muster.control.cluster import Cluster, LiveJob
+from muster.control.cluster import Cluster
+from muster.control.live_job import LiveJob
 from muster.model.records import Attempt, DayOfUse, Table, usage_key
 from muster.scheduler.shares import use_of
 

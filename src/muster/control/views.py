@@ -3,8 +3,9 @@
 from datetime import UTC, datetime
 
 from muster.control import dependencies, gangs, keeping_room, quotas
-from muster.control.cluster import Cluster, LiveJob
+from muster.control.cluster import Cluster
 from muster.control.converge import is_outgoing, is_written_off
+from muster.control.live_job import LiveJob
 from muster.control.needs import Blocked, request_for
 from muster.control.node_views import grant_for_json, silence_in_words
 from muster.control.restored import why_held

@@ -4,7 +4,8 @@ from collections import Counter
 from datetime import UTC, datetime
 
 from muster.control import keeping_room, views
-from muster.control.cluster import Cluster, LiveJob
+from muster.control.cluster import Cluster
+from muster.control.live_job import LiveJob
 from muster.model.codec import decode
 from muster.model.decisions import Decision, Holder, Miss, NearMiss
 from muster.model.explanations import Turn, Why

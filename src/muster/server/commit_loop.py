@@ -16,7 +16,8 @@ from typing import Any, Protocol, TypeVar
 import structlog
 
 from muster.control import access
-from muster.control.cluster import Batch, Cluster, LiveJob, Settings
+from muster.control.cluster import Batch, Cluster, Settings
+from muster.control.live_job import LiveJob
 from muster.control.restore import read_finished_job, restore
 from muster.control.step import finish_step, next_step_at
 from muster.daemon import collector

@@ -10,8 +10,10 @@ from itertools import islice
 from typing import TypeVar
 
 from muster.control import node_views, views
-from muster.control.cluster import Cluster, LiveJob, LiveNode, no_such_job
+from muster.control.cluster import Cluster, no_such_job
 from muster.control.history import KEPT_CHANGES
+from muster.control.live_job import LiveJob
+from muster.control.live_node import LiveNode
 from muster.documents.convert import convert
 from muster.errors import BadInput, NotFound
 from muster.model.api import InstanceView, JobView, Page

@@ -8,7 +8,8 @@ from aiohttp import web
 from msgspec import Meta, Struct
 
 from muster.control import events, maintenance, orphans, roll_call
-from muster.control.cluster import Cluster, LiveNode, Session
+from muster.control.cluster import Cluster
+from muster.control.live_node import LiveNode, Session
 from muster.control.node_views import node_view
 from muster.model.api import MAX_PAGE, NodeView
 from muster.model.operating import Events, EventView, Roll
