@@ -69,7 +69,10 @@ class Orchestrator:
     def close(self) -> None:
         for daemon in reversed(self.daemons):
             daemon.terminate()
-            daemon.wait()
+            try:
+                daemon.wait(30)
+            except psutil.TimeoutExpired:  # A Nomad client that was restarted may never end.
+                daemon.kill()
 
 
 class Muster(Orchestrator):
