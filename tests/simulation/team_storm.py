@@ -93,7 +93,7 @@ class TeamStorm(Storm):
         """The record is true by now, so a gang is whole, or on its way out."""
         for job in self.cluster.jobs.values():
             if job.record.round:
-                staying = [a for each in job.attempts.values() for a in each if not a.stop_reason]
+                staying = [a for a in job.all_attempts() if not a.stop_reason]
                 started = sum(bool(a.seen and a.seen.pid) for a in staying)
                 whole = job.record.count - job.record.round.succeeded
                 assert (len(staying), started) in ((0, 0), (whole, whole)), "a gang is half started"
@@ -108,7 +108,7 @@ class TeamStorm(Storm):
             if spec.name in TEAM and record.final_state is JobState.FAILED:
                 rows = self.store.scan(Table.ENDED_ATTEMPTS, Attempt, f"{job_id}/", f"{job_id}/~")
                 faults = Counter(
-                    0 if spec.gang else attempt.index
+                    attempt.index
                     for _, attempt in rows
                     if attempt.result.state is not State.SUCCEEDED
                     and attempt.result.reason not in _BLAMELESS

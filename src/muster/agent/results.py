@@ -34,15 +34,13 @@ def result_of(
     if order.image and result.exit_code == 126 and "executable file not found" in tail:
         message = f"{order.argv[0]}: command not found in its image"  # Older podmans say 126.
         result = Result(State.FAILED, Reason.COMMAND_NOT_FOUND, message, 127)
-    if result.reason is Reason.EXITED and order.image and result.exit_code == 125 and tail.strip():
-        result = replace(
-            result, message=f"{result.message}: {tail.strip().splitlines()[-1][-200:]}"
-        )
-    if result.reason is Reason.EXITED and result.exit_code in (126, 127) and tail.strip():
-        # By convention a shell could not run something, and has just said what.
-        reason = Reason.COMMAND_NOT_FOUND if result.exit_code == 127 else Reason.CANNOT_EXECUTE
+    # By convention a shell, or podman, could not run something, and has just said what.
+    reasons = {126: Reason.CANNOT_EXECUTE, 127: Reason.COMMAND_NOT_FOUND}
+    reasons |= {125: Reason.EXITED} if order.image else {}
+    if result.reason is Reason.EXITED and result.exit_code in reasons and tail.strip():
         last_line = tail.strip().splitlines()[-1][-200:]
-        result = replace(result, reason=reason, message=f"{result.message}: {last_line}")
+        message = f"{result.message}: {last_line}"
+        result = replace(result, reason=reasons[result.exit_code], message=message)
     notes = [result.message]
     if memory.oom_kills and result.reason is not Reason.OUT_OF_MEMORY:
         notes.append("one of its processes was killed for lack of memory")

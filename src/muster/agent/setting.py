@@ -69,10 +69,11 @@ class Setting:
         """Raises `MusterError` for what is the job's fault, and OSError for what is the node's."""
         await self.identify()
         order, account, surroundings = self._order, self.account, self._surroundings
-        for variable in order.grant.volumes if account else ():
-            accounts.open_way_to(order.env[variable], surroundings.home)
-            if account and variable in order.own_volumes:
-                accounts.hand_over(order.env[variable], account)
+        if account:
+            for variable in order.grant.volumes:
+                accounts.open_way_to(order.env[variable], surroundings.home)
+                if variable in order.own_volumes:
+                    accounts.hand_over(order.env[variable], account)
         if self._has_files:
             archive = order.upload and await surroundings.uploads.path_of(order.upload, order.user)
             making = asyncio.to_thread(self._scratch.make, order.hosts, archive, account)

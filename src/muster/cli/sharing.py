@@ -41,9 +41,9 @@ def set_quota(
 ) -> None:
     """Replace a user's quota. What is left out is as for everyone. What runs already stays."""
     view = client.set_quota(_whose(user, everyone), **limits)
-    show_list(
-        output, [[view]], _QUOTA_HEADINGS, _quota_cells, ""
-    ) if output != "json" else show_json(view)
+    if output == "json":
+        return show_json(view)
+    show_list(output, [[view]], _QUOTA_HEADINGS, _quota_cells, "")
 
 
 @quota.command()

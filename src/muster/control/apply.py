@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from muster.control import commands, dependencies, quotas
+from muster.control import commands, dependencies, gangs, quotas
 from muster.control.access import Caller
 from muster.control.cluster import Cluster
 from muster.control.live_job import LiveJob
@@ -175,10 +175,7 @@ def _try_placing(cluster: Cluster, spec: JobSpec, by: Caller, action: str, budge
             return Landing(nodes, wanted - nodes.total(), *request)
         node = engine.choose(request)
         if node is None and spec.gang and nodes:
-            words = (
-                f"there is room for {nodes.total():,} of the {wanted:,} that must start together"
-            )
-            return Landing({}, wanted, Reason.NO_ROOM, words)
+            return Landing({}, wanted, *gangs.too_little_room(nodes.total(), wanted))
         if node is None:
             return Landing(nodes, wanted - nodes.total(), *waiting_reason(engine.explain(request)))
         engine.charge(node, request, engine.grant_on(node, request))

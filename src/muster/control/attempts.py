@@ -119,10 +119,10 @@ def observe(cluster: Cluster, attempt: Attempt, seen: Observation) -> None:
     job = cluster.jobs[attempt.job_id]
     if seen == attempt.seen or (attempt.seen is None and seen == Observation()):
         return None
-    has_begun = attempt.seen is not None and not _only_waits(attempt.seen)
+    has_begun = attempt.seen is not None and not attempt.seen.awaits_gang
     if seen.refused and has_begun:
         return lose(cluster, attempt)  # It did run, so the node has forgotten it.
-    if not (has_begun or seen.refused or _only_waits(seen)):
+    if not (has_begun or seen.refused or seen.awaits_gang):
         cluster.batch.begun.append(attempt)
         job.refusals_in_a_row, job.last_refusal = 0, None
     change = digest_of(attempt.id, attempt.seen) ^ digest_of(attempt.id, seen)
@@ -167,17 +167,13 @@ def leave_gangs(cluster: Cluster, node: LiveNode) -> None:
     words = f"{node.record.name} fell silent before it started"
     for attempt in list(node.attempts.values()):
         job = cluster.jobs[attempt.job_id]
-        if job.record.round and (attempt.seen is None or _only_waits(attempt.seen)):
+        if job.record.round and (attempt.seen is None or attempt.seen.awaits_gang):
             result = Result(State.FAILED, Reason.NODE_SILENT, words)
             if attempt.cleared:
                 culprit = Failure(attempt.index, result.status, result.reason, words)
                 gangs.end_round(cluster, job, culprit, Reason.GANG_ENDED, words)
             else:  # It can never get the word to go now.
                 observe(cluster, attempt, Observation(result=result, refused=True))
-
-
-def _only_waits(seen: Observation) -> bool:
-    return seen.ready and seen.pid is None
 
 
 def _name_of(job: LiveJob, attempt: Attempt) -> str:

@@ -211,7 +211,7 @@ def drop_unused_versions(cluster: Cluster, job: LiveJob) -> None:
     used.update(one.version for one in (job.record.proven, rollout and rollout.previous) if one)
     used.update(one.claim.version for one in job.instances.values() if one.claim)
     used.update(instance.version for instance in job.instances.values())
-    used.update(attempt.version for attempts in job.attempts.values() for attempt in attempts)
+    used.update(attempt.version for attempt in job.all_attempts())
     for number in job.versions.keys() - used:
         del job.versions[number], job.requests[number]
         job.due.pop(number, None)
@@ -221,8 +221,7 @@ def drop_unused_versions(cluster: Cluster, job: LiveJob) -> None:
 def _proof_of(job: LiveJob) -> Proven | None:
     took_s = [
         attempt.healthy_after_s
-        for attempts in job.attempts.values()
-        for attempt in attempts
+        for attempt in job.all_attempts()
         if attempt.version == job.record.version and attempt.healthy_after_s is not None
     ]
     return Proven(job.record.version, max(took_s)) if took_s else None

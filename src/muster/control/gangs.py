@@ -16,14 +16,18 @@ from muster.scheduler.fair_queue import Need, Wait
 
 
 def staying(job: LiveJob) -> list[Attempt]:
-    return [one for each in job.attempts.values() for one in each if not one.stop_reason]
+    return [one for one in job.all_attempts() if not one.stop_reason]
 
 
 def lack_of_room(cluster: Cluster, need: Need, room: int) -> Wait | None:
     if never := never_fits(cluster, need.request, need.together):
         return Wait(Reason.NEVER_FITS, never)
-    words = f"there is room for {room:,} of the {need.together:,} that must start together"
-    return Wait(Reason.NO_ROOM, words) if room else None
+    return too_little_room(room, need.together) if room else None
+
+
+def too_little_room(room: int, count: int) -> Wait:
+    words = f"there is room for {room:,} of the {count:,} that must start together"
+    return Wait(Reason.NO_ROOM, words)
 
 
 def never_fits(cluster: Cluster, request: Request, count: int) -> str:

@@ -15,7 +15,7 @@ from muster.model.states import Reason
 
 
 def check(cluster: Cluster) -> None:
-    by_job = [a for job in cluster.jobs.values() for each in job.attempts.values() for a in each]
+    by_job = [a for job in cluster.jobs.values() for a in job.all_attempts()]
     by_node = [attempt for node in cluster.nodes.values() for attempt in node.attempts.values()]
     assert sorted(a.id for a in by_job) == sorted(a.id for a in by_node)
     assert all(attempt.result is None for attempt in by_job)

@@ -1,13 +1,10 @@
 """A job as the server holds it in memory: its record, its instances and what is due."""
 
+from collections.abc import Iterator
+from itertools import chain
+
 from muster.model.placement import request_of
-from muster.model.records import (
-    Attempt,
-    DayOfUse,
-    Instance,
-    Job,
-    Version,
-)
+from muster.model.records import Attempt, DayOfUse, Instance, Job, Version
 from muster.model.request import Request
 from muster.model.spec import MAX_PRIORITY, JobSpec
 from muster.scheduler.fair_queue import NO_LIMIT
@@ -61,6 +58,9 @@ class LiveJob:
             record.stop_requested or record.next_index >= record.count or self.at_parallel_limit
         )
 
+    def all_attempts(self) -> Iterator[Attempt]:
+        return chain.from_iterable(self.attempts.values())
+
     def bid(self, version: int, index: int | None) -> Bid:
         """A replacement goes before all other work, which must not get the room it has made."""
         replacing = self.awaits_replacement(version) if index is None else index in self.updating
@@ -71,9 +71,7 @@ class LiveJob:
         """Those that it holds or may yet ask for."""
         if self.finished:
             return set()
-        names = {
-            n for each in self.attempts.values() for a in each for n in a.grant.volumes.values()
-        }
+        names = {name for one in self.all_attempts() for name in one.grant.volumes.values()}
         specs = {self.record.version, *(instance.version for instance in self.instances.values())}
         for spec in (self.versions[number].spec for number in specs):
             for index in range(self.record.count if spec.has_own_volumes else 1):

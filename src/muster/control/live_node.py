@@ -7,12 +7,7 @@ from muster.model import protocol
 from muster.model.attempts import Holding, Observation
 from muster.model.node import BUILT_IN, DISK
 from muster.model.providers import Kind, VolumeState
-from muster.model.records import (
-    Attempt,
-    Node,
-    Operation,
-    Volume,
-)
+from muster.model.records import Attempt, Node, Operation, Volume
 from muster.model.supply import Provider, Share
 from muster.scheduler.ports import Holdings
 

@@ -29,7 +29,7 @@ def observe(
         return
     orphan = node.orphans.setdefault(attempt_id, Orphan(seen))
     orphan.seen = seen
-    if seen.ready and seen.pid is None:  # Its gang has gone on without it, and it has run nothing.
+    if seen.awaits_gang:  # Its gang has gone on without it, and it has run nothing.
         cluster.draft_for(session).stop.append(attempt_id)
     elif orphan.holding is None:
         cluster.draft_for(session).describe.append(attempt_id)

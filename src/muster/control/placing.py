@@ -12,9 +12,8 @@ from muster.scheduler.queue import Bid
 
 # Small enough that heartbeats and the API never wait long. A gang is never split.
 PLACEMENTS_PER_STEP = 160
-_SERVICE_COST = (
-    1.6  # Its instances spread, so each has a message and a page of the store to itself.
-)
+# Its instances spread, so each has a message and a page of the store to itself.
+_SERVICE_COST = 1.6
 
 
 def place(cluster: Cluster) -> None:

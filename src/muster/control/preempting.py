@@ -26,7 +26,7 @@ def preempt_for(cluster: Cluster, need: Need, lower: list[LiveJob]) -> Earmark |
     job, taken = cluster.jobs[bid.job_id], taken_from(cluster, need) | need.avoid
     lacks = earmarks.nearest_nodes(cluster.engine, need, taken)
     on_node: dict[str, list[Attempt]] = {}
-    for attempt in (a for one in lower for each in one.attempts.values() for a in each):
+    for attempt in (a for one in lower for a in one.all_attempts()):
         if attempt.node in lacks:
             on_node.setdefault(attempt.node, []).append(attempt)
     most = instances_waiting(cluster, need)

@@ -110,7 +110,7 @@ def _held_by_services(cluster: Cluster, user: str) -> list[int]:
     jobs = (
         j for j in cluster.jobs.values() if (j.record.owner, j.record.kind) == (user, "service")
     )
-    return granted(a.grant for job in jobs for each in job.attempts.values() for a in each)
+    return granted(a.grant for job in jobs for a in job.all_attempts())
 
 
 def views(cluster: Cluster) -> list[QuotaView]:

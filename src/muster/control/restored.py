@@ -134,7 +134,7 @@ def _may_run_twice(job: LiveJob) -> bool:
     if record.kind == "service":
         return bool(spec.exclusive or spec.volumes or job.updating or job.outdated)
     unstarted = record.next_index < record.count or len(job.attempts) < len(job.instances)
-    uncleared = record.round and not all(a.cleared for each in job.attempts.values() for a in each)
+    uncleared = record.round and not all(a.cleared for a in job.all_attempts())
     return bool(unstarted or uncleared or spec.retries)
 
 

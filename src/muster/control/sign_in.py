@@ -18,10 +18,8 @@ def derive(cluster: Cluster, from_key: str, key: str, now: float, *, is_ticket: 
         raise Forbidden("a ticket is made with a token, and a session with a ticket")
     if source.is_ticket:
         drop_token(cluster, from_key)
-    parent, derived = (
-        source.parent or from_key,
-        {k: t for k, t in cluster.tokens.items() if t.parent},
-    )
+    parent = source.parent or from_key
+    derived = {k: one for k, one in cluster.tokens.items() if one.parent}
     alike = [k for k, one in derived.items() if (one.parent, one.is_ticket) == (parent, is_ticket)]
     alike.sort(key=lambda k: -derived[k].created_at)
     for old in [

@@ -26,9 +26,8 @@ def add(cluster: Cluster, job: LiveJob, attempt: Attempt) -> None:
 
 
 def so_far(cluster: Cluster, job: LiveJob) -> Iterator[tuple[int, DayOfUse]]:
-    for attempts in job.attempts.values():
-        for attempt in attempts:
-            yield from days_of(cluster, job, attempt)
+    for attempt in job.all_attempts():
+        yield from days_of(cluster, job, attempt)
 
 
 def days_of(cluster: Cluster, job: LiveJob, attempt: Attempt) -> Iterator[tuple[int, DayOfUse]]:

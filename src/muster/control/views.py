@@ -124,7 +124,7 @@ def attempt_view(cluster: Cluster, record: Job, attempt: Attempt) -> InstanceVie
         grace = cluster.jobs[record.id].versions[attempt.version].spec.grace
         view.message = f"told to stop, and killed after {grace} if it has not"
         view.message += attempt.stop_message and f": {attempt.stop_message}"
-    elif record.round and seen.ready and seen.pid is None:
+    elif record.round and seen.awaits_gang:
         view.message = "waiting until all of its gang are ready"
     elif record.kind == "task" and attempt.node in cluster.draining:
         deadline = node.record.drain_deadline

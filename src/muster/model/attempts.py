@@ -141,3 +141,7 @@ class Observation(Struct, frozen=True, omit_defaults=True, gc=False):
     stopping: bool = False
     result: Result | None = None
     refused: bool = False  # With `result`, which says why: proof that nothing ran.
+
+    @property
+    def awaits_gang(self) -> bool:
+        return self.ready and self.pid is None

@@ -48,9 +48,7 @@ async def stream_logs(request: web.Request, reference: str, query: LogQuery) -> 
             caller_of(request).check_owns(record, "read its logs")
             watcher = stack.enter_context(loop.watch(record.id, attempts=True))
             job = cluster.jobs.get(record.id)
-            live = (
-                [one for each in job.attempts.values() for one in each if one.seen] if job else []
-            )
+            live = [one for one in job.all_attempts() if one.seen] if job else []
             view = views.job_view(cluster, record)
         listing.check_index(record, query.index)
         await response.prepare(request)

@@ -206,9 +206,8 @@ class PostgresStore(Store, Election):
     def _create_or_inspect(self) -> None:
         format = self._format
         with self._db.transaction():
-            self._db.execute(
-                "SET LOCAL idle_in_transaction_session_timeout = '5s'"
-            )  # If we freeze.
+            # So that the lock is let go if we freeze.
+            self._db.execute("SET LOCAL idle_in_transaction_session_timeout = '5s'")
             self._db.execute("SELECT pg_advisory_xact_lock(%(application)s, 0)", self._lock)
             if self._one("SELECT to_regclass('muster_leader')") == (None,):
                 self._db.execute(_SCHEMA)
