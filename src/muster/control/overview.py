@@ -12,23 +12,13 @@ from muster.model.node import CPU, MEMORY, amount_for_json
 from muster.model.overview import NumaView, Overview, Queued, Tile
 from muster.scheduler.fair_queue import Rank
 from muster.scheduler.shares import RESOURCES
+from muster.scheduler.table import Column
 
 
 def overview(cluster: Cluster, *, with_nodes: bool = True) -> Overview:
     table = cluster.engine.table
     total = {name: table.total.get(name, table.zeros) for name in RESOURCES}
     granted = {name: total[name] - table.free.get(name, table.zeros) for name in RESOURCES}
-    cpu, memory, gpu = (
-        np.where(total[n] > 0, np.ceil(100 * granted[n] / np.maximum(total[n], 1)), -1)
-        .astype(int)
-        .tolist()
-        for n in RESOURCES
-    )
-    tiles = []
-    for name in sorted(cluster.nodes) if with_nodes else ():
-        row = table.rows[name]
-        shares = (None if share < 0 else share for share in (cpu[row], memory[row], gpu[row]))
-        tiles.append(Tile(name, condition_of(cluster.nodes[name]), *shares))
     used = [node.session.used for node in cluster.connections.values() if node.session]
     queued = [job for job in cluster.jobs.values() if job.bids]
     return Overview(
@@ -40,8 +30,23 @@ def overview(cluster: Cluster, *, with_nodes: bool = True) -> Overview:
         live_jobs=len(cluster.jobs),
         queued_jobs=len(queued),
         queued_instances=sum(map(_able_to_start, queued)),
-        nodes=tiles,
+        nodes=_tiles(cluster, total, granted) if with_nodes else [],
     )
+
+
+def _tiles(cluster: Cluster, total: dict[str, Column], granted: dict[str, Column]) -> list[Tile]:
+    cpu, memory, gpu = (
+        np.where(total[n] > 0, np.ceil(100 * granted[n] / np.maximum(total[n], 1)), -1)
+        .astype(int)
+        .tolist()
+        for n in RESOURCES
+    )
+    tiles = []
+    for name in sorted(cluster.nodes):
+        row = cluster.engine.table.rows[name]
+        shares = (None if share < 0 else share for share in (cpu[row], memory[row], gpu[row]))
+        tiles.append(Tile(name, condition_of(cluster.nodes[name]), *shares))
+    return tiles
 
 
 def _able_to_start(job: LiveJob) -> int:

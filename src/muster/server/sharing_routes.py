@@ -18,7 +18,7 @@ from muster.model.records import DayOfUse, Quota, Table, usage_key
 from muster.model.spec import MAX_PRIORITY
 from muster.server.http import LOOP, READERS, allow, answer, change, read_body, read_query
 from muster.server.token_routes import UserName
-from muster.store.base import LAST_KEY, PAGE_ROWS, key_after
+from muster.store.base import PAGE_ROWS, key_after
 
 routes = web.RouteTableDef()
 
@@ -78,9 +78,9 @@ async def report_usage(request: web.Request) -> web.Response:
                 use.include(by_job[job_id])
             by_job[job_id] = use
 
-    start: str = usage_key(days.start)
+    start, end = usage_key(days.start), usage_key(days.stop)
     while page := await loop.with_store(
-        lambda store: list(islice(store.scan(Table.USAGE, DayOfUse, start, LAST_KEY), PAGE_ROWS))  # noqa: B023
+        lambda store: list(islice(store.scan(Table.USAGE, DayOfUse, start, end), PAGE_ROWS))  # noqa: B023
     ):
         for key, use in page:
             count(key.split("/")[1], int(key.partition("/")[0]), use)
