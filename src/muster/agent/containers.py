@@ -10,6 +10,7 @@ import os
 import shutil
 import signal
 import subprocess
+import tempfile
 from collections.abc import Iterable
 
 from muster.agent.accounts import Account
@@ -104,32 +105,35 @@ class Container:
         return ["--cgroups=no-conmon"]
 
     async def _call(self, timeout_s: float, *arguments: str) -> tuple[int, str]:
+        """Runs podman as the job's user. Returns its status and its last line of errors."""
         account = self._account
-        process = subprocess.Popen(
-            [*self._podman, *arguments],
-            env=self._env,
-            cwd="/",
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=(said := os.memfd_create("podman")),
-            start_new_session=True,
-            user=account and account.uid,
-            group=account and account.gid,
-            extra_groups=account and account.groups,
-        )
-        try:
-            async with asyncio.timeout(timeout_s):
-                while process.poll() is None:
-                    await asyncio.sleep(0.01)
-            tail = os.pread(said, 2000, max(os.fstat(said).st_size - 2000, 0))
-            return process.returncode, tail.decode(errors="replace").strip().rpartition("\n")[2]
-        except TimeoutError:
-            return 1, f"it took over {timeout_s:.0f}s"
-        finally:
-            os.close(said)
-            if process.poll() is None:
-                os.killpg(process.pid, signal.SIGKILL)
-                await asyncio.to_thread(process.wait)
+        # Not a pipe: the process that keeps the user's namespace would hold that open for good.
+        with tempfile.TemporaryFile() as errors:
+            process = subprocess.Popen(
+                [*self._podman, *arguments],
+                env=self._env,
+                cwd="/",
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=errors,
+                start_new_session=True,
+                user=account and account.uid,
+                group=account and account.gid,
+                extra_groups=account and account.groups,
+            )
+            try:
+                async with asyncio.timeout(timeout_s):
+                    while process.poll() is None:
+                        await asyncio.sleep(0.01)
+            except TimeoutError:
+                return 1, f"it took over {timeout_s:.0f}s"
+            finally:
+                if process.poll() is None:
+                    os.killpg(process.pid, signal.SIGKILL)
+                    await asyncio.to_thread(process.wait)
+            errors.seek(max(errors.seek(0, os.SEEK_END) - 2000, 0))
+            tail = errors.read().decode(errors="replace")
+        return process.returncode, tail.strip().rpartition("\n")[2]
 
 
 def _mount(path: str) -> str:

@@ -7,6 +7,7 @@ import os
 import socket
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import muster
@@ -31,9 +32,10 @@ class Forker:
         """
         os.mkdir(launch.directory, 0o700)
         with contextlib.ExitStack() as stack:
-            descriptors = [os.memfd_create("launch")]
-            stack.callback(os.close, descriptors[0])
-            os.write(descriptors[0], marshal.dumps(vars(launch)))
+            file = stack.enter_context(tempfile.TemporaryFile(dir=launch.directory))
+            marshal.dump(vars(launch), file)
+            file.flush()
+            descriptors = [file.fileno()]
             for name in (keeper.NEWS, keeper.CONTROL):
                 os.mkfifo(f"{launch.directory}/{name}", 0o600)
                 descriptors.append(os.open(f"{launch.directory}/{name}", os.O_RDWR | os.O_NONBLOCK))

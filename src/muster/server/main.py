@@ -210,7 +210,9 @@ class _Server:
     def _identify(self, certificates: tls.Certificates) -> None:
         authority = certificates.authority
         write_text(os.path.join(self._home.server_directory, "ca.pem"), authority.strip())
-        self._context = tls.server_context(certificates, self._operators)
+        self._context = tls.server_context(
+            certificates, self._operators, self._home.server_directory
+        )
         if authority != self._me.authority:
             self._token = LocalToken(self._home, self._store, authority)
         self._me = self._me._replace(authority=authority)

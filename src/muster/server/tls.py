@@ -4,6 +4,7 @@ import os
 import ssl
 import subprocess
 import sys
+import tempfile
 
 from msgspec import Struct
 
@@ -73,14 +74,20 @@ def operators_context(certificate_file: str, key_file: str) -> ssl.SSLContext:
     return context
 
 
-def server_context(own: Certificates, operators: ssl.SSLContext | None) -> ssl.SSLContext:
-    """Muster's clients always get its own, so renewing an operator's breaks no token."""
+def server_context(
+    own: Certificates, operators: ssl.SSLContext | None, directory: str
+) -> ssl.SSLContext:
+    """Serves Muster's own certificate to its clients, and an operator's to everyone else.
+
+    So renewing an operator's certificate breaks no token. `ssl` reads keys only from a path, so
+    ours passes through a nameless file in `directory`.
+    """
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.num_tickets = 0  # Nobody resumes a session, and each ticket adds to every handshake.
-    with open(os.memfd_create("certificate"), "w", encoding="ascii") as file:
+    with tempfile.TemporaryFile("w", encoding="ascii", dir=directory) as file:
         file.write(own.key + own.certificate)
         file.flush()
-        context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")  # It takes only a path.
+        context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
     if operators is None:
         return context
 
