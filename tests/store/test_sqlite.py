@@ -1,5 +1,6 @@
 import os
 import shutil
+import sqlite3
 from contextlib import closing
 
 import pytest
@@ -66,3 +67,27 @@ def test_a_new_store_takes_nothing_from_the_log_of_one_that_was_moved_away(path,
     os.remove(path)
     shutil.copy(tmp_path / "log", f"{path}-wal")
     assert numbers(path) == []
+
+
+def test_any_number_of_changes_fits_the_999_variables_of_an_old_sqlite(path):
+    with closing(SqliteStore(path, FIRST)) as store:
+        store._db.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999)
+        changes = doubled(store)
+        for number in range(1000, 2000):
+            changes.delete("numbers", f"{number:04}")
+        store.commit(changes)
+        store.load(1, list(store.snapshot()))
+    assert numbers(path) == list(range(0, 2000, 2))
+
+
+@pytest.mark.parametrize(
+    ("trouble", "blames_disk"), [("PRAGMA max_page_count = 1", True), ("DROP TABLE records", False)]
+)
+def test_only_the_disks_own_failures_are_blamed_on_it(path, trouble, blames_disk):
+    changes = Changes()
+    changes.put("numbers", "large", "x" * 100_000)
+    with closing(SqliteStore(path, FIRST)) as store:
+        store._db.execute(trouble)
+        with pytest.raises(MusterError, match="cannot write") as caught:
+            store.commit(changes)
+    assert ("free space" in caught.value.message) == blames_disk

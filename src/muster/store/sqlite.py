@@ -23,6 +23,8 @@ DELETE FROM records WHERE (tbl, key) IN (
     ON tbl = column1 AND key >= column2 AND key < column3
 )
 """
+_MOST_ROWS = 2048  # In one statement.
+_DISK_ERRORS = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN", "SQLITE_READONLY")
 
 
 class SqliteStore(Store):
@@ -98,13 +100,15 @@ class SqliteStore(Store):
         self._execute_for(_DELETE, spans)
 
     def _execute_for(self, statement: str, triples: Sequence[tuple[str, str, object]]) -> None:
-        """Many to a statement: after each, this thread must win the GIL back from a busy loop.
+        """Runs `statement` for many rows at a time, as many as this SQLite has variables for.
 
-        Their numbers are powers of two, so that few statements need preparing.
+        After each statement this thread must win the GIL back from a busy loop, so few are better.
+        The numbers of rows are powers of two, so that few statements need preparing.
         """
+        most = min(self._db.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER) // 3, _MOST_ROWS)
         done = 0
         while left := len(triples) - done:
-            size = min(1 << (left.bit_length() - 1), 2048)
+            size = 1 << (min(left, most).bit_length() - 1)
             values = list(chain.from_iterable(triples[done : done + size]))
             self._db.execute(statement.format(",".join(["(?,?,?)"] * size)), values)
             done += size
@@ -120,10 +124,10 @@ class SqliteStore(Store):
         try:
             yield
         except (sqlite3.OperationalError, OSError) as error:
-            raise Unavailable(
-                "store_failed",
-                f"cannot {verb} {self.name}: {error}. Check that disk's free space and health.",
-            ) from None
+            message = f"cannot {verb} {self.name}: {error}."
+            if isinstance(error, OSError) or error.sqlite_errorname.startswith(_DISK_ERRORS):
+                message += " Check that disk's free space and health."
+            raise Unavailable("store_failed", message) from None
         except sqlite3.DatabaseError as error:
             raise DamagedStore(self.name, str(error)) from None
 
