@@ -1,3 +1,4 @@
+import gzip
 import io
 import subprocess
 import tarfile
@@ -79,3 +80,36 @@ def test_only_what_is_as_it_was_unpacked_is_cleared(tmp_path):
         "m",
         "out",
     ]
+
+
+def header(kind, size):
+    member = entry("header", kind)
+    member.size = size
+    return member.tobuf(tarfile.GNU_FORMAT)
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        *(
+            [header(kind, 200 * 2**20), *[bytes(2**20)] * 200]
+            for kind in (tarfile.XHDTYPE, tarfile.XGLTYPE, tarfile.GNUTYPE_LONGNAME)
+        ),
+        [header(tarfile.XHDTYPE, 1024) + bytes(1024)] * 200,
+    ],
+    ids=["pax", "global", "long name", "a chain of short ones"],
+)
+@pytest.mark.parametrize("is_first", [True, False])
+def test_long_headers_are_refused_before_they_are_read(tmp_path, headers, is_first):
+    with gzip.open(tmp_path / "it.tgz", "wb", compresslevel=1) as file:
+        file.writelines([b"" if is_first else entry("first").tobuf(), *headers])
+        file.write(entry("last").tobuf() + bytes(1024))
+    with pytest.raises(MusterError, match="a header that `muster run` does not write"):
+        scratch.unpack(str(tmp_path / "it.tgz"), str(tmp_path / "work"), None)
+
+
+def test_long_paths_and_large_files_are_unpacked(tmp_path):
+    members = [entry("/".join(["é" * 100] * 15 + [name])) for name in "ab"]
+    members[0].size = 300_000
+    unpack(tmp_path, members)
+    assert [(tmp_path / "work" / one.name).stat().st_size for one in members] == [300_000, 0]

@@ -5,6 +5,7 @@ The directory is the agent's, so a job cannot move or replace it. Only `work` in
 
 import contextlib
 import errno
+import gzip
 import json
 import os
 import shutil
@@ -13,6 +14,7 @@ import tarfile
 import time
 from collections.abc import Iterator
 from pathlib import PurePosixPath
+from typing import IO
 
 from muster.agent.accounts import Account
 from muster.errors import MusterError
@@ -21,6 +23,7 @@ from muster.model.states import Reason
 from muster.model.uploads import MAX_FILES, MAX_UNPACKED_BYTES
 
 _LONGEST_HEADER = 65_536
+_ALL_HEADERS = 4096 * MAX_FILES
 _THE_NODES_FAULT = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.EMFILE)
 
 
@@ -60,41 +63,65 @@ class Scratch:
         return False
 
 
-class _ShortHeader(tarfile.TarInfo):
-    """The library reads an extended header whole, however long it says that it is."""
+class _Rationed(gzip.GzipFile):
+    """An archive that gives out only as many bytes as its reader has been allowed.
 
-    @classmethod
-    def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> "_ShortHeader":
-        member = super().frombuf(buf, encoding, errors)
-        if member.type == tarfile.GNUTYPE_SPARSE or (
-            not member.isreg() and member.size > _LONGEST_HEADER
-        ):
+    `tarfile` reads an extended header whole, however long that says it is, and which of its methods
+    see the header first differs between Pythons. Counting the bytes works on all of them.
+    """
+
+    allowed = _LONGEST_HEADER
+
+    def read(self, size: int | None = -1) -> bytes:
+        if self.allowed <= 0:
             raise ValueError("it has a header that `muster run` does not write")
-        return member
+        data = super().read(size)
+        self.allowed -= len(data)
+        return data
+
+
+def _members(archive: str) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
+    """Each entry, with its content if it is a file. Raises ValueError at the first limit passed."""
+    contents_bytes = 0
+    with _Rationed(archive) as file, tarfile.open(fileobj=file, mode="r|", bufsize=16_384) as tar:
+        for number, member in enumerate(iter(tar.next, None)):
+            headers_bytes = member.offset_data - contents_bytes
+            contents_bytes += member.size
+            if (
+                contents_bytes > MAX_UNPACKED_BYTES
+                or headers_bytes > _ALL_HEADERS
+                or number >= MAX_FILES
+            ):
+                raise ValueError("it is too large")
+            if member.issparse() or member.size < 0:
+                raise ValueError("it has a header that `muster run` does not write")
+            # The library would keep every header until the end.
+            tar.members.clear()  # type: ignore[attr-defined]
+            tar.pax_headers = {}
+            file.allowed = member.size + _LONGEST_HEADER
+            yield member, tar.extractfile(member) if member.isreg() else None
+            file.allowed = _LONGEST_HEADER
 
 
 def unpack(archive: str, target: str, account: Account | None) -> None:
     """Links are made last, and nobody else can enter yet, so nothing is written through one."""
     os.mkdir(target, 0o700)
-    links, room = [], MAX_UNPACKED_BYTES
+    links = []
     try:
-        with tarfile.open(archive, "r|gz", tarinfo=_ShortHeader) as tar:
-            for number, member in enumerate(tar):
-                name, room = PurePosixPath(member.name), room - member.size
-                if name.is_absolute() or ".." in name.parts or not 0 < len(name.parts) < 200:
-                    raise ValueError(f"{member.name[:100]!a} is not a path inside it")
-                if room < 0 or number >= MAX_FILES:
-                    raise ValueError("it is too large")
-                path = os.path.join(target, name)
-                os.makedirs(path if member.isdir() else os.path.dirname(path), 0o755, exist_ok=True)
-                if member.issym():
-                    links.append((member.linkname, path))
-                elif member.isreg() and (source := tar.extractfile(member)):
-                    with open(path, "xb") as file:
-                        shutil.copyfileobj(source, file)
-                    os.chmod(path, 0o755 if member.mode & 0o100 else 0o644)
-                elif not member.isdir():
-                    raise ValueError(f"{member.name[:100]!a} is no file, directory or link")
+        for member, content in _members(archive):
+            name = PurePosixPath(member.name)
+            if name.is_absolute() or ".." in name.parts or not 0 < len(name.parts) < 200:
+                raise ValueError(f"{member.name[:100]!a} is not a path inside it")
+            path = os.path.join(target, name)
+            os.makedirs(path if member.isdir() else os.path.dirname(path), 0o755, exist_ok=True)
+            if member.issym():
+                links.append((member.linkname, path))
+            elif content:
+                with open(path, "xb") as file:
+                    shutil.copyfileobj(content, file)
+                os.chmod(path, 0o755 if member.mode & 0o100 else 0o644)
+            elif not member.isdir():
+                raise ValueError(f"{member.name[:100]!a} is no file, directory or link")
         for destination, path in links:
             os.symlink(destination, path)
     except Exception as error:  # The library raises all sorts for a damaged archive.
