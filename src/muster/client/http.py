@@ -26,6 +26,10 @@ class Silent(Unreachable):
     """It may only be busy."""
 
 
+class Dropped(Unreachable):
+    """It took the connection and closed it unused, as a server does when it changes its role."""
+
+
 class AnswerLost(Unreachable):
     """The request may have arrived."""
 
@@ -63,8 +67,7 @@ class Response:
         try:
             self._socket = connect(endpoint, patience.connect_s)
         except OSError as error:
-            kind = Silent if isinstance(error, TimeoutError) else Unreachable
-            raise kind(endpoint.cannot_reach(error)) from None
+            raise _kind_of(error)(endpoint.cannot_reach(error)) from None
         try:
             self._socket.settimeout(_SEND_TIMEOUT_S)
             self._socket.sendall(head.encode() + body)
@@ -118,6 +121,17 @@ class Response:
     def _lost(self, error: Exception) -> Unreachable:
         self._socket.close()
         return AnswerLost(f"no answer from the server at {self.endpoint.address}: {error}.")
+
+
+def _kind_of(error: OSError) -> type[Unreachable]:
+    """Of a failure to connect."""
+    if isinstance(error, TimeoutError):
+        return Silent
+    # `ssl` is not imported unless it is used, and its errors are known by their `reason`.
+    is_closed = isinstance(error, ConnectionResetError | BrokenPipeError) or hasattr(
+        error, "reason"
+    )
+    return Dropped if is_closed else Unreachable
 
 
 def _connect(endpoint: Endpoint, timeout_s: float) -> socket.socket:

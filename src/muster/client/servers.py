@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from muster.client.http import AnswerLost, Patience, Request, Response, Silent
+from muster.client.http import AnswerLost, Dropped, Patience, Request, Response, Silent
 from muster.errors import BadInput, Forbidden, MusterError, NotFound, Refused, Unavailable
 from muster.home import Endpoint, split_address
 from muster.model import api
@@ -16,6 +16,7 @@ _TIMEOUT_S = 30.0
 _QUICK_S = 2.0  # For a server to answer at all, while there are others to try.
 _SILENCE_S = 6.0  # More than lies between the lines of a stream.
 _RETRY_S = 0.1
+_MOST_DROPS = 3  # Tries that a server closes on, before it is taken for broken.
 # How long it keeps trying, by what it was told.
 _PATIENCE_S = {"store_away": 5.0, "no_leader": 30.0}
 
@@ -35,7 +36,12 @@ class Servers:
         return self._insist(request, lambda response: response)
 
     def _insist(self, request: Request, read: Callable[[Response], T]) -> T:
-        began, is_in_doubt, has_told = time.monotonic(), False, False
+        """Tries every server, again and again while what they say gives hope.
+
+        A standby that takes over closes the connections that it had, so a try that is closed on is
+        made again, however long the call has waited so far.
+        """
+        began, drops, is_in_doubt, has_told = time.monotonic(), 0, False, False
         while True:
             errors: list[Unavailable] = []
             waited_s = time.monotonic() - began
@@ -47,7 +53,11 @@ class Servers:
                 error = min([*errors, last], key=lambda one: _PATIENCE_S.get(one.reason, 99))
             is_in_doubt |= bool(request.key) and any(map(_leaves_doubt, errors))
             patience_s = _PATIENCE_S.get(error.reason, 0.0)
-            if time.monotonic() - began >= (_TIMEOUT_S if is_in_doubt else patience_s):
+            was_dropped = any(isinstance(one, Dropped | AnswerLost) for one in errors)
+            drops += was_dropped
+            if is_in_doubt or (was_dropped and drops <= _MOST_DROPS):
+                patience_s = _TIMEOUT_S
+            if time.monotonic() - began >= patience_s:
                 if is_in_doubt:
                     doubt = "The request may have taken effect; `muster jobs` will show."
                     raise Unavailable("outcome_unknown", f"{error.message} {doubt}")
