@@ -44,8 +44,8 @@ def until_file(name):
 
 
 class Cluster:
-    def __init__(self, *, ordinary=False, home=None):
-        self.work = Path(tempfile.mkdtemp(prefix="muster-test-"))
+    def __init__(self, *, ordinary=False, home=None, work=None):
+        self.work = work or Path(tempfile.mkdtemp(prefix="muster-test-"))
         self.home = home or self.work / "home"
         self.env = {
             "PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin",
@@ -63,9 +63,10 @@ class Cluster:
             ]
             os.chown(self.work, NOBODY, NOBODY)
 
-    def start(self, *arguments, env=None, **options):
+    def start(self, *arguments, env=None, program=None, **options):
+        """Starts a command. `program` is another installation's `muster`, to use for this one."""
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "cwd": self.work} | options
-        command = [*self.command, *map(str, arguments)]
+        command = [*self.command[:-1], program or self.command[-1], *map(str, arguments)]
         child = subprocess.Popen(command, env=self.env | (env or {}), **options)
         self._children.append(child)
         return child
@@ -79,8 +80,8 @@ class Cluster:
             out, err = out.decode(), err.decode()
         return subprocess.CompletedProcess(arguments, child.returncode, out, err)
 
-    def json(self, *arguments):
-        return json.loads(self.muster(*arguments, "-o", "json").stdout)
+    def json(self, *arguments, **options):
+        return json.loads(self.muster(*arguments, "-o", "json", **options).stdout)
 
     def detach(self, name, script, *flags):
         self.muster("run", "-d", "--name", name, "--cpu", "0.01", *flags, "--", "sh", "-c", script)
@@ -127,8 +128,8 @@ class Cluster:
     def is_listening(self):
         return is_locked(str(self.home / "server" / "address"))
 
-    def start_server(self, *flags):
-        server = self.start("server", *flags, "--log-file", self.work / "server.log")
+    def start_server(self, *flags, **options):
+        server = self.start("server", *flags, "--log-file", self.work / "server.log", **options)
 
         def answers():
             assert server.poll() is None, server.stderr.read()
