@@ -8,12 +8,14 @@ import socket
 import subprocess
 import sys
 import tempfile
+from collections.abc import Collection
 from pathlib import Path
 
 import muster
 from muster.agent import keeper
 from muster.agent.keeper import status
 from muster.agent.keeper.launch import Launch
+from muster.errors import Refused
 
 _FORKER = (
     "import sys; sys.path.append(sys.argv[1]); import muster.agent.keeper.forker as f; f.main()"
@@ -70,8 +72,9 @@ class Forker:
 class KeeperLink:
     """Works alike for a keeper just sent for, one that an earlier agent left, and a dead one."""
 
-    def __init__(self, directory: str) -> None:
-        self._directory = directory
+    def __init__(self, directory: str, requests: Collection[str]) -> None:
+        """`requests` are those that this keeper serves."""
+        self._directory, self._requests = directory, requests
         self._waiters: set[asyncio.Future[None]] = set()
         self._news: int | None = None
         with contextlib.suppress(FileNotFoundError):
@@ -97,6 +100,13 @@ class KeeperLink:
                 self._waiters.discard(waiter)
 
     def ask(self, request: str) -> None:
+        """Sends one of `keeper.REQUESTS`. Raises `Refused` if this keeper is too old for it."""
+        if request not in self._requests:
+            raise Refused(
+                "old_keeper",
+                f"an older Muster started this attempt, and its keeper cannot "
+                f"{keeper.REQUESTS[request]}. An attempt that starts now can.",
+            )
         # A keeper that cannot be reached has ended, which is all that any request wants.
         with contextlib.suppress(OSError):
             control = os.open(f"{self._directory}/{keeper.CONTROL}", os.O_WRONLY | os.O_NONBLOCK)

@@ -217,8 +217,11 @@ class Agent:
 
     async def _store(self, effects: Effects) -> list[Accepted]:
         """Returns what may be started. On a full disk, all but starting goes on."""
-        facts = (self._host.boot_id, self._roots, self._options.scratch)
-        accepted = [Accepted(order, *facts) for order in effects.start]
+        boot_id, requests = self._host.boot_id, "".join(keeper.REQUESTS)
+        accepted = [
+            Accepted(order, boot_id, self._roots, self._options.scratch, requests)
+            for order in effects.start
+        ]
         try:
             if accepted or effects.forget:
                 await asyncio.to_thread(

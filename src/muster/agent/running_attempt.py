@@ -85,7 +85,7 @@ class RunningAttempt:
     def attach(self) -> None:
         """Reports the attempt's present state before it returns."""
         if self._seen.result is None and self._preparing is None:
-            self._link = KeeperLink(self._directory)
+            self._link = KeeperLink(self._directory, self.accepted.keeper_requests)
             self._seen = Observation(healthy=os.path.exists(f"{self._directory}/{_HEALTHY_MARK}"))
             self._look(self._link)
 
@@ -293,7 +293,7 @@ class RunningAttempt:
         launch.log_cap_bytes = _CHECK_LOG_CAP_BYTES
         try:
             self._host.forker.spawn(launch)
-            facts = await _run_to_end(KeeperLink(launch.directory))
+            facts = await _run_to_end(KeeperLink(launch.directory, keeper.REQUESTS))
             said = "".join(read_tail(launch.directory).strip().splitlines()[-1:])[-200:]
         except OSError:
             facts = {}

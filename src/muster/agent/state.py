@@ -25,6 +25,7 @@ class Accepted(Struct, frozen=True):
     boot_id: str
     cgroup_roots: Roots  # The next agent may start in another cgroup,
     scratch_root: str  # or with another --scratch.
+    keeper_requests: str = "sueo"  # Those that its keeper serves. By default, the first release's.
 
 
 class AgentState:

@@ -13,15 +13,29 @@ versioned part of the agent's state:
               that the keeper is gone, which no process id could do.
     control   a FIFO of one-byte requests to the keeper
     log.N     output (see `output`)
+
+A keeper runs for weeks and is never upgraded, and those of the first release take any request that
+they do not know for a stop. So the agent stores with each order which requests its keeper serves,
+and sends no other.
 """
 
 STATUS = "status"
 NEWS = "news"
 CONTROL = "control"
 
+# Why a keeper stopped its command. The first three are also the requests to do so.
 STOP = "s"
 STOP_UNHEALTHY = "u"
 STOP_EVICTED = "e"
-STOP_AT_TIME_LIMIT = "t"  # Never sent: the keeper's own cause, as is the next.
+STOP_AT_TIME_LIMIT = "t"
 STOP_AT_LEASE_END = "l"
+
 TELL_OF_OUTPUT = "o"  # Send news once, when there is output that has not been told of.
+
+# Each request that this release's keepers serve, with what it asks for.
+REQUESTS = {
+    STOP: "stop",
+    STOP_UNHEALTHY: "stop as unhealthy",
+    STOP_EVICTED: "stop as evicted",
+    TELL_OF_OUTPUT: "tell of new output",
+}

@@ -7,8 +7,11 @@ import time
 
 from muster.agent.keeper import (
     STATUS,
+    STOP,
     STOP_AT_LEASE_END,
     STOP_AT_TIME_LIMIT,
+    STOP_EVICTED,
+    STOP_UNHEALTHY,
     TELL_OF_OUTPUT,
     family,
     lease,
@@ -111,7 +114,7 @@ class Keeper:
             for request in os.read(self._control, 4096).decode():
                 if request == TELL_OF_OUTPUT:
                     self._asked_for_output = True
-                else:
+                elif request in (STOP, STOP_UNHEALTHY, STOP_EVICTED):
                     self._stop(request)
         if self._asked_for_output and self._told_offset != self._log.offset:
             self._asked_for_output, self._told_offset = False, self._log.offset
