@@ -49,6 +49,7 @@ def random_node(rng, name):
         withdrawn=rng.random() < 0.05,
         booked=dict(some(rng, 0.1, lambda: ("fpga", 1))),
         kept=dict(some(rng, 0.1, lambda: ((rng.choice("ab"), "cpu"), 1000))),
+        lacks=some(rng, 0.2, lambda: "gang"),
     )
 
 
@@ -86,6 +87,7 @@ def random_request(rng):
         preferred_nodes=some(rng, 0.3, lambda: (10, selector(rng, "zone"))),
         tolerations=some(rng, 0.4, lambda: Toleration("t", any_value=True)),
         host_ports=some(rng, 0.2, lambda: HostPort(80, "TCP", rng.choice(["0.0.0.0", "::1"]))),
+        features=some(rng, 0.2, lambda: "gang"),
     )
     ties = Ties(
         rng.choice(NAMESPACES),

@@ -36,6 +36,7 @@ from muster.errors import BadInput, MusterError, Unavailable
 from muster.ledger.ledger import Effects, Ledger, refusal
 from muster.model import protocol
 from muster.model.attempts import Observation
+from muster.model.features import FEATURES
 from muster.model.node import Offer
 from muster.model.selectors import Taint
 from muster.model.states import Reason
@@ -83,7 +84,12 @@ async def run_agent(options: AgentOptions) -> None:
         if not options.discovery.is_this_machine:
             usable, enforcement = replace(roots, cpuset=None), replace(enforcement, cores="none")
         base = Offer(
-            {}, options.labels, enforcement, options.taints, containers=bool(find_podman())
+            {},
+            options.labels,
+            enforcement,
+            options.taints,
+            containers=bool(find_podman()),
+            features=FEATURES,
         )
         with contextlib.closing(Forker()) as forker:
             await Agent(options, state, base, usable, forker).run()

@@ -5,6 +5,7 @@ from collections import Counter
 from muster.control.cluster import Cluster
 from muster.control.live_node import LiveNode
 from muster.model.decisions import Change
+from muster.model.features import lacked_by
 from muster.model.hardware import faults_of
 from muster.model.node import CPU, DYNAMIC_PORTS, GPU, MEMORY, PORTS, REVOCABLE, amount_in_words
 from muster.model.records import Table, history_key
@@ -35,6 +36,7 @@ def traits_of(cluster: Cluster, node: LiveNode) -> NodeTraits:
             if amount and name in offer.total
         },
         containers=offer.containers,
+        lacks=lacked_by(offer.features),
         kept=_unused_reservations(cluster, node),
     )
 
@@ -100,6 +102,7 @@ def _difference(before: NodeTraits | None, after: NodeTraits) -> str:
     for kind, lost, gained in (
         ("label", _labels(old), _labels(after)),
         ("fault", set(faults_of(old.hardware)), set(faults_of(after.hardware))),
+        ("need of a newer agent for", set(old.lacks), set(after.lacks)),
         ("taint", set(map(str, old.taints)), set(map(str, after.taints))),
     ):
         words += [f"lost {kind} {text}" for text in sorted(lost - gained)]

@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from muster.model.attempts import Amount
+from muster.model.features import FIRST_FEATURES
 from muster.model.hardware import WHOLE_CARD, Hardware
 from muster.model.quantities import Cpu
 from muster.model.selectors import Taint
@@ -44,6 +45,7 @@ class Offer(Struct, frozen=True):
     taints: tuple[Taint, ...] = ()
     hardware: Hardware = Hardware()
     containers: bool = False  # It has podman.
+    features: tuple[str, ...] = FIRST_FEATURES  # Of its agent.
 
 
 def hardware_total(hardware: Hardware) -> Amounts:
@@ -61,6 +63,7 @@ def check_offer(offer: Offer) -> None:
         "resources": (total, 256),
         "labels": (offer.labels, 1000),
         "taints": (offer.taints, 100),
+        "features": (offer.features, 1000),
         "threads": (cpu_ids, 8192),
         "NUMA nodes": ({*zones, *(core.numa_node for core in hardware.cores)}, 256),
         "GPUs": (hardware.gpus, 256),

@@ -4,6 +4,7 @@ import re
 
 from msgspec.structs import replace
 
+from muster.model import features
 from muster.model.hardware import WHOLE_CARD
 from muster.model.node import CORES, CPU, GPU, MEMORY, PORTS, REVOCABLE
 from muster.model.request import HostPort, Kin, Request, Shape, Spread, Term, Ties
@@ -58,6 +59,7 @@ def request_of(spec: JobSpec, version: int = 1) -> Request:
         ),
         tolerations=tuple(sorted(set(map(parse_toleration, each(placement.tolerate))))),
         container=spec.image is not None,
+        features=features.needed_by(spec),
         host_ports=tuple(sorted(HostPort(number) for number in ports if number)),
     )
     spreads = [parse_spread(text, name) for text in each(placement.spread)]

@@ -52,6 +52,7 @@ class Shape(Struct, frozen=True, cache_hash=True):
     aligned: Aligned | None = None  # What a kubelet will keep within its NUMA zones.
     attachments: tuple[Attachment, ...] = ()
     container: bool = False
+    features: tuple[str, ...] = ()  # That its node's agent must have.
 
     @property
     def needs_exact_fit(self) -> bool:

@@ -119,6 +119,25 @@ class Containers(Filter):
 
 
 @register
+@dataclass
+class AgentFeature(Filter):
+    code = "old_agent"
+    feature: str
+
+    @classmethod
+    def of(cls, shape: Shape, policy: Policy) -> list[Self]:
+        return [cls(feature) for feature in shape.features]
+
+    def passes(self, nodes: Traits) -> Values:
+        return nodes.has_feature(self.feature)
+
+    could_pass = passes
+
+    def problem(self, nodes: Traits, refused: Column, never: bool) -> str:
+        return f"an older Muster: `{self.feature}` needs a newer agent"
+
+
+@register
 class Connected(Filter):
     code = "not_connected"
 

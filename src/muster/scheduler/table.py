@@ -43,6 +43,7 @@ class NodeTraits(Struct, frozen=True):
     booked: Mapping[str, int] = {}  # By volumes and pending operations.
     kept: Mapping[tuple[str, str], int] = {}  # Reserved and not yet used, by user and resource.
     containers: bool = True
+    lacks: tuple[str, ...] = ()  # The features that its agent is too old for.
 
     def label(self, key: str) -> str | None:
         return self.name if key == NODE_NAME else self.labels.get(key)
@@ -81,6 +82,7 @@ class NodeTable:
         self.withdrawn: Column = np.zeros(0, bool)
         self.containers: Column = np.zeros(0, bool)
         self.taints = Coded((), 0)
+        self.lacks = Coded((), 0)
         self.layouts = Coded(layout_of(NO_HARDWARE, 0, 0), 0)
         self.cards: Column = np.zeros((0, 1), np.int16)  # What each card has free, most first.
         self.zones: Column = np.zeros(0, object)  # Of a kubelet, or None.
@@ -116,6 +118,7 @@ class NodeTable:
         self.nodes[row], self.present[row], self.withdrawn[row] = node, True, node.withdrawn
         self.connected[row], self.cordoned[row] = node.connected, node.cordoned
         self.containers[row] = node.containers
+        self.lacks.set(row, node.lacks)
         for resource in node.total.keys() | (before.total.keys() if before else ()):
             self._add_resource(resource)
             amount = node.total.get(resource, 0)
@@ -258,7 +261,7 @@ class NodeTable:
         self.cordoned, self.withdrawn = longer(self.cordoned), longer(self.withdrawn)
         self.zeros, self.containers = longer(self.zeros), longer(self.containers)
         self.zones = np.concatenate([self.zones, np.full(capacity - len(self.zones), None)])
-        for coded in (self.taints, self.layouts, *self._labels.values()):
+        for coded in (self.taints, self.lacks, self.layouts, *self._labels.values()):
             coded.codes = longer(coded.codes)
         for columns in (self.total, self.per_unit, self.free):
             columns.update({name: longer(column) for name, column in columns.items()})

@@ -47,6 +47,10 @@ class Traits:
     def containers(self) -> Values:
         return self._table.containers[self._rows]
 
+    def has_feature(self, feature: str) -> Values:
+        column = self._table.lacks
+        return self._by_code(column, [feature not in lacked for lacked in column.values])
+
     def total(self, resource: str) -> Values:
         return self._table.total.get(resource, self._table.zeros)[self._rows]
 
