@@ -226,6 +226,14 @@ def test_an_agent_of_another_protocol_version_is_told_so(cluster):
     assert rejection.reason == "wrong_protocol"
 
 
+def test_a_newer_agent_that_the_server_cannot_read_is_told_what_it_could_not(cluster):
+    offer = Offer({"cpu": 0, "memory": 0}, {}, Enforcement("v3", False, False))
+    hello = protocol.Hello("newer", "newer" * 20, "0" * 16, None, offer, 0)
+    (rejection,) = converse(cluster, protocol.encode(hello))
+    assert rejection.reason == "wrong_protocol"
+    assert all(words in rejection.message for words in ("v3", "upgrade the server first"))
+
+
 def reporting(seen):
     return msgpack.encode({"t": "Report", "revision": 1, "changes": {"a" * 16: seen}})
 

@@ -223,7 +223,9 @@ def _conclude(
     record, changes = job.record, cluster.batch.changes
     if result.state is State.LOST:
         cluster.nodes[attempt.node].repairs += 1
-        events.of_attempt(cluster, attempt, "pruned", str(result.reason), result.message)
+        events.of_attempt(
+            cluster, attempt, "pruned", result.reason or Reason.VANISHED, result.message
+        )
     elif result.reason in (Reason.LEASE_ENDED, Reason.EVICTED) and not attempt.fenced:
         events.of_attempt(cluster, attempt, "stopping", str(result.reason), result.message)
     elif result.state is State.STOPPED and attempt.stop_reason:

@@ -53,7 +53,9 @@ def hello(
         restored.find_rollback(cluster, node, message.mark)
     restored.stop_awaiting(cluster, name)
     mark = protocol.Mark(cluster.leader, cluster.serial)
-    welcome = protocol.Welcome(cluster.id, connection, cluster.settings.heartbeat_s, mark)
+    welcome = protocol.Welcome(
+        cluster.id, connection, cluster.settings.heartbeat_s, mark, takes_any_reason=True
+    )
     cluster.batch.messages.append((connection, welcome))
     first = cluster.draft_for(node.session)
     first.beat_now = True

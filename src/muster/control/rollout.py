@@ -61,10 +61,14 @@ def judge(cluster: Cluster, job: LiveJob, attempt: Attempt, result: Result) -> N
     why = f"version {record.version} failed on {attempt.node}: {why}"
     if not job.spec.update.rollback:
         rollout.failure = f"goes no further, since {why}"
-        return events.of_job(cluster, record, "update_failed", str(result.reason), rollout.failure)
+        return events.of_job(
+            cluster, record, "update_failed", result.reason or Reason.EXITED, rollout.failure
+        )
     record.rolled_back = f"went back to version {rollout.previous.version}, since {why}"
     record.version, record.proven, record.rollout = rollout.previous.version, rollout.previous, None
-    events.of_job(cluster, record, "rolled_back", str(result.reason), record.rolled_back)
+    events.of_job(
+        cluster, record, "rolled_back", result.reason or Reason.EXITED, record.rolled_back
+    )
     begin_update(cluster, job)
 
 

@@ -64,6 +64,7 @@ class Ledger:
         self._to_describe: set[str] = set()
         self._effects = Effects()
         self._revision = 0  # Zero until a connection's first `Assign`.
+        self._server_takes_any_reason = False
         self._beat_due = False
         self._list_due = False
         self._machine_use: tuple[int, int] | None = None
@@ -82,7 +83,7 @@ class Ledger:
     def follow(self, message: protocol.Welcome) -> bool:
         """False for a leader that another has succeeded. Take no orders from it."""
         if is_latest := message.mark.leader >= self.mark.leader:
-            self.mark = message.mark
+            self.mark, self._server_takes_any_reason = message.mark, message.takes_any_reason
         return is_latest
 
     def confirm(self, message: protocol.Echo) -> None:
@@ -183,7 +184,7 @@ class Ledger:
         reports = [
             protocol.Report(
                 self._revision,
-                {key: self._seen[key] for key in changed[start : start + most]},
+                {key: self._as_reported(key) for key in changed[start : start + most]},
                 {key: self._live[key] for key in described[start : start + most]},
             )
             for start in range(0, needed, most)
@@ -193,6 +194,10 @@ class Ledger:
         if self._list_due:
             reports[-1].held = changed
         return reports
+
+    def _as_reported(self, attempt_id: str) -> Observation:
+        seen = self._seen[attempt_id]
+        return seen if self._server_takes_any_reason else protocol.with_first_reason(seen)
 
     def _supply_if_changed(self) -> Supply | None:
         supply, before = self.providers.supply(), self._synced

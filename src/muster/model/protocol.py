@@ -4,7 +4,10 @@ The server alone writes wishes (`Assign`), the agent alone facts (`Report`). A c
 ordered, and revisions count its `Assign` messages from 1. Nothing is assumed to have arrived
 across a reconnection: the first `Beat` shows whether the two sides still agree.
 
-Within one `VERSION`, a field may be added if it has a default. Unknown fields are ignored.
+A server speaks every `VERSION` up to its own. Within one, a field may be added if it has a default,
+since unknown fields are ignored. Anything else that is new, such as a message or a value of a
+`Literal`, may be sent only to a side that has stated that it knows it: an agent in its `features`,
+and a server in its `Welcome`.
 """
 
 from collections.abc import Iterable
@@ -12,11 +15,12 @@ from hashlib import blake2b
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, msgpack
+from msgspec.structs import replace
 
 from muster.model.attempts import Amount, Holding, Id, Observation, Order
 from muster.model.node import Offer, check_offer
 from muster.model.spec import Name
-from muster.model.states import FINAL_STATES
+from muster.model.states import FINAL_STATES, Reason, State
 from muster.model.supply import OperationOrder, Supply
 
 VERSION = 1
@@ -73,11 +77,34 @@ class Welcome(Message):
     connection: int  # Voids the node's older connections.
     heartbeat_s: float
     mark: Mark
+    takes_any_reason: bool = False  # The first release's server takes only `FIRST_REASONS`.
+
+
+# Those that the first release's agents report.
+FIRST_REASONS = frozenset(
+    {
+        *("port_in_use", "node_full", "node_error", "volume_not_ready", "bad_workdir", "bad_user"),
+        *("bad_image", "bad_upload", "command_not_found", "cannot_execute", "exited", "signalled"),
+        *("out_of_memory", "time_limit", "unhealthy", "stopped", "evicted", "lease_ended"),
+        *("node_rebooted", "vanished"),
+    }
+)
+
+
+def with_first_reason(seen: Observation) -> Observation:
+    """Replaces a newer reason with the most general old one. The message still tells the cause."""
+    result = seen.result
+    if result is None or result.reason is None or result.reason in FIRST_REASONS:
+        return seen
+    general = {State.STOPPED: Reason.STOPPED, State.LOST: Reason.VANISHED}
+    otherwise = Reason.NODE_ERROR if result.exit_code is None else Reason.EXITED
+    return replace(seen, result=replace(result, reason=general.get(result.state, otherwise)))
 
 
 # Two rejections may pass: the earlier holder may prove dead, and another server may be the leader.
 NAME_BUSY = "name_busy"
 OLD_LEADER = "old_leader"
+WRONG_PROTOCOL = "wrong_protocol"
 FORGOTTEN = "forgotten"  # The one that is also an order, to stop everything.
 
 

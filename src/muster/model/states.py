@@ -32,6 +32,16 @@ FINAL_STATES = (State.SUCCEEDED, State.FAILED, State.STOPPED, State.LOST)
 
 
 class Reason(StrEnum):
+    """The code beside a message. One that a newer agent reports is kept as it is."""
+
+    @classmethod
+    def _missing_(cls, value: object) -> "Reason | None":
+        if not (isinstance(value, str) and value.isidentifier() and len(value) <= 64):
+            return None
+        newer = str.__new__(cls, value)
+        newer._name_, newer._value_ = "NEWER", value
+        return newer
+
     # Why an instance waits.
     QUEUED = "queued"
     NO_ROOM = "no_room"

@@ -55,12 +55,10 @@ async def control(request: web.Request) -> web.WebSocketResponse:
     loop, connection = request.app[LOOP], next(_connection_numbers)
     async with _agent_socket(request) as socket:
         theirs = request.headers.get(protocol.VERSION_HEADER, "none")[:20]
-        if theirs != str(protocol.VERSION):
-            message = (
-                f"the agent speaks protocol {theirs!a} and the server {protocol.VERSION}. Upgrade "
-                "the older of the two."
+        if theirs not in map(str, range(1, protocol.VERSION + 1)):
+            await _reject(
+                socket, f"it speaks protocol {theirs!a}, and the server 1 to {protocol.VERSION}"
             )
-            await socket.send_bytes(protocol.encode(protocol.Rejection("wrong_protocol", message)))
             return socket
         if request.transport is None:
             return socket
@@ -112,9 +110,22 @@ async def _agent_socket(request: web.Request) -> AsyncIterator[web.WebSocketResp
         yield socket
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         log.warning("malformed message from an agent", peer=request.remote, error=str(error)[:300])
+        if isinstance(error, msgspec.ValidationError):  # Well formed, so perhaps only newer.
+            await _reject(socket, str(error)[:300])
     except (ConnectionError, TimeoutError, MusterError):
         pass  # The agent connects again.
     await socket.close()
+
+
+async def _reject(socket: web.WebSocketResponse, problem: str) -> None:
+    message = (
+        f"the server does not understand this agent ({problem}). If the agent is the newer of the "
+        "two, upgrade the server first."
+    )
+    with contextlib.suppress(ConnectionError):
+        await socket.send_bytes(
+            protocol.encode(protocol.Rejection(protocol.WRONG_PROTOCOL, message))
+        )
 
 
 async def _messages(socket: web.WebSocketResponse) -> AsyncIterator[protocol.Message]:

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections import Counter
 
 from muster.control.cluster import Batch
+from muster.model.states import Reason
 
 _STEP_BOUNDS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0)
 _WAIT_BOUNDS_S = (0.1, 1.0, 10.0, 60.0, 600.0, 3600.0, 6 * 3600.0, 86_400.0, 7 * 86_400.0)
@@ -34,5 +35,9 @@ class Tallies:
         for wait_s in batch.waits_s:
             self.waits.add(max(wait_s, 0))
         for kind, cause in batch.events:
-            # A plug-in may give an operation any reason that it likes.
-            self.events[kind, "operation" if kind.startswith("operation_") else str(cause)] += 1
+            # A plug-in may give an operation any reason that it likes, and so may a newer agent.
+            if kind.startswith("operation_"):
+                cause = "operation"
+            elif isinstance(cause, Reason) and cause.name not in Reason.__members__:
+                cause = "other"
+            self.events[kind, str(cause)] += 1

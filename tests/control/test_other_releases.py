@@ -1,11 +1,11 @@
-"""A job goes only to an agent that can do all that it asks for."""
+"""Agents that are older or newer than their server."""
 
 import pytest
 from msgspec.structs import replace
 
 from muster.control import why
 from muster.model.features import FEATURES
-from muster.model.states import State
+from muster.model.states import Reason, State
 
 
 def run_agent(world, name, features):
@@ -45,3 +45,20 @@ def test_an_order_on_its_way_is_not_sent_again_to_an_agent_that_was_downgraded(w
     run_agent(world, "a", ())
     assert not world.starts
     assert world.instance("solo").state == State.PENDING
+
+
+@pytest.mark.parametrize(
+    ("is_first_release", "reason"), [(False, "card_fell_off"), (True, "exited")]
+)
+def test_a_newer_agents_reason_reaches_a_server_in_a_form_that_it_takes(
+    world, is_first_release, reason
+):
+    node = world.nodes["a"]
+    node.connect()
+    node.deliver_up()
+    world.step()
+    node.down[0].takes_any_reason = not is_first_release
+    world.run("job")
+    world.end(*world.attempts("job"), 3, Reason("card_fell_off"))
+    world.restart_server()
+    assert (world.job("job").reason, world.job("job").exit_code) == (reason, 3)
