@@ -14,6 +14,8 @@ from muster.model.records import Changes
 T = TypeVar("T")
 LAST_KEY = "\x7f"  # Keys are printable ASCII, so this sorts after any of them.
 PAGE_ROWS = 500
+# How msgspec begins when a sound record has a key or a choice that this release does not.
+_UNKNOWN_WORD = ("Object contains unknown field", "Invalid enum value")
 Row = tuple[str, str, bytes]  # Table, key and JSON.
 Span = tuple[str, str, str]  # A table, and the keys from one up to another.
 
@@ -24,6 +26,14 @@ class DamagedStore(MusterError):
             "store_damaged",
             f"{name} is damaged ({problem}) and was left untouched. Move it away, and then put "
             "back a copy or a backup, or start empty.",
+        )
+
+
+class NewerStore(MusterError):
+    def __init__(self, name: str, sign: str) -> None:
+        super().__init__(
+            "store_too_new",
+            f"{name} is from a newer Muster ({sign}), and was left untouched. Upgrade this one.",
         )
 
 
@@ -137,6 +147,8 @@ class Store(ABC):
         try:
             return decode(body, kind)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            if str(error).startswith(_UNKNOWN_WORD):
+                raise NewerStore(self.name, f"record {table}/{key}: {error}") from None
             raise DamagedStore(self.name, f"record {table}/{key}: {error}") from None
 
 
