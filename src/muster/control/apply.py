@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from msgspec.structs import replace
-
 from muster.control import commands, dependencies, gangs, quotas
 from muster.control.access import Caller
 from muster.control.cluster import Cluster
@@ -13,8 +11,9 @@ from muster.control.live_job import LiveJob
 from muster.control.needs import Blocked, resolve
 from muster.control.views import waiting_reason
 from muster.errors import Refused
+from muster.model import defaults
 from muster.model.api import Applied, Difference, Landing
-from muster.model.codec import to_document
+from muster.model.codec import decode, encode, to_document
 from muster.model.pipelines import in_order
 from muster.model.placement import request_of
 from muster.model.spec import JobSpec
@@ -135,16 +134,23 @@ def _action(job: LiveJob | None, spec: JobSpec, changed: set[str]) -> str:
 
 
 def _differences(job: LiveJob | None, spec: JobSpec) -> Iterator[Difference]:
-    old = _flat(replace(job.spec, count=job.record.count)) if job else {}
-    new = _flat(spec)
-    for key in sorted(new | old):
-        if old.get(key) != new.get(key) and key != "name":
+    """The keys that are written otherwise and mean something else. A new default is neither."""
+    new = _flat(to_document(spec) | {"kind": spec.kind, "count": spec.count})
+    new_meaning = _flat(defaults.todays(spec.kind)) | new
+    old, old_meaning = dict[str, Any](), dict[str, Any]()
+    if job:
+        version = job.versions[job.record.version]
+        old = _flat(version.given | {"kind": job.record.kind, "count": job.record.count})
+        old_meaning = _flat(version.defaults) | old
+    for key in sorted((new | old).keys() - {"name"}):
+        if old.get(key) != new.get(key) and old_meaning.get(key) != new_meaning.get(key):
             yield Difference(key, old.get(key), new.get(key))
 
 
-def _flat(spec: JobSpec) -> dict[str, Any]:
-    flat: dict[str, Any] = {"kind": spec.kind, "count": spec.count}
-    for key, value in to_document(spec).items():
+def _flat(document: defaults.Document) -> dict[str, Any]:
+    """With keys such as `resources.cpu`, and values as JSON would give them back."""
+    flat: dict[str, Any] = {}
+    for key, value in decode(encode(document), defaults.Document).items():
         if isinstance(value, dict):
             flat.update({f"{key}.{inner}": item for inner, item in value.items()})
         else:

@@ -16,6 +16,8 @@ from muster.control.converge import (
 from muster.control.live_job import LiveJob
 from muster.control.needs import Blocked, resolve
 from muster.errors import Refused
+from muster.model import defaults
+from muster.model.codec import to_document
 from muster.model.placement import request_of
 from muster.model.records import Instance, Job, Round, Table, Version, version_key
 from muster.model.spec import MAX_OWN_VOLUMES, JobSpec
@@ -33,8 +35,12 @@ def submit(
     upload: str | None = None,
     only: tuple[str, list[int]] | None = None,
     beside: Mapping[str, str] = {},
+    like: Version | None = None,
 ) -> LiveJob:
-    """A new job. It takes its name from a finished one. `only` is a job and some of its indexes."""
+    """A new job. It takes its name from a finished one.
+
+    A rerun is `like` a version of an earlier job, and may be `only` some of that job's indexes.
+    """
     earlier = cluster.names.get(spec.name)
     if earlier and not earlier.finished:
         if earlier.record.owner != by.user:
@@ -64,7 +70,9 @@ def submit(
     cluster.admit(job)
     job.record.round = Round() if spec.gang else None
     job.record.rerun_of, indexes = only or (None, [])
-    _add_version(cluster, job, Version(job_id, 1, spec, by.path, by.admin, upload, indexes))
+    given = like.given | {"count": spec.count} if like else to_document(spec)
+    rest = like.defaults if like else defaults.todays(spec.kind)
+    _add_version(cluster, job, Version(job_id, 1, given, by.path, by.admin, upload, indexes, rest))
     cluster.save_job(job)
     cluster.batch.changes.put(Table.LIVE_JOBS, job_id, job_id)
     cluster.batch.changes.put(Table.NAMES, spec.name, job_id)
@@ -100,11 +108,16 @@ def never_fits(cluster: Cluster, spec: JobSpec, by: Caller) -> str | None:
 
 def update(cluster: Cluster, job: LiveJob, spec: JobSpec, by: Caller) -> None:
     """Going back to a version that instances still run leaves those instances alone."""
-    known = (n for n, old in job.versions.items() if replace(old.spec, count=spec.count) == spec)
-    number = next((n for n in known if n != job.record.version), max(job.versions) + 1)
-    rollout.begin(job, spec, number)
-    _add_version(cluster, job, Version(job.record.id, number, spec, by.path, by.admin))
-    job.record.version = number
+    new = Version(
+        job.record.id, 0, to_document(spec), by.path, by.admin, defaults=defaults.todays(spec.kind)
+    )
+    known = (
+        n for n, old in job.versions.items() if replace(old.spec, count=spec.count) == new.spec
+    )
+    new.number = next((n for n in known if n != job.record.version), max(job.versions) + 1)
+    rollout.begin(job, new)
+    _add_version(cluster, job, new)
+    job.record.version = new.number
     set_count(cluster, job, spec.count)
     begin_update(cluster, job)
     converge_job(cluster, job)
@@ -168,7 +181,7 @@ def rerun(cluster: Cluster, reference: str, by: Caller, failed: list[int] | None
         record.owner, version.path, by.admin and (version.by_admin or by.user == record.owner)
     )
     spec = replace(version.spec, count=record.count)
-    return submit(cluster, spec, owner, upload=version.upload, only=only)
+    return submit(cluster, spec, owner, upload=version.upload, only=only, like=version)
 
 
 def delete(cluster: Cluster, reference: str) -> LiveJob:

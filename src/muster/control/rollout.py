@@ -5,8 +5,8 @@ from muster.control.cluster import Cluster
 from muster.control.converge import begin_update
 from muster.control.live_job import LiveJob
 from muster.model.attempts import Result
-from muster.model.records import Attempt, Proven, Rollout
-from muster.model.spec import Health, JobSpec
+from muster.model.records import Attempt, Proven, Rollout, Version
+from muster.model.spec import Health
 from muster.model.states import Reason, State
 
 LEAST_PATIENCE_S = 30.0
@@ -17,12 +17,12 @@ PROBATION_S = 60.0
 _KILLED_FROM_OUTSIDE = (128 + 9, 128 + 15)
 
 
-def begin(job: LiveJob, spec: JobSpec, number: int) -> None:
+def begin(job: LiveJob, new: Version) -> None:
     """Only a version that has served is worth going back to."""
     record, proven = job.record, job.record.proven
     record.rollout, record.rolled_back = None, ""
-    if proven and proven.version != number:
-        record.rollout = Rollout(proven, _patience_s(spec, proven.start_s))
+    if proven and proven.version != new.number:
+        record.rollout = Rollout(proven, _patience_s(new, proven.start_s))
 
 
 def note_healthy(cluster: Cluster, job: LiveJob, version: int, took_s: float) -> None:
@@ -77,10 +77,11 @@ def _is_its_own_fault(result: Result) -> bool:
     return result.state is State.FAILED and result.reason is not Reason.NODE_ERROR and not killed
 
 
-def _patience_s(spec: JobSpec, last_took_s: float) -> float:
+def _patience_s(version: Version, last_took_s: float) -> float:
+    spec = version.spec
     if spec.update.within is not None:
         return spec.update.within.seconds
     limit = (spec.health or Health()).start_within
-    if limit != Health().start_within:  # The user has said how long it may take.
+    if "start_within" in version.given.get("health", ()):  # The user has said how long it may take.
         return limit.seconds
     return min(max(LEAST_PATIENCE_S, round(PATIENCE_FACTOR * last_took_s)), limit.seconds)

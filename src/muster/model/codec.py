@@ -35,3 +35,7 @@ def decode(data: bytes, kind: type[T]) -> T:
 
 def to_document(value: object) -> Any:
     return msgspec.to_builtins(value, enc_hook=_write_quantity)
+
+
+def from_document(document: object, kind: type[T]) -> T:
+    return msgspec.convert(document, kind, dec_hook=_read_quantity)

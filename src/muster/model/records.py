@@ -3,9 +3,10 @@
 from enum import StrEnum
 from typing import Literal
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, field
 
 from muster.model.attempts import Grant, Observation, Result
+from muster.model.defaults import Document, filled_in, of_first_release
 from muster.model.node import Offer
 from muster.model.spec import JobSpec, Kind
 from muster.model.states import JobState, Reason
@@ -114,16 +115,21 @@ class Node(Struct, omit_defaults=True):
     given_up: bool = False  # It is unreachable, and the brake did not hold its services there.
 
 
-class Version(Struct, frozen=True, omit_defaults=True):
+class Version(Struct, omit_defaults=True, dict=True):
     """One spec of a job. It is apart from `Job`, which is rewritten as each instance ends."""
 
     job_id: str
     number: int
-    spec: JobSpec
-    path: str | None  # The submitter's PATH. A different one does not make a job changed.
+    given: Document = field(name="spec")  # The keys that its submitter gave.
+    path: str | None = field()  # The submitter's PATH. A different one does not make a job changed.
     by_admin: bool = False
     upload: str | None = None  # Its key.
     only: list[int] = []  # The indexes that a rerun is of, if the others have succeeded already.
+    defaults: Document = {}  # For the other keys, as they were when it was submitted.
+
+    def __post_init__(self) -> None:
+        self.defaults = self.defaults or of_first_release(self.given)
+        self.spec: JobSpec = filled_in(self.given, self.defaults)
 
 
 class Failure(Struct, frozen=True):
