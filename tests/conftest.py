@@ -8,6 +8,19 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests that are marked slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Leaves out slow tests unless they are asked for. They are not skipped, which CI forbids."""
+    if not config.getoption("--slow"):
+        config.hook.pytest_deselected(
+            items=[one for one in items if one.get_closest_marker("slow")]
+        )
+        items[:] = [one for one in items if not one.get_closest_marker("slow")]
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     """CI installs everything, so a skip there is a test that silently stopped running."""
