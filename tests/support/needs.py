@@ -22,3 +22,12 @@ def shared(path):
     """Public data, which lies beside the checkout and is never copied into it."""
     found = REPOSITORY.parent / "shared" / path
     return found if found.exists() else pytest.skip(f"needs ../shared/{path}")
+
+
+def release():
+    """The `muster` command of the last release, installed apart from this checkout."""
+    program = Path(os.environ.get("MUSTER_TEST_RELEASE", ""), "bin", "muster").absolute()
+    if "MUSTER_TEST_RELEASE" not in os.environ:
+        pytest.skip("needs MUSTER_TEST_RELEASE, a virtual environment with the last release")
+    assert program.exists(), f"MUSTER_TEST_RELEASE has no {program}"
+    return program
