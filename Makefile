@@ -1,22 +1,56 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV := .venv
+BIN := $(VENV)/bin
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
+# The commit of the last release, which the tests of upgrades start from.
+RELEASE := 6fab6b2
+RELEASED := $(VENV)/release-$(RELEASE)
 
-.PHONY: install demo test lint lock schemas
+.PHONY: install demo test test-with-release test-all test-installed lint lock schemas
 
-install: .venv/installed
+install: $(VENV)/installed
 
-.venv/installed: requirements.lock pyproject.toml
-	$(PYTHON) -m venv .venv
+$(VENV)/installed: requirements.lock pyproject.toml
+	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --require-hashes --requirement requirements.lock
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
 	$(BIN)/python -m compileall -q src
 	touch $@
 
 demo: install
-	PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo.sh
+	PATH="$(abspath $(BIN)):$$PATH" sh examples/demo.sh
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(PYTEST)
+
+# Needs the git history. The release borrows our packages, so pip fetches only what they lack.
+$(RELEASED)/installed: $(VENV)/installed
+	rm -rf "$(RELEASED)"
+	$(BIN)/python -m venv --without-pip "$(RELEASED)"
+	echo "$(abspath $(VENV))"/lib/python3*/site-packages \
+		> "$$(echo "$(RELEASED)"/lib/python3*/site-packages)/borrowed.pth"
+	git archive --prefix source/ --output "$(RELEASED)/source.tar" $(RELEASE)
+	tar -x -f "$(RELEASED)/source.tar" -C "$(RELEASED)"
+	$(BIN)/pip --python "$(RELEASED)/bin/python" install --quiet --no-build-isolation \
+		"$(RELEASED)/source[postgres]"
+	touch $@
+
+test-with-release: $(RELEASED)/installed
+	MUSTER_TEST_RELEASE="$(RELEASED)" $(PYTEST)
+
+# Also the slow tests, and the simulator on more seeds than its tests try.
+test-all: $(RELEASED)/installed
+	MUSTER_TEST_RELEASE="$(RELEASED)" $(PYTEST) --slow
+	$(BIN)/python -m tests.simulation.simulator 200 100
+
+# Installs Muster for PYTHON as a user would, at the lock's versions, and takes a quick tour.
+test-installed:
+	scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && \
+	$(PYTHON) -m venv "$$scratch" && \
+	grep -o '^[a-z0-9][^\]*' requirements.lock > "$$scratch/versions" && \
+	"$$scratch/bin/pip" install --quiet --constraint "$$scratch/versions" \
+		. hypothesis pytest pytest-timeout && \
+	"$$scratch/bin/pytest" tests/end_to_end/test_this_python.py tests/agent/test_scratch.py
 
 lint: install
 	$(BIN)/ruff check .
