@@ -37,6 +37,7 @@ _PLACES = {
     "table versions": ["muster.model.records:Version"],
     "table volumes": ["muster.model.records:Volume"],
     # What else is stored.
+    "stored versions.spec": ["muster.model.spec:JobSpec"],
     "stored decision": ["muster.model.decisions:Decision"],
     "stored recent_use": ["muster.model.records:RecentUse"],
     "stored accepted_order": ["muster.agent.state:Accepted"],
