@@ -17,7 +17,7 @@ from typing import NamedTuple
 from muster.control import commands, nodes, roll_call
 from muster.control.access import Caller
 from muster.control.cluster import Cluster, Settings
-from muster.control.step import finish_step
+from muster.control.step import after_commit, finish_step
 from muster.documents.job import read_job
 from muster.model import protocol
 from muster.model.attempts import Observation, Result
@@ -123,7 +123,9 @@ def by_muster(works: list[Work]) -> Starts:
         is_busy = True
         while is_busy or cluster.queue.first():
             is_busy = False
-            for node, message in finish_step(cluster).messages:
+            batch = finish_step(cluster)
+            after_commit(cluster)
+            for node, message in batch.messages:
                 for order in getattr(message, "run", ()):
                     is_busy |= bool(order.hosts)
                     if order.hosts:

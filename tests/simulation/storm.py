@@ -178,20 +178,26 @@ class Storm(World):
 
     def operator_acts(self, rng, node):
         deed = rng.choice(["drain", "drain", "uncordon", "uncordon", "cordon", "call", "forget"])
-        if live := self.cluster.nodes.get(node.name):
-            self.say(deed, node.name)
+        within_s = rng.choice([None, 0, 10])
+
+        def act(cluster):
             if deed == "drain":
-                maintenance.drain(self.cluster, node.name, "me", "", rng.choice([None, 0, 10]))
+                maintenance.drain(cluster, node.name, "me", "", within_s)
             elif deed == "uncordon":
-                maintenance.uncordon(self.cluster, node.name, "me")
+                maintenance.uncordon(cluster, node.name, "me")
             elif deed == "cordon":
-                maintenance.cordon(self.cluster, node.name, "me", "")
-            elif deed == "call" and live.session:
-                roll_call.call(self.cluster, live.session)
+                maintenance.cordon(cluster, node.name, "me", "")
+            elif deed == "call" and (session := cluster.find_node(node.name).session):
+                roll_call.call(cluster, session)
             elif deed == "forget":
-                maintenance.forget(self.cluster, node.name, "me", force=True)
+                maintenance.forget(cluster, node.name, "me", force=True)
+
+        if node.name in self.cluster.nodes:
+            self.say(deed, node.name)
+            with contextlib.suppress(MusterError):
+                self.request(deed, act)
+            if node.name not in self.cluster.nodes:
                 self.forgotten.add(node.name)
-            self.step()
 
     def process_acts(self, rng, node):
         for attempt_id in rng.sample(node.alive(), min(len(node.alive()), 2)):

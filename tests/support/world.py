@@ -4,12 +4,12 @@ from collections import Counter
 from functools import partial
 from random import Random
 
-from muster.control import apply, invariants, liveness, nodes, operations, roll_call, views
+from muster.control import apply, bugs, inputs, invariants, operations, step, views
 from muster.control.access import Caller
 from muster.control.cluster import Settings
 from muster.control.endpoints import endpoints_of
+from muster.control.quarantine import Bug
 from muster.control.restore import read_finished_job, restore
-from muster.control.step import finish_step, next_step_at
 from muster.documents.job import read_job
 from muster.model import protocol
 from muster.model.codec import encode
@@ -67,6 +67,8 @@ class World:
         self.nodes = {}
         self.links = {}  # Those that the server has open, by number.
         self.connections = 0
+        self.names_of = {}  # The node that each connection says it is.
+        self.inputs = []  # Of the present step.
         self.starts = Counter()  # Processes really started, by job id and index.
         self.results = {}  # How each really ended, by attempt.
         self.notes = []
@@ -88,7 +90,7 @@ class World:
     def close_link(self, link):
         if self.links.pop(link.number, None):
             link.closed_by_server = True
-            liveness.disconnect(self.cluster, link.number)
+            self.take(inputs.disconnect(self.names_of.get(link.number, ""), link.number))
 
     def deliver_up(self, link):
         data = on_the_wire(link.up.popleft(), protocol.MAX_AGENT_MESSAGE_BYTES)
@@ -96,13 +98,50 @@ class World:
             self.receive(link.number, protocol.decode_from_agent(data))
 
     def receive(self, connection, message):
+        node = self.names_of.setdefault(connection, getattr(message, "name", ""))
         match message:
             case protocol.Hello():
-                nodes.hello(self.cluster, connection, message, JOIN_TOKEN, f"host-{message.name}")
+                self.take(inputs.hello(connection, message, JOIN_TOKEN, f"host-{node}"))
             case protocol.Report():
-                roll_call.report(self.cluster, connection, message)
+                self.take(inputs.report(node, connection, message))
             case protocol.Beat():
-                roll_call.beat(self.cluster, connection, message)
+                self.take(inputs.heartbeat(node, connection, message))
+
+    def take(self, one):
+        """Applies an input at once. The step goes on until the next `commit`."""
+        self.inputs.append(one)
+        for reference in one.jobs:
+            self.recall(reference)
+        try:
+            step.apply(self.cluster, one)
+        except Bug as bug:
+            self.meet(bug)
+
+    def meet(self, bug):
+        """A world with no planted bug must have none."""
+        raise bug.__cause__
+
+    def recover_from(self, error):
+        """As the commit loop does."""
+        failed, tried, self.inputs = self.cluster, self.inputs, []
+        culprit = bugs.judge(failed, tried, error)
+        self.cluster = restore(
+            self.store, self.settings, failed.now, self.rng, self.leaders, failed.quarantine
+        )
+        self.after_load()
+        for one in bugs.carry_on(failed, self.cluster, tried, culprit):
+            self.take(one)
+
+    def after_load(self):
+        pass
+
+    def request(self, name, action, *jobs):
+        """Returns what `action` does, once that is stored."""
+        self.take(one := inputs.request(name, "me", action, jobs))
+        self.step()
+        if one.error:
+            raise one.error
+        return one.result
 
     def step(self):
         batch = self.commit()
@@ -110,8 +149,15 @@ class World:
         return batch
 
     def commit(self):
-        batch = finish_step(self.cluster)
+        while True:
+            try:
+                batch = step.finish_step(self.cluster)
+                break
+            except Bug as bug:
+                self.meet(bug)
         self.store.commit(batch.changes)
+        step.after_commit(self.cluster)
+        self.inputs = []
         self.notes += batch.notes
         invariants.check(self.cluster)
         return batch
@@ -135,7 +181,7 @@ class World:
                     node.deliver_up()
                 if node.link and node.link.closed_by_server:
                     node.abandon_link()
-            if not busy and next_step_at(self.cluster) > self.cluster.now:
+            if not busy and step.next_step_at(self.cluster) > self.cluster.now:
                 return
 
     def advance(self, seconds):
@@ -159,6 +205,8 @@ class World:
         now = self.cluster.now + clock_step_s
         self.leaders += 1
         self.cluster = restore(self.store, self.settings, now, self.rng, self.leaders)
+        self.inputs = []
+        self.after_load()
         for link in self.links.values():
             link.closed_by_server = True
         self.links.clear()
@@ -213,23 +261,13 @@ class World:
                 self.recall(other)
 
     def ask(self, command, name, *arguments):
-        self.recall(name)
-        try:
-            return command(self.cluster, name, *arguments)
-        finally:
-            self.step()
+        return self.request(command.__name__, lambda c: command(c, name, *arguments), name)
 
     def apply(self, *documents, dry_run=False, by=ME):
         specs = [read_job({"command": "true"} | document) for document in documents]
-        for spec in specs:
-            for name in (spec.name, *spec.dependencies):
-                self.recall(name)
-        try:
-            if dry_run:
-                return apply.dry_run(self.cluster, specs, by)
-            return apply.apply(self.cluster, specs, by)
-        finally:
-            self.step()
+        names = [name for spec in specs for name in (spec.name, *spec.dependencies)]
+        command = apply.dry_run if dry_run else apply.apply
+        return self.request("apply", lambda cluster: command(cluster, specs, by), *names)
 
     def run(self, name, by=ME, **keys):
         (applied,) = self.apply({"name": name} | keys, by=by)

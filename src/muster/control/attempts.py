@@ -10,6 +10,7 @@ from muster.control.history import record_change, show_scheduler
 from muster.control.live_job import LiveJob
 from muster.control.live_node import LiveNode
 from muster.control.orders import STOP_MESSAGES
+from muster.control.quarantine import blame
 from muster.model.attempts import Observation, Result
 from muster.model.codec import encode
 from muster.model.decisions import Decision
@@ -116,7 +117,14 @@ def hold(cluster: Cluster, job: LiveJob, attempt: Attempt) -> None:
 
 
 def observe(cluster: Cluster, attempt: Attempt, seen: Observation) -> None:
+    """Nothing is recorded of a job that is set aside. Its node keeps the result until it is."""
     job = cluster.jobs[attempt.job_id]
+    if not job.is_set_aside:
+        with blame(job.source):
+            _observe(cluster, job, attempt, seen)
+
+
+def _observe(cluster: Cluster, job: LiveJob, attempt: Attempt, seen: Observation) -> None:
     if seen == attempt.seen or (attempt.seen is None and seen == Observation()):
         return None
     has_begun = attempt.seen is not None and not attempt.seen.awaits_gang

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from muster.control.live_job import LiveJob
 from muster.control.live_node import LiveNode, Session
 from muster.control.mentions import Mentions
+from muster.control.quarantine import Quarantine
 from muster.errors import NotFound
 from muster.model import protocol
 from muster.model.records import (
@@ -132,6 +133,7 @@ class Cluster:
         self.timers: list[Timer] = []
         self.drafts: list[tuple[Session, protocol.Assign]] = []
         self.batch = Batch()
+        self.quarantine = Quarantine()
 
     def lookup(self, reference: str) -> LiveJob | None:
         return self.jobs.get(reference) or self.names.get(reference)
@@ -148,6 +150,7 @@ class Cluster:
 
     def admit(self, job: LiveJob) -> None:
         self.jobs[job.record.id] = job
+        job.is_set_aside = job.source in self.quarantine
         if not job.record.superseded:
             self.names[job.record.name] = job
         if job.finished:

@@ -152,6 +152,7 @@ def set_count(cluster: Cluster, job: LiveJob, count: int) -> None:
 
 def stop(cluster: Cluster, reference: str) -> LiveJob:
     job = cluster.find(reference)
+    try_again(cluster, job)
     if not (job.finished or job.record.stop_requested):
         job.record.stop_requested, job.outdated = True, []
         cluster.save_job(job)
@@ -159,6 +160,16 @@ def stop(cluster: Cluster, reference: str) -> LiveJob:
             converge_instance(cluster, job, index)
         converge_job(cluster, job)
     return job
+
+
+def try_again(cluster: Cluster, job: LiveJob) -> bool:
+    """Ends a job's time aside. False if it was not set aside."""
+    if was_aside := job.is_set_aside and cluster.quarantine.lift(job.source):
+        job.is_set_aside = False
+        for index in job.instances:
+            converge_instance(cluster, job, index)
+        converge_job(cluster, job)
+    return was_aside
 
 
 def rerun(cluster: Cluster, reference: str, by: Caller, failed: list[int] | None = None) -> LiveJob:

@@ -7,6 +7,7 @@ from muster.control.cluster import Cluster, Timer
 from muster.control.live_job import LiveJob
 from muster.control.needs import request_for
 from muster.control.orders import stop_attempt
+from muster.control.quarantine import blame
 from muster.model.records import Attempt, Instance, Proven, Table, version_key
 from muster.model.request import Request
 from muster.model.states import JobState, Reason
@@ -47,6 +48,8 @@ def is_outgoing(cluster: Cluster, attempt: Attempt) -> bool:
 
 def converge_instance(cluster: Cluster, job: LiveJob, index: int) -> None:
     """Follow it with `converge_job`."""
+    if job.is_set_aside:
+        return
     instance = job.instances[index]
     attempts = job.attempts.get(index, [])
     for due in job.due.values():
@@ -119,6 +122,12 @@ def converge_node(cluster: Cluster, attempts: list[Attempt]) -> None:
 
 def converge_job(cluster: Cluster, job: LiveJob) -> None:
     """Moves an update on, keeps the queue true, and finishes the job when nothing is left."""
+    if not job.is_set_aside:
+        with blame(job.source):
+            _converge_job(cluster, job)
+
+
+def _converge_job(cluster: Cluster, job: LiveJob) -> None:
     record = job.record
     while job.outdated and len(job.updating) < job.spec.update.parallel:
         instance = job.instances[heapq.heappop(job.outdated)]

@@ -44,7 +44,8 @@ def check(cluster: Cluster) -> None:
         assert list(held) == granted(
             a.grant for a in by_job if cluster.jobs[a.job_id].record.owner == user
         )
-    assert len(cluster.queue) == sum(_check_job(cluster, job) for job in cluster.jobs.values())
+    tended = [job for job in cluster.jobs.values() if not job.is_set_aside]
+    assert len(cluster.queue) == sum(_check_job(cluster, job) for job in tended)
 
 
 def _check_node(cluster: Cluster, node: LiveNode) -> None:

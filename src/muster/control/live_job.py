@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import chain
 
+from muster.control.quarantine import Source
 from muster.model.placement import request_of
 from muster.model.records import Attempt, DayOfUse, Instance, Job, Version
 from muster.model.request import Request
@@ -14,6 +15,10 @@ from muster.scheduler.queue import Bid
 class LiveJob:
     def __init__(self, record: Job) -> None:
         self.record = record
+        self.source = Source(
+            "job", record.name
+        )  # By name: a submission that is tried again has a new id.
+        self.is_set_aside = False
         self.versions: dict[int, Version] = {}
         self.requests: dict[int, Request] = {}
         self.instances: dict[int, Instance] = {}

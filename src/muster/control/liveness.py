@@ -33,6 +33,14 @@ def hear(cluster: Cluster, node: LiveNode) -> None:
         _check_at(cluster, node, cluster.now + cluster.settings.unreachable_after_s)
 
 
+def remember(cluster: Cluster, node: LiveNode, old: LiveNode) -> None:
+    """Keeps a node's silence through a reload, so that a bug which recurs cannot hide it."""
+    node.has_connected = old.has_connected
+    if old.session is None:
+        node.heard_at = old.heard_at
+        _check_at(cluster, node, node.heard_at + cluster.settings.unreachable_after_s)
+
+
 def disconnect(cluster: Cluster, connection: int) -> None:
     if node := cluster.connections.pop(connection, None):
         node.session, node.revocable_milli = None, 0

@@ -84,6 +84,10 @@ def forget(cluster: Cluster, name: str, user: str, *, force: bool = False) -> No
             f"{name} is connected and has {held}. Run `muster drain {name}` first, or give --force "
             "to end them.",
         )
+    for job in (cluster.jobs[attempt.job_id] for attempt in node.attempts.values()):
+        if job.is_set_aside:
+            words = f"{name} has an attempt of {job.record.name}, which is set aside"
+            raise Refused(Reason.SET_ASIDE, f"{words}. Release or stop that job first.")
     if node.session:
         cluster.batch.messages.append((node.session.connection, nodes.forgotten(name)))
         liveness.disconnect(cluster, node.session.connection)

@@ -8,6 +8,7 @@ from msgspec.structs import asdict
 
 from muster.control.cluster import Cluster
 from muster.control.live_node import LiveNode
+from muster.control.quarantine import Source
 from muster.model.api import InstanceView, NodeView
 from muster.model.attempts import Grant
 from muster.model.decisions import Change
@@ -35,6 +36,8 @@ def node_view(cluster: Cluster, node: LiveNode) -> NodeView:
         words.append(silence_in_words(cluster, node))
     elif node.session is None:
         words.append("its agent is not connected")
+    if Source("node", record.name) in cluster.quarantine:
+        words.append("the server met a bug in handling it, and has set it aside for a while")
     return NodeView(
         name=record.name,
         state="unreachable" if node.unreachable else "ready",

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from muster.control import access, events, liveness, operations, restored, terms
 from muster.control.cluster import Cluster
 from muster.control.history import show_scheduler
-from muster.control.live_node import Session
+from muster.control.live_node import LiveNode, Session
 from muster.control.orders import send_wish
 from muster.model import protocol
 from muster.model.records import Node, Role, Token
@@ -57,7 +57,32 @@ def hello(
         cluster.id, connection, cluster.settings.heartbeat_s, mark, takes_any_reason=True
     )
     cluster.batch.messages.append((connection, welcome))
-    first = cluster.draft_for(node.session)
+    _repeat_orders(cluster, node, node.session)
+
+
+def resume(cluster: Cluster, node: LiveNode, old: LiveNode) -> None:
+    """Takes over a connection from before a reload. As on a new one, nothing counts as agreed."""
+    assert old.session
+    was = old.session
+    node.session = Session(was.connection, was.run_id, was.clock_ms, was.revision, used=was.used)
+    cluster.connections[was.connection] = node
+    cluster.last_return_at = cluster.now
+    # The agent tells of these only when they change.
+    node.revocable_milli, node.shares = old.revocable_milli, old.shares
+    node.hidden_volumes = old.hidden_volumes
+    if node.hidden_volumes:
+        cluster.hiding_volumes[node.record.name] = node
+    liveness.hear(cluster, node)
+    show_scheduler(cluster, node, "connected")
+    _repeat_orders(cluster, node, node.session)
+    # A result may come in this very step. In one message, its `forget` would be read before the
+    # repeated order, which would then count as new.
+    node.session.draft = None
+
+
+def _repeat_orders(cluster: Cluster, node: LiveNode, session: Session) -> None:
+    """Sends again all that may not have arrived, and asks for a heartbeat to compare."""
+    first = cluster.draft_for(session)
     first.beat_now = True
     first.describe += [key for key, orphan in node.orphans.items() if orphan.holding is None]
     for attempt in node.attempts.values():

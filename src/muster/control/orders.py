@@ -33,7 +33,7 @@ def send_wish(cluster: Cluster, attempt: Attempt) -> None:
     elif attempt.cleared or (job.record.round and job.record.round.succeeded):
         cluster.draft_for(session).go.append(attempt.id)
     elif not set(job.requests[attempt.version].shape.features) <= set(node.record.offer.features):
-        return  # An older agent has taken the node over. The roll call finds out if it ever started.
+        return  # Its agent has been downgraded. The roll call finds out whether it ever started.
     else:
         order = _order(cluster, attempt, node.record.offer.hardware, session)
         cluster.draft_for(session, len(protocol.encode(order))).run.append(order)

@@ -5,6 +5,7 @@ from muster.control.cluster import Cluster
 from muster.control.converge import converge_job
 from muster.control.live_job import LiveJob
 from muster.control.orders import send_wish
+from muster.control.quarantine import blame
 from muster.model.attempts import Grant
 from muster.model.states import Reason
 from muster.scheduler.fair_queue import Need, Wait
@@ -27,7 +28,8 @@ def place(cluster: Cluster) -> None:
             _sleep(cluster, watch, job, need, watch.no_room[key])
             continue
         budget -= _SERVICE_COST if job.record.kind == "service" else need.together
-        (_try_gang if job.record.round else _try_one)(cluster, watch, job, bid, need)
+        with blame(job.source):
+            (_try_gang if job.record.round else _try_one)(cluster, watch, job, bid, need)
     watch.preempt()
     _wake(cluster)  # What was just placed may be the company that something waits for.
 

@@ -20,6 +20,7 @@ from muster.control.cluster import Cluster, Settings
 from muster.control.converge import LONGEST_BACK_OFF_S, converge_instance, converge_job
 from muster.control.history import record_change, traits_of
 from muster.control.live_job import LiveJob
+from muster.control.quarantine import Quarantine
 from muster.model.records import (
     Answer,
     Attempt,
@@ -54,7 +55,14 @@ class Records(Protocol):
     ) -> Iterator[tuple[str, T]]: ...
 
 
-def restore(records: Records, settings: Settings, now: float, rng: Random, leader: int) -> Cluster:
+def restore(
+    records: Records,
+    settings: Settings,
+    now: float,
+    rng: Random,
+    leader: int,
+    quarantine: Quarantine | None = None,
+) -> Cluster:
     """Every node counts as just heard from: the server's absence is not held against it.
 
     The clock may have been set back meanwhile, so a stored pause is cut to what it could have been.
@@ -62,6 +70,8 @@ def restore(records: Records, settings: Settings, now: float, rng: Random, leade
     generation = records.get(Table.META, "generation", int) or 0
     cluster_id = records.require(Table.META, "cluster_id", str)
     cluster = Cluster(cluster_id, settings, now, rng, generation)
+    if quarantine is not None:
+        cluster.quarantine = quarantine
     cluster.tokens = dict(records.scan(Table.TOKENS, Token))
     cluster.last_event = records.get(Table.META, "last_event", int) or 0
     cluster.last_job_id = records.get(Table.META, "last_job_id", int) or 0

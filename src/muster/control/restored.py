@@ -9,7 +9,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from muster.control import events
+from muster.control import commands, events
 from muster.control.cluster import Cluster
 from muster.control.converge import converge_job, converge_node
 from muster.control.live_job import LiveJob
@@ -93,6 +93,9 @@ def hold(cluster: Cluster, why: Literal["restored", "rolled_back"]) -> int:
 def release(cluster: Cluster, reference: str, user: str, force: bool) -> LiveJob:
     job = cluster.find(reference)
     record = job.record
+    if job.is_set_aside:  # A hold after a restore stays, since it guards against something else.
+        commands.try_again(cluster, job)
+        return job
     if job.finished or not record.held:
         raise Refused("not_held", f"{record.name} is not held")
     untold = [name for name, node in cluster.nodes.items() if not _has_told_all(node)]

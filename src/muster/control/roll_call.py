@@ -25,6 +25,8 @@ def report(cluster: Cluster, connection: int, message: protocol.Report) -> None:
     for attempt_id, seen in message.changes.items():
         session.ordered.pop(attempt_id, None)
         if attempt := node.attempts.get(attempt_id):
+            if cluster.jobs[attempt.job_id].is_set_aside:
+                continue
             if session.list_asked and attempt.seen not in (None, seen) and not seen.result:
                 node.repairs += 1
                 words = "the record now has what its node sees"

@@ -218,6 +218,9 @@ def pending_view(cluster: Cluster, job: LiveJob, index: int) -> InstanceView:
         state=State.PENDING,
         healthy=False if record.kind == "service" else None,
     )
+    if job.is_set_aside:
+        view.reason, view.message = Reason.SET_ASIDE, why_set_aside(record)
+        return view
     if record.held:
         view.reason, view.message = Reason.HELD, why_held(cluster, record)
         return view
@@ -269,6 +272,13 @@ def pending_view(cluster: Cluster, job: LiveJob, index: int) -> InstanceView:
     return view
 
 
+def why_set_aside(record: Job) -> str:
+    return (
+        "the server met a bug in handling it, and has set it aside; what runs goes on, but its "
+        f"state here may be out of date. `muster release {record.name}` tries again"
+    )
+
+
 def _hopeless(cluster: Cluster, need: Need) -> Wait | None:
     words = quotas.never_allows(cluster, need.user, quotas.asked_by(need.request, need.together))
     if need.together > 1:
@@ -293,6 +303,8 @@ def _healthy_instances(cluster: Cluster, job: LiveJob) -> int:
 def _trouble(cluster: Cluster, job: LiveJob) -> tuple[str | None, str]:
     """The first thing that keeps the job from running in full."""
     record = job.record
+    if job.is_set_aside:
+        return Reason.SET_ASIDE, why_set_aside(record)
     if record.held and not record.stop_requested:
         return Reason.HELD, why_held(cluster, record)
     if record.rolled_back and not record.stop_requested:

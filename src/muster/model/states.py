@@ -90,3 +90,4 @@ class Reason(StrEnum):
     ORPHAN = "orphan"
     ROLLED_BACK = "rolled_back"
     UPDATE_FAILED = "update_failed"
+    SET_ASIDE = "set_aside"

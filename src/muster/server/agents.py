@@ -5,13 +5,12 @@ import contextlib
 import itertools
 import sys
 from collections.abc import AsyncIterator
-from functools import partial
 
 import msgspec
 import structlog
 from aiohttp import WSMsgType, web
 
-from muster.control import liveness, nodes, roll_call
+from muster.control import inputs
 from muster.daemon.running import first_to_end
 from muster.errors import MusterError
 from muster.home import is_loopback
@@ -60,15 +59,17 @@ async def control(request: web.Request) -> web.WebSocketResponse:
                 socket, f"it speaks protocol {theirs!a}, and the server 1 to {protocol.VERSION}"
             )
             return socket
-        if request.transport is None:
+        incoming = _messages(socket)
+        hello = await asyncio.wait_for(anext(incoming, None), _HELLO_TIMEOUT_S)
+        if not isinstance(hello, protocol.Hello) or request.transport is None:
             return socket
         async with asyncio.timeout(None) as life:
             loop.links[connection] = _Link(socket, request.transport, life)
             try:
-                await _listen(request, socket, connection)
+                await _listen(request, hello, incoming, connection)
             finally:
                 del loop.links[connection]
-                loop.tell(lambda cluster: liveness.disconnect(cluster, connection))
+                loop.tell(inputs.disconnect(hello.name, connection))
     return socket
 
 
@@ -137,35 +138,36 @@ async def _messages(socket: web.WebSocketResponse) -> AsyncIterator[protocol.Mes
         yield protocol.decode_from_agent(frame.data)
 
 
-async def _listen(request: web.Request, socket: web.WebSocketResponse, connection: int) -> None:
-    loop, incoming = request.app[LOOP], _messages(socket)
-    hello = await asyncio.wait_for(anext(incoming, None), _HELLO_TIMEOUT_S)
-    if not isinstance(hello, protocol.Hello):
-        return
+async def _listen(
+    request: web.Request,
+    hello: protocol.Hello,
+    incoming: AsyncIterator[protocol.Message],
+    connection: int,
+) -> None:
+    loop = request.app[LOOP]
     # A node on the server's own machine is reached where the server is.
     peer = request.app[SELF].host if is_loopback(peer_of(request)) else peer_of(request)
-    greeting = partial(nodes.hello, connection=connection, message=hello)
-    await loop.ask(partial(greeting, token=token_of(request), peer=peer))
+    await loop.ask(inputs.hello(connection, hello, token_of(request), peer))
     request.app[LOG_LINKS].greet(hello.name)
     try:
-        await _pass_on(loop, incoming, connection)
+        await _pass_on(loop, incoming, hello.name, connection)
     finally:
         request.app[LOG_LINKS].drop(hello.name, connection)
 
 
 async def _pass_on(
-    loop: CommitLoop, incoming: AsyncIterator[protocol.Message], connection: int
+    loop: CommitLoop, incoming: AsyncIterator[protocol.Message], node: str, connection: int
 ) -> None:
     unapplied, steps = 0, loop.steps
     async for message in incoming:
         if isinstance(message, protocol.Beat):
-            action = partial(roll_call.beat, connection=connection, message=message)
+            one = inputs.heartbeat(node, connection, message)
         elif isinstance(message, protocol.Report):
-            action = partial(roll_call.report, connection=connection, message=message)
+            one = inputs.report(node, connection, message)
         else:
             return
         unapplied, steps = unapplied + 1 if steps == loop.steps else 1, loop.steps
         if unapplied < _MOST_UNAPPLIED:
-            loop.tell(action, is_urgent=isinstance(message, protocol.Report))
+            loop.tell(one, is_urgent=isinstance(message, protocol.Report))
         else:
-            await loop.ask(action)
+            await loop.ask(one)

@@ -7,7 +7,7 @@ they never see that.
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from random import Random
@@ -15,11 +15,12 @@ from typing import Any, Protocol, TypeVar
 
 import structlog
 
-from muster.control import access
+from muster.control import access, bugs, step
 from muster.control.cluster import Batch, Cluster, Settings
+from muster.control.inputs import Input
 from muster.control.live_job import LiveJob
+from muster.control.quarantine import Quarantine
 from muster.control.restore import read_finished_job, restore
-from muster.control.step import finish_step, next_step_at
 from muster.daemon import collector
 from muster.errors import MusterError, Unavailable
 from muster.model import protocol
@@ -36,6 +37,8 @@ _MOST_UNREAD_ATTEMPTS = 50_000
 # A heartbeat waits for company, so that an idle cluster does not take a step for each.
 _LINGER_S_PER_NODE = 20e-6
 _LONGEST_LINGER_S = 0.1
+_ECHO_INTERVAL_S = 0.25  # During a reload.
+_PAUSE_AFTER_BUG_S = 1.0  # If nothing can be blamed for it, so that it may come again at once.
 
 
 class AgentLink(Protocol):
@@ -43,15 +46,6 @@ class AgentLink(Protocol):
         """Never waits for the agent."""
 
     def hang_up(self) -> None: ...
-
-
-@dataclass(slots=True)
-class _Event:
-    action: Callable[[Cluster], Any]
-    jobs: Sequence[str]
-    reply: asyncio.Future[Any] | None
-    result: Any = None
-    error: MusterError | None = None
 
 
 @dataclass(eq=False)
@@ -86,30 +80,32 @@ class CommitLoop:
         self._clock_offset = time.time() - time.monotonic()
         self._settings = settings
         self._turn = asyncio.Lock()
-        self._events: list[_Event] = []
+        self._waiting: list[Input[Any]] = []
+        self._replies: dict[Input[Any], asyncio.Future[Any]] = {}
         self._step_due = asyncio.Event()
         self._linger: asyncio.TimerHandle | None = None
         self._watchers: dict[str, set[Watcher]] = {}
         self._notes = NoteLog()
         self._ending: Unavailable | None = None
 
-    async def load(self) -> None:
-        with collector.paused():
-            self._cluster = await self.with_store(
-                lambda store: restore(store, self._settings, self._now(), Random(), self.leader),
-                patience_s=None,
-            )
+    async def load(self, quarantine: Quarantine | None = None) -> None:
+        def read(store: Store) -> Cluster:
+            return restore(store, self._settings, self._now(), Random(), self.leader, quarantine)
 
-    async def ask(self, action: Callable[[Cluster], T], jobs: Sequence[str] = ()) -> T:
-        """Returns once the outcome is stored. `jobs` are the names and ids that it will look up."""
+        with collector.paused():
+            self._cluster = await self.with_store(read, patience_s=None)
+
+    async def ask(self, one: Input[T]) -> T:
+        """Applies an input, and returns its result once the outcome is stored."""
         self._check_running()
         reply: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._events.append(_Event(action, jobs, reply))
-        self._step_due.set()
+        self._replies[one] = reply
+        self.tell(one)
         return await reply
 
-    def tell(self, action: Callable[[Cluster], None], *, is_urgent: bool = True) -> None:
-        self._events.append(_Event(action, (), None))
+    def tell(self, one: Input[Any], *, is_urgent: bool = True) -> None:
+        """Applies an input in the next step."""
+        self._waiting.append(one)
         if is_urgent:
             self._step_due.set()
         elif self._linger is None:
@@ -162,7 +158,7 @@ class CommitLoop:
         while True:
             async with self._turn:
                 await self._step()
-                timeout_s = next_step_at(self._cluster) - self._now()
+                timeout_s = step.next_step_at(self._cluster) - self._now()
             await asyncio.sleep(0)
             if timeout_s > 0 and not self._step_due.is_set():
                 with contextlib.suppress(TimeoutError):
@@ -171,7 +167,7 @@ class CommitLoop:
 
     def close(self) -> None:
         self._ending = self._ending or Unavailable("no_leader", "this server has ceased to lead")
-        _reply_to(self._events, self._ending)
+        self._reply_to(self._waiting, self._ending)
         if self._store.election:
             self._store.election.interrupt()
         self._store_thread.shutdown()
@@ -181,35 +177,36 @@ class CommitLoop:
             raise Unavailable(self._ending.reason, self._ending.message)
 
     async def _step(self) -> None:
-        events, self._events = self._events, []
+        inputs = step.next_inputs(self._waiting)
         self.steps += 1
-        self._step_due.clear()
+        if not self._waiting:
+            self._step_due.clear()
         if self._linger:
             self._linger.cancel()
             self._linger = None
         try:
-            await self._recall([reference for event in events for reference in event.jobs])
+            await self._recall([reference for one in inputs for reference in one.jobs])
             self._cluster.now = self._now()
-            for event in events:
-                try:
-                    event.result = event.action(self._cluster)
-                except MusterError as error:
-                    event.error = error
+            for one in inputs:
+                step.apply(self._cluster, one)
             began = time.perf_counter()
-            batch = finish_step(self._cluster)
+            batch = step.finish_step(self._cluster)
             decided = time.perf_counter()
             # Even an echo renews a lease, so a shared store is asked whether we still lead.
             if batch.changes or self._store.election:
                 await self.with_store(lambda store: store.commit(batch.changes))
         except asyncio.CancelledError:
-            self._lose_store(events, "this server has ceased to lead.")
+            self._lose_store(inputs, "this server has ceased to lead.")
             raise
+        except MusterError as error:
+            await self._survive_store_failure(inputs, error)
         except Exception as error:
-            await self._recover(events, error)
+            await self._survive_bug(inputs, error)
         else:
+            step.after_commit(self._cluster)
             self.tallies.count(batch, decided - began, time.perf_counter() - decided)
             await self._publish(batch)
-            _reply_to(events)
+            self._reply_to(inputs)
 
     async def _recall(self, references: list[str]) -> None:
         """Brings in the finished jobs that these name, and the present bearers of their names."""
@@ -227,24 +224,57 @@ class CommitLoop:
             if job.record.id not in cluster.jobs:
                 cluster.admit(job)
 
-    async def _recover(self, events: list[_Event], error: Exception) -> None:
+    async def _survive_store_failure(self, inputs: list[Input[Any]], error: MusterError) -> None:
         """Memory may now be ahead of the store, so it is dropped. Agents report again."""
         if isinstance(error, Unavailable) and self._store.election:
-            self._lose_store(events, error.message)
+            self._lose_store(inputs, error.message)
             raise error
-        if isinstance(error, MusterError):
-            log.error("a step was not stored", error=error.message)
-        else:
-            log.error("a step failed", exc_info=error)
-            error = Unavailable("internal_error", "the server failed; its log has the details")
-        _reply_to(events, error)
-        await self.load()
+        log.error("a step was not stored", error=error.message)
+        self._reply_to(inputs, error)
+        await self.load(self._cluster.quarantine)
         for link in self.links.values():
             link.hang_up()
 
-    def _lose_store(self, events: list[_Event], cause: str) -> None:
+    async def _survive_bug(self, inputs: list[Input[Any]], error: Exception) -> None:
+        """Reloads the cluster, and queues the innocent inputs again. See `control.bugs`."""
+        failed, culprit = self._cluster, bugs.judge(self._cluster, inputs, error)
+        log.error("a step failed", blamed=str(culprit or "nothing yet"), exc_info=error)
+        self._waiting[:0] = inputs  # So that they are answered if we cease to lead meanwhile.
+        pause_s = 0 if inputs or culprit else _PAUSE_AFTER_BUG_S
+        reload = asyncio.gather(self.load(failed.quarantine), asyncio.sleep(pause_s))
+        try:
+            while not reload.done():
+                await self._echo_heartbeats()
+                await asyncio.wait([reload], timeout=_ECHO_INTERVAL_S)
+            await reload
+        finally:
+            reload.cancel()
+        self._cluster.now = self._now()
+        self._waiting[: len(inputs)] = bugs.carry_on(failed, self._cluster, inputs, culprit)
+        self._reply_to([one for one in inputs if one.error])
+        self._step_due.set()
+
+    async def _echo_heartbeats(self) -> None:
+        """Renews leases without a step, since reloading a large cluster can take as long as one."""
+        beats = [one for one in self._waiting if one.echo]
+        if beats and self._store.election:  # As in a step, only while we still lead.
+            await asyncio.to_thread(self._store.election.renew)
+        for one in beats:
+            if one.echo and (link := self.links.get(one.connection)):
+                await link.send(one.echo)
+            one.echo = None
+
+    def _lose_store(self, inputs: list[Input[Any]], cause: str) -> None:
         self._ending = Unavailable("no_leader", cause)
-        _reply_to(events, Unavailable("outcome_unknown", cause))
+        self._reply_to(inputs, Unavailable("outcome_unknown", cause))
+
+    def _reply_to(self, inputs: list[Input[Any]], instead: MusterError | None = None) -> None:
+        for one in inputs if self._replies else ():
+            if (reply := self._replies.pop(one, None)) and not reply.done():
+                if error := instead or one.error:
+                    reply.set_exception(error)
+                else:
+                    reply.set_result(one.result)
 
     async def _publish(self, batch: Batch) -> None:
         for connection, message in batch.messages:
@@ -264,12 +294,3 @@ class CommitLoop:
 
     def _now(self) -> float:
         return time.monotonic() + self._clock_offset
-
-
-def _reply_to(events: list[_Event], instead: MusterError | None = None) -> None:
-    for event in events:
-        if event.reply and not event.reply.done():
-            if error := instead or event.error:
-                event.reply.set_exception(error)
-            else:
-                event.reply.set_result(event.result)

@@ -15,12 +15,12 @@ from muster.errors import NotFound
 from muster.model.operating import Identity, Pass
 from muster.model.tokens import hash_of, new_token, pin_of
 from muster.server.http import (
-    LOOP,
     READERS,
     SELF,
     SESSIONS_PATH,
     allow,
     answer,
+    ask,
     public,
     secret_of,
     token_of,
@@ -76,14 +76,14 @@ async def session(request: web.Request) -> web.Response:
 @allow(*READERS)
 async def sign_out(request: web.Request) -> web.Response:
     token, key = token_of(request), hash_of(secret_of(request))
-    await request.app[LOOP].ask(lambda cluster: sign_in.sign_out(cluster, key))
+    await ask(request, lambda cluster: sign_in.sign_out(cluster, key))
     return answer(Identity(token.user, token.role))
 
 
 async def _derive(request: web.Request, *, is_ticket: bool) -> web.Response:
     secret = new_token(pin_of(request.app[SELF].authority))
     keys = hash_of(secret_of(request)), hash_of(secret)
-    token = await request.app[LOOP].ask(
-        lambda cluster: sign_in.derive(cluster, *keys, time.time(), is_ticket=is_ticket)
+    token = await ask(
+        request, lambda cluster: sign_in.derive(cluster, *keys, time.time(), is_ticket=is_ticket)
     )
     return answer(Pass(secret, datetime.fromtimestamp(token.expires_at or 0, UTC)), 201)

@@ -5,7 +5,7 @@ import contextlib
 from functools import partial
 from itertools import islice
 
-from muster.control import retention, uploads, usage
+from muster.control import inputs, retention, uploads, usage
 from muster.control.cluster import Cluster, Settings
 from muster.errors import Unavailable
 from muster.model.records import Job, Table
@@ -30,7 +30,11 @@ async def _expire_some(loop: CommitLoop) -> bool:
         due = retention.due_of(cluster, await loop.with_store(_oldest))
     for record in due:
         for first in range(0, record.next_index, retention.INDEXES_A_SLICE)[1:]:
-            await loop.ask(partial(retention.shrink, job_id=record.id, first_index=first))
+            await loop.ask(
+                inputs.housekeeping(
+                    "expiry", partial(retention.shrink, job_id=record.id, first_index=first)
+                )
+            )
     ids = [record.id for record in due]
 
     def expire(cluster: Cluster) -> None:
@@ -38,7 +42,7 @@ async def _expire_some(loop: CommitLoop) -> bool:
             retention.expire(cluster, job)
 
     if ids:
-        await loop.ask(expire, ids)
+        await loop.ask(inputs.housekeeping("expiry", expire, ids))
     return bool(ids)
 
 
@@ -55,4 +59,4 @@ async def _expire_the_rest(loop: CommitLoop) -> None:
         for key, _ in first:
             usage.drop_if_old(cluster, int(key.partition("/")[0]))
 
-    await loop.ask(expire)
+    await loop.ask(inputs.housekeeping("expiry", expire))

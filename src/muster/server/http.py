@@ -11,7 +11,7 @@ from aiohttp import web
 from msgspec import Meta, Struct
 
 import muster
-from muster.control import answers
+from muster.control import answers, inputs
 from muster.control.access import Caller
 from muster.control.cluster import Cluster
 from muster.documents.convert import convert
@@ -147,6 +147,12 @@ def health_of(me: Self, leader: int | None, *, has_store: bool = True) -> web.Re
     return answer(Health(status, muster.__version__, me.authority, role, leader), code)
 
 
+async def ask(request: web.Request, act: Callable[[Cluster], T], jobs: Sequence[str] = ()) -> T:
+    """Has the commit loop run `act`. `jobs` are the names and ids that it will look up."""
+    name = f"{request.method} {request.raw_path[:200]}"
+    return await request.app[LOOP].ask(inputs.request(name, token_of(request).user, act, jobs))
+
+
 async def change(
     request: web.Request,
     act: Callable[[Cluster], object],
@@ -154,7 +160,7 @@ async def change(
     status: int = 200,
 ) -> web.Response:
     """Answers with what `act` returns. A repeat with the same key gets the first answer."""
-    body = await request.app[LOOP].ask(await once(request, act), jobs)
+    body = await ask(request, await once(request, act), jobs)
     return web.Response(body=body, status=status, content_type="application/json")
 
 

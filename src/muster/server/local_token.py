@@ -3,11 +3,10 @@
 import os
 import pwd
 import time
-from functools import partial
 
 from aiohttp import web
 
-from muster.control import access
+from muster.control import access, inputs
 from muster.control.cluster import Cluster
 from muster.home import Home, host_node_name, read_text, write_text
 from muster.model.codec import decode, encode
@@ -40,7 +39,7 @@ class LocalToken:
         if loop.identify(self._secret) is None:
             if self._is_stored:  # And has been revoked.
                 self._secret = new_token(self._pin)
-            await loop.ask(partial(take_introduction, words=self._introduction))
+            await loop.ask(introduction(self._introduction))
         self._is_stored = True
         write_text(self._file, self._secret)
 
@@ -61,10 +60,15 @@ class LocalToken:
 LOCAL_TOKEN = web.AppKey("local_token", LocalToken)
 
 
-def take_introduction(cluster: Cluster, words: str) -> None:
-    key, token = decode(words.encode(), tuple[str, Token])
-    if key not in cluster.tokens:
-        access.create_token(cluster, key, token)
+def introduction(words: str) -> inputs.Input[None]:
+    """Records the admin token of a server's home: our own, or one that a standby has sent."""
+
+    def action(cluster: Cluster) -> None:
+        key, token = decode(words.encode(), tuple[str, Token])
+        if key not in cluster.tokens:
+            access.create_token(cluster, key, token)
+
+    return inputs.housekeeping("introduction", action)
 
 
 def own_user_name() -> str:

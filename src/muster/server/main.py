@@ -16,7 +16,7 @@ from typing import Any
 import structlog
 from aiohttp import web
 
-from muster.control import nodes, terms
+from muster.control import inputs, nodes, terms
 from muster.control.cluster import Settings
 from muster.daemon import collector
 from muster.daemon.running import first_to_end
@@ -44,7 +44,7 @@ from muster.server import (
 from muster.server.commit_loop import CommitLoop
 from muster.server.http import LOOP, SELF, Self, guard
 from muster.server.leadership import Renewal, Standby, in_time
-from muster.server.local_token import LOCAL_TOKEN, LocalToken, own_user_name, take_introduction
+from muster.server.local_token import LOCAL_TOKEN, LocalToken, introduction, own_user_name
 from muster.server.log_links import LOG_LINKS, LogLinks
 from muster.store.base import POLL_S, Election, Store
 from muster.store.location import Location
@@ -186,7 +186,9 @@ class _Server:
             await loop.load()
             app[LOOP], app[SELF], app[LOCAL_TOKEN] = loop, self._me, self._token
             app[LOG_LINKS] = LogLinks(
-                lambda name: loop.tell(partial(nodes.ask_for_logs, name=name))
+                lambda name: loop.tell(
+                    inputs.housekeeping("opening logs", partial(nodes.ask_for_logs, name=name))
+                )
             )
             app.add_routes(ROUTES)
             if renewal:
@@ -195,7 +197,7 @@ class _Server:
             await self._serve(app, first_to_end(loop.run(), self._look_after(app)))
 
         def introduced(words: str) -> None:
-            loop.tell(partial(take_introduction, words=words))
+            loop.tell(introduction(words))
 
         with contextlib.closing(loop):
             await (first_to_end(renewal.watch(introduced), serve()) if renewal else serve())
@@ -261,7 +263,7 @@ async def _show_how_to_join(app: web.Application) -> None:
     if sys.stderr.isatty():
         life_s = token_routes.NODE_TOKEN_LIFE_S
         secret, act = token_routes.plan_token(app, Role.NODE, "", own_user_name(), life_s)
-        await app[LOOP].ask(act)
+        await app[LOOP].ask(inputs.housekeeping("join token", act))
         print(f"To join from {where}, within a day:\n  {line} {secret}", file=sys.stderr)
     else:
         log.info("to join", run=f"{line} TOKEN", token_from="muster token create --role node")

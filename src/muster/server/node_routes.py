@@ -23,6 +23,7 @@ from muster.server.http import (
     WaitMs,
     allow,
     answer,
+    ask,
     change,
     read_body,
     read_query,
@@ -130,6 +131,7 @@ async def call_roll(request: web.Request) -> web.Response:
     awaited: list[tuple[LiveNode, Session, int]] = []
 
     def call(cluster: Cluster) -> dict[LiveNode, int]:
+        awaited.clear()  # After a bug in another input, this is run again.
         called = [cluster.find_node(name) for name in body.nodes or sorted(cluster.nodes)]
         for node in dict.fromkeys(called):
             if node.session:
@@ -138,7 +140,7 @@ async def call_roll(request: web.Request) -> web.Response:
                 awaited.append((node, node.session, roll_call.call(cluster, node.session)))
         return {node: node.repairs for node in called}
 
-    repairs_before, answered = await loop.ask(call), set()
+    repairs_before, answered = await ask(request, call), set()
     with loop.watch(*(node.topic for node, _, _ in awaited)) as watcher:
         while True:
             async with loop.committed():

@@ -19,7 +19,18 @@ from muster.model.quantities import Duration
 from muster.model.records import Role, Token
 from muster.model.spec import Name
 from muster.model.tokens import hash_of, new_token, pin_of
-from muster.server.http import LOOP, READERS, SELF, allow, answer, change, once, read_body, token_of
+from muster.server.http import (
+    LOOP,
+    READERS,
+    SELF,
+    allow,
+    answer,
+    ask,
+    change,
+    once,
+    read_body,
+    token_of,
+)
 from muster.server.local_token import LOCAL_TOKEN
 
 NODE_TOKEN_LIFE_S = 86_400.0
@@ -48,7 +59,7 @@ async def create(request: web.Request) -> web.Response:
             raise BadValue(("expires",), "expected a duration above zero, or 'never'")
     user = body.user or token_of(request).user
     secret, act = plan_token(request.app, Role(body.role), body.name or "", user, life_s)
-    view = decode(await request.app[LOOP].ask(await once(request, act)), TokenView)
+    view = decode(await ask(request, await once(request, act)), TokenView)
     if not hash_of(secret).startswith(view.id):
         raise Refused(
             "answer_lost",

@@ -13,7 +13,7 @@ from muster.errors import BadInput, MusterError, NotFound
 from muster.model.operating import UploadView
 from muster.model.records import Role, Table, Upload, piece_key
 from muster.model.uploads import AGENT_PATH, MAX_BYTES, PIECE_BYTES, Digest, key_of
-from muster.server.http import LOOP, USERS, allow, answer, read_body, token_of
+from muster.server.http import LOOP, USERS, allow, answer, ask, read_body, token_of
 from muster.store.base import Store
 
 routes = web.RouteTableDef()
@@ -27,7 +27,7 @@ class OfferBody(Struct):
 @allow(*USERS)
 async def offer(request: web.Request) -> web.Response:
     key, size_bytes = _key_in(request), (await read_body(request, OfferBody)).size_bytes
-    return answer(await request.app[LOOP].ask(lambda c: _view(uploads.offer(c, key, size_bytes))))
+    return answer(await ask(request, lambda c: _view(uploads.offer(c, key, size_bytes))))
 
 
 @routes.put("/v1/uploads/{digest}/{piece}")
@@ -37,7 +37,7 @@ async def add_piece(request: web.Request) -> web.Response:
     if len(data := await request.read()) > PIECE_BYTES:
         raise BadInput(f"a piece can be at most {PIECE_BYTES:,} bytes")
     add = partial(uploads.add_piece, key=key, number=number, data=data)
-    return answer(await request.app[LOOP].ask(lambda cluster: _view(add(cluster))))
+    return answer(await ask(request, lambda cluster: _view(add(cluster))))
 
 
 @routes.get(AGENT_PATH + "/{key}", allow_head=False)
