@@ -3,11 +3,12 @@
 import sys
 from collections import Counter
 
+from tests.simulation.bug_storm import BugStorm
 from tests.simulation.provider_storm import ProviderStorm
 from tests.simulation.storm import Storm
 from tests.simulation.team_storm import TeamStorm
 
-KINDS = (Storm, ProviderStorm, TeamStorm)
+KINDS = (Storm, ProviderStorm, TeamStorm, BugStorm)
 
 
 class Broken(AssertionError):

@@ -21,6 +21,7 @@ from muster.ledger import providers
 from muster.ledger.ledger import Ledger
 from muster.model.records import Table
 from muster.model.states import Reason
+from tests.simulation.bug_storm import BugStorm
 from tests.simulation.provider_storm import ProviderStorm
 from tests.simulation.simulator import Broken, simulate
 from tests.simulation.storm import Storm
@@ -37,6 +38,11 @@ def test_the_record_comes_true_and_nothing_runs_twice(seed):
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_every_operation_has_one_outcome_and_nothing_is_left_tracked(seed):
     simulate(seed, ProviderStorm)
+
+
+@pytest.mark.parametrize("seed", range(SEEDS // 2))
+def test_a_bug_in_the_server_costs_the_innocent_nothing(seed):
+    assert simulate(seed, BugStorm)["heal"] == 1
 
 
 def test_a_seed_always_gives_the_same_storm():
