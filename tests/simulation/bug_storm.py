@@ -27,7 +27,7 @@ class Garbled(dict):
 
 
 def plant_in_engine(world):
-    """While the world `has_bugs`, a job labelled `fails: charge` or `release` fails just after it."""
+    """While the world `has_bugs`, a job labelled `fails: charge` or `release` fails there."""
     engine = world.cluster.engine
     charge, cache = engine.charge, engine.cache
 
@@ -99,7 +99,8 @@ class BugStorm(Storm):
         try:
             return super().request(name, action, *jobs)
         except MusterError as error:
-            assert name == "bad" or error.reason != "internal_error", "an innocent request failed"
+            if name != "bad" and error.reason == "internal_error":
+                raise AssertionError("an innocent request failed") from error
             raise
 
     def heal(self):

@@ -31,7 +31,7 @@ _FIRST: Document = {
 
 @cache
 def todays(kind: Kind) -> Document:
-    """The defaults for a job of this kind. One that is empty is left out, and so must stay empty."""
+    """The defaults for a job of this kind. Empty ones are left out, so they must stay empty."""
     bare = JobSpec("", "", kind, health=Health())
     defaults = _written_out(bare)
     defaults["kind"] = JobSpec("", "").kind

@@ -35,9 +35,12 @@ class Tallies:
         for wait_s in batch.waits_s:
             self.waits.add(max(wait_s, 0))
         for kind, cause in batch.events:
-            # A plug-in may give an operation any reason that it likes, and so may a newer agent.
-            if kind.startswith("operation_"):
-                cause = "operation"
-            elif isinstance(cause, Reason) and cause.name not in Reason.__members__:
-                cause = "other"
-            self.events[kind, str(cause)] += 1
+            self.events[kind, _label_for(kind, cause)] += 1
+
+
+def _label_for(kind: str, cause: str) -> str:
+    """One of a fixed few, though a plug-in or a newer agent may give any reason that it likes."""
+    if kind.startswith("operation_"):
+        return "operation"
+    is_newer = isinstance(cause, Reason) and cause.name not in Reason.__members__
+    return "other" if is_newer else str(cause)
