@@ -14,10 +14,11 @@ from random import Random
 from statistics import mean
 from typing import NamedTuple
 
-from muster.control import commands, nodes, roll_call
-from muster.control.access import Caller
-from muster.control.cluster import Cluster, Settings
+from muster.control.jobs import commands
+from muster.control.nodes import joining, roll_call
+from muster.control.state.cluster import Cluster, Settings
 from muster.control.step import after_commit, finish_step
+from muster.control.users.access import Caller
 from muster.documents.job import read_job
 from muster.model import protocol
 from muster.model.attempts import Observation, Result
@@ -97,7 +98,7 @@ def by_muster(works: list[Work]) -> Starts:
         total = {"cpu": 96_000, "memory": 2**40, "gpu": CARDS * 1000}
         offer = Offer(total, {}, Enforcement("v2", True, True), (), cards)
         hello = protocol.Hello(f"node-{node}", f"{node:040}", "0" * 16, None, offer, 0)
-        nodes.hello(cluster, node, hello, Token("", "", Role.NODE), "localhost")
+        joining.hello(cluster, node, hello, Token("", "", Role.NODE), "localhost")
     starts: Starts = {}
     events: list[tuple[float, int, int, str]] = [(w.arrival, w.number, -1, "") for w in works]
 

@@ -2,9 +2,12 @@
 
 import pytest
 
-from muster.control import bugs, commands, inputs, placing, restored, step
-from muster.control.node_views import node_view
-from muster.control.quarantine import ASIDE_FOR_S, Source
+from muster.control import bugs, inputs, step
+from muster.control.jobs import commands
+from muster.control.placement import placing
+from muster.control.recovery import rollback_holds
+from muster.control.state.quarantine import ASIDE_FOR_S, Source
+from muster.control.views.nodes import node_view
 from muster.errors import MusterError
 from muster.model import protocol
 from tests.simulation.bug_storm import Garbled, Planted, plant_in_engine, stop_all_and_fail
@@ -50,7 +53,7 @@ def test_a_result_that_cannot_be_recorded_waits_on_its_node_for_a_release(world)
     world.let_pass(60)
     assert (world.reloads, world.job("bad").reason) == (2, "set_aside")
     world.has_bugs = False
-    world.ask(restored.release, "bad", "me", False)
+    world.ask(rollback_holds.release, "bad", "me", False)
     world.let_pass(6)
     assert (world.job("bad").exit_code, sum(world.starts.values())) == (3, 1)
 

@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from muster.control import commands
+from muster.control.jobs import commands
 from muster.errors import MusterError
 from muster.model import defaults
 from muster.model.records import Table

@@ -1,6 +1,7 @@
 import pytest
 
-from muster.control import commands, maintenance
+from muster.control.jobs import commands
+from muster.control.nodes import maintenance
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 import pytest
 
-from muster.control import commands
+from muster.control.jobs import commands
 from muster.ledger.ledger import refusal
 from muster.model.states import Reason
 from tests.support.world import ME

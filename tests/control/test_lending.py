@@ -6,9 +6,9 @@ import pytest
 
 from muster.agent.idle_cpu import IdleCpu
 from muster.agent.providers.machine import HostProvider
-from muster.control import planning
-from muster.control.access import Caller
-from muster.control.node_views import node_view
+from muster.control.resources import plans
+from muster.control.users.access import Caller
+from muster.control.views.nodes import node_view
 from muster.errors import Refused
 from muster.model.hardware import Gpu, Hardware
 from muster.model.providers import State
@@ -34,7 +34,7 @@ def submit(world, name, by, **resources):
 
 
 def reserve(world, user="ann", **amounts):
-    return world.operate(planning.reserve, "a", user, amounts)
+    return world.operate(plans.reserve, "a", user, amounts)
 
 
 def view(world):

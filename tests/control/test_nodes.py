@@ -2,9 +2,9 @@ import copy
 
 import pytest
 
-from muster.control import maintenance, nodes, orphans
-from muster.control.attempts import AVOID_S
-from muster.control.node_views import orphan_views
+from muster.control.jobs.attempts import AVOID_S
+from muster.control.nodes import joining, maintenance, orphans
+from muster.control.views.nodes import orphan_views
 from muster.ledger.ledger import refusal
 from muster.model import protocol
 from muster.model.attempts import Observation, Result
@@ -150,5 +150,5 @@ def test_a_node_s_credential_speaks_for_no_other_node(world):
     token = world.cluster.tokens[hash_of(thief.credential)]
     for name, credential in [("a", thief.credential), ("a", "f" * 40), ("new", "f" * 40)]:
         hello = protocol.Hello(name, credential, victim.run_id, None, victim.offer, 0)
-        nodes.hello(world.cluster, 99, hello, token, "peer")
+        joining.hello(world.cluster, 99, hello, token, "peer")
         assert [message.reason for _, message in world.step().messages] == ["wrong_node"]

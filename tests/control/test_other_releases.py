@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from muster.control import why
+from muster.control.views import why
 from muster.model.features import FEATURES
 from muster.model.states import Reason, State
 

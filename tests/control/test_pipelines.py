@@ -1,6 +1,7 @@
 import pytest
 
-from muster.control import commands, usage
+from muster.control.jobs import commands
+from muster.control.users import usage
 from muster.errors import BadInput, Refused
 from muster.model.records import DayOfUse, Table
 from tests.support.world import ME

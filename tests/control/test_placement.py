@@ -2,8 +2,8 @@
 
 import pytest
 
-from muster.control import why
-from muster.control.history import KEPT_CHANGES
+from muster.control.state.node_sync import KEPT_CHANGES
+from muster.control.views import why
 from muster.model.decisions import Change
 from muster.model.records import Table
 from tests.support.world import World

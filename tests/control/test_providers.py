@@ -3,8 +3,9 @@ import copy
 import pytest
 from msgspec.structs import replace
 
-from muster.control import maintenance, operations, planning
-from muster.control.node_views import node_view
+from muster.control.nodes import maintenance
+from muster.control.resources import operations, plans
+from muster.control.views.nodes import node_view
 from muster.errors import Refused
 from muster.model import protocol
 from muster.model.hardware import Core, Hardware, NumaNode
@@ -31,7 +32,7 @@ def say(world, plug_in, **changes):
 
 
 def mint(world, holds=None, **options):
-    return world.operate(planning.operate, "a", "tokens", "mint", {}, holds or {}, **options)
+    return world.operate(plans.operate, "a", "tokens", "mint", {}, holds or {}, **options)
 
 
 def view(world):
@@ -257,7 +258,7 @@ def test_a_plug_in_s_made_up_operations_cost_others_nothing(world, node, plug_in
     other = Scripted("other", State(version="1"), ("mint",))
     node.provide(lambda: other)
     world.settle()
-    theirs = world.operate(planning.operate, "a", "other", "mint", {}, {})
+    theirs = world.operate(plans.operate, "a", "other", "mint", {}, {})
     for key in ("made-up", theirs.id):
         plug_in.operations[key] = OperationState(key, state, "", "stale", kind, {}, {"cpu": 4000})
     say(world, plug_in)

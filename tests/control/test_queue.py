@@ -2,8 +2,10 @@
 
 import pytest
 
-from muster.control import commands, quotas, why
-from muster.control.access import Caller
+from muster.control.jobs import commands
+from muster.control.users import quotas
+from muster.control.users.access import Caller
+from muster.control.views import why
 from muster.errors import Forbidden
 from muster.model.records import Quota
 from tests.support.world import World

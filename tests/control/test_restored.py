@@ -1,12 +1,14 @@
 import pytest
 
-from muster.control import commands, maintenance, restored
+from muster.control.jobs import commands
+from muster.control.nodes import maintenance
+from muster.control.recovery import rollback_holds
 from muster.errors import Refused
 from muster.model import protocol
 
 
 def release(world, name, force=False):
-    world.ask(restored.release, name, "me", force)
+    world.ask(rollback_holds.release, name, "me", force)
     world.settle()
 
 

@@ -1,6 +1,7 @@
 import pytest
 
-from muster.control import answers, commands, retention
+from muster.control.jobs import commands, retention
+from muster.control.users import idempotency
 from muster.errors import Refused
 from muster.model.records import Job, Table
 from tests.support.world import ME
@@ -56,7 +57,7 @@ def test_an_answer_outlasts_a_restart_and_not_its_time(world):
     calls = []
 
     def ask(request="this"):
-        answer = answers.once(
+        answer = idempotency.once(
             world.cluster, "key", request, lambda _: calls.append(1) or len(calls)
         )
         world.step()
@@ -67,7 +68,7 @@ def test_an_answer_outlasts_a_restart_and_not_its_time(world):
     assert ask() == b"1"
     with pytest.raises(Refused, match="another request"):
         ask("that")
-    world.advance(answers.KEPT_S)
+    world.advance(idempotency.KEPT_S)
     world.step()
     assert not world.store.tables[Table.ANSWERS]
     assert ask() == b"2"

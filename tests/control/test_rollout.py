@@ -1,6 +1,6 @@
 import pytest
 
-from muster.control import maintenance
+from muster.control.nodes import maintenance
 from muster.model.states import Reason
 
 WEB = {"kind": "service", "count": 3, "health": {"command": "true"}}

@@ -1,9 +1,9 @@
 import pytest
 
-from muster.control import commands
-from muster.control.access import Caller
-from muster.control.attempts import STABLE_S
-from muster.control.converge import back_off_s
+from muster.control.jobs import commands
+from muster.control.jobs.attempts import STABLE_S
+from muster.control.jobs.converge import back_off_s
+from muster.control.users.access import Caller
 from muster.errors import Refused
 
 

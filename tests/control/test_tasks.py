@@ -1,7 +1,7 @@
 import pytest
 
-from muster.control import commands
-from muster.control.attempts import KEPT_ATTEMPTS
+from muster.control.jobs import commands
+from muster.control.jobs.attempts import KEPT_ATTEMPTS
 from muster.errors import NotFound, Refused
 from muster.model.records import Table
 from tests.support.world import ME

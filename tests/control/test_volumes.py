@@ -3,9 +3,11 @@ import os
 import pytest
 
 from muster.agent.providers.disk import DiskProvider
-from muster.control import commands, maintenance, planning
-from muster.control.access import Caller
-from muster.control.needs import state_of
+from muster.control.jobs import commands
+from muster.control.jobs.requests import state_of
+from muster.control.nodes import maintenance
+from muster.control.resources import plans
+from muster.control.users.access import Caller
 from muster.errors import Forbidden, Refused
 
 
@@ -24,13 +26,13 @@ def disks(world, tmp_path):
 
 
 def create(world, name, size=10, node=None):
-    operation = world.operate(planning.create_volume, name, size, node)
+    operation = world.operate(plans.create_volume, name, size, node)
     world.settle()
     return operation
 
 
 def delete(world, name, *, force=False, **options):
-    operation = world.operate(planning.delete_volume, name, force, **options)
+    operation = world.operate(plans.delete_volume, name, force, **options)
     world.settle()
     return operation
 
@@ -72,10 +74,10 @@ def test_each_index_has_its_own_volume_and_is_stopped_before_it_is_updated(world
 
 
 def test_pending_creations_count_against_the_disk(world, disks):
-    world.operate(planning.create_volume, "first", 60, None)
-    assert world.operate(planning.create_volume, "second", 60, None).node == "b"
+    world.operate(plans.create_volume, "first", 60, None)
+    assert world.operate(plans.create_volume, "second", 60, None).node == "b"
     with pytest.raises(Refused, match="no disk has more than 40B free"):
-        world.operate(planning.create_volume, "third", 60, None)
+        world.operate(plans.create_volume, "third", 60, None)
 
 
 def test_a_stale_creation_is_dropped_and_planned_again(world, disks):
@@ -151,7 +153,7 @@ def test_a_disk_that_is_moved_from_a_dead_node_is_found_once_that_is_forgotten(w
 def test_15_an_outcome_that_comes_twice_with_its_effect_is_applied_once(world, disks):
     node = world.nodes["a"]
     create(world, "data", node="a")
-    world.operate(planning.grow_volume, "data", 30)
+    world.operate(plans.grow_volume, "data", 30)
     node.deliver_down()
     node.up.append(node.up[-1])
     world.settle()
@@ -160,7 +162,7 @@ def test_15_an_outcome_that_comes_twice_with_its_effect_is_applied_once(world, d
 
 def test_16_a_lost_acknowledgement_is_given_again_and_the_outcome_stands(world, disks):
     node = world.nodes["a"]
-    operation = world.operate(planning.create_volume, "data", 10, "a")
+    operation = world.operate(plans.create_volume, "data", 10, "a")
     node.deliver_down()
     while node.up:
         node.deliver_up()

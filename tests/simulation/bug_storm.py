@@ -6,7 +6,8 @@ innocent request failed and no innocent agent hung up on.
 
 import contextlib
 
-from muster.control import commands, restored
+from muster.control.jobs import commands
+from muster.control.recovery import rollback_holds
 from muster.errors import MusterError
 from muster.model import protocol
 from tests.simulation.storm import Storm
@@ -67,7 +68,7 @@ class BugStorm(Storm):
                     self.request("bad", stop_all_and_fail)
                 case 2:
                     self.say("release", name)
-                    self.ask(restored.release, name, "me", False)
+                    self.ask(rollback_holds.release, name, "me", False)
                 case _:
                     self.say("apply", name)
                     self.apply({"name": name, "labels": {"fails": POISONED[name]}})

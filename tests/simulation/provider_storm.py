@@ -7,7 +7,7 @@ import tempfile
 from msgspec.structs import replace
 
 from muster.agent.providers.disk import DiskProvider
-from muster.control import operations, planning
+from muster.control.resources import operations, plans
 from muster.errors import MusterError
 from muster.model import providers as says
 from muster.model.records import Table
@@ -91,11 +91,11 @@ class ProviderStorm(Storm):
         name, size = rng.choice(VOLUMES), rng.randint(1, 40)
         request = rng.choice(
             [
-                (planning.create_volume, name, size, rng.choice([None, node.name])),
-                (planning.create_volume, name, size, None),
-                (planning.grow_volume, name, size + 10),
-                (planning.delete_volume, name, False),
-                (planning.operate, node.name, "licences", "renew", {}, {"licence": 1}),
+                (plans.create_volume, name, size, rng.choice([None, node.name])),
+                (plans.create_volume, name, size, None),
+                (plans.grow_volume, name, size + 10),
+                (plans.delete_volume, name, False),
+                (plans.operate, node.name, "licences", "renew", {}, {"licence": 1}),
             ]
         )
         operation_id = f"op{len(self.history)}"

@@ -6,8 +6,10 @@ What is checked is the truth: the make-believe processes, and what the store say
 import contextlib
 from collections import Counter
 
-from muster.control import commands, maintenance, roll_call, views
-from muster.control.endpoints import endpoints_of
+from muster.control.jobs import commands
+from muster.control.nodes import maintenance, roll_call
+from muster.control.views import jobs as job_views
+from muster.control.views.endpoints import endpoints_of
 from muster.errors import MusterError
 from muster.ledger.ledger import refusal
 from muster.model import protocol
@@ -361,7 +363,7 @@ class Storm(World):
 
     def _is_quiet(self):
         return all(
-            views.is_ready(self.cluster, job)
+            job_views.is_ready(self.cluster, job)
             and sum(map(len, job.attempts.values())) == job.record.count
             for job in self.cluster.jobs.values()
         ) and not any(

@@ -3,8 +3,8 @@
 import contextlib
 from collections import Counter
 
-from muster.control import quotas
-from muster.control.access import Caller
+from muster.control.users import quotas
+from muster.control.users.access import Caller
 from muster.errors import MusterError
 from muster.model.records import Attempt, Job, Quota, Table
 from muster.model.states import JobState, Reason, State

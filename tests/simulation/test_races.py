@@ -3,7 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from muster.control import commands, maintenance, roll_call
+from muster.control.jobs import commands
+from muster.control.nodes import maintenance, roll_call
 from muster.errors import NotFound
 from muster.model import protocol
 from muster.model.attempts import Observation, Result

@@ -5,18 +5,11 @@ import re
 import pytest
 
 from muster.agent.providers.journalled import Journalled
-from muster.control import (
-    attempts,
-    converge,
-    endpoints,
-    gangs,
-    liveness,
-    nodes,
-    orphans,
-    quotas,
-    restore,
-    roll_call,
-)
+from muster.control import load
+from muster.control.jobs import attempts, converge, gangs
+from muster.control.nodes import joining, liveness, orphans, roll_call
+from muster.control.users import quotas
+from muster.control.views import endpoints
 from muster.ledger import providers
 from muster.ledger.ledger import Ledger
 from muster.model.records import Table
@@ -70,7 +63,7 @@ def give_up_on_a_silent_node_s_tasks(patch):
     def lose_all(cluster, node):
         del cluster.undecided[node.record.name]
         node.record.given_up = True
-        cluster.engine.set_node(restore.traits_of(cluster, node))
+        cluster.engine.set_node(load.traits_of(cluster, node))
         for attempt in list(node.attempts.values()):
             attempts.lose(cluster, attempt)
         node.last_change = cluster.engine.table.stamps[cluster.engine.table.rows[node.record.name]]
@@ -79,8 +72,8 @@ def give_up_on_a_silent_node_s_tasks(patch):
 
 
 def drop_stops_for_a_node_that_is_away(patch):
-    send = nodes.send_wish
-    patch.setattr(nodes, "send_wish", lambda c, attempt: attempt.stop_reason or send(c, attempt))
+    send = joining.send_wish
+    patch.setattr(joining, "send_wish", lambda c, attempt: attempt.stop_reason or send(c, attempt))
 
 
 def kill_orphans(patch):

@@ -4,12 +4,15 @@ from collections import Counter
 from functools import partial
 from random import Random
 
-from muster.control import apply, bugs, inputs, invariants, operations, step, views
-from muster.control.access import Caller
-from muster.control.cluster import Settings
-from muster.control.endpoints import endpoints_of
-from muster.control.quarantine import Bug
-from muster.control.restore import read_finished_job, restore
+from muster.control import bugs, inputs, invariants, step
+from muster.control.jobs import apply
+from muster.control.load import read_finished_job, restore
+from muster.control.resources import operations
+from muster.control.state.cluster import Settings
+from muster.control.state.quarantine import Bug
+from muster.control.users.access import Caller
+from muster.control.views import jobs as job_views
+from muster.control.views.endpoints import endpoints_of
 from muster.documents.job import read_job
 from muster.model import protocol
 from muster.model.codec import encode
@@ -278,10 +281,10 @@ class World:
         return self.store.require(Table.JOBS, self.store.require(Table.NAMES, name, str), Job)
 
     def job(self, name):
-        return views.job_view(self.cluster, self.record(name))
+        return job_views.job_view(self.cluster, self.record(name))
 
     def instance(self, name, index=0):
-        return views.live_instance_view(self.cluster, self.cluster.names[name], index)
+        return job_views.live_instance_view(self.cluster, self.cluster.names[name], index)
 
     def attempts(self, name):
         job = self.cluster.names.get(name)

@@ -4,10 +4,10 @@ Nothing of the failed step was stored or said, so the innocent inputs can simply
 Agents stay connected. `quarantine` has the rule for what is set aside.
 """
 
-from muster.control import liveness, nodes
-from muster.control.cluster import Cluster
 from muster.control.inputs import Input
-from muster.control.quarantine import Bug, Source
+from muster.control.nodes import joining, liveness
+from muster.control.state.cluster import Cluster
+from muster.control.state.quarantine import Bug, Source
 from muster.errors import Unavailable
 from muster.model import protocol
 
@@ -57,7 +57,7 @@ def carry_on(
             if old.session and not (
                 old.session.connection in closed or old.session.connection in unwelcomed
             ):
-                nodes.resume(fresh, node, old)
+                joining.resume(fresh, node, old)
     fresh.batch.hang_up += sorted(closed)
     for one in inputs:
         one.result, one.error = None, internal_error() if one.source == culprit else None

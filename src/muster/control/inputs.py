@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from muster.control import liveness, nodes, roll_call
-from muster.control.cluster import Cluster
-from muster.control.quarantine import Source
+from muster.control.nodes import joining, liveness, roll_call
+from muster.control.state.cluster import Cluster
+from muster.control.state.quarantine import Source
 from muster.errors import MusterError
 from muster.model import protocol
 from muster.model.records import Token
@@ -47,7 +47,7 @@ def housekeeping(name: str, action: Callable[[Cluster], T], jobs: Sequence[str] 
 
 def hello(connection: int, message: protocol.Hello, token: Token, peer: str) -> Input[None]:
     def action(cluster: Cluster) -> None:
-        nodes.hello(cluster, connection, message, token, peer)
+        joining.hello(cluster, connection, message, token, peer)
 
     return Input("hello", Source("node", message.name), action, (), connection)
 

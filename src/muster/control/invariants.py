@@ -2,13 +2,13 @@
 
 from collections import Counter
 
-from muster.control.cluster import Cluster
-from muster.control.converge import is_outgoing, is_written_off, must_stop_first, needs_of
-from muster.control.history import traits_of
-from muster.control.live_job import LiveJob
-from muster.control.live_node import LiveNode
-from muster.control.orphans import charge_for
-from muster.control.quotas import granted
+from muster.control.jobs.converge import is_outgoing, is_written_off, must_stop_first, needs_of
+from muster.control.nodes.orphans import charge_for
+from muster.control.state.cluster import Cluster
+from muster.control.state.live_job import LiveJob
+from muster.control.state.live_node import LiveNode
+from muster.control.state.node_sync import traits_of
+from muster.control.users.quotas import granted
 from muster.model.attempts import Grant, Observation
 from muster.model.protocol import digest
 from muster.model.states import Reason

@@ -4,24 +4,18 @@ import heapq
 from collections.abc import Callable
 from typing import Any
 
-from muster.control import (
-    answers,
-    attempts,
-    dependencies,
-    events,
-    liveness,
-    maintenance,
-    orders,
-    placing,
-    restored,
-    supply,
-    usage,
-)
-from muster.control.cluster import Batch, Cluster, Timer
-from muster.control.converge import BACK_OFF_TIMER, converge_instance, converge_job
 from muster.control.inputs import Input
-from muster.control.making_way import make_way, settle_claims
-from muster.control.quarantine import Source, blame
+from muster.control.jobs import attempts, dependencies, orders
+from muster.control.jobs.converge import BACK_OFF_TIMER, converge_instance, converge_job
+from muster.control.nodes import liveness, maintenance
+from muster.control.placement import placing
+from muster.control.placement.stop_first import make_way, settle_claims
+from muster.control.recovery import rollback_holds
+from muster.control.resources import reports
+from muster.control.state import events
+from muster.control.state.cluster import Batch, Cluster, Timer
+from muster.control.state.quarantine import Source, blame
+from muster.control.users import idempotency, usage
 from muster.errors import MusterError, Unavailable
 from muster.model.records import Event, Table
 from muster.model.states import Reason
@@ -85,7 +79,7 @@ def _fire_timers(cluster: Cluster) -> None:
 
 def _uncover_volumes(cluster: Cluster) -> None:
     if cluster.batch.changes:
-        supply.uncover_volumes(cluster)
+        reports.uncover_volumes(cluster)
 
 
 def _make_way(cluster: Cluster) -> None:
@@ -106,7 +100,7 @@ _ACTIVITIES: list[tuple[str, Callable[[Cluster], None]]] = [
     ("liveness", liveness.excuse_own_pause),
     ("timers", _fire_timers),
     ("liveness", liveness.decide_on_silent_nodes),
-    ("recovery", restored.end_first_moment),
+    ("recovery", rollback_holds.end_first_moment),
     ("volumes", _uncover_volumes),
     ("converging", _queue_again),
     ("replacing", settle_claims),
@@ -116,7 +110,7 @@ _ACTIVITIES: list[tuple[str, Callable[[Cluster], None]]] = [
     ("draining", maintenance.finish_drains),
     ("converging", dependencies.pass_on_results),
     ("converging", _queue_again),
-    ("housekeeping", answers.drop_old),
+    ("housekeeping", idempotency.drop_old),
     ("housekeeping", usage.save_shares),
 ]
 

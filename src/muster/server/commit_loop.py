@@ -15,12 +15,13 @@ from typing import Any, Protocol, TypeVar
 
 import structlog
 
-from muster.control import access, bugs, step
-from muster.control.cluster import Batch, Cluster, Settings
+from muster.control import bugs, step
 from muster.control.inputs import Input
-from muster.control.live_job import LiveJob
-from muster.control.quarantine import Quarantine
-from muster.control.restore import read_finished_job, restore
+from muster.control.load import read_finished_job, restore
+from muster.control.state.cluster import Batch, Cluster, Settings
+from muster.control.state.live_job import LiveJob
+from muster.control.state.quarantine import Quarantine
+from muster.control.users import access
 from muster.daemon import collector
 from muster.errors import MusterError, Unavailable
 from muster.model import protocol

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from aiohttp import web
 
-from muster.control import sign_in
+from muster.control.users import sign_in
 from muster.errors import NotFound
 from muster.model.operating import Identity, Pass
 from muster.model.tokens import hash_of, new_token, pin_of

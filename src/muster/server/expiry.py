@@ -5,8 +5,10 @@ import contextlib
 from functools import partial
 from itertools import islice
 
-from muster.control import inputs, retention, uploads, usage
-from muster.control.cluster import Cluster, Settings
+from muster.control import inputs
+from muster.control.jobs import retention
+from muster.control.state.cluster import Cluster, Settings
+from muster.control.users import uploads, usage
 from muster.errors import Unavailable
 from muster.model.records import Job, Table
 from muster.server.commit_loop import CommitLoop

@@ -11,9 +11,10 @@ from aiohttp import web
 from msgspec import Meta, Struct
 
 import muster
-from muster.control import answers, inputs
-from muster.control.access import Caller
-from muster.control.cluster import Cluster
+from muster.control import inputs
+from muster.control.state.cluster import Cluster
+from muster.control.users import idempotency
+from muster.control.users.access import Caller
 from muster.documents.convert import convert
 from muster.errors import BadInput, Forbidden, MusterError, NotFound, Refused
 from muster.home import is_loopback
@@ -173,7 +174,7 @@ async def once(
     token = token_of(request)
     asked = sha256(f"{request.method} {request.path!a} ".encode() + await request.read())
     key = hash_of(f"{token.role} {token.user} {key}")[:32]
-    return partial(answers.once, key=key, request=asked.hexdigest()[:16], act=act)
+    return partial(idempotency.once, key=key, request=asked.hexdigest()[:16], act=act)
 
 
 def _check_role(request: web.Request) -> None:

@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import TypeVar
 
-from muster.control import node_views, views
-from muster.control.cluster import Cluster, no_such_job
-from muster.control.history import KEPT_CHANGES
-from muster.control.live_job import LiveJob
-from muster.control.live_node import LiveNode
+from muster.control.state.cluster import Cluster, no_such_job
+from muster.control.state.live_job import LiveJob
+from muster.control.state.live_node import LiveNode
+from muster.control.state.node_sync import KEPT_CHANGES
+from muster.control.views import jobs as job_views
+from muster.control.views import nodes as node_views
 from muster.documents.convert import convert
 from muster.errors import BadInput, NotFound
 from muster.model.api import InstanceView, JobView, Page
@@ -69,7 +70,7 @@ async def jobs_page(
         records = await loop.with_store(lambda s: _jobs_from(s, key_after(after), limit + 1))
     shown = [record for record in records[:limit] if superseded or not record.superseded]
     cursor = records[limit - 1].id if len(records) > limit else None
-    return Page([views.job_view(cluster, record) for record in shown], cursor)
+    return Page([job_views.job_view(cluster, record) for record in shown], cursor)
 
 
 def unfinished_instances_page(
@@ -97,7 +98,7 @@ def node_instances_page(
     start = _read_cursor(after)
     keys = sorted({key for a in node.attempts.values() if (key := (a.job_id, a.index)) >= start})
     items = [
-        views.live_attempt_view(cluster, cluster.jobs[job_id], attempt)
+        job_views.live_attempt_view(cluster, cluster.jobs[job_id], attempt)
         for job_id, index in keys[:limit]
         for attempt in cluster.jobs[job_id].attempts[index]
         if attempt.node == node.record.name
@@ -122,18 +123,18 @@ async def instances_page(
     items, is_left_out = [], await outcomes.left_out_of(loop, record)
     for index in range(start, end):
         if is_left_out(index):
-            items.append(views.unstarted_view(record, index, was_left_out=True))
+            items.append(job_views.unstarted_view(record, index, was_left_out=True))
         elif job and record.round and job.attempts and index in ended and index not in job.attempts:
-            items.append(views.attempt_view(cluster, record, ended[index]))
+            items.append(job_views.attempt_view(cluster, record, ended[index]))
         elif job and (index in job.attempts or (index < record.count and index not in ended)):
-            items.append(views.live_instance_view(cluster, job, index))
+            items.append(job_views.live_instance_view(cluster, job, index))
         elif job and index in job.instances and not record.stop_requested:
             if index < record.count:
-                items.append(views.live_instance_view(cluster, job, index))
+                items.append(job_views.live_instance_view(cluster, job, index))
         elif index in ended:
-            items.append(views.attempt_view(cluster, record, ended[index]))
+            items.append(job_views.attempt_view(cluster, record, ended[index]))
         elif index < record.count:
-            items.append(views.unstarted_view(record, index))
+            items.append(job_views.unstarted_view(record, index))
         if fold and index >= record.next_index:
             items[-1].last_index = record.count - 1
             return Page(items, None)
@@ -165,7 +166,7 @@ async def attempts_page(
         if job := cluster.jobs.get(record.id):
             attempts.extend(one for index in span for one in job.attempts.get(index, ()))
         attempts.sort(key=lambda attempt: (attempt.index, attempt.number))
-        items += [views.attempt_view(cluster, record, attempt) for attempt in attempts]
+        items += [job_views.attempt_view(cluster, record, attempt) for attempt in attempts]
     return Page(items, f"{spans[-1][0].id}/{max(spans[-1][1].stop - 1, 0)}" if more else None)
 
 
@@ -194,9 +195,9 @@ def _unfinished(cluster: Cluster, job: LiveJob, start: int, fold: bool) -> Itera
     count = 0 if record.stop_requested else record.count
     for index in sorted(index for index in job.instances if index >= start):
         if index in job.attempts or (index < count and not (record.round and job.attempts)):
-            yield views.live_instance_view(cluster, job, index)
+            yield job_views.live_instance_view(cluster, job, index)
     for index in range(max(record.next_index, start), count):
-        view = views.live_instance_view(cluster, job, index)
+        view = job_views.live_instance_view(cluster, job, index)
         view.last_index = count - 1 if fold else index
         yield view
         if fold:

@@ -6,8 +6,9 @@ import time
 
 from aiohttp import web
 
-from muster.control import access, inputs
-from muster.control.cluster import Cluster
+from muster.control import inputs
+from muster.control.state.cluster import Cluster
+from muster.control.users import access
 from muster.home import Home, host_node_name, read_text, write_text
 from muster.model.codec import decode, encode
 from muster.model.records import Role, Table, Token

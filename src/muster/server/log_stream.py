@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from aiohttp import web
 from msgspec import Meta, Struct
 
-from muster.control import views
+from muster.control.views import jobs as job_views
 from muster.errors import NotFound
 from muster.model import api, protocol
 from muster.model.codec import encode
@@ -49,7 +49,7 @@ async def stream_logs(request: web.Request, reference: str, query: LogQuery) -> 
             watcher = stack.enter_context(loop.watch(record.id, attempts=True))
             job = cluster.jobs.get(record.id)
             live = [one for one in job.all_attempts() if one.seen] if job else []
-            view = views.job_view(cluster, record)
+            view = job_views.job_view(cluster, record)
         listing.check_index(record, query.index)
         await response.prepare(request)
         try:
@@ -228,7 +228,7 @@ class _LogStream:
             result.state is not State.SUCCEEDED or result.output_bytes or result.message
         ):
             async with self._loop.committed() as cluster:
-                view = views.attempt_view(cluster, self._record, attempt)
+                view = job_views.attempt_view(cluster, self._record, attempt)
             await self._send(api.Ended(view))
 
     async def _keep_alive(self) -> None:
@@ -241,7 +241,7 @@ class _LogStream:
     async def _view(self) -> api.JobView:
         async with self._loop.committed() as cluster:
             record = await listing.find_job(self._loop, cluster, self._record.id)
-            return views.job_view(cluster, record)
+            return job_views.job_view(cluster, record)
 
     async def _send(self, *events: api.LogLine) -> None:
         if events:

@@ -16,8 +16,10 @@ from typing import Any
 import structlog
 from aiohttp import web
 
-from muster.control import inputs, nodes, terms
-from muster.control.cluster import Settings
+from muster.control import inputs
+from muster.control.nodes import joining
+from muster.control.recovery import leader_terms
+from muster.control.state.cluster import Settings
 from muster.daemon import collector
 from muster.daemon.running import first_to_end
 from muster.daemon.state_lock import lock_state
@@ -187,7 +189,7 @@ class _Server:
             app[LOOP], app[SELF], app[LOCAL_TOKEN] = loop, self._me, self._token
             app[LOG_LINKS] = LogLinks(
                 lambda name: loop.tell(
-                    inputs.housekeeping("opening logs", partial(nodes.ask_for_logs, name=name))
+                    inputs.housekeeping("opening logs", partial(joining.ask_for_logs, name=name))
                 )
             )
             app.add_routes(ROUTES)
@@ -252,7 +254,7 @@ class _Server:
 def _next_leader(store: Store) -> int:
     last = int(store.last_key(Table.TERMS, "") or 0)
     heard_of = store.get(Table.META, "highest_leader_heard_of", int) or 0
-    return terms.next_leader(max(last, heard_of), time.time())
+    return leader_terms.next_leader(max(last, heard_of), time.time())
 
 
 async def _show_how_to_join(app: web.Application) -> None:

@@ -13,8 +13,8 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from muster.control.cluster import Cluster
-from muster.control.overview import condition_of, overview
+from muster.control.state.cluster import Cluster
+from muster.control.views.overview import condition_of, overview
 from muster.server.tallies import Buckets, Tallies
 
 _CONDITIONS = ("ready", "cordoned", "draining", "disconnected", "unreachable")

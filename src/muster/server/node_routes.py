@@ -7,10 +7,11 @@ from typing import Annotated
 from aiohttp import web
 from msgspec import Meta, Struct
 
-from muster.control import events, maintenance, orphans, roll_call
-from muster.control.cluster import Cluster
-from muster.control.live_node import LiveNode, Session
-from muster.control.node_views import node_view
+from muster.control.nodes import maintenance, orphans, roll_call
+from muster.control.state import events
+from muster.control.state.cluster import Cluster
+from muster.control.state.live_node import LiveNode, Session
+from muster.control.views.nodes import node_view
 from muster.model.api import MAX_PAGE, NodeView
 from muster.model.operating import Events, EventView, Roll
 from muster.model.quantities import Duration

@@ -5,7 +5,7 @@ from typing import Annotated
 from aiohttp import web
 from msgspec import Meta, Struct
 
-from muster.control import overview
+from muster.control.views import overview
 from muster.model.api import MAX_PAGE
 from muster.server.http import LOOP, READERS, allow, answer, read_query, show
 

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from muster.control.access import Caller
+from muster.control.users.access import Caller
 from muster.model.api import InstanceView, JobView, Page
 from muster.model.explanations import Why
 from muster.model.operating import Events, EventView

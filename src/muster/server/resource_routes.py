@@ -8,9 +8,9 @@ from typing import Annotated
 from aiohttp import web
 from msgspec import Meta, Struct
 
-from muster.control import operations, planning
-from muster.control.cluster import Cluster
-from muster.control.resource_views import operation_view, volume_view
+from muster.control.resources import operations, plans
+from muster.control.state.cluster import Cluster
+from muster.control.views.resources import operation_view, volume_view
 from muster.documents.convert import BadValue
 from muster.documents.job import check_custom
 from muster.model.codec import encode
@@ -98,21 +98,21 @@ async def volumes(request: web.Request) -> web.Response:
 @allow(*USERS)
 async def create(request: web.Request) -> web.Response:
     body = await read_body(request, CreateBody)
-    return await _begin(request, body, planning.create_volume, body.name, int(body.size), body.node)
+    return await _begin(request, body, plans.create_volume, body.name, int(body.size), body.node)
 
 
 @routes.post("/v1/volumes/{volume}/grow")
 @allow(*USERS)
 async def grow(request: web.Request) -> web.Response:
     body, name = await read_body(request, GrowBody), request.match_info["volume"]
-    return await _begin(request, body, planning.grow_volume, name, int(body.size))
+    return await _begin(request, body, plans.grow_volume, name, int(body.size))
 
 
 @routes.delete("/v1/volumes/{volume}")
 @allow(*USERS)
 async def delete(request: web.Request) -> web.Response:
     body, name = await read_body(request, DeleteBody), request.match_info["volume"]
-    return await _begin(request, body, planning.delete_volume, name, body.force)
+    return await _begin(request, body, plans.delete_volume, name, body.force)
 
 
 @routes.post("/v1/nodes/{node}/reserve")
@@ -124,21 +124,21 @@ async def reserve(request: web.Request) -> web.Response:
     if not amounts:
         raise BadValue((), "expected something to reserve: cpu, memory, gpu or custom")
     return await _begin(
-        request, body, planning.reserve, request.match_info["node"], body.user, amounts
+        request, body, plans.reserve, request.match_info["node"], body.user, amounts
     )
 
 
 @routes.post("/v1/nodes/{node}/unreserve")
 async def unreserve(request: web.Request) -> web.Response:
     body = await read_body(request, UnreserveBody)
-    return await _begin(request, body, planning.reserve, request.match_info["node"], body.user, {})
+    return await _begin(request, body, plans.reserve, request.match_info["node"], body.user, {})
 
 
 @routes.post("/v1/operations")
 async def operate(request: web.Request) -> web.Response:
     body = await read_body(request, OperateBody)
     what = (body.node, body.provider, body.kind, body.parameters, body.holds)
-    return await _begin(request, body, planning.operate, *what)
+    return await _begin(request, body, plans.operate, *what)
 
 
 @routes.get("/v1/operations")

@@ -8,9 +8,12 @@ from typing import Annotated, Any, Literal
 from aiohttp import web
 from msgspec import Meta, Struct
 
-from muster.control import apply, commands, restored, views, why
-from muster.control.cluster import Cluster
-from muster.control.endpoints import endpoints_of
+from muster.control.jobs import apply, commands
+from muster.control.recovery import rollback_holds
+from muster.control.state.cluster import Cluster
+from muster.control.views import jobs as job_views
+from muster.control.views import why
+from muster.control.views.endpoints import endpoints_of
 from muster.documents.convert import BadValue
 from muster.documents.job import read_job
 from muster.errors import BadInput
@@ -111,7 +114,7 @@ async def submit(request: web.Request) -> web.Response:
     def act(cluster: Cluster) -> JobView:
         upload = body.upload and key_of(by.user, body.upload)
         job = commands.submit(cluster, spec, by, must_fit=body.must_fit, upload=upload)
-        return views.job_view(cluster, job.record)
+        return job_views.job_view(cluster, job.record)
 
     return await change(request, act, [spec.name, *spec.dependencies], 201)
 
@@ -163,7 +166,7 @@ async def rerun(request: web.Request) -> web.Response:
 @allow(*USERS)
 async def release(request: web.Request) -> web.Response:
     force = (await read_body(request, ReleaseBody)).force
-    return await _command(request, restored.release, caller_of(request).user, force)
+    return await _command(request, rollback_holds.release, caller_of(request).user, force)
 
 
 @routes.delete("/v1/jobs/{job}")
@@ -195,7 +198,7 @@ async def job(request: web.Request) -> web.Response:
     loop = request.app[LOOP]
     async with loop.committed() as cluster:
         record = await listing.find_job(loop, cluster, request.match_info["job"])
-        return show(request, views.job_view(cluster, record))
+        return show(request, job_views.job_view(cluster, record))
 
 
 @routes.get("/v1/jobs/{job}/wait")
@@ -210,9 +213,11 @@ async def wait(request: web.Request) -> web.Response:
             async with loop.committed() as cluster:
                 record = await listing.find_job(loop, cluster, job_id)
                 live = cluster.jobs.get(job_id)
-                ready = live is None or (query.until == "ready" and views.is_ready(cluster, live))
+                ready = live is None or (
+                    query.until == "ready" and job_views.is_ready(cluster, live)
+                )
                 if ready or time.monotonic() >= deadline:
-                    return show(request, views.job_view(cluster, record))
+                    return show(request, job_views.job_view(cluster, record))
             await watcher.wait(deadline - time.monotonic())
 
 
@@ -294,7 +299,7 @@ async def _command(request: web.Request, command: Any, *arguments: object) -> we
 
     def act(cluster: Cluster) -> JobView:
         caller.check_owns(cluster.find(reference).record, f"{command.__name__} it")
-        return views.job_view(cluster, command(cluster, reference, *arguments).record)
+        return job_views.job_view(cluster, command(cluster, reference, *arguments).record)
 
     return await change(request, act, [reference])
 

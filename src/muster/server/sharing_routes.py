@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from aiohttp import web
 from msgspec import Meta, Struct
 
-from muster.control import quotas, usage
+from muster.control.users import quotas, usage
 from muster.documents.convert import BadValue, convert
 from muster.model.node import CPU, GPU, MEMORY
 from muster.model.operating import UsageView

@@ -9,8 +9,8 @@ from aiohttp import web
 from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
-from muster.control import access
-from muster.control.cluster import Cluster
+from muster.control.state.cluster import Cluster
+from muster.control.users import access
 from muster.documents.convert import BadValue, convert
 from muster.errors import Refused
 from muster.model.codec import decode

@@ -7,7 +7,7 @@ from typing import Annotated
 from aiohttp import web
 from msgspec import Meta, Struct
 
-from muster.control import uploads
+from muster.control.users import uploads
 from muster.documents.convert import convert
 from muster.errors import BadInput, MusterError, NotFound
 from muster.model.operating import UploadView

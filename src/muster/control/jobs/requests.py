@@ -1,0 +1,55 @@
+"""What an instance asks of the scheduler just now, with its volumes resolved to their nodes."""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from muster.control.state.cluster import Cluster
+from muster.control.state.live_job import LiveJob
+from muster.control.users.access import Caller
+from muster.model.records import Volume
+from muster.model.request import Request
+from muster.model.selectors import NODE_NAME, Requirement
+from muster.model.spec import JobSpec
+from muster.model.states import Reason
+
+
+class Blocked(NamedTuple):
+    reason: Reason
+    message: str
+
+
+def request_for(cluster: Cluster, job: LiveJob, version: int, index: int) -> Request | Blocked:
+    facts = job.versions[version]
+    by = Caller(job.record.owner, admin=facts.by_admin)
+    return resolve(cluster, job.requests[version], facts.spec, by, index)
+
+
+def resolve(
+    cluster: Cluster, base: Request, spec: JobSpec, by: Caller, index: int
+) -> Request | Blocked:
+    """The owner is part of the shape only if something is reserved for them."""
+    user = by.user if by.user in cluster.reservers else ""
+    if not (spec.volumes or user):
+        return base
+    nodes = set()
+    for name in spec.volume_names(index).values():
+        volume = cluster.volumes.get(name)
+        if volume is None:
+            message = f"there is no volume {name}; make it with `muster volume create`"
+            return Blocked(Reason.NO_VOLUME, message)
+        if volume.owner not in (by.user, "") and not by.admin:
+            message = f"the volume {name} belongs to {volume.owner}; make one of your own"
+            return Blocked(Reason.NO_VOLUME, message)
+        if (state := state_of(volume)) != "ready":
+            words = f"has failed: {volume.problem}" if state == "failed" else f"is {state}"
+            return Blocked(Reason.VOLUME_NOT_READY, f"its volume {name} {words}")
+        nodes.add(volume.node)
+    places = tuple(((Requirement(NODE_NAME, "In", (node,)),),) for node in sorted(nodes))
+    return Request(replace(base.shape, volume_nodes=places, user=user), base.ties)
+
+
+def state_of(volume: Volume) -> str:
+    if volume.deleting:
+        return "deleting"
+    return "creating" if not volume.made else "failed" if volume.problem else "ready"

@@ -1,0 +1,1 @@
+"""Agents: joining, their reports and heartbeats, silence, and maintenance."""

@@ -1,0 +1,172 @@
+"""Nodes that fall silent, and the brake on replacing too many of them.
+
+A silent node is first *unreachable*: it gets no work, and what it has stays in the record and
+stays charged. Unless the brake holds, it is then *given up*: its services get replacements. It is
+neither once it has come back and a roll call has agreed with it.
+"""
+
+from muster.control.jobs import attempts
+from muster.control.jobs.converge import converge_node
+from muster.control.jobs.orders import stop_attempt
+from muster.control.state import events
+from muster.control.state.cluster import Cluster, Timer
+from muster.control.state.live_node import LiveNode
+from muster.control.state.node_sync import show_scheduler
+from muster.model.attempts import fence_s
+from muster.model.records import Node
+from muster.model.states import Reason
+from muster.model.wording import about_time, counted
+
+SILENCE_TIMER = "silence"
+FENCE_TIMER = "fence"
+
+
+def add_node(cluster: Cluster, record: Node) -> LiveNode:
+    node = cluster.nodes[record.name] = LiveNode(record, heard_at=cluster.now)
+    node.volumes = {name: one for name, one in cluster.volumes.items() if one.node == record.name}
+    hear(cluster, node)
+    return node
+
+
+def hear(cluster: Cluster, node: LiveNode) -> None:
+    node.heard_at = cluster.now
+    if node.check_at is None:
+        _check_at(cluster, node, cluster.now + cluster.settings.unreachable_after_s)
+
+
+def remember(cluster: Cluster, node: LiveNode, old: LiveNode) -> None:
+    """Keeps a node's silence through a reload, so that a bug which recurs cannot hide it."""
+    node.has_connected = old.has_connected
+    if old.session is None:
+        node.heard_at = old.heard_at
+        _check_at(cluster, node, node.heard_at + cluster.settings.unreachable_after_s)
+
+
+def disconnect(cluster: Cluster, connection: int) -> None:
+    if node := cluster.connections.pop(connection, None):
+        node.session, node.revocable_milli = None, 0
+        cluster.batch.hang_up.append(connection)
+        cluster.batch.topics.add(node.topic)
+        show_scheduler(cluster, node, "disconnected")
+
+
+def excuse_own_pause(cluster: Cluster) -> None:
+    """A step comes at least once a heartbeat, so a longer gap is the server's own doing."""
+    gap_s, cluster.stepped_at = cluster.now - cluster.stepped_at, cluster.now
+    if gap_s > 1.5 * cluster.settings.heartbeat_s and cluster.nodes:
+        for node in cluster.nodes.values():
+            node.heard_at = min(node.heard_at + gap_s, cluster.now)
+        cluster.note("warning", "the server stood still", seconds=round(gap_s, 1))
+
+
+def check_silence(cluster: Cluster, node: LiveNode) -> None:
+    if node.check_at is None or node.check_at > cluster.now:
+        return  # The timer of an earlier node of this name.
+    deadline = node.heard_at + cluster.settings.unreachable_after_s
+    if not node.has_connected:  # After a restart it may be far back in the line.
+        deadline = max(deadline, cluster.last_return_at + cluster.settings.heartbeat_s)
+    if cluster.now < deadline:
+        return _check_at(cluster, node, deadline)
+    node.check_at = None
+    if node.session:
+        disconnect(cluster, node.session.connection)
+    if not node.unreachable:
+        name, node.record.silent_since = node.record.name, node.heard_at
+        cluster.save_node(node)
+        cluster.touch_jobs_on(node)
+        message = f"{name} has been silent for {about_time(cluster.now - node.heard_at)}"
+        events.of_node(cluster, name, "node_unreachable", Reason.NODE_SILENT, message)
+    if not node.record.given_up:
+        cluster.undecided[node.record.name] = node
+    attempts.leave_gangs(cluster, node)
+    fence(cluster, node)
+
+
+def fence(cluster: Cluster, node: LiveNode) -> None:
+    """Writes off exclusive attempts whose lease is surely over. The brake could not save those."""
+    if node.fence_at is not None and node.fence_at > cluster.now:
+        return
+    node.fence_at = None
+    for attempt in [one for one in node.attempts.values() if one.lease_s and not one.fenced]:
+        at = node.heard_at + fence_s(attempt.lease_s or 0)
+        if cluster.now >= at:
+            attempt.fenced = True
+            cluster.save_attempt(attempt)
+            stop_attempt(cluster, attempt, Reason.LEASE_ENDED)
+            converge_node(cluster, [attempt])
+        elif node.unreachable:
+            node.fence_at = min(node.fence_at or at, at)
+    if node.fence_at is not None:
+        cluster.set_timer(Timer(node.fence_at, FENCE_TIMER, node.record.name))
+
+
+def decide_on_silent_nodes(cluster: Cluster) -> None:
+    if not (cluster.undecided or cluster.braking):
+        return
+    # Nodes that fell silent together reach their deadlines a heartbeat apart, so those count
+    # too that are only half way there.
+    limit_s = cluster.settings.unreachable_after_s
+    counted_on = [node for node in cluster.nodes.values() if _is_counted_on(node)]
+    quiet = sum(n.unreachable or cluster.now - n.heard_at > limit_s / 2 for n in counted_on)
+    braking = cluster.settings.brake and quiet > 1 and 2 * quiet > len(counted_on)
+    if braking != cluster.braking:
+        cluster.braking = braking
+        silent = f"{quiet:,} of {counted(len(counted_on), 'node')} in use are silent"
+        if braking:
+            message = f"{silent}, so the fault may be the server's network; nothing is replaced"
+            events.of_node(cluster, None, "brake_on", Reason.NODE_SILENT, message)
+        else:
+            cluster.patient_until = cluster.now + limit_s  # The rest may be on their way back.
+            events.of_node(cluster, None, "brake_off", "fewer_silent", f"only {silent}")
+    held = braking or cluster.now < cluster.patient_until
+    for node in list(cluster.undecided.values()):
+        if not _is_counted_on(node) or not (held or node.session):
+            _give_up(cluster, node)
+
+
+def welcome_back(cluster: Cluster, node: LiveNode) -> None:
+    """The roll call has agreed, so the record of this node can be acted on again."""
+    record, was_given_up = node.record, node.record.given_up
+    if record.silent_since is not None:
+        message = f"{record.name} is back after {about_time(cluster.now - record.silent_since)}"
+        events.of_node(cluster, record.name, "node_back", "roll_call", message)
+        record.silent_since, record.given_up = None, False
+        cluster.undecided.pop(record.name, None)
+        cluster.save_node(node)
+        cluster.touch_jobs_on(node)
+        show_scheduler(cluster, node, "back")
+    converge_node(
+        cluster,
+        [
+            attempt
+            for attempt in node.attempts.values()
+            if was_given_up
+            or cluster.jobs[attempt.job_id].updating
+            or len(cluster.jobs[attempt.job_id].attempts[attempt.index]) > 1
+        ],
+    )
+
+
+def _is_counted_on(node: LiveNode) -> bool:
+    """One that is drained may well have been switched off on purpose."""
+    scheduling = node.record.scheduling
+    in_use = scheduling == "open" or (scheduling == "cordoned" and bool(node.attempts))
+    return in_use and not node.record.given_up
+
+
+def _give_up(cluster: Cluster, node: LiveNode) -> None:
+    del cluster.undecided[node.record.name]
+    node.record.given_up = True
+    cluster.save_node(node)
+    show_scheduler(cluster, node, "given_up")
+    for attempt in node.attempts.values():
+        is_service = cluster.jobs[attempt.job_id].record.kind == "service"
+        if is_service and not (attempt.stop_reason or attempt.lease_s):
+            message = "its node is silent, so it gets a replacement"
+            events.of_attempt(cluster, attempt, "replacing", Reason.NODE_SILENT, message)
+    converge_node(cluster, list(node.attempts.values()))
+
+
+def _check_at(cluster: Cluster, node: LiveNode, at: float) -> None:
+    node.check_at = at
+    cluster.set_timer(Timer(at, SILENCE_TIMER, node.record.name))

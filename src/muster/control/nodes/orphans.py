@@ -1,0 +1,104 @@
+"""Work on a node that the record does not know. It is shown and charged, and never killed unasked.
+
+Orphans are not stored: each new connection's roll call finds them again.
+"""
+
+from msgspec.structs import replace
+
+from muster.control.state import events
+from muster.control.state.cluster import Cluster
+from muster.control.state.live_node import LiveNode, Orphan, Session
+from muster.control.state.node_sync import record_change
+from muster.model.attempts import Grant, Holding, Observation
+from muster.model.node import BUILT_IN, CORES, CPU, DYNAMIC_PORTS, GPU, MEMORY, PORTS, REVOCABLE
+from muster.model.records import Event
+from muster.model.request import HostPort, Request, Shape
+from muster.model.states import Reason
+
+MOST_ORPHANS = 10_000
+_MOST_PORTS = 1000  # Each costs the scheduler a column.
+_LARGEST_AMOUNT = 2**48  # So that no number of them overflows a column.
+
+
+def observe(
+    cluster: Cluster, node: LiveNode, session: Session, attempt_id: str, seen: Observation
+) -> None:
+    if seen.result:
+        if attempt_id in node.orphans:
+            _drop(cluster, node, attempt_id, seen.result.message or seen.result.state)
+        return
+    orphan = node.orphans.setdefault(attempt_id, Orphan(seen))
+    orphan.seen = seen
+    if seen.awaits_gang:  # Its gang has gone on without it, and it has run nothing.
+        cluster.draft_for(session).stop.append(attempt_id)
+    elif orphan.holding is None:
+        cluster.draft_for(session).describe.append(attempt_id)
+
+
+def charge(cluster: Cluster, node: LiveNode, attempt_id: str, holding: Holding) -> None:
+    orphan = node.orphans.get(attempt_id)
+    if orphan is None or orphan.holding:
+        return
+    sizes = (holding.grant.cpu_milli, holding.grant.memory_bytes)
+    cpu_milli, memory_bytes = (min(size, _LARGEST_AMOUNT) for size in sizes)
+    grant = replace(holding.grant, cpu_milli=max(cpu_milli, 1), memory_bytes=memory_bytes)
+    offered = node.record.offer.total.keys() - BUILT_IN
+    custom = {name: min(n, _LARGEST_AMOUNT) for name, n in grant.custom.items() if name in offered}
+    grant = replace(
+        grant, custom=custom, revocable_milli=min(grant.revocable_milli, _LARGEST_AMOUNT)
+    )
+    if len(node.holdings.ports) >= _MOST_PORTS:
+        grant = replace(grant, ports={})  # The node will refuse to give them out again.
+    orphan.holding = replace(holding, grant=grant)
+    node.holdings.hold(grant)
+    node.repairs += 1
+    cluster.count_orphan(holding.job, 1)
+    cluster.engine.charge(node.record.name, charge_for(grant), grant)
+    record_change(cluster, node, "orphan", f"{holding.job}[{holding.index}] is not in the record")
+    words = "it is not in the record; it is left running, and its resources are counted"
+    _tell(cluster, node, attempt_id, holding, "orphan_found", words)
+
+
+def keep_only(cluster: Cluster, node: LiveNode, held: set[str]) -> None:
+    for attempt_id in sorted(node.orphans.keys() - held):
+        _drop(cluster, node, attempt_id, "its node no longer has it")
+
+
+def stop_all(cluster: Cluster, node: LiveNode) -> None:
+    if node.session:
+        going = [key for key, orphan in node.orphans.items() if not orphan.seen.stopping]
+        if going:
+            cluster.draft_for(node.session).stop += going
+
+
+def charge_for(grant: Grant) -> Request:
+    amounts = {CPU: grant.cpu_milli, MEMORY: grant.memory_bytes}
+    amounts |= {CORES: len(grant.cpu_ids), GPU: sum(share.milli for share in grant.gpus)}
+    amounts |= {REVOCABLE: grant.revocable_milli} | grant.custom
+    amounts[PORTS] = sum(number in DYNAMIC_PORTS for number in grant.ports.values())
+    shape = Shape(
+        amounts=tuple(sorted(item for item in amounts.items() if item[1])),
+        host_ports=tuple(sorted(HostPort(number) for number in grant.ports.values())),
+        numa="single"
+        if grant.cpu_ids or grant.gpus or grant.numa_nodes or grant.devices
+        else "any",
+    )
+    return Request(shape)
+
+
+def _drop(cluster: Cluster, node: LiveNode, attempt_id: str, ending: str) -> None:
+    cluster.batch.topics.add(node.topic)
+    if holding := node.orphans.pop(attempt_id).holding:
+        node.holdings.release(holding.grant)
+        cluster.count_orphan(holding.job, -1)
+        cluster.engine.release(node.record.name, charge_for(holding.grant), holding.grant)
+        record_change(cluster, node, "released", f"the orphan {holding.job}[{holding.index}] ended")
+        _tell(cluster, node, attempt_id, holding, "orphan_ended", ending)
+
+
+def _tell(
+    cluster: Cluster, node: LiveNode, attempt_id: str, holding: Holding, kind: str, words: str
+) -> None:
+    message = f"{holding.job}[{holding.index}] on {node.record.name}: {words}"
+    subject = (node.record.name, holding.job, holding.job_id, holding.index, attempt_id)
+    events.add(cluster, Event(cluster.now, kind, Reason.ORPHAN, message, *subject))

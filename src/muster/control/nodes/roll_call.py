@@ -1,0 +1,106 @@
+"""What nodes report, and the roll call that keeps the record true to them.
+
+Each heartbeat carries a digest of what is alive on the node. Only if that differs from the
+record's is the node asked for its list.
+"""
+
+from muster.control.jobs import attempts
+from muster.control.nodes import liveness, orphans
+from muster.control.resources import reports
+from muster.control.state import events
+from muster.control.state.cluster import Cluster
+from muster.control.state.live_node import LiveNode, Session
+from muster.control.state.node_sync import show_scheduler
+from muster.model import protocol
+
+
+def report(cluster: Cluster, connection: int, message: protocol.Report) -> None:
+    node = cluster.connections.get(connection)
+    if node is None or node.session is None:
+        return  # From a connection that a newer one has voided.
+    session = node.session
+    liveness.hear(cluster, node)
+    if message.supply:
+        reports.take_in(cluster, node, session, message.supply, message.revision)
+    if message.revocable_milli is not None:
+        node.revocable_milli = message.revocable_milli
+        show_scheduler(cluster, node, "reported")
+    for attempt_id, seen in message.changes.items():
+        session.ordered.pop(attempt_id, None)
+        if attempt := node.attempts.get(attempt_id):
+            if cluster.jobs[attempt.job_id].is_set_aside:
+                continue
+            if session.list_asked and attempt.seen not in (None, seen) and not seen.result:
+                node.repairs += 1
+                words = "the record now has what its node sees"
+                events.of_attempt(cluster, attempt, "corrected", "roll_call", words)
+            attempts.observe(cluster, attempt, seen)
+        else:
+            orphans.observe(cluster, node, session, attempt_id, seen)
+        if seen.result:
+            cluster.draft_for(session).forget.append(attempt_id)
+    for attempt_id, holding in message.described.items():
+        orphans.charge(cluster, node, attempt_id, holding)
+    if message.held is not None:
+        _prune_absent(cluster, node, session, set(message.held), message.revision)
+        _agree(cluster, node, session, message.revision)
+    if len(node.orphans) > orphans.MOST_ORPHANS:
+        cluster.note("warning", "too much unknown work", node=node.record.name)
+        orphans.keep_only(cluster, node, set())
+        liveness.disconnect(cluster, connection)
+
+
+def beat(cluster: Cluster, connection: int, message: protocol.Beat) -> None:
+    node = cluster.connections.get(connection)
+    if node is None or node.session is None:
+        return
+    session = node.session
+    liveness.hear(cluster, node)
+    session.clock_ms, session.used = message.clock_ms, message.used or session.used
+    news = cluster.serial if cluster.serial != session.serial_told else 0
+    session.serial_told = cluster.serial
+    cluster.batch.messages.append((connection, protocol.Echo(message.clock_ms, news)))
+    if session.list_asked:
+        return
+    expected = node.digest
+    for attempt_id, revision in session.ordered.items():
+        if revision > message.revision and (attempt := node.attempts.get(attempt_id)):
+            expected ^= protocol.digest_of(attempt_id, attempt.seen)  # It is still on its way.
+    for attempt_id, orphan in node.orphans.items():
+        expected ^= protocol.digest_of(attempt_id, orphan.seen)
+    if message.digest == expected:
+        _agree(cluster, node, session, message.revision)
+    else:
+        session.list_asked = cluster.draft_for(session).list_all = True
+
+
+def call(cluster: Cluster, session: Session) -> int:
+    """It has been answered when the session's `agreed_at` reaches what this returns."""
+    if not session.list_asked:
+        cluster.draft_for(session).beat_now = True
+        return session.revision
+    cluster.draft_for(session).list_all = True  # A beat would be passed over meanwhile.
+    return session.revision
+
+
+def _in_flight(session: Session, attempt_id: str, revision: int) -> bool:
+    return session.ordered.get(attempt_id, 0) > revision
+
+
+def _agree(cluster: Cluster, node: LiveNode, session: Session, revision: int) -> None:
+    is_first = not session.agreed_at
+    if session.list_asked or is_first or revision > session.agreed_at:
+        session.list_asked, session.agreed_at = False, max(revision, session.agreed_at, 1)
+        cluster.batch.topics.add(node.topic)
+    if is_first:
+        liveness.welcome_back(cluster, node)
+
+
+def _prune_absent(
+    cluster: Cluster, node: LiveNode, session: Session, held: set[str], revision: int
+) -> None:
+    orphans.keep_only(cluster, node, held)
+    for attempt in list(node.attempts.values()):
+        if attempt.id not in held and not _in_flight(session, attempt.id, revision):
+            session.ordered.pop(attempt.id, None)
+            attempts.lose(cluster, attempt)

@@ -1,0 +1,94 @@
+"""Stops work of lower priority, if that makes room for work that waits."""
+
+import heapq
+from itertools import islice
+
+from muster.control.jobs import gangs
+from muster.control.jobs.converge import converge_node
+from muster.control.jobs.orders import stop_attempt
+from muster.control.placement.room import allowed, occupant, taken_from
+from muster.control.state.cluster import Cluster
+from muster.control.state.live_job import LiveJob
+from muster.model.records import Attempt
+from muster.model.states import Reason
+from muster.scheduler import earmarks, preemption
+from muster.scheduler.earmarks import Earmark
+from muster.scheduler.fair_queue import Need
+from muster.scheduler.queue import Bid
+
+_MOST_SEARCHED = 1000  # Nodes, for what is stopping already.
+_MOST_MADE_ROOM_FOR = 64  # Instances of one class at a time, unless it is a gang.
+
+
+def preempt_for(cluster: Cluster, need: Need, lower: list[LiveJob]) -> Earmark | None:
+    bid = cluster.queue.head_of(need)
+    assert bid
+    job, taken = cluster.jobs[bid.job_id], taken_from(cluster, need) | need.avoid
+    lacks = earmarks.nearest_nodes(cluster.engine, need, taken)
+    on_node: dict[str, list[Attempt]] = {}
+    for attempt in (a for one in lower for a in one.all_attempts()):
+        if attempt.node in lacks:
+            on_node.setdefault(attempt.node, []).append(attempt)
+    most = instances_waiting(cluster, need)
+    likeliest = heapq.nsmallest(
+        most + earmarks.MOST_NODES_TRIED, on_node, key=lambda n: lacks[n] * len(on_node[n])
+    )
+    victims: dict[str, preemption.Victim] = {}
+    members: dict[str, list[Attempt]] = {}
+    victims_on: dict[str, list[preemption.Victim]] = {}
+    for node in likeliest:
+        for attempt in (one for one in on_node[node] if not one.stop_reason):
+            owner = cluster.jobs[attempt.job_id]
+            key = attempt.job_id if owner.record.round else attempt.id
+            if key not in victims:
+                members[key] = gangs.staying(owner) if owner.record.round else [attempt]
+                occupants = [occupant(cluster, one) for one in members[key]]
+                victims[key] = preemption.Victim(
+                    key, owner.spec.priority, attempt.created_at, occupants
+                )
+            if all(one.key != key for one in victims_on.setdefault(node, [])):
+                victims_on[node].append(victims[key])
+    nearest = dict.fromkeys([*likeliest, *islice(lacks, _MOST_SEARCHED)])
+    leaving = [
+        a for node in nearest for a in cluster.nodes[node].attempts.values() if a.stop_reason
+    ]
+    how_many = range(need.together, max(allowed(cluster, need, most), need.together) + 1)
+    facts = (taken, [occupant(cluster, one) for one in leaving], victims_on)
+    if not (found := preemption.plan(cluster.engine, need.request, how_many, *facts)):
+        return None
+    places, chosen = found
+    stopped = [attempt for victim in chosen for attempt in members[victim.key]]
+    others = " and jobs like it" if len(_some_bids(cluster, need)) > 1 else ""
+    words = f"preempted by {job.record.name}{others}, and will be queued again"
+    for attempt in stopped:
+        gangs.end_round(cluster, cluster.jobs[attempt.job_id], None, Reason.PREEMPTED, words)
+        stop_attempt(cluster, attempt, Reason.PREEMPTED, words)
+    converge_node(cluster, stopped)
+    awaited = [attempt for attempt in leaving + stopped if attempt.node in places]
+    if not awaited:
+        return None
+    grace_s = max(cluster.jobs[one.job_id].spec.grace.seconds for one in awaited)
+    keys = [(attempt.node, attempt.id) for attempt in awaited]
+    return Earmark(need, places, cluster.now + grace_s, cluster.now, keys, most)
+
+
+def instances_waiting(cluster: Cluster, need: Need) -> int:
+    """As many of a class as room is made for at once."""
+    if need.together > 1:
+        return need.together
+    waiting = sum(_waiting(cluster.jobs[bid.job_id], bid) for bid in _some_bids(cluster, need))
+    return min(waiting, _MOST_MADE_ROOM_FOR)
+
+
+def _some_bids(cluster: Cluster, need: Need) -> set[Bid]:
+    return set(islice(cluster.queue.bids_of(need), _MOST_MADE_ROOM_FOR))
+
+
+def _waiting(job: LiveJob, bid: Bid) -> int:
+    if bid.instance >= 0:
+        return 1
+    record = job.record
+    waiting = len(job.due.get(bid.version, ())) + max(record.count - record.next_index, 0)
+    if job.spec.parallel:
+        waiting = min(waiting, job.spec.parallel - len(job.attempts))
+    return max(waiting, 1)

@@ -1,0 +1,158 @@
+"""Holds back what a record from the past would start a second time.
+
+After `muster restore` such jobs wait until every node has been heard. If one of them then, or at
+any start, knows of changes that the record has lost, they wait for an operator. Nothing is stopped.
+Since any start may prove to be such a one, each first gives the nodes a moment to say so.
+"""
+
+from typing import Literal
+
+from msgspec.structs import replace
+
+from muster.control.jobs import commands
+from muster.control.jobs.converge import converge_job, converge_node
+from muster.control.resources.operations import MOST_REPLANS
+from muster.control.state import events
+from muster.control.state.cluster import Cluster
+from muster.control.state.live_job import LiveJob
+from muster.control.state.live_node import LiveNode
+from muster.errors import Refused
+from muster.model import protocol
+from muster.model.attempts import Observation
+from muster.model.records import Job, Table
+from muster.model.wording import counted
+
+_CAUSE = "restore"
+
+
+def await_nodes(cluster: Cluster, *, is_fresh: bool) -> None:
+    """At each start. `is_fresh` at the first after a restore."""
+    if is_fresh:
+        cluster.batch.changes.delete(Table.META, "restored")
+        _call_off_drains(cluster)
+        if cluster.nodes:
+            hold(cluster, "restored")
+    if any(job.record.held == "restored" for job in cluster.jobs.values()):
+        cluster.unheard = set(cluster.nodes)
+
+
+def end_first_moment(cluster: Cluster) -> None:
+    """When every node has answered a roll call, or those that are there seem to have."""
+    if cluster.unchecked:
+        has_waited = 0 < cluster.last_return_at <= cluster.now - cluster.settings.heartbeat_s
+        while cluster.unchecked:
+            node = cluster.nodes.get(cluster.unchecked[-1])
+            if node and not (has_waited or node.unreachable or _has_told_all(node)):
+                return
+            cluster.unchecked.pop()
+        cluster.to_queue_again |= cluster.jobs
+
+
+def stop_awaiting(cluster: Cluster, node: str) -> None:
+    if node in cluster.unheard:
+        cluster.unheard.remove(node)
+        if not cluster.unheard:
+            for job in [job for job in cluster.jobs.values() if job.record.held == "restored"]:
+                _set_hold(cluster, job, "")
+            words = "no node knows of anything since the backup, so work goes on"
+            events.of_node(cluster, None, "record_current", _CAUSE, words)
+
+
+def find_rollback(cluster: Cluster, node: LiveNode, mark: protocol.Mark) -> None:
+    """This node knows of changes that the record has lost."""
+    # It may have carried these out and been told to forget them, so they are not sent again.
+    for attempt in node.attempts.values():
+        if attempt.seen is None and attempt.generation < cluster.first_generation:
+            attempt.seen = Observation()
+            cluster.save_attempt(attempt)
+    for operation in [
+        one for one in node.operations.values() if one.created_at < cluster.started_at
+    ]:
+        operation.was_listed, operation.replans = True, MOST_REPLANS
+        cluster.batch.changes.put(Table.OPERATIONS, operation.id, operation)
+    if mark.leader < cluster.rollback_found_by:
+        return  # Another node has told of it, and the operator may have answered.
+    cluster.rollback_found_by = cluster.leader
+    cluster.batch.changes.put(Table.META, "rollback_found_by", cluster.leader)
+    _call_off_drains(cluster)
+    words = f"{node.record.name} knows of changes that the record has lost"
+    if held := hold(cluster, "rolled_back"):
+        words += f"; {counted(held, 'job')} held until `muster release`"
+    events.of_node(cluster, node.record.name, "record_rolled_back", _CAUSE, words)
+    cluster.note("warning", "the record is older than its nodes", held=held)
+
+
+def hold(cluster: Cluster, why: Literal["restored", "rolled_back"]) -> int:
+    cluster.unheard.clear()
+    jobs = [cluster.jobs[job_id] for job_id in sorted(cluster.inherited)]
+    jobs = [job for job in jobs if job.record.held or _may_run_twice(job)]
+    for job in jobs:
+        _set_hold(cluster, job, why)
+    return len(jobs)
+
+
+def release(cluster: Cluster, reference: str, user: str, force: bool) -> LiveJob:
+    job = cluster.find(reference)
+    record = job.record
+    if job.is_set_aside:  # A hold after a restore stays, since it guards against something else.
+        commands.try_again(cluster, job)
+        return job
+    if job.finished or not record.held:
+        raise Refused("not_held", f"{record.name} is not held")
+    untold = [name for name, node in cluster.nodes.items() if not _has_told_all(node)]
+    if untold and not force:
+        raise Refused(
+            "nodes_unheard",
+            f"{min(untold)} has yet to say what it runs, which may be {record.name}. Start its "
+            "agent, or give --force.",
+        )
+    running = cluster.orphaned[record.name]
+    if running and not force:
+        raise Refused(
+            "orphans_running",
+            f"{record.name} has {counted(running, 'orphan')} running, which it would start again; "
+            "`muster ps` shows them. Let them end, or give --force.",
+        )
+    _set_hold(cluster, job, "")
+    events.of_job(cluster, record, "released", "operator", f"released by {user}")
+    return job
+
+
+def why_held(cluster: Cluster, record: Job) -> str:
+    if record.held == "restored":
+        cause = f"the record was restored, and {min(cluster.unheard)} has yet to say what it ran"
+    else:
+        cause = "the record was restored, and this may have run since the backup"
+    return f"{cause}; `muster release {record.name}` lets it start, and `muster stop` ends it"
+
+
+def _has_told_all(node: LiveNode) -> bool:
+    has_agreed = node.session is not None and node.session.agreed_at > 0
+    return has_agreed and all(orphan.holding for orphan in node.orphans.values())
+
+
+def _may_run_twice(job: LiveJob) -> bool:
+    record, spec = job.record, job.spec
+    if job.finished or record.stop_requested:
+        return False
+    if record.kind == "service":
+        return bool(spec.exclusive or spec.volumes or job.updating or job.outdated)
+    unstarted = record.next_index < record.count or len(job.attempts) < len(job.instances)
+    uncleared = record.round and not all(a.cleared for a in job.all_attempts())
+    return bool(unstarted or uncleared or spec.retries)
+
+
+def _set_hold(cluster: Cluster, job: LiveJob, why: Literal["", "restored", "rolled_back"]) -> None:
+    job.record.held, job.way_tried = why, None
+    cluster.save_job(job)
+    converge_job(cluster, job)
+
+
+def _call_off_drains(cluster: Cluster) -> None:
+    """They may have ended since, and a deadline would stop whatever the node was then given."""
+    while cluster.draining:
+        name, node = cluster.draining.popitem()
+        node.record = replace(node.record, scheduling="cordoned", drain_deadline=None)
+        cluster.save_node(node)
+        converge_node(cluster, list(node.attempts.values()))
+        events.of_node(cluster, name, "node_cordoned", _CAUSE, f"the drain of {name} is called off")

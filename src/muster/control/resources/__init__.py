@@ -1,0 +1,1 @@
+"""Volumes, reservations and plug-ins' resources, and the operations that change them."""

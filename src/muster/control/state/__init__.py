@@ -1,0 +1,1 @@
+"""What the server holds in memory: the `Cluster` and its parts."""

@@ -1,0 +1,92 @@
+"""Tokens, and who may do what to a job. The record holds only a token's hash, which is its key."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from muster.control.state.cluster import Cluster
+from muster.errors import Forbidden, NotFound, Refused
+from muster.model.operating import TokenView
+from muster.model.records import Job, Role, Table, Token
+
+LOCAL = "local"  # The admin token in a server's home.
+_ID_LENGTH = 12
+_LISTED_AFTER_EXPIRY_S = 7 * 86_400
+
+
+@dataclass(frozen=True)
+class Caller:
+    user: str
+    path: str | None = None  # Their PATH, where they submit.
+    admin: bool = False
+
+    def check_owns(self, job: Job, deed: str) -> None:
+        if not self.admin and job.owner != self.user:
+            raise Forbidden(f"{job.name} belongs to {job.owner}; only they or an admin can {deed}")
+
+
+def valid_token(cluster: Cluster, key: str, now: float) -> Token | None:
+    token = cluster.tokens.get(key)
+    if token is None or (token.expires_at and token.expires_at <= now):
+        return None
+    return token if not token.parent or valid_token(cluster, token.parent, now) else None
+
+
+def save_token(cluster: Cluster, key: str, token: Token) -> None:
+    cluster.tokens[key] = token
+    cluster.batch.changes.put(Table.TOKENS, key, token)
+
+
+def drop_token(cluster: Cluster, key: str) -> None:
+    if cluster.tokens.pop(key, None):
+        cluster.batch.changes.delete(Table.TOKENS, key)
+
+
+def create_token(cluster: Cluster, new_key: str, token: Token) -> TokenView:
+    now, named = token.created_at, cluster.tokens.items() if token.name else ()
+    same = [(k, t) for k, t in named if (t.name, t.home) == (token.name, token.home)]
+    for key, old in [(k, t) for k, t in same if t.role is not Role.AGENT]:
+        if token.name != LOCAL and (old.expires_at is None or old.expires_at > now):
+            raise Refused("name_in_use", f"a token is named {token.name} already; revoke it first")
+        drop_token(cluster, key)
+    for key, old in list(cluster.tokens.items()):
+        if old.expires_at and old.expires_at + _LISTED_AFTER_EXPIRY_S < now:
+            drop_token(cluster, key)
+    save_token(cluster, new_key, token)
+    view = _view(new_key, token)
+    cluster.note("info", "token created", id=view.id, role=view.role, user=view.user)
+    return view
+
+
+def revoke_token(cluster: Cluster, reference: str, own_key: str) -> TokenView:
+    """By id or name. `own_key` is that of the token in this server's home."""
+    found = [view for view in token_views(cluster) if reference in (view.id, view.name or None)]
+    if not found:
+        raise NotFound("there is no token of that id or name; `muster token list` shows them")
+    if found[0].name == LOCAL and (reference == LOCAL or own_key.startswith(reference)):
+        raise Refused(
+            "local_token",
+            "that is the token in the server's home. To replace it, remove the file `token` there "
+            "and restart the server.",
+        )
+    drop_token(cluster, next(key for key in cluster.tokens if key.startswith(found[0].id)))
+    cluster.note("info", "token revoked", id=found[0].id)
+    return found[0]
+
+
+def token_views(cluster: Cluster) -> list[TokenView]:
+    listed = {
+        k: one for k, one in cluster.tokens.items() if one.role is not Role.AGENT and not one.parent
+    }
+    views = [_view(key, one) for key, one in listed.items()]
+    return sorted(views, key=lambda view: view.created_at)
+
+
+def _view(key: str, token: Token) -> TokenView:
+    return TokenView(
+        id=key[:_ID_LENGTH],
+        name=token.name,
+        role=token.role,
+        user=token.user,
+        created_at=datetime.fromtimestamp(token.created_at, UTC),
+        expires_at=datetime.fromtimestamp(token.expires_at, UTC) if token.expires_at else None,
+    )

@@ -1,0 +1,132 @@
+"""Limits on what a user may hold at once, and on the priority that they may ask for."""
+
+from collections.abc import Iterable
+
+from muster.control.state.cluster import Cluster
+from muster.control.state.live_job import LiveJob
+from muster.control.users.access import Caller
+from muster.errors import Forbidden, NotFound
+from muster.model.attempts import Grant
+from muster.model.node import amount_for_json, amount_in_words
+from muster.model.operating import QuotaView
+from muster.model.records import Quota, Table
+from muster.model.request import Request
+from muster.model.spec import JobSpec
+from muster.model.states import Reason
+from muster.scheduler.fair_queue import Need
+from muster.scheduler.shares import NOTHING, RESOURCES, use_of
+
+EVERYONE = "*"
+
+
+def quota_of(cluster: Cluster, user: str) -> Quota | None:
+    """What one's own leaves out is as for everyone."""
+    own, common = cluster.quotas.get(user), cluster.quotas.get(EVERYONE)
+    if not (own and common):
+        return own or common
+    return Quota(
+        common.limits | own.limits, common.priority if own.priority is None else own.priority
+    )
+
+
+def put(cluster: Cluster, user: str, quota: Quota | None) -> QuotaView:
+    """What runs already stays."""
+    if quota:
+        cluster.quotas[user] = quota
+        cluster.batch.changes.put(Table.QUOTAS, user, quota)
+    elif cluster.quotas.pop(user, None):
+        cluster.batch.changes.delete(Table.QUOTAS, user)
+    else:
+        raise NotFound(f"{user} has no quota of their own; `muster quota list` shows who has")
+    cluster.relieved_users.add(EVERYONE)
+    cluster.note("info", "quota set", user=user, quota=str(quota))
+    return view(cluster, user)
+
+
+def check_priority(cluster: Cluster, spec: JobSpec, by: Caller) -> None:
+    quota = quota_of(cluster, by.user)
+    if quota and quota.priority is not None and spec.priority > quota.priority and not by.admin:
+        raise Forbidden(
+            f"{spec.name} has priority {spec.priority}, and {by.user} may ask for at most "
+            f"{quota.priority}. Lower it, or ask an admin."
+        )
+
+
+def asked_by(request: Request, times: int = 1) -> list[int]:
+    amounts = dict(request.shape.amounts)
+    return [amounts.get(name, 0) * times for name in RESOURCES]
+
+
+def granted(grants: Iterable[Grant]) -> list[int]:
+    return [sum(each) for each in zip(NOTHING, *map(use_of, grants), strict=True)]
+
+
+def never_allows(cluster: Cluster, user: str, asked: list[int]) -> str:
+    quota = quota_of(cluster, user)
+    for name, amount in zip(RESOURCES, asked, strict=True):
+        if quota and amount > quota.limits.get(name, amount):
+            need, most = (amount_in_words(name, n) for n in (amount, quota.limits[name]))
+            return f"it needs {need} {name} at once, and the quota of {user} is {most}"
+    return ""
+
+
+def excess(cluster: Cluster, job: LiveJob, asked: list[int], index: int | None = None) -> str:
+    """Why the owner may not have this too. A replacement counts instead of what it replaces."""
+    user = job.record.owner
+    if not (quota := quota_of(cluster, user)):
+        return ""
+    old = granted(attempt.grant for attempt in job.attempts.get(-1 if index is None else index, ()))
+    held = cluster.shares.held.get(user, NOTHING)
+    for name, amount, has, credit in zip(RESOURCES, asked, held, old, strict=True):
+        if amount > credit and has + amount - credit > quota.limits.get(name, float("inf")):
+            need, most = (amount_in_words(name, n) for n in (amount, quota.limits[name]))
+            waits = f"another {need} {name} would take {user} beyond their quota of {most}"
+            return never_allows(cluster, user, asked) or waits
+    return ""
+
+
+def kept_for_earlier(cluster: Cluster, need: Need, asked: list[int]) -> str:
+    """Small work must not keep refilling a quota that its owner's earlier, larger job waits for."""
+    queue, quota = cluster.queue, quota_of(cluster, need.user)
+    ours = queue.head_of(need)
+    if not (quota and ours) or need.service:
+        return ""
+    for other, wait in queue.asleep.items():
+        theirs = queue.head_of(other) if other.user == need.user else None
+        if theirs and theirs < ours and wait and wait.reason == Reason.QUOTA and not other.service:
+            wanted = asked_by(other.request, other.together)
+            held = cluster.shares.held.get(need.user, NOTHING)
+            limits = [quota.limits.get(name, float("inf")) for name in RESOURCES]
+            facts = list(zip(asked, wanted, held, limits, strict=True))
+            if any(a and w and h + w > most for a, w, h, most in facts):
+                lasting = zip(wanted, _held_by_services(cluster, need.user), limits, strict=True)
+                if all(w + s <= most for w, s, most in lasting):
+                    name = cluster.jobs[theirs.job_id].record.name
+                    return f"the quota of {need.user} is kept for {name}"
+    return ""
+
+
+def _held_by_services(cluster: Cluster, user: str) -> list[int]:
+    jobs = (
+        j for j in cluster.jobs.values() if (j.record.owner, j.record.kind) == (user, "service")
+    )
+    return granted(a.grant for job in jobs for a in job.all_attempts())
+
+
+def views(cluster: Cluster) -> list[QuotaView]:
+    active = {user for user, held in cluster.shares.held.items() if any(held)}
+    users = cluster.quotas.keys() | active | {job.record.owner for job in cluster.jobs.values()}
+    return [view(cluster, user) for user in sorted(users)]
+
+
+def view(cluster: Cluster, user: str) -> QuotaView:
+    quota = quota_of(cluster, user) or Quota()
+    held = zip(RESOURCES, cluster.shares.held.get(user, NOTHING), strict=True)
+    return QuotaView(
+        user=user,
+        limits={name: amount_for_json(name, most) for name, most in quota.limits.items()},
+        max_priority=quota.priority,
+        own=user in cluster.quotas,
+        held={name: amount_for_json(name, amount) for name, amount in held},
+        share=round(cluster.shares.of(user, cluster.now), 6),
+    )

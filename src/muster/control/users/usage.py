@@ -1,0 +1,63 @@
+"""What jobs were granted, for how long, by day in UTC. It outlasts their other records."""
+
+from collections.abc import Iterator
+
+from muster.control.state.cluster import Cluster
+from muster.control.state.live_job import LiveJob
+from muster.model.records import Attempt, DayOfUse, Table, usage_key
+from muster.scheduler.shares import use_of
+
+DAY_S = 86_400
+KEPT_DAYS = 400
+_SAVE_SHARES_S = 60.0
+
+
+def add(cluster: Cluster, job: LiveJob, attempt: Attempt) -> None:
+    """It has ended. Each start of the server has rows of its own, and so need read none."""
+    for day, part in days_of(cluster, job, attempt):
+        if total := job.usage.get(day):
+            part.include(total)
+        job.usage[day] = part
+        cluster.batch.changes.put(
+            Table.USAGE, usage_key(day, job.record.id, cluster.began_with), part
+        )
+    for day in [day for day in job.usage if day < cluster.now // DAY_S - KEPT_DAYS]:
+        del job.usage[day]
+
+
+def so_far(cluster: Cluster, job: LiveJob) -> Iterator[tuple[int, DayOfUse]]:
+    for attempt in job.all_attempts():
+        yield from days_of(cluster, job, attempt)
+
+
+def days_of(cluster: Cluster, job: LiveJob, attempt: Attempt) -> Iterator[tuple[int, DayOfUse]]:
+    """Only the length is taken from its node's clock, which may be set wrong."""
+    seen, result = attempt.seen, attempt.result
+    if seen is None or seen.started_at is None:
+        return
+    begin, (cpu_milli, _, gpu_milli) = attempt.created_at, use_of(attempt.grant)
+    end = max(cluster.now, begin)
+    if result and result.finished_at:
+        end = min(begin + max(result.finished_at - seen.started_at, 0), end)
+    for day in range(int(begin // DAY_S), int(end // DAY_S) + 1)[-KEPT_DAYS:]:
+        span_s = min(end, (day + 1) * DAY_S) - max(begin, day * DAY_S)
+        cpu_s = (cpu_milli + attempt.grant.revocable_milli) * span_s / 1000
+        peak = (result and result.peak_memory_bytes) or 0
+        yield (
+            day,
+            DayOfUse(job.record.name, job.record.owner, cpu_s, gpu_milli * span_s / 1000, peak),
+        )
+
+
+def drop_if_old(cluster: Cluster, day: int) -> None:
+    if day < cluster.now // DAY_S - KEPT_DAYS:
+        cluster.batch.changes.purge(Table.USAGE, usage_key(day).partition("/")[0])
+
+
+def save_shares(cluster: Cluster) -> None:
+    """Soon after a change, so that what has been held since the last save is what is held now."""
+    cluster.shares_are_unsaved |= cluster.batch.changes_work
+    if cluster.shares_are_unsaved and cluster.now >= cluster.shares_saved_at + _SAVE_SHARES_S:
+        cluster.shares_saved_at, cluster.shares_are_unsaved = cluster.now, False
+        recent = {user: cluster.shares.recent_of(user, cluster.now) for user in cluster.shares.held}
+        cluster.batch.changes.put(Table.META, "recent_use", recent)

@@ -1,0 +1,1 @@
+"""The cluster as users see it. Nothing here changes it."""

@@ -1,0 +1,25 @@
+"""Where a service can be reached just now."""
+
+from hashlib import blake2b
+
+from muster.control.state.cluster import Cluster
+from muster.control.views.jobs import is_serving
+from muster.errors import Refused
+from muster.model.codec import encode
+from muster.model.operating import Endpoints, EndpointView
+from muster.model.records import Job
+from muster.model.wording import join_address
+
+
+def endpoints_of(cluster: Cluster, record: Job) -> Endpoints:
+    if record.kind != "service":
+        raise Refused("not_a_service", f"{record.name} is a task, and only a service has endpoints")
+    job, items = cluster.jobs.get(record.id), []
+    for index, attempts in sorted(job.attempts.items()) if job else ():
+        for attempt in attempts:
+            if is_serving(cluster, attempt):
+                host, ports = cluster.nodes[attempt.node].record.host, attempt.grant.ports
+                addresses = {name: join_address(host, port) for name, port in ports.items()}
+                where = (attempt.node, host, ports, addresses)
+                items.append(EndpointView(record.name, index, attempt.id, *where))
+    return Endpoints(items, blake2b(encode(items), digest_size=8).hexdigest())

@@ -1,0 +1,91 @@
+"""A whole cluster at a glance. It is read often, so it goes by columns where it can."""
+
+import heapq
+
+import numpy as np
+
+from muster.control.state.cluster import Cluster
+from muster.control.state.live_job import LiveJob
+from muster.control.state.live_node import LiveNode
+from muster.control.views import jobs as job_views
+from muster.model.node import CPU, MEMORY, amount_for_json
+from muster.model.overview import NumaView, Overview, Queued, Tile
+from muster.scheduler.fair_queue import Rank
+from muster.scheduler.shares import RESOURCES
+from muster.scheduler.table import Column
+
+
+def overview(cluster: Cluster, *, with_nodes: bool = True) -> Overview:
+    table = cluster.engine.table
+    total = {name: table.total.get(name, table.zeros) for name in RESOURCES}
+    granted = {name: total[name] - table.free.get(name, table.zeros) for name in RESOURCES}
+    used = [node.session.used for node in cluster.connections.values() if node.session]
+    queued = [job for job in cluster.jobs.values() if job.bids]
+    return Overview(
+        generation=table.generation,
+        total={name: amount_for_json(name, int(total[name].sum())) for name in RESOURCES},
+        granted={name: amount_for_json(name, int(granted[name].sum())) for name in RESOURCES},
+        used={CPU: sum(one[0] for one in used) / 1000, MEMORY: sum(one[1] for one in used) << 20},
+        attempts=sum(len(node.attempts) for node in cluster.nodes.values()),
+        live_jobs=len(cluster.jobs),
+        queued_jobs=len(queued),
+        queued_instances=sum(map(_able_to_start, queued)),
+        nodes=_tiles(cluster, total, granted) if with_nodes else [],
+    )
+
+
+def _tiles(cluster: Cluster, total: dict[str, Column], granted: dict[str, Column]) -> list[Tile]:
+    cpu, memory, gpu = (
+        np.where(total[n] > 0, np.ceil(100 * granted[n] / np.maximum(total[n], 1)), -1)
+        .astype(int)
+        .tolist()
+        for n in RESOURCES
+    )
+    tiles = []
+    for name in sorted(cluster.nodes):
+        row = cluster.engine.table.rows[name]
+        shares = (None if share < 0 else share for share in (cpu[row], memory[row], gpu[row]))
+        tiles.append(Tile(name, condition_of(cluster.nodes[name]), *shares))
+    return tiles
+
+
+def _able_to_start(job: LiveJob) -> int:
+    record = job.record
+    unfinished = record.count - record.succeeded - record.failed
+    return max(min(unfinished, job.spec.parallel or unfinished) - len(job.attempts), 0)
+
+
+def condition_of(node: LiveNode) -> str:
+    if node.unreachable or node.session is None:
+        return "unreachable" if node.unreachable else "disconnected"
+    return "ready" if node.record.scheduling == "open" else node.record.scheduling
+
+
+def queue(cluster: Cluster, limit: int) -> list[Queued]:
+    best: dict[str, Rank] = {}  # A job may have several bids.
+    for rank, _ in cluster.queue.ranked():
+        best[rank.bid.job_id] = min(rank, best.get(rank.bid.job_id, rank))
+    shares = {bid.job_id: share for _, share, bid in heapq.nsmallest(limit, best.values())}
+    jobs = [cluster.jobs[job_id] for job_id in shares]
+    return [
+        Queued(
+            number,
+            job.spec.priority,
+            shares[job.record.id],
+            job_views.job_view(cluster, job.record),
+        )
+        for number, job in enumerate(jobs, 1)
+    ]
+
+
+def topology(node: LiveNode) -> list[NumaView]:
+    hardware = node.record.offer.hardware
+    memory = {zone.id: zone.memory_bytes for zone in hardware.numa_nodes}
+    return [
+        NumaView(
+            zone,
+            memory.get(zone, 0),
+            [list(c.cpu_ids) for c in hardware.cores if c.numa_node == zone],
+        )
+        for zone in sorted({*memory, *(core.numa_node for core in hardware.cores)})
+    ]
