@@ -18,8 +18,8 @@ from benchmarks.engine import simulate
 from muster.documents.job import read_job
 from muster.model.hardware import Core, Gpu, Hardware, NumaNode
 from muster.model.placement import request_of
-from muster.scheduler.fit import fit
-from muster.scheduler.machine import Machine
+from muster.scheduler.hardware.fit import fit
+from muster.scheduler.hardware.machine import Machine
 
 POD_LISTS = ["default", "gpuspec33", "multigpu50", "gpushare100", "cpu250"]
 

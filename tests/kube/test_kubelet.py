@@ -7,7 +7,7 @@ import pytest
 
 from muster.kube import numa, objects
 from muster.kube.core.fingerprint import fingerprint, hash_of
-from muster.scheduler import kubelet
+from muster.scheduler.hardware import kubelet
 from tests.support import needs
 from tests.support.cluster import Cluster
 from tests.support.kube_objects import container, node, pod, topology

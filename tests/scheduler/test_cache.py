@@ -10,7 +10,7 @@ from muster.model.node import hardware_total
 from muster.model.request import HostPort, Kin, Request, Shape, Spread, Term, Ties
 from muster.model.selectors import NODE_NAME, Requirement, Taint, Toleration
 from muster.scheduler.engine import Engine
-from muster.scheduler.rule import Policy
+from muster.scheduler.rules.base import Policy
 from muster.scheduler.table import NodeTable, NodeTraits
 
 NAMESPACES = ["red", "blue"]

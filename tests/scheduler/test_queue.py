@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from muster.scheduler.queue import Queue
+from muster.scheduler.queue.queue import Queue
 
 bids = st.tuples(st.integers(0, 2), st.sampled_from("abc"), st.just(1))
 steps = st.tuples(

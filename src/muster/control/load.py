@@ -31,7 +31,7 @@ from muster.model.records import (
     version_key,
 )
 from muster.model.wording import counted
-from muster.scheduler.shares import NOTHING
+from muster.scheduler.queue.shares import NOTHING
 
 T = TypeVar("T")
 

@@ -11,18 +11,13 @@ from msgspec import Struct
 
 from muster.model.decisions import Refusal, ScorePart
 from muster.model.request import Request, Shape
-from muster.scheduler import hardware_rules, kube_rules, node_rules
-from muster.scheduler.rule import NODE_RULES, UNFIT, Filter, Policy, Score
+from muster.scheduler.rules import hardware, kube, node
+from muster.scheduler.rules.base import NODE_RULES, UNFIT, Filter, Policy, Score
+from muster.scheduler.rules.inputs import ALL, Rows, Traits, Usage, Values
 from muster.scheduler.table import Column, NodeTable
-from muster.scheduler.views import ALL, Rows, Traits, Usage, Values
 
 # By module, so that the order of refusals does not depend on who imported which first.
-_RULES = [
-    k
-    for m in (node_rules, hardware_rules, kube_rules)
-    for k in NODE_RULES
-    if k.__module__ == m.__name__
-]
+_RULES = [k for m in (node, hardware, kube) for k in NODE_RULES if k.__module__ == m.__name__]
 DEFAULT_BYTES = 64 * 1024 * 1024
 _ENTRY_OVERHEAD_BYTES = 2048  # The shape, its rules and its refusal.
 _MOST_SEEN_ONCE = 16_384

@@ -17,15 +17,15 @@ from muster.model.spec import MAX_COUNT
 from muster.model.zones import Zones, ZoneScore
 from muster.scheduler import explain
 from muster.scheduler.cache import DEFAULT_BYTES, Entry, ShapeCache
-from muster.scheduler.census import Census
-from muster.scheduler.fit import fit
-from muster.scheduler.hardware_rules import Stranding
-from muster.scheduler.mix import MixLearner
-from muster.scheduler.rule import UNFIT, Filter, Policy, Score, rounded
-from muster.scheduler.stranding import Gauge
+from muster.scheduler.hardware.fit import fit
+from muster.scheduler.hardware.mix import MixLearner
+from muster.scheduler.hardware.stranding import Gauge
+from muster.scheduler.rules.affinity import TIE_RULES
+from muster.scheduler.rules.base import UNFIT, Filter, Policy, Score, rounded
+from muster.scheduler.rules.hardware import Stranding
+from muster.scheduler.rules.inputs import ALL, Usage
+from muster.scheduler.rules.topology_counts import Census
 from muster.scheduler.table import Column, NodeTable, NodeTraits
-from muster.scheduler.tie_rules import TIE_RULES
-from muster.scheduler.views import ALL, Usage
 
 _MOST_PLANS = 4096
 _MOST_PARTS = 16

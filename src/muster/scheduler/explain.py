@@ -6,10 +6,10 @@ import numpy as np
 
 from muster.model.decisions import Miss, Refusal, RuleCount, ScorePart
 from muster.model.wording import counted
-from muster.scheduler.hardware_rules import ExactFit
-from muster.scheduler.rule import Filter, Score
+from muster.scheduler.rules.base import Filter, Score
+from muster.scheduler.rules.hardware import ExactFit
+from muster.scheduler.rules.inputs import ALL, Usage
 from muster.scheduler.table import Column, NodeTable
-from muster.scheduler.views import ALL, Usage
 
 CANDIDATES = 3
 NEAR_MISSES = 3

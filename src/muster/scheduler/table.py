@@ -21,7 +21,7 @@ from muster.model.node import CORES, CPU, GPU, MEMORY
 from muster.model.request import Shape
 from muster.model.selectors import NODE_NAME, Taint
 from muster.model.zones import Zones
-from muster.scheduler.machine import Machine, layout_of
+from muster.scheduler.hardware.machine import Machine, layout_of
 
 Column = NDArray[Any]
 PortKey = tuple[int, str, str | None]  # Number, protocol, and an address or None for all of them.

@@ -13,8 +13,8 @@ from muster.kube.amounts import PODS
 from muster.model.attempts import Grant
 from muster.model.node import CORES, PORTS
 from muster.model.zones import Aligned
-from muster.scheduler import kubelet
 from muster.scheduler.engine import Engine
+from muster.scheduler.hardware import kubelet
 from muster.simulate.scenario import UNLIMITED_PODS, Work
 
 _NOTHING = Grant(0)

@@ -17,9 +17,9 @@ from muster.model.selectors import (
     matches,
     selector_of,
 )
-from muster.scheduler.node_rules import NodeLabels, Taints
+from muster.scheduler.rules.inputs import ALL, Traits
+from muster.scheduler.rules.node import NodeLabels, Taints
 from muster.scheduler.table import NodeTable
-from muster.scheduler.views import ALL, Traits
 
 Key = tuple[str, str, str]  # Kind, namespace and name.
 TEMPLATE_HASH = "pod-template-hash"

@@ -27,7 +27,7 @@ from muster.model.records import (
     instance_key,
 )
 from muster.model.states import Reason, State
-from muster.scheduler.shares import use_of
+from muster.scheduler.queue.shares import use_of
 
 AVOID_TIMER = "avoid"
 AVOID_S = 5.0

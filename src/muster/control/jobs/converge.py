@@ -12,8 +12,8 @@ from muster.control.state.quarantine import blame
 from muster.model.records import Attempt, Instance, Proven, Table, version_key
 from muster.model.request import Request
 from muster.model.states import JobState, Reason
-from muster.scheduler.fair_queue import Need
-from muster.scheduler.queue import Bid
+from muster.scheduler.queue.fair_queue import Need
+from muster.scheduler.queue.queue import Bid
 
 BACK_OFF_TIMER = "back_off"
 FIRST_BACK_OFF_S = 1.0

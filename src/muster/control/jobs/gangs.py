@@ -12,7 +12,7 @@ from muster.model.attempts import Result
 from muster.model.records import Attempt, Failure, Table
 from muster.model.request import Request
 from muster.model.states import Reason, State
-from muster.scheduler.fair_queue import Need, Wait
+from muster.scheduler.queue.fair_queue import Need, Wait
 
 
 def staying(job: LiveJob) -> list[Attempt]:

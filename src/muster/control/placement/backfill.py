@@ -13,10 +13,10 @@ from muster.control.state.cluster import Cluster
 from muster.model.node import CPU, MEMORY
 from muster.model.states import Reason
 from muster.model.wording import about_time, counted
-from muster.scheduler import earmarks
-from muster.scheduler.earmarks import Earmark
-from muster.scheduler.fair_queue import NO_LIMIT, Need, Rank, Wait
-from muster.scheduler.queue import Bid
+from muster.scheduler.queue import backfill
+from muster.scheduler.queue.backfill import Earmark
+from muster.scheduler.queue.fair_queue import NO_LIMIT, Need, Rank, Wait
+from muster.scheduler.queue.queue import Bid
 
 REPLAN_S = 300.0
 EARMARKED_SHARE = 0.2  # Of the nodes, beyond which no more earmarks are made,
@@ -228,10 +228,10 @@ def drop(cluster: Cluster, need: Need) -> None:
 def forecast(cluster: Cluster, need: Need) -> Earmark | None:
     """Where and when it could start, if nothing else did. It changes nothing."""
     own = cluster.earmarks.get(need)
-    nodes = earmarks.nearest_nodes(cluster.engine, need, taken_from(cluster, need))
+    nodes = backfill.nearest_nodes(cluster.engine, need, taken_from(cluster, need))
     kept = [node for node in own.places if node in nodes] if own else []
     in_the_way = partial(occupants_of, cluster)
-    return earmarks.plan(
+    return backfill.plan(
         cluster.engine, need, dict.fromkeys([*kept, *nodes]), in_the_way, cluster.now
     )
 

@@ -10,8 +10,8 @@ from muster.control.state.quarantine import blame
 from muster.control.users import quotas
 from muster.model.attempts import Grant
 from muster.model.states import Reason
-from muster.scheduler.fair_queue import Need, Wait
-from muster.scheduler.queue import Bid
+from muster.scheduler.queue.fair_queue import Need, Wait
+from muster.scheduler.queue.queue import Bid
 
 # Small enough that heartbeats and the API never wait long. A gang is never split.
 PLACEMENTS_PER_STEP = 160

@@ -11,10 +11,10 @@ from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
 from muster.model.records import Attempt
 from muster.model.states import Reason
-from muster.scheduler import earmarks, preemption
-from muster.scheduler.earmarks import Earmark
-from muster.scheduler.fair_queue import Need
-from muster.scheduler.queue import Bid
+from muster.scheduler.queue import backfill, preemption
+from muster.scheduler.queue.backfill import Earmark
+from muster.scheduler.queue.fair_queue import Need
+from muster.scheduler.queue.queue import Bid
 
 _MOST_SEARCHED = 1000  # Nodes, for what is stopping already.
 _MOST_MADE_ROOM_FOR = 64  # Instances of one class at a time, unless it is a gang.
@@ -24,14 +24,14 @@ def preempt_for(cluster: Cluster, need: Need, lower: list[LiveJob]) -> Earmark |
     bid = cluster.queue.head_of(need)
     assert bid
     job, taken = cluster.jobs[bid.job_id], taken_from(cluster, need) | need.avoid
-    lacks = earmarks.nearest_nodes(cluster.engine, need, taken)
+    lacks = backfill.nearest_nodes(cluster.engine, need, taken)
     on_node: dict[str, list[Attempt]] = {}
     for attempt in (a for one in lower for a in one.all_attempts()):
         if attempt.node in lacks:
             on_node.setdefault(attempt.node, []).append(attempt)
     most = instances_waiting(cluster, need)
     likeliest = heapq.nsmallest(
-        most + earmarks.MOST_NODES_TRIED, on_node, key=lambda n: lacks[n] * len(on_node[n])
+        most + backfill.MOST_NODES_TRIED, on_node, key=lambda n: lacks[n] * len(on_node[n])
     )
     victims: dict[str, preemption.Victim] = {}
     members: dict[str, list[Attempt]] = {}

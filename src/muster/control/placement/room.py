@@ -3,8 +3,8 @@
 from muster.control.state.cluster import Cluster
 from muster.control.users import quotas
 from muster.model.records import Attempt
-from muster.scheduler.earmarks import Occupant
-from muster.scheduler.fair_queue import Need
+from muster.scheduler.queue.backfill import Occupant
+from muster.scheduler.queue.fair_queue import Need
 
 
 def occupant(cluster: Cluster, attempt: Attempt) -> Occupant:

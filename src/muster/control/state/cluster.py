@@ -28,10 +28,10 @@ from muster.model.records import (
     instance_key,
 )
 from muster.model.request import Request
-from muster.scheduler.earmarks import Earmark
 from muster.scheduler.engine import Engine
-from muster.scheduler.fair_queue import FairQueue, Need
-from muster.scheduler.shares import Shares
+from muster.scheduler.queue.backfill import Earmark
+from muster.scheduler.queue.fair_queue import FairQueue, Need
+from muster.scheduler.queue.shares import Shares
 
 
 class Settings(NamedTuple):

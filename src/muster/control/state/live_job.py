@@ -8,8 +8,8 @@ from muster.model.placement import request_of
 from muster.model.records import Attempt, DayOfUse, Instance, Job, Version
 from muster.model.request import Request
 from muster.model.spec import MAX_PRIORITY, JobSpec
-from muster.scheduler.fair_queue import NO_LIMIT
-from muster.scheduler.queue import Bid
+from muster.scheduler.queue.fair_queue import NO_LIMIT
+from muster.scheduler.queue.queue import Bid
 
 
 class LiveJob:

@@ -9,7 +9,7 @@ from muster.model.node import BUILT_IN, DISK
 from muster.model.providers import Kind, VolumeState
 from muster.model.records import Attempt, Node, Operation, Volume
 from muster.model.supply import Provider, Share
-from muster.scheduler.ports import Holdings
+from muster.scheduler.hardware.ports import Holdings
 
 
 @dataclass(eq=False)

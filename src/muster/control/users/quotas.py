@@ -13,8 +13,8 @@ from muster.model.records import Quota, Table
 from muster.model.request import Request
 from muster.model.spec import JobSpec
 from muster.model.states import Reason
-from muster.scheduler.fair_queue import Need
-from muster.scheduler.shares import NOTHING, RESOURCES, use_of
+from muster.scheduler.queue.fair_queue import Need
+from muster.scheduler.queue.shares import NOTHING, RESOURCES, use_of
 
 EVERYONE = "*"
 

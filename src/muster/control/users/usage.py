@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
 from muster.model.records import Attempt, DayOfUse, Table, usage_key
-from muster.scheduler.shares import use_of
+from muster.scheduler.queue.shares import use_of
 
 DAY_S = 86_400
 KEPT_DAYS = 400

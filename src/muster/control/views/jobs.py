@@ -17,8 +17,8 @@ from muster.model.decisions import Refusal
 from muster.model.records import Attempt, Job
 from muster.model.states import EXIT_NOT_THE_JOB, JobState, Reason, State
 from muster.model.wording import about_time
-from muster.scheduler.fair_queue import Need, Wait
-from muster.scheduler.queue import Bid
+from muster.scheduler.queue.fair_queue import Need, Wait
+from muster.scheduler.queue.queue import Bid
 
 
 def job_view(cluster: Cluster, record: Job) -> JobView:

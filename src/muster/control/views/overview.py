@@ -10,8 +10,8 @@ from muster.control.state.live_node import LiveNode
 from muster.control.views import jobs as job_views
 from muster.model.node import CPU, MEMORY, amount_for_json
 from muster.model.overview import NumaView, Overview, Queued, Tile
-from muster.scheduler.fair_queue import Rank
-from muster.scheduler.shares import RESOURCES
+from muster.scheduler.queue.fair_queue import Rank
+from muster.scheduler.queue.shares import RESOURCES
 from muster.scheduler.table import Column
 
 

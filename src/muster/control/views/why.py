@@ -14,9 +14,9 @@ from muster.model.node import CPU, amount_for_json
 from muster.model.records import Attempt, Job
 from muster.model.request import Request
 from muster.model.states import Reason
-from muster.scheduler.fair_queue import NO_LIMIT, Need
-from muster.scheduler.queue import Bid
-from muster.scheduler.rule import Filter
+from muster.scheduler.queue.fair_queue import NO_LIMIT, Need
+from muster.scheduler.queue.queue import Bid
+from muster.scheduler.rules.base import Filter
 
 MOST_HOLDERS = 5
 ALL_INSTANCES_UP_TO = 5

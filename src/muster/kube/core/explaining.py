@@ -13,7 +13,7 @@ from muster.model.decisions import Decision, Holder, Miss, NearMiss
 from muster.model.explanations import ChangeView, TopologyBasis, Why
 from muster.model.node import GPU, amount_for_json
 from muster.model.request import Request
-from muster.scheduler.rule import Filter
+from muster.scheduler.rules.base import Filter
 
 _MOST_HOLDERS = 5
 _STATES = {

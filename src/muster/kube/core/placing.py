@@ -13,7 +13,7 @@ from muster.kube.core.view import Announce, Bind, ClusterView, Evict, Tell
 from muster.model.decisions import Decision
 from muster.model.explanations import TopologyBasis
 from muster.model.request import Request
-from muster.scheduler import kubelet
+from muster.scheduler.hardware import kubelet
 
 SLICE = 50
 REVIEW_S = 5.0  # How often pods that fit nowhere look again at preempting.

@@ -6,7 +6,7 @@ from muster.kube import objects
 from muster.model.attempts import Grant
 from muster.model.request import Request
 from muster.model.zones import Aligned
-from muster.scheduler.queue import Bid
+from muster.scheduler.queue.queue import Bid
 
 ENDED = ("Succeeded", "Failed")
 

@@ -11,7 +11,7 @@ from muster.kube.core.pods import ENDED, Pod
 from muster.kube.core.view import Budget, ClusterView, Node
 from muster.model.request import Request
 from muster.model.selectors import matches
-from muster.scheduler import kubelet
+from muster.scheduler.hardware import kubelet
 
 # Each trial releases and charges a node's pods one by one, and nothing is placed meanwhile.
 MOST_TRIED = 500

@@ -9,7 +9,7 @@ from muster.kube.core.pods import ENDED, Pod
 from muster.kube.core.view import ClusterView, Node
 from muster.model.request import Kin, Request
 from muster.model.selectors import Requirement, selector_of
-from muster.scheduler.queue import Bid
+from muster.scheduler.queue.queue import Bid
 
 GATED = "gated"
 # These tell a workload's pods apart, where the rest say that they belong together.

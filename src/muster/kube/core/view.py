@@ -19,7 +19,7 @@ from muster.model.selectors import Selector
 from muster.model.wording import counted
 from muster.model.zones import Zones, ZoneScore
 from muster.scheduler.engine import Engine
-from muster.scheduler.queue import Bid, Queue
+from muster.scheduler.queue.queue import Bid, Queue
 from muster.scheduler.table import NodeTraits
 
 KEPT_CHANGES = 100

@@ -15,10 +15,10 @@ from muster.model.decisions import Miss, ScorePart
 from muster.model.request import Request, Spread
 from muster.model.selectors import NODE_NAME, selector_text
 from muster.model.wording import counted
-from muster.scheduler.census import Census, Scope, Subject, Tally
-from muster.scheduler.rule import POINTS_PER_WEIGHT, Filter, Score
+from muster.scheduler.rules.base import POINTS_PER_WEIGHT, Filter, Score
+from muster.scheduler.rules.inputs import Usage, Values
+from muster.scheduler.rules.topology_counts import Census, Scope, Subject, Tally
 from muster.scheduler.table import Column
-from muster.scheduler.views import Usage, Values
 
 
 @dataclass

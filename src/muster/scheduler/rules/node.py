@@ -16,9 +16,9 @@ from muster.model.hardware import WHOLE_CARD
 from muster.model.node import CORES, CPU, GPU, PORTS, REVOCABLE, amount_for_json, amount_in_words
 from muster.model.request import ANY_ADDRESS, AnyOf, HostPort, Request, Shape
 from muster.model.selectors import Selector, Taint, Toleration, selector_text
-from muster.scheduler.rule import POINTS_PER_WEIGHT, Filter, Policy, Score, register
+from muster.scheduler.rules.base import POINTS_PER_WEIGHT, Filter, Policy, Score, register
+from muster.scheduler.rules.inputs import Traits, Usage, Values
 from muster.scheduler.table import Column
-from muster.scheduler.views import Traits, Usage, Values
 
 CORDON_TAINT = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 

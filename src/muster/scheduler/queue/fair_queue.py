@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from muster.model.request import Request
-from muster.scheduler.queue import Bid, Queue
+from muster.scheduler.queue.queue import Bid, Queue
 
 NO_LIMIT = float("inf")
 

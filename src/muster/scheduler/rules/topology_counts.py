@@ -13,9 +13,9 @@ import numpy as np
 
 from muster.model.request import AnyOf, Kin, Term, Ties
 from muster.model.selectors import Selector, Toleration, matches
-from muster.scheduler.node_rules import NodeLabels, Taints
+from muster.scheduler.rules.inputs import ALL, Traits
+from muster.scheduler.rules.node import NodeLabels, Taints
 from muster.scheduler.table import Column, NodeTable
-from muster.scheduler.views import ALL, Traits
 
 T = TypeVar("T")
 Label = tuple[str, str]

@@ -15,8 +15,8 @@ from muster.model.attempts import GpuShare, Grant
 from muster.model.hardware import Core, Gpu, NamedDevice, is_model
 from muster.model.node import CPU, MEMORY, REVOCABLE
 from muster.model.request import Shape
-from muster.scheduler.cards import choose_cards, links_in
-from muster.scheduler.machine import FAR, Machine, Zone
+from muster.scheduler.hardware.cards import choose_cards, links_in
+from muster.scheduler.hardware.machine import FAR, Machine, Zone
 
 NOT_IN_ONE_NODE = "enough in total, but not within one NUMA node"
 SHARES_WOULD_NOT_FIT = "cores that the running jobs' CPU shares cannot spare"

@@ -16,7 +16,7 @@ from muster.model.hardware import WHOLE_CARD
 from muster.model.node import CORES, CPU, GPU
 from muster.model.request import Request
 from muster.scheduler.engine import Engine
-from muster.scheduler.fair_queue import NO_LIMIT, Need
+from muster.scheduler.queue.fair_queue import NO_LIMIT, Need
 from muster.scheduler.table import NodeTable
 
 MOST_NODES_TRIED = 100  # Beyond those that it needs.

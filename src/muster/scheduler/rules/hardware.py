@@ -13,12 +13,12 @@ import numpy as np
 from muster.model.hardware import WHOLE_CARD
 from muster.model.node import CPU, GPU, MEMORY, hardware_total
 from muster.model.request import Request, Shape
-from muster.scheduler.fit import fit
-from muster.scheduler.machine import Layout, Machine
-from muster.scheduler.rule import POINTS_PER_WEIGHT, Filter, Policy, Score, register
-from muster.scheduler.stranding import Gauge
+from muster.scheduler.hardware.fit import fit
+from muster.scheduler.hardware.machine import Layout, Machine
+from muster.scheduler.hardware.stranding import Gauge
+from muster.scheduler.rules.base import POINTS_PER_WEIGHT, Filter, Policy, Score, register
+from muster.scheduler.rules.inputs import Traits, Usage, Values
 from muster.scheduler.table import Column
-from muster.scheduler.views import Traits, Usage, Values
 
 
 @register

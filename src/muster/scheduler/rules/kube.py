@@ -10,10 +10,10 @@ import numpy as np
 from muster.model.request import Attachment, Request, Shape
 from muster.model.selectors import NODE_NAME, Requirement
 from muster.model.zones import Aligned, Zones, ZoneScore
-from muster.scheduler import kubelet
-from muster.scheduler.rule import Filter, Policy, Score, register
+from muster.scheduler.hardware import kubelet
+from muster.scheduler.rules.base import Filter, Policy, Score, register
+from muster.scheduler.rules.inputs import Usage, Values
 from muster.scheduler.table import Column
-from muster.scheduler.views import Usage, Values
 
 ZONE_POINTS = 10.0  # More than a few fellow instances, and less than any wish.
 

@@ -5,8 +5,8 @@ from itertools import accumulate, chain, combinations, islice
 from typing import NamedTuple
 
 from muster.model.request import Request
-from muster.scheduler.earmarks import Occupant, Places, covers, shortage, take_room
 from muster.scheduler.engine import Engine
+from muster.scheduler.queue.backfill import Occupant, Places, covers, shortage, take_room
 
 _MOST_COMBINATIONS = 500  # On one node, after which the best so far will do.
 

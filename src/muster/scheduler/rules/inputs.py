@@ -11,7 +11,7 @@ import numpy as np
 
 from muster.model.hardware import WHOLE_CARD
 from muster.model.selectors import Requirement, Selector, Taint
-from muster.scheduler.machine import Layout
+from muster.scheduler.hardware.machine import Layout
 from muster.scheduler.table import Coded, Column, NodeTable, NodeTraits, PortKey
 
 Rows = slice | Column | int

@@ -15,9 +15,9 @@ from muster.model.decisions import Miss, ScorePart
 from muster.model.node import CPU, MEMORY
 from muster.model.request import Request, Shape
 from muster.model.zones import ZoneScore
-from muster.scheduler.stranding import Gauge
+from muster.scheduler.hardware.stranding import Gauge
+from muster.scheduler.rules.inputs import Values
 from muster.scheduler.table import Column
-from muster.scheduler.views import Values
 
 UNFIT = -np.inf
 POINTS_PER_WEIGHT = 100.0

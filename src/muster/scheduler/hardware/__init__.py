@@ -1,0 +1,1 @@
+"""Inside one node: which cores, NUMA nodes, cards and ports an instance gets."""
