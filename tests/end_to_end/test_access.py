@@ -15,8 +15,8 @@ from msgspec import msgpack
 from muster.agent.state import AgentState
 from muster.model import protocol
 from muster.model.node import Enforcement, Offer
-from muster.server import certificates
 from muster.server.main import ROUTES
+from muster.server.net import certificates
 from tests.support.cluster import Cluster, eventually, is_alive
 
 READERS, USERS, ADMINS = {"viewer", "user", "admin"}, {"user", "admin"}, {"admin"}

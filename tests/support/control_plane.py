@@ -13,7 +13,7 @@ from pathlib import Path
 
 import yaml
 
-from muster.server import certificates
+from muster.server.net import certificates
 from tests.support import needs
 from tests.support.cluster import eventually
 

@@ -24,8 +24,8 @@ from muster.model.operating import Health
 from muster.model.records import Role, Token
 from muster.model.tokens import hash_of
 from muster.model.wording import join_address
+from muster.server.api.privacy import for_eyes_of
 from muster.server.commit_loop import CommitLoop
-from muster.server.privacy import for_eyes_of
 
 log = structlog.get_logger()
 T = TypeVar("T")

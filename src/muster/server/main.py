@@ -28,26 +28,25 @@ from muster.home import Home, is_loopback, write_text
 from muster.model.api import MAX_BODY_BYTES
 from muster.model.records import Changes, Role, Table
 from muster.model.wording import join_address
-from muster.server import (
-    agents,
-    backup_route,
-    dashboard_routes,
-    expiry,
-    listening,
-    node_routes,
-    overview_routes,
-    resource_routes,
-    routes,
-    sharing_routes,
-    tls,
-    token_routes,
-    upload_routes,
+from muster.server import expiry
+from muster.server.api import (
+    backup,
+    dashboard,
+    jobs,
+    nodes,
+    overview,
+    quotas,
+    resources,
+    tokens,
+    uploads,
 )
 from muster.server.commit_loop import CommitLoop
 from muster.server.http import LOOP, SELF, Self, guard
 from muster.server.leadership import Renewal, Standby, in_time
-from muster.server.local_token import LOCAL_TOKEN, LocalToken, introduction, own_user_name
-from muster.server.log_links import LOG_LINKS, LogLinks
+from muster.server.links import control
+from muster.server.links.streams import LOG_LINKS, LogLinks
+from muster.server.net import listening, tls
+from muster.server.net.local_token import LOCAL_TOKEN, LocalToken, introduction, own_user_name
 from muster.store.base import POLL_S, Election, Store
 from muster.store.location import Location
 
@@ -55,16 +54,16 @@ log = structlog.get_logger()
 
 _LONGEST_PAUSE_S = 4.0
 ROUTES = [
-    *routes.routes,
-    *node_routes.routes,
-    *resource_routes.routes,
-    *token_routes.routes,
-    *sharing_routes.routes,
-    *upload_routes.routes,
-    *backup_route.routes,
-    *dashboard_routes.routes,
-    *overview_routes.routes,
-    *agents.routes,
+    *jobs.routes,
+    *nodes.routes,
+    *resources.routes,
+    *tokens.routes,
+    *quotas.routes,
+    *uploads.routes,
+    *backup.routes,
+    *dashboard.routes,
+    *overview.routes,
+    *control.routes,
 ]
 
 
@@ -263,8 +262,8 @@ async def _show_how_to_join(app: web.Application) -> None:
     line = f"muster agent --join {me.address} --token"
     where = "another home on this machine" if is_loopback(me.host) else "another machine"
     if sys.stderr.isatty():
-        life_s = token_routes.NODE_TOKEN_LIFE_S
-        secret, act = token_routes.plan_token(app, Role.NODE, "", own_user_name(), life_s)
+        life_s = tokens.NODE_TOKEN_LIFE_S
+        secret, act = tokens.plan_token(app, Role.NODE, "", own_user_name(), life_s)
         await app[LOOP].ask(inputs.housekeeping("join token", act))
         print(f"To join from {where}, within a day:\n  {line} {secret}", file=sys.stderr)
     else:

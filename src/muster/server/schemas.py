@@ -14,23 +14,24 @@ import msgspec
 from aiohttp import web
 
 import muster
-from muster.model import api, explanations, operating, overview
+from muster.model import api, explanations, operating
 from muster.model.codec import to_document
+from muster.model.overview import NumaView, Overview, Queued
 from muster.model.quantities import Cards, Cpu, Duration, Size
 from muster.model.spec import JobSpec
-from muster.server import (
-    backup_route,
-    dashboard_routes,
-    node_routes,
-    overview_routes,
-    resource_routes,
-    routes,
-    sharing_routes,
-    token_routes,
-    upload_routes,
+from muster.server.api import (
+    backup,
+    dashboard,
+    jobs,
+    nodes,
+    overview,
+    quotas,
+    resources,
+    tokens,
+    uploads,
 )
+from muster.server.api.log_stream import LogQuery
 from muster.server.http import Handler, PageQuery, roles_for
-from muster.server.log_stream import LogQuery
 from muster.server.main import ROUTES
 
 _SCALAR = ["string", "number", "boolean"]  # In a file, what looks like a number is text too.
@@ -59,65 +60,61 @@ def _operation(summary: str, body: Any) -> Route:
 
 _Jobs, _Instances = api.Page[api.JobView], api.Page[api.InstanceView]
 DESCRIBED: dict[Handler, Route] = {
-    routes.health: Route("Whether it answers, and leads", operating.Health),
-    routes.submit: Route("Submit a job", api.JobView, routes.SubmitBody, 201),
-    routes.apply_jobs: Route("Create or update jobs", list[api.Applied], routes.ApplyBody),
-    routes.scale: Route("Scale a service", api.JobView, routes.ScaleBody),
-    routes.stop: Route("Begin to stop a job", api.JobView),
-    routes.rerun: Route("Submit a finished job again", api.JobView, routes.RerunBody),
-    routes.release: Route("Release a held job", api.JobView, routes.ReleaseBody),
-    routes.delete: Route("Stop a job and remove it", api.JobView),
-    routes.jobs: Route("List jobs", _Jobs, routes.JobsQuery),
-    routes.job: Route("One job", api.JobView),
-    routes.wait: Route("Wait for a job", api.JobView, routes.WaitQuery),
-    routes.logs: Route("A job's output", "application/x-ndjson", LogQuery),
-    routes.explain: Route("Explain a job", list[explanations.Why], routes.WhyQuery),
-    routes.endpoints: Route("Where a service is", operating.Endpoints, routes.EndpointsQuery),
-    routes.instances: Route("List instances", _Instances, routes.InstancesQuery),
-    routes.attempts: Route("List attempts", _Instances, routes.AttemptsQuery),
-    node_routes.nodes: Route("List nodes", api.Page[api.NodeView], PageQuery),
-    node_routes.node: Route("One node", api.NodeView),
-    node_routes.history: Route("A node's history", api.Page[explanations.ChangeView], PageQuery),
-    node_routes.cordon: Route("Close a node", api.NodeView, node_routes.CordonBody),
-    node_routes.uncordon: Route("Open a node", api.NodeView),
-    node_routes.drain: Route("Begin to empty a node", api.NodeView, node_routes.DrainBody),
-    node_routes.forget: Route("Forget a node", api.NodeView, node_routes.ForgetBody),
-    node_routes.call_roll: Route("Call the roll", list[operating.Roll], node_routes.RollCallBody),
-    node_routes.list_events: Route("List events", operating.Events, node_routes.EventsQuery),
-    resource_routes.volumes: Route("List volumes", api.Page[operating.VolumeView], PageQuery),
-    resource_routes.create: _operation("Make a volume", resource_routes.CreateBody),
-    resource_routes.grow: _operation("Grow a volume", resource_routes.GrowBody),
-    resource_routes.delete: _operation("Delete a volume", resource_routes.DeleteBody),
-    resource_routes.reserve: _operation("Keep resources for a user", resource_routes.ReserveBody),
-    resource_routes.unreserve: _operation("Give them back", resource_routes.UnreserveBody),
-    resource_routes.operate: _operation("Ask a plug-in", resource_routes.OperateBody),
-    resource_routes.list_operations: Route(
+    jobs.health: Route("Whether it answers, and leads", operating.Health),
+    jobs.submit: Route("Submit a job", api.JobView, jobs.SubmitBody, 201),
+    jobs.apply_jobs: Route("Create or update jobs", list[api.Applied], jobs.ApplyBody),
+    jobs.scale: Route("Scale a service", api.JobView, jobs.ScaleBody),
+    jobs.stop: Route("Begin to stop a job", api.JobView),
+    jobs.rerun: Route("Submit a finished job again", api.JobView, jobs.RerunBody),
+    jobs.release: Route("Release a held job", api.JobView, jobs.ReleaseBody),
+    jobs.delete: Route("Stop a job and remove it", api.JobView),
+    jobs.jobs: Route("List jobs", _Jobs, jobs.JobsQuery),
+    jobs.job: Route("One job", api.JobView),
+    jobs.wait: Route("Wait for a job", api.JobView, jobs.WaitQuery),
+    jobs.logs: Route("A job's output", "application/x-ndjson", LogQuery),
+    jobs.explain: Route("Explain a job", list[explanations.Why], jobs.WhyQuery),
+    jobs.endpoints: Route("Where a service is", operating.Endpoints, jobs.EndpointsQuery),
+    jobs.instances: Route("List instances", _Instances, jobs.InstancesQuery),
+    jobs.attempts: Route("List attempts", _Instances, jobs.AttemptsQuery),
+    nodes.nodes: Route("List nodes", api.Page[api.NodeView], PageQuery),
+    nodes.node: Route("One node", api.NodeView),
+    nodes.history: Route("A node's history", api.Page[explanations.ChangeView], PageQuery),
+    nodes.cordon: Route("Close a node", api.NodeView, nodes.CordonBody),
+    nodes.uncordon: Route("Open a node", api.NodeView),
+    nodes.drain: Route("Begin to empty a node", api.NodeView, nodes.DrainBody),
+    nodes.forget: Route("Forget a node", api.NodeView, nodes.ForgetBody),
+    nodes.call_roll: Route("Call the roll", list[operating.Roll], nodes.RollCallBody),
+    nodes.list_events: Route("List events", operating.Events, nodes.EventsQuery),
+    resources.volumes: Route("List volumes", api.Page[operating.VolumeView], PageQuery),
+    resources.create: _operation("Make a volume", resources.CreateBody),
+    resources.grow: _operation("Grow a volume", resources.GrowBody),
+    resources.delete: _operation("Delete a volume", resources.DeleteBody),
+    resources.reserve: _operation("Keep resources for a user", resources.ReserveBody),
+    resources.unreserve: _operation("Give them back", resources.UnreserveBody),
+    resources.operate: _operation("Ask a plug-in", resources.OperateBody),
+    resources.list_operations: Route(
         "List operations", api.Page[operating.OperationView], PageQuery
     ),
-    resource_routes.operation: Route(
-        "One operation", operating.OperationView, resource_routes.OperationQuery
-    ),
-    resource_routes.abandon: Route("Abandon an operation", operating.OperationView),
-    token_routes.create: Route("Make a token", operating.NewToken, token_routes.TokenBody, 201),
-    token_routes.tokens: Route("List tokens", list[operating.TokenView]),
-    token_routes.revoke: Route("Revoke a token", operating.TokenView),
-    token_routes.whoami: Route("This token's user and role", operating.Identity),
-    sharing_routes.list_quotas: Route("List quotas and shares", list[operating.QuotaView]),
-    sharing_routes.put_quota: Route("Set a quota", operating.QuotaView, sharing_routes.QuotaBody),
-    sharing_routes.delete_quota: Route("Remove a quota", operating.QuotaView),
-    sharing_routes.report_usage: Route(
-        "Report usage", list[operating.UsageView], sharing_routes.UsageQuery
-    ),
-    upload_routes.offer: Route("Begin an upload", operating.UploadView, upload_routes.OfferBody),
-    upload_routes.add_piece: Route("Add to an upload", operating.UploadView, bytes),
-    backup_route.take_backup: Route("Take a backup", "application/gzip"),
-    dashboard_routes.ticket: Route("Make a ticket to the dashboard", operating.Pass, None, 201),
-    dashboard_routes.session: Route("Trade a ticket for a session", operating.Pass, None, 201),
-    dashboard_routes.sign_out: Route("End this session", operating.Identity),
-    overview_routes.whole_cluster: Route("The cluster at a glance", overview.Overview),
-    overview_routes.queue: Route("The queue", list[overview.Queued], overview_routes.QueueQuery),
-    overview_routes.topology: Route("A node's NUMA nodes and cores", list[overview.NumaView]),
-    overview_routes.metrics: Route("Prometheus metrics", "text/plain"),
+    resources.operation: Route("One operation", operating.OperationView, resources.OperationQuery),
+    resources.abandon: Route("Abandon an operation", operating.OperationView),
+    tokens.create: Route("Make a token", operating.NewToken, tokens.TokenBody, 201),
+    tokens.tokens: Route("List tokens", list[operating.TokenView]),
+    tokens.revoke: Route("Revoke a token", operating.TokenView),
+    tokens.whoami: Route("This token's user and role", operating.Identity),
+    quotas.list_quotas: Route("List quotas and shares", list[operating.QuotaView]),
+    quotas.put_quota: Route("Set a quota", operating.QuotaView, quotas.QuotaBody),
+    quotas.delete_quota: Route("Remove a quota", operating.QuotaView),
+    quotas.report_usage: Route("Report usage", list[operating.UsageView], quotas.UsageQuery),
+    uploads.offer: Route("Begin an upload", operating.UploadView, uploads.OfferBody),
+    uploads.add_piece: Route("Add to an upload", operating.UploadView, bytes),
+    backup.take_backup: Route("Take a backup", "application/gzip"),
+    dashboard.ticket: Route("Make a ticket to the dashboard", operating.Pass, None, 201),
+    dashboard.session: Route("Trade a ticket for a session", operating.Pass, None, 201),
+    dashboard.sign_out: Route("End this session", operating.Identity),
+    overview.whole_cluster: Route("The cluster at a glance", Overview),
+    overview.queue: Route("The queue", list[Queued], overview.QueueQuery),
+    overview.topology: Route("A node's NUMA nodes and cores", list[NumaView]),
+    overview.metrics: Route("Prometheus metrics", "text/plain"),
 }
 
 
@@ -142,7 +139,7 @@ def openapi() -> dict[str, Any]:
     paths: dict[str, dict[str, Any]] = {}
     for route in ROUTES:
         assert isinstance(route, web.RouteDef)
-        if not (route.path.startswith("/v1/agent/") or route.handler is dashboard_routes.file):
+        if not (route.path.startswith("/v1/agent/") or route.handler is dashboard.file):
             paths.setdefault(route.path, {})[route.method.lower()] = _describe(
                 route, schema_of, components
             )
@@ -184,7 +181,7 @@ def _describe(
             "307": refusal | {"description": "This is a standby"},
             "4XX": refusal | {"description": "Refused"},
             "503": {"description": "Try again"}
-            | ({"content": content} if handler is routes.health else refusal),
+            | ({"content": content} if handler is jobs.health else refusal),
         },
     }
     if takes is bytes:

@@ -18,10 +18,10 @@ from muster.model.records import Attempt, Job
 from muster.model.spec import MAX_COUNT
 from muster.model.states import State
 from muster.model.wording import about_size
-from muster.server import listing, outcomes
+from muster.server.api import listing, outcomes
 from muster.server.commit_loop import Watcher
 from muster.server.http import LOOP, caller_of, identify
-from muster.server.log_links import LOG_LINKS, LinkLost
+from muster.server.links.streams import LOG_LINKS, LinkLost
 
 KEEP_ALIVE_S = 5.0
 _PROGRESS_INTERVAL_S = 0.1

@@ -18,7 +18,7 @@ from muster.model import protocol
 from muster.model.records import Role
 from muster.server.commit_loop import CommitLoop
 from muster.server.http import LOOP, SELF, allow, peer_of, token_of
-from muster.server.log_links import LOG_LINKS, LogLink
+from muster.server.links.streams import LOG_LINKS, LogLink
 
 log = structlog.get_logger()
 routes = web.RouteTableDef()

@@ -20,7 +20,8 @@ from muster.errors import BadInput
 from muster.model.api import HEALTH_PATH, JobView
 from muster.model.spec import Count, JobSpec
 from muster.model.uploads import Digest, key_of
-from muster.server import listing, outcomes
+from muster.server.api import listing, outcomes
+from muster.server.api.log_stream import LogQuery, stream_logs
 from muster.server.http import (
     LOOP,
     READERS,
@@ -37,7 +38,6 @@ from muster.server.http import (
     read_query,
     show,
 )
-from muster.server.log_stream import LogQuery, stream_logs
 
 MAX_JOBS_APPLIED = 5000
 routes = web.RouteTableDef()

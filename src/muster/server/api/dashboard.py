@@ -27,7 +27,7 @@ from muster.server.http import (
 )
 
 routes = web.RouteTableDef()
-_FILES = Path(__file__).with_name("dashboard")
+_FILES = Path(__file__).parent.with_name("dashboard")
 _TYPES = {
     ".html": "text/html",
     ".js": "text/javascript",

@@ -46,7 +46,7 @@ def certificates_for(host: str, kept: Certificates) -> Certificates:
         return kept
     wanted = {"authority": kept.authority, "authority_key": kept.authority_key}
     done = subprocess.run(
-        [sys.executable, "-P", "-m", "muster.server.certificates"],
+        [sys.executable, "-P", "-m", "muster.server.net.certificates"],
         input=encode(wanted | {"names": sorted(names | set(kept.names))}),
         capture_output=True,
         check=False,

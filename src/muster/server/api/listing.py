@@ -21,9 +21,9 @@ from muster.model.api import InstanceView, JobView, Page
 from muster.model.decisions import Change
 from muster.model.explanations import ChangeView
 from muster.model.records import Attempt, Job, Table
-from muster.server import outcomes
+from muster.server.api import outcomes
+from muster.server.api.outcomes import ended_attempts
 from muster.server.commit_loop import CommitLoop
-from muster.server.outcomes import ended_attempts
 from muster.store.base import LAST_KEY, Store, key_after
 
 T = TypeVar("T")

@@ -19,7 +19,8 @@ from muster.model.quantities import Cpu, Size
 from muster.model.records import Operation
 from muster.model.spec import MAX_CARDS, Custom, Name
 from muster.model.tokens import hash_of
-from muster.server import listing
+from muster.server.api import listing
+from muster.server.api.tokens import UserName
 from muster.server.http import (
     LOOP,
     READERS,
@@ -33,7 +34,6 @@ from muster.server.http import (
     read_body,
     read_query,
 )
-from muster.server.token_routes import UserName
 
 routes = web.RouteTableDef()
 

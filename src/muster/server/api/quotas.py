@@ -16,8 +16,8 @@ from muster.model.operating import UsageView
 from muster.model.quantities import Cpu, Size
 from muster.model.records import DayOfUse, Quota, Table, usage_key
 from muster.model.spec import MAX_PRIORITY
+from muster.server.api.tokens import UserName
 from muster.server.http import LOOP, READERS, allow, answer, change, read_body, read_query
-from muster.server.token_routes import UserName
 from muster.store.base import PAGE_ROWS, key_after
 
 routes = web.RouteTableDef()

@@ -16,7 +16,7 @@ from muster.model.api import MAX_PAGE, NodeView
 from muster.model.operating import Events, EventView, Roll
 from muster.model.quantities import Duration
 from muster.model.records import Event, Table, number_key
-from muster.server import listing
+from muster.server.api import listing
 from muster.server.http import (
     LOOP,
     READERS,

@@ -1,0 +1,1 @@
+"""The port, TLS, and the admin token in the server's home."""
