@@ -23,11 +23,11 @@ from muster.agent.keeper.lease import clock_ms
 from muster.daemon.running import first_to_end, run_daemon, set_up_logging
 from muster.home import Home, split_addresses
 from muster.ledger.ledger import Ledger
-from muster.model import protocol, providers
-from muster.model.attempts import Observation, Order, Result
 from muster.model.hardware import Core, Gpu, Hardware, NumaNode
 from muster.model.node import Enforcement, Offer
 from muster.model.states import Reason, State
+from muster.model.wire import protocol, providers
+from muster.model.wire.attempts import Observation, Order, Result
 
 THREADS = 64
 _HOST = providers.State(

@@ -20,12 +20,12 @@ from muster.control.state.cluster import Cluster, Settings
 from muster.control.step import after_commit, finish_step
 from muster.control.users.access import Caller
 from muster.documents.job import read_job
-from muster.model import protocol
-from muster.model.attempts import Observation, Result
 from muster.model.hardware import Gpu, Hardware
 from muster.model.node import Enforcement, Offer
 from muster.model.records import Role, Token
 from muster.model.states import State
+from muster.model.wire import protocol
+from muster.model.wire.attempts import Observation, Result
 
 NODES, CARDS, USERS = 100, 8, 10
 HOUR = 3600.0

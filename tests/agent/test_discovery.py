@@ -1,6 +1,6 @@
 import pytest
 
-from muster.agent.discovery import Discovery
+from muster.agent.hardware.discovery import Discovery
 from muster.errors import BadInput
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from muster.agent.providers.disk import DiskProvider
 from muster.agent.providers.supervisor import Fault
-from muster.model.providers import Acknowledge, Apply, Poll
+from muster.model.wire.providers import Acknowledge, Apply, Poll
 from tests.support import needs
 
 

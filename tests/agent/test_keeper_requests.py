@@ -9,7 +9,7 @@ from msgspec import json
 
 from muster.agent import keeper
 from muster.agent.keeper.launch import Launch
-from muster.agent.keepers import Forker, KeeperLink
+from muster.agent.run.keeper_link import Forker, KeeperLink
 from muster.agent.state import Accepted
 from muster.errors import Refused
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from muster.agent.keeper import output
 from muster.agent.keeper.output import SEGMENTS, LogWriter
-from muster.agent.log_files import (
+from muster.agent.logs.files import (
     LogDirectory,
     LogLimits,
     LogReader,

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from muster.agent import scratch
+from muster.agent.run import scratch
 from muster.errors import MusterError
 
 

@@ -6,7 +6,7 @@ from functools import cache
 
 import pytest
 
-from muster.agent.topology import numa_node_of_device, read_topology
+from muster.agent.hardware.topology import numa_node_of_device, read_topology
 from muster.errors import BadInput
 from muster.model.hardware import NO_NUMA_NODE
 from tests.support import needs

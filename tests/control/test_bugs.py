@@ -9,7 +9,7 @@ from muster.control.recovery import rollback_holds
 from muster.control.state.quarantine import ASIDE_FOR_S, Source
 from muster.control.views.nodes import node_view
 from muster.errors import MusterError
-from muster.model import protocol
+from muster.model.wire import protocol
 from tests.simulation.bug_storm import Garbled, Planted, plant_in_engine, stop_all_and_fail
 from tests.support.world import World
 

@@ -4,14 +4,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from muster.agent.idle_cpu import IdleCpu
+from muster.agent.hardware.idle_cpu import IdleCpu
 from muster.agent.providers.machine import HostProvider
 from muster.control.resources import plans
 from muster.control.users.access import Caller
 from muster.control.views.nodes import node_view
 from muster.errors import Refused
 from muster.model.hardware import Gpu, Hardware
-from muster.model.providers import State
+from muster.model.wire.providers import State
 from tests.support.fake_provider import Pipe, Scripted
 
 ANN, BOB = Caller("ann"), Caller("bob")

@@ -6,10 +6,10 @@ from muster.control.jobs.attempts import AVOID_S
 from muster.control.nodes import joining, maintenance, orphans
 from muster.control.views.nodes import orphan_views
 from muster.ledger.ledger import refusal
-from muster.model import protocol
-from muster.model.attempts import Observation, Result
 from muster.model.states import Reason, State
 from muster.model.tokens import hash_of
+from muster.model.wire import protocol
+from muster.model.wire.attempts import Observation, Result
 
 
 def test_an_order_lost_with_its_connection_is_sent_again(world):

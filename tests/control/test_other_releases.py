@@ -4,8 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from muster.control.views import why
-from muster.model.features import FEATURES
 from muster.model.states import Reason, State
+from muster.model.wire.features import FEATURES
 
 
 def run_agent(world, name, features):

@@ -7,9 +7,9 @@ from muster.control.nodes import maintenance
 from muster.control.resources import operations, plans
 from muster.control.views.nodes import node_view
 from muster.errors import Refused
-from muster.model import protocol
 from muster.model.hardware import Core, Hardware, NumaNode
-from muster.model.providers import Device, Kind, OperationState, Resource, State, Subscribe
+from muster.model.wire import protocol
+from muster.model.wire.providers import Device, Kind, OperationState, Resource, State, Subscribe
 from tests.support.fake_provider import Scripted, counts
 
 

@@ -4,7 +4,7 @@ from muster.control.jobs import commands
 from muster.control.nodes import maintenance
 from muster.control.recovery import rollback_holds
 from muster.errors import Refused
-from muster.model import protocol
+from muster.model.wire import protocol
 
 
 def release(world, name, force=False):

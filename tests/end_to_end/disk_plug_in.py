@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec import json
 
 from muster.agent.providers.disk import DiskProvider
-from muster.model.providers import Poll, ToProvider
+from muster.model.wire.providers import Poll, ToProvider
 
 disk = DiskProvider(sys.argv[1], 2**40, os.environ["MUSTER_PROVIDER_STATE"])
 for first in (disk.start(), disk.handle(Poll(0))):

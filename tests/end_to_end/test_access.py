@@ -13,8 +13,8 @@ import pytest
 from msgspec import msgpack
 
 from muster.agent.state import AgentState
-from muster.model import protocol
 from muster.model.node import Enforcement, Offer
+from muster.model.wire import protocol
 from muster.server.main import ROUTES
 from muster.server.net import certificates
 from tests.support.cluster import Cluster, eventually, is_alive

@@ -1,12 +1,12 @@
 import itertools
 
 from muster.ledger.ledger import Ledger
-from muster.model import protocol, providers
-from muster.model.attempts import GpuShare, Grant, Observation, Order, Result
 from muster.model.hardware import Core, Gpu, Hardware
 from muster.model.node import Enforcement, Offer
-from muster.model.protocol import Assign
 from muster.model.states import State
+from muster.model.wire import protocol, providers
+from muster.model.wire.attempts import GpuShare, Grant, Observation, Order, Result
+from muster.model.wire.protocol import Assign
 from tests.support.fake_provider import counts
 
 REVISIONS = itertools.count(1)

@@ -5,10 +5,10 @@ from random import Random
 import pytest
 
 from muster.documents.job import read_job
-from muster.model.attempts import GpuShare, Grant
 from muster.model.hardware import Core, Gpu, Hardware, NumaNode
 from muster.model.node import hardware_total
 from muster.model.placement import request_of
+from muster.model.wire.attempts import GpuShare, Grant
 from muster.scheduler.engine import Engine
 from muster.scheduler.table import NodeTraits
 

@@ -9,7 +9,7 @@ import contextlib
 from muster.control.jobs import commands
 from muster.control.recovery import rollback_holds
 from muster.errors import MusterError
-from muster.model import protocol
+from muster.model.wire import protocol
 from tests.simulation.storm import Storm
 
 POISONED = {"unplaceable": "charge", "unending": "release"}  # With the engine's method that fails.

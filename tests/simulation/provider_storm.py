@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from muster.agent.providers.disk import DiskProvider
 from muster.control.resources import operations, plans
 from muster.errors import MusterError
-from muster.model import providers as says
 from muster.model.records import Table
+from muster.model.wire import providers as says
 from tests.simulation.storm import Storm, random_job
 from tests.support.fake_provider import Crash, Scripted, counts
 

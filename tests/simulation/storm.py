@@ -12,10 +12,10 @@ from muster.control.views import jobs as job_views
 from muster.control.views.endpoints import endpoints_of
 from muster.errors import MusterError
 from muster.ledger.ledger import refusal
-from muster.model import protocol
-from muster.model.attempts import Grant, Observation, Order
 from muster.model.records import Attempt, Job, Table
 from muster.model.states import Reason
+from muster.model.wire import protocol
+from muster.model.wire.attempts import Grant, Observation, Order
 from tests.support.fake_node import FakeNode
 from tests.support.world import ME, World
 

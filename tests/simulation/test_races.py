@@ -6,10 +6,10 @@ from msgspec.structs import replace
 from muster.control.jobs import commands
 from muster.control.nodes import maintenance, roll_call
 from muster.errors import NotFound
-from muster.model import protocol
-from muster.model.attempts import Observation, Result
 from muster.model.states import State
-from muster.model.supply import Supply
+from muster.model.wire import protocol
+from muster.model.wire.attempts import Observation, Result
+from muster.model.wire.supply import Supply
 from tests.support.fake_node import FakeNode
 from tests.support.world import World
 

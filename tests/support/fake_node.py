@@ -6,12 +6,12 @@ from functools import partial
 from msgspec.structs import replace
 
 from muster.ledger.ledger import Ledger, refusal
-from muster.model import protocol, providers
-from muster.model.attempts import Observation, Result
 from muster.model.hardware import Gpu, Hardware
 from muster.model.node import Enforcement, Offer
 from muster.model.selectors import parse_taint
 from muster.model.states import Reason, State
+from muster.model.wire import protocol, providers
+from muster.model.wire.attempts import Observation, Result
 from tests.support.fake_provider import Pipe, Scripted, counts
 
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from muster.agent.providers.built_in import BuiltIn
 from muster.agent.providers.supervisor import Fault
-from muster.model import providers as says
+from muster.model.wire import providers as says
 
 
 class Crash(Exception):

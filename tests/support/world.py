@@ -14,9 +14,9 @@ from muster.control.users.access import Caller
 from muster.control.views import jobs as job_views
 from muster.control.views.endpoints import endpoints_of
 from muster.documents.job import read_job
-from muster.model import protocol
 from muster.model.codec import encode
 from muster.model.records import Attempt, Changes, Event, Job, Role, Table, Token
+from muster.model.wire import protocol
 from muster.store.base import Store
 from tests.support.fake_node import FakeNode, Link, on_the_wire
 

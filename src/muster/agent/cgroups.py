@@ -13,9 +13,9 @@ from msgspec import Struct
 
 from muster.daemon.mounts import mounts
 from muster.errors import BadInput
-from muster.model.attempts import Grant
 from muster.model.hardware import id_ranges
 from muster.model.node import CPU, MEMORY, Enforcement
+from muster.model.wire.attempts import Grant
 
 _CONTROLLERS = ("cpu", "memory", "cpuset")
 _SHARED_CPUSET = "shared"

@@ -12,35 +12,36 @@ from typing import Any
 import structlog
 from msgspec.structs import replace
 
-from muster.agent import cgroups, host, idle_cpu, keeper
+from muster.agent import cgroups, keeper
 from muster.agent.connection import Joining, Rejected, Uplink
-from muster.agent.containers import find_podman
-from muster.agent.discovery import Discovery
+from muster.agent.hardware import host, idle_cpu
+from muster.agent.hardware.discovery import Discovery
 from muster.agent.keeper import lease
-from muster.agent.keepers import Forker
-from muster.agent.log_files import LogDirectory, LogLimits
-from muster.agent.log_service import serve_logs
-from muster.agent.pinning import CpuPool
+from muster.agent.logs.files import LogDirectory, LogLimits
+from muster.agent.logs.service import serve_logs
 from muster.agent.providers.built_in import InThread
 from muster.agent.providers.disk import DiskProvider
 from muster.agent.providers.machine import GpuProvider, HostProvider
 from muster.agent.providers.plug_in import PlugIn
 from muster.agent.providers.supervisor import Channel, Supervisor
-from muster.agent.running_attempt import Host, RunningAttempt
-from muster.agent.setting import Surroundings
+from muster.agent.run.attempt import Host, RunningAttempt
+from muster.agent.run.containers import find_podman
+from muster.agent.run.keeper_link import Forker
+from muster.agent.run.pinning import CpuPool
+from muster.agent.run.sandbox import Surroundings
+from muster.agent.run.upload_cache import UploadCache
 from muster.agent.state import Accepted, AgentState
-from muster.agent.upload_cache import UploadCache
 from muster.daemon.running import first_to_end
 from muster.daemon.state_lock import lock_state
 from muster.errors import BadInput, MusterError, Unavailable
 from muster.ledger.ledger import Effects, Ledger, refusal
-from muster.model import protocol
-from muster.model.attempts import Observation
-from muster.model.features import FEATURES
 from muster.model.node import Offer
 from muster.model.selectors import Taint
 from muster.model.states import Reason
 from muster.model.uploads import AGENT_PATH
+from muster.model.wire import protocol
+from muster.model.wire.attempts import Observation
+from muster.model.wire.features import FEATURES
 
 log = structlog.get_logger()
 

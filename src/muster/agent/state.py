@@ -8,9 +8,9 @@ from msgspec import Struct
 
 from muster.agent.cgroups import Roots
 from muster.errors import Unavailable
-from muster.model.attempts import Order
-from muster.model.protocol import Mark
 from muster.model.records import Changes
+from muster.model.wire.attempts import Order
+from muster.model.wire.protocol import Mark
 from muster.store.base import Format
 from muster.store.sqlite import SqliteStore
 

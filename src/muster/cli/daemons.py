@@ -78,8 +78,8 @@ def server(
     Of several servers on one PostgreSQL database, one leads and the others stand by.
     """
     from muster.daemon.running import run_daemon
-    from muster.model.protocol import Host
     from muster.model.quantities import Duration
+    from muster.model.wire.protocol import Host
     from muster.server.main import ServerOptions, run_server
 
     if bool(tls_cert) != bool(tls_key):
@@ -184,15 +184,15 @@ def agent(
     Work goes on when the agent stops, and the next agent of the same name adopts it.
     """
     from muster.agent.connection import Joining
-    from muster.agent.discovery import Discovery
-    from muster.agent.log_files import LogLimits
+    from muster.agent.hardware.discovery import Discovery
+    from muster.agent.logs.files import LogLimits
     from muster.agent.main import AgentOptions, run_agent
     from muster.daemon.running import run_daemon
     from muster.documents.node import read_node_labels, read_taints
-    from muster.model.protocol import Host
     from muster.model.quantities import Cpu, Duration, Size
     from muster.model.spec import Name
     from muster.model.tokens import pin_in
+    from muster.model.wire.protocol import Host
 
     home, node = Home(), parsed("--name", host_node_name() if name is None else name, Name)
     limits = LogLimits(

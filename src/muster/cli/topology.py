@@ -26,7 +26,7 @@ def topology(sysfs: str | None, devices: str | None, output: str) -> None:
     """Show the hardware that an agent here would offer."""
     from msgspec.structs import asdict
 
-    from muster.agent.discovery import Discovery
+    from muster.agent.hardware.discovery import Discovery
 
     hardware = Discovery(sysfs, devices).hardware()
     if output == "table":

@@ -9,7 +9,7 @@ from muster.control.nodes import joining, liveness
 from muster.control.state.cluster import Cluster
 from muster.control.state.quarantine import Bug, Source
 from muster.errors import Unavailable
-from muster.model import protocol
+from muster.model.wire import protocol
 
 # After so many failures of one step, the bug is taken to be in the activity and not in one source.
 MOST_TRIES = 8

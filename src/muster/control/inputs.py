@@ -11,8 +11,8 @@ from muster.control.nodes import joining, liveness, roll_call
 from muster.control.state.cluster import Cluster
 from muster.control.state.quarantine import Source
 from muster.errors import MusterError
-from muster.model import protocol
 from muster.model.records import Token
+from muster.model.wire import protocol
 
 T = TypeVar("T")
 

@@ -9,9 +9,9 @@ from muster.control.state.live_job import LiveJob
 from muster.control.state.live_node import LiveNode
 from muster.control.state.node_sync import traits_of
 from muster.control.users.quotas import granted
-from muster.model.attempts import Grant, Observation
-from muster.model.protocol import digest
 from muster.model.states import Reason
+from muster.model.wire.attempts import Grant, Observation
+from muster.model.wire.protocol import digest
 
 
 def check(cluster: Cluster) -> None:

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from muster.documents.convert import BadValue, Path, convert, parse_each, suggestion
 from muster.errors import BadInput
-from muster.model.attempts import ID_PATTERN
 from muster.model.codec import encode
 from muster.model.node import BUILT_IN
 from muster.model.placement import each, parse_company, parse_nodes, parse_spread
@@ -25,6 +24,7 @@ from muster.model.spec import (
     Wishes,
     variable_for,
 )
+from muster.model.wire.attempts import ID_PATTERN
 
 _ONLY_FOR = {
     **dict.fromkeys(("time", "retries", "parallel", "gang"), "task"),

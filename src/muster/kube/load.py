@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
-from muster.model.attempts import Grant
 from muster.model.hardware import WHOLE_CARD
 from muster.model.node import GPU
 from muster.model.request import Request
+from muster.model.wire.attempts import Grant
 from muster.scheduler.engine import Engine
 
 

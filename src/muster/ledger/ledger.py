@@ -15,13 +15,13 @@ from msgspec.structs import replace
 
 from muster.ledger.providers import Providers
 from muster.ledger.total import environment_for
-from muster.model import protocol
-from muster.model.attempts import MAX_WORDS, Grant, Holding, Observation, Order, Result
 from muster.model.hardware import WHOLE_CARD
 from muster.model.node import CPU, MEMORY, REVOCABLE, Offer
-from muster.model.providers import ToProvider
 from muster.model.states import Reason, State
-from muster.model.supply import Supply
+from muster.model.wire import protocol
+from muster.model.wire.attempts import MAX_WORDS, Grant, Holding, Observation, Order, Result
+from muster.model.wire.providers import ToProvider
+from muster.model.wire.supply import Supply
 
 _REVOCABLE_STEP_MILLI = 100
 

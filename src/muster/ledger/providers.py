@@ -11,10 +11,10 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from muster.ledger.total import amounts_of, sum_up
-from muster.model import providers as says
 from muster.model.node import Offer
-from muster.model.providers import Kind, OperationState, State, VolumeState
-from muster.model.supply import OperationOrder, Provider, Share, Supply
+from muster.model.wire import providers as says
+from muster.model.wire.providers import Kind, OperationState, State, VolumeState
+from muster.model.wire.supply import OperationOrder, Provider, Share, Supply
 
 _MOST_BYTES = 192 * 1024  # Of one plug-in.
 

@@ -4,11 +4,11 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from muster.model.attempts import Grant
 from muster.model.hardware import Hardware, NamedDevice
 from muster.model.node import BUILT_IN, CPU, DISK, MEMORY, Offer, check_offer, hardware_total
-from muster.model.providers import Device, Resource, State
 from muster.model.spec import variable_for
+from muster.model.wire.attempts import Grant
+from muster.model.wire.providers import Device, Resource, State
 
 _MOST_PLACED_UNITS = 1024
 

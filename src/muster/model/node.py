@@ -5,12 +5,12 @@ from typing import Literal
 
 from msgspec import Struct
 
-from muster.model.attempts import Amount
-from muster.model.features import FIRST_FEATURES
 from muster.model.hardware import WHOLE_CARD, Hardware
 from muster.model.quantities import Cpu
 from muster.model.selectors import Taint
 from muster.model.spec import Labels
+from muster.model.wire.attempts import Amount
+from muster.model.wire.features import FIRST_FEATURES
 from muster.model.wording import about_size
 
 CPU = "cpu"  # Thousandths of a thread.

@@ -4,7 +4,6 @@ import re
 
 from msgspec.structs import replace
 
-from muster.model import features
 from muster.model.hardware import WHOLE_CARD
 from muster.model.node import CORES, CPU, GPU, MEMORY, PORTS, REVOCABLE
 from muster.model.request import HostPort, Kin, Request, Shape, Spread, Term, Ties
@@ -20,6 +19,7 @@ from muster.model.selectors import (
     selector_of,
 )
 from muster.model.spec import JobSpec, Several, Wishes
+from muster.model.wire import features
 
 NAMESPACE = "default"  # Jobs are all in this one.
 PREFERENCE_WEIGHT = 50

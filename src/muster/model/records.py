@@ -5,12 +5,12 @@ from typing import Literal
 
 from msgspec import Raw, Struct, field
 
-from muster.model.attempts import Grant, Observation, Result
 from muster.model.defaults import Document, filled_in, of_first_release
 from muster.model.node import Offer
 from muster.model.spec import JobSpec, Kind
 from muster.model.states import JobState, Reason
-from muster.model.supply import Provider
+from muster.model.wire.attempts import Grant, Observation, Result
+from muster.model.wire.supply import Provider
 
 
 class Table(StrEnum):

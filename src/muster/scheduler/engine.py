@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from muster.model.attempts import Grant
 from muster.model.decisions import Candidate, Decision, Miss, Refusal, ScorePart
 from muster.model.hardware import WHOLE_CARD
 from muster.model.node import CPU, GPU, MEMORY, REVOCABLE
 from muster.model.request import Request, Shape
 from muster.model.selectors import NODE_NAME
 from muster.model.spec import MAX_COUNT
+from muster.model.wire.attempts import Grant
 from muster.model.zones import Zones, ZoneScore
 from muster.scheduler import explain
 from muster.scheduler.cache import DEFAULT_BYTES, Entry, ShapeCache

@@ -15,11 +15,11 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from muster.model.attempts import Grant
 from muster.model.hardware import WHOLE_CARD, Hardware
 from muster.model.node import CORES, CPU, GPU, MEMORY
 from muster.model.request import Shape
 from muster.model.selectors import NODE_NAME, Taint
+from muster.model.wire.attempts import Grant
 from muster.model.zones import Zones
 from muster.scheduler.hardware.machine import Machine, layout_of
 

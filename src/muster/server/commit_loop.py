@@ -24,9 +24,9 @@ from muster.control.state.quarantine import Quarantine
 from muster.control.users import access
 from muster.daemon import collector
 from muster.errors import MusterError, Unavailable
-from muster.model import protocol
 from muster.model.records import Attempt, Token
 from muster.model.tokens import hash_of
+from muster.model.wire import protocol
 from muster.server.note_log import NoteLog
 from muster.server.tallies import Tallies
 from muster.store.base import Store

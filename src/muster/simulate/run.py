@@ -10,8 +10,8 @@ from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
 from muster.kube.amounts import PODS
-from muster.model.attempts import Grant
 from muster.model.node import CORES, PORTS
+from muster.model.wire.attempts import Grant
 from muster.model.zones import Aligned
 from muster.scheduler.engine import Engine
 from muster.scheduler.hardware import kubelet

@@ -9,7 +9,7 @@ from queue import SimpleQueue
 
 from muster.agent.providers.supervisor import Fault
 from muster.errors import MusterError
-from muster.model import providers as says
+from muster.model.wire import providers as says
 
 _Answers = asyncio.Queue[says.FromProvider | Exception]
 

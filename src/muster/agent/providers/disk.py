@@ -19,9 +19,9 @@ from muster.agent.providers.machine import version_of
 from muster.agent.providers.supervisor import Fault
 from muster.daemon.mounts import mounts
 from muster.home import holder_of, make_private_directory, read_text, write_text
-from muster.model import providers as says
 from muster.model.node import DISK
-from muster.model.providers import Kind
+from muster.model.wire import providers as says
+from muster.model.wire.providers import Kind
 from muster.model.wording import about_size
 
 log = structlog.get_logger()

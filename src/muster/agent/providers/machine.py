@@ -4,15 +4,15 @@ import structlog
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from muster.agent import host
-from muster.agent.discovery import Discovery
+from muster.agent.hardware import host
+from muster.agent.hardware.discovery import Discovery
 from muster.agent.providers.built_in import BuiltIn
 from muster.agent.providers.journalled import Journalled
 from muster.errors import BadInput
-from muster.model import providers as says
 from muster.model.hardware import Hardware
 from muster.model.node import CPU, MEMORY
 from muster.model.tokens import hash_of
+from muster.model.wire import providers as says
 
 log = structlog.get_logger()
 

@@ -10,12 +10,13 @@ from asyncio.subprocess import PIPE, Process
 import msgspec
 import structlog
 
-from muster.agent import host, leftovers
+from muster.agent.hardware import host
 from muster.agent.keeper.family import start_ticks
 from muster.agent.providers.supervisor import Fault
+from muster.agent.run import leftovers
 from muster.home import make_private_directory, read_text, write_text
-from muster.model import providers as says
 from muster.model.tokens import hash_of
+from muster.model.wire import providers as says
 
 log = structlog.get_logger()
 _LOGGED_LINES = 100  # Of its stderr in one run. The rest are logged at debug level.

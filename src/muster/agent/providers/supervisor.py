@@ -8,7 +8,7 @@ import msgspec
 import structlog
 
 from muster.ledger.providers import Providers
-from muster.model.providers import FromProvider, State, Subscribe, ToProvider
+from muster.model.wire.providers import FromProvider, State, Subscribe, ToProvider
 
 log = structlog.get_logger()
 

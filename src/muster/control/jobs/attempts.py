@@ -13,10 +13,8 @@ from muster.control.state.live_node import LiveNode
 from muster.control.state.node_sync import record_change, show_scheduler
 from muster.control.state.quarantine import blame
 from muster.control.users import usage
-from muster.model.attempts import Observation, Result
 from muster.model.codec import encode
 from muster.model.decisions import Decision
-from muster.model.protocol import digest_of
 from muster.model.records import (
     MOST_LOG_NODES,
     Attempt,
@@ -27,6 +25,8 @@ from muster.model.records import (
     instance_key,
 )
 from muster.model.states import Reason, State
+from muster.model.wire.attempts import Observation, Result
+from muster.model.wire.protocol import digest_of
 from muster.scheduler.queue.shares import use_of
 
 AVOID_TIMER = "avoid"

@@ -8,10 +8,10 @@ from muster.control.jobs.converge import BACK_OFF_TIMER, back_off_s
 from muster.control.jobs.orders import send_wish, stop_attempt
 from muster.control.state.cluster import Cluster, Timer
 from muster.control.state.live_job import LiveJob
-from muster.model.attempts import Result
 from muster.model.records import Attempt, Failure, Table
 from muster.model.request import Request
 from muster.model.states import Reason, State
+from muster.model.wire.attempts import Result
 from muster.scheduler.queue.fair_queue import Need, Wait
 
 

@@ -4,12 +4,12 @@ from muster.control.state import events
 from muster.control.state.cluster import Cluster, Timer
 from muster.control.state.live_job import LiveJob
 from muster.control.state.live_node import Session
-from muster.model import protocol
-from muster.model.attempts import Check, Grant, Lease, Order
 from muster.model.hardware import CUDA_VARIABLE, Hardware
 from muster.model.records import Attempt
 from muster.model.spec import MASTER_PORT, Health, argv_of, variable_for
 from muster.model.states import Reason
+from muster.model.wire import protocol
+from muster.model.wire.attempts import Check, Grant, Lease, Order
 
 LINGER_TIMER = "linger"
 STOP_MESSAGES = {

@@ -4,10 +4,10 @@ from muster.control.jobs.converge import begin_update
 from muster.control.state import events
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
-from muster.model.attempts import Result
 from muster.model.records import Attempt, Proven, Rollout, Version
 from muster.model.spec import Health
 from muster.model.states import Reason, State
+from muster.model.wire.attempts import Result
 
 LEAST_PATIENCE_S = 30.0
 PATIENCE_FACTOR = 3  # Times as long as the last version took to get healthy.

@@ -11,9 +11,9 @@ from muster.control.state.cluster import Cluster
 from muster.control.state.live_node import LiveNode, Session
 from muster.control.state.node_sync import show_scheduler
 from muster.control.users import access
-from muster.model import protocol
 from muster.model.records import Node, Role, Token
 from muster.model.tokens import hash_of
+from muster.model.wire import protocol
 
 
 def hello(

@@ -12,9 +12,9 @@ from muster.control.state import events
 from muster.control.state.cluster import Cluster, Timer
 from muster.control.state.live_node import LiveNode
 from muster.control.state.node_sync import show_scheduler
-from muster.model.attempts import fence_s
 from muster.model.records import Node
 from muster.model.states import Reason
+from muster.model.wire.attempts import fence_s
 from muster.model.wording import about_time, counted
 
 SILENCE_TIMER = "silence"

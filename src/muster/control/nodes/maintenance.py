@@ -15,9 +15,9 @@ from muster.control.state.live_node import LiveNode
 from muster.control.state.node_sync import show_scheduler
 from muster.control.users import access
 from muster.errors import Refused
-from muster.model.attempts import fence_s
 from muster.model.records import Table
 from muster.model.states import Reason
+from muster.model.wire.attempts import fence_s
 from muster.model.wording import about_time, counted
 
 DRAIN_TIMER = "drain"

@@ -9,11 +9,11 @@ from muster.control.state import events
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_node import LiveNode, Orphan, Session
 from muster.control.state.node_sync import record_change
-from muster.model.attempts import Grant, Holding, Observation
 from muster.model.node import BUILT_IN, CORES, CPU, DYNAMIC_PORTS, GPU, MEMORY, PORTS, REVOCABLE
 from muster.model.records import Event
 from muster.model.request import HostPort, Request, Shape
 from muster.model.states import Reason
+from muster.model.wire.attempts import Grant, Holding, Observation
 
 MOST_ORPHANS = 10_000
 _MOST_PORTS = 1000  # Each costs the scheduler a column.

@@ -11,7 +11,7 @@ from muster.control.state import events
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_node import LiveNode, Session
 from muster.control.state.node_sync import show_scheduler
-from muster.model import protocol
+from muster.model.wire import protocol
 
 
 def report(cluster: Cluster, connection: int, message: protocol.Report) -> None:

@@ -8,8 +8,8 @@ from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
 from muster.control.state.quarantine import blame
 from muster.control.users import quotas
-from muster.model.attempts import Grant
 from muster.model.states import Reason
+from muster.model.wire.attempts import Grant
 from muster.scheduler.queue.fair_queue import Need, Wait
 from muster.scheduler.queue.queue import Bid
 

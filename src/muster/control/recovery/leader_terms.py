@@ -3,8 +3,8 @@
 from itertools import pairwise
 
 from muster.control.state.cluster import Cluster
-from muster.model import protocol
 from muster.model.records import Table, number_key
+from muster.model.wire import protocol
 
 KEPT_TERMS = 1000
 _HIGHEST_BELIEVED = 2**48  # Leaves room above it, whatever a node says.

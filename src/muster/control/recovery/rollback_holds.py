@@ -17,9 +17,9 @@ from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
 from muster.control.state.live_node import LiveNode
 from muster.errors import Refused
-from muster.model import protocol
-from muster.model.attempts import Observation
 from muster.model.records import Job, Table
+from muster.model.wire import protocol
+from muster.model.wire.attempts import Observation
 from muster.model.wording import counted
 
 _CAUSE = "restore"

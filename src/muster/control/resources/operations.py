@@ -9,9 +9,9 @@ from muster.control.state.cluster import Cluster
 from muster.control.state.live_node import LiveNode
 from muster.control.state.node_sync import show_scheduler
 from muster.errors import NotFound, Refused
-from muster.model.providers import MAX_OPERATIONS, STALE, VOLUME_KINDS, Kind
 from muster.model.records import Operation, Table, Volume
-from muster.model.supply import OperationOrder, Provider
+from muster.model.wire.providers import MAX_OPERATIONS, STALE, VOLUME_KINDS, Kind
+from muster.model.wire.supply import OperationOrder, Provider
 
 KEPT_OPERATIONS = 10_000  # That have ended. A request is recognised as a repeat for as long.
 MOST_REPLANS = 5

@@ -8,9 +8,9 @@ from muster.control.state.live_node import LiveNode
 from muster.control.users.access import Caller
 from muster.errors import BadInput, Forbidden, NotFound, Refused
 from muster.model.node import BUILT_IN, DISK, amount_in_words
-from muster.model.providers import VOLUME_KINDS, Kind
 from muster.model.records import Operation, Volume
-from muster.model.supply import Provider
+from muster.model.wire.providers import VOLUME_KINDS, Kind
+from muster.model.wire.supply import Provider
 from muster.model.wording import about_size
 
 

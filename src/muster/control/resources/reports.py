@@ -7,9 +7,9 @@ from muster.control.state import events
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_node import LiveNode, Session
 from muster.control.state.node_sync import show_scheduler
-from muster.model.providers import VOLUME_KINDS, OperationState, VolumeState
 from muster.model.records import Operation, Volume
-from muster.model.supply import Provider, Share, Supply
+from muster.model.wire.providers import VOLUME_KINDS, OperationState, VolumeState
+from muster.model.wire.supply import Provider, Share, Supply
 
 
 def take_in(

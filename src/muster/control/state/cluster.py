@@ -12,7 +12,6 @@ from muster.control.state.live_node import LiveNode, Session
 from muster.control.state.quarantine import Quarantine
 from muster.control.state.referenced_names import Mentions
 from muster.errors import NotFound
-from muster.model import protocol
 from muster.model.records import (
     Answer,
     Attempt,
@@ -28,6 +27,7 @@ from muster.model.records import (
     instance_key,
 )
 from muster.model.request import Request
+from muster.model.wire import protocol
 from muster.scheduler.engine import Engine
 from muster.scheduler.queue.backfill import Earmark
 from muster.scheduler.queue.fair_queue import FairQueue, Need

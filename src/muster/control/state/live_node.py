@@ -3,12 +3,12 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from muster.model import protocol
-from muster.model.attempts import Holding, Observation
 from muster.model.node import BUILT_IN, DISK
-from muster.model.providers import Kind, VolumeState
 from muster.model.records import Attempt, Node, Operation, Volume
-from muster.model.supply import Provider, Share
+from muster.model.wire import protocol
+from muster.model.wire.attempts import Holding, Observation
+from muster.model.wire.providers import Kind, VolumeState
+from muster.model.wire.supply import Provider, Share
 from muster.scheduler.hardware.ports import Holdings
 
 

@@ -5,10 +5,10 @@ from collections import Counter
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_node import LiveNode
 from muster.model.decisions import Change
-from muster.model.features import lacked_by
 from muster.model.hardware import faults_of
 from muster.model.node import CPU, DYNAMIC_PORTS, GPU, MEMORY, PORTS, REVOCABLE, amount_in_words
 from muster.model.records import Table, history_key
+from muster.model.wire.features import lacked_by
 from muster.scheduler.table import NodeTraits
 
 KEPT_CHANGES = 500

@@ -6,13 +6,13 @@ from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
 from muster.control.users.access import Caller
 from muster.errors import Forbidden, NotFound
-from muster.model.attempts import Grant
 from muster.model.node import amount_for_json, amount_in_words
 from muster.model.operating import QuotaView
 from muster.model.records import Quota, Table
 from muster.model.request import Request
 from muster.model.spec import JobSpec
 from muster.model.states import Reason
+from muster.model.wire.attempts import Grant
 from muster.scheduler.queue.fair_queue import Need
 from muster.scheduler.queue.shares import NOTHING, RESOURCES, use_of
 

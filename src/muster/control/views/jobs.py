@@ -12,10 +12,10 @@ from muster.control.state.live_job import LiveJob
 from muster.control.users import quotas
 from muster.control.views.nodes import grant_for_json, silence_in_words
 from muster.model.api import InstanceView, JobView
-from muster.model.attempts import Observation
 from muster.model.decisions import Refusal
 from muster.model.records import Attempt, Job
 from muster.model.states import EXIT_NOT_THE_JOB, JobState, Reason, State
+from muster.model.wire.attempts import Observation
 from muster.model.wording import about_time
 from muster.scheduler.queue.fair_queue import Need, Wait
 from muster.scheduler.queue.queue import Bid

@@ -10,12 +10,12 @@ from muster.control.state.cluster import Cluster
 from muster.control.state.live_node import LiveNode
 from muster.control.state.quarantine import Source
 from muster.model.api import InstanceView, NodeView
-from muster.model.attempts import Grant
 from muster.model.decisions import Change
 from muster.model.explanations import ChangeView
 from muster.model.hardware import faults_of
 from muster.model.node import CPU, amount_for_json
 from muster.model.states import Reason, State
+from muster.model.wire.attempts import Grant
 from muster.model.wording import about_time
 
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from muster.kube import objects
-from muster.model.attempts import Grant
 from muster.model.request import Request
+from muster.model.wire.attempts import Grant
 from muster.model.zones import Aligned
 from muster.scheduler.queue.queue import Bid
 

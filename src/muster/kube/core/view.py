@@ -12,10 +12,10 @@ from muster.kube.core.topology_caches import CACHES
 from muster.kube.core.volumes import Volumes
 from muster.kube.load import cards_for
 from muster.kube.numa import Report
-from muster.model.attempts import Grant
 from muster.model.node import CPU, GPU, MEMORY, amount_in_words
 from muster.model.request import Request
 from muster.model.selectors import Selector
+from muster.model.wire.attempts import Grant
 from muster.model.wording import counted
 from muster.model.zones import Zones, ZoneScore
 from muster.scheduler.engine import Engine

@@ -11,10 +11,10 @@ from math import comb, inf
 
 from msgspec.structs import replace
 
-from muster.model.attempts import GpuShare, Grant
 from muster.model.hardware import Core, Gpu, NamedDevice, is_model
 from muster.model.node import CPU, MEMORY, REVOCABLE
 from muster.model.request import Shape
+from muster.model.wire.attempts import GpuShare, Grant
 from muster.scheduler.hardware.cards import choose_cards, links_in
 from muster.scheduler.hardware.machine import FAR, Machine, Zone
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from muster.model.attempts import Grant
 from muster.model.hardware import WHOLE_CARD, Core, Gpu, Hardware, NamedDevice
 from muster.model.node import CPU, MEMORY
+from muster.model.wire.attempts import Grant
 
 FAR = 255  # A distance that is not known.
 _LAYOUT_BYTES = 256 * 2**20

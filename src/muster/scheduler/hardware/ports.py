@@ -5,9 +5,9 @@ from random import Random
 
 from msgspec.structs import replace
 
-from muster.model.attempts import Grant
 from muster.model.node import DYNAMIC_PORTS
 from muster.model.spec import JobSpec
+from muster.model.wire.attempts import Grant
 
 
 class Holdings:

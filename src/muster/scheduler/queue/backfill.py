@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from muster.model.attempts import Grant
 from muster.model.hardware import WHOLE_CARD
 from muster.model.node import CORES, CPU, GPU
 from muster.model.request import Request
+from muster.model.wire.attempts import Grant
 from muster.scheduler.engine import Engine
 from muster.scheduler.queue.fair_queue import NO_LIMIT, Need
 from muster.scheduler.table import NodeTable

@@ -1,8 +1,8 @@
 """What each user holds and has lately held, and so their share of the cluster."""
 
-from muster.model.attempts import Grant
 from muster.model.node import CPU, GPU, MEMORY
 from muster.model.records import RecentUse
+from muster.model.wire.attempts import Grant
 from muster.scheduler.table import NodeTable
 
 RESOURCES = (CPU, MEMORY, GPU)

@@ -12,11 +12,12 @@ from msgspec import Meta, Struct
 
 from muster.control.views import jobs as job_views
 from muster.errors import NotFound
-from muster.model import api, protocol
+from muster.model import api
 from muster.model.codec import encode
 from muster.model.records import Attempt, Job
 from muster.model.spec import MAX_COUNT
 from muster.model.states import State
+from muster.model.wire import protocol
 from muster.model.wording import about_size
 from muster.server.api import listing, outcomes
 from muster.server.commit_loop import Watcher

@@ -14,8 +14,8 @@ from muster.control import inputs
 from muster.daemon.running import first_to_end
 from muster.errors import MusterError
 from muster.home import is_loopback
-from muster.model import protocol
 from muster.model.records import Role
+from muster.model.wire import protocol
 from muster.server.commit_loop import CommitLoop
 from muster.server.http import LOOP, SELF, allow, peer_of, token_of
 from muster.server.links.streams import LOG_LINKS, LogLink

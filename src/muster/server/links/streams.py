@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, Callable, Iterator
 from aiohttp import web
 from msgspec.structs import replace
 
-from muster.model import protocol
+from muster.model.wire import protocol
 
 # A node that is asked for what it has, and says nothing for this long, is taken to be away.
 _ANSWER_TIMEOUT_S = 8.0

@@ -15,20 +15,21 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from muster.agent import containers, health, keeper, leftovers
+from muster.agent import keeper
 from muster.agent.cgroups import Cgroup
 from muster.agent.keeper.launch import Launch
-from muster.agent.keepers import Forker, KeeperLink
-from muster.agent.log_files import LogDirectory, read_tail
-from muster.agent.pinning import CpuPool, move_family
-from muster.agent.results import result_of
-from muster.agent.setting import Setting, Surroundings
+from muster.agent.logs.files import LogDirectory, read_tail
+from muster.agent.run import containers, health, leftovers
+from muster.agent.run.keeper_link import Forker, KeeperLink
+from muster.agent.run.pinning import CpuPool, move_family
+from muster.agent.run.results import result_of
+from muster.agent.run.sandbox import Setting, Surroundings
 from muster.agent.state import Accepted
 from muster.daemon.running import INHERITED_OPEN_FILES
 from muster.errors import MusterError
 from muster.ledger.ledger import refusal
-from muster.model.attempts import Check, Observation, Result
 from muster.model.states import Reason, State
+from muster.model.wire.attempts import Check, Observation, Result
 
 _HEALTHY_MARK = "healthy"  # So that an agent's restart does not make a service `starting` again.
 _CHECK_LOG_CAP_BYTES = 1024 * 1024

@@ -17,11 +17,11 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, msgpack
 from msgspec.structs import replace
 
-from muster.model.attempts import Amount, Holding, Id, Observation, Order
 from muster.model.node import Offer, check_offer
 from muster.model.spec import Name
 from muster.model.states import FINAL_STATES, Reason, State
-from muster.model.supply import OperationOrder, Supply
+from muster.model.wire.attempts import Amount, Holding, Id, Observation, Order
+from muster.model.wire.supply import OperationOrder, Supply
 
 VERSION = 1
 VERSION_HEADER = "Muster-Protocol"

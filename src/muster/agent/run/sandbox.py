@@ -5,12 +5,12 @@ import contextlib
 import os
 from dataclasses import dataclass
 
-from muster.agent import accounts
-from muster.agent.containers import Container
-from muster.agent.scratch import Scratch
-from muster.agent.upload_cache import UploadCache
+from muster.agent.run import accounts
+from muster.agent.run.containers import Container
+from muster.agent.run.scratch import Scratch
+from muster.agent.run.upload_cache import UploadCache
 from muster.errors import MusterError
-from muster.model.attempts import Order
+from muster.model.wire.attempts import Order
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable
 
 import aiohttp
 
-from muster.model.attempts import Check
 from muster.model.quantities import Duration
+from muster.model.wire.attempts import Check
 
 # A service with no check is healthy once it has not crashed for this long.
 SETTLE_S = 1.0

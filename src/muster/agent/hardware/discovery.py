@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from muster.agent.topology import read_topology
+from muster.agent.hardware.topology import read_topology
 from muster.documents.devices import read_devices
 from muster.errors import BadInput
 from muster.model.hardware import CUDA_VARIABLE, Gpu, Hardware
@@ -21,7 +21,7 @@ class Discovery:
         self._declared: list[tuple[str, str]] = []
         self._nvidia = None
         if self.is_this_machine and not devices_file:
-            from muster.agent.nvidia import Nvidia
+            from muster.agent.hardware.nvidia import Nvidia
 
             self._nvidia = Nvidia(self._root)
 

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import IO
 
-from muster.agent.accounts import Account
+from muster.agent.run.accounts import Account
 from muster.errors import MusterError
 from muster.home import read_text, write_text
 from muster.model.states import Reason

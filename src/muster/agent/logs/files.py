@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from muster.agent.keeper.output import HEADER_BYTES, SEGMENT_PREFIX
-from muster.model.protocol import Piece
+from muster.model.wire.protocol import Piece
 
 TAIL_BYTES = 2048
 _READ_BYTES = 512 * 1024

@@ -4,9 +4,9 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from muster.model.attempts import Words
 from muster.model.node import Amounts, Offer, amount_in_words, check_offer
-from muster.model.providers import (
+from muster.model.wire.attempts import Words
+from muster.model.wire.providers import (
     Label,
     OperationState,
     Parameters,

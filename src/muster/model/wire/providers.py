@@ -9,10 +9,10 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, json
 
-from muster.model.attempts import Amount, Words
 from muster.model.hardware import Hardware
 from muster.model.node import Amounts
 from muster.model.spec import ResourceName
+from muster.model.wire.attempts import Amount, Words
 
 PROTOCOL = 1
 MAX_LINE_BYTES = 1024 * 1024

@@ -9,9 +9,9 @@ import aiohttp
 import structlog
 
 from muster.agent.connection import messages
-from muster.agent.log_files import LogDirectory, LogReader, cut_at, end_bound, span_of_last_lines
-from muster.agent.running_attempt import RunningAttempt
-from muster.model import protocol
+from muster.agent.logs.files import LogDirectory, LogReader, cut_at, end_bound, span_of_last_lines
+from muster.agent.run.attempt import RunningAttempt
+from muster.model.wire import protocol
 
 log = structlog.get_logger()
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import psutil
 
-from muster.model.attempts import Grant
 from muster.model.hardware import Hardware
+from muster.model.wire.attempts import Grant
 
 
 class Confinement(NamedTuple):

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from muster.agent import keeper
 from muster.agent.cgroups import MemoryUse
-from muster.model.attempts import Order, Result
 from muster.model.quantities import Duration
 from muster.model.states import Reason, State
+from muster.model.wire.attempts import Order, Result
 from muster.model.wording import about_size
 
 

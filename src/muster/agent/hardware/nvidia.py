@@ -7,7 +7,7 @@ from typing import Any
 import pynvml as nvml
 from msgspec.structs import replace
 
-from muster.agent.topology import numa_node_of_device
+from muster.agent.hardware.topology import numa_node_of_device
 from muster.model.hardware import Gpu
 
 _NO_DRIVER = (nvml.NVML_ERROR_LIBRARY_NOT_FOUND, nvml.NVML_ERROR_DRIVER_NOT_LOADED)

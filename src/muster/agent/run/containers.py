@@ -13,11 +13,11 @@ import subprocess
 import tempfile
 from collections.abc import Iterable
 
-from muster.agent.accounts import Account
+from muster.agent.run.accounts import Account
 from muster.errors import MusterError
-from muster.model.attempts import Order
 from muster.model.hardware import CUDA_VARIABLE
 from muster.model.states import Reason
+from muster.model.wire.attempts import Order
 
 HELPERS = (b"podman", b"conmon")  # They end when the container has.
 _PULL_TIMEOUT_S = 1800.0

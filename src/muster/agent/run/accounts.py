@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from muster.errors import MusterError
-from muster.model.attempts import Order
 from muster.model.states import Reason
+from muster.model.wire.attempts import Order
 
 
 class Account(NamedTuple):

@@ -1,0 +1,1 @@
+"""Reading, serving and removing the logs that keepers write."""

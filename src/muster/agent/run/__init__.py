@@ -1,0 +1,1 @@
+"""One attempt on this node: its sandbox, its keeper, its health and its result."""
