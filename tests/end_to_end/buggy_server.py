@@ -8,19 +8,19 @@ from muster.scheduler.engine import Engine
 from muster.server import commit_loop
 from muster.store import base
 
-charge, restore, encode = Engine.charge, commit_loop.restore, base.encode
+charge, load, encode = Engine.charge, commit_loop.load, base.encode
 
 
 def charge_and_fail(self, node, request, *rest):
     charge(self, node, request, *rest)
-    if ("fails", "placing") in request.ties.labels:
+    if ("fails", "placing") in request.affinity.labels:
         raise ZeroDivisionError("planted")
 
 
 def restore_slowly(*arguments):
     while os.path.exists("slow"):
         time.sleep(0.02)
-    return restore(*arguments)
+    return load(*arguments)
 
 
 def encode_or_fail(record):
@@ -29,5 +29,5 @@ def encode_or_fail(record):
     return data
 
 
-Engine.charge, commit_loop.restore, base.encode = charge_and_fail, restore_slowly, encode_or_fail
+Engine.charge, commit_loop.load, base.encode = charge_and_fail, restore_slowly, encode_or_fail
 main()

@@ -7,7 +7,15 @@ from msgspec.structs import replace
 
 from muster.model.hardware import Core, Gpu, Hardware, NumaNode
 from muster.model.node import hardware_total
-from muster.model.request import HostPort, Kin, Request, Shape, Spread, Term, Ties
+from muster.model.request import (
+    Affinity,
+    AffinityTerm,
+    HostPort,
+    PeerSelector,
+    Request,
+    Shape,
+    Spread,
+)
 from muster.model.selectors import NODE_NAME, Requirement, Taint, Toleration
 from muster.scheduler.engine import Engine
 from muster.scheduler.rules.base import Policy
@@ -56,8 +64,8 @@ def random_node(rng, name):
 def random_request(rng):
     def term():
         elsewhere = selector(rng, "team") if rng.random() < 0.4 else None
-        kin = Kin(selector(rng, "app"), (rng.choice(NAMESPACES),), elsewhere)
-        return Term(kin, rng.choice(["zone", NODE_NAME]))
+        peers = PeerSelector(selector(rng, "app"), (rng.choice(NAMESPACES),), elsewhere)
+        return AffinityTerm(peers, rng.choice(["zone", NODE_NAME]))
 
     def spread():
         return Spread(
@@ -89,7 +97,7 @@ def random_request(rng):
         host_ports=some(rng, 0.2, lambda: HostPort(80, "TCP", rng.choice(["0.0.0.0", "::1"]))),
         features=some(rng, 0.2, lambda: "gang"),
     )
-    ties = Ties(
+    affinity = Affinity(
         rng.choice(NAMESPACES),
         (("app", rng.choice("ab")),),
         near=some(rng, 0.15, term),
@@ -97,7 +105,7 @@ def random_request(rng):
         preferred=some(rng, 0.15, lambda: (rng.choice([-5, 5]), term())),
         spreads=some(rng, 0.3, spread),
     )
-    return Request(shape, ties)
+    return Request(shape, affinity)
 
 
 class Cluster:
@@ -206,7 +214,7 @@ def engine_with_nodes(**options):
 
 
 def asking(cpu, **labels):
-    return Request(Shape((("cpu", cpu),)), Ties(labels=tuple(labels.items())))
+    return Request(Shape((("cpu", cpu),)), Affinity(labels=tuple(labels.items())))
 
 
 def test_a_class_is_shared_across_jobs_and_repaired_one_node_at_a_time():

@@ -3,25 +3,25 @@ from hypothesis import strategies as st
 
 from muster.scheduler.queue.queue import Queue
 
-bids = st.tuples(st.integers(0, 2), st.sampled_from("abc"), st.just(1))
+queue_keys = st.tuples(st.integers(0, 2), st.sampled_from("abc"), st.just(1))
 steps = st.tuples(
-    st.sampled_from(["add", "add", "discard", "sleep", "wake"]), bids, st.integers(1, 3)
+    st.sampled_from(["add", "add", "discard", "sleep", "wake"]), queue_keys, st.integers(1, 3)
 )
 
 
 @given(st.lists(steps, max_size=60))
 def test_first_is_the_best_bid_whose_class_is_awake(steps):
     queue, waiting, asleep = Queue(), {}, set()
-    for action, bid, need in steps:
+    for action, queue_key, queue_class in steps:
         if action == "add":
-            queue.add(bid, need)
-            waiting[bid] = need
+            queue.add(queue_key, queue_class)
+            waiting[queue_key] = queue_class
         elif action == "discard":
-            queue.discard(bid)
-            waiting.pop(bid, None)
+            queue.discard(queue_key)
+            waiting.pop(queue_key, None)
         elif action == "wake":
-            queue.wake(need.__eq__)
-            asleep.discard(need)
+            queue.wake(queue_class.__eq__)
+            asleep.discard(queue_class)
         elif first := queue.first():
             queue.sleep(first[1])
             asleep.add(first[1])

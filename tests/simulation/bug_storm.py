@@ -35,7 +35,7 @@ def plant_in_engine(world):
     def charge_and_fail(node, request, grant=None, sign=1):
         charge(node, request, grant, sign)
         in_trial = engine.cache is not cache  # That would be in the work of another job.
-        fails = ("fails", "charge" if sign > 0 else "release") in request.ties.labels
+        fails = ("fails", "charge" if sign > 0 else "release") in request.affinity.labels
         if fails and world.has_bugs and not in_trial:
             raise Planted
 

@@ -116,4 +116,4 @@ class TeamStorm(Storm):
                 # A gang that fails as it starts may leave no attempt of its culprit.
                 if record.lowest_failure.reason is Reason.EXITED and not spec.gang:
                     assert max(faults.values()) > spec.retries, "preemption spent a retry"
-        assert not self.cluster.earmarks, "room is kept for nothing"
+        assert not self.cluster.backfill_reservations, "room is kept for nothing"

@@ -78,4 +78,4 @@ class KubeWorld:
         assert len(view.queue) == len(view.queued)
         for pod in view.waiting:
             waiting = pod.waiting
-            assert pod.node or waiting.bid or waiting.held or waiting.nominated or view.timers
+            assert pod.node or waiting.queue_key or waiting.held or waiting.nominated or view.timers

@@ -6,7 +6,7 @@ from random import Random
 
 from muster.control import bugs, inputs, invariants, step
 from muster.control.jobs import apply
-from muster.control.load import read_finished_job, restore
+from muster.control.load import load, read_finished_job
 from muster.control.resources import operations
 from muster.control.state.cluster import Settings
 from muster.control.state.quarantine import Bug
@@ -65,7 +65,7 @@ class World:
         changes = Changes()
         changes.put(Table.META, "cluster_id", "test")
         self.store.commit(changes)
-        self.cluster = restore(self.store, self.settings, self.time, self.rng, 1)
+        self.cluster = load(self.store, self.settings, self.time, self.rng, 1)
         self.leaders = 1
         self.nodes = {}
         self.links = {}  # Those that the server has open, by number.
@@ -128,7 +128,7 @@ class World:
         """As the commit loop does."""
         failed, tried, self.inputs = self.cluster, self.inputs, []
         culprit = bugs.judge(failed, tried, error)
-        self.cluster = restore(
+        self.cluster = load(
             self.store, self.settings, failed.now, self.rng, self.leaders, failed.quarantine
         )
         self.after_load()
@@ -207,7 +207,7 @@ class World:
         """Whatever was not stored is gone. What it had sent may still arrive."""
         now = self.cluster.now + clock_step_s
         self.leaders += 1
-        self.cluster = restore(self.store, self.settings, now, self.rng, self.leaders)
+        self.cluster = load(self.store, self.settings, now, self.rng, self.leaders)
         self.inputs = []
         self.after_load()
         for link in self.links.values():

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from muster.control.jobs.converge import is_outgoing, is_written_off, must_stop_first, needs_of
+from muster.control.jobs.converge import classes_of, is_outgoing, is_written_off, must_stop_first
 from muster.control.nodes.orphans import charge_for
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
@@ -35,11 +35,19 @@ def check(cluster: Cluster) -> None:
         + [(claim.node, request, claim.grant) for claim, request in cluster.claims.values()]
         + [(name, charge_for(grant), grant) for name, n in nodes for grant in _orphan_grants(n)]
     )
-    for need, wait in cluster.queue.asleep.items():
-        assert wait or need.together > 1 or not cluster.engine.choose(need.request, need.avoid)
-        assert not wait or wait.reason != Reason.RESERVED or cluster.earmarks
-    earmarked = [node for earmark in cluster.earmarks.values() for node in earmark.places]
-    assert len(earmarked) == len(set(earmarked))
+    for queue_class, wait in cluster.queue.asleep.items():
+        assert (
+            wait
+            or queue_class.together > 1
+            or not cluster.engine.choose(queue_class.request, queue_class.avoid)
+        )
+        assert not wait or wait.reason != Reason.RESERVED or cluster.backfill_reservations
+    reserved = [
+        node
+        for reservation in cluster.backfill_reservations.values()
+        for node in reservation.places
+    ]
+    assert len(reserved) == len(set(reserved))
     for user, held in cluster.shares.held.items():
         assert list(held) == granted(
             a.grant for a in by_job if cluster.jobs[a.job_id].record.owner == user
@@ -98,8 +106,9 @@ def _check_job(cluster: Cluster, job: LiveJob) -> int:
                 due.add((instance.version, index))
     assert without_successor == job.without_successor
     assert due == {(version, index) for version, each in job.due.items() for index in each}
-    assert job.bids == needs_of(cluster, job).keys()
+    assert job.queue_keys == classes_of(cluster, job).keys()
     assert all(
-        cluster.queue.need_of(record.owner, t) == need for t, need in needs_of(cluster, job).items()
+        cluster.queue.class_of(record.owner, t) == queue_class
+        for t, queue_class in classes_of(cluster, job).items()
     )
-    return len(job.bids)
+    return len(job.queue_keys)

@@ -48,7 +48,7 @@ class Records(Protocol):
     ) -> Iterator[tuple[str, T]]: ...
 
 
-def restore(
+def load(
     records: Records,
     settings: Settings,
     now: float,

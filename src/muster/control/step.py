@@ -130,8 +130,8 @@ def finish_step(cluster: Cluster) -> Batch:
         session, draft = cluster.drafts.pop()
         draft.serial = session.serial_told = cluster.serial
         session.draft = None
-    while cluster.visitors:
-        cluster.dismiss(cluster.visitors.pop())
+    while cluster.recalled:
+        cluster.dismiss(cluster.recalled.pop())
     if cluster.engine.table.generation != cluster.stored_generation:
         cluster.stored_generation = cluster.engine.table.generation
         batch.changes.put(Table.META, "generation", cluster.stored_generation)

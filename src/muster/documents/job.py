@@ -11,7 +11,7 @@ from muster.documents.convert import BadValue, Path, convert, parse_each, sugges
 from muster.errors import BadInput
 from muster.model.codec import encode
 from muster.model.node import BUILT_IN
-from muster.model.placement import each, parse_company, parse_nodes, parse_spread
+from muster.model.placement import each, parse_affinity, parse_nodes, parse_spread
 from muster.model.selectors import parse_toleration
 from muster.model.spec import (
     MAX_ARGUMENT_BYTES,
@@ -112,7 +112,7 @@ def _check_gang(spec: JobSpec) -> None:
 
 
 def _check_placement(spec: JobSpec) -> None:
-    company = partial(parse_company, job=spec.name)
+    company = partial(parse_affinity, job=spec.name)
     spread = partial(parse_spread, job=spec.name)
     parsers: dict[str, Callable[[str], object]] = {
         "nodes": parse_nodes,

@@ -13,14 +13,14 @@ from muster.model.hardware import WHOLE_CARD, Gpu, Hardware
 from muster.model.node import GPU
 from muster.model.request import (
     ANY_ADDRESS,
+    Affinity,
+    AffinityTerm,
     AnyOf,
     HostPort,
-    Kin,
+    PeerSelector,
     Request,
     Shape,
     Spread,
-    Term,
-    Ties,
 )
 from muster.model.selectors import NODE_NAME, Requirement, Selector, Taint, Toleration, selector_of
 from muster.scheduler.table import NodeTraits
@@ -81,18 +81,19 @@ def held_shape(spec: objects.PodSpec, status: objects.PodStatus) -> Shape:
 def held_request(pod: objects.Pod) -> Request:
     """What it takes from a node, and who it is to other pods there."""
     is_going = pod.metadata.deletion_timestamp is not None
-    ties = ties_of(pod.spec, pod.namespace, pod.metadata.labels, terminating=is_going)
+    affinity = ties_of(pod.spec, pod.namespace, pod.metadata.labels, terminating=is_going)
     return Request(
-        held_shape(pod.spec, pod.status), replace(ties, spreads=()) if ties.spreads else ties
+        held_shape(pod.spec, pod.status),
+        replace(affinity, spreads=()) if affinity.spreads else affinity,
     )
 
 
-def spread_by_default(request: Request, fellows: Kin) -> Request:
+def spread_by_default(request: Request, fellows: PeerSelector) -> Request:
     """For a workload's pods that run for good, and have said nothing about it."""
-    if request.shape.strategy != "spread" or request.ties.spreads:
+    if request.shape.strategy != "spread" or request.affinity.spreads:
         return request
-    over_nodes = Spread(Term(fellows, NODE_NAME), required=False)
-    return Request(request.shape, replace(request.ties, spreads=(over_nodes,)))
+    over_nodes = Spread(AffinityTerm(fellows, NODE_NAME), required=False)
+    return Request(request.shape, replace(request.affinity, spreads=(over_nodes,)))
 
 
 def unhonoured(spec: objects.PodSpec) -> Iterator[str]:
@@ -128,19 +129,21 @@ def wanted_shape(spec: objects.PodSpec, volume_nodes: tuple[AnyOf, ...] = ()) ->
 
 def ties_of(
     spec: objects.PodSpec, namespace: str, labels: Mapping[str, str], *, terminating: bool = False
-) -> Ties:
-    def term(of: objects.PodTerm) -> Term:
+) -> Affinity:
+    def term(of: objects.PodTerm) -> AffinityTerm:
         selector = _with_own_labels(
             of.label_selector, labels, of.match_label_keys, of.mismatch_label_keys
         )
         elsewhere = label_selector(of.namespace_selector)
         namespaces = of.namespaces or (() if elsewhere is not None else (namespace,))
-        return Term(Kin(selector, tuple(sorted(namespaces)), elsewhere), of.topology_key)
+        return AffinityTerm(
+            PeerSelector(selector, tuple(sorted(namespaces)), elsewhere), of.topology_key
+        )
 
     def spread(of: objects.SpreadConstraint) -> Spread:
         selector = _with_own_labels(of.label_selector, labels, of.match_label_keys, ())
         return Spread(
-            Term(Kin(selector, (namespace,)), of.topology_key),
+            AffinityTerm(PeerSelector(selector, (namespace,)), of.topology_key),
             required=of.when_unsatisfiable == "DoNotSchedule",
             max_skew=of.max_skew,
             min_domains=of.min_domains,
@@ -149,7 +152,7 @@ def ties_of(
         )
 
     near, apart = spec.affinity.pod_affinity, spec.affinity.pod_anti_affinity
-    return Ties(
+    return Affinity(
         namespace=namespace,
         labels=tuple(sorted(labels.items())),
         near=tuple(map(term, near.required)),

@@ -6,7 +6,15 @@ from msgspec.structs import replace
 
 from muster.model.hardware import WHOLE_CARD
 from muster.model.node import CORES, CPU, GPU, MEMORY, PORTS, REVOCABLE
-from muster.model.request import HostPort, Kin, Request, Shape, Spread, Term, Ties
+from muster.model.request import (
+    Affinity,
+    AffinityTerm,
+    HostPort,
+    PeerSelector,
+    Request,
+    Shape,
+    Spread,
+)
 from muster.model.selectors import (
     JOB_NAME,
     JOB_VERSION,
@@ -40,7 +48,7 @@ def request_of(spec: JobSpec, version: int = 1) -> Request:
     }
     spreads_by_default = spec.kind == "service" and not gpu_milli
     strategy = placement.strategy or ("spread" if spreads_by_default else "pack")
-    apart = tuple(parse_company(text, name) for text in each(placement.apart_from))
+    apart = tuple(parse_affinity(text, name) for text in each(placement.apart_from))
     # Kubernetes lets a node with no such label take any number, which would hide a misspelt one.
     needed = [Requirement(term.key, "Exists") for term in apart if term.key != NODE_NAME]
     nodes = [parse_nodes(text) for text in each(placement.nodes)] or [()]
@@ -66,23 +74,23 @@ def request_of(spec: JobSpec, version: int = 1) -> Request:
     over = [*each(prefer.spread), *(["node"] if strategy == "spread" else [])]
     spreads += [parse_spread(text, name, required=False) for text in dict.fromkeys(over)]
 
-    def among_equals(term: Term) -> Term:
+    def among_equals(term: AffinityTerm) -> AffinityTerm:
         """An update is arranged around its own instances, since the old ones are about to go."""
-        if term.kin.selector != _named(name):
+        if term.peers.selector != _named(name):
             return term
-        return Term(
-            _kin((*_named(name), Requirement(JOB_VERSION, "In", (str(version),)))), term.key
+        return AffinityTerm(
+            _peers((*_named(name), Requirement(JOB_VERSION, "In", (str(version),)))), term.key
         )
 
-    ties = Ties(
+    affinity = Affinity(
         namespace=NAMESPACE,
         labels=tuple(sorted((spec.labels | {JOB_NAME: name, JOB_VERSION: str(version)}).items())),
-        near=tuple(among_equals(parse_company(text, name)) for text in each(placement.near)),
+        near=tuple(among_equals(parse_affinity(text, name)) for text in each(placement.near)),
         apart=apart,
-        preferred=_preferred_company(prefer, name),
+        preferred=_preferred_affinity(prefer, name),
         spreads=tuple(replace(spread, term=among_equals(spread.term)) for spread in spreads),
     )
-    return Request(shape, ties)
+    return Request(shape, affinity)
 
 
 def each(texts: Several) -> tuple[str, ...]:
@@ -99,11 +107,11 @@ def parse_spread(text: str, job: str, *, required: bool = True) -> Spread:
     match = re.fullmatch(rf"({KEY_PATTERN})(?:\s+within\s+([1-9][0-9]{{0,5}}))?", text.strip())
     if not match:
         raise ValueError("a node label to spread over, such as 'zone' or 'zone within 2'")
-    term = Term(_kin(_named(job)), _node_key(match[1]))
+    term = AffinityTerm(_peers(_named(job)), _node_key(match[1]))
     return Spread(term, required, int(match[2] or 1), only_tolerated_nodes=True)
 
 
-def parse_company(text: str, job: str) -> Term:
+def parse_affinity(text: str, job: str) -> AffinityTerm:
     match = re.fullmatch(rf"(.*?)(?:\s+by\s+({KEY_PATTERN}))?", text.strip(), re.DOTALL)
     assert match
     if re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]*", match[1]):
@@ -122,13 +130,13 @@ def parse_company(text: str, job: str) -> Term:
         selector = selector_of(
             *(replace(r, key=JOB_NAME) if r.key == "job" else r for r in selector)
         )
-    return Term(_kin(selector), _node_key(match[2] or "node"))
+    return AffinityTerm(_peers(selector), _node_key(match[2] or "node"))
 
 
-def _preferred_company(prefer: Wishes, job: str) -> tuple[tuple[int, Term], ...]:
+def _preferred_affinity(prefer: Wishes, job: str) -> tuple[tuple[int, AffinityTerm], ...]:
     return (
-        *((PREFERENCE_WEIGHT, parse_company(text, job)) for text in each(prefer.near)),
-        *((-PREFERENCE_WEIGHT, parse_company(text, job)) for text in each(prefer.apart_from)),
+        *((PREFERENCE_WEIGHT, parse_affinity(text, job)) for text in each(prefer.near)),
+        *((-PREFERENCE_WEIGHT, parse_affinity(text, job)) for text in each(prefer.apart_from)),
     )
 
 
@@ -136,8 +144,8 @@ def _named(job: str) -> Selector:
     return (Requirement(JOB_NAME, "In", (job,)),)
 
 
-def _kin(selector: Selector) -> Kin:
-    return Kin(selector, (NAMESPACE,))
+def _peers(selector: Selector) -> PeerSelector:
+    return PeerSelector(selector, (NAMESPACE,))
 
 
 def _node_key(key: str) -> str:

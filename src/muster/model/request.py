@@ -59,7 +59,7 @@ class Shape(Struct, frozen=True, cache_hash=True):
         return bool(self.cores or self.gpus or self.custom or self.numa == "single")
 
 
-class Kin(Struct, frozen=True, cache_hash=True):
+class PeerSelector(Struct, frozen=True, cache_hash=True):
     """Some set of instances: those with such labels, in such namespaces."""
 
     selector: Selector | None  # None matches nothing.
@@ -67,15 +67,15 @@ class Kin(Struct, frozen=True, cache_hash=True):
     namespace_selector: Selector | None = None  # Adds namespaces.
 
 
-class Term(Struct, frozen=True, cache_hash=True):
+class AffinityTerm(Struct, frozen=True, cache_hash=True):
     """Kin within a domain: the nodes that have the same value for the label `key`."""
 
-    kin: Kin
+    peers: PeerSelector
     key: str
 
 
 class Spread(Struct, frozen=True):
-    term: Term
+    term: AffinityTerm
     required: bool
     max_skew: int = 1
     min_domains: int = 1
@@ -83,18 +83,18 @@ class Spread(Struct, frozen=True):
     only_tolerated_nodes: bool = False
 
 
-class Ties(Struct, frozen=True, cache_hash=True):
+class Affinity(Struct, frozen=True, cache_hash=True):
     """Who an instance is to other instances, and where it wants to be in relation to them."""
 
     namespace: str = "default"
     labels: tuple[tuple[str, str], ...] = ()
-    near: tuple[Term, ...] = ()
-    apart: tuple[Term, ...] = ()
-    preferred: tuple[tuple[int, Term], ...] = ()  # A negative weight keeps apart.
+    near: tuple[AffinityTerm, ...] = ()
+    apart: tuple[AffinityTerm, ...] = ()
+    preferred: tuple[tuple[int, AffinityTerm], ...] = ()  # A negative weight keeps apart.
     spreads: tuple[Spread, ...] = ()
     terminating: bool = False
 
 
 class Request(Struct, frozen=True, cache_hash=True):
     shape: Shape
-    ties: Ties = Ties()
+    affinity: Affinity = Affinity()

@@ -20,32 +20,32 @@ from muster.scheduler.cache import DEFAULT_BYTES, Entry, ShapeCache
 from muster.scheduler.hardware.fit import fit
 from muster.scheduler.hardware.mix import MixLearner
 from muster.scheduler.hardware.stranding import Gauge
-from muster.scheduler.rules.affinity import TIE_RULES
+from muster.scheduler.rules.affinity import AFFINITY_RULES
 from muster.scheduler.rules.base import UNFIT, Filter, Policy, Score, rounded
 from muster.scheduler.rules.hardware import Stranding
 from muster.scheduler.rules.inputs import ALL, Usage
-from muster.scheduler.rules.topology_counts import Census
+from muster.scheduler.rules.topology_counts import TopologyCounts
 from muster.scheduler.table import Column, NodeTable, NodeTraits
 
 _MOST_PLANS = 4096
 _MOST_PARTS = 16
 
 
-class _TiePlan(NamedTuple):
+class _AffinityPlan(NamedTuple):
     filters: list[Filter]
     scorers: list[Score]
 
 
-_NO_TIES = _TiePlan([], [])
+_NO_AFFINITY = _AffinityPlan([], [])
 
 
 class Engine:
     def __init__(self, generation: int = 0, cache_bytes: int = DEFAULT_BYTES) -> None:
         self.table = NodeTable(generation)
         self.cache = ShapeCache(self.table, Policy(), cache_bytes)
-        self.census = Census(self.table)
+        self.topology_counts = TopologyCounts(self.table)
         self._all = Usage(self.table, ALL)
-        self._plans: dict[Request, _TiePlan] = {}
+        self._plans: dict[Request, _AffinityPlan] = {}
         self._plans_version = -1
         self._learner = MixLearner()
         # By row, for one generation, shape and policy: the winner's is asked for again.
@@ -74,7 +74,7 @@ class Engine:
         return zones
 
     def set_namespace(self, name: str, labels: Mapping[str, str]) -> None:
-        if self.census.set_namespace(name, labels):
+        if self.topology_counts.set_namespace(name, labels):
             self.table.note_change_elsewhere()
 
     def notice(self, request: Request, times: int = 1) -> None:
@@ -88,7 +88,7 @@ class Engine:
         """`grant` is needed where the shape needs an exact fit."""
         row = self.table.rows[node]
         self.table.charge(row, request.shape, sign, grant)
-        self.census.add(row, request.ties, sign)
+        self.topology_counts.add(row, request.affinity, sign)
         if self._undo is not None:
             self._undo.append((node, request, grant, -sign))
 
@@ -162,12 +162,12 @@ class Engine:
         if not table.count:
             return 0
         entry, plan = self.cache.entry(shape), self._plan(request)
-        fits = table.present if if_empty else self._scores(entry, _NO_TIES, avoid) != UNFIT
+        fits = table.present if if_empty else self._scores(entry, _NO_AFFINITY, avoid) != UNFIT
         for rule in entry.filters + plan.filters if if_empty else ():
             fits = fits & rule.could_pass(self._all)
         is_alone = shape.host_ports or any(
-            term.key == NODE_NAME and self.census.is_kin(request.ties, term.kin)
-            for term in request.ties.apart
+            term.key == NODE_NAME and self.topology_counts.is_peer(request.affinity, term.peers)
+            for term in request.affinity.apart
         )
         each = fits * (1 if is_alone else MAX_COUNT)
         for name, amount in shape.amounts:
@@ -220,10 +220,10 @@ class Engine:
         most_free: dict[str, int] = {}
 
         def fits_now(request: Request, avoid: Collection[str] = ()) -> bool:
-            ties = request.ties
-            if not (relieved or ties.near or ties.spreads):
+            affinity = request.affinity
+            if not (relieved or affinity.near or affinity.spreads):
                 return False  # Placing other work can help only what looks for company or balance.
-            if not (ties.near or ties.apart or self._may_be_barred(request, generation)):
+            if not (affinity.near or affinity.apart or self._may_be_barred(request, generation)):
                 for resource, amount in request.shape.amounts:
                     if resource not in most_free:
                         most_free[resource] = int(nodes.free(resource).max(initial=0))
@@ -261,7 +261,9 @@ class Engine:
         assert {key: list(held) for key, held in table.ports.items()} == {
             key: list(held) for key, held in fresh.ports.items()
         }
-        self.census.check((table.rows[name], request.ties) for name, request, _ in placed)
+        self.topology_counts.check(
+            (table.rows[name], request.affinity) for name, request, _ in placed
+        )
 
     def _best(self, entry: Entry, shape: Shape, scores: Column) -> int | None:
         """A node on which the exact fit fails is struck from the entry until it next changes."""
@@ -304,10 +306,14 @@ class Engine:
 
     def _may_be_barred(self, request: Request, generation: int) -> bool:
         """Whether a change on one node can have opened another to it."""
-        required = any(spread.required for spread in request.ties.spreads)
-        return required or self.census.has_wishes or self.census.wish_ended_at > generation
+        required = any(spread.required for spread in request.affinity.spreads)
+        return (
+            required
+            or self.topology_counts.has_wishes
+            or self.topology_counts.wish_ended_at > generation
+        )
 
-    def _scores(self, entry: Entry, plan: _TiePlan, avoid: Collection[str]) -> Column:
+    def _scores(self, entry: Entry, plan: _AffinityPlan, avoid: Collection[str]) -> Column:
         scores, fits = entry.scores, None
         for scorer in plan.scorers:
             scores = scores + scorer.points(self._all)
@@ -320,17 +326,25 @@ class Engine:
             scores[[self.table.rows[name] for name in avoid]] = UNFIT
         return scores
 
-    def _plan(self, request: Request) -> _TiePlan:
-        ties, census = request.ties, self.census
-        if not (ties.spreads or ties.apart or ties.near or ties.preferred or census.has_wishes):
-            return _NO_TIES
-        census.refresh()
-        if self._plans_version != census.version or len(self._plans) > _MOST_PLANS:
-            self._plans, self._plans_version = {}, census.version
+    def _plan(self, request: Request) -> _AffinityPlan:
+        affinity, topology_counts = request.affinity, self.topology_counts
+        if not (
+            affinity.spreads
+            or affinity.apart
+            or affinity.near
+            or affinity.preferred
+            or topology_counts.has_wishes
+        ):
+            return _NO_AFFINITY
+        topology_counts.refresh()
+        if self._plans_version != topology_counts.version or len(self._plans) > _MOST_PLANS:
+            self._plans, self._plans_version = {}, topology_counts.version
         plan = self._plans.get(request)
         if plan is None:
-            rules = [rule for kind in TIE_RULES for rule in kind.between(request, census)]
-            plan = self._plans[request] = _TiePlan(
+            rules = [
+                rule for kind in AFFINITY_RULES for rule in kind.between(request, topology_counts)
+            ]
+            plan = self._plans[request] = _AffinityPlan(
                 [rule for rule in rules if isinstance(rule, Filter)],
                 [rule for rule in rules if isinstance(rule, Score)],
             )

@@ -17,7 +17,7 @@ import structlog
 
 from muster.control import bugs, step
 from muster.control.inputs import Input
-from muster.control.load import read_finished_job, restore
+from muster.control.load import load, read_finished_job
 from muster.control.state.cluster import Batch, Cluster, Settings
 from muster.control.state.live_job import LiveJob
 from muster.control.state.quarantine import Quarantine
@@ -91,7 +91,7 @@ class CommitLoop:
 
     async def load(self, quarantine: Quarantine | None = None) -> None:
         def read(store: Store) -> Cluster:
-            return restore(store, self._settings, self._now(), Random(), self.leader, quarantine)
+            return load(store, self._settings, self._now(), Random(), self.leader, quarantine)
 
         with collector.paused():
             self._cluster = await self.with_store(read, patience_s=None)

@@ -40,7 +40,7 @@ class _Metrics(Collector):
             (
                 j.record.created_at
                 for j in cluster.jobs.values()
-                if j.bids and j.record.kind == "task"
+                if j.queue_keys and j.record.kind == "task"
             ),
             default=cluster.now,
         )

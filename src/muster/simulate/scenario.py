@@ -15,7 +15,7 @@ from muster.kube.amounts import PODS
 from muster.kube.load import cards_for
 from muster.model.node import DYNAMIC_PORTS, PORTS
 from muster.model.placement import NAMESPACE, request_of
-from muster.model.request import AnyOf, Kin, Request
+from muster.model.request import AnyOf, PeerSelector, Request
 from muster.model.spec import JobSpec
 from muster.model.states import Reason
 from muster.scheduler.engine import Engine
@@ -196,7 +196,7 @@ class Scenario:
         request = request_of(spec)
         if self._counts_pods:
             amounts = tuple(sorted([*request.shape.amounts, (PODS, 1)]))
-            request = Request(replace(request.shape, amounts=amounts), request.ties)
+            request = Request(replace(request.shape, amounts=amounts), request.affinity)
         at_once = min(spec.count, spec.parallel or spec.count)
         yield Work(NAMESPACE, spec.name, range(at_once), request, spec.priority)
         held = (Reason.PARALLEL_LIMIT, f"{at_once} run at a time, and here nothing ends")
@@ -204,7 +204,7 @@ class Scenario:
 
     def _workload_work(self, key: Key, found: Found, workload: objects.Workload) -> Iterator[Work]:
         spec = workload.spec.template.spec
-        kin = Kin(selector_for(key, workload), (workload.namespace,))
+        peers = PeerSelector(selector_for(key, workload), (workload.namespace,))
         asked = translate.held_shape(spec, objects.PodStatus()).amounts
         loads = [self._load.get(("Pod", key[1], pod.name)) for pod in self._workloads.pods_of(key)]
         if any(loads) and not any(load and load.request.shape.amounts == asked for load in loads):
@@ -220,9 +220,9 @@ class Scenario:
             )
             if missing.shape:
                 shape = replace(missing.shape, volume_nodes=work.request.shape.volume_nodes)
-                work.request = Request(shape, work.request.ties)
+                work.request = Request(shape, work.request.affinity)
             else:
-                work.request = translate.spread_by_default(work.request, kin)
+                work.request = translate.spread_by_default(work.request, peers)
             if spec.node_name:  # Such pods never meet the scheduler.
                 for _ in work.indexes:
                     self._charge(_Load(spec.node_name, work.request), found.describe())

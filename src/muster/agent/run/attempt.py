@@ -23,7 +23,7 @@ from muster.agent.run import containers, health, leftovers
 from muster.agent.run.keeper_link import Forker, KeeperLink
 from muster.agent.run.pinning import CpuPool, move_family
 from muster.agent.run.results import result_of
-from muster.agent.run.sandbox import Setting, Surroundings
+from muster.agent.run.sandbox import Sandbox, Surroundings
 from muster.agent.state import Accepted
 from muster.daemon.running import INHERITED_OPEN_FILES
 from muster.errors import MusterError
@@ -61,7 +61,7 @@ class RunningAttempt:
             self.order.grant,
             may_nest=bool(self.order.image),
         )
-        self._setting = Setting(self.order, accepted.scratch_root, host.surroundings)
+        self._sandbox = Sandbox(self.order, accepted.scratch_root, host.surroundings)
         self._preparing: asyncio.Task[None] | None = None
         self._may_go = asyncio.Event()
         self._is_called_off = False
@@ -75,7 +75,7 @@ class RunningAttempt:
         return self._link is not None and self._link.alive
 
     def start(self) -> None:
-        if self._setting.needs_preparing:
+        if self._sandbox.needs_preparing:
             self._preparing = asyncio.create_task(self._prepare())
         elif refused := self._spawn():
             self._update(refused)
@@ -93,7 +93,7 @@ class RunningAttempt:
     async def watch(self) -> None:
         if self._preparing:
             if ending := await self._start_when_prepared(self._preparing):
-                await self._setting.clear(ended_well=True)
+                await self._sandbox.clear(ended_well=True)
                 return self._update(ending)
             self.attach()
         if self._link is None:
@@ -112,7 +112,7 @@ class RunningAttempt:
             await asyncio.wait([checking])
         ending = await self._conclude(facts)
         ended_well = int(facts.get("exit_code", -1)) >= 0
-        if (left := await self._setting.clear(ended_well=ended_well)) and ending.result:
+        if (left := await self._sandbox.clear(ended_well=ended_well)) and ending.result:
             message = "; ".join(filter(None, [ending.result.message, left]))
             ending = replace(ending, result=replace(ending.result, message=message))
         self._update(ending)
@@ -151,7 +151,7 @@ class RunningAttempt:
         self._host.logs.retire(self._directory)
 
     async def _prepare(self) -> None:
-        await self._setting.prepare()
+        await self._sandbox.prepare()
         if self.order.hosts and not self._port_refusal():
             self._update(Observation(ready=True))
             await self._may_go.wait()
@@ -188,7 +188,7 @@ class RunningAttempt:
             self._confined_to = self._host.pool and self._host.pool.confinement(self.order.grant)
             if self._confined_to:
                 self._cgroup.confine(*self._confined_to)
-            self._host.forker.spawn(self._launch(*self._setting.command(self._cgroup.version)))
+            self._host.forker.spawn(self._launch(*self._sandbox.command(self._cgroup.version)))
         except OSError as error:
             return refusal(Reason.NODE_ERROR, f"cannot start work: {error}")
         return None
@@ -235,8 +235,8 @@ class RunningAttempt:
         return Observation(self._seen.pid, self._seen.started_at, result=result)
 
     def _launch(self, argv: Iterable[str], env: dict[str, str]) -> Launch:
-        setting, account = self._setting, self._setting.account
-        workdir = setting.workdir or ("/" if self.order.image else setting.own_env["HOME"])
+        sandbox, account = self._sandbox, self._sandbox.account
+        workdir = sandbox.workdir or ("/" if self.order.image else sandbox.own_env["HOME"])
         grant, confined, lease = self.order.grant, self._confined_to, self.order.lease
         # Linux remembers an affinity, and would keep a share off the cores that come back to it.
         set_affinity = confined and (grant.cpu_ids or not self._has_cpuset)
@@ -245,7 +245,7 @@ class RunningAttempt:
             argv=[word.encode() for word in argv],
             env={name.encode(): value.encode() for name, value in env.items()},
             workdir=workdir.encode(),
-            volumes=[path.encode() for path in setting.volumes],
+            volumes=[path.encode() for path in sandbox.volumes],
             cgroup_join_files=self._cgroup.join_files,
             cgroup_kill_file=self._cgroup.kill_file,
             grace_s=self.order.grace_s,
@@ -280,14 +280,14 @@ class RunningAttempt:
     async def _probe_command(self, check: Check) -> str:
         """Under a keeper of its own, in the job's cgroup, so that it too leaves nothing behind."""
         try:
-            await self._setting.identify()  # An agent that has adopted it does not know yet.
+            await self._sandbox.identify()  # An agent that has adopted it does not know yet.
         except MusterError as error:
             return error.message
-        if container := self._setting.container:
+        if container := self._sandbox.container:
             launch = self._launch(*container.execute(check.argv))
             launch.cgroup_join_files = []  # It joins the container's, which is below.
         else:
-            launch = self._launch(check.argv, self._setting.command(None)[1])
+            launch = self._launch(check.argv, self._sandbox.command(None)[1])
         launch.directory = f"{self._directory}/check-{secrets.token_hex(4)}"
         launch.cgroup_kill_file = launch.lease = None
         launch.grace_s, launch.time_limit_s = 0, check.timeout_s

@@ -21,7 +21,7 @@ class Surroundings:
     uploads: UploadCache
 
 
-class Setting:
+class Sandbox:
     def __init__(self, order: Order, scratch_root: str, surroundings: Surroundings) -> None:
         self.account: accounts.Account | None = None
         self._order, self._surroundings = order, surroundings

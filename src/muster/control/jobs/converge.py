@@ -12,8 +12,8 @@ from muster.control.state.quarantine import blame
 from muster.model.records import Attempt, Instance, Proven, Table, version_key
 from muster.model.request import Request
 from muster.model.states import JobState, Reason
-from muster.scheduler.queue.fair_queue import Need
-from muster.scheduler.queue.queue import Bid
+from muster.scheduler.queue.fair_queue import QueueClass
+from muster.scheduler.queue.queue import QueueKey
 
 BACK_OFF_TIMER = "back_off"
 FIRST_BACK_OFF_S = 1.0
@@ -153,20 +153,20 @@ def _converge_job(cluster: Cluster, job: LiveJob) -> None:
         finish(cluster, job, outcome if all_ran else JobState.STOPPED)
 
 
-def needs_of(cluster: Cluster, job: LiveJob) -> dict[Bid, Need]:
+def classes_of(cluster: Cluster, job: LiveJob) -> dict[QueueKey, QueueClass]:
     """Its instances wait as one, unless each has a volume of its own to go to."""
-    needs: dict[Bid, Need] = {}
+    classes: dict[QueueKey, QueueClass] = {}
     record = job.record
     if record.held or record.after or job.finished or cluster.must_wait(job):
-        return needs
+        return classes
     if record.rerun_of and job.at_parallel_limit:
-        return needs
+        return classes
     if record.round and (
         job.attempts or record.stop_requested or record.failed or record.succeeded
     ):
-        return needs
+        return classes
     if record.round and record.round.not_before > cluster.now:
-        return needs
+        return classes
     avoid, together = frozenset(job.avoid_until), record.count if record.round else 1
     for number, version in job.versions.items():
         due = job.due.get(number, set())
@@ -177,9 +177,9 @@ def needs_of(cluster: Cluster, job: LiveJob) -> dict[Bid, Need]:
                 request = request_for(cluster, job, number, index or 0)
                 if isinstance(request, Request):
                     if record.kind == "task" and not record.round:
-                        request = cluster.mentions.as_it_waits(record.name, request)
-                    needs[job.bid(number, index)] = Need(request, avoid, *terms)
-    return needs
+                        request = cluster.referenced_names.as_it_waits(record.name, request)
+                    classes[job.queue_key(number, index)] = QueueClass(request, avoid, *terms)
+    return classes
 
 
 def _queue(cluster: Cluster, job: LiveJob) -> None:
@@ -192,14 +192,14 @@ def _queue(cluster: Cluster, job: LiveJob) -> None:
         cluster.save_job(job)
         cluster.save_instance(instance)
         converge_instance(cluster, job, instance.index)
-    needs = needs_of(cluster, job)
-    for bid in job.bids - needs.keys():
-        cluster.queue.discard(record.owner, bid)
+    classes = classes_of(cluster, job)
+    for queue_key in job.queue_keys - classes.keys():
+        cluster.queue.discard(record.owner, queue_key)
         if cluster.quotas:
             cluster.relieved_users.add(record.owner)  # Their quota may have been kept for it.
-    for bid, need in needs.items():
-        cluster.queue.add(bid, need)
-    job.bids = set(needs)
+    for queue_key, queue_class in classes.items():
+        cluster.queue.add(queue_key, queue_class)
+    job.queue_keys = set(classes)
 
 
 def begin_update(cluster: Cluster, job: LiveJob) -> None:
@@ -266,7 +266,7 @@ def finish(cluster: Cluster, job: LiveJob, state: JobState) -> None:
     cluster.batch.changes.delete(Table.LIVE_JOBS, record.id)
     cluster.batch.changes.purge(Table.INSTANCES, f"{record.id}/")
     retention.keep(cluster, record)
-    cluster.visitors.append(job)
+    cluster.recalled.append(job)
     cluster.forget_mentions(job)
     cluster.note("info", "job finished", job=record.name, id=record.id, state=str(state))
     if record.delete_requested:

@@ -12,17 +12,17 @@ from muster.model.records import Attempt, Failure, Table
 from muster.model.request import Request
 from muster.model.states import Reason, State
 from muster.model.wire.attempts import Result
-from muster.scheduler.queue.fair_queue import Need, Wait
+from muster.scheduler.queue.fair_queue import QueueClass, Wait
 
 
 def staying(job: LiveJob) -> list[Attempt]:
     return [one for one in job.all_attempts() if not one.stop_reason]
 
 
-def lack_of_room(cluster: Cluster, need: Need, room: int) -> Wait | None:
-    if never := never_fits(cluster, need.request, need.together):
+def lack_of_room(cluster: Cluster, queue_class: QueueClass, room: int) -> Wait | None:
+    if never := never_fits(cluster, queue_class.request, queue_class.together):
         return Wait(Reason.NEVER_FITS, never)
-    return too_little_room(room, need.together) if room else None
+    return too_little_room(room, queue_class.together) if room else None
 
 
 def too_little_room(room: int, count: int) -> Wait:

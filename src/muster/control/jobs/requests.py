@@ -46,7 +46,7 @@ def resolve(
             return Blocked(Reason.VOLUME_NOT_READY, f"its volume {name} {words}")
         nodes.add(volume.node)
     places = tuple(((Requirement(NODE_NAME, "In", (node,)),),) for node in sorted(nodes))
-    return Request(replace(base.shape, volume_nodes=places, user=user), base.ties)
+    return Request(replace(base.shape, volume_nodes=places, user=user), base.affinity)
 
 
 def state_of(volume: Volume) -> str:

@@ -4,7 +4,7 @@ from muster.control.state.cluster import Cluster
 from muster.control.users import quotas
 from muster.model.records import Attempt
 from muster.scheduler.queue.backfill import Occupant
-from muster.scheduler.queue.fair_queue import Need
+from muster.scheduler.queue.fair_queue import QueueClass
 
 
 def occupant(cluster: Cluster, attempt: Attempt) -> Occupant:
@@ -22,28 +22,31 @@ def occupants_of(cluster: Cluster, node: str) -> list[Occupant]:
     ]
 
 
-def taken_from(cluster: Cluster, need: Need) -> set[str]:
+def taken_from(cluster: Cluster, queue_class: QueueClass) -> set[str]:
     return {
         node
-        for other, earmark in cluster.earmarks.items()
-        if other != need and other.priority >= need.priority
-        for node in earmark.places
+        for other, reservation in cluster.backfill_reservations.items()
+        if other != queue_class and other.priority >= queue_class.priority
+        for node in reservation.places
     }
 
 
-def allowed(cluster: Cluster, need: Need, wanted: int) -> int:
+def allowed(cluster: Cluster, queue_class: QueueClass, wanted: int) -> int:
     """How many of so many instances its owner's quota has room for."""
-    bid = cluster.queue.head_of(need)
+    queue_key = cluster.queue.head_of(queue_class)
     kept = [
-        quotas.asked_by(other.request, sum(map(len, earmark.places.values())))
-        for other, earmark in cluster.earmarks.items()
-        if other.user == need.user and other != need and earmark.victims is not None
+        quotas.asked_by(other.request, sum(map(len, reservation.places.values())))
+        for other, reservation in cluster.backfill_reservations.items()
+        if other.user == queue_class.user
+        and other != queue_class
+        and reservation.victims is not None
     ]
-    while bid and wanted and not need.service:
+    while queue_key and wanted and not queue_class.service:
         asked = [
-            sum(each) for each in zip(quotas.asked_by(need.request, wanted), *kept, strict=True)
+            sum(each)
+            for each in zip(quotas.asked_by(queue_class.request, wanted), *kept, strict=True)
         ]
-        if not quotas.excess(cluster, cluster.jobs[bid.job_id], asked):
+        if not quotas.excess(cluster, cluster.jobs[queue_key.job_id], asked):
             break
         wanted -= 1
     return wanted

@@ -37,7 +37,7 @@ def make_way(cluster: Cluster, job: LiveJob) -> None:
         is_update = any(attempt.version != instance.version for attempt in old)
         if not must_stop_first(job, instance, old):
             # What a drain frees is on a closed node, so it can only lift a ban on company.
-            if not (is_update or job.requests[instance.version].ties.apart):
+            if not (is_update or job.requests[instance.version].affinity.apart):
                 continue
             if _nodes_are_coming_back(cluster):
                 job.way_tried = None

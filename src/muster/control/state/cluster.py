@@ -10,7 +10,7 @@ from typing import NamedTuple
 from muster.control.state.live_job import LiveJob
 from muster.control.state.live_node import LiveNode, Session
 from muster.control.state.quarantine import Quarantine
-from muster.control.state.referenced_names import Mentions
+from muster.control.state.referenced_names import ReferencedNames
 from muster.errors import NotFound
 from muster.model.records import (
     Answer,
@@ -29,8 +29,8 @@ from muster.model.records import (
 from muster.model.request import Request
 from muster.model.wire import protocol
 from muster.scheduler.engine import Engine
-from muster.scheduler.queue.backfill import Earmark
-from muster.scheduler.queue.fair_queue import FairQueue, Need
+from muster.scheduler.queue.backfill import BackfillReservation
+from muster.scheduler.queue.fair_queue import FairQueue, QueueClass
 from muster.scheduler.queue.shares import Shares
 
 
@@ -84,10 +84,12 @@ class Cluster:
         self.queue = FairQueue(lambda user: self.shares.of(user, self.now))
         self.quotas: dict[str, Quota] = {}
         self.relieved_users: set[str] = set()  # In this step, they may have come under a quota.
-        self.earmarks: dict[Need, Earmark] = {}
-        self.earmarks_moved = False
-        self.planned: dict[tuple[str, Need], tuple[float, int]] = {}  # When, and the generation.
-        self.hopeless: dict[Need, float] = {}  # Not worth planning for until then.
+        self.backfill_reservations: dict[QueueClass, BackfillReservation] = {}
+        self.backfill_changed = False
+        self.planned: dict[
+            tuple[str, QueueClass], tuple[float, int]
+        ] = {}  # When, and the generation.
+        self.hopeless: dict[QueueClass, float] = {}  # Not worth planning for until then.
         self.preemptible: dict[str, LiveJob] = {}
         self.just_finished: list[LiveJob] = []
         self.uploads: dict[str, Upload] = {}
@@ -100,7 +102,7 @@ class Cluster:
         self.operations: dict[str, Operation] = {}  # Those that are pending.
         self.ended_operations: dict[str, Operation] = {}  # The latest, in order.
         self.reservers: set[str] = set()  # Users who have or have had a reservation.
-        self.mentions = Mentions()
+        self.referenced_names = ReferencedNames()
         self.to_queue_again: dict[str, LiveJob] = {}  # What they need has changed.
         self.draining: dict[str, LiveNode] = {}
         self.undecided: dict[str, LiveNode] = {}  # Unreachable, and not given up.
@@ -110,7 +112,7 @@ class Cluster:
         # A finished job is here only during a step that finished it or was told of it.
         self.jobs: dict[str, LiveJob] = {}
         self.names: dict[str, LiveJob] = {}
-        self.visitors: list[LiveJob] = []
+        self.recalled: list[LiveJob] = []
         self.needing_way: dict[str, LiveJob] = {}
         self.claims: dict[tuple[LiveJob, int], tuple[Claim, Request]] = {}  # By index.
         self.leader = 0  # Our own number.
@@ -154,7 +156,7 @@ class Cluster:
         if not job.record.superseded:
             self.names[job.record.name] = job
         if job.finished:
-            self.visitors.append(job)
+            self.recalled.append(job)
 
     def dismiss(self, job: LiveJob) -> None:
         self.jobs.pop(job.record.id, None)
@@ -165,7 +167,7 @@ class Cluster:
             del self.names[job.record.name]
 
     def forget_mentions(self, job: LiveJob) -> None:
-        self._queue_again(self.mentions.remove(job.record.id))
+        self._queue_again(self.referenced_names.remove(job.record.id))
 
     def notice(self, job: LiveJob, version: int) -> None:
         """For the mix of GPU work, in which one huge array must not drown out everything else."""
@@ -174,7 +176,7 @@ class Cluster:
             self.preemptible[job.record.id] = job
         if any(one.spec.volumes for one in job.versions.values()):
             self.volume_users[job.record.id] = job
-        self._queue_again(self.mentions.add(job.record.id, job.requests.values()))
+        self._queue_again(self.referenced_names.add(job.record.id, job.requests.values()))
 
     def note_reserver(self, user: str) -> None:
         if user not in self.reservers:

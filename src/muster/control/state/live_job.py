@@ -9,7 +9,7 @@ from muster.model.records import Attempt, DayOfUse, Instance, Job, Version
 from muster.model.request import Request
 from muster.model.spec import MAX_PRIORITY, JobSpec
 from muster.scheduler.queue.fair_queue import NO_LIMIT
-from muster.scheduler.queue.queue import Bid
+from muster.scheduler.queue.queue import QueueKey
 
 
 class LiveJob:
@@ -23,7 +23,7 @@ class LiveJob:
         self.requests: dict[int, Request] = {}
         self.instances: dict[int, Instance] = {}
         self.attempts: dict[int, list[Attempt]] = {}  # By index, oldest first, never empty.
-        self.bids: set[Bid] = set()
+        self.queue_keys: set[QueueKey] = set()
         self.due: dict[int, set[int]] = {}  # By version: instances that need an attempt now.
         self.outdated: list[int] = []  # A heap of the indexes that an update has yet to reach.
         self.updating: set[int] = set()
@@ -66,11 +66,11 @@ class LiveJob:
     def all_attempts(self) -> Iterator[Attempt]:
         return chain.from_iterable(self.attempts.values())
 
-    def bid(self, version: int, index: int | None) -> Bid:
+    def queue_key(self, version: int, index: int | None) -> QueueKey:
         """A replacement goes before all other work, which must not get the room it has made."""
         replacing = self.awaits_replacement(version) if index is None else index in self.updating
         priority = MAX_PRIORITY + 1 if replacing else self.versions[version].spec.priority
-        return Bid(-priority, self.record.id, version, -1 if index is None else index)
+        return QueueKey(-priority, self.record.id, version, -1 if index is None else index)
 
     def volume_names(self) -> set[str]:
         """Those that it holds or may yet ask for."""

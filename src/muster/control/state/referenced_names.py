@@ -12,7 +12,7 @@ from muster.model.request import Request
 from muster.model.selectors import JOB_NAME
 
 
-class Mentions:
+class ReferencedNames:
     def __init__(self) -> None:
         self._by_name: dict[str, set[str]] = {}  # The ids of the jobs that mention each.
         self._by_job: dict[str, set[str]] = {}
@@ -39,13 +39,15 @@ class Mentions:
     def as_it_waits(self, name: str, request: Request) -> Request:
         if name in self._by_name:
             return request
-        labels = tuple((key, "" if key == JOB_NAME else text) for key, text in request.ties.labels)
-        return Request(request.shape, replace(request.ties, labels=labels))
+        labels = tuple(
+            (key, "" if key == JOB_NAME else text) for key, text in request.affinity.labels
+        )
+        return Request(request.shape, replace(request.affinity, labels=labels))
 
 
 def _names_in(request: Request) -> set[str]:
-    ties = request.ties
-    terms = [*ties.near, *ties.apart, *(term for _, term in ties.preferred)]
-    terms += [spread.term for spread in ties.spreads]
-    requirements = (one for term in terms for one in term.kin.selector or ())
+    affinity = request.affinity
+    terms = [*affinity.near, *affinity.apart, *(term for _, term in affinity.preferred)]
+    terms += [spread.term for spread in affinity.spreads]
+    requirements = (one for term in terms for one in term.peers.selector or ())
     return {name for one in requirements if one.key == JOB_NAME for name in one.values}

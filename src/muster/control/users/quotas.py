@@ -13,7 +13,7 @@ from muster.model.request import Request
 from muster.model.spec import JobSpec
 from muster.model.states import Reason
 from muster.model.wire.attempts import Grant
-from muster.scheduler.queue.fair_queue import Need
+from muster.scheduler.queue.fair_queue import QueueClass
 from muster.scheduler.queue.shares import NOTHING, RESOURCES, use_of
 
 EVERYONE = "*"
@@ -65,8 +65,8 @@ def never_allows(cluster: Cluster, user: str, asked: list[int]) -> str:
     quota = quota_of(cluster, user)
     for name, amount in zip(RESOURCES, asked, strict=True):
         if quota and amount > quota.limits.get(name, amount):
-            need, most = (amount_in_words(name, n) for n in (amount, quota.limits[name]))
-            return f"it needs {need} {name} at once, and the quota of {user} is {most}"
+            needed, most = (amount_in_words(name, n) for n in (amount, quota.limits[name]))
+            return f"it needs {needed} {name} at once, and the quota of {user} is {most}"
     return ""
 
 
@@ -79,30 +79,32 @@ def excess(cluster: Cluster, job: LiveJob, asked: list[int], index: int | None =
     held = cluster.shares.held.get(user, NOTHING)
     for name, amount, has, credit in zip(RESOURCES, asked, held, old, strict=True):
         if amount > credit and has + amount - credit > quota.limits.get(name, float("inf")):
-            need, most = (amount_in_words(name, n) for n in (amount, quota.limits[name]))
-            waits = f"another {need} {name} would take {user} beyond their quota of {most}"
+            needed, most = (amount_in_words(name, n) for n in (amount, quota.limits[name]))
+            waits = f"another {needed} {name} would take {user} beyond their quota of {most}"
             return never_allows(cluster, user, asked) or waits
     return ""
 
 
-def kept_for_earlier(cluster: Cluster, need: Need, asked: list[int]) -> str:
+def kept_for_earlier(cluster: Cluster, queue_class: QueueClass, asked: list[int]) -> str:
     """Small work must not keep refilling a quota that its owner's earlier, larger job waits for."""
-    queue, quota = cluster.queue, quota_of(cluster, need.user)
-    ours = queue.head_of(need)
-    if not (quota and ours) or need.service:
+    queue, quota = cluster.queue, quota_of(cluster, queue_class.user)
+    ours = queue.head_of(queue_class)
+    if not (quota and ours) or queue_class.service:
         return ""
     for other, wait in queue.asleep.items():
-        theirs = queue.head_of(other) if other.user == need.user else None
+        theirs = queue.head_of(other) if other.user == queue_class.user else None
         if theirs and theirs < ours and wait and wait.reason == Reason.QUOTA and not other.service:
             wanted = asked_by(other.request, other.together)
-            held = cluster.shares.held.get(need.user, NOTHING)
+            held = cluster.shares.held.get(queue_class.user, NOTHING)
             limits = [quota.limits.get(name, float("inf")) for name in RESOURCES]
             facts = list(zip(asked, wanted, held, limits, strict=True))
             if any(a and w and h + w > most for a, w, h, most in facts):
-                lasting = zip(wanted, _held_by_services(cluster, need.user), limits, strict=True)
+                lasting = zip(
+                    wanted, _held_by_services(cluster, queue_class.user), limits, strict=True
+                )
                 if all(w + s <= most for w, s, most in lasting):
                     name = cluster.jobs[theirs.job_id].record.name
-                    return f"the quota of {need.user} is kept for {name}"
+                    return f"the quota of {queue_class.user} is kept for {name}"
     return ""
 
 

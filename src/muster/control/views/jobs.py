@@ -17,8 +17,8 @@ from muster.model.records import Attempt, Job
 from muster.model.states import EXIT_NOT_THE_JOB, JobState, Reason, State
 from muster.model.wire.attempts import Observation
 from muster.model.wording import about_time
-from muster.scheduler.queue.fair_queue import Need, Wait
-from muster.scheduler.queue.queue import Bid
+from muster.scheduler.queue.fair_queue import QueueClass, Wait
+from muster.scheduler.queue.queue import QueueKey
 
 
 def job_view(cluster: Cluster, record: Job) -> JobView:
@@ -262,15 +262,17 @@ def pending_view(cluster: Cluster, job: LiveJob, index: int) -> InstanceView:
     elif job.avoid_until and job.last_refusal:
         view.reason, view.message = job.last_refusal
     else:
-        need = need_of(cluster, job, version, index)
-        wait = need and cluster.queue.asleep.get(need)
-        if need and not wait and need not in cluster.queue.asleep:  # It has yet to be tried.
-            wait = _hopeless(cluster, need)
+        queue_class = class_of(cluster, job, version, index)
+        wait = queue_class and cluster.queue.asleep.get(queue_class)
+        if (
+            queue_class and not wait and queue_class not in cluster.queue.asleep
+        ):  # It has yet to be tried.
+            wait = _hopeless(cluster, queue_class)
         view.reason, view.message = wait or waiting_reason(cluster.engine.explain(request))
-        if need and (earmark := cluster.earmarks.get(need)):
-            is_first = cluster.queue.head_of(need) == bid_of(job, version, index)
-            if is_first or earmark.victims is not None:
-                view.message += f"; {backfill.in_words(cluster, earmark)}"
+        if queue_class and (reservation := cluster.backfill_reservations.get(queue_class)):
+            is_first = cluster.queue.head_of(queue_class) == queue_key_of(job, version, index)
+            if is_first or reservation.victims is not None:
+                view.message += f"; {backfill.in_words(cluster, reservation)}"
     return view
 
 
@@ -281,19 +283,21 @@ def why_set_aside(record: Job) -> str:
     )
 
 
-def _hopeless(cluster: Cluster, need: Need) -> Wait | None:
-    words = quotas.never_allows(cluster, need.user, quotas.asked_by(need.request, need.together))
-    if need.together > 1:
-        words = words or gangs.never_fits(cluster, need.request, need.together)
+def _hopeless(cluster: Cluster, queue_class: QueueClass) -> Wait | None:
+    words = quotas.never_allows(
+        cluster, queue_class.user, quotas.asked_by(queue_class.request, queue_class.together)
+    )
+    if queue_class.together > 1:
+        words = words or gangs.never_fits(cluster, queue_class.request, queue_class.together)
     return Wait(Reason.NEVER_FITS, words) if words else None
 
 
-def bid_of(job: LiveJob, version: int, index: int) -> Bid:
-    return job.bid(version, index if job.versions[version].spec.has_own_volumes else None)
+def queue_key_of(job: LiveJob, version: int, index: int) -> QueueKey:
+    return job.queue_key(version, index if job.versions[version].spec.has_own_volumes else None)
 
 
-def need_of(cluster: Cluster, job: LiveJob, version: int, index: int) -> Need | None:
-    return cluster.queue.need_of(job.record.owner, bid_of(job, version, index))
+def class_of(cluster: Cluster, job: LiveJob, version: int, index: int) -> QueueClass | None:
+    return cluster.queue.class_of(job.record.owner, queue_key_of(job, version, index))
 
 
 def _healthy_instances(cluster: Cluster, job: LiveJob) -> int:

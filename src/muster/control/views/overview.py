@@ -20,7 +20,7 @@ def overview(cluster: Cluster, *, with_nodes: bool = True) -> Overview:
     total = {name: table.total.get(name, table.zeros) for name in RESOURCES}
     granted = {name: total[name] - table.free.get(name, table.zeros) for name in RESOURCES}
     used = [node.session.used for node in cluster.connections.values() if node.session]
-    queued = [job for job in cluster.jobs.values() if job.bids]
+    queued = [job for job in cluster.jobs.values() if job.queue_keys]
     return Overview(
         generation=table.generation,
         total={name: amount_for_json(name, int(total[name].sum())) for name in RESOURCES},
@@ -64,8 +64,10 @@ def condition_of(node: LiveNode) -> str:
 def queue(cluster: Cluster, limit: int) -> list[Queued]:
     best: dict[str, Rank] = {}  # A job may have several bids.
     for rank, _ in cluster.queue.ranked():
-        best[rank.bid.job_id] = min(rank, best.get(rank.bid.job_id, rank))
-    shares = {bid.job_id: share for _, share, bid in heapq.nsmallest(limit, best.values())}
+        best[rank.queue_key.job_id] = min(rank, best.get(rank.queue_key.job_id, rank))
+    shares = {
+        queue_key.job_id: share for _, share, queue_key in heapq.nsmallest(limit, best.values())
+    }
     jobs = [cluster.jobs[job_id] for job_id in shares]
     return [
         Queued(

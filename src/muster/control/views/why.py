@@ -14,8 +14,8 @@ from muster.model.node import CPU, amount_for_json
 from muster.model.records import Attempt, Job
 from muster.model.request import Request
 from muster.model.states import Reason
-from muster.scheduler.queue.fair_queue import NO_LIMIT, Need
-from muster.scheduler.queue.queue import Bid
+from muster.scheduler.queue.fair_queue import NO_LIMIT, QueueClass
+from muster.scheduler.queue.queue import QueueKey
 from muster.scheduler.rules.base import Filter
 
 MOST_HOLDERS = 5
@@ -61,30 +61,36 @@ def why(
     )
     if job and waits:
         version = job.instances[index].version if index in job.instances else record.version
-        if need := job_views.need_of(cluster, job, version, index):
-            answer.queue = _turn(cluster, job, job_views.bid_of(job, version, index), need)
+        if queue_class := job_views.class_of(cluster, job, version, index):
+            answer.queue = _turn(
+                cluster, job, job_views.queue_key_of(job, version, index), queue_class
+            )
             no_place = (Reason.NO_ROOM, Reason.NEVER_FITS)
-            refusal = cluster.engine.explain(need.request)
+            refusal = cluster.engine.explain(queue_class.request)
             if (
                 job_views.pending_view(cluster, job, index).reason in no_place
                 and not refusal.feasible
             ):
-                answer.refusal, answer.nearest = refusal, _nearest(cluster, need.request)
+                answer.refusal, answer.nearest = refusal, _nearest(cluster, queue_class.request)
     return answer
 
 
-def _turn(cluster: Cluster, job: LiveJob, bid: Bid, need: Need) -> Turn:
+def _turn(cluster: Cluster, job: LiveJob, queue_key: QueueKey, queue_class: QueueClass) -> Turn:
     """Time limits tell when it starts only if nothing can take the room first."""
     queue, user = cluster.queue, job.record.owner
-    position, wait = queue.position(user, bid), queue.asleep.get(need)
-    earmark = plan = cluster.earmarks.get(need) if queue.head_of(need) == bid else None
+    position, wait = queue.position(user, queue_key), queue.asleep.get(queue_class)
+    reservation = plan = (
+        cluster.backfill_reservations.get(queue_class)
+        if queue.head_of(queue_class) == queue_key
+        else None
+    )
     if plan is None and position == 1 and not (wait and wait.reason == Reason.QUOTA):
-        plan = backfill.forecast(cluster, need)
+        plan = backfill.forecast(cluster, queue_class)
     start_at = max(plan.start_at, cluster.now) if plan else NO_LIMIT
     return Turn(
         position=position,
         share=round(cluster.shares.of(user, cluster.now), 6),
-        reserved_nodes=sorted(earmark.places) if earmark else [],
+        reserved_nodes=sorted(reservation.places) if reservation else [],
         expected_start=datetime.fromtimestamp(start_at, UTC) if start_at < 2**36 else None,
     )
 

@@ -261,7 +261,7 @@ def _judge(view: ClusterView, pod: Pod) -> None:
         return
     if waiting.held and waiting.held[0] == queueing.GATED:
         return  # The API server has said so itself.
-    if waiting.bid and waiting.request:
+    if waiting.queue_key and waiting.request:
         if not view.engine.explain(waiting.request).feasible and not _preempt(view, pod):
             _tell(view, pod, waiting_message(view, pod))
     elif waiting.held or waiting.nominated:

@@ -6,7 +6,7 @@ from muster.kube import objects
 from muster.model.request import Request
 from muster.model.wire.attempts import Grant
 from muster.model.zones import Aligned
-from muster.scheduler.queue.queue import Bid
+from muster.scheduler.queue.queue import QueueKey
 
 ENDED = ("Succeeded", "Failed")
 
@@ -20,7 +20,7 @@ class Waiting:
     unreadable: str = ""
     request: Request | None = None
     held: tuple[str, str] | None = None  # Why it is not even tried: a reason and a message.
-    bid: Bid | None = None  # While it is in the queue.
+    queue_key: QueueKey | None = None  # While it is in the queue.
     failed_binds: int = 0
     not_before: float = 0.0
     nominated: str = ""
@@ -57,4 +57,4 @@ class Pod:
 
     @property
     def is_going(self) -> bool:
-        return self.evicted or self.request.ties.terminating
+        return self.evicted or self.request.affinity.terminating

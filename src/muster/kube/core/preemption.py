@@ -36,7 +36,7 @@ class Plan(NamedTuple):
 
 
 def without_zones(request: Request) -> Request:
-    return Request(replace(request.shape, aligned=None), request.ties)
+    return Request(replace(request.shape, aligned=None), request.affinity)
 
 
 def plan_for(view: ClusterView, pod: Pod, request: Request) -> Plan | None:
@@ -53,7 +53,7 @@ def plan_for(view: ClusterView, pod: Pod, request: Request) -> Plan | None:
 
 
 def budgets_of(view: ClusterView, pod: Pod) -> list[Budget]:
-    labels = dict(pod.request.ties.labels)
+    labels = dict(pod.request.affinity.labels)
     return [
         budget
         for budget in view.budgets.values()

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 from muster.kube import translate
 from muster.kube.core.pods import ENDED, Pod
 from muster.kube.core.view import ClusterView, Node
-from muster.model.request import Kin, Request
+from muster.model.request import PeerSelector, Request
 from muster.model.selectors import Requirement, selector_of
-from muster.scheduler.queue.queue import Bid
+from muster.scheduler.queue.queue import QueueKey
 
 GATED = "gated"
 # These tell a workload's pods apart, where the rest say that they belong together.
@@ -28,11 +28,11 @@ def enqueue(view: ClusterView, pod: Pod) -> None:
     if waiting.held:
         withdraw_nomination(view, pod)
     if waiting.request and not waiting.nominated and waiting.not_before <= view.now:
-        if waiting.bid is None:
+        if waiting.queue_key is None:
             view.unjudged[pod] = None
-        waiting.bid = Bid(-pod.priority, f"{pod.created} {pod.key}")
-        view.queued[waiting.bid] = pod
-        view.queue.add(waiting.bid, waiting.request)
+        waiting.queue_key = QueueKey(-pod.priority, f"{pod.created} {pod.key}")
+        view.queued[waiting.queue_key] = pod
+        view.queue.add(waiting.queue_key, waiting.request)
     else:
         dequeue(view, pod)
     if before != (waiting.request, waiting.held):
@@ -40,10 +40,10 @@ def enqueue(view: ClusterView, pod: Pod) -> None:
 
 
 def dequeue(view: ClusterView, pod: Pod) -> None:
-    if pod.waiting and pod.waiting.bid:
-        view.queue.discard(pod.waiting.bid)
-        del view.queued[pod.waiting.bid]
-        pod.waiting.bid = None
+    if pod.waiting and pod.waiting.queue_key:
+        view.queue.discard(pod.waiting.queue_key)
+        del view.queued[pod.waiting.queue_key]
+        pod.waiting.queue_key = None
 
 
 def withdraw_nomination(view: ClusterView, pod: Pod) -> None:
@@ -113,5 +113,7 @@ def _wanted(view: ClusterView, pod: Pod) -> Request | tuple[str, str]:
     )
     if labels and source.controller and source.controller.kind in ("ReplicaSet", "StatefulSet"):
         shared = (Requirement(k, "In", (v,)) for k, v in labels.items() if k not in _OWN_LABELS)
-        request = translate.spread_by_default(request, Kin(selector_of(*shared), (pod.namespace,)))
+        request = translate.spread_by_default(
+            request, PeerSelector(selector_of(*shared), (pod.namespace,))
+        )
     return view.shared(request)

@@ -19,7 +19,7 @@ from muster.model.wire.attempts import Grant
 from muster.model.wording import counted
 from muster.model.zones import Zones, ZoneScore
 from muster.scheduler.engine import Engine
-from muster.scheduler.queue.queue import Bid, Queue
+from muster.scheduler.queue.queue import Queue, QueueKey
 from muster.scheduler.table import NodeTraits
 
 KEPT_CHANGES = 100
@@ -101,7 +101,7 @@ class ClusterView:
         self.budgets: dict[str, Budget] = {}
         self.priorities: Counter[int] = Counter()  # Of the pods that are charged.
         self.queue: Queue[Request] = Queue()
-        self.queued: dict[Bid, Pod] = {}
+        self.queued: dict[QueueKey, Pod] = {}
         self.waiting: dict[Pod, None] = {}
         self.unjudged: dict[Pod, None] = {}  # If they do not fit, they have yet to be told why.
         self.to_recheck: dict[Pod, None] = {}  # Nominees whose node has changed.

@@ -16,7 +16,7 @@ from muster.model.node import CORES, CPU, GPU
 from muster.model.request import Request
 from muster.model.wire.attempts import Grant
 from muster.scheduler.engine import Engine
-from muster.scheduler.queue.fair_queue import NO_LIMIT, Need
+from muster.scheduler.queue.fair_queue import NO_LIMIT, QueueClass
 from muster.scheduler.table import NodeTable
 
 MOST_NODES_TRIED = 100  # Beyond those that it needs.
@@ -42,8 +42,8 @@ def amounts_of(request: Request, grant: Grant) -> dict[str, int]:
 
 
 @dataclass(eq=False)
-class Earmark:
-    need: Need
+class BackfillReservation:
+    queue_class: QueueClass
     places: Places
     start_at: float  # `NO_LIMIT` if it waits for something that has no time limit.
     planned_at: float
@@ -53,18 +53,23 @@ class Earmark:
     _spare: dict[str, tuple[int, dict[str, int]]] = field(default_factory=dict)
 
     def closed_to(
-        self, other: Need, now: float, table: NodeTable, occupants_of: OccupantsOf
+        self, other: QueueClass, now: float, table: NodeTable, occupants_of: OccupantsOf
     ) -> list[str]:
-        if other == self.need or other.priority > self.need.priority:
+        if other == self.queue_class or other.priority > self.queue_class.priority:
             return []
         if self.victims is None and other.service:
             return []
         if self.victims is None and now + other.longest_s <= self.start_at < NO_LIMIT:
             return []
-        shape, ours = other.request.shape, self.need.request
+        shape, ours = other.request.shape, self.queue_class.request
         clash = set(shape.host_ports) & set(ours.shape.host_ports)
         # There, what is left over in amounts may be the very thing that it needs.
-        if clash or ours.ties.apart or other.request.ties.apart or ours.shape.numa == "single":
+        if (
+            clash
+            or ours.affinity.apart
+            or other.request.affinity.apart
+            or ours.shape.numa == "single"
+        ):
             return list(self.places)
         asked = {name: amount * other.together for name, amount in shape.amounts}
         if shape.gpus:
@@ -106,7 +111,7 @@ class Earmark:
         if self._spare.get(node, (None,))[0] != table.stamps[row]:
             needed = sum(map(Counter, self.places[node]), Counter[str]())
             spare = {name: int(table.free[name][row]) - amount for name, amount in needed.items()}
-            if GPU in spare and self.need.request.shape.gpu_milli == WHOLE_CARD:
+            if GPU in spare and self.queue_class.request.shape.gpu_milli == WHOLE_CARD:
                 spare[GPU] -= sum(int(level) % WHOLE_CARD for level in table.cards[row])
             for one in occupants_of(node):
                 if one.ends_at <= self.start_at < NO_LIMIT:
@@ -125,14 +130,16 @@ def _exceeds(asked: dict[str, int], spare: dict[str, int], table: NodeTable, nod
     return any(amount > spare.get(name, amount) for name, amount in asked.items())
 
 
-def nearest_nodes(engine: Engine, need: Need, barred: Iterable[str]) -> dict[str, float]:
+def nearest_nodes(
+    engine: Engine, queue_class: QueueClass, barred: Iterable[str]
+) -> dict[str, float]:
     """Those that could take it, with how much of what it asks for is not free, least first."""
     table = engine.table
-    rows = np.array(engine.open_rows(need.request), np.intp)
+    rows = np.array(engine.open_rows(queue_class.request), np.intp)
     lack = np.zeros(len(rows))
-    for name, amount in need.request.shape.amounts:
+    for name, amount in queue_class.request.shape.amounts:
         lack += 1 - np.clip(table.free.get(name, table.zeros)[rows] / amount, 0, 1)
-    order, barred = np.argsort(lack, kind="stable"), {*barred, *need.avoid}
+    order, barred = np.argsort(lack, kind="stable"), {*barred, *queue_class.avoid}
     found = zip(rows[order].tolist(), lack[order].tolist(), strict=True)
     return {name: each for row, each in found if (name := table.nodes[row].name) not in barred}
 
@@ -159,14 +166,18 @@ def take_room(engine: Engine, request: Request, node: str, places: Places) -> No
 
 
 def plan(
-    engine: Engine, need: Need, nodes: Iterable[str], occupants_of: OccupantsOf, now: float
-) -> Earmark | None:
+    engine: Engine,
+    queue_class: QueueClass,
+    nodes: Iterable[str],
+    occupants_of: OccupantsOf,
+    now: float,
+) -> BackfillReservation | None:
     """Lets the work on `nodes` end, by its time limits and then node by node, until it fits."""
-    request, tried = need.request, dict[str, Sequence[Occupant]]()
+    request, tried = queue_class.request, dict[str, Sequence[Occupant]]()
     for node in nodes:
         if covers(occupants := occupants_of(node), shortage(engine.table, node, request)):
             tried[node] = occupants
-            if len(tried) == need.together + MOST_NODES_TRIED:
+            if len(tried) == queue_class.together + MOST_NODES_TRIED:
                 break
     endings = sorted((one for each in tried.values() for one in each), key=lambda o: o.ends_at)
     places: Places = {}
@@ -174,21 +185,21 @@ def plan(
 
     def fill(node: str) -> bool:
         nonlocal placed
-        while placed < need.together and not shortage(engine.table, node, request):
+        while placed < queue_class.together and not shortage(engine.table, node, request):
             if not engine.fits_on(node, request):
                 break
             take_room(engine, request, node, places)
             placed += 1
-        return placed == need.together
+        return placed == queue_class.together
 
     with engine.trial():
         if any(map(fill, tried)):
-            return Earmark(need, places, now, now)
+            return BackfillReservation(queue_class, places, now, now)
         for one in endings:
             engine.release(one.node, one.request, one.grant)
-            if fill(one.node) or (request.ties.spreads and any(map(fill, list(places)))):
-                return Earmark(need, places, max(one.ends_at, now), now)
+            if fill(one.node) or (request.affinity.spreads and any(map(fill, list(places)))):
+                return BackfillReservation(queue_class, places, max(one.ends_at, now), now)
         # An end on one node may have opened another, such as the rest of its zone.
         if endings and any(map(fill, tried)):
-            return Earmark(need, places, max(endings[-1].ends_at, now), now)
+            return BackfillReservation(queue_class, places, max(endings[-1].ends_at, now), now)
     return None

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from muster.model.request import Request
-from muster.scheduler.queue.queue import Bid, Queue
+from muster.scheduler.queue.queue import Queue, QueueKey
 
 NO_LIMIT = float("inf")
 
@@ -14,10 +14,10 @@ class Rank(NamedTuple):
 
     precedence: int
     share: float
-    bid: Bid
+    queue_key: QueueKey
 
 
-class Need(NamedTuple):
+class QueueClass(NamedTuple):
     """All that decides whether something may start. Equal needs wait as one class."""
 
     request: Request
@@ -39,35 +39,35 @@ class Wait(NamedTuple):
 class FairQueue:
     def __init__(self, share_of: Callable[[str], float]) -> None:
         self._share_of = share_of
-        self._lines: dict[str, Queue[Need]] = {}  # By user.
-        self._awake: dict[str, Queue[Need]] = {}  # Those that may have something awake.
-        self.asleep: dict[Need, Wait | None] = {}
+        self._lines: dict[str, Queue[QueueClass]] = {}  # By user.
+        self._awake: dict[str, Queue[QueueClass]] = {}  # Those that may have something awake.
+        self.asleep: dict[QueueClass, Wait | None] = {}
 
     def __len__(self) -> int:
         return sum(map(len, self._lines.values()))
 
-    def need_of(self, user: str, bid: Bid) -> Need | None:
-        return self._lines[user].need_of(bid) if user in self._lines else None
+    def class_of(self, user: str, queue_key: QueueKey) -> QueueClass | None:
+        return self._lines[user].class_of(queue_key) if user in self._lines else None
 
-    def add(self, bid: Bid, need: Need) -> None:
-        if self.need_of(need.user, bid) != need:
-            self.discard(need.user, bid)
-            if need.user not in self._lines:
-                self._lines[need.user] = Queue()
-            self._awake[need.user] = self._lines[need.user]
-            self._lines[need.user].add(bid, need)
+    def add(self, queue_key: QueueKey, queue_class: QueueClass) -> None:
+        if self.class_of(queue_class.user, queue_key) != queue_class:
+            self.discard(queue_class.user, queue_key)
+            if queue_class.user not in self._lines:
+                self._lines[queue_class.user] = Queue()
+            self._awake[queue_class.user] = self._lines[queue_class.user]
+            self._lines[queue_class.user].add(queue_key, queue_class)
 
-    def discard(self, user: str, bid: Bid) -> None:
-        if need := self.need_of(user, bid):
+    def discard(self, user: str, queue_key: QueueKey) -> None:
+        if queue_class := self.class_of(user, queue_key):
             line = self._lines[user]
-            line.discard(bid)
-            if line.head_of(need) is None:
-                self.asleep.pop(need, None)
+            line.discard(queue_key)
+            if line.head_of(queue_class) is None:
+                self.asleep.pop(queue_class, None)
             if not line:
                 del self._lines[user]
                 self._awake.pop(user, None)
 
-    def first(self) -> tuple[Bid, Need] | None:
+    def first(self) -> tuple[QueueKey, QueueClass] | None:
         """The best that is not asleep. It stays in the queue."""
         heads = []
         for user, line in list(self._awake.items()):
@@ -79,39 +79,47 @@ class FairQueue:
             return min(heads, key=lambda head: self.rank(head[1].user, head[0]))
         return heads[0] if heads else None
 
-    def head_of(self, need: Need) -> Bid | None:
-        return self._lines[need.user].head_of(need) if need.user in self._lines else None
+    def head_of(self, queue_class: QueueClass) -> QueueKey | None:
+        return (
+            self._lines[queue_class.user].head_of(queue_class)
+            if queue_class.user in self._lines
+            else None
+        )
 
-    def bids_of(self, need: Need) -> Iterable[Bid]:
-        return self._lines[need.user].bids_of(need)
+    def keys_of(self, queue_class: QueueClass) -> Iterable[QueueKey]:
+        return self._lines[queue_class.user].keys_of(queue_class)
 
-    def rank(self, user: str, bid: Bid) -> Rank:
-        return Rank(bid.precedence, self._share_of(user), bid)
+    def rank(self, user: str, queue_key: QueueKey) -> Rank:
+        return Rank(queue_key.precedence, self._share_of(user), queue_key)
 
-    def position(self, user: str, bid: Bid) -> int:
+    def position(self, user: str, queue_key: QueueKey) -> int:
         """Among the jobs that wait, from 1, as shares stand now."""
-        ours = self.rank(user, bid)
-        ahead = {rank.bid.job_id for rank, _ in self.ranked() if rank < ours}
-        return len(ahead - {bid.job_id}) + 1
+        ours = self.rank(user, queue_key)
+        ahead = {rank.queue_key.job_id for rank, _ in self.ranked() if rank < ours}
+        return len(ahead - {queue_key.job_id}) + 1
 
-    def ranked(self) -> Iterator[tuple[Rank, Need]]:
+    def ranked(self) -> Iterator[tuple[Rank, QueueClass]]:
         """Everything, in no order."""
         for user, line in self._lines.items():
             share = self._share_of(user)
-            for bid, need in line.entries():
-                yield Rank(bid.precedence, share, bid), need
+            for queue_key, queue_class in line.entries():
+                yield Rank(queue_key.precedence, share, queue_key), queue_class
 
-    def sleepers(self) -> Iterator[tuple[Rank, Need]]:
-        for need in self.asleep:
-            if bid := self.head_of(need):
-                yield self.rank(need.user, bid), need
+    def sleepers(self) -> Iterator[tuple[Rank, QueueClass]]:
+        for queue_class in self.asleep:
+            if queue_key := self.head_of(queue_class):
+                yield self.rank(queue_class.user, queue_key), queue_class
 
-    def sleep(self, need: Need, wait: Wait | None = None) -> None:
-        self.asleep[need] = wait
-        self._lines[need.user].sleep(need)
+    def sleep(self, queue_class: QueueClass, wait: Wait | None = None) -> None:
+        self.asleep[queue_class] = wait
+        self._lines[queue_class.user].sleep(queue_class)
 
-    def wake(self, might_start: Callable[[Need, Wait | None], bool]) -> None:
-        for need in [need for need, wait in self.asleep.items() if might_start(need, wait)]:
-            del self.asleep[need]
-            self._awake[need.user] = self._lines[need.user]
-            self._lines[need.user].wake_one(need)
+    def wake(self, might_start: Callable[[QueueClass, Wait | None], bool]) -> None:
+        for queue_class in [
+            queue_class
+            for queue_class, wait in self.asleep.items()
+            if might_start(queue_class, wait)
+        ]:
+            del self.asleep[queue_class]
+            self._awake[queue_class.user] = self._lines[queue_class.user]
+            self._lines[queue_class.user].wake_one(queue_class)

@@ -8,10 +8,10 @@ import heapq
 from collections.abc import Callable, Hashable, Iterable
 from typing import Generic, NamedTuple, TypeVar
 
-Need = TypeVar("Need", bound=Hashable)
+QueueClass = TypeVar("QueueClass", bound=Hashable)
 
 
-class Bid(NamedTuple):
+class QueueKey(NamedTuple):
     """A job's place in the queue. The lowest goes first."""
 
     precedence: int  # Minus the priority.
@@ -20,75 +20,79 @@ class Bid(NamedTuple):
     instance: int = -1  # An index, if it is for just one.
 
 
-class Queue(Generic[Need]):
+class Queue(Generic[QueueClass]):
     """The heaps keep entries that no longer hold, and skip them when they come to the top."""
 
     def __init__(self) -> None:
-        self._needs: dict[Bid, Need] = {}
-        self._classes: dict[Need, list[Bid]] = {}
-        self._sizes: dict[Need, int] = {}
-        self.asleep: dict[Need, None] = {}
-        self._heads: list[Bid] = []
+        self._class_of: dict[QueueKey, QueueClass] = {}
+        self._classes: dict[QueueClass, list[QueueKey]] = {}
+        self._sizes: dict[QueueClass, int] = {}
+        self.asleep: dict[QueueClass, None] = {}
+        self._heads: list[QueueKey] = []
 
-    def need_of(self, bid: Bid) -> Need | None:
-        return self._needs.get(bid)
+    def class_of(self, queue_key: QueueKey) -> QueueClass | None:
+        return self._class_of.get(queue_key)
 
-    def head_of(self, need: Need) -> Bid | None:
-        bids = self._classes.get(need)
-        while bids and self._needs.get(bids[0]) != need:
-            heapq.heappop(bids)
-        return bids[0] if bids else None
+    def head_of(self, queue_class: QueueClass) -> QueueKey | None:
+        queue_keys = self._classes.get(queue_class)
+        while queue_keys and self._class_of.get(queue_keys[0]) != queue_class:
+            heapq.heappop(queue_keys)
+        return queue_keys[0] if queue_keys else None
 
-    def bids_of(self, need: Need) -> Iterable[Bid]:
+    def keys_of(self, queue_class: QueueClass) -> Iterable[QueueKey]:
         """In no order. One that left and came back may be there twice."""
-        return (bid for bid in self._classes.get(need, ()) if self._needs.get(bid) == need)
+        return (
+            queue_key
+            for queue_key in self._classes.get(queue_class, ())
+            if self._class_of.get(queue_key) == queue_class
+        )
 
-    def entries(self) -> Iterable[tuple[Bid, Need]]:
-        return self._needs.items()
+    def entries(self) -> Iterable[tuple[QueueKey, QueueClass]]:
+        return self._class_of.items()
 
     def __len__(self) -> int:
-        return len(self._needs)
+        return len(self._class_of)
 
-    def add(self, bid: Bid, need: Need) -> None:
-        if self._needs.get(bid) == need:
+    def add(self, queue_key: QueueKey, queue_class: QueueClass) -> None:
+        if self._class_of.get(queue_key) == queue_class:
             return
-        self.discard(bid)
-        self._needs[bid] = need
-        self._sizes[need] = self._sizes.get(need, 0) + 1
-        heapq.heappush(self._classes.setdefault(need, []), bid)
-        self._offer_head(need)
+        self.discard(queue_key)
+        self._class_of[queue_key] = queue_class
+        self._sizes[queue_class] = self._sizes.get(queue_class, 0) + 1
+        heapq.heappush(self._classes.setdefault(queue_class, []), queue_key)
+        self._offer_head(queue_class)
 
-    def discard(self, bid: Bid) -> None:
-        need = self._needs.pop(bid, None)
-        if need is None:
+    def discard(self, queue_key: QueueKey) -> None:
+        queue_class = self._class_of.pop(queue_key, None)
+        if queue_class is None:
             return
-        self._sizes[need] -= 1
-        if self._sizes[need]:
-            self._offer_head(need)
+        self._sizes[queue_class] -= 1
+        if self._sizes[queue_class]:
+            self._offer_head(queue_class)
         else:
-            del self._sizes[need], self._classes[need]
-            self.asleep.pop(need, None)
+            del self._sizes[queue_class], self._classes[queue_class]
+            self.asleep.pop(queue_class, None)
 
-    def first(self) -> tuple[Bid, Need] | None:
+    def first(self) -> tuple[QueueKey, QueueClass] | None:
         """The best bid that is not asleep. It stays in the queue."""
         while self._heads:
-            need = self._needs.get(self._heads[0])
-            if need is not None and need not in self.asleep:
-                return self._heads[0], need
+            queue_class = self._class_of.get(self._heads[0])
+            if queue_class is not None and queue_class not in self.asleep:
+                return self._heads[0], queue_class
             heapq.heappop(self._heads)
         return None
 
-    def sleep(self, need: Need) -> None:
-        self.asleep[need] = None
+    def sleep(self, queue_class: QueueClass) -> None:
+        self.asleep[queue_class] = None
 
-    def wake(self, might_fit: Callable[[Need], bool]) -> None:
-        for need in [need for need in self.asleep if might_fit(need)]:
-            self.wake_one(need)
+    def wake(self, might_fit: Callable[[QueueClass], bool]) -> None:
+        for queue_class in [queue_class for queue_class in self.asleep if might_fit(queue_class)]:
+            self.wake_one(queue_class)
 
-    def wake_one(self, need: Need) -> None:
-        del self.asleep[need]
-        self._offer_head(need)
+    def wake_one(self, queue_class: QueueClass) -> None:
+        del self.asleep[queue_class]
+        self._offer_head(queue_class)
 
-    def _offer_head(self, need: Need) -> None:
-        if need not in self.asleep and (head := self.head_of(need)):
+    def _offer_head(self, queue_class: QueueClass) -> None:
+        if queue_class not in self.asleep and (head := self.head_of(queue_class)):
             heapq.heappush(self._heads, head)

@@ -17,17 +17,17 @@ from muster.model.selectors import NODE_NAME, selector_text
 from muster.model.wording import counted
 from muster.scheduler.rules.base import POINTS_PER_WEIGHT, Filter, Score
 from muster.scheduler.rules.inputs import Usage, Values
-from muster.scheduler.rules.topology_counts import Census, Scope, Subject, Tally
+from muster.scheduler.rules.topology_counts import Scope, Subject, Tally, TopologyCounts
 from muster.scheduler.table import Column
 
 
 @dataclass
 class TieRule:
-    census: Census
+    topology_counts: TopologyCounts
     tally: Tally
 
     @classmethod
-    def between(cls, request: Request, census: Census) -> Iterable[Self]:
+    def between(cls, request: Request, topology_counts: TopologyCounts) -> Iterable[Self]:
         raise NotImplementedError
 
     @property
@@ -35,9 +35,9 @@ class TieRule:
         return self.tally.subject.key.removeprefix("/")
 
     @cached_property
-    def kin(self) -> str:
+    def peers(self) -> str:
         subject = self.tally.subject
-        selectors = [kin.selector for kin in subject.kin]
+        selectors = [peers.selector for peers in subject.peers]
         if subject.wish:
             return (
                 "work that wants its company" if subject.wish.weight > 0 else "work that shuns it"
@@ -53,7 +53,7 @@ class TieRule:
             if self.tally.subject.key == NODE_NAME
             else f"in {self.domain} {self.tally.values[code]}"
         )
-        return f"{counted(int(self.tally.counts[code]), 'instance')} of {self.kin} {where}"
+        return f"{counted(int(self.tally.counts[code]), 'instance')} of {self.peers} {where}"
 
 
 class TieScore(TieRule, Score):
@@ -93,7 +93,7 @@ class TieFilter(TieRule, Filter):
         return Miss(self.code, f"has {self.count_at(node)}")
 
     def held_by(self, other: Request) -> int:
-        return self.census.counts(self.tally.subject, other.ties)
+        return self.topology_counts.counts(self.tally.subject, other.affinity)
 
     def neighbours(self, row: int) -> Iterable[int]:
         codes = self.tally.codes
@@ -101,11 +101,11 @@ class TieFilter(TieRule, Filter):
 
 
 R = TypeVar("R", bound=type[TieRule])
-TIE_RULES: list[type[TieRule]] = []
+AFFINITY_RULES: list[type[TieRule]] = []
 
 
 def register(rule: R) -> R:
-    TIE_RULES.append(rule)
+    AFFINITY_RULES.append(rule)
     return rule
 
 
@@ -118,11 +118,13 @@ class Near(TieFilter):
     first_of_its_kind: list[Tally] | None  # It may go anywhere while all of these count nothing.
 
     @classmethod
-    def between(cls, request: Request, census: Census) -> list[Self]:
-        kin = tuple(term.kin for term in request.ties.near)
-        tallies = [census.tally(Subject(term.key, kin)) for term in request.ties.near]
-        own_kin = all(census.is_kin(request.ties, each) for each in kin)
-        return [cls(census, tally, tallies if own_kin else None) for tally in tallies]
+    def between(cls, request: Request, topology_counts: TopologyCounts) -> list[Self]:
+        peers = tuple(term.peers for term in request.affinity.near)
+        tallies = [
+            topology_counts.tally(Subject(term.key, peers)) for term in request.affinity.near
+        ]
+        own_kin = all(topology_counts.is_peer(request.affinity, each) for each in peers)
+        return [cls(topology_counts, tally, tallies if own_kin else None) for tally in tallies]
 
     def allowed_domains(self) -> Column:
         first = self.first_of_its_kind and not any(tally.total for tally in self.first_of_its_kind)
@@ -131,7 +133,7 @@ class Near(TieFilter):
     def problem(self, nodes: Usage, refused: Column, never: bool) -> str:
         if never:
             return f"no {self.domain} label to be near by"
-        return f"nothing of {self.kin} in the same {self.domain}"
+        return f"nothing of {self.peers} in the same {self.domain}"
 
 
 @register
@@ -140,15 +142,18 @@ class Apart(TieFilter):
     needs_label = False
 
     @classmethod
-    def between(cls, request: Request, census: Census) -> list[Self]:
-        return [cls(census, census.tally(Subject(t.key, (t.kin,)))) for t in request.ties.apart]
+    def between(cls, request: Request, topology_counts: TopologyCounts) -> list[Self]:
+        return [
+            cls(topology_counts, topology_counts.tally(Subject(t.key, (t.peers,))))
+            for t in request.affinity.apart
+        ]
 
     def allowed_domains(self) -> Column:
         allowed: Column = self.tally.counts == 0
         return allowed
 
     def problem(self, nodes: Usage, refused: Column, never: bool) -> str:
-        return f"{self.kin} already in the same {self.domain}"
+        return f"{self.peers} already in the same {self.domain}"
 
 
 @register
@@ -156,14 +161,21 @@ class KeptApart(Apart):
     code = "kept_apart"
 
     @classmethod
-    def between(cls, request: Request, census: Census) -> list[Self]:
-        wishes = [wish for wish in census.wishes_about(request.ties) if wish.weight == 0]
-        return [cls(census, census.tally(Subject(wish.term.key, wish=wish))) for wish in wishes]
+    def between(cls, request: Request, topology_counts: TopologyCounts) -> list[Self]:
+        wishes = [
+            wish for wish in topology_counts.wishes_about(request.affinity) if wish.weight == 0
+        ]
+        return [
+            cls(topology_counts, topology_counts.tally(Subject(wish.term.key, wish=wish)))
+            for wish in wishes
+        ]
 
 
-def _spreads(request: Request, census: Census, required: bool) -> Iterator[tuple[Tally, Spread]]:
+def _spreads(
+    request: Request, topology_counts: TopologyCounts, required: bool
+) -> Iterator[tuple[Tally, Spread]]:
     """A node that lacks one spread's key is left out of the others' counts too."""
-    spreads = [spread for spread in request.ties.spreads if spread.required == required]
+    spreads = [spread for spread in request.affinity.spreads if spread.required == required]
     keys = tuple(sorted({spread.term.key for spread in spreads}))
     for spread in spreads:
         scope = Scope(
@@ -171,8 +183,10 @@ def _spreads(request: Request, census: Census, required: bool) -> Iterator[tuple
             request.shape.nodes if spread.only_selected_nodes else ((),),
             request.shape.tolerations if spread.only_tolerated_nodes else None,
         )
-        kin = (spread.term.kin,) if spread.term.kin.selector else ()  # An empty one counts none.
-        yield census.tally(Subject(spread.term.key, kin, scope=scope)), spread
+        peers = (
+            (spread.term.peers,) if spread.term.peers.selector else ()
+        )  # An empty one counts none.
+        yield topology_counts.tally(Subject(spread.term.key, peers, scope=scope)), spread
 
 
 @register
@@ -183,10 +197,15 @@ class EvenSpread(TieFilter):
     counts_itself: bool
 
     @classmethod
-    def between(cls, request: Request, census: Census) -> list[Self]:
+    def between(cls, request: Request, topology_counts: TopologyCounts) -> list[Self]:
         return [
-            cls(census, tally, spread, census.is_kin(request.ties, spread.term.kin))
-            for tally, spread in _spreads(request, census, required=True)
+            cls(
+                topology_counts,
+                tally,
+                spread,
+                topology_counts.is_peer(request.affinity, spread.term.peers),
+            )
+            for tally, spread in _spreads(request, topology_counts, required=True)
         ]
 
     def allowed_domains(self) -> Column:
@@ -223,8 +242,11 @@ class PreferredSpread(TieScore):
     code = "preferred_spread"
 
     @classmethod
-    def between(cls, request: Request, census: Census) -> list[Self]:
-        return [cls(census, tally) for tally, _ in _spreads(request, census, required=False)]
+    def between(cls, request: Request, topology_counts: TopologyCounts) -> list[Self]:
+        return [
+            cls(topology_counts, tally)
+            for tally, _ in _spreads(request, topology_counts, required=False)
+        ]
 
     def points(self, nodes: Usage) -> Values:
         points = -self.tally.counts
@@ -244,11 +266,17 @@ class PreferredCompany(TieScore):
     weight: int
 
     @classmethod
-    def between(cls, request: Request, census: Census) -> list[Self]:
-        own = [(Subject(term.key, (term.kin,)), weight) for weight, term in request.ties.preferred]
-        wishes = [wish for wish in census.wishes_about(request.ties) if wish.weight]
+    def between(cls, request: Request, topology_counts: TopologyCounts) -> list[Self]:
+        own = [
+            (Subject(term.key, (term.peers,)), weight)
+            for weight, term in request.affinity.preferred
+        ]
+        wishes = [wish for wish in topology_counts.wishes_about(request.affinity) if wish.weight]
         theirs = [(Subject(wish.term.key, wish=wish), wish.weight) for wish in wishes]
-        return [cls(census, census.tally(subject), weight) for subject, weight in own + theirs]
+        return [
+            cls(topology_counts, topology_counts.tally(subject), weight)
+            for subject, weight in own + theirs
+        ]
 
     def points(self, nodes: Usage) -> Values:
         return nodes.pick(self.tally.by_row(self.tally.counts * (self.weight * POINTS_PER_WEIGHT)))

@@ -11,7 +11,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from muster.model.request import AnyOf, Kin, Term, Ties
+from muster.model.request import Affinity, AffinityTerm, AnyOf, PeerSelector
 from muster.model.selectors import Selector, Toleration, matches
 from muster.scheduler.rules.inputs import ALL, Traits
 from muster.scheduler.rules.node import NodeLabels, Taints
@@ -27,7 +27,7 @@ class Wish(NamedTuple):
     """A term that placed work has about newcomers. Weight 0 is a required `apart`."""
 
     weight: int
-    term: Term
+    term: AffinityTerm
 
 
 class Scope(NamedTuple):
@@ -42,7 +42,7 @@ class Subject(NamedTuple):
     """What a tally counts: those in all of `kin`, or else those who have the `wish`."""
 
     key: str
-    kin: tuple[Kin, ...] = ()
+    peers: tuple[PeerSelector, ...] = ()
     wish: Wish | None = None
     scope: Scope | None = None  # Given for a spread, which also leaves out what is terminating.
 
@@ -113,14 +113,14 @@ class _Group:
         self.tallies_version = -1
 
 
-class Census:
+class TopologyCounts:
     def __init__(self, table: NodeTable) -> None:
         self.version = 0  # Whoever keeps tallies or wishes asks again when this has moved.
         self.wish_ended_at = 0  # The generation.
         self._table = table
-        self._groups: dict[Ties, _Group] = {}
-        self._labelled: dict[Label, dict[Ties, None]] = {}
-        self._wishers: dict[Wish, dict[Ties, None]] = {}
+        self._groups: dict[Affinity, _Group] = {}
+        self._labelled: dict[Label, dict[Affinity, None]] = {}
+        self._wishers: dict[Wish, dict[Affinity, None]] = {}
         self._wishes: _BySelector[Wish] = _BySelector()
         self._namespaces: dict[str, Mapping[str, str]] = {}
         self._tallies_version = 0
@@ -137,19 +137,22 @@ class Census:
             self.drop_tallies()
         return changed
 
-    def add(self, row: int, ties: Ties, sign: int) -> None:
-        group = self._groups.get(ties) or self._enrol(ties)
+    def add(self, row: int, affinity: Affinity, sign: int) -> None:
+        group = self._groups.get(affinity) or self._enrol(affinity)
         group.rows[row] = left = group.rows.get(row, 0) + sign
         if self._tallies:
             self.refresh()
             if group.tallies_version != self._tallies_version:
-                group.tallies, group.tallies_version = self._tallies_of(ties), self._tallies_version
+                group.tallies, group.tallies_version = (
+                    self._tallies_of(affinity),
+                    self._tallies_version,
+                )
             for tally in group.tallies:
                 tally.add(row, sign)
         if not left:
             del group.rows[row]
             if not group.rows:
-                self._strike_off(ties)
+                self._strike_off(affinity)
 
     def refresh(self) -> None:
         """Call it before looking at `version`."""
@@ -169,55 +172,65 @@ class Census:
             tally = self._tallies[subject] = Tally(subject, self._table)
             self._size_bytes += tally.size_bytes
             self._tallies_version += 1
-            members: Iterable[Ties] = ()
+            members: Iterable[Affinity] = ()
             if subject.wish:
                 members = self._wishers.get(subject.wish, ())
-            elif subject.kin and (selector := subject.kin[0].selector) is not None:
+            elif subject.peers and (selector := subject.peers[0].selector) is not None:
                 self._by_kin.add(selector, tally)
-                members = [ties for ties in self._maybe(selector) if self.counts(subject, ties)]
-            for ties in members:
-                for row, count in self._groups[ties].rows.items():
+                members = [
+                    affinity for affinity in self._maybe(selector) if self.counts(subject, affinity)
+                ]
+            for affinity in members:
+                for row, count in self._groups[affinity].rows.items():
                     tally.add(row, count)
         return self._tallies[subject]
 
-    def wishes_about(self, ties: Ties) -> list[Wish]:
+    def wishes_about(self, affinity: Affinity) -> list[Wish]:
         """In an order that does not depend on history, since sums of scores must not."""
-        candidates = self._wishes.candidates(ties.labels)
-        return sorted((wish for wish in candidates if self.is_kin(ties, wish.term.kin)), key=repr)
+        candidates = self._wishes.candidates(affinity.labels)
+        return sorted(
+            (wish for wish in candidates if self.is_peer(affinity, wish.term.peers)), key=repr
+        )
 
-    def is_kin(self, ties: Ties, kin: Kin) -> bool:
-        in_namespace = ties.namespace in kin.namespaces or (
-            kin.namespace_selector is not None
-            and matches(kin.namespace_selector, self._labels_of(ties.namespace))
+    def is_peer(self, affinity: Affinity, peers: PeerSelector) -> bool:
+        in_namespace = affinity.namespace in peers.namespaces or (
+            peers.namespace_selector is not None
+            and matches(peers.namespace_selector, self._labels_of(affinity.namespace))
         )
         return (
-            in_namespace and kin.selector is not None and matches(kin.selector, dict(ties.labels))
+            in_namespace
+            and peers.selector is not None
+            and matches(peers.selector, dict(affinity.labels))
         )
 
-    def counts(self, subject: Subject, ties: Ties) -> bool:
+    def counts(self, subject: Subject, affinity: Affinity) -> bool:
         if subject.wish:
-            return subject.wish in _wishes_of(ties)
-        if not subject.kin or (subject.scope and ties.terminating):
+            return subject.wish in _wishes_of(affinity)
+        if not subject.peers or (subject.scope and affinity.terminating):
             return False
-        return all(self.is_kin(ties, kin) for kin in subject.kin)
+        return all(self.is_peer(affinity, peers) for peers in subject.peers)
 
-    def check(self, placed: Iterable[tuple[int, Ties]]) -> None:
+    def check(self, placed: Iterable[tuple[int, Affinity]]) -> None:
         """Recounts everything the slow way."""
         self.refresh()
         facts = Counter(placed)
         groups = self._groups.items()
-        assert facts == {(row, ties): n for ties, one in groups for row, n in one.rows.items()}
-        assert set(self._wishers) == {wish for _, ties in facts for wish in _wishes_of(ties)}
+        assert facts == {
+            (row, affinity): n for affinity, one in groups for row, n in one.rows.items()
+        }
+        assert set(self._wishers) == {
+            wish for _, affinity in facts for wish in _wishes_of(affinity)
+        }
         for subject, tally in self._tallies.items():
             fresh = Tally(subject, self._table)
-            for (row, ties), count in facts.items():
-                fresh.add(row, count * self.counts(subject, ties))
+            for (row, affinity), count in facts.items():
+                fresh.add(row, count * self.counts(subject, affinity))
             assert (fresh.total, list(fresh.counts)) == (tally.total, list(tally.counts))
 
     def _labels_of(self, namespace: str) -> Mapping[str, str]:
         return self._namespaces.get(namespace) or {NAMESPACE_NAME: namespace}
 
-    def _maybe(self, selector: Selector) -> Iterable[Ties]:
+    def _maybe(self, selector: Selector) -> Iterable[Affinity]:
         labels = _one_of(selector)
         return (
             [t for label in labels for t in self._labelled.get(label, ())]
@@ -225,43 +238,47 @@ class Census:
             else self._groups
         )
 
-    def _tallies_of(self, ties: Ties) -> list[Tally]:
-        wished = [self._tallies.get(Subject(wish.term.key, wish=wish)) for wish in _wishes_of(ties)]
-        kindred = [t for t in self._by_kin.candidates(ties.labels) if self.counts(t.subject, ties)]
+    def _tallies_of(self, affinity: Affinity) -> list[Tally]:
+        wished = [
+            self._tallies.get(Subject(wish.term.key, wish=wish)) for wish in _wishes_of(affinity)
+        ]
+        kindred = [
+            t for t in self._by_kin.candidates(affinity.labels) if self.counts(t.subject, affinity)
+        ]
         return [*kindred, *filter(None, wished)]
 
-    def _enrol(self, ties: Ties) -> _Group:
-        group = self._groups[ties] = _Group()
-        for label in ties.labels:
-            self._labelled.setdefault(label, {})[ties] = None
-        for wish in _wishes_of(ties):
+    def _enrol(self, affinity: Affinity) -> _Group:
+        group = self._groups[affinity] = _Group()
+        for label in affinity.labels:
+            self._labelled.setdefault(label, {})[affinity] = None
+        for wish in _wishes_of(affinity):
             if wish not in self._wishers:
-                self._wishes.add(wish.term.kin.selector or (), wish)
+                self._wishes.add(wish.term.peers.selector or (), wish)
                 self.version += 1
-            self._wishers.setdefault(wish, {})[ties] = None
+            self._wishers.setdefault(wish, {})[affinity] = None
         return group
 
-    def _strike_off(self, ties: Ties) -> None:
-        del self._groups[ties]
-        for label in ties.labels:
-            del self._labelled[label][ties]
+    def _strike_off(self, affinity: Affinity) -> None:
+        del self._groups[affinity]
+        for label in affinity.labels:
+            del self._labelled[label][affinity]
             if not self._labelled[label]:
                 del self._labelled[label]
-        for wish in _wishes_of(ties):
-            del self._wishers[wish][ties]
+        for wish in _wishes_of(affinity):
+            del self._wishers[wish][affinity]
             if not self._wishers[wish]:
                 del self._wishers[wish]
-                self._wishes.remove(wish.term.kin.selector or (), wish)
+                self._wishes.remove(wish.term.peers.selector or (), wish)
                 self.wish_ended_at = self._table.generation
                 self.version += 1
 
 
-def _wishes_of(ties: Ties) -> set[Wish]:
+def _wishes_of(affinity: Affinity) -> set[Wish]:
     """As in Kubernetes, a required `near` also draws its kin a little."""
     return {
-        *(Wish(0, term) for term in ties.apart),
-        *(Wish(1, term) for term in ties.near),
-        *(Wish(weight, term) for weight, term in ties.preferred),
+        *(Wish(0, term) for term in affinity.apart),
+        *(Wish(1, term) for term in affinity.near),
+        *(Wish(weight, term) for weight, term in affinity.preferred),
     }
 
 
