@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from muster.control.jobs import commands, dependencies, gangs
-from muster.control.jobs.requests import Blocked, resolve
+from muster.control.jobs.requests import Blocked, resolve, waiting_reason
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
 from muster.control.users import quotas
 from muster.control.users.access import Caller
-from muster.control.views.jobs import waiting_reason
 from muster.errors import Refused
 from muster.model import defaults
 from muster.model.api import Applied, Difference, Landing

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
 from muster.control.users.access import Caller
+from muster.model.decisions import Refusal
 from muster.model.records import Volume
 from muster.model.request import Request
 from muster.model.selectors import NODE_NAME, Requirement
@@ -53,3 +54,9 @@ def state_of(volume: Volume) -> str:
     if volume.deleting:
         return "deleting"
     return "creating" if not volume.made else "failed" if volume.problem else "ready"
+
+
+def waiting_reason(refusal: Refusal) -> tuple[str, str]:
+    if refusal.feasible:
+        return Reason.QUEUED, "waiting for its turn"
+    return refusal.reason, refusal.message

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from muster.control.jobs import dependencies, gangs
 from muster.control.jobs.converge import is_outgoing, is_written_off
-from muster.control.jobs.requests import Blocked, request_for
+from muster.control.jobs.requests import Blocked, request_for, waiting_reason
 from muster.control.placement import backfill
 from muster.control.recovery.rollback_holds import why_held
 from muster.control.state.cluster import Cluster
@@ -12,7 +12,6 @@ from muster.control.state.live_job import LiveJob
 from muster.control.users import quotas
 from muster.control.views.nodes import grant_for_json, silence_in_words
 from muster.model.api import InstanceView, JobView
-from muster.model.decisions import Refusal
 from muster.model.records import Attempt, Job
 from muster.model.states import EXIT_NOT_THE_JOB, JobState, Reason, State
 from muster.model.wire.attempts import Observation
@@ -197,12 +196,6 @@ def unstarted_view(record: Job, index: int, *, was_left_out: bool = False) -> In
     elif failure and failure.reason is Reason.DEPENDENCY_FAILED:
         view.state, view.reason, view.message = State.FAILED, failure.reason, failure.message
     return view
-
-
-def waiting_reason(refusal: Refusal) -> tuple[str, str]:
-    if refusal.feasible:
-        return Reason.QUEUED, "waiting for its turn"
-    return refusal.reason, refusal.message
 
 
 def pending_view(cluster: Cluster, job: LiveJob, index: int) -> InstanceView:
