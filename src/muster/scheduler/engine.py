@@ -235,17 +235,21 @@ class Engine:
 
     @contextmanager
     def trial(self) -> Iterator[None]:
-        """Charges and releases inside it leave no trace, not even in the generation."""
-        bookmark, cache = self.table.bookmark(), self.cache
+        """Undoes, on the way out, every charge and release made inside, and their generations.
+
+        Trials nest: an inner one sees the outer one's charges, and undoes only its own.
+        """
+        bookmark, cache, outer = self.table.bookmark(), self.cache, self._undo
         undo: list[tuple[str, Request, Grant | None, int]] = []
         self.cache, self._undo = ShapeCache(self.table, cache.policy, cache.limit_bytes), undo
         try:
             yield
         finally:
-            self.cache, self._undo = cache, None
+            self._undo = None  # Undoing is not itself recorded.
             for step in reversed(undo):
                 self.charge(*step)
             self.table.rewind(bookmark)
+            self.cache, self._undo = cache, outer
             self._fits_key = None  # The generations that it knew will be used again.
 
     def check(self, placed: Sequence[tuple[str, Request, Grant | None]]) -> None:
