@@ -175,3 +175,25 @@ def test_pods_and_jobs_share_described_cards_and_numa_nodes(tmp_path):
     first, second, third = simulate(tmp_path, objects).placements
     assert (first.gpus[0]["index"], first.cpu_ids, second.numa_nodes) == (2, (8, 9), (1,))
     assert third.message == "1 node with too little gpu free (needs 1, the most is 0)"
+
+
+@pytest.mark.parametrize(
+    ("count", "cpu", "reason", "message"),
+    [
+        (3, 2, None, ""),
+        (4, 2, "no_room", "there is room for 3 of the 4 that must start together"),
+        (5, 2, "never_fits", "5 must start together, and even empty the nodes have room for 4"),
+        (2, 5, "never_fits", "2 nodes with too little cpu in all (needs 5, the most is 4)"),
+    ],
+)
+def test_a_gang_is_placed_whole_or_holds_nothing(tmp_path, count, cpu, reason, message):
+    def job(name, cpu, **keys):
+        return {"name": name, "command": "x", "resources": {"cpu": cpu}, **keys}
+
+    nodes = {"kind": "node", "name": "n", "count": 2, "resources": {"cpu": 4, "memory": "8G"}}
+    work = [job("before", 2), job("gang", cpu, gang=True, count=count), job("after", 4)]
+    _, *members, after = simulate(tmp_path, [nodes, *work]).placements
+    assert {(m.node is None, m.reason, m.message) for m in members} == {
+        (bool(reason), reason, message)
+    }
+    assert (after.node is not None) == bool(reason)

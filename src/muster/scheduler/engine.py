@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from muster.model.decisions import Candidate, Decision, Miss, Refusal, ScorePart
+from muster.model.decisions import Candidate, Decision, Miss, NearMiss, Refusal, ScorePart
 from muster.model.hardware import WHOLE_CARD
 from muster.model.node import CPU, GPU, MEMORY, REVOCABLE
 from muster.model.request import Request, Shape
@@ -17,6 +17,7 @@ from muster.model.wire.attempts import Grant
 from muster.model.zones import Zones, ZoneScore
 from muster.scheduler import explain
 from muster.scheduler.cache import DEFAULT_BYTES, Entry, ShapeCache
+from muster.scheduler.explain import ResidentsOf
 from muster.scheduler.hardware.fit import fit
 from muster.scheduler.hardware.mix import MixLearner
 from muster.scheduler.hardware.stranding import Gauge
@@ -199,6 +200,19 @@ class Engine:
                 explain.refusal(self.table, entry.filters + plan.filters, misfit),
             )
         return entry.refusal[1]
+
+    def nearest(self, request: Request, residents_of: ResidentsOf) -> list[NearMiss]:
+        """The nodes that came closest to taking it: what each lacks, and which jobs hold that.
+
+        The engine does not know whose its charges are, so the caller says who is on a node.
+        """
+        nodes, found = self.table.nodes, []
+        for row, misses in self.near_misses(request):
+            for rule, miss in misses:
+                residents = (r for n in rule.neighbours(row) for r in residents_of(nodes[n].name))
+                miss.holders = explain.holders(rule, miss.resource, residents)
+            found.append(NearMiss(nodes[row].name, [miss for _, miss in misses]))
+        return found
 
     def near_misses(self, request: Request) -> Iterable[tuple[int, list[tuple[Filter, Miss]]]]:
         if not self.table.count:

@@ -1,10 +1,15 @@
 """Puts the rules' own verdicts into words, so that an explanation cannot differ from a decision."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from muster.model.decisions import Miss, Refusal, RuleCount, ScorePart
+from muster.model.decisions import Holder, Miss, Refusal, RuleCount, ScorePart
+from muster.model.node import CPU, amount_for_json
+from muster.model.request import Request
+from muster.model.wire.attempts import Grant
 from muster.model.wording import counted
 from muster.scheduler.rules.base import Filter, Score
 from muster.scheduler.rules.hardware import ExactFit
@@ -13,7 +18,20 @@ from muster.scheduler.table import Column, NodeTable
 
 CANDIDATES = 3
 NEAR_MISSES = 3
+MOST_HOLDERS = 5
 Misfit = Callable[[int], str]  # Why the exact fit fails on a row.
+
+
+class Resident(NamedTuple):
+    """An instance that is charged to a node. A pod gives its name and namespace."""
+
+    job: str
+    owner: str
+    request: Request
+    grant: Grant | None
+
+
+ResidentsOf = Callable[[str], Iterable[Resident]]  # By the node's name.
 
 
 def refusal(table: NodeTable, filters: Sequence[Filter], misfit: Misfit | None) -> Refusal:
@@ -60,6 +78,21 @@ def near_misses(
         if not misses and (problem := misfit(row)):
             misses = [(ExactFit(), Miss(ExactFit.code, f"has {problem}"))]
         yield row, misses
+
+
+def holders(rule: Filter, resource: str | None, residents: Iterable[Resident]) -> list[Holder]:
+    """The jobs that hold the most of what a rule found lacking."""
+    amounts: Counter[tuple[str, str]] = Counter()
+    instances: Counter[tuple[str, str]] = Counter()
+    for job, owner, request, grant in residents:
+        if held := rule.held_by(request):
+            # Only the grant knows how many threads its cores came to.
+            amounts[job, owner] += grant.cpu_milli if grant and resource == CPU else held
+            instances[job, owner] += 1
+    return [
+        Holder(*key, instances[key], amount_for_json(resource, amount) if resource else None)
+        for key, amount in amounts.most_common(MOST_HOLDERS)
+    ]
 
 
 def score_parts(table: NodeTable, row: int, scorers: Sequence[Score]) -> list[ScorePart]:

@@ -1,7 +1,7 @@
 """Places a scenario's work: by priority, then in input order. Nothing ends."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, repeat
 from typing import Any, NamedTuple
@@ -11,8 +11,10 @@ from msgspec.structs import replace
 
 from muster.kube.amounts import PODS
 from muster.model.node import CORES, PORTS
+from muster.model.request import Request
 from muster.model.wire.attempts import Grant
 from muster.model.zones import Aligned
+from muster.scheduler import gang
 from muster.scheduler.engine import Engine
 from muster.scheduler.hardware import kubelet
 from muster.simulate.scenario import UNLIMITED_PODS, Work
@@ -60,28 +62,42 @@ class Use(NamedTuple):
 
 
 def place(engine: Engine, work: list[Work]) -> tuple[list[Outcome], float]:
-    """Also returns the seconds that it took."""
-    outcomes = [Outcome(one, [], one.held) for one in work]
-    in_turn = sorted((one for one in outcomes if not one.unplaced), key=lambda o: -o.work.priority)
+    """Places all the work. Returns the outcomes in input order, and the seconds that it took."""
+    outcomes = [Outcome(piece, [], piece.held) for piece in work]
+    in_turn = sorted((o for o in outcomes if not o.unplaced), key=lambda o: -o.work.priority)
     began = time.perf_counter()
     for outcome in in_turn:
-        request = outcome.work.request
-        exact = request.shape.needs_exact_fit
-        for _ in outcome.work.indexes:
-            if exact:
-                engine.notice(request)  # As it arrives: the policy is told nothing in advance.
-            node = engine.choose(request)
-            if node is None:
-                outcome.unplaced = _why_not(engine, outcome.work)
-                break
-            grant = engine.grant_on(node, request) if exact else None
-            engine.charge(node, request, grant)
-            if request.shape.aligned and (taken := _admit(engine, node, request.shape.aligned)):
-                grant = replace(grant or _NOTHING, numa_nodes=taken)
-            if grant or request.shape.aligned:
-                outcome.grants.append(grant or _NOTHING)
-            outcome.nodes.append(node)
+        _place(engine, outcome)
     return outcomes, time.perf_counter() - began
+
+
+def _place(engine: Engine, outcome: Outcome) -> None:
+    work = outcome.work
+    shape, count = work.request.shape, len(work.indexes)
+    requests: Iterable[Request] = repeat(work.request, count)
+    if work.is_gang:
+        requests = list(requests)
+        engine.notice(work.request, count)
+        if (room := gang.fit(engine, requests).room) < count:
+            outcome.unplaced = gang.lack_of_room(engine, requests, room) or _why_not(engine, work)
+            return
+    elif shape.gpus:
+        requests = _as_they_arrive(engine, requests)
+    keeps_grants = shape.needs_exact_fit or shape.aligned
+    for node, grant in gang.place_each(engine, requests):
+        outcome.nodes.append(node)
+        if keeps_grants:
+            zones = shape.aligned and _admit(engine, node, shape.aligned)
+            outcome.grants.append(replace(grant, numa_nodes=zones) if zones else grant)
+    if len(outcome.nodes) < count:
+        outcome.unplaced = _why_not(engine, work)
+
+
+def _as_they_arrive(engine: Engine, requests: Iterable[Request]) -> Iterator[Request]:
+    """Adds each to the GPU mix just before it is placed, so that nothing is known in advance."""
+    for request in requests:
+        engine.notice(request)
+        yield request
 
 
 def find_feasible(engine: Engine, work: list[Work]) -> tuple[list[Outcome], float]:

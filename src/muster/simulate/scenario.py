@@ -41,6 +41,7 @@ class Work:
     request: Request
     priority: int
     held: tuple[str, str] | None = None  # Why it is not even tried: a reason and a message.
+    is_gang: bool = False
 
 
 class _Load(NamedTuple):
@@ -198,7 +199,7 @@ class Scenario:
             amounts = tuple(sorted([*request.shape.amounts, (PODS, 1)]))
             request = Request(replace(request.shape, amounts=amounts), request.affinity)
         at_once = min(spec.count, spec.parallel or spec.count)
-        yield Work(NAMESPACE, spec.name, range(at_once), request, spec.priority)
+        yield Work(NAMESPACE, spec.name, range(at_once), request, spec.priority, is_gang=spec.gang)
         held = (Reason.PARALLEL_LIMIT, f"{at_once} run at a time, and here nothing ends")
         yield Work(NAMESPACE, spec.name, range(at_once, spec.count), request, spec.priority, held)
 

@@ -1,6 +1,6 @@
 """`why` and `history`, for pods and Kubernetes' nodes."""
 
-from collections import Counter
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from msgspec import msgpack
@@ -9,13 +9,12 @@ from muster.errors import NotFound, Refused
 from muster.kube.core import placing
 from muster.kube.core.pods import Pod
 from muster.kube.core.view import SHOWN, ClusterView
-from muster.model.decisions import Decision, Holder, Miss, NearMiss
+from muster.model.decisions import Decision, NearMiss
 from muster.model.explanations import ChangeView, TopologyBasis, Why
 from muster.model.node import GPU, amount_for_json
 from muster.model.request import Request
-from muster.scheduler.rules.base import Filter
+from muster.scheduler.explain import Resident
 
-_MOST_HOLDERS = 5
 _STATES = {
     "Pending": "starting",
     "Running": "running",
@@ -94,24 +93,15 @@ def _find(view: ClusterView, reference: str) -> Pod:
 
 
 def _nearest(view: ClusterView, request: Request) -> list[NearMiss]:
-    found = []
-    for row, refusals in view.engine.near_misses(request):
-        name = view.engine.table.nodes[row].name
-        for rule, miss in refusals:
-            miss.holders = _holders(view, rule, miss, row)
-            if rule.code == "numa" and (words := view.topology.mismatch(name)):
+    def residents_of(name: str) -> Iterator[Resident]:
+        node = view.nodes.get(name)
+        for pod in (*node.pods, *node.nominees) if node else ():
+            if pod.charged:
+                yield Resident(pod.name, pod.namespace, pod.request, pod.charged[1])
+
+    nearest = view.engine.nearest(request, residents_of)
+    for near in nearest:
+        for miss in near.misses:
+            if miss.rule == "numa" and (words := view.topology.mismatch(near.node)):
                 miss.message += f"; {words}"
-        found.append(NearMiss(name, [miss for _, miss in refusals]))
-    return found
-
-
-def _holders(view: ClusterView, rule: Filter, miss: Miss, row: int) -> list[Holder]:
-    nodes = (view.nodes.get(view.engine.table.nodes[one].name) for one in rule.neighbours(row))
-    pods = (pod for node in nodes if node for pod in (*node.pods, *node.nominees) if pod.charged)
-    held = +Counter({pod: int(rule.held_by(pod.request)) for pod in pods})
-    return [
-        Holder(
-            pod.name, pod.namespace, 1, amount_for_json(miss.resource, n) if miss.resource else None
-        )
-        for pod, n in held.most_common(_MOST_HOLDERS)
-    ]
+    return nearest
