@@ -69,4 +69,23 @@ def test_every_record_is_read_with_nothing_lost(opened):
     assert rows
     for table, key, record in rows:
         read = plain(decode(json.dumps(record).encode(), kinds[table]))
-        assert not list(losses(record, read, f"{table}/{key}"))
+        assert not list(losses(with_quotes(record), with_quotes(read), f"{table}/{key}"))
+
+
+def with_quotes(value):
+    """Joins each message with the output that it quotes, as the first release stored them."""
+    if not isinstance(value, dict):
+        return value
+    joined = {key: with_quotes(one) for key, one in value.items()}
+    for quote, message in QUOTED_MESSAGES.items():
+        if text := joined.pop(quote, ""):
+            joined[message] += f": {text}"
+    return joined
+
+
+QUOTED_MESSAGES = {
+    "quote": "message",
+    "check_quote": "check_message",
+    "failure_quote": "failure",
+    "rolled_back_quote": "rolled_back",
+}

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from muster.control.views import why
 from muster.model.states import Reason, State
 from muster.model.wire.features import FEATURES
+from tests.support.world import ME
 
 
 def run_agent(world, name, features):
@@ -24,7 +25,7 @@ def test_an_older_agent_gets_ordinary_work_and_the_rest_waits_for_a_newer_one(wo
     world.run("plain")
     assert "`gang` needs a newer agent" in world.run("team", gang=True, count=2).warning
     assert [world.job(name).running for name in ("plain", "team")] == [1, 0]
-    answer = why.why(world.cluster, world.record("team"), 0, [])
+    answer = why.why(world.cluster, ME, world.record("team"), 0, [])
     assert "needs a newer agent" in answer.message
     assert [rule.rule for rule in answer.refusal.rules] == ["old_agent"]
     run_agent(world, "a", FEATURES)

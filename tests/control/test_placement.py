@@ -6,7 +6,7 @@ from muster.control.state.node_sync import KEPT_CHANGES
 from muster.control.views import why
 from muster.model.decisions import Change
 from muster.model.records import Table
-from tests.support.world import World
+from tests.support.world import ME, World
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def nodes(world, name, count=1, cpu=1, **keys):
 
 def ask_why(world, name, index=0):
     ended = [attempt for attempt in world.ended(name) if attempt.index == index]
-    return why.why(world.cluster, world.record(name), index, ended)
+    return why.why(world.cluster, ME, world.record(name), index, ended)
 
 
 def history(world, node):

@@ -8,7 +8,7 @@ from muster.control.users.access import Caller
 from muster.control.views import why
 from muster.errors import Forbidden
 from muster.model.records import Quota
-from tests.support.world import World
+from tests.support.world import ME, World
 
 ANN, BOB = Caller("ann"), Caller("bob")
 
@@ -22,7 +22,7 @@ def states(world, *names):
 
 
 def turn(world, name):
-    return why.why(world.cluster, world.record(name), 0, []).queue
+    return why.why(world.cluster, ME, world.record(name), 0, []).queue
 
 
 def stopping(world):

@@ -281,10 +281,10 @@ class World:
         return self.store.require(Table.JOBS, self.store.require(Table.NAMES, name, str), Job)
 
     def job(self, name):
-        return job_views.job_view(self.cluster, self.record(name))
+        return job_views.job_view(self.cluster, self.record(name), ME)
 
     def instance(self, name, index=0):
-        return job_views.live_instance_view(self.cluster, self.cluster.names[name], index)
+        return job_views.live_instance_view(self.cluster, self.cluster.names[name], index, ME)
 
     def attempts(self, name):
         job = self.cluster.names.get(name)

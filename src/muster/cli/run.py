@@ -2,7 +2,6 @@
 
 import gc
 import os
-import re
 import signal
 import threading
 import time
@@ -25,6 +24,7 @@ from muster.model import api
 from muster.model.codec import to_document
 from muster.model.spec import JobSpec
 from muster.model.states import EXIT_NOT_THE_JOB, Reason, State
+from muster.model.wording import exited_with, last_line, with_quote
 
 _RESOURCE_FLAGS = ("cpu", "cores", "memory", "gpu", "gpu_model", "numa")
 _PLACEMENT_FLAGS = ("nodes", "prefer", "tolerate", "spread", "apart_from", "near")
@@ -213,9 +213,9 @@ class _Attachment:
     def _tell_ending(self, attempt: api.InstanceView) -> None:
         retries, message = self._spec.retries, attempt.message
         # For one plain run, the exit status says it all, and stderr stays the job's own.
-        plain = (
-            self._spec.count == 1 and not retries and re.fullmatch(r"exited with [^;]*", message)
-        )
+        bare = exited_with(attempt.exit_code)
+        says_no_more = message in (bare, with_quote(bare, last_line(attempt.output_tail)))
+        plain = self._spec.count == 1 and not retries and says_no_more
         is_quiet = attempt.state == State.STOPPED and attempt.reason != Reason.PREEMPTED
         if is_quiet or not message or plain:
             return

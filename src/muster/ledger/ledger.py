@@ -282,8 +282,7 @@ class Ledger:
 
     def _hold(self, order: Order) -> None:
         self._seen[order.attempt_id] = Observation()
-        job, index = order.env.get("MUSTER_JOB", ""), int(order.env.get("MUSTER_INDEX", 0))
-        self._live[order.attempt_id] = Holding(job, order.job_id, index, order.grant)
+        self._live[order.attempt_id] = order.holding
         self._used.update(_amounts(order.grant))
         self._ports.update(order.grant.ports.values())
 

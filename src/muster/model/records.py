@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Raw, Struct, field
 
 from muster.model.defaults import Document, filled_in, of_first_release
+from muster.model.first_release import lift_quote
 from muster.model.node import Offer
 from muster.model.spec import JobSpec, Kind
 from muster.model.states import JobState, Reason
@@ -132,11 +133,19 @@ class Version(Struct, omit_defaults=True, dict=True):
         self.spec: JobSpec = filled_in(self.given, self.defaults)
 
 
-class Failure(Struct, frozen=True):
+class Failure(Struct, frozen=True, omit_defaults=True):
     index: int
     status: int
     reason: Reason | None
     message: str
+    quote: str = ""  # See `Result.quote`.
+
+    def __post_init__(self) -> None:
+        lift_quote(self, "message", "quote")
+
+    @classmethod
+    def of(cls, index: int, result: Result) -> "Failure":
+        return cls(index, result.status, result.reason, result.message, result.quote)
 
 
 class Proven(Struct, frozen=True):
@@ -154,6 +163,10 @@ class Rollout(Struct, omit_defaults=True):
     crashes: list[int] = []  # Indexes, since it began or since it was completed.
     failure: str = ""  # Set for a bad version that is not to be rolled back.
     completed_at: float | None = None
+    failure_quote: str = ""  # See `Result.quote`.
+
+    def __post_init__(self) -> None:
+        lift_quote(self, "failure", "failure_quote")
 
 
 class Round(Struct, omit_defaults=True):
@@ -195,6 +208,10 @@ class Job(Struct, omit_defaults=True):
     log_nodes: list[str] = []  # Where it has run. With `MOST_LOG_NODES` of them, anywhere.
     final_state: JobState | None = None
     finished_at: float | None = None
+    rolled_back_quote: str = ""  # See `Result.quote`.
+
+    def __post_init__(self) -> None:
+        lift_quote(self, "rolled_back", "rolled_back_quote")
 
 
 class Claim(Struct, frozen=True):
@@ -332,6 +349,10 @@ class Event(Struct, omit_defaults=True):
     job_id: str | None = None
     index: int | None = None
     attempt_id: str | None = None
+    quote: str = ""  # See `Result.quote`.
+
+    def __post_init__(self) -> None:
+        lift_quote(self, "message", "quote")
 
 
 class Changes:

@@ -23,3 +23,17 @@ def counted(count: int, noun: str) -> str:
 
 def join_address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def with_quote(message: str, quote: str) -> str:
+    """A message with the job's output that goes with it, for a reader who may see that."""
+    return f"{message}: {quote}" if quote else message
+
+
+def last_line(output: str) -> str:
+    """What a message quotes of a job's output."""
+    return "".join(output.strip().splitlines()[-1:])[-200:]
+
+
+def exited_with(code: int | None) -> str:
+    return f"exited with code {code}"

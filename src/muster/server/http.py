@@ -24,7 +24,6 @@ from muster.model.operating import Health
 from muster.model.records import Role, Token
 from muster.model.tokens import hash_of
 from muster.model.wording import join_address
-from muster.server.api.privacy import for_eyes_of
 from muster.server.commit_loop import CommitLoop
 
 log = structlog.get_logger()
@@ -134,12 +133,6 @@ def peer_of(request: web.Request) -> str:
 
 def answer(body: object, status: int = 200) -> web.Response:
     return web.Response(body=encode(body), status=status, content_type="application/json")
-
-
-def show(request: web.Request, body: object) -> web.Response:
-    """For what may quote a job's output."""
-    for_eyes_of(caller_of(request), body)
-    return answer(body)
 
 
 def health_of(me: Self, leader: int | None, *, has_store: bool = True) -> web.Response:

@@ -20,6 +20,7 @@ from muster.agent.cgroups import Cgroup
 from muster.agent.keeper.launch import Launch
 from muster.agent.logs.files import LogDirectory, read_tail
 from muster.agent.run import containers, health, leftovers
+from muster.agent.run.health import Problem
 from muster.agent.run.keeper_link import Forker, KeeperLink
 from muster.agent.run.pinning import CpuPool, move_family
 from muster.agent.run.results import result_of
@@ -30,6 +31,7 @@ from muster.errors import MusterError
 from muster.ledger.ledger import refusal
 from muster.model.states import Reason, State
 from muster.model.wire.attempts import Check, Observation, Result
+from muster.model.wording import last_line
 
 _HEALTHY_MARK = "healthy"  # So that an agent's restart does not make a service `starting` again.
 _CHECK_LOG_CAP_BYTES = 1024 * 1024
@@ -220,7 +222,7 @@ class RunningAttempt:
                 facts,
                 self._cgroup.memory_use(),
                 node=self._host.name,
-                check_message=self._seen.check_message,
+                seen=self._seen,
                 read_tail=partial(read_tail, self._directory),
             )
         elif not same_boot:
@@ -265,24 +267,31 @@ class RunningAttempt:
         check = self.order.check
         if check is None:
             await asyncio.sleep(health.SETTLE_S)
-            return self._report_health(True, "")
+            return self._report_health(True, Problem())
         probe = partial(self._probe_command if check.argv else health.probe_port, check)
         await health.watch(check, probe, self._report_health, healthy=self._seen.healthy)
         self.stop(keeper.STOP_UNHEALTHY)
 
-    def _report_health(self, healthy: bool, message: str) -> None:
+    def _report_health(self, healthy: bool, problem: Problem) -> None:
         if healthy and not self._seen.healthy:
             with contextlib.suppress(OSError):
                 Path(self._directory, _HEALTHY_MARK).touch(0o600)
         if not self._seen.stopping:
-            self._update(replace(self._seen, healthy=healthy, check_message=message))
+            self._update(
+                replace(
+                    self._seen,
+                    healthy=healthy,
+                    check_message=problem.message,
+                    check_quote=problem.quote,
+                )
+            )
 
-    async def _probe_command(self, check: Check) -> str:
+    async def _probe_command(self, check: Check) -> Problem:
         """Under a keeper of its own, in the job's cgroup, so that it too leaves nothing behind."""
         try:
             await self._sandbox.identify()  # An agent that has adopted it does not know yet.
         except MusterError as error:
-            return error.message
+            return Problem(error.message)
         if container := self._sandbox.container:
             launch = self._launch(*container.execute(check.argv))
             launch.cgroup_join_files = []  # It joins the container's, which is below.
@@ -295,21 +304,22 @@ class RunningAttempt:
         try:
             self._host.forker.spawn(launch)
             facts = await _run_to_end(KeeperLink(launch.directory, keeper.REQUESTS))
-            said = "".join(read_tail(launch.directory).strip().splitlines()[-1:])[-200:]
+            said = last_line(read_tail(launch.directory))
         except OSError:
             facts = {}
         finally:
             shutil.rmtree(launch.directory, ignore_errors=True)
         if "ended_at" not in facts:
             # The node's trouble, such as a full disk, is no reason to kill a healthy service.
-            return "" if self._seen.healthy else "the command could not be started"
+            return Problem("" if self._seen.healthy else "the command could not be started")
         if "start_error" in facts:
-            return f"{check.argv[0]}: {os.strerror(int(facts['start_error'].split()[1]))}"
+            number = int(facts["start_error"].split()[1])
+            return Problem(f"{check.argv[0]}: {os.strerror(number)}")
         if "stopped_by" in facts:
-            return f"the command took over {check.timeout_s:g}s"
+            return Problem(f"the command took over {check.timeout_s:g}s")
         if facts["exit_code"] == "0":
-            return ""
-        return f"the command exited with code {facts['exit_code']}" + (said and f": {said}")
+            return Problem()
+        return Problem(f"the command exited with code {facts['exit_code']}", said)
 
     def _update(self, seen: Observation) -> None:
         self._seen = seen

@@ -1,9 +1,10 @@
-"""Health checks. A probe returns what is wrong, or an empty string."""
+"""Health checks: probing a service, and judging when it has been unhealthy for too long."""
 
 import asyncio
 import os
 import time
 from collections.abc import Awaitable, Callable
+from typing import NamedTuple
 
 import aiohttp
 
@@ -16,11 +17,17 @@ _HOST = "127.0.0.1"
 _FIRST_PROBE_S = 0.05
 _STARTING_INTERVAL_S = 1.0
 
-Probe = Callable[[], Awaitable[str]]
+
+class Problem(NamedTuple):
+    message: str = ""  # Empty if the service is well.
+    quote: str = ""  # What the check's command printed.
+
+
+Probe = Callable[[], Awaitable[Problem]]
 
 
 async def watch(
-    check: Check, probe: Probe, report: Callable[[bool, str], None], *, healthy: bool
+    check: Check, probe: Probe, report: Callable[[bool, Problem], None], *, healthy: bool
 ) -> None:
     """Reports each verdict, and returns when the service has been unhealthy for too long."""
     give_up_at = time.monotonic() + check.start_within_s
@@ -28,19 +35,21 @@ async def watch(
     while True:
         await asyncio.sleep(check.interval_s if healthy else min(pause_s, check.interval_s))
         pause_s = min(pause_s * 1.5, _STARTING_INTERVAL_S)
-        problem = await probe()
+        problem, quote = await probe()
         failures = failures + 1 if problem else 0
         if not problem:
             healthy = True
         elif healthy and failures >= check.failures:
-            return report(False, f"health check failed {failures} times in a row: {problem}")
+            return report(
+                False, Problem(f"health check failed {failures} times in a row: {problem}", quote)
+            )
         elif not healthy and time.monotonic() >= give_up_at:
             limit = Duration(round(check.start_within_s * 1000))
-            return report(False, f"not healthy within {limit}: {problem}")
-        report(healthy, problem and f"health check: {problem}")
+            return report(False, Problem(f"not healthy within {limit}: {problem}", quote))
+        report(healthy, Problem(problem and f"health check: {problem}", quote))
 
 
-async def probe_port(check: Check) -> str:
+async def probe_port(check: Check) -> Problem:
     what = f"GET {check.path}" if check.kind == "http" else "connect"
     try:
         async with asyncio.timeout(check.timeout_s):
@@ -51,7 +60,7 @@ async def probe_port(check: Check) -> str:
         problem = os.strerror(error.errno) if error.errno else "connection failed"
     except (aiohttp.ClientError, ValueError):
         problem = "the answer was not HTTP"
-    return problem and f"{what} on port {check.port}: {problem}"
+    return Problem(problem and f"{what} on port {check.port}: {problem}")
 
 
 async def _get(check: Check) -> str:

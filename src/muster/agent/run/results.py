@@ -12,8 +12,8 @@ from muster.agent import keeper
 from muster.agent.cgroups import MemoryUse
 from muster.model.quantities import Duration
 from muster.model.states import Reason, State
-from muster.model.wire.attempts import Order, Result
-from muster.model.wording import about_size
+from muster.model.wire.attempts import Observation, Order, Result
+from muster.model.wording import about_size, exited_with, last_line
 
 
 def result_of(
@@ -22,14 +22,14 @@ def result_of(
     memory: MemoryUse,
     *,
     node: str,
-    check_message: str,
+    seen: Observation,
     read_tail: Callable[[], str],
 ) -> Result:
     if "start_error" in facts:
         step, number = facts["start_error"].split()
         result = _start_failure(order, step, int(number), node)
     else:
-        result = _ending(order, facts, memory, check_message)
+        result = _ending(order, facts, memory, seen)
     tail = read_tail() if result.state is State.FAILED else ""
     if order.image and result.exit_code == 126 and "executable file not found" in tail:
         message = f"{order.argv[0]}: command not found in its image"  # Older podmans say 126.
@@ -38,9 +38,7 @@ def result_of(
     reasons = {126: Reason.CANNOT_EXECUTE, 127: Reason.COMMAND_NOT_FOUND}
     reasons |= {125: Reason.EXITED} if order.image else {}
     if result.reason is Reason.EXITED and result.exit_code in reasons and tail.strip():
-        last_line = tail.strip().splitlines()[-1][-200:]
-        message = f"{result.message}: {last_line}"
-        result = replace(result, reason=reasons[result.exit_code], message=message)
+        result = replace(result, reason=reasons[result.exit_code], quote=last_line(tail))
     notes = [result.message]
     if memory.oom_kills and result.reason is not Reason.OUT_OF_MEMORY:
         notes.append("one of its processes was killed for lack of memory")
@@ -89,7 +87,7 @@ def _start_failure(order: Order, step: str, number: int, node: str) -> Result:
     return Result(State.FAILED, Reason.COMMAND_NOT_FOUND, message, 127)
 
 
-def _ending(order: Order, facts: dict[str, str], memory: MemoryUse, check_message: str) -> Result:
+def _ending(order: Order, facts: dict[str, str], memory: MemoryUse, seen: Observation) -> Result:
     raw_code = int(facts["exit_code"])
     code = raw_code if raw_code >= 0 else 128 - raw_code
     cause = facts.get("stopped_by")
@@ -97,7 +95,8 @@ def _ending(order: Order, facts: dict[str, str], memory: MemoryUse, check_messag
         limit = Duration(round((order.time_limit_s or 0) * 1000))
         return Result(State.FAILED, Reason.TIME_LIMIT, f"reached its time limit of {limit}", code)
     if cause == keeper.STOP_UNHEALTHY:
-        return Result(State.FAILED, Reason.UNHEALTHY, check_message or "was unhealthy", code)
+        message = seen.check_message or "was unhealthy"
+        return Result(State.FAILED, Reason.UNHEALTHY, message, code, quote=seen.check_quote)
     if cause == keeper.STOP_AT_LEASE_END:
         message = "its node lost touch with the server for longer than its lease"
         return Result(State.STOPPED, Reason.LEASE_ENDED, message, code)
@@ -114,7 +113,7 @@ def _ending(order: Order, facts: dict[str, str], memory: MemoryUse, check_messag
     if raw_code < 0:
         name = next((s.name for s in signal.Signals if s == -raw_code), f"signal {-raw_code}")
         return Result(State.FAILED, Reason.SIGNALLED, f"killed by {name}", code)
-    return Result(State.FAILED, Reason.EXITED, f"exited with code {code}", code)
+    return Result(State.FAILED, Reason.EXITED, exited_with(code), code)
 
 
 def _out_of_memory(order: Order, memory: MemoryUse) -> str:

@@ -180,7 +180,7 @@ def leave_gangs(cluster: Cluster, node: LiveNode) -> None:
         if job.record.round and (attempt.seen is None or attempt.seen.awaits_gang):
             result = Result(State.FAILED, Reason.NODE_SILENT, words)
             if attempt.cleared:
-                culprit = Failure(attempt.index, result.status, result.reason, words)
+                culprit = Failure.of(attempt.index, result)
                 gangs.end_round(cluster, job, culprit, Reason.GANG_ENDED, words)
             else:  # It can never get the word to go now.
                 observe(cluster, attempt, Observation(result=result, refused=True))
@@ -286,7 +286,5 @@ def _finish_instance(cluster: Cluster, job: LiveJob, instance: Instance, result:
     else:
         record.failed += 1
         if record.lowest_failure is None or instance.index < record.lowest_failure.index:
-            record.lowest_failure = Failure(
-                instance.index, result.status, result.reason, result.message
-            )
+            record.lowest_failure = Failure.of(instance.index, result)
     cluster.save_job(job)

@@ -71,7 +71,7 @@ def note_end(
         round.succeeded += 1
     else:
         never_ran = not attempt.cleared and (refused or result.state is State.LOST)
-        culprit = Failure(attempt.index, result.status, result.reason, result.message)
+        culprit = Failure.of(attempt.index, result)
         is_blameless = never_ran or result.reason is Reason.EVICTED
         words = f"index {attempt.index} of its gang ended: {result.reason}, status {result.status}"
         end_round(cluster, job, None if is_blameless else culprit, Reason.GANG_ENDED, words)

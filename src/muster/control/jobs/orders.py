@@ -114,6 +114,8 @@ def _order(cluster: Cluster, attempt: Attempt, hardware: Hardware, session: Sess
         image=spec.image,
         upload=version.upload,
         hosts=hosts,
+        job=job.record.name,
+        index=attempt.index,
         own_volumes=tuple(
             variable
             for variable, name in grant.volumes.items()

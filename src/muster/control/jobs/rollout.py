@@ -8,6 +8,7 @@ from muster.model.records import Attempt, Proven, Rollout, Version
 from muster.model.spec import Health
 from muster.model.states import Reason, State
 from muster.model.wire.attempts import Result
+from muster.model.wording import last_line
 
 LEAST_PATIENCE_S = 30.0
 PATIENCE_FACTOR = 3  # Times as long as the last version took to get healthy.
@@ -52,23 +53,18 @@ def judge(cluster: Cluster, job: LiveJob, attempt: Attempt, result: Result) -> N
         is_bad = result.reason is Reason.UNHEALTHY or len(rollout.crashes) >= BAD_AFTER_CRASHES
     if not is_bad:
         return
-    last_words = "".join(result.output_tail.strip().splitlines()[-1:])[-200:]
-    why = result.message
+    why = f"version {record.version} failed on {attempt.node}: {result.message}"
     if result.reason is Reason.UNHEALTHY and attempt.healthy_after_s is None:
         why += " ('update: {within: ...}' gives it longer)"
-    elif result.reason is Reason.EXITED and last_words:
-        why += f": {last_words}"
-    why = f"version {record.version} failed on {attempt.node}: {why}"
+    cause = result.reason or Reason.EXITED
+    quote = last_line(result.output_tail) if cause is Reason.EXITED else result.quote
     if not job.spec.update.rollback:
-        rollout.failure = f"goes no further, since {why}"
-        return events.of_job(
-            cluster, record, "update_failed", result.reason or Reason.EXITED, rollout.failure
-        )
+        rollout.failure, rollout.failure_quote = f"goes no further, since {why}", quote
+        return events.of_job(cluster, record, "update_failed", cause, rollout.failure, quote)
     record.rolled_back = f"went back to version {rollout.previous.version}, since {why}"
+    record.rolled_back_quote = quote
     record.version, record.proven, record.rollout = rollout.previous.version, rollout.previous, None
-    events.of_job(
-        cluster, record, "rolled_back", result.reason or Reason.EXITED, record.rolled_back
-    )
+    events.of_job(cluster, record, "rolled_back", cause, record.rolled_back, quote)
     begin_update(cluster, job)
 
 

@@ -1,11 +1,6 @@
 """The stored list of repairs and maintenance, each with its cause."""
 
-from datetime import UTC, datetime
-
-from msgspec.structs import asdict
-
 from muster.control.state.cluster import Cluster
-from muster.model.operating import EventView
 from muster.model.records import Attempt, Event, Job, Table, number_key
 
 KEPT_EVENTS = 100_000
@@ -28,8 +23,11 @@ def of_node(cluster: Cluster, node: str | None, kind: str, cause: str, message: 
     add(cluster, Event(cluster.now, kind, cause, message, node))
 
 
-def of_job(cluster: Cluster, job: Job, kind: str, cause: str, message: str) -> None:
-    add(cluster, Event(cluster.now, kind, cause, f"{job.name}: {message}", None, job.name, job.id))
+def of_job(
+    cluster: Cluster, job: Job, kind: str, cause: str, message: str, quote: str = ""
+) -> None:
+    message = f"{job.name}: {message}"
+    add(cluster, Event(cluster.now, kind, cause, message, None, job.name, job.id, quote=quote))
 
 
 def of_attempt(cluster: Cluster, attempt: Attempt, kind: str, cause: str, message: str) -> None:
@@ -37,8 +35,3 @@ def of_attempt(cluster: Cluster, attempt: Attempt, kind: str, cause: str, messag
     message = f"{name}[{attempt.index}] on {attempt.node}: {message}"
     subject = (attempt.node, name, attempt.job_id, attempt.index, attempt.id)
     add(cluster, Event(cluster.now, kind, cause, message, *subject))
-
-
-def view(number: int, event: Event) -> EventView:
-    facts = asdict(event)
-    return EventView(number=number, time=datetime.fromtimestamp(facts.pop("at"), UTC), **facts)

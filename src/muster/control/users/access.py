@@ -19,9 +19,20 @@ class Caller:
     path: str | None = None  # Their PATH, where they submit.
     admin: bool = False
 
+    def owns(self, job: Job) -> bool:
+        return self.admin or job.owner == self.user
+
     def check_owns(self, job: Job, deed: str) -> None:
-        if not self.admin and job.owner != self.user:
+        if not self.owns(job):
             raise Forbidden(f"{job.name} belongs to {job.owner}; only they or an admin can {deed}")
+
+    def sees(self, job: Job, output: str) -> str:
+        """That output of the job's if they may read it, and otherwise nothing."""
+        return output if self.owns(job) else ""
+
+
+# Views are made for this reader unless they are given another, so that output is hidden by default.
+NOBODY = Caller("")
 
 
 def valid_token(cluster: Cluster, key: str, now: float) -> Token | None:

@@ -10,17 +10,18 @@ from muster.control.recovery.rollback_holds import why_held
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
 from muster.control.users import quotas
+from muster.control.users.access import NOBODY, Caller
 from muster.control.views.nodes import grant_for_json, silence_in_words
 from muster.model.api import InstanceView, JobView
 from muster.model.records import Attempt, Job
 from muster.model.states import EXIT_NOT_THE_JOB, JobState, Reason, State
 from muster.model.wire.attempts import Observation
-from muster.model.wording import about_time
+from muster.model.wording import about_time, with_quote
 from muster.scheduler.queue.fair_queue import QueueClass, Wait
 from muster.scheduler.queue.queue import QueueKey
 
 
-def job_view(cluster: Cluster, record: Job) -> JobView:
+def job_view(cluster: Cluster, record: Job, reader: Caller = NOBODY) -> JobView:
     job = None if record.final_state else cluster.jobs[record.id]
     running = len(job.attempts) if job else 0
     healthy = _healthy_instances(cluster, job) if job and record.kind == "service" else 0
@@ -28,11 +29,12 @@ def job_view(cluster: Cluster, record: Job) -> JobView:
     if record.final_state is JobState.STOPPED:
         exit_code, reason, message = EXIT_NOT_THE_JOB, str(Reason.STOPPED), "stopped on request"
     elif record.final_state and (failure := record.lowest_failure):
-        exit_code, reason, message = failure.status, failure.reason, failure.message
+        exit_code, reason = failure.status, failure.reason
+        message = with_quote(failure.message, reader.sees(record, failure.quote))
         if record.count > 1 and reason != Reason.DEPENDENCY_FAILED:
             message = f"index {failure.index}: {message}"
     elif job:
-        reason, message = _trouble(cluster, job)
+        reason, message = _trouble(cluster, job, reader)
     else:
         exit_code = 0
     succeeded = record.round.succeeded if record.round and running else record.succeeded
@@ -77,7 +79,9 @@ def is_serving(cluster: Cluster, attempt: Attempt) -> bool:
     return attempt.healthy and not (attempt.stop_reason or cluster.nodes[attempt.node].unreachable)
 
 
-def attempt_view(cluster: Cluster, record: Job, attempt: Attempt) -> InstanceView:
+def attempt_view(
+    cluster: Cluster, record: Job, attempt: Attempt, reader: Caller = NOBODY
+) -> InstanceView:
     seen = attempt.seen or Observation()
     view = InstanceView(
         job=record.name,
@@ -97,14 +101,16 @@ def attempt_view(cluster: Cluster, record: Job, attempt: Attempt) -> InstanceVie
         started_at=_time(seen.started_at),
     )
     if result := seen.result:
-        view.state, view.reason, view.message = result.state, result.reason, result.message
+        view.state, view.reason = result.state, result.reason
+        view.message = with_quote(result.message, reader.sees(record, result.quote))
         view.exit_code, view.finished_at = result.exit_code, _time(result.finished_at)
-        view.peak_memory_bytes, view.output_tail = result.peak_memory_bytes, result.output_tail
+        view.peak_memory_bytes = result.peak_memory_bytes
+        view.output_tail = reader.sees(record, result.output_tail)
         return view
     node = cluster.nodes[attempt.node]
     if node.unreachable:
         view.state, view.reason = State.UNREACHABLE, Reason.NODE_SILENT
-        view.message = f"{attempt.node} has been {silence_in_words(cluster, node)}"
+        view.message = _silence(cluster, attempt)
         view.healthy = view.healthy and False
     elif attempt.stop_reason or seen.stopping:
         view.state, view.reason = State.STOPPING, attempt.stop_reason
@@ -132,30 +138,41 @@ def attempt_view(cluster: Cluster, record: Job, attempt: Attempt) -> InstanceVie
         left = f" within {about_time(deadline - cluster.now)}" if deadline else ""
         view.message = f"its node is draining, and waits for it to finish{left}"
     if seen.check_message and not view.reason:
-        view.reason, view.message = Reason.UNHEALTHY, seen.check_message
+        view.reason = Reason.UNHEALTHY
+        view.message = with_quote(seen.check_message, reader.sees(record, seen.check_quote))
     return view
 
 
-def live_instance_view(cluster: Cluster, job: LiveJob, index: int) -> InstanceView:
+def _silence(cluster: Cluster, attempt: Attempt) -> str:
+    node = cluster.nodes[attempt.node]
+    words = f"has been {silence_in_words(cluster, node)}" if node.unreachable else "was silent"
+    return f"{attempt.node} {words}"
+
+
+def live_instance_view(
+    cluster: Cluster, job: LiveJob, index: int, reader: Caller = NOBODY
+) -> InstanceView:
     """Of several attempts, the one that serves, or is most likely to."""
     attempts = job.attempts.get(index)
     if not attempts:
-        return pending_view(cluster, job, index)
+        return pending_view(cluster, job, index, reader)
     shown = min(attempts, key=lambda a: (is_written_off(cluster, a), a.stop_reason is not None))
-    return live_attempt_view(cluster, job, shown)
+    return live_attempt_view(cluster, job, shown, reader)
 
 
-def live_attempt_view(cluster: Cluster, job: LiveJob, attempt: Attempt) -> InstanceView:
+def live_attempt_view(
+    cluster: Cluster, job: LiveJob, attempt: Attempt, reader: Caller = NOBODY
+) -> InstanceView:
     """With a word on its successor, if it is to have one."""
-    view, index = attempt_view(cluster, job.record, attempt), attempt.index
+    view, index = attempt_view(cluster, job.record, attempt, reader), attempt.index
     wanted = index < job.record.count and not job.record.stop_requested
     going = is_outgoing(cluster, attempt) and view.state in (State.RUNNING, State.STARTING)
     if not (wanted and (going or is_written_off(cluster, attempt))):
         return view
     if successor := successor_of(cluster, job.attempts[index]):
-        after = attempt_view(cluster, job.record, successor)
+        after = attempt_view(cluster, job.record, successor, reader)
     else:
-        after = pending_view(cluster, job, index)
+        after = pending_view(cluster, job, index, reader)
     version = job.instances[index].version
     news = "its replacement" if version == attempt.version else f"version {version}"
     news += f" is {after.state}" + (f" on {after.node}" if after.node else "")
@@ -163,7 +180,7 @@ def live_attempt_view(cluster: Cluster, job: LiveJob, attempt: Attempt) -> Insta
     if going:
         view.reason, view.message = after.reason, news
     else:
-        view.message = f"{view.message.partition(';')[0]}; {news}"
+        view.message = f"{_silence(cluster, attempt)}; {news}"
     return view
 
 
@@ -198,7 +215,9 @@ def unstarted_view(record: Job, index: int, *, was_left_out: bool = False) -> In
     return view
 
 
-def pending_view(cluster: Cluster, job: LiveJob, index: int) -> InstanceView:
+def pending_view(
+    cluster: Cluster, job: LiveJob, index: int, reader: Caller = NOBODY
+) -> InstanceView:
     record, instance = job.record, job.instances.get(index)
     if record.stop_requested:
         return unstarted_view(record, index)
@@ -240,11 +259,14 @@ def pending_view(cluster: Cluster, job: LiveJob, index: int) -> InstanceView:
     if instance and instance.last_failure:
         view.attempt_number = instance.attempts
         view.exit_code = instance.last_failure.exit_code
-        view.output_tail = instance.last_failure.output_tail
+        view.output_tail = reader.sees(record, instance.last_failure.output_tail)
         if instance.not_before and instance.not_before > cluster.now:
             view.reason, view.restart_at = Reason.BACK_OFF, _time(instance.not_before)
+            failure = with_quote(
+                instance.last_failure.message, reader.sees(record, instance.last_failure.quote)
+            )
             view.message = (
-                f"{instance.last_failure.message}; backing off after {instance.failures} failures, "
+                f"{failure}; backing off after {instance.failures} failures, "
                 f"restarts in {about_time(instance.not_before - cluster.now + 0.5)}"
             )
             return view
@@ -299,7 +321,7 @@ def _healthy_instances(cluster: Cluster, job: LiveJob) -> int:
     )
 
 
-def _trouble(cluster: Cluster, job: LiveJob) -> tuple[str | None, str]:
+def _trouble(cluster: Cluster, job: LiveJob, reader: Caller = NOBODY) -> tuple[str | None, str]:
     """The first thing that keeps the job from running in full."""
     record = job.record
     if job.is_set_aside:
@@ -307,9 +329,13 @@ def _trouble(cluster: Cluster, job: LiveJob) -> tuple[str | None, str]:
     if record.held and not record.stop_requested:
         return Reason.HELD, why_held(cluster, record)
     if record.rolled_back and not record.stop_requested:
-        return Reason.ROLLED_BACK, record.rolled_back
+        return Reason.ROLLED_BACK, with_quote(
+            record.rolled_back, reader.sees(record, record.rolled_back_quote)
+        )
     if record.rollout and record.rollout.failure and not record.stop_requested:
-        return Reason.UPDATE_FAILED, record.rollout.failure
+        return Reason.UPDATE_FAILED, with_quote(
+            record.rollout.failure, reader.sees(record, record.rollout.failure_quote)
+        )
     if job.held_until and record.stop_requested:
         return Reason.NODE_FORGOTTEN, "the lease of an attempt on a forgotten node has yet to end"
     for index in job.instances:
@@ -323,10 +349,14 @@ def _trouble(cluster: Cluster, job: LiveJob) -> tuple[str | None, str]:
         else:
             suspect = index < record.count and not record.stop_requested
             suspect &= not (record.round and job.attempts)
-        if suspect and (view := live_instance_view(cluster, job, index)).reason and view.message:
+        if (
+            suspect
+            and (view := live_instance_view(cluster, job, index, reader)).reason
+            and view.message
+        ):
             return view.reason, (f"index {index}: " if record.count > 1 else "") + view.message
     if job.can_begin_an_index:
-        view = pending_view(cluster, job, record.next_index)
+        view = pending_view(cluster, job, record.next_index, reader)
         return view.reason, view.message
     return None, ""
 

@@ -7,6 +7,7 @@ import numpy as np
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
 from muster.control.state.live_node import LiveNode
+from muster.control.users.access import Caller
 from muster.control.views import jobs as job_views
 from muster.model.node import CPU, MEMORY, amount_for_json
 from muster.model.overview import NumaView, Overview, Queued, Tile
@@ -61,7 +62,7 @@ def condition_of(node: LiveNode) -> str:
     return "ready" if node.record.scheduling == "open" else node.record.scheduling
 
 
-def queue(cluster: Cluster, limit: int) -> list[Queued]:
+def queue(cluster: Cluster, reader: Caller, limit: int) -> list[Queued]:
     best: dict[str, Rank] = {}  # A job may have several bids.
     for rank, _ in cluster.queue.ranked():
         best[rank.queue_key.job_id] = min(rank, best.get(rank.queue_key.job_id, rank))
@@ -74,7 +75,7 @@ def queue(cluster: Cluster, limit: int) -> list[Queued]:
             number,
             job.spec.priority,
             shares[job.record.id],
-            job_views.job_view(cluster, job.record),
+            job_views.job_view(cluster, job.record, reader),
         )
         for number, job in enumerate(jobs, 1)
     ]

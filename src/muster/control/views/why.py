@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from muster.control.placement import backfill
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
+from muster.control.users.access import Caller
 from muster.control.views import jobs as job_views
 from muster.model.codec import decode
 from muster.model.decisions import Decision, Holder, Miss, NearMiss
@@ -35,15 +36,21 @@ def telling_indexes(cluster: Cluster, record: Job) -> list[int]:
 
 
 def why(
-    cluster: Cluster, record: Job, index: int, ended: list[Attempt], *, was_left_out: bool = False
+    cluster: Cluster,
+    reader: Caller,
+    record: Job,
+    index: int,
+    ended: list[Attempt],
+    *,
+    was_left_out: bool = False,
 ) -> Why:
     job = cluster.jobs.get(record.id)
     live = job.attempts.get(index, []) if job else []
     waits = job is not None and _waits(cluster, job, index)
     if job and (live or waits):
-        instance = job_views.live_instance_view(cluster, job, index)
+        instance = job_views.live_instance_view(cluster, job, index, reader)
     elif ended:
-        instance = job_views.attempt_view(cluster, record, ended[-1])
+        instance = job_views.attempt_view(cluster, record, ended[-1], reader)
     else:
         instance = job_views.unstarted_view(record, index, was_left_out=was_left_out)
     attempts = sorted([*ended, *live], key=lambda attempt: attempt.number)
@@ -57,7 +64,7 @@ def why(
         message=instance.message,
         node=instance.node,
         decision=decode(bytes(shown.decision), Decision) if shown else None,
-        attempts=[job_views.attempt_view(cluster, record, attempt) for attempt in attempts],
+        attempts=[job_views.attempt_view(cluster, record, attempt, reader) for attempt in attempts],
     )
     if job and waits:
         version = job.instances[index].version if index in job.instances else record.version

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from muster.model.first_release import lift_quote
 from muster.model.states import EXIT_NOT_THE_JOB, EXIT_TIME_LIMIT, Reason, State
 
 # Ids become directory and cgroup names, so nothing else may pass for one.
@@ -97,6 +98,16 @@ class Order(Struct, frozen=True, omit_defaults=True):
     image: str | None = None
     upload: str | None = None  # Its key. It is unpacked for a working directory.
     hosts: tuple[str, ...] = ()  # Of its gang, by index. With any, it waits for the word to go.
+    job: str = ""  # Its job's name,
+    index: int = 0  # and which instance it is.
+
+    @property
+    def holding(self) -> "Holding":
+        if self.job:
+            return Holding(self.job, self.job_id, self.index, self.grant)
+        # The first release's orders have these only as variables.
+        job, index = self.env.get("MUSTER_JOB", ""), int(self.env.get("MUSTER_INDEX", 0))
+        return Holding(job, self.job_id, index, self.grant)
 
 
 class Holding(Struct, frozen=True):
@@ -119,6 +130,10 @@ class Result(Struct, frozen=True, omit_defaults=True):
     peak_memory_bytes: Amount | None = None
     output_bytes: Amount | None = None
     output_tail: Annotated[str, Meta(max_length=4096)] = ""
+    quote: Words = ""  # Output that explains the message. Like the tail, it is private.
+
+    def __post_init__(self) -> None:
+        lift_quote(self, "message", "quote")
 
     @property
     def status(self) -> int:
@@ -141,6 +156,11 @@ class Observation(Struct, frozen=True, omit_defaults=True, gc=False):
     stopping: bool = False
     result: Result | None = None
     refused: bool = False  # With `result`, which says why: proof that nothing ran.
+    check_quote: Words = ""  # What a health check's command printed, which is private.
+
+    def __post_init__(self) -> None:
+        if self.check_message:
+            lift_quote(self, "check_message", "check_quote")
 
     @property
     def awaits_gang(self) -> bool:

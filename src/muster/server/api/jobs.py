@@ -30,13 +30,13 @@ from muster.server.http import (
     PageQuery,
     WaitMs,
     allow,
+    answer,
     caller_of,
     change,
     health_of,
     public,
     read_body,
     read_query,
-    show,
 )
 
 MAX_JOBS_APPLIED = 5000
@@ -114,7 +114,7 @@ async def submit(request: web.Request) -> web.Response:
     def act(cluster: Cluster) -> JobView:
         upload = body.upload and key_of(by.user, body.upload)
         job = commands.submit(cluster, spec, by, must_fit=body.must_fit, upload=upload)
-        return job_views.job_view(cluster, job.record)
+        return job_views.job_view(cluster, job.record, caller_of(request))
 
     return await change(request, act, [spec.name, *spec.dependencies], 201)
 
@@ -183,13 +183,14 @@ async def jobs(request: web.Request) -> web.Response:
         page = await listing.jobs_page(
             loop,
             cluster,
+            caller_of(request),
             query.after,
             query.limit,
             superseded=query.all,
             newest=query.newest,
             live=query.live,
         )
-    return show(request, page)
+    return answer(page)
 
 
 @routes.get("/v1/jobs/{job}")
@@ -198,7 +199,7 @@ async def job(request: web.Request) -> web.Response:
     loop = request.app[LOOP]
     async with loop.committed() as cluster:
         record = await listing.find_job(loop, cluster, request.match_info["job"])
-        return show(request, job_views.job_view(cluster, record))
+        return answer(job_views.job_view(cluster, record, caller_of(request)))
 
 
 @routes.get("/v1/jobs/{job}/wait")
@@ -217,7 +218,7 @@ async def wait(request: web.Request) -> web.Response:
                     query.until == "ready" and job_views.is_ready(cluster, live)
                 )
                 if ready or time.monotonic() >= deadline:
-                    return show(request, job_views.job_view(cluster, record))
+                    return answer(job_views.job_view(cluster, record, caller_of(request)))
             await watcher.wait(deadline - time.monotonic())
 
 
@@ -240,9 +241,10 @@ async def explain(request: web.Request) -> web.Response:
         )
         is_left_out = await outcomes.left_out_of(loop, record)
         answers = [
-            why.why(cluster, record, i, ended[i], was_left_out=is_left_out(i)) for i in indexes
+            why.why(cluster, caller_of(request), record, i, ended[i], was_left_out=is_left_out(i))
+            for i in indexes
         ]
-        return show(request, answers)
+        return answer(answers)
 
 
 @routes.get("/v1/jobs/{job}/endpoints")
@@ -258,7 +260,7 @@ async def endpoints(request: web.Request) -> web.Response:
                 found = endpoints_of(cluster, record)
                 watcher = stack.enter_context(loop.watch(record.id))
             if found.version != query.after or time.monotonic() >= deadline:
-                return show(request, found)
+                return answer(found)
             await watcher.wait(deadline - time.monotonic())
 
 
@@ -272,14 +274,20 @@ async def instances(request: web.Request) -> web.Response:
             if query.job is not None:
                 raise BadInput("give a job or a node, not both")
             node = cluster.find_node(query.node)
-            return show(request, listing.node_instances_page(cluster, node, after, limit))
+            return answer(
+                listing.node_instances_page(cluster, caller_of(request), node, after, limit)
+            )
         if query.job is None:
-            return show(
-                request, listing.unfinished_instances_page(cluster, after, limit, fold=fold)
+            return answer(
+                listing.unfinished_instances_page(
+                    cluster, caller_of(request), after, limit, fold=fold
+                )
             )
         record = await listing.find_job(loop, cluster, query.job)
-        return show(
-            request, await listing.instances_page(loop, cluster, record, after, limit, fold=fold)
+        return answer(
+            await listing.instances_page(
+                loop, cluster, caller_of(request), record, after, limit, fold=fold
+            )
         )
 
 
@@ -289,8 +297,10 @@ async def attempts(request: web.Request) -> web.Response:
     query, loop = read_query(request, AttemptsQuery), request.app[LOOP]
     async with loop.committed() as cluster:
         only = None if query.job is None else await listing.find_job(loop, cluster, query.job)
-        return show(
-            request, await listing.attempts_page(loop, cluster, only, query.after, query.limit)
+        return answer(
+            await listing.attempts_page(
+                loop, cluster, caller_of(request), only, query.after, query.limit
+            )
         )
 
 
@@ -299,7 +309,9 @@ async def _command(request: web.Request, command: Any, *arguments: object) -> we
 
     def act(cluster: Cluster) -> JobView:
         caller.check_owns(cluster.find(reference).record, f"{command.__name__} it")
-        return job_views.job_view(cluster, command(cluster, reference, *arguments).record)
+        return job_views.job_view(
+            cluster, command(cluster, reference, *arguments).record, caller_of(request)
+        )
 
     return await change(request, act, [reference])
 

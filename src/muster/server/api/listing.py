@@ -13,6 +13,7 @@ from muster.control.state.cluster import Cluster, no_such_job
 from muster.control.state.live_job import LiveJob
 from muster.control.state.live_node import LiveNode
 from muster.control.state.node_sync import KEPT_CHANGES
+from muster.control.users.access import Caller
 from muster.control.views import jobs as job_views
 from muster.control.views import nodes as node_views
 from muster.documents.convert import convert
@@ -51,6 +52,7 @@ async def find_job(loop: CommitLoop, cluster: Cluster, reference: str) -> Job:
 async def jobs_page(
     loop: CommitLoop,
     cluster: Cluster,
+    reader: Caller,
     after: str,
     limit: int,
     *,
@@ -70,18 +72,18 @@ async def jobs_page(
         records = await loop.with_store(lambda s: _jobs_from(s, key_after(after), limit + 1))
     shown = [record for record in records[:limit] if superseded or not record.superseded]
     cursor = records[limit - 1].id if len(records) > limit else None
-    return Page([job_views.job_view(cluster, record) for record in shown], cursor)
+    return Page([job_views.job_view(cluster, record, reader) for record in shown], cursor)
 
 
 def unfinished_instances_page(
-    cluster: Cluster, after: str, limit: int, *, fold: bool
+    cluster: Cluster, reader: Caller, after: str, limit: int, *, fold: bool
 ) -> Page[InstanceView]:
     after_job, start = _read_cursor(after)
 
     def every() -> Iterator[InstanceView]:
         for job_id in sorted(job_id for job_id in cluster.jobs if job_id >= after_job):
             yield from _unfinished(
-                cluster, cluster.jobs[job_id], start * (job_id == after_job), fold
+                cluster, reader, cluster.jobs[job_id], start * (job_id == after_job), fold
             )
 
     items = list(islice(every(), limit + 1))
@@ -92,13 +94,13 @@ def unfinished_instances_page(
 
 
 def node_instances_page(
-    cluster: Cluster, node: LiveNode, after: str, limit: int
+    cluster: Cluster, reader: Caller, node: LiveNode, after: str, limit: int
 ) -> Page[InstanceView]:
     """`limit` counts instances, as it does for attempts."""
     start = _read_cursor(after)
     keys = sorted({key for a in node.attempts.values() if (key := (a.job_id, a.index)) >= start})
     items = [
-        job_views.live_attempt_view(cluster, cluster.jobs[job_id], attempt)
+        job_views.live_attempt_view(cluster, cluster.jobs[job_id], attempt, reader)
         for job_id, index in keys[:limit]
         for attempt in cluster.jobs[job_id].attempts[index]
         if attempt.node == node.record.name
@@ -109,7 +111,14 @@ def node_instances_page(
 
 
 async def instances_page(
-    loop: CommitLoop, cluster: Cluster, record: Job, after: str, limit: int, *, fold: bool
+    loop: CommitLoop,
+    cluster: Cluster,
+    reader: Caller,
+    record: Job,
+    after: str,
+    limit: int,
+    *,
+    fold: bool,
 ) -> Page[InstanceView]:
     _, start = _read_cursor(after)
     job = cluster.jobs.get(record.id)
@@ -125,14 +134,14 @@ async def instances_page(
         if is_left_out(index):
             items.append(job_views.unstarted_view(record, index, was_left_out=True))
         elif job and record.round and job.attempts and index in ended and index not in job.attempts:
-            items.append(job_views.attempt_view(cluster, record, ended[index]))
+            items.append(job_views.attempt_view(cluster, record, ended[index], reader))
         elif job and (index in job.attempts or (index < record.count and index not in ended)):
-            items.append(job_views.live_instance_view(cluster, job, index))
+            items.append(job_views.live_instance_view(cluster, job, index, reader))
         elif job and index in job.instances and not record.stop_requested:
             if index < record.count:
-                items.append(job_views.live_instance_view(cluster, job, index))
+                items.append(job_views.live_instance_view(cluster, job, index, reader))
         elif index in ended:
-            items.append(job_views.attempt_view(cluster, record, ended[index]))
+            items.append(job_views.attempt_view(cluster, record, ended[index], reader))
         elif index < record.count:
             items.append(job_views.unstarted_view(record, index))
         if fold and index >= record.next_index:
@@ -142,7 +151,7 @@ async def instances_page(
 
 
 async def attempts_page(
-    loop: CommitLoop, cluster: Cluster, only: Job | None, after: str, limit: int
+    loop: CommitLoop, cluster: Cluster, reader: Caller, only: Job | None, after: str, limit: int
 ) -> Page[InstanceView]:
     """`limit` counts instances, so that a page never splits one's attempts."""
     after_job, start = _read_cursor(after)
@@ -166,7 +175,7 @@ async def attempts_page(
         if job := cluster.jobs.get(record.id):
             attempts.extend(one for index in span for one in job.attempts.get(index, ()))
         attempts.sort(key=lambda attempt: (attempt.index, attempt.number))
-        items += [job_views.attempt_view(cluster, record, attempt) for attempt in attempts]
+        items += [job_views.attempt_view(cluster, record, attempt, reader) for attempt in attempts]
     return Page(items, f"{spans[-1][0].id}/{max(spans[-1][1].stop - 1, 0)}" if more else None)
 
 
@@ -190,14 +199,16 @@ def _jobs_from(store: Store, start: str, limit: int) -> list[Job]:
     return [record for _, record in islice(store.scan(Table.JOBS, Job, start), limit)]
 
 
-def _unfinished(cluster: Cluster, job: LiveJob, start: int, fold: bool) -> Iterator[InstanceView]:
+def _unfinished(
+    cluster: Cluster, reader: Caller, job: LiveJob, start: int, fold: bool
+) -> Iterator[InstanceView]:
     record = job.record
     count = 0 if record.stop_requested else record.count
     for index in sorted(index for index in job.instances if index >= start):
         if index in job.attempts or (index < count and not (record.round and job.attempts)):
-            yield job_views.live_instance_view(cluster, job, index)
+            yield job_views.live_instance_view(cluster, job, index, reader)
     for index in range(max(record.next_index, start), count):
-        view = job_views.live_instance_view(cluster, job, index)
+        view = job_views.live_instance_view(cluster, job, index, reader)
         view.last_index = count - 1 if fold else index
         yield view
         if fold:

@@ -50,7 +50,7 @@ async def stream_logs(request: web.Request, reference: str, query: LogQuery) -> 
             watcher = stack.enter_context(loop.watch(record.id, attempts=True))
             job = cluster.jobs.get(record.id)
             live = [one for one in job.all_attempts() if one.seen] if job else []
-            view = job_views.job_view(cluster, record)
+            view = job_views.job_view(cluster, record, caller_of(request))
         listing.check_index(record, query.index)
         await response.prepare(request)
         try:
@@ -229,7 +229,9 @@ class _LogStream:
             result.state is not State.SUCCEEDED or result.output_bytes or result.message
         ):
             async with self._loop.committed() as cluster:
-                view = job_views.attempt_view(cluster, self._record, attempt)
+                view = job_views.attempt_view(
+                    cluster, self._record, attempt, caller_of(self._request)
+                )
             await self._send(api.Ended(view))
 
     async def _keep_alive(self) -> None:
@@ -242,7 +244,7 @@ class _LogStream:
     async def _view(self) -> api.JobView:
         async with self._loop.committed() as cluster:
             record = await listing.find_job(self._loop, cluster, self._record.id)
-            return job_views.job_view(cluster, record)
+            return job_views.job_view(cluster, record, caller_of(self._request))
 
     async def _send(self, *events: api.LogLine) -> None:
         if events:

@@ -11,6 +11,8 @@ from muster.control.nodes import maintenance, orphans, roll_call
 from muster.control.state import events
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_node import LiveNode, Session
+from muster.control.users.access import Caller
+from muster.control.views.events import event_view
 from muster.control.views.nodes import node_view
 from muster.model.api import MAX_PAGE, NodeView
 from muster.model.operating import Events, EventView, Roll
@@ -25,10 +27,10 @@ from muster.server.http import (
     allow,
     answer,
     ask,
+    caller_of,
     change,
     read_body,
     read_query,
-    show,
     token_of,
 )
 from muster.store.base import Store
@@ -161,7 +163,9 @@ async def list_events(request: web.Request) -> web.Response:
     after, items = query.after, list[EventView]()
 
     async def read(low: int, high: int) -> list[EventView]:
-        return await loop.with_store(lambda store: _events_between(store, low, high, query))
+        return await loop.with_store(
+            lambda store: _events_between(store, low, high, query, caller_of(request))
+        )
 
     with loop.watch(events.TOPIC) as watcher:
         while True:
@@ -172,22 +176,22 @@ async def list_events(request: web.Request) -> web.Response:
                 for high in range(last, first, -_EVENTS_A_READ):
                     if len(items) < query.limit:
                         items[:0] = await read(max(high - _EVENTS_A_READ, 0), high)
-                return show(request, Events(items[max(len(items) - query.limit, 0) :], last))
+                return answer(Events(items[max(len(items) - query.limit, 0) :], last))
             for low in range(max(after, first), last, _EVENTS_A_READ):
                 items += await read(low, min(low + _EVENTS_A_READ, last))
                 if len(items) > query.limit:
-                    return show(
-                        request, Events(items[: query.limit], items[query.limit].number - 1)
-                    )
+                    return answer(Events(items[: query.limit], items[query.limit].number - 1))
             if items or time.monotonic() >= deadline:
-                return show(request, Events(items, last))
+                return answer(Events(items, last))
             after = last
             await watcher.wait(deadline - time.monotonic())
 
 
-def _events_between(store: Store, low: int, high: int, query: EventsQuery) -> list[EventView]:
+def _events_between(
+    store: Store, low: int, high: int, query: EventsQuery, reader: Caller
+) -> list[EventView]:
     return [
-        events.view(int(key), event)
+        event_view(int(key), event, reader)
         for key, event in store.scan(Table.EVENTS, Event, number_key(low + 1), number_key(high + 1))
         if query.job in (None, event.job, event.job_id) and query.node in (None, event.node)
     ]

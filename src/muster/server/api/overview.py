@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 from muster.control.views import overview
 from muster.model.api import MAX_PAGE
-from muster.server.http import LOOP, READERS, allow, answer, read_query, show
+from muster.server.http import LOOP, READERS, allow, answer, caller_of, read_query
 
 routes = web.RouteTableDef()
 
@@ -28,7 +28,7 @@ async def whole_cluster(request: web.Request) -> web.Response:
 async def queue(request: web.Request) -> web.Response:
     limit = read_query(request, QueueQuery).limit
     async with request.app[LOOP].committed() as cluster:
-        return show(request, overview.queue(cluster, limit))
+        return answer(overview.queue(cluster, caller_of(request), limit))
 
 
 @routes.get("/v1/nodes/{node}/topology")
