@@ -34,14 +34,15 @@ if TYPE_CHECKING:
         TimedOut,
         Unavailable,
     )
-    from muster.model.api import Gap, InstanceView, JobView, Output
-    from muster.model.explanations import Why
+    from muster.model.api.jobs import InstanceView, JobView
+    from muster.model.api.logs import Gap, Output
+    from muster.model.api.why import Why
 else:
 
     def __getattr__(name: str) -> object:
         from importlib import import_module
 
-        for module in ("errors", "model.api", "model.explanations", "client.client"):
+        for module in ("errors", "model.api.logs", "model.api.why", "client.client"):
             if name in __all__ and (
                 found := getattr(import_module(f"muster.{module}"), name, None)
             ):

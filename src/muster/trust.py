@@ -7,7 +7,7 @@ from http.client import HTTPException, HTTPSConnection
 
 from muster.errors import MusterError
 from muster.home import Endpoint
-from muster.model.api import HEALTH_PATH
+from muster.model.api.base import HEALTH_PATH
 from muster.model.tokens import pin_in, pin_of
 
 _authorities: dict[str, str] = {}  # By pin.

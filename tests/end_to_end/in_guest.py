@@ -12,7 +12,7 @@ from msgspec.structs import asdict
 from muster.client.full import FullClient
 from muster.errors import MusterError
 from muster.home import Home
-from muster.model import api
+from muster.model.api.logs import Output
 
 CGROUPS = Path("/sys/fs/cgroup")
 client = FullClient(lambda: Home().find_servers(None, None))
@@ -37,7 +37,7 @@ def node_named(name):
 def run(name, command, **keys):
     client.submit({"name": name, "command": command, **keys}, must_fit=True)
     events = list(client.calls.log_events(name, follow=True))
-    output = b"".join(event.data for event in events if isinstance(event, api.Output)).decode()
+    output = b"".join(event.data for event in events if isinstance(event, Output)).decode()
     (instance,) = next(client.instance_pages(name, fold=False))
     return asdict(instance) | {"output": output, "started_at": None, "finished_at": None}
 

@@ -22,7 +22,7 @@ from muster.daemon.running import first_to_end
 from muster.errors import MusterError, Unavailable
 from muster.home import Endpoint, Home, split_address
 from muster.ledger.ledger import Ledger
-from muster.model.api import HEALTH_PATH, LEADER_HEADER
+from muster.model.api.base import HEALTH_PATH, LEADER_HEADER
 from muster.model.tokens import SERVER_NAME, pin_in, pin_of
 from muster.model.wire import protocol
 

@@ -20,7 +20,7 @@ from muster.home import (
     split_addresses,
     write_text,
 )
-from muster.model.operating import TokenView
+from muster.model.api.access import TokenView
 from muster.model.tokens import hash_of
 from muster.model.wording import about_time
 

@@ -9,7 +9,7 @@ from muster.cli.output import coloured, complain, printable, show, show_json
 from muster.client.full import FullClient
 from muster.client.submitting import search_path
 from muster.documents.job_file import read_job_files
-from muster.model.api import Applied, Landing
+from muster.model.api.jobs import Applied, Landing
 from muster.model.codec import to_document
 
 _NODES_NAMED = 10

@@ -7,8 +7,9 @@ import click
 from muster.cli.options import client_options, complete_job, output_option
 from muster.cli.output import complain, printable, show, show_json, show_json_pages, show_table
 from muster.client.full import FullClient
+from muster.model.api.nodes import ChangeView
+from muster.model.api.why import Why
 from muster.model.decisions import Decision, Holder, NearMiss, Refusal
-from muster.model.explanations import ChangeView, Why
 from muster.model.node import IN_THOUSANDTHS, amount_in_words
 from muster.model.wording import counted
 

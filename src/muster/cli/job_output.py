@@ -3,7 +3,8 @@
 import os
 
 from muster.cli.output import complain, write
-from muster.model import api
+from muster.model.api.jobs import JobView
+from muster.model.api.logs import Ended, Gap, LogEvent, Output
 
 _DESCRIPTORS = {"stdout": 1, "stderr": 2}
 # A program that never ends its line must not fill our memory, or stay unseen for ever.
@@ -22,12 +23,12 @@ class JobOutput:
         self._stderr_mid_line = False
         self._one_terminal = os.isatty(1) and os.isatty(2)
 
-    def take(self, event: api.LogEvent) -> None:
-        if isinstance(event, api.Output):
+    def take(self, event: LogEvent) -> None:
+        if isinstance(event, Output):
             self._write_output(event)
-        elif isinstance(event, api.Ended):
+        elif isinstance(event, Ended):
             self._end_lines(str(event.attempt.attempt_id))
-        elif isinstance(event, api.Gap):
+        elif isinstance(event, Gap):
             self.say(event.message, event.index)
 
     def say(self, message: str, index: int | None = None) -> None:
@@ -37,7 +38,7 @@ class JobOutput:
         complain(f"index {index}: {message}" if self.prefixed and index is not None else message)
         self._show_bar()
 
-    def draw_progress(self, job: api.JobView) -> None:
+    def draw_progress(self, job: JobView) -> None:
         done = job.succeeded + job.failed
         text = f"{done}/{job.count} done, {job.running} running"
         text += f", {job.failed} failed" if job.failed else ""
@@ -53,7 +54,7 @@ class JobOutput:
         self._hide_bar()
         self._bar = b""
 
-    def _write_output(self, event: api.Output) -> None:
+    def _write_output(self, event: Output) -> None:
         if not self.prefixed:
             return self._write(_DESCRIPTORS[event.stream], event.data)
         unended = self._unended.setdefault(event.attempt_id, {})

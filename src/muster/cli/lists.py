@@ -10,7 +10,8 @@ import click
 from muster.cli.options import client_options, complete_job, complete_node, output_option
 from muster.cli.output import complain, show_json_pages, show_table
 from muster.client.full import FullClient
-from muster.model.api import InstanceView, JobView, NodeView
+from muster.model.api.jobs import InstanceView, JobView
+from muster.model.api.nodes import NodeView
 from muster.model.wording import about_size, about_time, counted
 
 T = TypeVar("T")

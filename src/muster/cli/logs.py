@@ -10,7 +10,7 @@ from muster.cli.output import write
 from muster.cli.waiting import Narrator
 from muster.client.full import FullClient
 from muster.errors import NotFound
-from muster.model import api
+from muster.model.api.logs import Ended, Gap, Progress
 from muster.model.states import Reason
 
 
@@ -44,15 +44,15 @@ def logs(
         job, follow=follow, index=index, attempt=attempt, all=every, tail=tail
     ):
         printer.take(event)
-        any_output |= not isinstance(event, api.Progress)
-        if isinstance(event, api.Progress):
+        any_output |= not isinstance(event, Progress)
+        if isinstance(event, Progress):
             printer.prefixed |= event.job.count != 1 and index is None
             waits = event.job.state == "pending" and event.job.reason != Reason.BACK_OFF
             if waits and not any_output and (news := narrator.news_of(event.job)):
                 printer.say(news)
-        elif isinstance(event, api.Gap) and event.end is None:
+        elif isinstance(event, Gap) and event.end is None:
             unreadable.add(event.attempt_id)
-        elif isinstance(event, api.Ended):
+        elif isinstance(event, Ended):
             ended = event.attempt
             if ended.attempt_id in unreadable and ended.output_tail:
                 printer.say("the end of it was kept with its result:", ended.index)

@@ -9,8 +9,8 @@ from muster.cli.options import client_options, complete_node, output_option, par
 from muster.cli.output import complain, show, show_json, show_table
 from muster.client.full import FullClient
 from muster.errors import MusterError, NotFound, Unavailable
-from muster.model.api import InstanceView, NodeView
-from muster.model.operating import Roll
+from muster.model.api.jobs import InstanceView
+from muster.model.api.nodes import NodeView, Roll
 from muster.model.quantities import Duration
 from muster.model.wording import counted
 

@@ -20,7 +20,7 @@ from muster.cli.options import (
 from muster.cli.output import complain, show, show_json
 from muster.client.full import FullClient
 from muster.errors import MusterError, Unavailable
-from muster.model.operating import OperationView, VolumeView
+from muster.model.api.resources import OperationView, VolumeView
 from muster.model.wording import about_size
 
 _WAIT_S = 2.0

@@ -20,7 +20,8 @@ from muster.client.submitting import name_for
 from muster.documents.convert import BadValue
 from muster.documents.job import read_job, with_workdir_from
 from muster.errors import BadInput, MusterError, NotFound, Unavailable
-from muster.model import api
+from muster.model.api.jobs import InstanceView, JobView
+from muster.model.api.logs import Ended, LogEvent, Progress
 from muster.model.codec import to_document
 from muster.model.spec import JobSpec
 from muster.model.states import EXIT_NOT_THE_JOB, Reason, State
@@ -161,7 +162,7 @@ class _Attachment:
         self._client = client
         self._spec = spec
         self._printer = JobOutput(prefixed=spec.count > 1)
-        self._job: api.JobView | None = None
+        self._job: JobView | None = None
         self._submitted = threading.Event()
         self._interrupted = False
         self._narrator = Narrator()
@@ -177,7 +178,7 @@ class _Attachment:
         try:
             for event in self._client.calls.log_events(job.id, follow=True, all=True):
                 self._take(event)
-                job = event.job if isinstance(event, api.Progress) else job
+                job = event.job if isinstance(event, Progress) else job
             self._printer.finish()
         except BrokenPipeError:
             # As in any pipeline, the writer ends when its reader has.
@@ -195,11 +196,11 @@ class _Attachment:
             self._printer.say(f"{job.failed} of {job.count} failed; see `muster ps {job.name}`")
         return EXIT_INTERRUPTED if self._interrupted else job.exit_code or 0
 
-    def _take(self, event: api.LogEvent) -> None:
+    def _take(self, event: LogEvent) -> None:
         self._printer.take(event)
-        if isinstance(event, api.Ended):
+        if isinstance(event, Ended):
             self._tell_ending(event.attempt)
-        elif isinstance(event, api.Progress) and not event.last:
+        elif isinstance(event, Progress) and not event.last:
             job = event.job
             stuck = job.state == "pending" or job.reason == Reason.NODE_SILENT
             patient = time.monotonic() - self._began < _QUIET_WAIT_S
@@ -210,7 +211,7 @@ class _Attachment:
             if job.count > 1 and os.isatty(2) and os.environ.get("TERM") != "dumb":
                 self._printer.draw_progress(job)
 
-    def _tell_ending(self, attempt: api.InstanceView) -> None:
+    def _tell_ending(self, attempt: InstanceView) -> None:
         retries, message = self._spec.retries, attempt.message
         # For one plain run, the exit status says it all, and stderr stays the job's own.
         bare = exited_with(attempt.exit_code)

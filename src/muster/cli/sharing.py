@@ -13,7 +13,7 @@ from muster.cli.options import client_options, output_option
 from muster.cli.output import show, show_json, write
 from muster.client.full import FullClient
 from muster.errors import BadInput
-from muster.model.operating import QuotaView, UsageView
+from muster.model.api.quotas import QuotaView, UsageView
 from muster.model.wording import about_size
 
 user_argument = click.argument("user", required=False)

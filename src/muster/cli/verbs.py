@@ -11,7 +11,7 @@ from muster.cli.waiting import wait_for
 from muster.client.client import is_over
 from muster.client.full import FullClient
 from muster.errors import MusterError
-from muster.model.api import JobView
+from muster.model.api.jobs import JobView
 from muster.model.quantities import Duration
 from muster.model.states import EXIT_NOT_THE_JOB, EXIT_TIME_LIMIT, Reason
 

@@ -7,7 +7,7 @@ from muster.cli.output import complain
 from muster.client.client import is_over
 from muster.client.full import FullClient
 from muster.errors import NotFound
-from muster.model.api import JobView
+from muster.model.api.jobs import JobView
 
 
 class Narrator:

@@ -9,8 +9,9 @@ from muster.cli.options import client_options, complete_job, complete_node, outp
 from muster.cli.output import complain, show, show_json, show_table, write
 from muster.client.full import FullClient
 from muster.errors import Unavailable
-from muster.model.api import MAX_PAGE
-from muster.model.operating import EndpointView, EventView
+from muster.model.api.base import MAX_PAGE
+from muster.model.api.events import EventView
+from muster.model.api.jobs import EndpointView
 
 _WAIT_S = 20.0
 

@@ -12,7 +12,9 @@ from muster.client.http import Request
 from muster.client.servers import Servers
 from muster.errors import BadInput, Unavailable
 from muster.home import Endpoint
-from muster.model import api
+from muster.model.api.base import MAX_BODY_BYTES, Page
+from muster.model.api.jobs import JobView
+from muster.model.api.logs import Ended, Gap, LogEvent, Progress
 
 T = TypeVar("T")
 _RETRY_S = 0.2
@@ -31,15 +33,15 @@ class Calls:
             data = b"" if body is None else msgspec.json.encode(body)
         except UnicodeEncodeError:
             raise BadInput("an argument holds bytes that are not UTF-8") from None
-        if len(data) > api.MAX_BODY_BYTES:
-            raise BadInput(f"over {api.MAX_BODY_BYTES // 2**20} MiB of jobs; send fewer at once")
+        if len(data) > MAX_BODY_BYTES:
+            raise BadInput(f"over {MAX_BODY_BYTES // 2**20} MiB of jobs; send fewer at once")
         key = "" if method == "GET" else os.urandom(16).hex()
         answer = self.servers.call(Request(method, target, data, key), kind)
         self._note_answer()
         return answer
 
     def pages(self, path: str, kind: type[T], **query: object) -> Iterator[list[T]]:
-        page_kind = api.Page[kind]  # type: ignore[valid-type]
+        page_kind = Page[kind]  # type: ignore[valid-type]
         after = None
         while True:
             page = self.call("GET", path + query_of(after=after, **query), page_kind)
@@ -47,29 +49,29 @@ class Calls:
             if (after := page.next) is None:
                 return
 
-    def poll(self, job_id: str, until: str, timeout_s: float) -> api.JobView | None:
+    def poll(self, job_id: str, until: str, timeout_s: float) -> JobView | None:
         """The job as it is when the condition holds or the time is up. None in an outage."""
         target = job_route(job_id, "/wait") + query_of(
             until=until, timeout_ms=round(timeout_s * 1000)
         )
         try:
-            return self.call("GET", target, api.JobView)
+            return self.call("GET", target, JobView)
         except Unavailable as error:
             self.sit_out(error)
             return None
 
-    def log_events(self, job: str, **query: object) -> Iterator[api.LogEvent]:
+    def log_events(self, job: str, **query: object) -> Iterator[LogEvent]:
         """Rides through outages of the server, and gives each byte once."""
         sent: dict[str, int] = {}
         ended: set[str] = set()
         while True:
             try:
                 for event in self._events(job_route(job, "/logs") + query_of(**query)):
-                    if isinstance(event, api.Progress):
+                    if isinstance(event, Progress):
                         job = event.job.id
                     if _is_new(event, sent, ended):
                         yield event
-                    if isinstance(event, api.Progress) and event.last:
+                    if isinstance(event, Progress) and event.last:
                         return
                 time.sleep(_RETRY_S)  # The job may be gone: asking again will tell.
             except Unavailable as error:
@@ -88,8 +90,8 @@ class Calls:
             self.on_outage()
         time.sleep(_RETRY_S)
 
-    def _events(self, target: str) -> Iterator[api.LogEvent]:
-        decoder: msgspec.json.Decoder[api.LogEvent] = msgspec.json.Decoder(api.LogEvent)
+    def _events(self, target: str) -> Iterator[LogEvent]:
+        decoder: msgspec.json.Decoder[LogEvent] = msgspec.json.Decoder(LogEvent)
         unfinished = b""
         for chunk in self.servers.open(Request("GET", target)).chunks():
             self._note_answer()
@@ -100,19 +102,19 @@ class Calls:
         self._answered_at, self._in_outage = time.monotonic(), False
 
 
-def _is_new(event: api.LogEvent, sent: dict[str, int], ended: set[str]) -> bool:
+def _is_new(event: LogEvent, sent: dict[str, int], ended: set[str]) -> bool:
     """Also trims from output what was given before a reconnection."""
-    if isinstance(event, api.Progress):
+    if isinstance(event, Progress):
         return True
-    attempt_id = str(event.attempt.attempt_id) if isinstance(event, api.Ended) else event.attempt_id
+    attempt_id = str(event.attempt.attempt_id) if isinstance(event, Ended) else event.attempt_id
     if attempt_id in ended:
         return False
-    if isinstance(event, api.Ended):
+    if isinstance(event, Ended):
         ended.add(attempt_id)
         sent.pop(attempt_id, None)
         return True
     given = sent.get(attempt_id, 0)
-    if isinstance(event, api.Gap):
+    if isinstance(event, Gap):
         return event.end is None or event.end > given
     sent[attempt_id] = max(given, event.offset + len(event.data))
     if given > event.offset:

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 from muster.client.calls import Calls, job_route, query_of
 from muster.errors import TimedOut
 from muster.home import Home
-from muster.model.api import Gap, InstanceView, JobView, Output
+from muster.model.api.jobs import InstanceView, JobView
+from muster.model.api.logs import Gap, Output
 
 if TYPE_CHECKING:  # Few commands need it, and each type costs the others time.
-    from muster.model.explanations import Why
+    from muster.model.api.why import Why
 
 _POLL_S = 2.0
 
@@ -99,7 +100,7 @@ class Client:
 
     def why(self, job: str | JobView, index: int | None = None) -> "list[Why]":
         """Why instances wait, or went where they did. Of a large job, a telling few."""
-        from muster.model.explanations import Why
+        from muster.model.api.why import Why
 
         target = job_route(_id(job), "/why") + query_of(index=index)
         return self._calls.call("GET", target, list[Why])

@@ -12,7 +12,7 @@ import httptools
 
 from muster.errors import BadInput, Unavailable
 from muster.home import Endpoint
-from muster.model.api import KEY_HEADER, LEADER_HEADER
+from muster.model.api.base import KEY_HEADER, LEADER_HEADER
 
 _SEND_TIMEOUT_S = 30.0
 

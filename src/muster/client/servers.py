@@ -9,7 +9,7 @@ import msgspec
 from muster.client.http import AnswerLost, Dropped, Patience, Request, Response, Silent
 from muster.errors import BadInput, Forbidden, MusterError, NotFound, Refused, Unavailable
 from muster.home import Endpoint, split_address
-from muster.model import api
+from muster.model.api.base import HEALTH_PATH, ErrorBody
 
 T = TypeVar("T")
 _TIMEOUT_S = 30.0
@@ -125,7 +125,7 @@ def _leads(server: Endpoint) -> bool:
 def ask_health(server: Endpoint) -> dict[str, Any]:
     """Empty unless it answers."""
     try:
-        response = Response(server, Request("GET", api.HEALTH_PATH), Patience(_QUICK_S, _QUICK_S))
+        response = Response(server, Request("GET", HEALTH_PATH), Patience(_QUICK_S, _QUICK_S))
         return _decode(response, dict[str, Any])
     except MusterError:
         return {}
@@ -140,7 +140,7 @@ def _leaves_doubt(error: Unavailable) -> bool:
 
 
 def _error_of(response: Response) -> MusterError:
-    error = _decode(response, api.ErrorBody)
+    error = _decode(response, ErrorBody)
     if response.status == 401:
         return MusterError(error.reason, response.endpoint.refuses_token())
     if response.status == 403:

@@ -54,7 +54,7 @@ def upload(calls: Calls, directory: str, tell: Callable[[int, int | None, int], 
     from pathlib import Path
 
     from muster.client.packing import pack
-    from muster.model.operating import UploadView
+    from muster.model.api.uploads import UploadView
 
     try:
         archive, entries = pack(Path(directory), leave_out=Path(Home().path))

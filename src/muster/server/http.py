@@ -18,9 +18,9 @@ from muster.control.users.access import Caller
 from muster.documents.convert import convert
 from muster.errors import BadInput, Forbidden, MusterError, NotFound, Refused
 from muster.home import is_loopback
-from muster.model.api import KEY_HEADER, MAX_BODY_BYTES, MAX_PAGE, ErrorBody
+from muster.model.api.base import KEY_HEADER, MAX_BODY_BYTES, MAX_PAGE, ErrorBody
+from muster.model.api.cluster import Health
 from muster.model.codec import encode
-from muster.model.operating import Health
 from muster.model.records import Role, Token
 from muster.model.tokens import hash_of
 from muster.model.wording import join_address

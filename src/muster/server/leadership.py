@@ -12,7 +12,7 @@ from aiohttp import web
 
 from muster.errors import MusterError, Unavailable
 from muster.home import is_loopback, split_address
-from muster.model.api import HEALTH_PATH, LEADER_HEADER, ErrorBody
+from muster.model.api.base import HEALTH_PATH, LEADER_HEADER, ErrorBody
 from muster.server.http import Handler, Self, answer, health_of
 from muster.store.base import POLL_S, SILENT_POLLS, Election
 

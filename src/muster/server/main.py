@@ -25,7 +25,7 @@ from muster.daemon.running import first_to_end
 from muster.daemon.state_lock import lock_state
 from muster.errors import Unavailable
 from muster.home import Home, is_loopback, write_text
-from muster.model.api import MAX_BODY_BYTES
+from muster.model.api.base import MAX_BODY_BYTES
 from muster.model.records import Changes, Role, Table
 from muster.model.wording import join_address
 from muster.server import expiry

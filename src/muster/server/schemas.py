@@ -14,9 +14,18 @@ import msgspec
 from aiohttp import web
 
 import muster
-from muster.model import api, explanations, operating
+from muster.model.api.access import Identity, NewToken, Pass, TokenView
+from muster.model.api.base import KEY_HEADER, ErrorBody, Page
+from muster.model.api.cluster import Health, Overview, Queued
+from muster.model.api.events import Events
+from muster.model.api.jobs import Applied, Endpoints, InstanceView, JobView
+from muster.model.api.logs import LogEvent
+from muster.model.api.nodes import ChangeView, NodeView, NumaView, Roll
+from muster.model.api.quotas import QuotaView, UsageView
+from muster.model.api.resources import OperationView, VolumeView
+from muster.model.api.uploads import UploadView
+from muster.model.api.why import Why
 from muster.model.codec import to_document
-from muster.model.overview import NumaView, Overview, Queued
 from muster.model.quantities import Cards, Cpu, Duration, Size
 from muster.model.spec import JobSpec
 from muster.server.api import (
@@ -55,62 +64,60 @@ class Route(NamedTuple):
 
 
 def _operation(summary: str, body: Any) -> Route:
-    return Route(summary, operating.OperationView, body, 202)
+    return Route(summary, OperationView, body, 202)
 
 
-_Jobs, _Instances = api.Page[api.JobView], api.Page[api.InstanceView]
+_Jobs, _Instances = Page[JobView], Page[InstanceView]
 DESCRIBED: dict[Handler, Route] = {
-    jobs.health: Route("Whether it answers, and leads", operating.Health),
-    jobs.submit: Route("Submit a job", api.JobView, jobs.SubmitBody, 201),
-    jobs.apply_jobs: Route("Create or update jobs", list[api.Applied], jobs.ApplyBody),
-    jobs.scale: Route("Scale a service", api.JobView, jobs.ScaleBody),
-    jobs.stop: Route("Begin to stop a job", api.JobView),
-    jobs.rerun: Route("Submit a finished job again", api.JobView, jobs.RerunBody),
-    jobs.release: Route("Release a held job", api.JobView, jobs.ReleaseBody),
-    jobs.delete: Route("Stop a job and remove it", api.JobView),
+    jobs.health: Route("Whether it answers, and leads", Health),
+    jobs.submit: Route("Submit a job", JobView, jobs.SubmitBody, 201),
+    jobs.apply_jobs: Route("Create or update jobs", list[Applied], jobs.ApplyBody),
+    jobs.scale: Route("Scale a service", JobView, jobs.ScaleBody),
+    jobs.stop: Route("Begin to stop a job", JobView),
+    jobs.rerun: Route("Submit a finished job again", JobView, jobs.RerunBody),
+    jobs.release: Route("Release a held job", JobView, jobs.ReleaseBody),
+    jobs.delete: Route("Stop a job and remove it", JobView),
     jobs.jobs: Route("List jobs", _Jobs, jobs.JobsQuery),
-    jobs.job: Route("One job", api.JobView),
-    jobs.wait: Route("Wait for a job", api.JobView, jobs.WaitQuery),
+    jobs.job: Route("One job", JobView),
+    jobs.wait: Route("Wait for a job", JobView, jobs.WaitQuery),
     jobs.logs: Route("A job's output", "application/x-ndjson", LogQuery),
-    jobs.explain: Route("Explain a job", list[explanations.Why], jobs.WhyQuery),
-    jobs.endpoints: Route("Where a service is", operating.Endpoints, jobs.EndpointsQuery),
+    jobs.explain: Route("Explain a job", list[Why], jobs.WhyQuery),
+    jobs.endpoints: Route("Where a service is", Endpoints, jobs.EndpointsQuery),
     jobs.instances: Route("List instances", _Instances, jobs.InstancesQuery),
     jobs.attempts: Route("List attempts", _Instances, jobs.AttemptsQuery),
-    nodes.nodes: Route("List nodes", api.Page[api.NodeView], PageQuery),
-    nodes.node: Route("One node", api.NodeView),
-    nodes.history: Route("A node's history", api.Page[explanations.ChangeView], PageQuery),
-    nodes.cordon: Route("Close a node", api.NodeView, nodes.CordonBody),
-    nodes.uncordon: Route("Open a node", api.NodeView),
-    nodes.drain: Route("Begin to empty a node", api.NodeView, nodes.DrainBody),
-    nodes.forget: Route("Forget a node", api.NodeView, nodes.ForgetBody),
-    nodes.call_roll: Route("Call the roll", list[operating.Roll], nodes.RollCallBody),
-    nodes.list_events: Route("List events", operating.Events, nodes.EventsQuery),
-    resources.volumes: Route("List volumes", api.Page[operating.VolumeView], PageQuery),
+    nodes.nodes: Route("List nodes", Page[NodeView], PageQuery),
+    nodes.node: Route("One node", NodeView),
+    nodes.history: Route("A node's history", Page[ChangeView], PageQuery),
+    nodes.cordon: Route("Close a node", NodeView, nodes.CordonBody),
+    nodes.uncordon: Route("Open a node", NodeView),
+    nodes.drain: Route("Begin to empty a node", NodeView, nodes.DrainBody),
+    nodes.forget: Route("Forget a node", NodeView, nodes.ForgetBody),
+    nodes.call_roll: Route("Call the roll", list[Roll], nodes.RollCallBody),
+    nodes.list_events: Route("List events", Events, nodes.EventsQuery),
+    resources.volumes: Route("List volumes", Page[VolumeView], PageQuery),
     resources.create: _operation("Make a volume", resources.CreateBody),
     resources.grow: _operation("Grow a volume", resources.GrowBody),
     resources.delete: _operation("Delete a volume", resources.DeleteBody),
     resources.reserve: _operation("Keep resources for a user", resources.ReserveBody),
     resources.unreserve: _operation("Give them back", resources.UnreserveBody),
     resources.operate: _operation("Ask a plug-in", resources.OperateBody),
-    resources.list_operations: Route(
-        "List operations", api.Page[operating.OperationView], PageQuery
-    ),
-    resources.operation: Route("One operation", operating.OperationView, resources.OperationQuery),
-    resources.abandon: Route("Abandon an operation", operating.OperationView),
-    tokens.create: Route("Make a token", operating.NewToken, tokens.TokenBody, 201),
-    tokens.tokens: Route("List tokens", list[operating.TokenView]),
-    tokens.revoke: Route("Revoke a token", operating.TokenView),
-    tokens.whoami: Route("This token's user and role", operating.Identity),
-    quotas.list_quotas: Route("List quotas and shares", list[operating.QuotaView]),
-    quotas.put_quota: Route("Set a quota", operating.QuotaView, quotas.QuotaBody),
-    quotas.delete_quota: Route("Remove a quota", operating.QuotaView),
-    quotas.report_usage: Route("Report usage", list[operating.UsageView], quotas.UsageQuery),
-    uploads.offer: Route("Begin an upload", operating.UploadView, uploads.OfferBody),
-    uploads.add_piece: Route("Add to an upload", operating.UploadView, bytes),
+    resources.list_operations: Route("List operations", Page[OperationView], PageQuery),
+    resources.operation: Route("One operation", OperationView, resources.OperationQuery),
+    resources.abandon: Route("Abandon an operation", OperationView),
+    tokens.create: Route("Make a token", NewToken, tokens.TokenBody, 201),
+    tokens.tokens: Route("List tokens", list[TokenView]),
+    tokens.revoke: Route("Revoke a token", TokenView),
+    tokens.whoami: Route("This token's user and role", Identity),
+    quotas.list_quotas: Route("List quotas and shares", list[QuotaView]),
+    quotas.put_quota: Route("Set a quota", QuotaView, quotas.QuotaBody),
+    quotas.delete_quota: Route("Remove a quota", QuotaView),
+    quotas.report_usage: Route("Report usage", list[UsageView], quotas.UsageQuery),
+    uploads.offer: Route("Begin an upload", UploadView, uploads.OfferBody),
+    uploads.add_piece: Route("Add to an upload", UploadView, bytes),
     backup.take_backup: Route("Take a backup", "application/gzip"),
-    dashboard.ticket: Route("Make a ticket to the dashboard", operating.Pass, None, 201),
-    dashboard.session: Route("Trade a ticket for a session", operating.Pass, None, 201),
-    dashboard.sign_out: Route("End this session", operating.Identity),
+    dashboard.ticket: Route("Make a ticket to the dashboard", Pass, None, 201),
+    dashboard.session: Route("Trade a ticket for a session", Pass, None, 201),
+    dashboard.sign_out: Route("End this session", Identity),
     overview.whole_cluster: Route("The cluster at a glance", Overview),
     overview.queue: Route("The queue", list[Queued], overview.QueueQuery),
     overview.topology: Route("A node's NUMA nodes and cores", list[NumaView]),
@@ -130,7 +137,7 @@ def job_file_schema() -> dict[str, Any]:
 
 def openapi() -> dict[str, Any]:
     """Every route but the agents' own and the dashboard's files."""
-    kinds = [api.ErrorBody, JobSpec, api.LogEvent]
+    kinds = [ErrorBody, JobSpec, LogEvent]
     kinds += [kind for route in DESCRIBED.values() for kind in route[1:3] if _is_json(kind)]
     schemas, components = _schemas(kinds, "#/components/schemas/{name}")
     schema_of = dict(zip(kinds, schemas, strict=True))
@@ -168,7 +175,7 @@ def _describe(
     content = (
         {"application/json": {"schema": schema_of[answer]}} if _is_json(answer) else {answer: {}}
     )
-    refusal = {"content": {"application/json": {"schema": schema_of[api.ErrorBody]}}}
+    refusal = {"content": {"application/json": {"schema": schema_of[ErrorBody]}}}
     roles = roles_for(handler)
     described = {
         "operationId": "_".join([route.method.lower(), *re.findall(r"[a-z]{3,}", route.path)]),
@@ -197,7 +204,7 @@ def _describe(
             "required": bool(components[takes.__name__]["required"]),
         }
     if route.method != "GET":
-        parameters.append({"name": api.KEY_HEADER, "in": "header", "schema": {"type": "string"}})
+        parameters.append({"name": KEY_HEADER, "in": "header", "schema": {"type": "string"}})
     return described
 
 
@@ -212,7 +219,10 @@ def _schemas(kinds: list[Any], reference: str) -> tuple[list[Any], dict[str, Any
             kinds, ref_template=reference, schema_hook=lambda kind: dict(_QUANTITIES[kind])
         )
     # JSON Schema's patterns are JavaScript's, in which `$` is what `\\Z` is in Python's.
-    schemas, components = json.loads(json.dumps(made).replace("\\\\Z", "$"))
+    text = json.dumps(made).replace("\\\\Z", "$")
+    # Two types are called Health, so each is named by its module. This is the released name.
+    text = text.replace("muster.model.api.cluster.Health", "muster.model.operating.Health")
+    schemas, components = json.loads(text)
     for name, component in components.items():
         component.pop("description", None)  # A docstring, which is for those who change the code.
         component["title"] = name

@@ -12,7 +12,7 @@ from muster.control.users import quotas
 from muster.control.users.access import Caller
 from muster.errors import Refused
 from muster.model import defaults
-from muster.model.api import Applied, Difference, Landing
+from muster.model.api.jobs import Applied, Difference, Landing
 from muster.model.codec import decode, encode, to_document
 from muster.model.pipelines import in_order
 from muster.model.placement import request_of

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from muster.control.state.cluster import Cluster
 from muster.errors import Forbidden, NotFound, Refused
-from muster.model.operating import TokenView
+from muster.model.api.access import TokenView
 from muster.model.records import Job, Role, Table, Token
 
 LOCAL = "local"  # The admin token in a server's home.

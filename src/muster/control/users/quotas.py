@@ -6,8 +6,8 @@ from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
 from muster.control.users.access import Caller
 from muster.errors import Forbidden, NotFound
+from muster.model.api.quotas import QuotaView
 from muster.model.node import amount_for_json, amount_in_words
-from muster.model.operating import QuotaView
 from muster.model.records import Quota, Table
 from muster.model.request import Request
 from muster.model.spec import JobSpec

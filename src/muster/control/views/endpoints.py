@@ -5,8 +5,8 @@ from hashlib import blake2b
 from muster.control.state.cluster import Cluster
 from muster.control.views.jobs import is_serving
 from muster.errors import Refused
+from muster.model.api.jobs import Endpoints, EndpointView
 from muster.model.codec import encode
-from muster.model.operating import Endpoints, EndpointView
 from muster.model.records import Job
 from muster.model.wording import join_address
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from msgspec.structs import asdict
 
 from muster.control.users.access import NOBODY, Caller
-from muster.model.operating import EventView
+from muster.model.api.events import EventView
 from muster.model.records import Event
 from muster.model.wording import with_quote
 

@@ -12,7 +12,7 @@ from muster.control.state.live_job import LiveJob
 from muster.control.users import quotas
 from muster.control.users.access import NOBODY, Caller
 from muster.control.views.nodes import grant_for_json, silence_in_words
-from muster.model.api import InstanceView, JobView
+from muster.model.api.jobs import InstanceView, JobView
 from muster.model.records import Attempt, Job
 from muster.model.states import EXIT_NOT_THE_JOB, JobState, Reason, State
 from muster.model.wire.attempts import Observation

@@ -9,9 +9,9 @@ from msgspec.structs import asdict
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_node import LiveNode
 from muster.control.state.quarantine import Source
-from muster.model.api import InstanceView, NodeView
+from muster.model.api.jobs import InstanceView
+from muster.model.api.nodes import ChangeView, NodeView
 from muster.model.decisions import Change
-from muster.model.explanations import ChangeView
 from muster.model.hardware import faults_of
 from muster.model.node import CPU, amount_for_json
 from muster.model.states import Reason, State

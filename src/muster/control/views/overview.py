@@ -9,8 +9,9 @@ from muster.control.state.live_job import LiveJob
 from muster.control.state.live_node import LiveNode
 from muster.control.users.access import Caller
 from muster.control.views import jobs as job_views
+from muster.model.api.cluster import Overview, Queued, Tile
+from muster.model.api.nodes import NumaView
 from muster.model.node import CPU, MEMORY, amount_for_json
-from muster.model.overview import NumaView, Overview, Queued, Tile
 from muster.scheduler.queue.fair_queue import Rank
 from muster.scheduler.queue.shares import RESOURCES
 from muster.scheduler.table import Column

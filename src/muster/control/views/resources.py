@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 from muster.control.jobs.requests import state_of
 from muster.control.resources.plans import users_of
 from muster.control.state.cluster import Cluster
+from muster.model.api.resources import OperationView, VolumeView
 from muster.model.node import amount_for_json
-from muster.model.operating import OperationView, VolumeView
 from muster.model.records import Operation, Volume
 
 

@@ -8,9 +8,9 @@ from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
 from muster.control.users.access import Caller
 from muster.control.views import jobs as job_views
+from muster.model.api.why import Turn, Why
 from muster.model.codec import decode
 from muster.model.decisions import Decision, Holder, Miss, NearMiss
-from muster.model.explanations import Turn, Why
 from muster.model.node import CPU, amount_for_json
 from muster.model.records import Attempt, Job
 from muster.model.request import Request

@@ -9,8 +9,9 @@ from muster.errors import NotFound, Refused
 from muster.kube.core import placing
 from muster.kube.core.pods import Pod
 from muster.kube.core.view import SHOWN, ClusterView
+from muster.model.api.nodes import ChangeView
+from muster.model.api.why import TopologyBasis, Why
 from muster.model.decisions import Decision, NearMiss
-from muster.model.explanations import ChangeView, TopologyBasis, Why
 from muster.model.node import GPU, amount_for_json
 from muster.model.request import Request
 from muster.scheduler.explain import Resident

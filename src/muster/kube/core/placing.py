@@ -10,8 +10,8 @@ from msgspec import msgpack
 from muster.kube.core import preemption, queueing
 from muster.kube.core.pods import Pod
 from muster.kube.core.view import Announce, Bind, ClusterView, Evict, Tell
+from muster.model.api.why import TopologyBasis
 from muster.model.decisions import Decision
-from muster.model.explanations import TopologyBasis
 from muster.model.request import Request
 from muster.scheduler.hardware import kubelet
 

@@ -18,7 +18,7 @@ from muster.kube.core import explaining
 from muster.kube.core.view import ClusterView
 from muster.kube.live.metrics import Metrics
 from muster.kube.live.scheduler import Scheduler
-from muster.model.api import ErrorBody, Page
+from muster.model.api.base import ErrorBody, Page
 from muster.model.codec import encode
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]

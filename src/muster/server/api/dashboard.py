@@ -12,7 +12,7 @@ from aiohttp import web
 
 from muster.control.users import sign_in
 from muster.errors import NotFound
-from muster.model.operating import Identity, Pass
+from muster.model.api.access import Identity, Pass
 from muster.model.tokens import hash_of, new_token, pin_of
 from muster.server.http import (
     READERS,

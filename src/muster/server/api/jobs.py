@@ -17,7 +17,8 @@ from muster.control.views.endpoints import endpoints_of
 from muster.documents.convert import BadValue
 from muster.documents.job import read_job
 from muster.errors import BadInput
-from muster.model.api import HEALTH_PATH, JobView
+from muster.model.api.base import HEALTH_PATH
+from muster.model.api.jobs import JobView
 from muster.model.spec import Count, JobSpec
 from muster.model.uploads import Digest, key_of
 from muster.server.api import listing, outcomes

@@ -18,9 +18,10 @@ from muster.control.views import jobs as job_views
 from muster.control.views import nodes as node_views
 from muster.documents.convert import convert
 from muster.errors import BadInput, NotFound
-from muster.model.api import InstanceView, JobView, Page
+from muster.model.api.base import Page
+from muster.model.api.jobs import InstanceView, JobView
+from muster.model.api.nodes import ChangeView
 from muster.model.decisions import Change
-from muster.model.explanations import ChangeView
 from muster.model.records import Attempt, Job, Table
 from muster.server.api import outcomes
 from muster.server.api.outcomes import ended_attempts

@@ -12,7 +12,8 @@ from msgspec import Meta, Struct
 
 from muster.control.views import jobs as job_views
 from muster.errors import NotFound
-from muster.model import api
+from muster.model.api.jobs import JobView
+from muster.model.api.logs import Ended, Gap, LogLine, Output, Progress
 from muster.model.codec import encode
 from muster.model.records import Attempt, Job
 from muster.model.spec import MAX_COUNT
@@ -81,15 +82,15 @@ class _LogStream:
         self._last_in_line: dict[object, asyncio.Task[None]] = {}
         self._readers: set[asyncio.Task[None]] = set()
 
-    async def run(self, view: api.JobView, live: list[Attempt]) -> None:
-        await self._send(api.Progress(view))
+    async def run(self, view: JobView, live: list[Attempt]) -> None:
+        await self._send(Progress(view))
         async with asyncio.TaskGroup() as self._tasks:
             keep_alive = self._tasks.create_task(self._keep_alive())
             await self._send_past(live)
             if self._query.follow:
                 await self._follow([one for one in live if self._selected(one)])
             keep_alive.cancel()
-        await self._send(api.Progress(await self._view(), last=True))
+        await self._send(Progress(await self._view(), last=True))
 
     async def _send_past(self, live: list[Attempt]) -> None:
         """In order of index. A follower gets what is still running afterwards."""
@@ -147,7 +148,7 @@ class _LogStream:
             if not finished:
                 if due := time.monotonic() - told_at >= _PROGRESS_INTERVAL_S:
                     told_at = time.monotonic()
-                    await self._send(api.Progress(await self._view()))
+                    await self._send(Progress(await self._view()))
                 await watcher.wait(1.0 if due else _PROGRESS_INTERVAL_S)
         if self._readers:
             await asyncio.wait(self._readers)
@@ -197,14 +198,14 @@ class _LogStream:
         self, attempt: Attempt, request: protocol.OpenLog, chunk: protocol.LogChunk
     ) -> None:
         """Keeps `request` at the place to go on from if the link is lost."""
-        events: list[api.LogLine] = []
+        events: list[LogLine] = []
         for piece in chunk.pieces:
             if piece.offset > request.offset and request.tail_lines is None:
                 message = f"{about_size(piece.offset - request.offset)} of output was not kept"
                 span = (request.offset, piece.offset)
-                events.append(api.Gap(attempt.index, attempt.id, *span, "log_capped", message))
+                events.append(Gap(attempt.index, attempt.id, *span, "log_capped", message))
             events.append(
-                api.Output(
+                Output(
                     attempt.index,
                     attempt.id,
                     attempt.number,
@@ -220,7 +221,7 @@ class _LogStream:
             await self._send_gap(attempt, request.offset, "log_removed", message)
 
     async def _send_gap(self, attempt: Attempt, offset: int, reason: str, message: str) -> None:
-        await self._send(api.Gap(attempt.index, attempt.id, offset, None, reason, message))
+        await self._send(Gap(attempt.index, attempt.id, offset, None, reason, message))
 
     async def _send_ending(self, attempt: Attempt) -> None:
         self._ended_ids.discard(attempt.id)
@@ -232,7 +233,7 @@ class _LogStream:
                 view = job_views.attempt_view(
                     cluster, self._record, attempt, caller_of(self._request)
                 )
-            await self._send(api.Ended(view))
+            await self._send(Ended(view))
 
     async def _keep_alive(self) -> None:
         while True:
@@ -241,12 +242,12 @@ class _LogStream:
                 raise ConnectionAbortedError("the reader's token no longer holds")
             await self._response.write(b"\n")
 
-    async def _view(self) -> api.JobView:
+    async def _view(self) -> JobView:
         async with self._loop.committed() as cluster:
             record = await listing.find_job(self._loop, cluster, self._record.id)
             return job_views.job_view(cluster, record, caller_of(self._request))
 
-    async def _send(self, *events: api.LogLine) -> None:
+    async def _send(self, *events: LogLine) -> None:
         if events:
             await self._response.write(b"".join([encode(event) + b"\n" for event in events]))
 

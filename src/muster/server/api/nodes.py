@@ -14,8 +14,9 @@ from muster.control.state.live_node import LiveNode, Session
 from muster.control.users.access import Caller
 from muster.control.views.events import event_view
 from muster.control.views.nodes import node_view
-from muster.model.api import MAX_PAGE, NodeView
-from muster.model.operating import Events, EventView, Roll
+from muster.model.api.base import MAX_PAGE
+from muster.model.api.events import Events, EventView
+from muster.model.api.nodes import NodeView, Roll
 from muster.model.quantities import Duration
 from muster.model.records import Event, Table, number_key
 from muster.server.api import listing

@@ -6,7 +6,7 @@ from aiohttp import web
 from msgspec import Meta, Struct
 
 from muster.control.views import overview
-from muster.model.api import MAX_PAGE
+from muster.model.api.base import MAX_PAGE
 from muster.server.http import LOOP, READERS, allow, answer, caller_of, read_query
 
 routes = web.RouteTableDef()

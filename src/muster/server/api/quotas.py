@@ -11,8 +11,8 @@ from msgspec import Meta, Struct
 
 from muster.control.users import quotas, usage
 from muster.documents.convert import BadValue, convert
+from muster.model.api.quotas import UsageView
 from muster.model.node import CPU, GPU, MEMORY
-from muster.model.operating import UsageView
 from muster.model.quantities import Cpu, Size
 from muster.model.records import DayOfUse, Quota, Table, usage_key
 from muster.model.spec import MAX_PRIORITY

@@ -13,8 +13,8 @@ from muster.control.state.cluster import Cluster
 from muster.control.users import access
 from muster.documents.convert import BadValue, convert
 from muster.errors import Refused
+from muster.model.api.access import Identity, NewToken, TokenView
 from muster.model.codec import decode
-from muster.model.operating import Identity, NewToken, TokenView
 from muster.model.quantities import Duration
 from muster.model.records import Role, Token
 from muster.model.spec import Name

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 from muster.control.users import uploads
 from muster.documents.convert import convert
 from muster.errors import BadInput, MusterError, NotFound
-from muster.model.operating import UploadView
+from muster.model.api.uploads import UploadView
 from muster.model.records import Role, Table, Upload, piece_key
 from muster.model.uploads import AGENT_PATH, MAX_BYTES, PIECE_BYTES, Digest, key_of
 from muster.server.http import LOOP, USERS, allow, answer, ask, read_body, token_of

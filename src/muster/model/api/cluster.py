@@ -1,8 +1,16 @@
-"""The API's JSON for looking at a whole cluster at once."""
+"""The cluster as a whole: its health, overview, queue, metrics and backups."""
 
 from msgspec import Struct
 
-from muster.model.api import JobView
+from muster.model.api.jobs import JobView
+
+
+class Health(Struct):
+    status: str
+    version: str
+    authority: str
+    role: str
+    leader_number: int | None
 
 
 class Tile(Struct, array_like=True):
@@ -32,9 +40,3 @@ class Queued(Struct):
     priority: int
     share: float
     job: JobView
-
-
-class NumaView(Struct):
-    id: int
-    memory_bytes: int
-    cores: list[list[int]]  # Each as the ids of its threads.

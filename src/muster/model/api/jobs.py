@@ -1,29 +1,9 @@
-"""The JSON that the API answers with and `-o json` prints. Fields are only ever added.
-
-States and reasons are plain strings here, so that a client can read a newer server's.
-"""
+"""Jobs, their instances and attempts, and where a service can be reached."""
 
 from datetime import datetime
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from msgspec import Struct
-
-T = TypeVar("T")
-MAX_PAGE = 1000
-MAX_BODY_BYTES = 8 * 1024 * 1024
-HEALTH_PATH = "/v1/health"
-KEY_HEADER = "Idempotency-Key"
-LEADER_HEADER = "Muster-Leader"  # From a standby: the address to go to.
-
-
-class Page(Struct, Generic[T]):
-    items: list[T]
-    next: str | None  # Pass it as `after` for the next page.
-
-
-class ErrorBody(Struct):
-    reason: str
-    message: str
 
 
 class JobView(Struct, kw_only=True):
@@ -83,29 +63,6 @@ class InstanceView(Struct, kw_only=True):
     output_tail: str = ""
 
 
-class NodeView(Struct, kw_only=True):
-    name: str
-    state: str
-    connected: bool
-    scheduling: str
-    message: str  # Why it is unreachable, or not open.
-    host: str
-    labels: dict[str, str]
-    taints: list[str]
-    gpus: list[dict[str, Any]]
-    problems: list[str]
-    containers: bool
-    total: dict[str, int | float]
-    free: dict[str, int | float]
-    revocable: dict[str, int | float]
-    reserved: dict[str, dict[str, int | float]]  # By user.
-    providers: list[dict[str, Any]]
-    attempts: int
-    orphans: int
-    enforcement: dict[str, Any]
-    generation: int
-
-
 class Difference(Struct):
     key: str
     old: Any
@@ -130,39 +87,16 @@ class Applied(Struct, kw_only=True):
     warning: str | None = None
 
 
-class LogLine(Struct, tag_field="type"):
-    """One line of a log stream."""
-
-
-class Output(LogLine, tag="output"):
+class EndpointView(Struct):
+    job: str
     index: int
     attempt_id: str
-    attempt_number: int
-    offset: int
-    stream: str
-    data: bytes
+    node: str
+    host: str
+    ports: dict[str, int]
+    addresses: dict[str, str]  # HOST:PORT, by the port's name.
 
 
-class Gap(LogLine, tag="gap"):
-    """Output that cannot be shown."""
-
-    index: int
-    attempt_id: str
-    offset: int
-    end: int | None  # None: all the rest.
-    reason: str  # log_capped, log_removed or node_silent
-    message: str
-
-
-class Ended(LogLine, tag="ended"):
-    """An attempt has ended, and all its output has been sent."""
-
-    attempt: InstanceView
-
-
-class Progress(LogLine, tag="progress"):
-    job: JobView
-    last: bool = False
-
-
-LogEvent = Output | Gap | Ended | Progress
+class Endpoints(Struct):
+    items: list[EndpointView]
+    version: str  # Pass it as `after` to wait for a change.

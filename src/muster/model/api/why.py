@@ -1,10 +1,10 @@
-"""What `why` and `history` answer. Apart from `api`, which every command must import."""
+"""Why an instance waits, or went where it did."""
 
 from datetime import datetime
 
 from msgspec import Struct
 
-from muster.model.api import InstanceView
+from muster.model.api.jobs import InstanceView
 from muster.model.decisions import Decision, NearMiss, Refusal
 
 
@@ -39,11 +39,3 @@ class Why(Struct, kw_only=True):
     decision: Decision | None  # Of the attempt that `ps` shows.
     attempts: list[InstanceView]
     topology: TopologyBasis | None = None
-
-
-class ChangeView(Struct):
-    generation: int
-    time: datetime
-    cause: str
-    message: str
-    free: dict[str, int | float]
