@@ -1,6 +1,6 @@
 import pytest
 
-from muster.agent.cgroups import claim_subtree
+from muster.agent.hardware.cgroups import claim_subtree
 from muster.errors import BadInput
 
 

@@ -12,9 +12,9 @@ from typing import Any
 import structlog
 from msgspec.structs import replace
 
-from muster.agent import cgroups, keeper
+from muster.agent import keeper
 from muster.agent.connection import Joining, Rejected, Uplink
-from muster.agent.hardware import host, idle_cpu
+from muster.agent.hardware import cgroups, host, idle_cpu
 from muster.agent.hardware.discovery import Discovery
 from muster.agent.keeper import lease
 from muster.agent.logs.files import LogDirectory, LogLimits

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from muster.agent.cgroups import Roots
+from muster.agent.hardware.cgroups import Roots
 from muster.errors import Unavailable
 from muster.model.records import Changes
 from muster.model.wire.attempts import Order

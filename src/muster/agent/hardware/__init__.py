@@ -1,1 +1,1 @@
-"""What this machine has: cores, NUMA nodes, memory and GPUs, and how much is in use."""
+"""What this machine has and uses: cores, NUMA nodes, memory, GPUs, and the cgroups over them."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from muster.agent import cgroups
+from muster.agent.hardware import cgroups
 from muster.model.hardware import Hardware
 from muster.model.node import CPU, MEMORY, Amounts
 

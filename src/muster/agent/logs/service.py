@@ -4,22 +4,31 @@ import asyncio
 import contextlib
 import os
 from collections.abc import Mapping
+from typing import Protocol
 
 import aiohttp
 import structlog
 
 from muster.agent.connection import messages
 from muster.agent.logs.files import LogDirectory, LogReader, cut_at, end_bound, span_of_last_lines
-from muster.agent.run.attempt import RunningAttempt
 from muster.model.wire import protocol
 
 log = structlog.get_logger()
 
 
+class LiveOutput(Protocol):
+    """What following a log needs of a running attempt."""
+
+    @property
+    def may_write(self) -> bool: ...
+
+    async def more_output(self) -> None: ...
+
+
 async def serve_logs(
     socket: aiohttp.ClientWebSocketResponse,
     logs: LogDirectory,
-    attempts: Mapping[str, RunningAttempt],
+    attempts: Mapping[str, LiveOutput],
 ) -> None:
     readers: dict[int, tuple[asyncio.Task[None], asyncio.Semaphore]] = {}
 
@@ -55,7 +64,7 @@ async def _send_log(
     socket: aiohttp.ClientWebSocketResponse,
     request: protocol.OpenLog,
     directory: str,
-    attempt: RunningAttempt | None,
+    attempt: LiveOutput | None,
     credit: asyncio.Semaphore,
 ) -> None:
     # Without an end, reading the log of a job that writes faster than we send would never finish.

@@ -8,12 +8,12 @@ import signal
 from asyncio.subprocess import PIPE, Process
 
 import msgspec
+import psutil
 import structlog
 
 from muster.agent.hardware import host
 from muster.agent.keeper.family import start_ticks
 from muster.agent.providers.supervisor import Fault
-from muster.agent.run import leftovers
 from muster.home import make_private_directory, read_text, write_text
 from muster.model.tokens import hash_of
 from muster.model.wire import providers as says
@@ -108,7 +108,7 @@ class PlugIn:
         if int(pid) and _identity(int(pid)) == identity and start_ticks(int(pid)):
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(int(pid), signal.SIGKILL)
-            await leftovers.until_gone(int(pid))
+            await _until_gone(int(pid))
 
     async def _log_stderr(self, process: Process) -> None:
         assert process.stderr
@@ -119,6 +119,13 @@ class PlugIn:
                 say = log.info if lines <= _LOGGED_LINES else log.debug
                 say("provider says", provider=self.name, text=self._last_words)
             await asyncio.sleep(0.01)
+
+
+async def _until_gone(pid: int) -> None:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        process = psutil.Process(pid)
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            await asyncio.sleep(0.02)
 
 
 def _identity(pid: int) -> str:

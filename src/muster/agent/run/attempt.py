@@ -16,7 +16,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from muster.agent import keeper
-from muster.agent.cgroups import Cgroup
+from muster.agent.hardware.cgroups import Cgroup
 from muster.agent.keeper.launch import Launch
 from muster.agent.logs.files import LogDirectory, read_tail
 from muster.agent.run import containers, health, leftovers

@@ -7,7 +7,7 @@ import signal
 
 import psutil
 
-from muster.agent.cgroups import Cgroup
+from muster.agent.hardware.cgroups import Cgroup
 from muster.agent.keeper.family import start_ticks
 
 _POLL_S = 0.02
@@ -47,10 +47,3 @@ async def _kill(pids: set[int]) -> None:
         with contextlib.suppress(OSError):
             os.kill(pid, signal.SIGKILL)
     await asyncio.sleep(_POLL_S)
-
-
-async def until_gone(pid: int) -> None:
-    with contextlib.suppress(psutil.NoSuchProcess):
-        process = psutil.Process(pid)
-        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-            await asyncio.sleep(_POLL_S)

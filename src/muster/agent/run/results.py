@@ -9,7 +9,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from muster.agent import keeper
-from muster.agent.cgroups import MemoryUse
+from muster.agent.hardware.cgroups import MemoryUse
 from muster.model.quantities import Duration
 from muster.model.states import Reason, State
 from muster.model.wire.attempts import Observation, Order, Result
