@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import cache
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -16,6 +17,7 @@ from muster.model.request import (
     Affinity,
     AffinityTerm,
     AnyOf,
+    Attachment,
     HostPort,
     PeerSelector,
     Request,
@@ -25,6 +27,7 @@ from muster.model.request import (
 from muster.model.selectors import NODE_NAME, Requirement, Selector, Taint, Toleration, selector_of
 from muster.scheduler.table import NodeTraits
 
+GATED = "gated"
 NVIDIA_GPU = "nvidia.com/gpu"
 MAX_SHARED_CARDS = 1024  # Time-slicing makes one card count as many.
 # Admission gives every pod these, unless it says something of its own about them.
@@ -38,6 +41,13 @@ _ZONE_LABELS = {
     for domain in ("topology.kubernetes.io", "failure-domain.beta.kubernetes.io")
     for level in ("zone", "region")
 }
+
+
+class PodVolumes(NamedTuple):
+    """What a pod's claims come to: where each volume can be reached, and what must be attached."""
+
+    reach: tuple[AnyOf, ...] = ()
+    attachments: tuple[Attachment, ...] = ()
 
 
 def node_traits(node: objects.Node) -> NodeTraits:
@@ -81,19 +91,35 @@ def held_shape(spec: objects.PodSpec, status: objects.PodStatus) -> Shape:
 def held_request(pod: objects.Pod) -> Request:
     """What it takes from a node, and who it is to other pods there."""
     is_going = pod.metadata.deletion_timestamp is not None
-    affinity = ties_of(pod.spec, pod.namespace, pod.metadata.labels, terminating=is_going)
+    affinity = _affinity_of(pod.spec, pod.namespace, pod.metadata.labels, terminating=is_going)
     return Request(
         held_shape(pod.spec, pod.status),
         replace(affinity, spreads=()) if affinity.spreads else affinity,
     )
 
 
-def spread_by_default(request: Request, fellows: PeerSelector) -> Request:
-    """For a workload's pods that run for good, and have said nothing about it."""
-    if request.shape.strategy != "spread" or request.affinity.spreads:
-        return request
-    over_nodes = Spread(AffinityTerm(fellows, NODE_NAME), required=False)
-    return Request(request.shape, replace(request.affinity, spreads=(over_nodes,)))
+def wanted_request(
+    spec: objects.PodSpec,
+    namespace: str,
+    labels: Mapping[str, str],
+    volumes: PodVolumes,
+    replicas: Selector | None = None,
+) -> Request:
+    """What a pod with no node asks for, in the live scheduler and in `simulate` alike.
+
+    A pod that restarts always and has no spread of its own is spread among its `replicas`.
+    """
+    shape, affinity = wanted_shape(spec, volumes), _affinity_of(spec, namespace, labels)
+    if replicas is not None and shape.strategy == "spread" and not affinity.spreads:
+        over_nodes = AffinityTerm(PeerSelector(replicas, (namespace,)), NODE_NAME)
+        affinity = replace(affinity, spreads=(Spread(over_nodes, required=False),))
+    return Request(shape, affinity)
+
+
+def gated(spec: objects.PodSpec) -> tuple[str, str] | None:
+    """A reason and a message, if a scheduling gate holds the pod."""
+    gates = ", ".join(gate.name for gate in spec.scheduling_gates)
+    return (GATED, f"held by the scheduling gate {gates}") if spec.scheduling_gates else None
 
 
 def unhonoured(spec: objects.PodSpec) -> Iterator[str]:
@@ -112,7 +138,7 @@ def unhonoured(spec: objects.PodSpec) -> Iterator[str]:
                 yield f"volumes.{name}"
 
 
-def wanted_shape(spec: objects.PodSpec, volume_nodes: tuple[AnyOf, ...] = ()) -> Shape:
+def wanted_shape(spec: objects.PodSpec, volumes: PodVolumes) -> Shape:
     held, affinity = held_shape(spec, objects.PodStatus()), spec.affinity.node_affinity
     fixed = _equal_to(spec.node_selector)
     terms = ((),) if affinity.required is None else node_terms(affinity.required)
@@ -121,13 +147,14 @@ def wanted_shape(spec: objects.PodSpec, volume_nodes: tuple[AnyOf, ...] = ()) ->
         held,
         strategy="spread" if spec.restart_policy == "Always" and not held.gpus else "pack",
         nodes=tuple(sorted({selector_of(*fixed, *term) for term in terms})),
-        volume_nodes=tuple(sorted(set(volume_nodes))),
+        volume_nodes=tuple(sorted(set(volumes.reach))),
+        attachments=volumes.attachments,
         preferred_nodes=tuple(sorted(one for one in preferred if one[1])),
         tolerations=_tolerations(spec),
     )
 
 
-def ties_of(
+def _affinity_of(
     spec: objects.PodSpec, namespace: str, labels: Mapping[str, str], *, terminating: bool = False
 ) -> Affinity:
     def term(of: objects.PodTerm) -> AffinityTerm:

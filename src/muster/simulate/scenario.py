@@ -15,13 +15,21 @@ from muster.kube.amounts import PODS
 from muster.kube.load import cards_for
 from muster.model.node import DYNAMIC_PORTS, PORTS
 from muster.model.placement import NAMESPACE, request_of
-from muster.model.request import AnyOf, PeerSelector, Request
+from muster.model.request import AnyOf, Request
+from muster.model.selectors import Selector
 from muster.model.spec import JobSpec
 from muster.model.states import Reason
 from muster.scheduler.engine import Engine
 from muster.scheduler.table import NodeTraits
 from muster.simulate.files import Found, Notes
-from muster.simulate.workloads import ExistingPod, Key, Workloads, existing_pod, selector_for
+from muster.simulate.workloads import (
+    ExistingPod,
+    Key,
+    Missing,
+    Workloads,
+    existing_pod,
+    selector_for,
+)
 
 MAX_NODES = 200_000
 MAX_INSTANCES = 2_000_000
@@ -189,7 +197,9 @@ class Scenario:
         elif isinstance(value, objects.Pod):
             if value.status.nominated_node_name:
                 self._notes.warn("status.nominatedNodeName is not honoured", found.describe)
-            yield self._pod_work(found, value, value.spec, _ONE_INDEX, value.metadata.labels)
+            yield self._pod_work(
+                found, value, value.spec, Missing(_ONE_INDEX, value.metadata.labels)
+            )
         elif isinstance(value, objects.Workload):
             yield from self._workload_work(key, found, value)
 
@@ -204,8 +214,7 @@ class Scenario:
         yield Work(NAMESPACE, spec.name, range(at_once, spec.count), request, spec.priority, held)
 
     def _workload_work(self, key: Key, found: Found, workload: objects.Workload) -> Iterator[Work]:
-        spec = workload.spec.template.spec
-        peers = PeerSelector(selector_for(key, workload), (workload.namespace,))
+        spec, replicas = workload.spec.template.spec, selector_for(key, workload)
         asked = translate.held_shape(spec, objects.PodStatus()).amounts
         loads = [self._load.get(("Pod", key[1], pod.name)) for pod in self._workloads.pods_of(key)]
         if any(loads) and not any(load and load.request.shape.amounts == asked for load in loads):
@@ -217,13 +226,11 @@ class Scenario:
             if not missing.indexes:
                 continue
             work = self._pod_work(
-                found, workload, spec, missing.indexes, missing.labels, missing.claims
+                found, workload, spec, missing, None if missing.shape else replicas
             )
             if missing.shape:
                 shape = replace(missing.shape, volume_nodes=work.request.shape.volume_nodes)
                 work.request = Request(shape, work.request.affinity)
-            else:
-                work.request = translate.spread_by_default(work.request, peers)
             if spec.node_name:  # Such pods never meet the scheduler.
                 for _ in work.indexes:
                     self._charge(_Load(spec.node_name, work.request), found.describe())
@@ -235,37 +242,25 @@ class Scenario:
         found: Found,
         owner: objects.Object,
         spec: objects.PodSpec,
-        indexes: range,
-        labels: dict[str, str],
-        own_claims: tuple[str, ...] = (),
+        pods: Missing,
+        replicas: Selector | None = None,
     ) -> Work:
-        for field in self._unhonoured(
-            spec, admitted=found.kind == "Pod" and bool(owner.metadata.uid)
-        ):
+        namespace, admitted = owner.namespace, found.kind == "Pod" and bool(owner.metadata.uid)
+        for field in self._unhonoured(spec, admitted=admitted):
             self._notes.warn(f"{field} is not honoured", found.describe)
-        claims = [
-            v.persistent_volume_claim.claim_name for v in spec.volumes if v.persistent_volume_claim
-        ]
-        reach = [
-            r
-            for claim in (*claims, *own_claims)
-            for r in self._reach(found, owner.namespace, claim)
-        ]
-        shape = translate.wanted_shape(spec, tuple(reach))
-        request = self._shared(Request(shape, translate.ties_of(spec, owner.namespace, labels)))
-        priority = (
-            self._priorities.get(spec.priority_class_name)
-            if spec.priority is None
-            else spec.priority
+        sources = filter(None, (volume.persistent_volume_claim for volume in spec.volumes))
+        claims = (*(source.claim_name for source in sources), *pods.claims)
+        reach = (nodes for claim in claims for nodes in self._reach(found, namespace, claim))
+        volumes = translate.PodVolumes(tuple(reach))
+        request = self._shared(
+            translate.wanted_request(spec, namespace, pods.labels, volumes, replicas)
         )
-        if priority is None:
-            warning = (
-                f"the PriorityClass {spec.priority_class_name} is not given, so it counts as 0"
-            )
+        priority, name = spec.priority, spec.priority_class_name
+        if priority is None and (priority := self._priorities.get(name)) is None:
+            warning = f"the PriorityClass {name} is not given, so it counts as 0"
             self._notes.warn(warning, found.describe)
-        gates = ", ".join(gate.name for gate in spec.scheduling_gates)
-        held = ("gated", f"held by the scheduling gate {gates}") if gates else None
-        return Work(owner.namespace, owner.name, indexes, request, priority or 0, held)
+        held = translate.gated(spec)
+        return Work(namespace, owner.name, pods.indexes, request, priority or 0, held)
 
     def _unhonoured(self, spec: objects.PodSpec, *, admitted: bool) -> Iterator[str]:
         yield from translate.unhonoured(spec)
@@ -273,6 +268,11 @@ class Scenario:
             yield "runtimeClassName"
 
     def _reach(self, found: Found, namespace: str, claim_name: str) -> Iterator[AnyOf]:
+        """Where a claim's volume can be reached. Whatever else bears on it gets a warning.
+
+        The live scheduler holds a pod whose claim is not bound. Here the pod is placed, since the
+        claims of a manifest that has yet to be applied never are.
+        """
         claim = self._found.get(("PersistentVolumeClaim", namespace, claim_name))
         if claim and isinstance(claim.value, objects.Claim):
             if "ReadWriteOncePod" in claim.value.spec.access_modes:

@@ -10,6 +10,7 @@ from msgspec import msgpack
 from muster.kube.core import preemption, queueing
 from muster.kube.core.pods import Pod
 from muster.kube.core.view import Announce, Bind, ClusterView, Evict, Tell
+from muster.kube.translate import GATED
 from muster.model.api.why import TopologyBasis
 from muster.model.decisions import Decision
 from muster.model.request import Request
@@ -259,7 +260,7 @@ def _judge(view: ClusterView, pod: Pod) -> None:
     waiting = pod.waiting
     if waiting is None or pod.node or waiting.not_before > view.now:
         return
-    if waiting.held and waiting.held[0] == queueing.GATED:
+    if waiting.held and waiting.held[0] == GATED:
         return  # The API server has said so itself.
     if waiting.queue_key and waiting.request:
         if not view.engine.explain(waiting.request).feasible and not _preempt(view, pod):

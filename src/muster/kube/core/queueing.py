@@ -2,16 +2,13 @@
 
 from collections.abc import Iterable
 
-from msgspec.structs import replace
-
 from muster.kube import translate
 from muster.kube.core.pods import ENDED, Pod
 from muster.kube.core.view import ClusterView, Node
-from muster.model.request import PeerSelector, Request
+from muster.model.request import Request
 from muster.model.selectors import Requirement, selector_of
 from muster.scheduler.queue.queue import QueueKey
 
-GATED = "gated"
 # These tell a workload's pods apart, where the rest say that they belong together.
 _OWN_LABELS = ("statefulset.kubernetes.io/pod-name", "apps.kubernetes.io/pod-index")
 
@@ -97,23 +94,17 @@ def _note_volumes(view: ClusterView, pod: Pod, node: Node, *, holds: bool) -> No
 def _wanted(view: ClusterView, pod: Pod) -> Request | tuple[str, str]:
     assert pod.waiting
     source = pod.waiting.source
-    if gates := source.spec.scheduling_gates:
-        return GATED, f"held by the scheduling gate {', '.join(gate.name for gate in gates)}"
+    if held := translate.gated(source.spec):
+        return held
     lacking = [one for one in translate.unhonoured(source.spec) if one != "volumes.ephemeral"]
     if lacking := [*lacking, *filter(None, [pod.waiting.unreadable])]:
         return "not_implemented", f"it has {lacking[0]}, which Muster does not implement"
     volumes = view.volumes.resolve(pod)
     if isinstance(volumes, str):
         return "volume_not_ready", volumes
-    shape = translate.wanted_shape(source.spec, volumes.reach)
-    labels = source.metadata.labels
-    request = Request(
-        replace(shape, attachments=volumes.attachments),
-        translate.ties_of(source.spec, pod.namespace, labels),
-    )
+    labels, replicas = source.metadata.labels, None
     if labels and source.controller and source.controller.kind in ("ReplicaSet", "StatefulSet"):
         shared = (Requirement(k, "In", (v,)) for k, v in labels.items() if k not in _OWN_LABELS)
-        request = translate.spread_by_default(
-            request, PeerSelector(selector_of(*shared), (pod.namespace,))
-        )
+        replicas = selector_of(*shared)
+    request = translate.wanted_request(source.spec, pod.namespace, labels, volumes, replicas)
     return view.shared(request)

@@ -18,11 +18,6 @@ _MIGRATED = {
 _MOST_SHARING = 16
 
 
-class Resolved(NamedTuple):
-    reach: tuple[AnyOf, ...] = ()
-    attachments: tuple[Attachment, ...] = ()
-
-
 class _Claim(NamedTuple):
     volume: str
     is_for_one_pod: bool
@@ -99,7 +94,7 @@ class Volumes:
                 del self._holders[key]
         return changed
 
-    def resolve(self, pod: Pod) -> Resolved | str:
+    def resolve(self, pod: Pod) -> translate.PodVolumes | str:
         """Or why it cannot be placed anywhere yet."""
         reach: list[AnyOf] = []
         attached_at: dict[str, list[tuple[str, ...]]] = {}
@@ -124,7 +119,7 @@ class Volumes:
             Attachment(driver, len(each), tuple(sorted(filter(None, each))))
             for driver, each in sorted(attached_at.items())
         )
-        return Resolved(tuple(reach), tuple(attachments))
+        return translate.PodVolumes(tuple(reach), tuple(attachments))
 
     def attachments_on(self, node: str) -> tuple[dict[str, int], dict[str, int]]:
         """Totals as `RoomToAttach` reads them, and how many are attached."""
