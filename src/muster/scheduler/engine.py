@@ -19,12 +19,12 @@ from muster.scheduler import explain
 from muster.scheduler.cache import DEFAULT_BYTES, Entry, ShapeCache
 from muster.scheduler.explain import ResidentsOf
 from muster.scheduler.hardware.fit import fit
-from muster.scheduler.hardware.mix import MixLearner
-from muster.scheduler.hardware.stranding import Gauge
 from muster.scheduler.rules.affinity import AFFINITY_RULES
 from muster.scheduler.rules.base import UNFIT, Filter, Policy, Score, rounded
 from muster.scheduler.rules.hardware import Stranding
 from muster.scheduler.rules.inputs import ALL, Usage
+from muster.scheduler.rules.mix import MixLearner
+from muster.scheduler.rules.stranding import Gauge
 from muster.scheduler.rules.topology_counts import TopologyCounts
 from muster.scheduler.table import Column, NodeTable, NodeTraits
 

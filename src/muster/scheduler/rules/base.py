@@ -15,8 +15,8 @@ from muster.model.decisions import Miss, ScorePart
 from muster.model.node import CPU, MEMORY
 from muster.model.request import Request, Shape
 from muster.model.zones import ZoneScore
-from muster.scheduler.hardware.stranding import Gauge
 from muster.scheduler.rules.inputs import Values
+from muster.scheduler.rules.stranding import Gauge
 from muster.scheduler.table import Column
 
 UNFIT = -np.inf

@@ -15,9 +15,9 @@ from muster.model.node import CPU, GPU, MEMORY, hardware_total
 from muster.model.request import Request, Shape
 from muster.scheduler.hardware.fit import fit
 from muster.scheduler.hardware.machine import Layout, Machine
-from muster.scheduler.hardware.stranding import Gauge
 from muster.scheduler.rules.base import POINTS_PER_WEIGHT, Filter, Policy, Score, register
 from muster.scheduler.rules.inputs import Traits, Usage, Values
+from muster.scheduler.rules.stranding import Gauge
 from muster.scheduler.table import Column
 
 

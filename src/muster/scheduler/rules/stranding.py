@@ -9,7 +9,7 @@ extends the fragmentation measure of Weng et al. (ATC'23) by counting whole inst
 import numpy as np
 
 from muster.model.hardware import WHOLE_CARD, is_model
-from muster.scheduler.hardware.mix import Mix
+from muster.scheduler.rules.mix import Mix
 from muster.scheduler.table import Column
 
 # Real neighbours are a blend of kinds, so a node feeds more than one kind alone would suggest.
