@@ -24,7 +24,7 @@ from playwright.sync_api import sync_playwright
 
 from benchmarks.fleet import THREADS
 from benchmarks.orchestrators import wait_until
-from muster.client.full import FullClient
+from muster.client.admin import AdminClient
 from muster.errors import Unavailable
 from muster.home import Endpoint, is_locked, read_text
 from tests.support.control_plane import free_port
@@ -50,7 +50,7 @@ class Server:
         self.process = psutil.Popen([MUSTER, "server", *self._flags], env=env)
         wait_until(lambda: is_locked(f"{self.home}/server/address"))
         self.endpoint = Endpoint("127.0.0.1", self.port, read_text(f"{self.home}/token"))
-        self.client = FullClient(lambda: [self.endpoint])
+        self.client = AdminClient(lambda: [self.endpoint])
 
     def close(self) -> None:
         self.process.kill()
@@ -114,12 +114,12 @@ def say(what: str, figure: str) -> None:
     print(f"{what:<52}{figure}", flush=True)
 
 
-def submit_small(client: FullClient, name: str) -> None:
+def submit_small(client: AdminClient, name: str) -> None:
     job = {"name": name, "command": "true", "resources": {"cpu": 0.001}, "env": {"SECONDS": "0"}}
     client.submit(job | {"priority": 1})
 
 
-def runs(client: FullClient, job: str) -> bool:
+def runs(client: AdminClient, job: str) -> bool:
     return all(
         one.state == "running" for page in client.instance_pages(job, fold=True) for one in page
     )
@@ -132,7 +132,7 @@ def burst(server: Server, fleet: Fleet, instances: int, kind: str) -> None:
     submitting, listing = [], []
 
     def use_meanwhile() -> None:
-        user = FullClient(lambda: [server.endpoint])
+        user = AdminClient(lambda: [server.endpoint])
         while not over.wait(0.1):
             name = f"probe-{len(submitting)}"
             submitting.append(timed(lambda name=name: submit_small(user, name)))
@@ -243,7 +243,7 @@ def long_queue(server: Server) -> None:
     say("The same with a million tasks queued", time_to_run("after"))
 
 
-def unreachable_nodes(client: FullClient) -> int:
+def unreachable_nodes(client: AdminClient) -> int:
     after, found = 0, 0
     while (page := client.events(after=after)).items:
         after, found = page.last, found + sum(e.kind == "node_unreachable" for e in page.items)

@@ -6,10 +6,10 @@ from collections import Counter
 from http.client import HTTPConnection
 from pathlib import Path
 
-from muster.client.full import FullClient
+from muster.client.admin import AdminClient
 from muster.home import Home
 
-client, answers = FullClient(lambda: [Home().locate()]), Counter()
+client, answers = AdminClient(lambda: [Home().locate()]), Counter()
 while not Path("enough").exists():
     endpoints = client.endpoints(sys.argv[1], "", 0).items
     answers["no endpoint"] += not endpoints

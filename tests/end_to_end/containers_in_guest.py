@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from muster import Client, MusterError, Output
-from muster.client.full import FullClient
+from muster.client.admin import AdminClient
 from muster.home import Home
 
 CGROUPS = Path("/sys/fs/cgroup")
@@ -98,7 +98,7 @@ def outgrow(client, node):
 set_up_podman()
 (CGROUPS / "cgroup.subtree_control").write_text("+cpu +memory +cpuset +pids")
 subprocess.Popen([*MUSTER, "server", "--listen", ADDRESS, "--log-level", "error"])
-admin = FullClient(lambda: Home().find_servers(None, None))
+admin = AdminClient(lambda: Home().find_servers(None, None))
 ann = Client(ADDRESS, wait_for(lambda: admin.create_token("user", "ann", None, None)).token)
 start_agent("roots", 0)
 start_agent("anns", ANN)

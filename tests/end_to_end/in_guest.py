@@ -9,13 +9,13 @@ from pathlib import Path
 
 from msgspec.structs import asdict
 
-from muster.client.full import FullClient
+from muster.client.admin import AdminClient
 from muster.errors import MusterError
 from muster.home import Home
 from muster.model.api.logs import Output
 
 CGROUPS = Path("/sys/fs/cgroup")
-client = FullClient(lambda: Home().find_servers(None, None))
+client = AdminClient(lambda: Home().find_servers(None, None))
 
 
 def start(*arguments, cgroup=CGROUPS):

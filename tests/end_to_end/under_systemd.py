@@ -8,14 +8,14 @@ import subprocess
 import time
 from pathlib import Path
 
-from muster.client.full import FullClient
+from muster.client.admin import AdminClient
 from muster.errors import MusterError
 from muster.home import Home
 
 UNITS = ("muster-server", "muster-agent", "muster-work")
 HOG = "dd if=/dev/zero of=/dev/null bs=100M"
 os.environ["MUSTER_HOME"] = "/var/lib/muster/server"
-client = FullClient(lambda: Home().find_servers(None, None))
+client = AdminClient(lambda: Home().find_servers(None, None))
 
 
 def output(*command):

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from contextlib import ExitStack, closing, suppress
 
-from muster.client.full import FullClient
+from muster.client.admin import AdminClient
 from muster.errors import Unavailable
 from muster.home import Endpoint, split_address
 from tests.support.cluster import Cluster, eventually
@@ -37,7 +37,7 @@ class Pair(ExitStack):
 
     def new_client(self):
         found = [Endpoint(*split_address(one.address), self.token) for one in self.servers]
-        return FullClient(lambda: found)
+        return AdminClient(lambda: found)
 
     def start(self, server):
         flags = ("--store", self.url, "--log-file", server.work / "server.log")

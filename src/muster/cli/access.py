@@ -9,7 +9,7 @@ import click
 
 from muster.cli.options import client_options, output_option, read_token, token_options
 from muster.cli.output import complain, show, show_json, show_table
-from muster.client.full import FullClient
+from muster.client.admin import AdminClient
 from muster.client.servers import ask_health
 from muster.errors import BadInput, Forbidden
 from muster.home import (
@@ -43,7 +43,7 @@ def token() -> None:
 @output_option
 @client_options
 def create(
-    client: FullClient,
+    client: AdminClient,
     role: str,
     user: str | None,
     name: str | None,
@@ -69,7 +69,7 @@ def create(
 @token.command("list")
 @output_option
 @client_options
-def list_tokens(client: FullClient, output: str) -> None:
+def list_tokens(client: AdminClient, output: str) -> None:
     """List tokens, without their secrets."""
     if output == "json":
         return show_json(client.tokens())
@@ -83,7 +83,7 @@ def list_tokens(client: FullClient, output: str) -> None:
 @click.argument("which", metavar="ID")
 @output_option
 @client_options
-def revoke(client: FullClient, which: str, output: str) -> None:
+def revoke(client: AdminClient, which: str, output: str) -> None:
     """Revoke a token, given its id, its name or itself.
 
     Nodes that joined with it stay; `muster forget` revokes a node's own credential.
@@ -114,7 +114,7 @@ def login(where: str | None, address: str | None, token: str | None) -> None:
     servers = [endpoint._replace(token=token) for endpoint in found]
     address = ",".join(endpoint.address for endpoint in found)
     try:
-        me = FullClient(lambda: servers).whoami()
+        me = AdminClient(lambda: servers).whoami()
     except Forbidden:
         raise Forbidden("that token is for joining nodes; give it to `muster agent`") from None
     make_private_directory(home.path)

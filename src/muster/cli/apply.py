@@ -6,7 +6,7 @@ import msgspec
 from muster.cli import local
 from muster.cli.options import client_options, output_option
 from muster.cli.output import coloured, complain, printable, show, show_json
-from muster.client.full import FullClient
+from muster.client.admin import AdminClient
 from muster.client.submitting import search_path
 from muster.documents.job_file import read_job_files
 from muster.model.api.jobs import Applied, Landing
@@ -22,7 +22,7 @@ _NODES_NAMED = 10
 @click.option("--dry-run", is_flag=True, help="Show the difference and where it would land.")
 @output_option
 @client_options
-def apply(client: FullClient, files: tuple[str, ...], dry_run: bool, output: str) -> None:
+def apply(client: AdminClient, files: tuple[str, ...], dry_run: bool, output: str) -> None:
     """Create or update the jobs in YAML or JSON files, all or none.
 
     A FILE of - is standard input.

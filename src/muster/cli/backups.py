@@ -12,7 +12,7 @@ import click
 
 from muster.cli.options import client_options, complete_job, output_option, store_option
 from muster.cli.output import complain, show, show_json
-from muster.client.full import FullClient
+from muster.client.admin import AdminClient
 from muster.errors import BadInput, MusterError, Refused, Unavailable
 from muster.home import Home
 from muster.model.records import Table
@@ -26,7 +26,7 @@ from muster.store.location import FORMAT, Location
 @click.argument("file")
 @store_option
 @client_options
-def backup(client: FullClient, file: str, store: str | None) -> None:
+def backup(client: AdminClient, file: str, store: str | None) -> None:
     """Save the record, as of one moment, while the server runs or not.
 
     The file holds the cluster's keys and every job's environment. Logs and volumes stay on their
@@ -81,7 +81,7 @@ def restore(file: str, store: str | None, force: bool) -> None:
 @output_option
 @client_options
 def release(
-    client: FullClient, names: tuple[str, ...], every: bool, force: bool, output: str
+    client: AdminClient, names: tuple[str, ...], every: bool, force: bool, output: str
 ) -> int:
     """Let jobs go on that were held after a restore.
 
@@ -110,7 +110,7 @@ def release(
     return int(len(released) < len(jobs))
 
 
-def _chunks(client: FullClient, url: str | None) -> Iterable[bytes]:
+def _chunks(client: AdminClient, url: str | None) -> Iterable[bytes]:
     if url is None:
         try:
             return client.backup()

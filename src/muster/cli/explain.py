@@ -6,7 +6,7 @@ import click
 
 from muster.cli.options import client_options, complete_job, output_option
 from muster.cli.output import complain, printable, show, show_json, show_json_pages, show_table
-from muster.client.full import FullClient
+from muster.client.admin import AdminClient
 from muster.model.api.nodes import ChangeView
 from muster.model.api.why import Why
 from muster.model.decisions import Decision, Holder, NearMiss, Refusal
@@ -19,7 +19,7 @@ from muster.model.wording import counted
 @click.option("-i", "--index", type=int, metavar="N", help="This instance.")
 @output_option
 @client_options
-def why(client: FullClient, job: str, index: int | None, output: str) -> None:
+def why(client: AdminClient, job: str, index: int | None, output: str) -> None:
     """Say why a job's instances wait, or went where they did.
 
     Of a job with more than five, it shows the first that waits, that is placed, and that failed.
@@ -38,7 +38,7 @@ def why(client: FullClient, job: str, index: int | None, output: str) -> None:
 @click.argument("node")
 @output_option
 @client_options
-def history(client: FullClient, node: str, output: str) -> None:
+def history(client: AdminClient, node: str, output: str) -> None:
     """List the changes behind the scheduler's view of a node."""
     if output == "json":
         show_json_pages(client.history(node))

@@ -9,7 +9,7 @@ import click
 
 from muster.cli.options import client_options, complete_job, complete_node, output_option
 from muster.cli.output import complain, show_json_pages, show_table
-from muster.client.full import FullClient
+from muster.client.admin import AdminClient
 from muster.model.api.jobs import InstanceView, JobView
 from muster.model.api.nodes import NodeView
 from muster.model.wording import about_size, about_time, counted
@@ -21,7 +21,7 @@ T = TypeVar("T")
 @click.option("-a", "--all", "every", is_flag=True, help="Also jobs whose name a newer one took.")
 @output_option
 @client_options
-def jobs(client: FullClient, every: bool, output: str) -> None:
+def jobs(client: AdminClient, every: bool, output: str) -> None:
     """List jobs, oldest first."""
     headings = ["NAME", "OWNER", "KIND", "STATE", "INSTANCES", "AGE", "ID", "MESSAGE"]
     show_list(output, client.jobs(superseded=every), headings, _job_cells, "there are no jobs")
@@ -33,7 +33,7 @@ def jobs(client: FullClient, every: bool, output: str) -> None:
 @click.option("--node", metavar="NODE", shell_complete=complete_node, help="What this node holds.")
 @output_option
 @client_options
-def ps(client: FullClient, job: str | None, every: bool, node: str | None, output: str) -> None:
+def ps(client: AdminClient, job: str | None, every: bool, node: str | None, output: str) -> None:
     """List the instances that have not finished, or all those of JOB."""
     if node is not None and (job or every):
         raise click.UsageError("--node goes with neither JOB nor --all")
@@ -51,7 +51,7 @@ def ps(client: FullClient, job: str | None, every: bool, node: str | None, outpu
 @click.command()
 @output_option
 @client_options
-def nodes(client: FullClient, output: str) -> None:
+def nodes(client: AdminClient, output: str) -> None:
     """List nodes, with what is free on each."""
     headings = [
         "NAME",

@@ -12,7 +12,7 @@ import click
 
 from muster.cli.output import complain
 from muster.cli.waiting import wait_for
-from muster.client.full import FullClient
+from muster.client.admin import AdminClient
 from muster.errors import MusterError, Unavailable
 from muster.home import (
     Home,
@@ -155,8 +155,8 @@ def _is_ready(home: Home, node: str | None, started: "dict[str, Popen[bytes]]") 
         return False
 
 
-def _client(home: Home) -> FullClient:
-    return FullClient(lambda: [home.locate()])
+def _client(home: Home) -> AdminClient:
+    return AdminClient(lambda: [home.locate()])
 
 
 def _end_daemon(directory: str) -> None:

@@ -8,7 +8,7 @@ from muster.cli.job_output import JobOutput
 from muster.cli.options import client_options, complete_job
 from muster.cli.output import write
 from muster.cli.waiting import Narrator
-from muster.client.full import FullClient
+from muster.client.admin import AdminClient
 from muster.errors import NotFound
 from muster.model.api.logs import Ended, Gap, Progress
 from muster.model.states import Reason
@@ -23,7 +23,7 @@ from muster.model.states import Reason
 @click.option("-n", "--tail", type=int, metavar="N", help="Only the last N lines of each.")
 @client_options
 def logs(
-    client: FullClient,
+    client: AdminClient,
     job: str,
     follow: bool,
     index: int | None,

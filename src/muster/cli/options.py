@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from muster.cli.output import complain, write
-from muster.client.full import FullClient
+from muster.client.admin import AdminClient
 from muster.errors import BadInput, MusterError
 from muster.home import Home
 from muster.model.wording import about_size, counted
@@ -40,7 +40,7 @@ numa_score_option = click.option(
 )
 
 
-class _Talkative(FullClient):
+class _Talkative(AdminClient):
     def _on_upload(self, entries: int, sent_bytes: int | None, size_bytes: int) -> None:
         files, size = counted(entries, "file"), about_size(size_bytes)
         if os.isatty(2):
@@ -119,21 +119,21 @@ def client_options(command: Command) -> Command:
 
 
 def complete_job(ctx: click.Context, parameter: click.Parameter, begun: str) -> list[str]:
-    return _complete(FullClient.jobs, begun)
+    return _complete(AdminClient.jobs, begun)
 
 
 def complete_node(ctx: click.Context, parameter: click.Parameter, begun: str) -> list[str]:
-    return _complete(FullClient.nodes, begun)
+    return _complete(AdminClient.nodes, begun)
 
 
 def complete_volume(ctx: click.Context, parameter: click.Parameter, begun: str) -> list[str]:
-    return _complete(FullClient.volumes, begun)
+    return _complete(AdminClient.volumes, begun)
 
 
-def _complete(listing: Callable[[FullClient], Any], begun: str) -> list[str]:
+def _complete(listing: Callable[[AdminClient], Any], begun: str) -> list[str]:
     where = (os.environ.get("MUSTER_ADDRESS"), os.environ.get("MUSTER_TOKEN"))
     try:
-        pages = listing(FullClient(lambda: Home().find_servers(*where)))
+        pages = listing(AdminClient(lambda: Home().find_servers(*where)))
         return [one.name for page in pages for one in page if one.name.startswith(begun)]
     except (MusterError, OSError):
         return []

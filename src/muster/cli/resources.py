@@ -18,7 +18,7 @@ from muster.cli.options import (
     parsed,
 )
 from muster.cli.output import complain, show, show_json
-from muster.client.full import FullClient
+from muster.client.admin import AdminClient
 from muster.errors import MusterError, Unavailable
 from muster.model.api.resources import OperationView, VolumeView
 from muster.model.wording import about_size
@@ -38,7 +38,7 @@ def _operating(command: Command) -> Command:
     @client_options
     @functools.wraps(command)
     def operate(
-        client: FullClient, chosen_id: str | None, detach: bool, output: str, **arguments: Any
+        client: AdminClient, chosen_id: str | None, detach: bool, output: str, **arguments: Any
     ) -> int:
         (method, *route), body, success = command(**arguments)
         operation = client.operate(method, route, body | {"id": chosen_id or secrets.token_hex(8)})
@@ -63,7 +63,7 @@ def _operating(command: Command) -> Command:
 @click.command()
 @output_option
 @client_options
-def volumes(client: FullClient, output: str) -> None:
+def volumes(client: AdminClient, output: str) -> None:
     """List volumes."""
     headings = ["NAME", "STATE", "NODE", "SIZE", "OWNER", "JOBS", "PATH", "MESSAGE"]
     show_list(output, client.volumes(), headings, _volume_cells, "there are no volumes")
@@ -153,7 +153,7 @@ def operate(parameters: tuple[str, ...], hold: tuple[str, ...], **body: str) -> 
 @click.argument("wanted", metavar="[ID]", required=False)
 @output_option
 @client_options
-def operations(client: FullClient, wanted: str | None, output: str) -> None:
+def operations(client: AdminClient, wanted: str | None, output: str) -> None:
     """List operations on providers, oldest first, or just one."""
     pages = client.operations() if wanted is None else [[client.operation(wanted, 0)]]
     headings = ["ID", "NODE", "PROVIDER", "KIND", "STATE", "AGE", "PARAMETERS", "MESSAGE"]
@@ -164,13 +164,13 @@ def operations(client: FullClient, wanted: str | None, output: str) -> None:
 @click.argument("operation_id", metavar="ID")
 @output_option
 @client_options
-def abandon(client: FullClient, operation_id: str, output: str) -> None:
+def abandon(client: AdminClient, operation_id: str, output: str) -> None:
     """End a pending operation as gone, when its provider will not be back."""
     operation = client.operate("DELETE", ["operations", operation_id], {})
     show_json(operation) if output == "json" else show(f"{operation.id} is {operation.state}")
 
 
-def _see_through(client: FullClient, operation: OperationView) -> OperationView:
+def _see_through(client: AdminClient, operation: OperationView) -> OperationView:
     said = ""
     while operation.state == "pending" or operation.planned_again_as:
         try:

@@ -15,7 +15,7 @@ EXIT_INTERRUPTED = 130
 EXIT_BROKEN_PIPE = 141
 
 _SECTIONS = {
-    "Run work": {"run": "run", "apply": "apply", "wait": "verbs", "logs": "logs"},
+    "Run work": {"run": "run", "apply": "apply", "wait": "jobs", "logs": "logs"},
     "Look": {
         "jobs": "lists",
         "ps": "lists",
@@ -25,7 +25,7 @@ _SECTIONS = {
         "ui": "ui",
     },
     "Explain": {"why": "explain", "history": "explain", "events": "watch", "simulate": "simulate"},
-    "Change": {"scale": "verbs", "stop": "verbs", "rerun": "verbs", "delete": "verbs"},
+    "Change": {"scale": "jobs", "stop": "jobs", "rerun": "jobs", "delete": "jobs"},
     "Volumes and providers": dict.fromkeys(
         ("volumes", "volume", "reserve", "unreserve", "operate", "operations", "abandon"),
         "resources",
@@ -37,11 +37,11 @@ _SECTIONS = {
         "agent": "daemons",
         "kube": "kube",
     },
-    "Share a cluster": dict.fromkeys(("quota", "usage"), "sharing"),
+    "Share a cluster": dict.fromkeys(("quota", "usage"), "quotas"),
     "Keep the record": dict.fromkeys(("backup", "restore", "release"), "backups"),
     "Get access": dict.fromkeys(("token", "login", "logout"), "access"),
     "Maintain nodes": dict.fromkeys(
-        ("cordon", "uncordon", "drain", "forget", "roll-call"), "maintain"
+        ("cordon", "uncordon", "drain", "forget", "roll-call"), "nodes"
     ),
 }
 _KNOWN_ELSEWHERE_AS = {

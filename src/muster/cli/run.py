@@ -15,7 +15,7 @@ from muster.cli.options import client_options, output_option, pairs
 from muster.cli.output import complain, show, show_json
 from muster.cli.root import EXIT_BROKEN_PIPE, EXIT_INTERRUPTED
 from muster.cli.waiting import Narrator, wait_for
-from muster.client.full import FullClient
+from muster.client.admin import AdminClient
 from muster.client.submitting import name_for
 from muster.documents.convert import BadValue
 from muster.documents.job import read_job, with_workdir_from
@@ -73,7 +73,7 @@ _QUIET_WAIT_S = 1.0
 @output_option
 @client_options
 @click.argument("command", metavar="-- COMMAND...", nargs=-1, required=True)
-def run(client: FullClient, detach: bool, upload: bool, output: str, **flags: Any) -> int:
+def run(client: AdminClient, detach: bool, upload: bool, output: str, **flags: Any) -> int:
     """Run a task, stream its output, and exit with its code.
 
     Ctrl-C stops the task. If the terminal or the connection is lost, it goes on running.
@@ -158,7 +158,7 @@ def _environment(settings: tuple[str, ...], export_all: bool) -> dict[str, str]:
 class _Attachment:
     """Submits a task and stays with it."""
 
-    def __init__(self, client: FullClient, spec: JobSpec) -> None:
+    def __init__(self, client: AdminClient, spec: JobSpec) -> None:
         self._client = client
         self._spec = spec
         self._printer = JobOutput(prefixed=spec.count > 1)

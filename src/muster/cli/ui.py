@@ -13,7 +13,7 @@ import click
 from muster import trust
 from muster.cli.options import client_options
 from muster.cli.output import complain, show
-from muster.client.full import FullClient
+from muster.client.admin import AdminClient
 from muster.client.http import Request
 from muster.errors import MusterError
 from muster.home import Endpoint
@@ -28,7 +28,7 @@ _TIMEOUT_S = 10.0
     "--port", type=click.IntRange(0, 65535), default=0, help="To relay from, on loopback."
 )
 @client_options
-def ui(client: FullClient, no_open: bool, port: int) -> None:
+def ui(client: AdminClient, no_open: bool, port: int) -> None:
     """Open the dashboard in a browser, signed in.
 
     The link works once, within two minutes. A browser does not know the cluster's certificate, so
@@ -57,13 +57,13 @@ def _open(link: str, no_open: bool) -> None:
         )
 
 
-def _leader(client: FullClient) -> Endpoint:
+def _leader(client: AdminClient) -> Endpoint:
     response = client.calls.servers.open(Request("GET", "/v1/whoami"))
     b"".join(response.chunks())
     return response.endpoint
 
 
-async def _relay(listener: socket.socket, client: FullClient) -> None:
+async def _relay(listener: socket.socket, client: AdminClient) -> None:
     """It adds no token, so whoever else on this machine connects gains nothing."""
 
     async def copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -7,7 +7,7 @@ import msgspec
 
 from muster.cli.options import client_options, complete_job, complete_node, output_option
 from muster.cli.output import complain, show, show_json, show_table, write
-from muster.client.full import FullClient
+from muster.client.admin import AdminClient
 from muster.errors import Unavailable
 from muster.model.api.base import MAX_PAGE
 from muster.model.api.events import EventView
@@ -21,7 +21,7 @@ _WAIT_S = 20.0
 @click.option("-f", "--follow", is_flag=True, help="Print again at each change; JSON on one line.")
 @output_option
 @client_options
-def endpoints(client: FullClient, job: str, follow: bool, output: str) -> None:
+def endpoints(client: AdminClient, job: str, follow: bool, output: str) -> None:
     """List where a service's healthy instances can be reached."""
     version = ""
     while follow or not version:
@@ -60,7 +60,7 @@ def endpoints(client: FullClient, job: str, follow: bool, output: str) -> None:
 @output_option
 @client_options
 def events(
-    client: FullClient, job: str | None, node: str | None, tail: int, follow: bool, output: str
+    client: AdminClient, job: str | None, node: str | None, tail: int, follow: bool, output: str
 ) -> None:
     """List repairs, updates and maintenance, each with its cause."""
     latest = client.events(job=job, node=node, limit=tail)

@@ -30,14 +30,14 @@ from muster.model.records import Changes, Role, Table
 from muster.model.wording import join_address
 from muster.server import expiry
 from muster.server.api import (
+    access,
     backup,
+    cluster,
     dashboard,
     jobs,
     nodes,
-    overview,
     quotas,
     resources,
-    tokens,
     uploads,
 )
 from muster.server.commit_loop import CommitLoop
@@ -45,8 +45,8 @@ from muster.server.http import LOOP, SELF, Self, guard
 from muster.server.leadership import Renewal, Standby, in_time
 from muster.server.links import control
 from muster.server.links.streams import LOG_LINKS, LogLinks
+from muster.server.local_token import LOCAL_TOKEN, LocalToken, introduction, own_user_name
 from muster.server.net import listening, tls
-from muster.server.net.local_token import LOCAL_TOKEN, LocalToken, introduction, own_user_name
 from muster.store.base import POLL_S, Election, Store
 from muster.store.location import Location
 
@@ -57,12 +57,12 @@ ROUTES = [
     *jobs.routes,
     *nodes.routes,
     *resources.routes,
-    *tokens.routes,
+    *access.routes,
     *quotas.routes,
     *uploads.routes,
     *backup.routes,
     *dashboard.routes,
-    *overview.routes,
+    *cluster.routes,
     *control.routes,
 ]
 
@@ -262,8 +262,8 @@ async def _show_how_to_join(app: web.Application) -> None:
     line = f"muster agent --join {me.address} --token"
     where = "another home on this machine" if is_loopback(me.host) else "another machine"
     if sys.stderr.isatty():
-        life_s = tokens.NODE_TOKEN_LIFE_S
-        secret, act = tokens.plan_token(app, Role.NODE, "", own_user_name(), life_s)
+        life_s = access.NODE_TOKEN_LIFE_S
+        secret, act = access.plan_token(app, Role.NODE, "", own_user_name(), life_s)
         await app[LOOP].ask(inputs.housekeeping("join token", act))
         print(f"To join from {where}, within a day:\n  {line} {secret}", file=sys.stderr)
     else:

@@ -29,17 +29,17 @@ from muster.model.codec import to_document
 from muster.model.quantities import Cards, Cpu, Duration, Size
 from muster.model.spec import JobSpec
 from muster.server.api import (
+    access,
     backup,
+    cluster,
     dashboard,
     jobs,
     nodes,
-    overview,
     quotas,
     resources,
-    tokens,
     uploads,
 )
-from muster.server.api.log_stream import LogQuery
+from muster.server.api.logs import LogQuery
 from muster.server.http import Handler, PageQuery, roles_for
 from muster.server.main import ROUTES
 
@@ -104,10 +104,10 @@ DESCRIBED: dict[Handler, Route] = {
     resources.list_operations: Route("List operations", Page[OperationView], PageQuery),
     resources.operation: Route("One operation", OperationView, resources.OperationQuery),
     resources.abandon: Route("Abandon an operation", OperationView),
-    tokens.create: Route("Make a token", NewToken, tokens.TokenBody, 201),
-    tokens.tokens: Route("List tokens", list[TokenView]),
-    tokens.revoke: Route("Revoke a token", TokenView),
-    tokens.whoami: Route("This token's user and role", Identity),
+    access.create: Route("Make a token", NewToken, access.TokenBody, 201),
+    access.tokens: Route("List tokens", list[TokenView]),
+    access.revoke: Route("Revoke a token", TokenView),
+    access.whoami: Route("This token's user and role", Identity),
     quotas.list_quotas: Route("List quotas and shares", list[QuotaView]),
     quotas.put_quota: Route("Set a quota", QuotaView, quotas.QuotaBody),
     quotas.delete_quota: Route("Remove a quota", QuotaView),
@@ -118,10 +118,10 @@ DESCRIBED: dict[Handler, Route] = {
     dashboard.ticket: Route("Make a ticket to the dashboard", Pass, None, 201),
     dashboard.session: Route("Trade a ticket for a session", Pass, None, 201),
     dashboard.sign_out: Route("End this session", Identity),
-    overview.whole_cluster: Route("The cluster at a glance", Overview),
-    overview.queue: Route("The queue", list[Queued], overview.QueueQuery),
-    overview.topology: Route("A node's NUMA nodes and cores", list[NumaView]),
-    overview.metrics: Route("Prometheus metrics", "text/plain"),
+    cluster.whole_cluster: Route("The cluster at a glance", Overview),
+    cluster.queue: Route("The queue", list[Queued], cluster.QueueQuery),
+    cluster.topology: Route("A node's NUMA nodes and cores", list[NumaView]),
+    cluster.metrics: Route("Prometheus metrics", "text/plain"),
 }
 
 

@@ -22,7 +22,7 @@ from muster.model.api.jobs import JobView
 from muster.model.spec import Count, JobSpec
 from muster.model.uploads import Digest, key_of
 from muster.server.api import listing, outcomes
-from muster.server.api.log_stream import LogQuery, stream_logs
+from muster.server.api.logs import LogQuery, stream_logs
 from muster.server.http import (
     LOOP,
     READERS,

@@ -16,7 +16,7 @@ from muster.model.node import CPU, GPU, MEMORY
 from muster.model.quantities import Cpu, Size
 from muster.model.records import DayOfUse, Quota, Table, usage_key
 from muster.model.spec import MAX_PRIORITY
-from muster.server.api.tokens import UserName
+from muster.server.api.access import UserName
 from muster.server.http import LOOP, READERS, allow, answer, change, read_body, read_query
 from muster.store.base import PAGE_ROWS, key_after
 

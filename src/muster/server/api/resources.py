@@ -20,7 +20,7 @@ from muster.model.records import Operation
 from muster.model.spec import MAX_CARDS, Custom, Name
 from muster.model.tokens import hash_of
 from muster.server.api import listing
-from muster.server.api.tokens import UserName
+from muster.server.api.access import UserName
 from muster.server.http import (
     LOOP,
     READERS,

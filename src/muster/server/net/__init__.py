@@ -1,1 +1,1 @@
-"""The port, TLS, and the admin token in the server's home."""
+"""The listening port, and TLS on it."""

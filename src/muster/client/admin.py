@@ -22,7 +22,7 @@ if TYPE_CHECKING:  # Few commands need these, and each type costs the others tim
 _WATCH_MS = 20_000
 
 
-class FullClient(Client):
+class AdminClient(Client):
     def __init__(self, find_servers: Callable[[], list[Endpoint]]) -> None:
         self.calls = self._calls = Calls(find_servers)
 

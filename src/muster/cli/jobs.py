@@ -8,8 +8,8 @@ from muster.cli.lists import tally
 from muster.cli.options import client_options, complete_job, output_option, parsed
 from muster.cli.output import complain, show, show_json
 from muster.cli.waiting import wait_for
+from muster.client.admin import AdminClient
 from muster.client.client import is_over
-from muster.client.full import FullClient
 from muster.errors import MusterError
 from muster.model.api.jobs import JobView
 from muster.model.quantities import Duration
@@ -26,7 +26,7 @@ jobs_argument = click.argument(
 @click.option("--timeout", metavar="D", help="Give up after this long, with status 124.")
 @output_option
 @client_options
-def wait(client: FullClient, names: tuple[str, ...], timeout: str | None, output: str) -> int:
+def wait(client: AdminClient, names: tuple[str, ...], timeout: str | None, output: str) -> int:
     """Wait until tasks have finished and services are healthy.
 
     Exits with the code of the first JOB that did not succeed, or 125 for a service
@@ -66,7 +66,7 @@ def wait(client: FullClient, names: tuple[str, ...], timeout: str | None, output
 @click.argument("count")
 @output_option
 @client_options
-def scale(client: FullClient, job: str, count: str, output: str) -> None:
+def scale(client: AdminClient, job: str, count: str, output: str) -> None:
     """Set how many instances a service has."""
     from muster.model.spec import Count
 
@@ -78,7 +78,7 @@ def scale(client: FullClient, job: str, count: str, output: str) -> None:
 @jobs_argument
 @output_option
 @client_options
-def stop(client: FullClient, names: tuple[str, ...], output: str) -> None:
+def stop(client: AdminClient, names: tuple[str, ...], output: str) -> None:
     """Stop jobs, and return once their processes are gone.
 
     Each process gets SIGTERM, the job's grace, and then SIGKILL. The record and logs stay.
@@ -99,7 +99,7 @@ def stop(client: FullClient, names: tuple[str, ...], output: str) -> None:
 @click.option("--failed", is_flag=True, help="Only the indexes of an array that did not succeed.")
 @output_option
 @client_options
-def rerun(client: FullClient, job: str, failed: bool, output: str) -> None:
+def rerun(client: AdminClient, job: str, failed: bool, output: str) -> None:
     """Run a finished job again, under the same name and a new id."""
     view = client.rerun(job, failed=failed)
     part = f", for {view.count - view.succeeded:,} of {view.count:,}" if view.succeeded else ""
@@ -110,7 +110,7 @@ def rerun(client: FullClient, job: str, failed: bool, output: str) -> None:
 @jobs_argument
 @output_option
 @client_options
-def delete(client: FullClient, names: tuple[str, ...], output: str) -> None:
+def delete(client: AdminClient, names: tuple[str, ...], output: str) -> None:
     """Remove jobs with their records and logs, stopping them first.
 
     A name stands for every submission that has had it.

@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 from muster.cli.lists import show_list
 from muster.cli.options import client_options, output_option
 from muster.cli.output import show, show_json, write
-from muster.client.full import FullClient
+from muster.client.admin import AdminClient
 from muster.errors import BadInput
 from muster.model.api.quotas import QuotaView, UsageView
 from muster.model.wording import about_size
@@ -37,7 +37,7 @@ def quota() -> None:
 @output_option
 @client_options
 def set_quota(
-    client: FullClient, user: str | None, everyone: bool, output: str, **limits: str
+    client: AdminClient, user: str | None, everyone: bool, output: str, **limits: str
 ) -> None:
     """Replace a user's quota. What is left out is as for everyone. What runs already stays."""
     view = client.set_quota(_whose(user, everyone), **limits)
@@ -51,7 +51,7 @@ def set_quota(
 @everyone_option
 @output_option
 @client_options
-def remove(client: FullClient, user: str | None, everyone: bool, output: str) -> None:
+def remove(client: AdminClient, user: str | None, everyone: bool, output: str) -> None:
     """Remove a user's own quota."""
     view = client.remove_quota(_whose(user, everyone))
     show_json(view) if output == "json" else show(f"the quota of {user or 'everyone'} is removed")
@@ -60,7 +60,7 @@ def remove(client: FullClient, user: str | None, everyone: bool, output: str) ->
 @quota.command("list")
 @output_option
 @client_options
-def list_quotas(client: FullClient, output: str) -> None:
+def list_quotas(client: AdminClient, output: str) -> None:
     """List what users hold, their limits and their shares."""
     show_list(
         output, [client.quotas()], _QUOTA_HEADINGS, _quota_cells, "nobody has a quota or work"
@@ -75,7 +75,12 @@ def list_quotas(client: FullClient, output: str) -> None:
 @click.option("-o", "--output", type=click.Choice(["table", "json", "csv"]), default="table")
 @client_options
 def usage(
-    client: FullClient, by: str, user: str | None, since: str | None, until: str | None, output: str
+    client: AdminClient,
+    by: str,
+    user: str | None,
+    since: str | None,
+    until: str | None,
+    output: str,
 ) -> None:
     """Show the CPU and GPU hours that were granted, and peak memory."""
     rows = client.usage(by=by, user=user, since=_date(since), until=_date(until))

@@ -7,7 +7,7 @@ import click
 
 from muster.cli.options import client_options, complete_node, output_option, parsed
 from muster.cli.output import complain, show, show_json, show_table
-from muster.client.full import FullClient
+from muster.client.admin import AdminClient
 from muster.errors import MusterError, NotFound, Unavailable
 from muster.model.api.jobs import InstanceView
 from muster.model.api.nodes import NodeView, Roll
@@ -25,7 +25,7 @@ reason_option = click.option("--reason", metavar="TEXT", default="", help="Shown
 @reason_option
 @output_option
 @client_options
-def cordon(client: FullClient, node: str, reason: str, output: str) -> None:
+def cordon(client: AdminClient, node: str, reason: str, output: str) -> None:
     """Give a node no new work. What it has stays, and a drain is called off."""
     _report(client.maintain(node, "cordon", reason=reason), "cordoned", output)
 
@@ -34,7 +34,7 @@ def cordon(client: FullClient, node: str, reason: str, output: str) -> None:
 @node_argument
 @output_option
 @client_options
-def uncordon(client: FullClient, node: str, output: str) -> None:
+def uncordon(client: AdminClient, node: str, output: str) -> None:
     """Open a cordoned or drained node to work again."""
     _report(client.maintain(node, "uncordon"), "is open", output)
 
@@ -47,7 +47,7 @@ def uncordon(client: FullClient, node: str, output: str) -> None:
 @output_option
 @client_options
 def drain(
-    client: FullClient, node: str, reason: str, deadline: str | None, detach: bool, output: str
+    client: AdminClient, node: str, reason: str, deadline: str | None, detach: bool, output: str
 ) -> None:
     """Empty a node, and leave it cordoned.
 
@@ -76,7 +76,7 @@ def drain(
 @click.option("--force", is_flag=True, help="Even if it is connected and has work, which is ended.")
 @output_option
 @client_options
-def forget(client: FullClient, node: str, force: bool, output: str) -> None:
+def forget(client: AdminClient, node: str, force: bool, output: str) -> None:
     """Say that a node is gone for good. This cannot be undone.
 
     Its tasks are lost, its services are replaced, and its credential is revoked. If it does come
@@ -92,7 +92,7 @@ def forget(client: FullClient, node: str, force: bool, output: str) -> None:
 @click.option("--stop-orphans", is_flag=True, help="End the work that the record does not know.")
 @output_option
 @client_options
-def roll_call(client: FullClient, nodes: tuple[str, ...], stop_orphans: bool, output: str) -> int:
+def roll_call(client: AdminClient, nodes: tuple[str, ...], stop_orphans: bool, output: str) -> int:
     """Check now that nodes hold what the record says, and repair it if not.
 
     This happens every few seconds anyway. Exits with 1 if a node does not answer.
@@ -114,7 +114,7 @@ def _roll_cells(roll: Roll) -> list[object]:
     return [roll.node, roll.attempts, roll.orphans, result]
 
 
-def _watch_drain(client: FullClient, view: NodeView, *, has_deadline: bool) -> NodeView:
+def _watch_drain(client: AdminClient, view: NodeView, *, has_deadline: bool) -> NodeView:
     node, hinted = view.name, set()
     said: dict[str | None, tuple[str, InstanceView]] = {}
     while view.scheduling == "draining":
@@ -137,7 +137,7 @@ def _watch_drain(client: FullClient, view: NodeView, *, has_deadline: bool) -> N
 
 
 def _narrate(
-    client: FullClient, node: str, said: dict[str | None, tuple[str, InstanceView]]
+    client: AdminClient, node: str, said: dict[str | None, tuple[str, InstanceView]]
 ) -> dict[str | None, tuple[str, InstanceView]]:
     now = {}
     for page in client.instance_pages(None, fold=False, node=node):
@@ -154,7 +154,7 @@ def _narrate(
     return now
 
 
-def _ending(client: FullClient, one: InstanceView) -> str:
+def _ending(client: AdminClient, one: InstanceView) -> str:
     try:
         (answer,) = client.why(one.job_id, one.index)
     except MusterError:  # An orphan, or its job has been deleted.

@@ -31,7 +31,7 @@ from muster.server.http import (
     read_body,
     token_of,
 )
-from muster.server.net.local_token import LOCAL_TOKEN
+from muster.server.local_token import LOCAL_TOKEN
 
 NODE_TOKEN_LIFE_S = 86_400.0
 routes = web.RouteTableDef()
