@@ -59,7 +59,7 @@ lint: install
 	$(BIN)/lint-imports
 
 schemas: install
-	$(BIN)/python -m muster.server.schemas docs
+	$(BIN)/python -m tools.schemas docs
 
 # Needs uv. The lock names no index, so it installs from whichever one pip is set to use.
 lock:

@@ -8,8 +8,8 @@ from pkgutil import resolve_name
 
 _PLACES = {
     "root_command": ["muster.cli.root:root"],
-    "openapi": ["muster.server.schemas:openapi"],
-    "job_file_schema": ["muster.server.schemas:job_file_schema"],
+    "openapi": ["muster.server.schemas:openapi", "tools.schemas:openapi"],
+    "job_file_schema": ["muster.server.schemas:job_file_schema", "tools.schemas:job_file_schema"],
     "encode_frame": ["muster.model.wire.protocol:encode"],
     "decode_from_agent": ["muster.model.wire.protocol:decode_from_agent"],
     "decode_from_server": ["muster.model.wire.protocol:decode_from_server"],

@@ -20,9 +20,9 @@ from schemathesis.specs.openapi.checks import (
 
 from muster.documents.job_file import read_job_files
 from muster.errors import BadInput
-from muster.server import schemas
 from tests.support.cluster import Cluster, eventually
 from tests.support.needs import REPOSITORY
+from tools import schemas
 
 CHECKS = [
     not_a_server_error,

@@ -1,6 +1,6 @@
 """The OpenAPI document and the job file's JSON Schema, made from the types that the server uses.
 
-python -m muster.server.schemas DIRECTORY
+python -m tools.schemas DIRECTORY
 """
 
 import json

@@ -1,0 +1,1 @@
+"""Programs for developing Muster, which are not shipped."""
