@@ -12,7 +12,7 @@ class MusterError(Exception):
         self.message = message
 
     def __reduce__(self) -> tuple[object, ...]:
-        """So that it can come back from a worker process, whatever its class takes."""
+        """Pickles it whatever its class takes, so that it can come back from a worker process."""
         return type(self).__new__, (type(self), self.message), vars(self)
 
 

@@ -64,12 +64,12 @@ class Home:
 
     @property
     def serves_others(self) -> bool:
-        """Its server last listened beyond loopback, so `up` and `down` leave it alone."""
+        """Whether its server last listened beyond loopback. `up` and `down` then leave it alone."""
         last = read_text(self.address_file)
         return bool(last) and not is_loopback(split_address(str(last))[0])
 
     def find_servers(self, addresses: str | None, token: str | None) -> list[Endpoint]:
-        """What is not given is that of the last `muster login`, or else of this home's server."""
+        """The servers to try. Defaults come from the last `muster login`, or else this home."""
         given = split_addresses(addresses) if addresses else []
         if saved := read_text(self.login_file):
             saved_addresses, _, saved_token = saved.partition(" ")
@@ -90,7 +90,7 @@ class Home:
         return [endpoint._replace(token=token) for endpoint in found]
 
     def locate(self, address: str | None = None) -> Endpoint:
-        """By default this home's own server, or its `muster kube`. Only they come with a token."""
+        """Finds `address`, or this home's server or `muster kube`. Only those come with a token."""
         for address_file, token_file in (
             (self.address_file, self.token_file),
             (self.kube_address_file, self.kube_token_file),
@@ -147,7 +147,7 @@ def holder_of(directory: str) -> int | None:
 
 
 def is_locked(path: str) -> bool:
-    """Takes no lock, so it cannot make a daemon that is starting fail."""
+    """Tests the lock without taking it, which could make a daemon that is starting fail."""
     try:
         with open(path, "rb") as file:
             try:
@@ -168,7 +168,7 @@ def read_text(path: str) -> str | None:
 
 
 def write_text(path: str, text: str) -> None:
-    """Atomically, for the owner alone. Needs no free space if the text is there already."""
+    """Replaces a private file atomically. Needs no free space if the text is there already."""
     if read_text(path) == text:
         return
     draft = f"{path}.new"
@@ -179,8 +179,16 @@ def write_text(path: str, text: str) -> None:
     os.replace(draft, path)
 
 
+def sync_directory(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def make_private_directory(path: str) -> None:
-    """Parents that have to be made are private too."""
+    """Makes the directory, and any missing parent, for its owner alone."""
     if not os.path.isdir(path):
         make_private_directory(os.path.dirname(path))
         os.makedirs(path, 0o700, exist_ok=True)

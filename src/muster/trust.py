@@ -23,9 +23,9 @@ class Impostor(MusterError):
 
 
 def authority_for(endpoint: Endpoint, timeout_s: float) -> str:
-    """Whoever answers may supply the certificate: only the one that was pinned is believed.
+    """Fetches the cluster's CA certificate from whoever answers, and checks it against the pin.
 
-    Raises OSError if nobody does.
+    Raises OSError if nobody answers.
     """
     pin = pin_in(endpoint.token)
     if pin not in _authorities:

@@ -44,7 +44,7 @@ def test_a_keeper_passes_over_a_request_that_it_does_not_know(tmp_path):
             link.ask(keeper.STOP_EVICTED)
             while link.alive:
                 await link.news()
-            return link.facts()
+            return link.read_status()
 
     assert asyncio.run(run())["stopped_by"] == keeper.STOP_EVICTED
 

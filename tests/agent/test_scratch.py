@@ -112,4 +112,4 @@ def test_long_paths_and_large_files_are_unpacked(tmp_path):
     members = [entry("/".join(["é" * 100] * 15 + [name])) for name in "ab"]
     members[0].size = 300_000
     unpack(tmp_path, members)
-    assert [(tmp_path / "work" / one.name).stat().st_size for one in members] == [300_000, 0]
+    assert [(tmp_path / "work" / member.name).stat().st_size for member in members] == [300_000, 0]

@@ -18,7 +18,7 @@ def machine(tmp_path_factory):
     def machine(name):
         directory = tmp_path_factory.mktemp("dump")
         with tarfile.open(needs.shared(f"data/topologies/sysfs/{name}.tar.bz2")) as archive:
-            archive.extractall(directory, [one for one in archive if one.isfile()])
+            archive.extractall(directory, [member for member in archive if member.isfile()])
         (root,) = directory.iterdir()
         return read_topology(root)
 

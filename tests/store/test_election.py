@@ -79,7 +79,7 @@ def test_clusters_in_two_databases_have_a_leader_each(pair, postgres):
 def test_commits_are_synced_whatever_the_database_is_set_to(postgres, url):
     postgres.execute(f"ALTER DATABASE {url.rpartition('/')[2]} SET synchronous_commit = off")
     with closing(PostgresStore(url, FORMAT)) as store:
-        assert store._one("SHOW synchronous_commit") == ("on",)
+        assert store._fetch_row("SHOW synchronous_commit") == ("on",)
 
 
 @pytest.mark.parametrize(

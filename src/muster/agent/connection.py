@@ -1,4 +1,9 @@
-"""The agent's connections to its server: finding it, trusting it, and staying connected."""
+"""The agent's connections to its server: finding it, trusting it, and staying connected.
+
+A session is one control connection: `Hello`, `Welcome`, and then orders and heartbeats until it
+breaks. The *authority* is the cluster's CA certificate, which the join token pins and the agent
+then keeps. The *credential* is the node's own secret, which replaces that token once it has joined.
+"""
 
 import asyncio
 import contextlib
@@ -86,12 +91,12 @@ class Uplink:
         self._problems: set[str] = set()  # Logged since it was last connected.
 
     async def run(self) -> None:
-        """Ends only by a refusal. Once it has been welcomed, it waits out a stranger's."""
+        """Keeps connecting. Most rejections end it only if it has never been welcomed."""
         pause_s, name_refused_since = _FIRST_RETRY_S, 0.0
         for address in itertools.cycle(self._addresses or [None]):
             began = time.monotonic()
             try:
-                await self._reach_leader(self._joining.home.locate(address))
+                await self._connect_to_leader(self._joining.home.locate(address))
                 problem, name_refused_since = "the connection was closed", 0.0
             except (Unavailable, aiohttp.ClientError, OSError, msgspec.DecodeError) as error:
                 problem = str(error) or type(error).__name__
@@ -114,7 +119,7 @@ class Uplink:
             pause_s = min(pause_s * 1.5, _LONGEST_RETRY_S)
 
     async def fetch(self, path: str) -> AsyncIterator[bytes]:
-        """From the server that we are connected to. Any failure is a ConnectionError."""
+        """Downloads `path` from the connected server. Any failure is a ConnectionError."""
         if self.socket is None or self._server is None:
             raise ConnectionError("the server is away")
         server, authority = self._server
@@ -139,23 +144,29 @@ class Uplink:
         except (aiohttp.ClientError, TimeoutError) as error:
             raise ConnectionError(str(error) or "the server does not answer") from None
 
-    async def _reach_leader(self, found: Endpoint) -> None:
+    async def _connect_to_leader(self, server: Endpoint) -> None:
         try:
-            await first_to_end(self._converse(found), self._look_for_successor(found))
+            await first_to_end(self._run_session(server), self._look_for_successor(server))
         except _LeaderElsewhere as moved:
-            leader = Endpoint(*split_address(moved.address), found.token)
-            await first_to_end(self._converse(leader), self._look_for_successor(leader))
+            leader = Endpoint(*split_address(moved.address), server.token)
+            await first_to_end(self._run_session(leader), self._look_for_successor(leader))
 
-    async def _converse(self, found: Endpoint) -> None:
-        state, token = self._state, self._joining.token or found.token
-        authority = await self._authority(found._replace(token=token)) if found.tls else None
-        own = found._replace(token=state.credential)
+    async def _run_session(self, server: Endpoint) -> None:
+        state, token = self._state, self._joining.token or server.token
+        authority = await self._authority(server._replace(token=token)) if server.tls else None
+        as_node = server._replace(token=state.credential)
         # A store that was put back from a backup may not know the credential any more.
-        tokens = [*([own.token] if state.cluster_id else []), *([token] if token else [])]
-        async with _connect(found, tokens, authority, protocol.CONTROL_PATH) as socket:
-            facts = (state.cluster_id, self._ledger.offer, clock_ms(), self._joining.host)
+        tokens = [*([as_node.token] if state.cluster_id else []), *([token] if token else [])]
+        async with _connect(server, tokens, authority, protocol.CONTROL_PATH) as socket:
             hello = protocol.Hello(
-                self._name, state.credential, self._run_id, *facts, self._ledger.mark
+                name=self._name,
+                credential=state.credential,
+                run_id=self._run_id,
+                cluster_id=state.cluster_id,
+                offer=self._ledger.offer,
+                clock_ms=clock_ms(),
+                host=self._joining.host,
+                mark=self._ledger.mark,
             )
             await socket.send_bytes(protocol.encode(hello))
             incoming = messages(socket)
@@ -163,18 +174,19 @@ class Uplink:
             if not isinstance(welcome, protocol.Welcome):
                 return
             if not self._ledger.follow(welcome):
-                raise Rejected(protocol.OLD_LEADER, f"the server at {found.address} was succeeded")
+                raise Rejected(protocol.OLD_LEADER, f"the server at {server.address} was succeeded")
             addresses = self._joining.addresses if authority else ()
             state.join(welcome.cluster_id, authority, addresses, welcome.mark)
-            log.info("joined", server=found.address, connection=welcome.connection)
+            log.info("joined", server=server.address, connection=welcome.connection)
             self.socket, self._was_welcomed, self._unanswered = socket, True, 0
             self._problems.clear()
-            self._server = own, authority
+            self._server = as_node, authority
 
             async def serve_logs() -> None:
                 path = f"{protocol.LOGS_PATH}?connection={welcome.connection}"
+                credential = [state.credential]
                 while await self._logs_wanted.wait():
-                    async with _connect(found, [own.token], authority, path, _LOGS_PING_S) as logs:
+                    async with _connect(server, credential, authority, path, _LOGS_PING_S) as logs:
                         self._logs_wanted.clear()
                         await self._serve_logs(logs)
 
@@ -189,21 +201,21 @@ class Uplink:
                 self._ledger.disconnect()
 
     async def _authority(self, endpoint: Endpoint) -> str:
-        kept = self._state.authority
-        if kept and endpoint.token and pin_in(endpoint.token) != pin_of(kept):
+        stored = self._state.authority
+        if stored and endpoint.token and pin_in(endpoint.token) != pin_of(stored):
             raise Rejected(
                 "other_cluster",
                 f"the state of agent {self._name} belongs to another cluster than this token. Join "
                 "that one, or use another MUSTER_HOME or --name.",
             )
-        if not (kept or endpoint.token):
+        if not (stored or endpoint.token):
             raise Rejected(
                 "unauthorized",
                 f"no token for {endpoint.address}, and no node named {self._name} has joined from "
                 "this home. Give --token, from `muster token create --role node` on the server.",
             )
         try:
-            return kept or await asyncio.to_thread(
+            return stored or await asyncio.to_thread(
                 trust.authority_for, endpoint, _AUTHORITY_TIMEOUT_S
             )
         except OSError as error:
@@ -221,7 +233,7 @@ class Uplink:
             self._work_due.set()
 
     async def _beat(self, interval_s: float) -> None:
-        """Counts beats, not time, so that our own pause is not held against the server."""
+        """Sends heartbeats until too many go unanswered. Counted, so our own pause is harmless."""
         while self._unanswered < _UNANSWERED_BEATS:
             await asyncio.sleep(interval_s)
             self._unanswered += 1
@@ -230,8 +242,11 @@ class Uplink:
         raise ConnectionError("the server has stopped answering")
 
     async def _look_for_successor(self, server: Endpoint) -> None:
-        """A frozen leader closes nothing, and waiting it out would cost us our leases."""
-        others = [one for one in self._addresses if one != server.address]
+        """Probes the other servers for a newer leader, while this one is silent.
+
+        A frozen leader closes nothing, and waiting it out would cost us our leases.
+        """
+        others = [address for address in self._addresses if address != server.address]
         if not others:
             await asyncio.Event().wait()
         was_silent = False
@@ -246,7 +261,7 @@ class Uplink:
 
 
 async def _leader_number(address: str, authority: str) -> int:
-    """Zero unless it answers, and leads."""
+    """Asks a server for its number as leader. Zero if it does not lead, or does not answer."""
     try:
         async with (
             aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_PROBE_TIMEOUT_S)) as session,
@@ -269,7 +284,7 @@ async def _connect(
     path: str,
     ping_s: float | None = None,
 ) -> AsyncIterator[Socket]:
-    """With the first of `tokens` that the server knows."""
+    """Opens a WebSocket with the first of `tokens` that the server knows."""
     # Patient, since after a restart thousands are in line, and to give up is to join its end.
     timeout = aiohttp.ClientTimeout(total=_WELCOME_TIMEOUT_S)
     connector = aiohttp.TCPConnector(socket_factory=_new_socket)
@@ -311,7 +326,7 @@ async def _connect(
 
 
 def _new_socket(address: aiohttp.AddrInfoType) -> sockets.socket:
-    """A machine that does not answer at all is given up on after some seconds."""
+    """Makes a socket that gives up within seconds on a machine that does not answer at all."""
     made = sockets.socket(*address[:3])
     made.setsockopt(sockets.IPPROTO_TCP, sockets.TCP_SYNCNT, 2)
     return made

@@ -24,11 +24,11 @@ from muster.agent.providers.disk import DiskProvider
 from muster.agent.providers.machine import GpuProvider, HostProvider
 from muster.agent.providers.plug_in import PlugIn
 from muster.agent.providers.supervisor import Channel, Supervisor
-from muster.agent.run.attempt import Host, RunningAttempt
+from muster.agent.run.attempt import NodeContext, RunningAttempt
 from muster.agent.run.containers import find_podman
 from muster.agent.run.keeper_link import Forker
 from muster.agent.run.pinning import CpuPool
-from muster.agent.run.sandbox import Surroundings
+from muster.agent.run.sandbox import SandboxContext
 from muster.agent.run.upload_cache import UploadCache
 from muster.agent.state import Accepted, AgentState
 from muster.daemon.running import first_to_end
@@ -131,10 +131,10 @@ class Agent:
             raise BadInput(str(error)) from None
         uploads = UploadCache(Path(options.directory, "uploads"), self._fetch_upload)
         is_real = options.discovery.is_this_machine
-        self._host = Host(
+        self._node = NodeContext(
             options.name,
             host.boot_id(),
-            Surroundings(
+            SandboxContext(
                 options.name, host.default_environment(), options.joining.home.path, uploads
             ),
             self._logs,
@@ -163,11 +163,11 @@ class Agent:
     async def run(self) -> None:
         lease.open_for_this_boot(self._lease_file)
         while self._state.accepted:
-            self._watch(RunningAttempt(self._state.accepted.pop(), self._host))
+            self._watch(RunningAttempt(self._state.accepted.pop(), self._node))
         cgroups.remove_unused(self._roots, self._attempts)
         log.info("agent started", node=self._options.name, adopted=len(self._attempts))
         await first_to_end(
-            self._work(),
+            self._apply_effects(),
             self._stay_connected(),
             self._sweep(),
             self._lend_idle_cpu(),
@@ -206,11 +206,11 @@ class Agent:
         self._ledger.observe(attempt_id, seen)
         self._work_due.set()
 
-    async def _work(self) -> None:
+    async def _apply_effects(self) -> None:
         while True:
             await self._work_due.wait()
             self._work_due.clear()
-            # A report is about the connection that it was made on.
+            # Taken together, since a report is valid only on the connection that it was made for.
             effects, socket = self._ledger.take_effects(lease.clock_ms()), self._uplink.socket
             for number, message in effects.to_providers:
                 self._supervisors[number].channel.send(message)
@@ -223,8 +223,8 @@ class Agent:
                         await socket.send_bytes(protocol.encode(report))
 
     async def _store(self, effects: Effects) -> list[Accepted]:
-        """Returns what may be started. On a full disk, all but starting goes on."""
-        boot_id, requests = self._host.boot_id, "".join(keeper.REQUESTS)
+        """Stores the orders to start, and returns them. If the disk fails, refuses them."""
+        boot_id, requests = self._node.boot_id, "".join(keeper.REQUESTS)
         accepted = [
             Accepted(order, boot_id, self._roots, self._options.scratch, requests)
             for order in effects.start
@@ -243,11 +243,11 @@ class Agent:
 
     def _act(self, effects: Effects, accepted: list[Accepted]) -> None:
         # First, so that nothing else is on a job's cores when it starts.
-        if self._host.pool and self._host.pool.update(self._ledger.grants()):
+        if self._node.pool and self._node.pool.update(self._ledger.grants()):
             for running in self._attempts.values():
                 running.follow_pool()
         for record in accepted:
-            attempt = RunningAttempt(record, self._host)
+            attempt = RunningAttempt(record, self._node)
             attempt.start()
             self._watch(attempt)
         for attempt_id in self._attempts.keys() & effects.stop:
@@ -256,7 +256,7 @@ class Agent:
             self._attempts[attempt_id].go()
         for attempt_id in self._attempts.keys() & effects.evict:
             self._attempts[attempt_id].stop(keeper.STOP_EVICTED)
-        if effects.confirmed_ms and any(one.order.lease for one in self._attempts.values()):
+        if effects.confirmed_ms and any(each.order.lease for each in self._attempts.values()):
             lease.confirm(self._lease_file, effects.confirmed_ms)
         for attempt_id in self._attempts.keys() & effects.forget:
             attempt = self._attempts.pop(attempt_id)
@@ -276,10 +276,10 @@ class Agent:
     def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)
         self._tasks.add(task)
-        task.add_done_callback(self._note_end_of)
+        task.add_done_callback(self._crash_if_failed)
 
-    def _note_end_of(self, task: asyncio.Task[None]) -> None:
-        """An unwatched attempt would make the record false. A new agent adopts it afresh."""
+    def _crash_if_failed(self, task: asyncio.Task[None]) -> None:
+        """Ends the agent if a task failed, so that the next one adopts the unwatched attempt."""
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()) and not self._crash.done():
             self._crash.set_exception(error)
@@ -301,10 +301,10 @@ class Agent:
         estimator = idle_cpu.IdleCpu()
         while True:
             jobs = {
-                key: (one.order.grant.cpu_milli, used_s)
-                for key, one in self._attempts.items()
-                if one.order.grant.cpu_milli and not one.order.grant.cpu_ids
-                if (used_s := one.cpu_used_s()) is not None
+                key: (attempt.order.grant.cpu_milli, used_s)
+                for key, attempt in self._attempts.items()
+                if attempt.order.grant.cpu_milli and not attempt.order.grant.cpu_ids
+                if (used_s := attempt.cpu_used_s()) is not None
             }
             if (idle := estimator.estimate(time.monotonic(), jobs)) is not None:
                 self._ledger.set_idle(idle)

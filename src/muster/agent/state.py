@@ -14,7 +14,7 @@ from muster.model.wire.protocol import Mark
 from muster.store.base import Format
 from muster.store.sqlite import SqliteStore
 
-# The version also covers the files in attempts' directories (see `keeper`).
+# The version also covers the files in attempts' directories (see `keeper/__init__.py`).
 FORMAT = Format("a Muster agent's state", application_id=int.from_bytes(b"MUSA"))
 _META = "meta"
 _ACCEPTED = "accepted"

@@ -10,7 +10,7 @@ _FULL_PASS_INTERVAL_S = 600.0
 
 @contextlib.contextmanager
 def paused() -> Iterator[None]:
-    """For building much that will stay, which it would otherwise go through again and again."""
+    """Turns the collector off while much is built to stay, which it would scan again and again."""
     gc.collect()  # What it replaces.
     gc.disable()
     try:
@@ -21,7 +21,7 @@ def paused() -> Iterator[None]:
 
 
 async def collect_rarely() -> None:
-    """Left alone, it goes through everything each time that the heap has grown by a quarter."""
+    """Makes a full pass every ten minutes, and not whenever the heap has grown by a quarter."""
     gc.set_threshold(5000, 10, 10**9)
     while True:
         await asyncio.sleep(_FULL_PASS_INTERVAL_S)

@@ -1,4 +1,4 @@
-"""Logging, signals and readiness."""
+"""Running as a daemon: its log, its signals, and tasks that end together."""
 
 import asyncio
 import contextlib
@@ -51,7 +51,7 @@ def set_up_logging(path: str | None, level: str) -> None:
 
 
 def run_daemon(main: Callable[[], Coroutine[Any, Any, None]]) -> None:
-    """Until SIGTERM or SIGINT."""
+    """Runs `main` until it ends, or until SIGTERM or SIGINT."""
 
     async def until_signalled() -> None:
         task = asyncio.create_task(main())

@@ -19,7 +19,7 @@ _NETWORK_FILE_SYSTEMS = frozenset(
 
 
 def lock_state(directory: str, what: str) -> None:
-    """The lock is held until this process ends, however it ends."""
+    """Locks a state directory until this process ends, however it ends."""
     home.make_private_directory(directory)
     descriptor = os.open(os.path.join(directory, home.LOCK), os.O_RDWR | os.O_CREAT, 0o600)
     try:
@@ -36,7 +36,7 @@ def lock_state(directory: str, what: str) -> None:
 
 
 def claim_for_host(directory: str, file_system: str, host: str) -> None:
-    """State on a local disk that meets a new host name was moved or renamed on purpose."""
+    """Records the host. Refuses another's state on a network disk; local state was just moved."""
     host_file = os.path.join(directory, "host")
     if file_system in _NETWORK_FILE_SYSTEMS:
         owner = home.read_text(host_file)

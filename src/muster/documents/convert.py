@@ -45,7 +45,7 @@ def convert(value: object, kind: type[T], path: Path = ()) -> T:
 
 
 def parse_each(texts: str | tuple[str, ...], parse: Callable[[str], T], path: Path) -> list[T]:
-    """For text with a grammar of its own. `parse` raises ValueError with what it expected."""
+    """Parses one text or several, each at its path. `parse`'s ValueError says what it expected."""
     places = (
         {path: texts} if isinstance(texts, str) else {(*path, n): t for n, t in enumerate(texts)}
     )
@@ -105,7 +105,7 @@ def _check_length(entries: Sized, most: int | None, path: Path) -> None:
 
 
 def _convert_union(value: Any, kind: types.UnionType, path: Path) -> Any:
-    """The members of a union differ in form: nothing, a scalar, a list or a mapping."""
+    """Converts to the member that has the value's form: nothing, scalar, list or mapping."""
     if is_absent(value) and kind.includes_none:
         return None
     members = [member for member in kind.types if not isinstance(member, types.NoneType)]

@@ -112,13 +112,13 @@ def _check_gang(spec: JobSpec) -> None:
 
 
 def _check_placement(spec: JobSpec) -> None:
-    company = partial(parse_affinity, job=spec.name)
+    affinity = partial(parse_affinity, job=spec.name)
     spread = partial(parse_spread, job=spec.name)
     parsers: dict[str, Callable[[str], object]] = {
         "nodes": parse_nodes,
         "spread": spread,
-        "apart_from": company,
-        "near": company,
+        "apart_from": affinity,
+        "near": affinity,
     }
     placement = spec.placement
     parse_each(placement.tolerate, parse_toleration, ("placement", "tolerate"))

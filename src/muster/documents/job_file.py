@@ -1,4 +1,4 @@
-"""Job files."""
+"""Reads job files into checked specs, with the file and line in every error."""
 
 import os
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ MAX_FILE_BYTES = 1024 * 1024
 
 
 def read_bytes(path: str, limit_bytes: int) -> bytes:
-    """A file, or standard input for `-`."""
+    """Reads a file, or standard input for `-`, and refuses one above the limit."""
     try:
         with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
             data = file.read(limit_bytes + 1)

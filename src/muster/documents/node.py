@@ -62,7 +62,7 @@ class NodeDescription(Section, frozen=True):
 
     @property
     def hardware(self) -> Hardware:
-        """Cores, memory and cards are divided evenly among the NUMA nodes."""
+        """Made-up hardware, with cores, memory and cards divided evenly among NUMA nodes."""
         has = self.resources
         zones, width = range(has.numa_nodes), has.threads_per_core
         count = has.cpu // (1000 * width)

@@ -24,7 +24,7 @@ _NULLS = {"": BLANK, "~": None, "null": None, "Null": None, "NULL": None}
 # JSON writers spell a character beyond U+FFFF as two escapes, which libyaml refuses.
 _SURROGATE_PAIR = re.compile(rb"\\\\|\\u(d[89ab][0-9a-f]{2})\\u(d[c-f][0-9a-f]{2})", re.IGNORECASE)
 
-_SLIPS = {
+_SYNTAX_HINTS = {
     rb"^ *\t": "indent with spaces, not tabs",
     rb"\xc2\xa0": "replace the no-break space with a plain one",
     rb"^```": "remove the ``` lines",
@@ -73,7 +73,7 @@ class Document:
 
 
 def parse(data: bytes, source: str, first_line: int = 1) -> list[Document]:
-    """Every document that is not empty."""
+    """Parses every document in `data` that is not empty."""
     builder = _Builder(source, first_line)
     if data.lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"{", b"[")):
         data = _SURROGATE_PAIR.sub(_join_surrogates, data)
@@ -105,7 +105,7 @@ def _syntax_message(error: yaml.MarkedYAMLError, data: bytes, source: str) -> st
     if error.context_mark and error.context_mark.line + 1 != number:
         message += f" ({error.context} from line {error.context_mark.line + 1})"
     nearby = b"\n".join(lines[max(number - 2, 0) : number])
-    for pattern, hint in _SLIPS.items():
+    for pattern, hint in _SYNTAX_HINTS.items():
         if re.search(pattern, nearby, re.MULTILINE):
             return f"{message}; {hint}"
     return f"{message}; check the indentation, and quote a value that holds ': ' or brackets"

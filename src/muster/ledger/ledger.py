@@ -28,7 +28,7 @@ _REVOCABLE_STEP_MILLI = 100
 
 @dataclass
 class Effects:
-    """In this order: store `start` and `forget`, act, renew leases, then send `reports`."""
+    """What the agent must do, in order: store `start` and `forget`, act, renew leases, report."""
 
     to_providers: list[tuple[int, ToProvider]] = field(default_factory=list)  # Send these at once.
     start: list[Order] = field(default_factory=list)
@@ -52,8 +52,8 @@ class Ledger:
         """`base` has all of the offer but the total and the hardware, which providers bring."""
         self.providers = Providers(base, self._uses_volume)
         self.mark = mark or protocol.Mark()  # Store it with whatever else is stored.
-        self._synced: Supply | None = None
-        self._synced_revocable = 0
+        self._reported_supply: Supply | None = None
+        self._reported_revocable = 0
         self._idle: dict[str, int] | None = None  # Reserved CPU, by attempt, once it is known.
         self._evicted: set[str] = set()
         self._seen: dict[str, Observation] = {}
@@ -69,19 +69,19 @@ class Ledger:
         self._list_due = False
         self._machine_use: tuple[int, int] | None = None
         for order in accepted:
-            self._hold(order)
+            self._add_live(order)
 
     @property
     def offer(self) -> Offer:
         return self.providers.offer
 
     def disconnect(self) -> None:
-        """The digest leaves results out, so those that may not have arrived are sent again."""
-        self._revision, self._synced, self._synced_revocable = 0, None, 0
+        """Ends a connection. Results are reported again on the next, as the digest omits them."""
+        self._revision, self._reported_supply, self._reported_revocable = 0, None, 0
         self._changed.update(self._seen.keys() - self._live.keys())
 
     def follow(self, message: protocol.Welcome) -> bool:
-        """False for a leader that another has succeeded. Take no orders from it."""
+        """Accepts a server as leader. False if another has succeeded it: take no orders then."""
         if is_latest := message.mark.leader >= self.mark.leader:
             self.mark, self._server_takes_any_reason = message.mark, message.takes_any_reason
         return is_latest
@@ -113,7 +113,7 @@ class Ledger:
             if attempt_id in self._live:
                 self._effects.stop.append(attempt_id)
             elif attempt_id not in self._seen:
-                self._answer(attempt_id, refusal(Reason.STOPPED, "stopped before it started"))
+                self._record(attempt_id, refusal(Reason.STOPPED, "stopped before it started"))
         for operation in message.operations:
             self.providers.order(operation)
         self._effects.deleted_jobs += message.deleted_jobs
@@ -121,7 +121,7 @@ class Ledger:
     def observe(self, attempt_id: str, seen: Observation) -> None:
         if attempt_id not in self._live or self._seen[attempt_id] == seen:
             return
-        self._answer(attempt_id, seen)
+        self._record(attempt_id, seen)
         if seen.result:
             grant = self._live.pop(attempt_id).grant
             self._evicted.discard(attempt_id)
@@ -129,7 +129,7 @@ class Ledger:
             self._ports.difference_update(grant.ports.values())
 
     def set_idle(self, idle_milli: dict[str, int]) -> None:
-        """Nothing is evicted before this is first called, so that a restart evicts nothing."""
+        """Notes each attempt's idle CPU. Eviction waits for this, so a restart evicts nothing."""
         self._idle = idle_milli
 
     def grants(self) -> Iterable[Grant]:
@@ -200,19 +200,17 @@ class Ledger:
         return seen if self._server_takes_any_reason else protocol.with_first_reason(seen)
 
     def _supply_if_changed(self) -> Supply | None:
-        supply, before = self.providers.supply(), self._synced
-        self._synced = supply
+        supply, before = self.providers.supply(), self._reported_supply
+        self._reported_supply = supply
         return None if supply is before or supply == before else supply
 
     def _revocable_if_changed(self) -> int | None:
-        """A fall is told at once. A small rise is not worth a generation."""
-        milli, before = (
-            self._idle_milli() // _REVOCABLE_STEP_MILLI * _REVOCABLE_STEP_MILLI,
-            self._synced_revocable,
-        )
+        """The CPU to lend, if it fell or rose by a tenth: each report costs a generation."""
+        milli = self._idle_milli() // _REVOCABLE_STEP_MILLI * _REVOCABLE_STEP_MILLI
+        before = self._reported_revocable
         if before <= milli <= before * 1.1:
             return None
-        self._synced_revocable = milli
+        self._reported_revocable = milli
         return milli
 
     def _idle_milli(self) -> int:
@@ -220,7 +218,7 @@ class Ledger:
         return max(sum(milli for key, milli in idle.items() if key in self._live), 0)
 
     def _evict(self) -> None:
-        """The newest first, which has done least."""
+        """Evicts revocable attempts until the rest fit, newest first, as it has done least."""
         if not self._used[REVOCABLE] or self._idle is None or not self.offer.total[CPU]:
             return
         staying = [
@@ -253,18 +251,18 @@ class Ledger:
         }
         if missing := [order.grant.volumes[key] for key, found in volumes.items() if not found]:
             message = f"its volume {missing[0]} is not there"
-            self._answer(order.attempt_id, refusal(Reason.VOLUME_NOT_READY, message))
+            self._record(order.attempt_id, refusal(Reason.VOLUME_NOT_READY, message))
         elif short:
-            self._answer(order.attempt_id, refusal(Reason.NODE_FULL, f"{short[0]} is not free"))
+            self._record(order.attempt_id, refusal(Reason.NODE_FULL, f"{short[0]} is not free"))
         elif taken:
             message = f"port {min(taken)} is in use"
-            self._answer(order.attempt_id, refusal(Reason.PORT_IN_USE, message))
+            self._record(order.attempt_id, refusal(Reason.PORT_IN_USE, message))
         else:
             if volumes or order.grant.custom:
                 env = environment_for(order.grant, self.providers.states())
                 env |= {variable: volume.path for variable, volume in volumes.items() if volume}
                 order = replace(order, env=order.env | env)
-            self._hold(order)
+            self._add_live(order)
             self._effects.start.append(order)
 
     def _limit(self, name: str) -> int:
@@ -275,18 +273,18 @@ class Ledger:
         if kind == "card":
             return WHOLE_CARD * any(gpu.uuid == which and not gpu.problem for gpu in hardware.gpus)
         if kind == "device":
-            return any(f"{one.resource} {one.id}" == which for one in hardware.devices)
+            return any(f"{device.resource} {device.id}" == which for device in hardware.devices)
         if name == REVOCABLE:
             return max(self.offer.total[CPU] - self._used[CPU], 0) + self._idle_milli()
         return self.offer.total.get(name, 0)
 
-    def _hold(self, order: Order) -> None:
+    def _add_live(self, order: Order) -> None:
         self._seen[order.attempt_id] = Observation()
         self._live[order.attempt_id] = order.holding
         self._used.update(_amounts(order.grant))
         self._ports.update(order.grant.ports.values())
 
-    def _answer(self, attempt_id: str, seen: Observation) -> None:
+    def _record(self, attempt_id: str, seen: Observation) -> None:
         result = seen.result and replace(seen.result, message=_clip(seen.result.message))
         self._seen[attempt_id] = replace(
             seen, check_message=_clip(seen.check_message), result=result
@@ -295,13 +293,13 @@ class Ledger:
 
 
 def _clip(text: str) -> str:
-    """From the middle, where a long path or command would be."""
+    """Shortens a message in the middle, where a long path or command would be."""
     half = MAX_WORDS // 2 - 2
     return text if len(text) <= MAX_WORDS else f"{text[:half]}...{text[-half:]}"
 
 
 def _amounts(grant: Grant) -> dict[str, int]:
-    """Each granted thread, card and device is a resource of its own."""
+    """What a grant uses, by resource. Each thread, card and device is a resource of its own."""
     threads = {f"thread {cpu}": 1 for cpu in grant.cpu_ids}
     cards = {f"card {share.uuid}": share.milli for share in grant.gpus}
     devices = {f"device {resource} {unit}": 1 for resource, unit in grant.devices}

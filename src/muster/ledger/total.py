@@ -14,14 +14,14 @@ _MOST_PLACED_UNITS = 1024
 
 
 def sum_up(base: Offer, states: list[State]) -> Offer:
-    """Raises ValueError if they do not go together."""
+    """Adds the providers' states to `base`. Raises ValueError if they do not go together."""
     parts = [state.hardware for state in states if state.hardware]
     resources = [resource for state in states for resource in state.resources]
-    named = [NamedDevice(r.name, one.id, one.numa_node) for r in resources for one in _devices(r)]
-    if len({(one.resource, one.id) for one in named}) < len(named):
+    named = [NamedDevice(r.name, d.id, d.numa_node) for r in resources for d in _devices(r)]
+    if len({(device.resource, device.id) for device in named}) < len(named):
         raise ValueError("two devices of one resource have the same id")
     counted = {resource.name for resource in resources if resource.count and not _devices(resource)}
-    if mixed := counted & {one.resource for one in named}:
+    if mixed := counted & {device.resource for device in named}:
         raise ValueError(f"{min(mixed)} is offered both as a count and as devices")
     hardware = Hardware(
         tuple(node for part in parts for node in part.numa_nodes),
@@ -55,29 +55,28 @@ def amounts_of(state: State, *, is_plug_in: bool = False) -> dict[str, int]:
 
 
 def environment_for(grant: Grant, states: list[State]) -> dict[str, str]:
-    """Where several devices set one variable, their values are joined by commas."""
+    """The variables for a grant's custom resources. Commas join several devices' values."""
     env = {variable_for("RESOURCE", name): str(amount) for name, amount in grant.custom.items()}
     joined: dict[str, list[str]] = {}
     for resource in (r for state in states for r in state.resources if r.name in grant.custom):
-        granted = [one for one in resource.devices if (resource.name, one.id) in grant.devices]
-        by_id = {one.id for one in _devices(resource)}
+        granted = [d for d in resource.devices if (resource.name, d.id) in grant.devices]
+        by_id = {device.id for device in _devices(resource)}
         if not by_id or any(r == resource.name and i in by_id for r, i in grant.devices):
             env |= resource.env
-        for one in granted:
-            for name, value in (
-                one.env | {variable_for("RESOURCE", resource.name): one.id}
-            ).items():
+        for device in granted:
+            own_id = {variable_for("RESOURCE", resource.name): device.id}
+            for name, value in (device.env | own_id).items():
                 joined.setdefault(name, []).append(value)
     return env | {name: ",".join(values) for name, values in joined.items()}
 
 
 def _devices(resource: Resource) -> list[Device]:
-    """A count that lies in one NUMA node is placed as so many devices there."""
+    """A resource's devices. A count that lies in one NUMA node becomes so many devices there."""
     zone = resource.numa_node
     if resource.devices or zone is None:
         return [
-            one if one.numa_node is not None else replace(one, numa_node=zone)
-            for one in resource.devices
+            device if device.numa_node is not None else replace(device, numa_node=zone)
+            for device in resource.devices
         ]
     if resource.count > _MOST_PLACED_UNITS:
         raise ValueError(f"a count with a NUMA node can be at most {_MOST_PLACED_UNITS}")

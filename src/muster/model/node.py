@@ -56,7 +56,7 @@ def hardware_total(hardware: Hardware) -> Amounts:
 
 
 def check_offer(offer: Offer) -> None:
-    """Raises ValueError for one that the scheduler could not work with."""
+    """Raises ValueError for an offer that the scheduler could not work with."""
     hardware, total = offer.hardware, offer.total
     cpu_ids, zones = hardware.cpu_ids, [node.id for node in hardware.numa_nodes]
     limits: dict[str, tuple[Sized, int]] = {

@@ -14,7 +14,7 @@ class Cycle(BadInput):
 
 
 def in_order(specs: list[JobSpec]) -> list[JobSpec]:
-    """Each comes after those that it names, and otherwise as early as it was given."""
+    """Sorts jobs so that each follows those in its `after`, and is otherwise as early as given."""
     by_name = {spec.name: spec for spec in specs}
     sorter = TopologicalSorter(dict.fromkeys(by_name, ()))
     for spec in specs:

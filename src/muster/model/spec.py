@@ -121,7 +121,7 @@ class Update(Section, frozen=True):
 
 
 class Wishes(Section, frozen=True):
-    """`placement` parses these."""
+    """The placement rules that can be either required or preferred, as text."""
 
     nodes: Several = ()
     spread: Several = ()
@@ -167,7 +167,7 @@ class JobSpec(Section, frozen=True):
 
     @property
     def cpu_milli(self) -> int:
-        """With `cores`, the least that they can come to: their siblings depend on the node."""
+        """The CPU to reserve. With `cores` it is a lower bound: siblings depend on the node."""
         if self.resources.cores:
             return self.resources.cores * 1000
         return int(self.resources.cpu or (1000 if self.kind == "task" else 100))
@@ -178,17 +178,17 @@ class JobSpec(Section, frozen=True):
 
     @property
     def port_numbers(self) -> dict[str, int | None]:
-        """None for a port that is drawn."""
+        """Each port's fixed number, or None for one that is drawn. A gang has one port more."""
         ports = self.ports if isinstance(self.ports, dict) else dict.fromkeys(self.ports)
         return {MASTER_PORT: None} | ports if self.gang else ports
 
     @property
     def has_own_volumes(self) -> bool:
-        """Each of its instances then has a place of its own to go."""
+        """Whether each index has a volume of its own (`%i`), and so is placed by itself."""
         return bool(self.volumes) and any(name.endswith(INDEX_MARK) for name in self.volumes)
 
     def volume_names(self, index: int) -> dict[str, str]:
-        """By the variable that gives the path. `data-%i` is `VOLUME_DATA` to every instance."""
+        """One index's volumes, by the variable with the path. `data-%i` is `VOLUME_DATA` to all."""
         return {
             variable_for("VOLUME", name.removesuffix(INDEX_MARK).rstrip("._-")): name.replace(
                 INDEX_MARK, str(index)

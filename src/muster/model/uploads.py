@@ -15,7 +15,7 @@ Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z", description="a SHA-256,
 
 
 def key_of(user: str, digest: str) -> str:
-    """To know the digest of another's archive is not to have it."""
+    """The name that an upload is kept by. It covers the user, so a digest alone gives no access."""
     return hash_of(f"{user} {digest}")[:32]
 
 

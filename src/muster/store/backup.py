@@ -26,7 +26,7 @@ class Trailer(msgspec.Struct):
 
 
 def chunks_of(store: Store) -> Generator[bytes]:
-    """The bytes of the file."""
+    """Yields the bytes of a backup, from one snapshot of the store."""
     packer, rows = zlib.compressobj(1, wbits=31), 0  # 31 asks for gzip's framing.
     encode_lines = msgspec.json.Encoder().encode_lines
     yield packer.compress(encode_lines([Header(store.version, datetime.now(UTC))]))
@@ -38,7 +38,7 @@ def chunks_of(store: Store) -> Generator[bytes]:
 
 
 def read(file: BinaryIO, name: str) -> tuple[Header, Iterator[list[Row]]]:
-    """The pages raise `BadInput` at the latest after the last, unless the backup is whole."""
+    """Opens a backup. Unless it is whole, its pages raise `BadInput`, at the latest at the end."""
     lines = _lines(file, name)
     try:
         header = msgspec.json.decode(next(lines, b""), type=Header)

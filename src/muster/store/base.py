@@ -15,7 +15,7 @@ T = TypeVar("T")
 LAST_KEY = "\x7f"  # Keys are printable ASCII, so this sorts after any of them.
 PAGE_ROWS = 500
 # How msgspec begins when a sound record has a key or a choice that this release does not.
-_UNKNOWN_WORD = ("Object contains unknown field", "Invalid enum value")
+_NEWER_RECORD_ERRORS = ("Object contains unknown field", "Invalid enum value")
 Row = tuple[str, str, bytes]  # Table, key and JSON.
 Span = tuple[str, str, str]  # A table, and the keys from one up to another.
 
@@ -59,21 +59,21 @@ class Format:
 
 
 class Election(ABC):
-    """Of the one server that may write to a store which several can reach."""
+    """Chooses the one server that may write to a store which several can reach."""
 
     leader_address: str | None = None  # As of the last `stand`.
 
     @abstractmethod
     def stand(self, address: str, at_least: int) -> int | None:
-        """Call it every `POLL_S`. The winner gets a number above every earlier leader's."""
+        """Tries to lead; call it every `POLL_S`. The winner gets a number above all before it."""
 
     @abstractmethod
     def renew(self) -> str:
-        """The leader calls it every `POLL_S`, on any thread. Returns the latest `introduce`."""
+        """Shows that the leader lives, every `POLL_S`, on any thread. Returns the introduction."""
 
     @abstractmethod
-    def introduce(self, words: str) -> None:
-        """A standby's word to the leader. The next overwrites it, so repeat it until it works."""
+    def introduce(self, introduction: str) -> None:
+        """Leaves a standby's note for the leader. The next overwrites it, so repeat until seen."""
 
     @abstractmethod
     def interrupt(self) -> None:
@@ -85,7 +85,7 @@ SILENT_POLLS = 12  # After which a leader is deposed. Counted, so that no pause 
 
 
 class Store(ABC):
-    """One thread at a time may use it. A failure to read or write raises `Unavailable`."""
+    """The tables. One thread at a time may use it. A failed read or write raises `Unavailable`."""
 
     name: str
     version: int  # Of its format. Only a leader migrates it.
@@ -93,7 +93,7 @@ class Store(ABC):
 
     @abstractmethod
     def commit(self, changes: Changes) -> None:
-        """All of it or none, and on the disk when this returns. Even none proves that we lead."""
+        """Writes all or nothing, and syncs it. Even an empty commit proves that we still lead."""
 
     @abstractmethod
     def rows(
@@ -107,7 +107,7 @@ class Store(ABC):
 
     @abstractmethod
     def load(self, version: int, pages: Iterable[list[Row]]) -> None:
-        """In place of every row, all or none. They are migrated when the store is next opened."""
+        """Replaces every row, or none. The rows are migrated when the store is next opened."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -123,7 +123,7 @@ class Store(ABC):
         return found[0][0] if found else None
 
     def latest(self, table: str, kind: type[T], end: str, limit: int) -> list[T]:
-        """The last before `end`, the very last first."""
+        """The last `limit` records before the key `end`, in reverse order."""
         rows = self.rows(table, "", end, limit, backwards=True)
         return [self._decode(table, key, body, kind) for key, body in rows]
 
@@ -147,7 +147,7 @@ class Store(ABC):
         try:
             return decode(body, kind)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            if str(error).startswith(_UNKNOWN_WORD):
+            if str(error).startswith(_NEWER_RECORD_ERRORS):
                 raise NewerStore(self.name, f"record {table}/{key}: {error}") from None
             raise DamagedStore(self.name, f"record {table}/{key}: {error}") from None
 

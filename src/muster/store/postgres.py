@@ -162,11 +162,11 @@ class PostgresStore(Store, Election):
     def stand(self, address: str, at_least: int) -> int | None:
         with self._translated("reach"):
             if self._try_lock():
-                number, version = self._one(_TAKE_OVER, [at_least, address])
+                number, version = self._fetch_row(_TAKE_OVER, [at_least, address])
                 self._number = int(number)
                 self._migrate(version)
                 return self._number
-            leader, renewals = self._one("SELECT address, renewals FROM muster_leader")
+            leader, renewals = self._fetch_row("SELECT address, renewals FROM muster_leader")
             self._silent_polls = self._silent_polls + 1 if renewals == self._renewals_seen else 0
             self._renewals_seen = renewals
             self.leader_address = leader if self._silent_polls < SILENT_POLLS // 3 else None
@@ -183,14 +183,14 @@ class PostgresStore(Store, Election):
             ).fetchone()
         return str(self._check_leading(row)[0])
 
-    def introduce(self, words: str) -> None:
+    def introduce(self, introduction: str) -> None:
         with self._translated("reach"):
-            self._db.execute("UPDATE muster_leader SET introduction = %s", [words])
+            self._db.execute("UPDATE muster_leader SET introduction = %s", [introduction])
 
     def interrupt(self) -> None:
-        for one in list(self._open.values()):
+        for duplicate in list(self._open.values()):
             with suppress(OSError):
-                one.shutdown(socket.SHUT_RDWR)
+                duplicate.shutdown(socket.SHUT_RDWR)
 
     def _connect(self) -> _Connection:
         db = psycopg.connect(**self._parameters, autocommit=True)
@@ -209,13 +209,15 @@ class PostgresStore(Store, Election):
             # So that the lock is let go if we freeze.
             self._db.execute("SET LOCAL idle_in_transaction_session_timeout = '5s'")
             self._db.execute("SELECT pg_advisory_xact_lock(%(application)s, 0)", self._lock)
-            if self._one("SELECT to_regclass('muster_leader')") == (None,):
+            if self._fetch_row("SELECT to_regclass('muster_leader')") == (None,):
                 self._db.execute(_SCHEMA)
                 self._db.execute(
                     "INSERT INTO muster_leader VALUES (0, NULL, 0, '', %s, %s)",
                     [format.application_id, format.version],
                 )
-        application_id, self.version = self._one("SELECT application_id, format FROM muster_leader")
+        application_id, self.version = self._fetch_row(
+            "SELECT application_id, format FROM muster_leader"
+        )
         if application_id != format.application_id:
             raise DamagedStore(self.name, f"it is not {format.name}")
         format.check_version(self.name, self.version)
@@ -230,9 +232,9 @@ class PostgresStore(Store, Election):
         self.version = self._format.version
 
     def _try_lock(self) -> bool:
-        return bool(self._one(f"SELECT pg_try_advisory_lock({_LOCK_KEY})", self._lock)[0])
+        return bool(self._fetch_row(f"SELECT pg_try_advisory_lock({_LOCK_KEY})", self._lock)[0])
 
-    def _one(self, query: str, parameters: Any = None) -> tuple[Any, ...]:
+    def _fetch_row(self, query: str, parameters: Any = None) -> tuple[Any, ...]:
         if row := self._db.execute(query, parameters).fetchone():
             return row
         raise DamagedStore(self.name, "the table muster_leader is empty")

@@ -1,6 +1,5 @@
 """The store in one SQLite file. Its header holds the format's id and version."""
 
-import os
 import sqlite3
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -8,6 +7,7 @@ from itertools import chain
 from pathlib import Path
 
 from muster.errors import Unavailable
+from muster.home import sync_directory
 from muster.model.records import Changes
 from muster.store.base import PAGE_ROWS, DamagedStore, Format, Row, Store, writes_of
 
@@ -82,7 +82,7 @@ class SqliteStore(Store):
         return sqlite3.connect(uri, uri=True, check_same_thread=False)
 
     def _inspect(self, format: Format) -> int:
-        """Read-only, since even closing a writable connection can rewrite the file."""
+        """Checks the file and returns its version. Read-only, as even a close can rewrite it."""
         with closing(self._connect_read_only()) as db:
             (application_id,) = db.execute("PRAGMA application_id").fetchone()
             (version,) = db.execute("PRAGMA user_version").fetchone()
@@ -133,7 +133,7 @@ class SqliteStore(Store):
 
 
 def _create(path: Path, format: Format) -> None:
-    """The file appears whole or not at all, so an empty one always means damage."""
+    """Makes an empty store. It appears whole or not at all, so an empty file means damage."""
     draft = path.with_name(path.name + ".new")
     # SQLite would replay a log left by a store that was moved away into the new one.
     for leftover in (draft, Path(f"{path}-wal"), Path(f"{path}-shm")):
@@ -146,8 +146,4 @@ def _create(path: Path, format: Format) -> None:
         db.execute(f"PRAGMA user_version = {format.version}")
         db.execute(_SCHEMA)
     draft.rename(path)
-    directory = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(directory)
-    finally:
-        os.close(directory)
+    sync_directory(str(path.parent))

@@ -1,7 +1,7 @@
-"""One cgroup an attempt, under `muster-<node id>` inside the agent's cgroup or one it is given.
+"""One cgroup for each attempt, under `muster-<node id>` in the agent's cgroup or one it is given.
 
-Where the v1 `cpu` or `memory` hierarchy is mounted it is used, since a controller that is bound
-to v1 is absent from v2. Otherwise it is v2. Nothing here is needed to run or stop work.
+Where the v1 `cpu` or `memory` hierarchy is mounted it is used, since a controller that is bound to
+v1 is absent from v2. Otherwise it is v2. Nothing here is needed to run or stop work.
 """
 
 import contextlib
@@ -18,6 +18,7 @@ from muster.model.node import CPU, MEMORY, Enforcement
 from muster.model.wire.attempts import Grant
 
 _CONTROLLERS = ("cpu", "memory", "cpuset")
+_LIMIT_NAMES = {"cpu": "CPU shares", "memory": "memory limits"}
 _SHARED_CPUSET = "shared"
 _AGENT_LEAF = "agent"
 _HOLDER_LEAF = "holder"
@@ -71,7 +72,7 @@ class Cgroup:
         ]
 
     def confine(self, cpu_ids: Iterable[int], numa_nodes: Iterable[int]) -> bool:
-        """False where there is no cpuset to do it with."""
+        """Limits the attempt to these CPUs and memory nodes. False if there is no cpuset."""
         if not self._cpuset:
             return False
         with contextlib.suppress(FileExistsError):
@@ -87,7 +88,7 @@ class Cgroup:
 
     @property
     def kill_file(self) -> str | None:
-        """It came with Linux 5.14."""
+        """The file that kills all its processes at once. Only v2 has it, from Linux 5.14."""
         path = f"{self._directories[0]}/cgroup.kill" if self._v2 else ""
         return path if os.path.exists(path) else None
 
@@ -114,12 +115,8 @@ class Cgroup:
         peak = _read(f"{self._memory}/memory.{'peak' if self._v2 else 'max_usage_in_bytes'}")
         events = _read(f"{self._memory}/memory.{'events' if self._v2 else 'oom_control'}")
         counts = dict(zip(events[::2], events[1::2], strict=True))
-        hits = (
-            []
-            if self._v2
-            else _read(f"{self._memory}/memory.failcnt")
-            + _read(f"{self._memory}/memory.memsw.failcnt")
-        )
+        counters = () if self._v2 else ("memory.failcnt", "memory.memsw.failcnt")
+        hits = [count for name in counters for count in _read(f"{self._memory}/{name}")]
         kills = int(counts.get("oom_kill", 0))
         return MemoryUse(int(peak[0]) if peak else None, kills, any(map(int, hits)))
 
@@ -144,7 +141,10 @@ class Cgroup:
 def claim_subtree(
     node_id: str, given_path: str | None = None, *, count_cpu: bool = False
 ) -> tuple[Roots, Enforcement]:
-    """`given_path` names a cgroup to use instead of the agent's, as /proc/PID/cgroup would."""
+    """Makes the agent's subtree in each hierarchy, and says what it can enforce.
+
+    `given_path` names a cgroup to use instead of the agent's, as /proc/PID/cgroup would.
+    """
     given = _given_directories(given_path) if given_path else {}
     own = _own_directories() | given
     name = f"muster-{node_id}"
@@ -164,7 +164,7 @@ def claim_subtree(
             problem = _claim_unified(own["unified"], name, made, is_given="unified" in given)
     except OSError as error:
         problem = f"no right to make cgroups here ({error.strerror}); run the agent as root"
-    missing = [word for key, word in _WORDS.items() if key not in made]
+    missing = [limit for key, limit in _LIMIT_NAMES.items() if key not in made]
     return Roots(**made), Enforcement(
         cgroups="v2" if "unified" in made else "v1" if made else "none",
         cpu="cpu" in made,
@@ -174,11 +174,8 @@ def claim_subtree(
     )
 
 
-_WORDS = {"cpu": "CPU shares", "memory": "memory limits"}
-
-
 def remove_unused(roots: Roots, attempt_ids: Collection[str]) -> None:
-    """The kernel refuses to remove a cgroup that holds a process, so this ends nothing."""
+    """Removes the cgroups of other attempts. The kernel refuses any that still holds a process."""
     for root in roots.directories:
         with contextlib.suppress(OSError):
             for entry in os.scandir(root):
@@ -201,19 +198,17 @@ def own_limits() -> dict[str, int]:
             quota = _read(f"{path}/cpu.max") or [
                 word for name in ("quota", "period") for word in _read(f"{path}/cpu.cfs_{name}_us")
             ]
-            found = (
-                {CPU: 1000 * int(quota[0]) // int(quota[1])} if quota and quota[0].isdigit() else {}
-            )
             size = _read(f"{path}/memory.max") or _read(f"{path}/memory.limit_in_bytes")
-            found |= {MEMORY: int(size[0])} if size and size[0].isdigit() else {}
-            limits |= {
-                name: min(amount, limits.get(name, amount)) for name, amount in found.items()
-            }
+            found = {MEMORY: int(size[0])} if size and size[0].isdigit() else {}
+            if quota and quota[0].isdigit():
+                found[CPU] = 1000 * int(quota[0]) // int(quota[1])
+            for resource, amount in found.items():
+                limits[resource] = min(amount, limits.get(resource, amount))
     return limits
 
 
 def _claim_unified(own: Path, name: str, made: dict[str, str], is_given: bool) -> str:
-    """Fills `made`, and returns why a controller is missing if one is."""
+    """Makes the v2 subtree and notes it in `made`. Returns why a controller would be missing."""
     # Moving a process needs the right to write at the common ancestor.
     ancestor = os.path.commonpath([own, _own_directories().get("unified", own)])
     os.close(os.open(f"{ancestor}/cgroup.procs", os.O_WRONLY))
@@ -241,7 +236,7 @@ def _claim_unified(own: Path, name: str, made: dict[str, str], is_given: bool) -
 
 
 def _move_holders_down(directory: Path) -> None:
-    """systemd keeps a unit's cgroup only while it has a process, and starts that at the top."""
+    """Empties the cgroup into a leaf. systemd needs a process in a unit, and starts it on top."""
     for pid in _read(f"{directory}/cgroup.procs"):
         (directory / _HOLDER_LEAF).mkdir(exist_ok=True)
         with contextlib.suppress(ProcessLookupError):
@@ -249,7 +244,7 @@ def _move_holders_down(directory: Path) -> None:
 
 
 def _given_directories(path: str) -> dict[str, Path]:
-    """Some hierarchies may lack it: systemd makes nothing in the v1 `cpuset`."""
+    """Finds `path` in each hierarchy that has it. systemd makes nothing in the v1 `cpuset`."""
     given = {key: found for key, found in _own_directories(path).items() if found.is_dir()}
     if not given:
         raise BadInput(

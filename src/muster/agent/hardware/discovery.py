@@ -26,7 +26,7 @@ class Discovery:
             self._nvidia = Nvidia(self._root)
 
     def hardware(self) -> Hardware:
-        """Cards are looked at afresh each time, since they fail and recover."""
+        """The topology with its cards, which are read afresh since they fail and recover."""
         cards, problem = self._nvidia.cards() if self._nvidia else ([], "")
         if self._devices_file:
             cards = read_devices(self._devices_file)
@@ -44,7 +44,7 @@ class Discovery:
 
 
 def visible(cards: list[Gpu], listed: str) -> list[Gpu]:
-    """As CUDA reads it: indexes or beginnings of UUIDs, up to the first that names no one card."""
+    """The cards that CUDA would see: by index or UUID prefix, up to the first unclear name."""
     chosen = []
     for name in map(str.strip, listed.split(",")):
         if name.isdecimal():

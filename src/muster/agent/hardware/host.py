@@ -1,4 +1,4 @@
-"""Facts about this machine."""
+"""This machine's CPU and memory, its boot id, and the environment that jobs start from."""
 
 import os
 import pwd
@@ -14,10 +14,10 @@ _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 def total(
-    hardware: Hardware, cpu_milli: int | None, memory_bytes: int | None, own: bool
+    hardware: Hardware, cpu_milli: int | None, memory_bytes: int | None, is_this_machine: bool
 ) -> Amounts:
-    """`own` says that the hardware is this machine's, where our cgroup's limits hold too."""
-    limits = cgroups.own_limits() if own else {}
+    """CPU and memory to offer: as given, or else the hardware's within our cgroup's limits."""
+    limits = cgroups.own_limits() if is_this_machine else {}
     has = {
         CPU: 1000 * len(hardware.cpu_ids),
         MEMORY: sum(n.memory_bytes for n in hardware.numa_nodes),
@@ -27,7 +27,7 @@ def total(
 
 
 def in_use() -> tuple[int, int]:
-    """By anything on the machine: thousandths of a thread since the last call, and MiB."""
+    """What the whole machine uses: thousandths of a thread since the last call, and MiB."""
     memory = psutil.virtual_memory()
     cpu_milli = round(psutil.cpu_percent() * 10 * (psutil.cpu_count() or 1))
     return cpu_milli, max(memory.total - memory.available, 0) >> 20

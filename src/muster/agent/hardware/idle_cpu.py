@@ -13,9 +13,10 @@ class IdleCpu:
         self._rounds = 0
 
     def estimate(self, now: float, jobs: dict[str, tuple[int, float]]) -> dict[str, int] | None:
-        """From each attempt's reserved thousandths and its CPU seconds so far. None at first.
+        """Each attempt's idle thousandths of a thread, or None until there are enough samples.
 
-        One that uses more than its share counts against the others, and a new one lends nothing.
+        `jobs` has each one's reserved thousandths and its CPU seconds so far. One that uses more
+        than its share comes out negative, to count against the others. A new one lends nothing.
         """
         self._readings = {key: self._readings.get(key, deque(maxlen=_WINDOW + 1)) for key in jobs}
         idle = {}

@@ -22,7 +22,7 @@ class Nvidia:
         self._known: dict[int, tuple[str, Gpu]] = {}  # By NVML's index: the bus id and the card.
 
     def cards(self) -> tuple[list[Gpu], str]:
-        """In PCI order, as jobs will number them, and what is wrong with the driver if anything."""
+        """The cards in PCI order, as jobs number them, and the driver's problem if it has one."""
         try:
             if not self._started:
                 nvml.nvmlInit()
@@ -56,9 +56,7 @@ class Nvidia:
 
     def _describe(self, handle: Any) -> tuple[str, Gpu]:
         bus_id = nvml.nvmlDeviceGetPciInfo(handle).busId
-        memory = _if_supported(
-            nvml.nvmlDeviceGetMemoryInfo, handle
-        )  # Unified memory has no figure.
+        memory = _if_supported(nvml.nvmlDeviceGetMemoryInfo, handle)  # None if it is unified.
         return bus_id, Gpu(
             index=0,
             uuid=nvml.nvmlDeviceGetUUID(handle),
@@ -82,13 +80,13 @@ def _problem(handle: Any) -> str:
     return ""
 
 
-def _linked(handles: dict[int, Any], one: int, other: int) -> bool:
-    """This also sees links through a switch, which asking each link for its far end would not."""
-    if one == other or one not in handles or other not in handles:
+def _linked(handles: dict[int, Any], first: int, second: int) -> bool:
+    """Whether NVLink joins two cards. Unlike asking each link, this sees through a switch."""
+    if first == second or first not in handles or second not in handles:
         return False
     try:
         by_nvlink = nvml.NVML_P2P_CAPS_INDEX_NVLINK
-        status = nvml.nvmlDeviceGetP2PStatus(handles[one], handles[other], by_nvlink)
+        status = nvml.nvmlDeviceGetP2PStatus(handles[first], handles[second], by_nvlink)
     except nvml.NVMLError:
         return False
     return bool(status == nvml.NVML_P2P_STATUS_OK)

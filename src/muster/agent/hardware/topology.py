@@ -37,7 +37,7 @@ def sysfs_of(root: Path) -> Path:
 
 
 def numa_node_of_device(root: Path, bus_id: str) -> int | None:
-    """NVML writes a PCI domain in eight digits and sysfs in at least four."""
+    """Looks up a card by NVML's bus id, whose PCI domain has eight digits to sysfs's four."""
     domain, _, rest = bus_id.lower().partition(":")
     text = _text(sysfs_of(root) / "bus/pci/devices" / f"{int(domain, 16):04x}:{rest}" / "numa_node")
     return int(text) if text.isdigit() else None
@@ -86,7 +86,7 @@ def _l3_of(cpu: Path) -> int:
 
 
 def _allowed(root: Path) -> tuple[set[int], set[int]]:
-    """CPUs and memory nodes. Empty where nothing says."""
+    """The CPUs and memory nodes that this process may use. Empty where nothing limits them."""
     status = dict(
         re.findall(r"^(\w+)_allowed_list:\s*(\S+)", _text(root / "proc/self/status"), re.M)
     )
@@ -99,18 +99,15 @@ def _allowed(root: Path) -> tuple[set[int], set[int]]:
     for line in _text(root / "proc/mounts").splitlines() if own else ():
         _, point, kind, *_ = [*line.split(), "", "", ""]
         directory = root / point.lstrip("/") / own.lstrip("/")
-        for form in (
-            ("cpuset.{}.effective", "cpuset.{}", "{}")
-            if kind.startswith(("cgroup", "cpuset"))
-            else ()
-        ):
+        is_cgroup = kind.startswith(("cgroup", "cpuset"))
+        for form in ("cpuset.{}.effective", "cpuset.{}", "{}") if is_cgroup else ():
             if cpus := _ids(_text(directory / form.format("cpus"))):
                 return cpus, _ids(_text(directory / form.format("mems")))
     return set(), set()
 
 
 def _cpu_set(directory: Path, *names: str) -> set[int]:
-    """From the first of these files that there is. Old kernels have only the hexadecimal masks."""
+    """Reads CPU ids from the first of these files that exists. Old kernels have only masks."""
     for name in names:
         if text := _text(directory / name):
             if name.endswith("list"):

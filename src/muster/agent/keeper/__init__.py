@@ -8,7 +8,7 @@ so this package uses the cheapest parts of the standard library and nothing else
 A new agent adopts the keepers of an older one, so the files in an attempt's directory are a
 versioned part of the agent's state:
 
-    status    facts, one a line (see `status`)
+    status    what has happened, one entry a line (see `status`)
     news      a FIFO that the keeper holds open. A byte means "look again". End of file proves
               that the keeper is gone, which no process id could do.
     control   a FIFO of one-byte requests to the keeper

@@ -11,7 +11,7 @@ _START_TICKS = 19
 
 
 def start_ticks(pid: int) -> int | None:
-    """With the boot id and the pid, this names a process for good."""
+    """When the process began. With the boot id and the pid, this names it for good."""
     fields = _stat(pid)
     return int(fields[_START_TICKS]) if fields else None
 

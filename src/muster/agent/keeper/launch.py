@@ -5,7 +5,7 @@ import errno
 import os
 import resource
 
-# The C library has no wrapper for it.
+# The system call's numbers, since the C library has no wrapper for it.
 _SET_MEMPOLICY = {"x86_64": 238, "aarch64": 237, "riscv64": 237, "ppc64le": 261, "ppc64": 261}
 _MPOL_BIND = 2
 _PR_SET_PDEATHSIG = 1
@@ -13,7 +13,7 @@ _SIGKILL = 9
 
 
 class Launch:
-    """Travels from agent to keeper as its `vars`. Both are the same release."""
+    """What a keeper is to run. It travels as its `vars`, between two ends of the same release."""
 
     def __init__(
         self,
@@ -48,13 +48,13 @@ class Launch:
         self.open_files = open_files
         self.cpu_ids = cpu_ids  # Each is empty where nothing is to be set.
         self.numa_nodes = numa_nodes
-        self.lease = lease  # What makes a `lease.Watch`.
+        self.lease = lease  # The arguments of `lease.Watch`.
         self.identity = identity  # User, group and groups, if not the keeper's own.
         self.helpers = helpers  # Names of processes that are to be killed, but not asked to stop.
 
 
 def become_command(launch: Launch, stdout: int, stderr: int, errors: int) -> None:
-    """Never returns. Writes `STEP ERRNO` to `errors`, which a successful exec closes."""
+    """Sets up this process and execs the command. On failure, writes `STEP ERRNO` to `errors`."""
     step = "setup"
     try:
         os.setsid()
@@ -95,7 +95,7 @@ def become_command(launch: Launch, stdout: int, stderr: int, errors: int) -> Non
 
 
 def _bind_memory(numa_nodes: tuple[int, ...]) -> None:
-    """It fails on a kernel without NUMA and in most containers, and the job runs all the same."""
+    """Binds memory to these nodes. Failure, as in most containers, is ignored: the job runs."""
     if number := _SET_MEMPOLICY.get(os.uname().machine):
         mask = (ctypes.c_ulong * (max(numa_nodes) // 64 + 1))()
         for node in numa_nodes:

@@ -15,7 +15,7 @@ def clock_ms() -> int:
 
 
 def open_for_this_boot(path: str) -> None:
-    """A reading from an earlier boot may lie in this one's future."""
+    """Creates the file, and clears an earlier boot's reading if it lies in this one's future."""
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         if not 0 < _read(descriptor) <= clock_ms():
@@ -39,7 +39,7 @@ class Watch:
         self._ordered_ms = ordered_ms
         self._seconds = seconds
 
-    def first_left_s(self) -> float:
+    def left_by_order_s(self) -> float:
         return (self._ordered_ms - clock_ms()) / 1000 + self._seconds
 
     def left_s(self) -> float:

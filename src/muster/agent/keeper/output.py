@@ -47,7 +47,7 @@ class LogWriter:
         self.offset += len(data)
 
     def make_room(self) -> bool:
-        """False while the job should wait for a reader."""
+        """Removes old segments to stay under the cap. False while it must wait for a reader."""
         while len(self._names) >= SEGMENTS:
             now = time.monotonic()
             if now < self._keep_all_until:

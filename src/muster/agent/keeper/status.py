@@ -12,8 +12,8 @@ ended_at      written last: no descendant is left
 import os
 
 
-def append(descriptor: int, **facts: object) -> None:
-    text = "".join([f"{name} {value}\n" for name, value in facts.items()]).encode()
+def append(descriptor: int, **entries: object) -> None:
+    text = "".join([f"{name} {value}\n" for name, value in entries.items()]).encode()
     while text:
         text = text[os.write(descriptor, text) :]
 

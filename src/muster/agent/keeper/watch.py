@@ -1,4 +1,8 @@
-"""One keeper's life, from the fork of the command to the record of its end."""
+"""One keeper's life, from the fork of the command to the record of its end.
+
+It is one `select` loop with two deadlines. At `_stop_at` every descendant gets SIGTERM, which sets
+`_kill_at`; from then on they get SIGKILL. It ends only when the kernel says that no child is left.
+"""
 
 import os
 import select
@@ -48,14 +52,14 @@ class Keeper:
         self._lease = lease.Watch(*launch.lease) if launch.lease else None
 
     def run(self) -> None:
-        if self._lease and self._lease.first_left_s() <= 0:
+        if self._lease and self._lease.left_by_order_s() <= 0:
             # Its order was so long on the way that the server may have started another.
             return self._record(start_error="lease 0", ended_at=time.time())
         self._spawn()
         while self._wait_for_events():
             pass
         if self._start_errors >= 0:
-            self._note_start()
+            self._record_start()
         # A stranger that was handed one of the pipes must not keep the attempt from ending.
         for _ in range(2**20 // self._read_bytes + 1):
             if not any([self._copy_output(pipe) for pipe in list(self._streams)]):  # noqa: C419
@@ -66,7 +70,7 @@ class Keeper:
             unwritten_bytes=self._log.unwritten_bytes,
             ended_at=time.time(),
         )
-        self._tell()
+        self._send_news()
         os.fsync(self._status)
 
     def _spawn(self) -> None:
@@ -89,7 +93,7 @@ class Keeper:
             self._stop_at = time.monotonic() + self._launch.time_limit_s
 
     def _wait_for_events(self) -> bool:
-        """False once no descendant is left."""
+        """Handles one round of events and deadlines. False once no descendant is left."""
         watched = [self._child_signals, self._control]
         if self._start_errors >= 0:
             watched.append(self._start_errors)
@@ -102,7 +106,7 @@ class Keeper:
         ready = select.select(watched, (), (), None if timeout_s == NEVER else max(timeout_s, 0))[0]
 
         if self._start_errors in ready:
-            self._note_start()
+            self._record_start()
         for pipe in ready:
             if pipe in self._streams:
                 self._copy_output(pipe)
@@ -118,7 +122,7 @@ class Keeper:
                     self._stop(request)
         if self._asked_for_output and self._told_offset != self._log.offset:
             self._asked_for_output, self._told_offset = False, self._log.offset
-            self._tell()
+            self._send_news()
         now = time.monotonic()
         if now >= self._stop_at:
             self._stop(STOP_AT_TIME_LIMIT)
@@ -128,7 +132,10 @@ class Keeper:
         return True
 
     def _keep_lease(self, watch: lease.Watch) -> float:
-        """It also cuts short the grace of a stop that began for another cause."""
+        """Stops the job if its lease has ended, and returns the seconds until the next look.
+
+        The lease's grace also cuts short that of a stop which began for another cause.
+        """
         left_s = watch.left_s()
         if left_s > 0:
             return min(left_s, 1.0)  # A timeout does not count the time that a machine sleeps.
@@ -137,7 +144,7 @@ class Keeper:
         self._lease = None
         return NEVER
 
-    def _note_start(self) -> None:
+    def _record_start(self) -> None:
         error = os.read(self._start_errors, 100).decode()
         os.close(self._start_errors)
         self._start_errors = -1
@@ -146,7 +153,7 @@ class Keeper:
         else:
             ticks = family.start_ticks(self._pid)
             self._record(pid=self._pid, start_ticks=ticks, started_at=time.time())
-            self._tell()
+            self._send_news()
             if self._kill_at != NEVER:
                 family.signal_descendants(signal.SIGTERM, self._launch.helpers)
 
@@ -162,7 +169,7 @@ class Keeper:
         return bool(data)
 
     def _reap(self) -> bool:
-        """False once no descendant is left."""
+        """Collects the children that have exited. False once no descendant is left."""
         try:
             while (child := os.waitpid(-1, os.WNOHANG))[0]:
                 if child[0] == self._pid and self._exit_code is None:
@@ -185,7 +192,7 @@ class Keeper:
         else:
             self._terminate_family(self._launch.grace_s)
             self._record(stopped_by=cause)
-            self._tell()
+            self._send_news()
 
     def _terminate_family(self, grace_s: float) -> None:
         self._stop_at, self._kill_at = NEVER, time.monotonic() + grace_s
@@ -204,19 +211,19 @@ class Keeper:
             pass
         family.signal_descendants(signal.SIGKILL)
 
-    def _record(self, **facts: object) -> None:
-        """A full disk delays a fact and never drops it."""
+    def _record(self, **entries: object) -> None:
+        """Appends to the status file. On a full disk it retries until that works."""
         size = os.lseek(self._status, 0, os.SEEK_END)
         while True:
             try:
                 os.ftruncate(self._status, size)
-                return status.append(self._status, **facts)
+                return status.append(self._status, **entries)
             except OSError:
                 if self._lease and self._pid and self._lease.left_s() <= 0:
                     self._kill_family()  # That cannot wait for the disk.
                 time.sleep(1)
 
-    def _tell(self) -> None:
+    def _send_news(self) -> None:
         try:  # noqa: SIM105 (contextlib is too dear to import here)
             os.write(self._news, b".")
         except BlockingIOError:

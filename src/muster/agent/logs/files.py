@@ -33,7 +33,7 @@ class LogReader:
         self._position = 0  # and where that frame is in the file.
 
     def read(self) -> list[Piece]:
-        """Nothing means that there is no more just now."""
+        """Returns the next output, or nothing if there is no more just now."""
         while True:
             before = self._position
             if pieces := self._read_frames():
@@ -86,7 +86,7 @@ class LogReader:
 
 
 def end_bound(directory: str) -> int:
-    """No output written so far lies at or beyond this offset."""
+    """An offset beyond all the output written so far. It is cheap, and not exact."""
     for start in _segments(directory)[-1:]:
         with contextlib.suppress(FileNotFoundError):
             return start + os.stat(f"{directory}/{SEGMENT_PREFIX}{start}").st_size
@@ -94,7 +94,7 @@ def end_bound(directory: str) -> int:
 
 
 def span_of_last_lines(directory: str, lines: int) -> tuple[int, int]:
-    """Where they begin, and where the log ended when they were counted."""
+    """The offsets at which the last `lines` lines begin and end."""
     starts = _segments(directory)
     ends = [*starts[1:], end_bound(directory)]
     log_end = 0
@@ -118,7 +118,7 @@ def cut_at(end: int, pieces: list[Piece]) -> list[Piece]:
 
 
 def read_tail(directory: str) -> str:
-    """The last words of a failure, which are stored with its result."""
+    """The end of the output, which is stored with a failure's result."""
     data = b""
     end = 2**63
     for start in reversed(_segments(directory)[-2:]):

@@ -9,22 +9,22 @@ from queue import SimpleQueue
 
 from muster.agent.providers.supervisor import Fault
 from muster.errors import MusterError
-from muster.model.wire import providers as says
+from muster.model.wire import providers as wire
 
-_Answers = asyncio.Queue[says.FromProvider | Exception]
+_Answers = asyncio.Queue[wire.FromProvider | Exception]
 
 
 class BuiltIn(ABC):
-    """Its methods raise Fault or OSError when it cannot vouch for its resources."""
+    """A provider's logic. A method raises Fault or OSError if its resources are in doubt."""
 
     name: str
     kinds: tuple[str, ...] = ()
 
-    def start(self) -> says.Subscribe:
-        return says.Subscribe(says.PROTOCOL, self.name, self.kinds)
+    def start(self) -> wire.Subscribe:
+        return wire.Subscribe(wire.PROTOCOL, self.name, self.kinds)
 
     @abstractmethod
-    def handle(self, message: says.ToProvider) -> says.State: ...
+    def handle(self, message: wire.ToProvider) -> wire.State: ...
 
 
 class InThread:
@@ -33,19 +33,19 @@ class InThread:
     def __init__(self, provider: BuiltIn) -> None:
         self.name = provider.name
         self._provider = provider
-        self._requests: SimpleQueue[tuple[says.ToProvider | None, _Answers]] = SimpleQueue()
+        self._requests: SimpleQueue[tuple[wire.ToProvider | None, _Answers]] = SimpleQueue()
         self._answers = _Answers()
         work = partial(self._work, asyncio.get_running_loop())
         threading.Thread(target=work, name=provider.name, daemon=True).start()
 
     async def open(self) -> None:
         self._requests.put((None, self._answers))
-        self.send(says.Poll(0))
+        self.send(wire.Poll(0))
 
-    def send(self, message: says.ToProvider) -> None:
+    def send(self, message: wire.ToProvider) -> None:
         self._requests.put((message, self._answers))
 
-    async def receive(self) -> says.FromProvider:
+    async def receive(self) -> wire.FromProvider:
         answer = await self._answers.get()
         if isinstance(answer, OSError):
             raise Fault(f"{answer.filename or self.name}: {answer.strerror}")
@@ -64,7 +64,7 @@ class InThread:
             message, answers = self._requests.get()
             if answers is not self._answers or answers is failed:
                 continue
-            answer: says.FromProvider | Exception
+            answer: wire.FromProvider | Exception
             try:
                 answer = self._provider.handle(message) if message else self._provider.start()
             except Exception as error:

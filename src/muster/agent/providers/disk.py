@@ -14,13 +14,13 @@ from pathlib import Path
 
 import structlog
 
-from muster.agent.providers.journalled import Booking, Journal, Journalled, Refusal
+from muster.agent.providers.journalled import Booking, Journal, Journalled, OperationFailed
 from muster.agent.providers.machine import version_of
 from muster.agent.providers.supervisor import Fault
 from muster.daemon.mounts import mounts
-from muster.home import holder_of, make_private_directory, read_text, write_text
+from muster.home import holder_of, make_private_directory, read_text, sync_directory, write_text
 from muster.model.node import DISK
-from muster.model.wire import providers as says
+from muster.model.wire import providers as wire
 from muster.model.wire.providers import Kind
 from muster.model.wording import about_size
 
@@ -30,7 +30,7 @@ _EMPTYING_PATIENCE_S = 2.0  # A delete that takes longer finishes in the backgro
 
 
 class DiskProvider(Journalled):
-    kinds = says.VOLUME_KINDS
+    kinds = wire.VOLUME_KINDS
 
     def __init__(
         self, root: str, size_bytes: int | None, agent_directory: str, *, make_root: bool = False
@@ -41,34 +41,31 @@ class DiskProvider(Journalled):
         self._size_bytes = 0
         self._make_root = make_root
         self._agent_directory = agent_directory
-        self._memo = os.path.join(agent_directory, f"disk-{version_of(root)}")
-        self._identity = read_text(self._memo)
+        self._identity_file = os.path.join(agent_directory, f"disk-{version_of(root)}")
+        self._identity = read_text(self._identity_file)
         self.name = f"disk-{self._identity or version_of(root)[:8]}"
 
-    def start(self) -> says.Subscribe:
+    def start(self) -> wire.Subscribe:
         if self._identity is None:
-            self._meet_for_the_first_time()
+            self._adopt_disk()
         self._journal = self._load()
         usage = os.statvfs(self._root)
         self._size_bytes = self._chosen_bytes or usage.f_blocks * usage.f_frsize
         self._empty_trash()
         return super().start()
 
-    def _meet_for_the_first_time(self) -> None:
+    def _adopt_disk(self) -> None:
         if self._make_root:
             make_private_directory(self._root)
         if not os.path.isdir(self._root):
             raise Fault(f"{self._root} is not a directory")
         self._journal = self._read() or Journal(identity=secrets.token_hex(4))
-        if self._journal.keeper not in ("", self._agent_directory) and holder_of(
-            self._journal.keeper
-        ):
-            raise Fault(f"{self._root} is in use by the agent in {self._journal.keeper}")
-        self._journal.keeper = self._agent_directory
+        self._check_not_in_use(self._journal)
+        self._journal.agent_directory = self._agent_directory
         os.makedirs(self._directory, 0o700, exist_ok=True)
         self._save()
-        self._sync_root()
-        write_text(self._memo, self._journal.identity)
+        sync_directory(self._root)
+        write_text(self._identity_file, self._journal.identity)
         self._identity, self.name = self._journal.identity, f"disk-{self._journal.identity}"
 
     def _load(self) -> Journal:
@@ -77,40 +74,49 @@ class DiskProvider(Journalled):
             what = "is missing" if journal is None else "is another than before"
             raise Fault(
                 f"the disk at {self._root} {what}. Mount it, or to accept what is there now, "
-                f"remove {self._memo} and restart the agent"
+                f"remove {self._identity_file} and restart the agent"
             )
-        if journal.keeper != self._agent_directory and holder_of(journal.keeper):
-            raise Fault(f"{self._root} is in use by the agent in {journal.keeper}")
+        self._check_not_in_use(journal)
         return journal
 
-    def _describe(self) -> says.State:
+    def _check_not_in_use(self, journal: Journal) -> None:
+        other = journal.agent_directory
+        if other not in ("", self._agent_directory) and holder_of(other):
+            raise Fault(f"{self._root} is in use by the agent in {other}")
+
+    def _describe(self) -> wire.State:
         volumes = tuple(
-            says.VolumeState(name, one.size_bytes, self._path(name), one.owner, self._problem(name))
-            for name, one in self._journal.volumes.items()
+            wire.VolumeState(
+                name, booking.size_bytes, self._path(name), booking.owner, self._problem(name)
+            )
+            for name, booking in self._journal.volumes.items()
         )
-        version = version_of((self._size_bytes, [one.name for one in volumes if one.problem]))
-        return says.State(0, version, (says.Resource(DISK, self._size_bytes),), volumes)
+        failed = [volume.name for volume in volumes if volume.problem]
+        version = version_of((self._size_bytes, failed))
+        return wire.State(0, version, (wire.Resource(DISK, self._size_bytes),), volumes)
 
     def _check(self, kind: str, parameters: dict[str, str]) -> None:
         name, volumes = parameters["name"], self._journal.volumes
         path = self._path(name)
         if kind == Kind.DELETE_VOLUME:
             real = Path(os.path.realpath(self._root), name)
-            if mounted := [one.point for one in mounts() if one.point.is_relative_to(real)]:
-                raise Refusal("volume_in_use", f"{mounted[0]} is a mount point; unmount it first")
+            if mounted := [mount.point for mount in mounts() if mount.point.is_relative_to(real)]:
+                message = f"{mounted[0]} is a mount point; unmount it first"
+                raise OperationFailed("volume_in_use", message)
             return
         if kind == Kind.CREATE_VOLUME and (name in volumes or os.path.lexists(path)):
-            raise Refusal("name_in_use", f"{path} exists already")
-        if kind == Kind.CREATE_VOLUME and len(volumes) >= says.MAX_VOLUMES:
-            raise Refusal("no_room", f"a disk can have at most {says.MAX_VOLUMES:,} volumes")
+            raise OperationFailed("name_in_use", f"{path} exists already")
+        if kind == Kind.CREATE_VOLUME and len(volumes) >= wire.MAX_VOLUMES:
+            message = f"a disk can have at most {wire.MAX_VOLUMES:,} volumes"
+            raise OperationFailed("no_room", message)
         if kind == Kind.GROW_VOLUME and (name not in volumes or self._problem(name)):
-            raise Refusal("volume_missing", f"{path} is missing")
-        others = sum(one.size_bytes for key, one in volumes.items() if key != name)
+            raise OperationFailed("volume_missing", f"{path} is missing")
+        others = sum(booking.size_bytes for key, booking in volumes.items() if key != name)
         if others + int(parameters["size_bytes"]) > self._size_bytes:
             left = about_size(max(self._size_bytes - others, 0))
-            raise Refusal("no_room", f"it can have at most {left} of {self._root}")
+            raise OperationFailed("no_room", f"it can have at most {left} of {self._root}")
 
-    def _carry_out(self, operation: says.OperationState) -> None:
+    def _carry_out(self, operation: wire.OperationState) -> None:
         parameters, volumes = operation.parameters, self._journal.volumes
         name = parameters["name"]
         try:
@@ -122,8 +128,8 @@ class DiskProvider(Journalled):
                 with self._opened() as own, contextlib.suppress(FileNotFoundError):
                     os.rename(self._path(name), _TRASH + secrets.token_hex(8), dst_dir_fd=own)
         except OSError as error:
-            raise Refusal("node_error", f"{self._path(name)}: {error.strerror}") from None
-        self._sync_root()
+            raise OperationFailed("node_error", f"{self._path(name)}: {error.strerror}") from None
+        sync_directory(self._root)
         if operation.kind == Kind.DELETE_VOLUME:
             volumes.pop(name, None)
             self._empty_trash()
@@ -134,7 +140,7 @@ class DiskProvider(Journalled):
 
     def _path(self, name: str) -> str:
         if name.startswith(".") or "/" in name or not name:
-            raise Refusal("bad_input", f"{name!r} cannot be the name of a volume")
+            raise OperationFailed("bad_input", f"{name!r} cannot be the name of a volume")
         return os.path.join(self._root, name)
 
     def _problem(self, name: str) -> str:
@@ -144,18 +150,11 @@ class DiskProvider(Journalled):
             return f"{self._path(name)} is missing"
         return "" if is_directory else f"{self._path(name)} is no longer a directory"
 
-    def _sync_root(self) -> None:
-        descriptor = os.open(self._root, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-
     def _empty_trash(self) -> None:
         def empty() -> None:
             try:
                 with self._opened() as own:
-                    for name in [one for one in os.listdir(own) if one.startswith(_TRASH)]:
+                    for name in [entry for entry in os.listdir(own) if entry.startswith(_TRASH)]:
                         with contextlib.suppress(FileNotFoundError):  # Another thread has it.
                             _remove_all(own, name)
             except (OSError, RecursionError) as error:
@@ -174,7 +173,7 @@ def _remove_all(parent: int, name: str) -> None:
     except PermissionError:  # Such as Go's module cache, whose directories are read-only.
         os.chmod(name, 0o700, dir_fd=parent)
         for _, directories, _, descriptor in os.fwalk(name, dir_fd=parent):
-            for one in directories:
-                if stat.S_ISDIR(os.lstat(one, dir_fd=descriptor).st_mode):
-                    os.chmod(one, 0o700, dir_fd=descriptor)
+            for child in directories:
+                if stat.S_ISDIR(os.lstat(child, dir_fd=descriptor).st_mode):
+                    os.chmod(child, 0o700, dir_fd=descriptor)
         shutil.rmtree(name, dir_fd=parent)

@@ -1,7 +1,8 @@
-"""What the built-in providers that take operations share: each is carried out exactly once.
+"""The base of the built-in providers that take operations, which carries out each exactly once.
 
-An operation is in the journal before it touches anything, and its outcome is there, in the same
-write as its effect on the books, before anyone is told. One that a crash cut short is done again.
+An operation is in the journal before it touches anything. Its outcome is there, in the same write
+as its effect on the booked volumes and reservations, before anyone is told. One that a crash cut
+short is done again.
 """
 
 import contextlib
@@ -11,16 +12,16 @@ from abc import abstractmethod
 from collections.abc import Iterator
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from muster.agent.providers.built_in import BuiltIn
 from muster.agent.providers.supervisor import Fault
-from muster.model.wire import providers as says
+from muster.model.wire import providers as wire
 
 FORMAT = 1
 _FILE, _DRAFT = "journal.json", "journal.new"
-# Given up on a full disk, where deleting a volume must still be possible.
+# A spare file that is removed to make room on a full disk, where deleting a volume must still work.
 _BALLAST, _BALLAST_BYTES = "ballast", 512 * 1024
 
 
@@ -32,13 +33,13 @@ class Booking(Struct):
 class Journal(Struct):
     format: int = FORMAT
     identity: str = ""
-    keeper: str = ""  # The state directory of the agent that last used it.
+    agent_directory: str = field(default="", name="keeper")  # Of the agent that last used it.
     volumes: dict[str, Booking] = {}
     reservations: dict[str, dict[str, int]] = {}
-    operations: dict[str, says.OperationState] = {}
+    operations: dict[str, wire.OperationState] = {}
 
 
-class Refusal(Exception):
+class OperationFailed(Exception):
     """An operation fails, and has changed nothing. The arguments are a reason and a message."""
 
 
@@ -46,16 +47,16 @@ class Journalled(BuiltIn):
     def __init__(self, directory: str) -> None:
         self._directory = directory
         self._journal = Journal()
-        self._unrecorded: dict[str, says.OperationState] = {}  # Failed for want of a journal.
+        self._unrecorded: dict[str, wire.OperationState] = {}  # Failed for want of a journal.
 
-    def handle(self, message: says.ToProvider) -> says.State:
+    def handle(self, message: wire.ToProvider) -> wire.State:
         self._journal = self._load()
         self._finish_pending()
         operations = self._journal.operations
-        if isinstance(message, says.Apply) and message.id not in operations | self._unrecorded:
+        if isinstance(message, wire.Apply) and message.id not in operations | self._unrecorded:
             self._accept(message)
             self._finish_pending()
-        elif isinstance(message, says.Acknowledge):
+        elif isinstance(message, wire.Acknowledge):
             self._unrecorded.pop(message.id, None)
             if operations.pop(message.id, None):
                 self._save()
@@ -63,52 +64,52 @@ class Journalled(BuiltIn):
         return replace(self._describe(), revision=message.revision, operations=listed)
 
     @abstractmethod
-    def _describe(self) -> says.State: ...
+    def _describe(self) -> wire.State: ...
 
     @abstractmethod
     def _check(self, kind: str, parameters: dict[str, str]) -> None:
-        """Raises Refusal."""
+        """Raises `OperationFailed` unless the operation can be done."""
 
     @abstractmethod
-    def _carry_out(self, operation: says.OperationState) -> None:
-        """Changes the world and then the books, and may be repeated. It can raise Refusal."""
+    def _carry_out(self, operation: wire.OperationState) -> None:
+        """Does it, and then books it. It must be safe to repeat. May raise `OperationFailed`."""
 
     def _load(self) -> Journal:
         return self._read() or Journal()
 
-    def _accept(self, message: says.Apply) -> None:
-        status = says.OperationState(
+    def _accept(self, message: wire.Apply) -> None:
+        status = wire.OperationState(
             message.id, "pending", "", None, message.kind, message.parameters, message.holds
         )
         try:
             if message.version != self._describe().version:
-                words = f"{self.name} changed after it was planned"
-                status = replace(status, state="dropped", reason=says.STALE, message=words)
+                why = f"{self.name} changed after it was planned"
+                status = replace(status, state="dropped", reason=wire.STALE, message=why)
             else:
                 self._check(message.kind, message.parameters)
-        except Refusal as refusal:
-            status = _failed(status, *refusal.args)
+        except OperationFailed as failure:
+            status = _failed(status, *failure.args)
         self._journal.operations[message.id] = status
         try:
             self._save()
         except OSError as error:
             self._journal = self._load()
             if message.id not in self._journal.operations:
-                words = f"cannot write in {self._directory}: {error.strerror}"
-                self._unrecorded[message.id] = _failed(status, "node_error", words)
+                why = f"cannot write in {self._directory}: {error.strerror}"
+                self._unrecorded[message.id] = _failed(status, "node_error", why)
 
     def _finish_pending(self) -> None:
-        for status in [one for one in self._journal.operations.values() if one.state == "pending"]:
+        for status in [op for op in self._journal.operations.values() if op.state == "pending"]:
             try:
                 self._carry_out(status)
                 self._journal.operations[status.id] = replace(status, state="finished")
-            except Refusal as refusal:
-                self._journal.operations[status.id] = _failed(status, *refusal.args)
+            except OperationFailed as failure:
+                self._journal.operations[status.id] = _failed(status, *failure.args)
             self._save()
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[int]:
-        """Its own directory, and never a link that was put in its place."""
+        """Opens the journal's directory, but never a link that was put in its place."""
         descriptor = os.open(self._directory, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
         try:
             yield descriptor
@@ -154,7 +155,7 @@ class _Header(Struct):
     format: int
 
 
-def _failed(status: says.OperationState, reason: str, message: str) -> says.OperationState:
+def _failed(status: wire.OperationState, reason: str, message: str) -> wire.OperationState:
     return replace(status, state="failed", reason=reason, message=message[:1000])
 
 

@@ -1,5 +1,7 @@
 """The providers of the host's CPU and memory, and of its GPUs."""
 
+from functools import partial
+
 import structlog
 from msgspec import msgpack
 from msgspec.structs import replace
@@ -12,45 +14,47 @@ from muster.errors import BadInput
 from muster.model.hardware import Hardware
 from muster.model.node import CPU, MEMORY
 from muster.model.tokens import hash_of
-from muster.model.wire import providers as says
+from muster.model.wire import providers as wire
 
 log = structlog.get_logger()
 
 
-def version_of(facts: object) -> str:
-    """Of what the server could not have foreseen. An operation's own effect is not among it."""
-    return hash_of(msgpack.encode(facts).hex())[:12]
+def version_of(value: object) -> str:
+    """Hashes what the server cannot foresee. Leave an operation's own effect out of `value`."""
+    return hash_of(msgpack.encode(value).hex())[:12]
 
 
 class HostProvider(Journalled):
-    """It also keeps the node's reservations, of whichever provider's resources."""
+    """Offers CPU and memory, and keeps the node's reservations of any provider's resources."""
 
     name = "host"
-    kinds = (says.Kind.RESERVE, says.Kind.UNRESERVE)
+    kinds = (wire.Kind.RESERVE, wire.Kind.UNRESERVE)
 
     def __init__(
         self, directory: str, discovery: Discovery, cpu_milli: int | None, memory_bytes: int | None
     ) -> None:
         super().__init__(directory)
         self._hardware = discovery.topology
-        self._chosen = (cpu_milli, memory_bytes, discovery.is_this_machine)
+        self._total = partial(
+            host.total, self._hardware, cpu_milli, memory_bytes, discovery.is_this_machine
+        )
 
-    def _describe(self) -> says.State:
-        total = host.total(self._hardware, *self._chosen)
-        return says.State(
+    def _describe(self) -> wire.State:
+        total = self._total()
+        return wire.State(
             version=version_of(total),
-            resources=tuple(says.Resource(name, total[name]) for name in (CPU, MEMORY)),
+            resources=tuple(wire.Resource(name, total[name]) for name in (CPU, MEMORY)),
             hardware=self._hardware,
             reservations=self._journal.reservations,
         )
 
     def _check(self, kind: str, parameters: dict[str, str]) -> None:
-        """The server has checked them against the total, which the version vouches for."""
+        """Accepts all: the server has checked it against the total that the version vouches for."""
 
-    def _carry_out(self, operation: says.OperationState) -> None:
+    def _carry_out(self, operation: wire.OperationState) -> None:
         user = operation.parameters["user"]
         self._journal.reservations.pop(user, None)
-        if operation.kind == says.Kind.RESERVE:
+        if operation.kind == wire.Kind.RESERVE:
             self._journal.reservations[user] = operation.holds
 
 
@@ -59,14 +63,14 @@ class GpuProvider(BuiltIn):
 
     def __init__(self, discovery: Discovery) -> None:
         self._discovery = discovery
-        self._cards = self._look()  # A bad file of devices stops the agent from starting.
+        self._cards = self._discover()  # A bad file of devices stops the agent from starting.
 
-    def handle(self, message: says.ToProvider) -> says.State:
+    def handle(self, message: wire.ToProvider) -> wire.State:
         try:
-            self._cards = self._look()
+            self._cards = self._discover()
         except BadInput as error:
             log.warning("the cards stay as they were", why=error.message)
-        return says.State(message.revision, version_of(self._cards), hardware=self._cards)
+        return wire.State(message.revision, version_of(self._cards), hardware=self._cards)
 
-    def _look(self) -> Hardware:
+    def _discover(self) -> Hardware:
         return replace(self._discovery.hardware(), numa_nodes=(), cores=())

@@ -16,11 +16,11 @@ from muster.agent.keeper.family import start_ticks
 from muster.agent.providers.supervisor import Fault
 from muster.home import make_private_directory, read_text, write_text
 from muster.model.tokens import hash_of
-from muster.model.wire import providers as says
+from muster.model.wire import providers as wire
 
 log = structlog.get_logger()
 _LOGGED_LINES = 100  # Of its stderr in one run. The rest are logged at debug level.
-_LAST_WORDS_S = 0.5
+_EXIT_PATIENCE_S = 0.5
 
 
 class PlugIn:
@@ -38,7 +38,7 @@ class PlugIn:
         self._env |= {"MUSTER_NODE": node, "MUSTER_PROVIDER_STATE": self._directory}
         self._process: Process | None = None
         self._stderr: asyncio.Task[None] | None = None
-        self._last_words = ""
+        self._last_stderr_line = ""
 
     async def open(self) -> None:
         try:
@@ -50,19 +50,20 @@ class PlugIn:
                 stdout=PIPE,
                 stderr=PIPE,
                 env=self._env,
-                limit=says.MAX_LINE_BYTES,
+                limit=wire.MAX_LINE_BYTES,
                 start_new_session=True,
             )
-            self._last_words, self._stderr = "", asyncio.create_task(self._log_stderr(process))
+            self._last_stderr_line = ""
+            self._stderr = asyncio.create_task(self._log_stderr(process))
             write_text(self._pid_file, f"{process.pid} {_identity(process.pid)}")
         except OSError as error:
             raise Fault(f"cannot run {self._argv[0]}: {error.strerror}") from None
 
-    def send(self, message: says.ToProvider) -> None:
+    def send(self, message: wire.ToProvider) -> None:
         if self._process and self._process.stdin and not self._process.stdin.is_closing():
             self._process.stdin.write(msgspec.json.encode(message) + b"\n")
 
-    async def receive(self) -> says.FromProvider:
+    async def receive(self) -> wire.FromProvider:
         assert self._process
         assert self._process.stdout
         assert self._stderr
@@ -70,40 +71,37 @@ class PlugIn:
             while (line := await self._process.stdout.readline()).isspace():
                 await asyncio.sleep(0)
         except ValueError:
-            raise Fault(f"it wrote a line of over {says.MAX_LINE_BYTES // 2**20} MiB") from None
+            raise Fault(f"it wrote a line of over {wire.MAX_LINE_BYTES // 2**20} MiB") from None
         if line:
             try:
-                return says.decode_from_provider(line)
+                return wire.decode_from_provider(line)
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
                 said = line.decode(errors="replace").strip()[:80]
                 raise Fault(f"it wrote {said!r}: {error}") from None
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_LAST_WORDS_S):
+            async with asyncio.timeout(_EXIT_PATIENCE_S):
                 await self._process.wait()
                 await asyncio.shield(self._stderr)
         code = self._process.returncode
-        ending = (
-            "closed its output"
-            if code is None
-            else f"exited with code {code if code >= 0 else 128 - code}"
-        )
-        raise Fault(f"it {ending}" + (self._last_words and f": {self._last_words}"))
+        ending = "closed its output"
+        if code is not None:
+            ending = f"exited with code {code if code >= 0 else 128 - code}"
+        raise Fault(f"it {ending}" + (self._last_stderr_line and f": {self._last_stderr_line}"))
 
     async def close(self) -> None:
         process, self._process = self._process, None
         if process:
             with contextlib.suppress(OSError):
                 os.killpg(process.pid, signal.SIGKILL)
-            while (
-                process.returncode is None
-            ):  # `wait` would also wait for a stray holder of a pipe.
+            # Not `wait`, which would also wait for any stray process that holds one of its pipes.
+            while process.returncode is None:
                 await asyncio.sleep(0.01)
             process._transport.close()  # type: ignore[attr-defined]
         if self._stderr:
             self._stderr.cancel()
 
     async def _end_predecessor(self) -> None:
-        """One that a killed agent left could still carry out what it was sent."""
+        """Kills the copy that a killed agent left, which could still act on its last orders."""
         pid, _, identity = (read_text(self._pid_file) or "0").partition(" ")
         if int(pid) and _identity(int(pid)) == identity and start_ticks(int(pid)):
             with contextlib.suppress(ProcessLookupError):
@@ -115,9 +113,9 @@ class PlugIn:
         lines = 0
         while chunk := await process.stderr.read(65536):
             for text in chunk.decode(errors="replace").strip().splitlines()[-10:]:
-                self._last_words, lines = text[:300], lines + 1
+                self._last_stderr_line, lines = text[:300], lines + 1
                 say = log.info if lines <= _LOGGED_LINES else log.debug
-                say("provider says", provider=self.name, text=self._last_words)
+                say("provider says", provider=self.name, text=self._last_stderr_line)
             await asyncio.sleep(0.01)
 
 

@@ -13,7 +13,7 @@ from muster.model.wire.providers import FromProvider, State, Subscribe, ToProvid
 log = structlog.get_logger()
 
 POLL_S = 5.0
-_PATIENCE = 3  # In polls, which unlike a clock stand still when the agent does.
+_PATIENCE_POLLS = 3  # Counted, since a clock would run on while the agent is paused.
 _FIRST_RETRY_S = 0.1
 _LONGEST_RETRY_S = 10.0
 
@@ -33,7 +33,7 @@ class Channel(Protocol):
     async def receive(self) -> FromProvider: ...
 
     async def close(self) -> None:
-        """What was sent before takes effect before the next `open` is answered, or never."""
+        """Ends the session. What was sent takes effect before the next one starts, or never."""
 
 
 class Supervisor:
@@ -54,7 +54,7 @@ class Supervisor:
                 await self.channel.open()
                 async with asyncio.TaskGroup() as tasks:
                     tasks.create_task(self._listen())
-                    tasks.create_task(self._watch())
+                    tasks.create_task(self._watchdog())
             except* (Fault, ValueError, msgspec.DecodeError) as faults:
                 self._lose(str(faults.exceptions[0]))
             finally:
@@ -77,9 +77,10 @@ class Supervisor:
             await asyncio.sleep(0)  # One that never stops talking must not hold up the agent.
         raise Fault("it subscribed twice")
 
-    async def _watch(self) -> None:
+    async def _watchdog(self) -> None:
+        """Polls the provider, and raises `Fault` if it stays silent or behind on its messages."""
         silent, late, awaited = 0, 0, 0
-        while silent < _PATIENCE and late < _PATIENCE:
+        while silent < _PATIENCE_POLLS and late < _PATIENCE_POLLS:
             self._heard = False
             await asyncio.sleep(POLL_S)
             unanswered = self._providers.unanswered(self._number)
@@ -90,7 +91,7 @@ class Supervisor:
             if silent or self.channel.built_in:
                 self._providers.poll(self._number)
                 self._wake()
-        raise Fault(f"it has not answered for {_PATIENCE * POLL_S:.0f}s")
+        raise Fault(f"it has not answered for {_PATIENCE_POLLS * POLL_S:.0f}s")
 
     def _lose(self, problem: str) -> None:
         problem = problem.encode(errors="replace").decode()[:900]

@@ -24,7 +24,7 @@ def may_need_account(order: Order) -> bool:
 
 
 def account_for(order: Order, node: str) -> Account | None:
-    """None for the agent's own. It may wait for a directory service."""
+    """Looks up the job's user, or None to run as the agent. It may block on a directory service."""
     if not may_need_account(order):
         return None
     try:
@@ -46,7 +46,7 @@ def account_for(order: Order, node: str) -> Account | None:
 
 
 def hand_over(volume: str, account: Account) -> None:
-    """A volume is made by root, and becomes its owner's when they first use it."""
+    """Gives a volume, which root made, to its owner when they first use it."""
     descriptor = os.open(volume, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
         if os.fstat(descriptor).st_uid == 0:
@@ -56,7 +56,7 @@ def hand_over(volume: str, account: Account) -> None:
 
 
 def open_way_to(volume: str, home: str) -> None:
-    """Through the agent's home, if it lies there. What else is in that is closed by itself."""
+    """Lets anyone pass through the agent's home to a volume in it. Its other files stay private."""
     for directory in Path(volume).parents:
         if directory.is_relative_to(home):
             directory.chmod(stat.S_IMODE(directory.stat().st_mode) | 0o011)

@@ -1,4 +1,10 @@
-"""One attempt on this node, from its start or adoption until none of its processes is left."""
+"""One attempt on this node, from its start or adoption until none of its processes is left.
+
+A new attempt is `start`ed: its sandbox is prepared, a gang's member waits for `go`, and a keeper is
+spawned. From there a new and an adopted attempt are alike: `attach` opens the link to the keeper,
+and `watch` turns its status file into observations. The last of them holds a result, or a
+*refusal*, which proves that nothing ran.
+"""
 
 import asyncio
 import contextlib
@@ -24,7 +30,7 @@ from muster.agent.run.health import Problem
 from muster.agent.run.keeper_link import Forker, KeeperLink
 from muster.agent.run.pinning import CpuPool, move_family
 from muster.agent.run.results import result_of
-from muster.agent.run.sandbox import Sandbox, Surroundings
+from muster.agent.run.sandbox import Sandbox, SandboxContext
 from muster.agent.state import Accepted
 from muster.daemon.running import INHERITED_OPEN_FILES
 from muster.errors import MusterError
@@ -38,12 +44,12 @@ _CHECK_LOG_CAP_BYTES = 1024 * 1024
 
 
 @dataclass(frozen=True)
-class Host:
+class NodeContext:
     """What all the attempts on a node share."""
 
     name: str
     boot_id: str
-    surroundings: Surroundings
+    sandbox_context: SandboxContext
     logs: LogDirectory
     forker: Forker
     pool: CpuPool | None  # None where the hardware that is offered is not this machine's.
@@ -52,23 +58,23 @@ class Host:
 
 
 class RunningAttempt:
-    def __init__(self, accepted: Accepted, host: Host) -> None:
+    def __init__(self, accepted: Accepted, node: NodeContext) -> None:
         self.accepted = accepted
         self.order = accepted.order
-        self._host = host
-        self._directory = host.logs.of_attempt(self.order.job_id, self.order.attempt_id)
+        self._node = node
+        self._directory = node.logs.of_attempt(self.order.job_id, self.order.attempt_id)
         self._cgroup = Cgroup(
             accepted.cgroup_roots,
             self.order.attempt_id,
             self.order.grant,
             may_nest=bool(self.order.image),
         )
-        self._sandbox = Sandbox(self.order, accepted.scratch_root, host.surroundings)
+        self._sandbox = Sandbox(self.order, accepted.scratch_root, node.sandbox_context)
         self._preparing: asyncio.Task[None] | None = None
         self._may_go = asyncio.Event()
         self._is_called_off = False
         self._has_cpuset = accepted.cgroup_roots.cpuset is not None
-        self._confined_to = host.pool and host.pool.confinement(self.order.grant)
+        self._confined_to = node.pool and node.pool.confinement(self.order.grant)
         self._link: KeeperLink | None = None
         self._seen = Observation()
 
@@ -80,29 +86,29 @@ class RunningAttempt:
         if self._sandbox.needs_preparing:
             self._preparing = asyncio.create_task(self._prepare())
         elif refused := self._spawn():
-            self._update(refused)
+            self._report(refused)
 
     def go(self) -> None:
         self._may_go.set()
 
     def attach(self) -> None:
-        """Reports the attempt's present state before it returns."""
+        """Opens the link to its keeper, and reports the attempt's present state."""
         if self._seen.result is None and self._preparing is None:
             self._link = KeeperLink(self._directory, self.accepted.keeper_requests)
             self._seen = Observation(healthy=os.path.exists(f"{self._directory}/{_HEALTHY_MARK}"))
-            self._look(self._link)
+            self._sync_status(self._link)
 
     async def watch(self) -> None:
         if self._preparing:
             if ending := await self._start_when_prepared(self._preparing):
                 await self._sandbox.clear(ended_well=True)
-                return self._update(ending)
+                return self._report(ending)
             self.attach()
         if self._link is None:
             return None
         checking = None
         try:
-            while "ended_at" not in (facts := self._look(self._link)) and self._link.alive:
+            while "ended_at" not in (status := self._sync_status(self._link)) and self._link.alive:
                 if self.order.service and self._seen.pid and not checking:
                     checking = asyncio.create_task(self._watch_health())
                 await self._link.news()
@@ -112,12 +118,12 @@ class RunningAttempt:
                 checking.cancel()
         if checking:
             await asyncio.wait([checking])
-        ending = await self._conclude(facts)
-        ended_well = int(facts.get("exit_code", -1)) >= 0
+        ending = await self._conclude(status)
+        ended_well = int(status.get("exit_code", -1)) >= 0
         if (left := await self._sandbox.clear(ended_well=ended_well)) and ending.result:
             message = "; ".join(filter(None, [ending.result.message, left]))
             ending = replace(ending, result=replace(ending.result, message=message))
-        self._update(ending)
+        self._report(ending)
 
     def stop(self, cause: str = keeper.STOP) -> None:
         if self._preparing and not self._is_called_off:
@@ -131,7 +137,7 @@ class RunningAttempt:
 
     def follow_pool(self) -> None:
         """Moves a job with a share off cores that have been granted, or back onto freed ones."""
-        wanted = self._host.pool and self._host.pool.confinement(self.order.grant)
+        wanted = self._node.pool and self._node.pool.confinement(self.order.grant)
         if wanted and wanted != self._confined_to and self.may_write:
             if self._has_cpuset:
                 with contextlib.suppress(OSError):  # It may have just ended.
@@ -148,18 +154,18 @@ class RunningAttempt:
             await self._link.news()
 
     def forget(self) -> None:
-        """Leaves only the log."""
+        """Removes its cgroup and its files, all but the log."""
         self._cgroup.remove()
-        self._host.logs.retire(self._directory)
+        self._node.logs.retire(self._directory)
 
     async def _prepare(self) -> None:
         await self._sandbox.prepare()
         if self.order.hosts and not self._port_refusal():
-            self._update(Observation(ready=True))
+            self._report(Observation(ready=True))
             await self._may_go.wait()
 
     async def _start_when_prepared(self, preparing: asyncio.Task[None]) -> Observation | None:
-        """Returns how it ended, if nothing was started."""
+        """Spawns the keeper once the sandbox is ready. Returns the ending if nothing started."""
         await asyncio.wait([preparing])
         self._preparing = None
         error = None if preparing.cancelled() else preparing.exception()
@@ -181,64 +187,64 @@ class RunningAttempt:
         return None
 
     def _spawn(self) -> Observation | None:
-        """Returns a refusal, if it cannot."""
+        """Makes the cgroup and asks for a keeper. Returns a refusal if it cannot."""
         if refused := self._port_refusal():
             return refused
         try:
             os.makedirs(os.path.dirname(self._directory), 0o700, exist_ok=True)
             self._cgroup.create(self.order.grant)
-            self._confined_to = self._host.pool and self._host.pool.confinement(self.order.grant)
+            self._confined_to = self._node.pool and self._node.pool.confinement(self.order.grant)
             if self._confined_to:
                 self._cgroup.confine(*self._confined_to)
-            self._host.forker.spawn(self._launch(*self._sandbox.command(self._cgroup.version)))
+            self._node.forker.spawn(self._launch(*self._sandbox.command(self._cgroup.version)))
         except OSError as error:
             return refusal(Reason.NODE_ERROR, f"cannot start work: {error}")
         return None
 
-    def _look(self, link: KeeperLink) -> dict[str, str]:
-        facts = link.facts()
-        if "pid" in facts:
-            pid, started_at = int(facts["pid"]), float(facts["started_at"])
+    def _sync_status(self, link: KeeperLink) -> dict[str, str]:
+        """Reads the keeper's status file, reports what it shows, and returns it."""
+        status = link.read_status()
+        if "pid" in status:
+            pid, started_at = int(status["pid"]), float(status["started_at"])
             self._seen = replace(self._seen, pid=pid, started_at=started_at)
             self.follow_pool()
-        if link.alive and "ended_at" not in facts and (self._seen.pid or not self.order.hosts):
-            self._update(replace(self._seen, stopping="stopped_by" in facts))
-        return facts
+        if link.alive and "ended_at" not in status and (self._seen.pid or not self.order.hosts):
+            self._report(replace(self._seen, stopping="stopped_by" in status))
+        return status
 
-    async def _conclude(self, facts: dict[str, str]) -> Observation:
-        same_boot = self.accepted.boot_id == self._host.boot_id
+    async def _conclude(self, status: dict[str, str]) -> Observation:
+        same_boot = self.accepted.boot_id == self._node.boot_id
         if same_boot:
             await leftovers.empty_cgroup(self._cgroup)
-        if facts.get("start_error", "").startswith("lease"):
+        step, _, number = status.get("start_error", "").partition(" ")
+        if step == "lease":
             return refusal(Reason.LEASE_ENDED, "its lease had ended before it could start")
-        step, _, number = facts.get("start_error", "").partition(" ")
         if step == "volume" and int(number) != errno.EACCES:
-            return refusal(
-                Reason.VOLUME_NOT_READY, "the directory of one of its volumes is missing"
-            )
-        if "ended_at" in facts:
+            message = "the directory of one of its volumes is missing"
+            return refusal(Reason.VOLUME_NOT_READY, message)
+        if "ended_at" in status:
             result = result_of(
                 self.order,
-                facts,
+                status,
                 self._cgroup.memory_use(),
-                node=self._host.name,
+                node=self._node.name,
                 seen=self._seen,
                 read_tail=partial(read_tail, self._directory),
             )
         elif not same_boot:
-            message = f"{self._host.name} was restarted while this ran"
+            message = f"{self._node.name} was restarted while this ran"
             result = Result(State.LOST, Reason.NODE_REBOOTED, message, finished_at=time.time())
-        elif not facts and not self._seen.pid:
+        elif not status and not self._seen.pid:
             return refusal(Reason.NODE_ERROR, "no process was started; check the node's free disk")
         else:
-            await leftovers.end_strays(self.order.attempt_id, facts)
+            await leftovers.end_strays(self.order.attempt_id, status)
             message = "its keeper process was killed, so it was ended and its result is unknown"
             result = Result(State.LOST, Reason.VANISHED, message, finished_at=time.time())
         return Observation(self._seen.pid, self._seen.started_at, result=result)
 
     def _launch(self, argv: Iterable[str], env: dict[str, str]) -> Launch:
-        sandbox, account = self._sandbox, self._sandbox.account
-        workdir = sandbox.workdir or ("/" if self.order.image else sandbox.own_env["HOME"])
+        sandbox, account, lease_file = self._sandbox, self._sandbox.account, self._node.lease_file
+        workdir = sandbox.workdir or ("/" if self.order.image else sandbox.default_env["HOME"])
         grant, confined, lease = self.order.grant, self._confined_to, self.order.lease
         # Linux remembers an affinity, and would keep a share off the cores that come back to it.
         set_affinity = confined and (grant.cpu_ids or not self._has_cpuset)
@@ -252,13 +258,11 @@ class RunningAttempt:
             cgroup_kill_file=self._cgroup.kill_file,
             grace_s=self.order.grace_s,
             time_limit_s=self.order.time_limit_s,
-            log_cap_bytes=self._host.logs.limits.attempt_bytes,
+            log_cap_bytes=self._node.logs.limits.attempt_bytes,
             open_files=INHERITED_OPEN_FILES,
             cpu_ids=confined.cpu_ids if confined and set_affinity else (),
             numa_nodes=grant.numa_nodes if confined else (),
-            lease=None
-            if lease is None
-            else (self._host.lease_file, lease.confirmed_ms, lease.seconds, lease.grace_s),
+            lease=(lease_file, lease.confirmed_ms, lease.seconds, lease.grace_s) if lease else None,
             identity=account and (account.uid, account.gid, account.groups),
             helpers=containers.HELPERS if self.order.image else (),
         )
@@ -277,23 +281,17 @@ class RunningAttempt:
             with contextlib.suppress(OSError):
                 Path(self._directory, _HEALTHY_MARK).touch(0o600)
         if not self._seen.stopping:
-            self._update(
-                replace(
-                    self._seen,
-                    healthy=healthy,
-                    check_message=problem.message,
-                    check_quote=problem.quote,
-                )
-            )
+            seen = replace(self._seen, healthy=healthy)
+            self._report(replace(seen, check_message=problem.message, check_quote=problem.quote))
 
     async def _probe_command(self, check: Check) -> Problem:
-        """Under a keeper of its own, in the job's cgroup, so that it too leaves nothing behind."""
+        """Runs a health command in the job's cgroup, under a keeper so that it leaves nothing."""
         try:
-            await self._sandbox.identify()  # An agent that has adopted it does not know yet.
+            await self._sandbox.look_up_account()  # An agent that has adopted it does not know yet.
         except MusterError as error:
             return Problem(error.message)
         if container := self._sandbox.container:
-            launch = self._launch(*container.execute(check.argv))
+            launch = self._launch(*container.exec_command(check.argv))
             launch.cgroup_join_files = []  # It joins the container's, which is below.
         else:
             launch = self._launch(check.argv, self._sandbox.command(None)[1])
@@ -302,35 +300,35 @@ class RunningAttempt:
         launch.grace_s, launch.time_limit_s = 0, check.timeout_s
         launch.log_cap_bytes = _CHECK_LOG_CAP_BYTES
         try:
-            self._host.forker.spawn(launch)
-            facts = await _run_to_end(KeeperLink(launch.directory, keeper.REQUESTS))
-            said = last_line(read_tail(launch.directory))
+            self._node.forker.spawn(launch)
+            status = await _run_to_end(KeeperLink(launch.directory, keeper.REQUESTS))
+            printed = last_line(read_tail(launch.directory))
         except OSError:
-            facts = {}
+            status = {}
         finally:
             shutil.rmtree(launch.directory, ignore_errors=True)
-        if "ended_at" not in facts:
+        if "ended_at" not in status:
             # The node's trouble, such as a full disk, is no reason to kill a healthy service.
             return Problem("" if self._seen.healthy else "the command could not be started")
-        if "start_error" in facts:
-            number = int(facts["start_error"].split()[1])
+        if "start_error" in status:
+            number = int(status["start_error"].split()[1])
             return Problem(f"{check.argv[0]}: {os.strerror(number)}")
-        if "stopped_by" in facts:
+        if "stopped_by" in status:
             return Problem(f"the command took over {check.timeout_s:g}s")
-        if facts["exit_code"] == "0":
+        if status["exit_code"] == "0":
             return Problem()
-        return Problem(f"the command exited with code {facts['exit_code']}", said)
+        return Problem(f"the command exited with code {status['exit_code']}", printed)
 
-    def _update(self, seen: Observation) -> None:
+    def _report(self, seen: Observation) -> None:
         self._seen = seen
-        self._host.observe(self.order.attempt_id, seen)
+        self._node.observe(self.order.attempt_id, seen)
 
 
 async def _run_to_end(link: KeeperLink) -> dict[str, str]:
     try:
         while link.alive:
             await link.news()
-        return link.facts()
+        return link.read_status()
     except asyncio.CancelledError:
         link.ask(keeper.STOP)
         while link.alive:
@@ -339,14 +337,13 @@ async def _run_to_end(link: KeeperLink) -> dict[str, str]:
 
 
 def _is_taken(port: int) -> bool:
-    """On any address, by either protocol. An earlier attempt's closing connections do not count."""
+    """Whether anything holds the port, for TCP or UDP. Closing connections do not count."""
     for family in (socket.AF_INET, socket.AF_INET6):
         for kind in (socket.SOCK_STREAM, socket.SOCK_DGRAM):
             try:
                 with socket.socket(family, kind) as probe:
-                    probe.setsockopt(
-                        socket.SOL_SOCKET, socket.SO_REUSEADDR, kind == socket.SOCK_STREAM
-                    )
+                    is_tcp = kind == socket.SOCK_STREAM
+                    probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, is_tcp)
                     probe.bind(("", port))
             except OSError as error:
                 if error.errno == errno.EADDRINUSE:

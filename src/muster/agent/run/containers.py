@@ -24,7 +24,7 @@ _PULL_TIMEOUT_S = 1800.0
 _COMMAND_TIMEOUT_S = 60.0
 _FROM_THE_AGENT = ("CONTAINERS_CONF", "CONTAINERS_STORAGE_CONF", "CONTAINERS_REGISTRIES_CONF")
 # podman acts on these itself, so a job's values for them go only to the container.
-_ITS_OWN = {
+_PODMAN_VARIABLES = {
     *("HOME", "PATH", "USER", "TMPDIR", "LD_PRELOAD", "LD_LIBRARY_PATH", *_FROM_THE_AGENT),
     *("XDG_RUNTIME_DIR", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "STORAGE_DRIVER", "STORAGE_OPTS"),
     *("CONTAINER_HOST", "CONTAINER_CONNECTION"),
@@ -36,45 +36,39 @@ def find_podman() -> str | None:
 
 
 class Container:
-    def __init__(self, order: Order, account: Account | None, own_env: dict[str, str]) -> None:
-        """`own_env` is what a job of that account gets by default."""
+    def __init__(self, order: Order, account: Account | None, default_env: dict[str, str]) -> None:
+        """`default_env` is what a job of that account gets by default."""
         self._order, self._account = order, account
         self._name = f"muster-{order.attempt_id}"
         self._uid = account.uid if account else os.geteuid()
         self._podman = [find_podman() or "podman", "--cgroup-manager=cgroupfs"]
-        self._env = own_env | {k: os.environ[k] for k in _FROM_THE_AGENT if k in os.environ}
+        self._env = default_env | {k: os.environ[k] for k in _FROM_THE_AGENT if k in os.environ}
 
     async def pull(self, node: str) -> None:
-        """Also starts the process that keeps a user's namespace, which must not be in any job."""
+        """Gets the image if need be. This also starts, outside any job, podman's pause process."""
         image = str(self._order.image)
         if (await self._call(_COMMAND_TIMEOUT_S, "image", "exists", image))[0] != 0:
-            code, said = await self._call(_PULL_TIMEOUT_S, "pull", "--quiet", image)
+            code, error = await self._call(_PULL_TIMEOUT_S, "pull", "--quiet", image)
             if code != 0:
-                raise MusterError(
-                    Reason.BAD_IMAGE, f"podman on {node} cannot get its image: {said}"
-                )
+                message = f"podman on {node} cannot get its image: {error}"
+                raise MusterError(Reason.BAD_IMAGE, message)
 
     async def remove(self) -> None:
-        """One whose helpers were killed is left in podman's list."""
+        """Removes the container, which stays in podman's list if its helpers were killed."""
         with contextlib.suppress(OSError):
             await self._call(_COMMAND_TIMEOUT_S, "rm", "--force", "--ignore", self._name)
 
-    def run(
+    def run_command(
         self, env: dict[str, str], workdir: str | None, shared: Iterable[str], cgroup: str | None
     ) -> tuple[list[str], dict[str, str]]:
-        """The command, and its environment. `cgroup` is the attempt's version, if it has one."""
+        """The argv and environment that start it. `cgroup` is "v1", "v2" or None."""
         cards = self._order.grant.gpus
         vendor = "nvidia.com" if env.get(CUDA_VARIABLE) else "amd.com"
         if cards:  # Inside, its own are the only ones.
             variable = CUDA_VARIABLE if env.get(CUDA_VARIABLE) else "ROCR_VISIBLE_DEVICES"
             env = env | {variable: ",".join(map(str, range(len(cards))))}
-        flags = [
-            "--rm",
-            f"--name={self._name}",
-            "--pull=never",
-            "--entrypoint=",
-            "--sig-proxy=false",
-        ]
+        flags = ["--rm", f"--name={self._name}", "--pull=never"]
+        flags += ["--entrypoint=", "--sig-proxy=false"]
         flags += ["--network=host", "--pid=host", "--uts=host", "--log-driver=passthrough"]
         flags += ["--security-opt=label=disable", "--no-healthcheck", *self._cgroup_flags(cgroup)]
         flags += [
@@ -85,18 +79,18 @@ class Container:
             flags += [f"--workdir={workdir}", _mount(workdir)]
         flags += map(_mount, {"/dev/shm", *shared} - {workdir or ""})
         # A command line is for all to see, so values go through podman's environment.
-        passed = {name: value for name, value in env.items() if name not in _ITS_OWN}
+        passed = {name: value for name, value in env.items() if name not in _PODMAN_VARIABLES}
         flags += [
             f"--env={name}" if name in passed else f"--env={name}={env[name]}" for name in env
         ]
         argv = [*self._podman, "run", *flags, str(self._order.image), *self._order.argv]
         return argv, passed | self._env
 
-    def execute(self, argv: Iterable[str]) -> tuple[list[str], dict[str, str]]:
+    def exec_command(self, argv: Iterable[str]) -> tuple[list[str], dict[str, str]]:
         return [*self._podman, "exec", self._name, *argv], self._env
 
     def _cgroup_flags(self, cgroup: str | None) -> list[str]:
-        """Without rights to cgroups it stays put. With them it must be told to stay below."""
+        """Keeps the container in the attempt's cgroup, which a podman with rights would leave."""
         unlimited = ["--pids-limit=-1"] if self._uid == 0 else []
         if cgroup == "v2" and self._uid == os.geteuid():
             return ["--cgroups=split", *unlimited]
@@ -107,7 +101,7 @@ class Container:
     async def _call(self, timeout_s: float, *arguments: str) -> tuple[int, str]:
         """Runs podman as the job's user. Returns its status and its last line of errors."""
         account = self._account
-        # Not a pipe: the process that keeps the user's namespace would hold that open for good.
+        # Not a pipe: the pause process, which keeps the user's namespace, would hold that for good.
         with tempfile.TemporaryFile() as errors:
             process = subprocess.Popen(
                 [*self._podman, *arguments],
@@ -137,6 +131,6 @@ class Container:
 
 
 def _mount(path: str) -> str:
-    """podman reads the option as CSV."""
+    """The flag that binds `path` at the same place inside. podman reads it as CSV."""
     quoted = path.replace('"', '""')
     return f'--mount=type=bind,"src={quoted}","dst={quoted}"'

@@ -40,9 +40,8 @@ async def watch(
         if not problem:
             healthy = True
         elif healthy and failures >= check.failures:
-            return report(
-                False, Problem(f"health check failed {failures} times in a row: {problem}", quote)
-            )
+            message = f"health check failed {failures} times in a row: {problem}"
+            return report(False, Problem(message, quote))
         elif not healthy and time.monotonic() >= give_up_at:
             limit = Duration(round(check.start_within_s * 1000))
             return report(False, Problem(f"not healthy within {limit}: {problem}", quote))

@@ -27,7 +27,7 @@ class Forker:
         self._start()
 
     def spawn(self, launch: Launch) -> None:
-        """Makes the keeper's directory and sends for a keeper.
+        """Makes the keeper's directory and asks the forker for a keeper.
 
         The FIFOs count as held open while they travel. So even if the agent dies here, its
         successor cannot mistake a keeper that is about to start for one that never will.
@@ -70,7 +70,7 @@ class Forker:
 
 
 class KeeperLink:
-    """Works alike for a keeper just sent for, one that an earlier agent left, and a dead one."""
+    """The line to one keeper, whether just spawned, left by an earlier agent, or dead."""
 
     def __init__(self, directory: str, requests: Collection[str]) -> None:
         """`requests` are those that this keeper serves."""
@@ -79,18 +79,18 @@ class KeeperLink:
         self._news: int | None = None
         with contextlib.suppress(FileNotFoundError):
             self._news = os.open(f"{directory}/{keeper.NEWS}", os.O_RDONLY | os.O_NONBLOCK)
-            asyncio.get_running_loop().add_reader(self._news, self._hear)
-            self._hear()
+            asyncio.get_running_loop().add_reader(self._news, self._drain_news)
+            self._drain_news()
 
     @property
     def alive(self) -> bool:
         return self._news is not None
 
-    def facts(self) -> dict[str, str]:
+    def read_status(self) -> dict[str, str]:
         return status.read(f"{self._directory}/{keeper.STATUS}")
 
     async def news(self) -> None:
-        """Misses nothing, provided that the caller has not awaited since it last looked."""
+        """Waits for news. None is missed, unless the caller has awaited since it last looked."""
         if self.alive:
             waiter = asyncio.get_running_loop().create_future()
             self._waiters.add(waiter)
@@ -122,7 +122,7 @@ class KeeperLink:
             self._news = None
         self._wake()
 
-    def _hear(self) -> None:
+    def _drain_news(self) -> None:
         with contextlib.suppress(BlockingIOError):
             while self._news is not None:
                 if not os.read(self._news, 65536):

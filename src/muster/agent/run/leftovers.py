@@ -18,15 +18,15 @@ async def empty_cgroup(cgroup: Cgroup) -> None:
         await _kill(pids)
 
 
-async def end_strays(attempt_id: str, facts: dict[str, str]) -> None:
-    """With no keeper and perhaps no cgroup, processes are known by descent and by environment."""
-    while pids := await asyncio.to_thread(_find_strays, attempt_id, facts):
+async def end_strays(attempt_id: str, status: dict[str, str]) -> None:
+    """Kills an attempt's processes, found by descent and environment: there may be no cgroup."""
+    while pids := await asyncio.to_thread(_find_strays, attempt_id, status):
         await _kill(pids)
 
 
-def _find_strays(attempt_id: str, facts: dict[str, str]) -> set[int]:
-    leader = int(facts.get("pid", 0))
-    is_same_process = leader and str(start_ticks(leader)) == facts["start_ticks"]
+def _find_strays(attempt_id: str, status: dict[str, str]) -> set[int]:
+    leader = int(status.get("pid", 0))
+    is_same_process = leader and str(start_ticks(leader)) == status["start_ticks"]
     strays: set[psutil.Process] = set()
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error, OSError):

@@ -17,7 +17,7 @@ class Confinement(NamedTuple):
 
 
 class CpuPool:
-    """Jobs with a share run on whatever has not been granted to a job with cores."""
+    """The CPUs for jobs with a share: all that have not been granted to a job with cores."""
 
     def __init__(self, hardware: Hardware, grants: Iterable[Grant]) -> None:
         self._hardware = hardware
@@ -40,12 +40,13 @@ class CpuPool:
 
 
 def move_family(pid: int, cpu_ids: tuple[int, ...]) -> None:
-    """With no cpuset, each thread under the keeper is moved, until a pass finds no new one."""
+    """Sets the affinity of each thread under the keeper of `pid`, where there is no cpuset."""
     moved: set[int] = set()
     with contextlib.suppress(psutil.Error):
         keeper = psutil.Process(pid).parent()
-        for _ in range(5 if keeper and keeper.name() == "muster-keeper" else 0):
-            assert keeper
+        if not keeper or keeper.name() != "muster-keeper":
+            return
+        for _ in range(5):  # Until a pass finds no new thread.
             threads: set[int] = set()
             for process in keeper.children(recursive=True):
                 with contextlib.suppress(psutil.Error):

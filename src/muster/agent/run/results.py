@@ -18,18 +18,18 @@ from muster.model.wording import about_size, exited_with, last_line
 
 def result_of(
     order: Order,
-    facts: dict[str, str],
+    status: dict[str, str],
     memory: MemoryUse,
     *,
     node: str,
     seen: Observation,
     read_tail: Callable[[], str],
 ) -> Result:
-    if "start_error" in facts:
-        step, number = facts["start_error"].split()
+    if "start_error" in status:
+        step, number = status["start_error"].split()
         result = _start_failure(order, step, int(number), node)
     else:
-        result = _ending(order, facts, memory, seen)
+        result = _ending(order, status, memory, seen)
     tail = read_tail() if result.state is State.FAILED else ""
     if order.image and result.exit_code == 126 and "executable file not found" in tail:
         message = f"{order.argv[0]}: command not found in its image"  # Older podmans say 126.
@@ -42,14 +42,14 @@ def result_of(
     notes = [result.message]
     if memory.oom_kills and result.reason is not Reason.OUT_OF_MEMORY:
         notes.append("one of its processes was killed for lack of memory")
-    if unwritten := int(facts["unwritten_bytes"]):
+    if unwritten := int(status["unwritten_bytes"]):
         notes.append(f"{about_size(unwritten)} of its output could not be written to {node}'s disk")
     return replace(
         result,
         message="; ".join(filter(None, notes)),
-        finished_at=float(facts["ended_at"]),
+        finished_at=float(status["ended_at"]),
         peak_memory_bytes=memory.peak_bytes,
-        output_bytes=int(facts["output_bytes"]),
+        output_bytes=int(status["output_bytes"]),
         output_tail=tail,
     )
 
@@ -57,17 +57,14 @@ def result_of(
 def _start_failure(order: Order, step: str, number: int, node: str) -> Result:
     cause, program = os.strerror(number), order.argv[0]
     if step == "workdir":
-        message = (
-            f"cannot enter the working directory {order.workdir or '(its home)'} on {node}: {cause}"
-        )
+        workdir = order.workdir or "(its home)"
+        message = f"cannot enter the working directory {workdir} on {node}: {cause}"
         if number == errno.ENOENT and not (order.service or order.upload):
             message += "; `muster run --upload` ships it"
         return Result(State.FAILED, Reason.BAD_WORKDIR, message)
     if step == "volume":
-        message = (
-            f"{order.user} cannot reach its volume on {node}, whose agent needs another --disk"
-        )
-        return Result(State.FAILED, Reason.BAD_USER, message)
+        problem = f"cannot reach its volume on {node}, whose agent needs another --disk"
+        return Result(State.FAILED, Reason.BAD_USER, f"{order.user} {problem}")
     if not step.startswith("exec"):
         return Result(State.FAILED, Reason.NODE_ERROR, f"{step} failed on {node}: {cause}")
     if number != errno.ENOENT:
@@ -87,10 +84,10 @@ def _start_failure(order: Order, step: str, number: int, node: str) -> Result:
     return Result(State.FAILED, Reason.COMMAND_NOT_FOUND, message, 127)
 
 
-def _ending(order: Order, facts: dict[str, str], memory: MemoryUse, seen: Observation) -> Result:
-    raw_code = int(facts["exit_code"])
+def _ending(order: Order, status: dict[str, str], memory: MemoryUse, seen: Observation) -> Result:
+    raw_code = int(status["exit_code"])
     code = raw_code if raw_code >= 0 else 128 - raw_code
-    cause = facts.get("stopped_by")
+    cause = status.get("stopped_by")
     if cause == keeper.STOP_AT_TIME_LIMIT:
         limit = Duration(round((order.time_limit_s or 0) * 1000))
         return Result(State.FAILED, Reason.TIME_LIMIT, f"reached its time limit of {limit}", code)

@@ -14,7 +14,7 @@ from muster.model.wire.attempts import Order
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class SandboxContext:
     node: str
     default_env: dict[str, str]
     home: str  # The agent's MUSTER_HOME.
@@ -22,22 +22,22 @@ class Surroundings:
 
 
 class Sandbox:
-    def __init__(self, order: Order, scratch_root: str, surroundings: Surroundings) -> None:
+    def __init__(self, order: Order, scratch_root: str, context: SandboxContext) -> None:
         self.account: accounts.Account | None = None
-        self._order, self._surroundings = order, surroundings
+        self._order, self._context = order, context
         self._has_files = bool(order.upload or order.hosts)
         self._scratch = Scratch(scratch_root, order.attempt_id)
-        self._is_identified = not accounts.may_need_account(order)
+        self._knows_account = not accounts.may_need_account(order)
 
     @property
     def needs_preparing(self) -> bool:
-        return bool(self._has_files or self._order.image or not self._is_identified)
+        return bool(self._has_files or self._order.image or not self._knows_account)
 
     @property
-    def own_env(self) -> dict[str, str]:
+    def default_env(self) -> dict[str, str]:
         account = self.account
         theirs = {"USER": account.name, "HOME": account.home} if account else {}
-        return self._surroundings.default_env | theirs
+        return self._context.default_env | theirs
 
     @property
     def workdir(self) -> str | None:
@@ -49,33 +49,33 @@ class Sandbox:
 
     @property
     def container(self) -> Container | None:
-        return Container(self._order, self.account, self.own_env) if self._order.image else None
+        return Container(self._order, self.account, self.default_env) if self._order.image else None
 
     def command(self, cgroup: str | None) -> tuple[list[str], dict[str, str]]:
         order, host_file = self._order, self._scratch.host_file
         env = order.env | ({"MUSTER_HOSTFILE": host_file} if order.hosts else {})
         if container := self.container:
             shared = [*self.volumes, *[host_file] * bool(order.hosts)]
-            return container.run(env, self.workdir, shared, cgroup)
-        return list(order.argv), self.own_env | env
+            return container.run_command(env, self.workdir, shared, cgroup)
+        return list(order.argv), self.default_env | env
 
-    async def identify(self) -> None:
-        if not self._is_identified:
-            node = self._surroundings.node
+    async def look_up_account(self) -> None:
+        if not self._knows_account:
+            node = self._context.node
             self.account = await asyncio.to_thread(accounts.account_for, self._order, node)
-            self._is_identified = True
+            self._knows_account = True
 
     async def prepare(self) -> None:
-        """Raises `MusterError` for what is the job's fault, and OSError for what is the node's."""
-        await self.identify()
-        order, account, surroundings = self._order, self.account, self._surroundings
+        """Sets it all up. Raises `MusterError` if the job is at fault, OSError if the node is."""
+        await self.look_up_account()
+        order, account, context = self._order, self.account, self._context
         if account:
             for variable in order.grant.volumes:
-                accounts.open_way_to(order.env[variable], surroundings.home)
+                accounts.open_way_to(order.env[variable], context.home)
                 if variable in order.own_volumes:
                     accounts.hand_over(order.env[variable], account)
         if self._has_files:
-            archive = order.upload and await surroundings.uploads.path_of(order.upload, order.user)
+            archive = order.upload and await context.uploads.path_of(order.upload, order.user)
             making = asyncio.to_thread(self._scratch.make, order.hosts, archive, account)
             task = asyncio.ensure_future(making)
             try:
@@ -83,15 +83,15 @@ class Sandbox:
             finally:  # A thread cannot be called off, and `clear` must come after it.
                 await asyncio.gather(task, return_exceptions=True)
         if container := self.container:
-            await container.pull(surroundings.node)
+            await container.pull(context.node)
 
     async def clear(self, *, ended_well: bool) -> str:
-        """Returns a word on what is left, if anything is."""
+        """Removes the container and scratch files. Returns a note of any that the job wrote."""
         if self._order.image and not ended_well:
             with contextlib.suppress(MusterError):
-                await self.identify()
-                await Container(self._order, self.account, self.own_env).remove()
+                await self.look_up_account()
+                await Container(self._order, self.account, self.default_env).remove()
         if self._has_files and await asyncio.to_thread(self._scratch.clear):
             where = os.path.normpath(self._scratch.work)
-            return f"the files that it wrote are in {where} on {self._surroundings.node}"
+            return f"the files that it wrote are in {where} on {self._context.node}"
         return ""

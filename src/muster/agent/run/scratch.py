@@ -24,7 +24,7 @@ from muster.model.uploads import MAX_FILES, MAX_UNPACKED_BYTES
 
 _LONGEST_HEADER = 65_536
 _ALL_HEADERS = 4096 * MAX_FILES
-_THE_NODES_FAULT = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.EMFILE)
+_NODE_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.EMFILE)
 
 
 class Scratch:
@@ -32,7 +32,7 @@ class Scratch:
         self.path = os.path.join(root, f"muster-{attempt_id}")
         self.work = f"{self.path}/work"
         self.host_file = f"{self.path}/hosts"
-        self._manifest = f"{self.path}/unpacked"  # Lists them, each with what would show a change.
+        self._manifest = f"{self.path}/unpacked"  # Each unpacked file's fingerprint.
 
     def make(self, hosts: tuple[str, ...], archive: str | None, account: Account | None) -> None:
         os.mkdir(self.path, 0o700)
@@ -47,10 +47,10 @@ class Scratch:
         os.chmod(self.path, 0o711)
 
     def clear(self) -> bool:
-        """True if the job made or changed files there, which are left."""
+        """Removes all but the files that the job made or changed. True if there are any."""
         try:
-            facts = os.lstat(self.path)
-            if facts.st_uid != os.geteuid() or not stat.S_ISDIR(facts.st_mode):
+            info = os.lstat(self.path)
+            if info.st_uid != os.geteuid() or not stat.S_ISDIR(info.st_mode):
                 return False
             with contextlib.suppress(FileNotFoundError, RecursionError):
                 _remove_unchanged(self.work, json.loads(read_text(self._manifest) or "{}"))
@@ -63,7 +63,7 @@ class Scratch:
         return False
 
 
-class _Rationed(gzip.GzipFile):
+class _LimitedGzip(gzip.GzipFile):
     """An archive that gives out only as many bytes as its reader has been allowed.
 
     `tarfile` reads an extended header whole, however long that says it is, and which of its methods
@@ -83,7 +83,10 @@ class _Rationed(gzip.GzipFile):
 def _members(archive: str) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
     """Each entry, with its content if it is a file. Raises ValueError at the first limit passed."""
     contents_bytes = 0
-    with _Rationed(archive) as file, tarfile.open(fileobj=file, mode="r|", bufsize=16_384) as tar:
+    with (
+        _LimitedGzip(archive) as file,
+        tarfile.open(fileobj=file, mode="r|", bufsize=16_384) as tar,
+    ):
         for number, member in enumerate(iter(tar.next, None)):
             headers_bytes = member.offset_data - contents_bytes
             contents_bytes += member.size
@@ -104,7 +107,7 @@ def _members(archive: str) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]
 
 
 def unpack(archive: str, target: str, account: Account | None) -> None:
-    """Links are made last, and nobody else can enter yet, so nothing is written through one."""
+    """Unpacks an upload. Links are made last, in private, so nothing is written through one."""
     os.mkdir(target, 0o700)
     links = []
     try:
@@ -126,7 +129,7 @@ def unpack(archive: str, target: str, account: Account | None) -> None:
             os.symlink(destination, path)
     except Exception as error:  # The library raises all sorts for a damaged archive.
         shutil.rmtree(target)
-        if isinstance(error, OSError) and error.errno in _THE_NODES_FAULT:
+        if isinstance(error, OSError) and error.errno in _NODE_ERRNOS:
             raise
         raise MusterError(Reason.BAD_UPLOAD, f"its upload cannot be unpacked: {error}") from None
     earlier = time.time() - 1  # So that even a write within this tick of the clock shows.
@@ -141,19 +144,19 @@ def _paths_in(top: str) -> Iterator[str]:
         yield from (os.path.join(directory, name) for name in directories + files)
 
 
-def _fingerprint(facts: os.stat_result) -> list[int]:
-    return [facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns]
+def _fingerprint(info: os.stat_result) -> list[int]:
+    return [info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns]
 
 
 def _remove_unchanged(work: str, unpacked: dict[str, list[int]]) -> None:
-    """By descriptors, following no link, since its user may be changing it meanwhile."""
+    """Removes what is as it was unpacked. It follows no link, as the user may be changing it."""
     for path, directories, files, parent in os.fwalk(work, topdown=False):
         is_cache = os.path.basename(path) == "__pycache__"
         for name in files + directories:
             with contextlib.suppress(OSError):
-                facts = os.lstat(name, dir_fd=parent)
-                is_unchanged = unpacked.get(os.path.join(path, name)) == _fingerprint(facts)
-                if stat.S_ISDIR(facts.st_mode):
+                info = os.lstat(name, dir_fd=parent)
+                is_unchanged = unpacked.get(os.path.join(path, name)) == _fingerprint(info)
+                if stat.S_ISDIR(info.st_mode):
                     os.rmdir(name, dir_fd=parent)
                 elif is_unchanged or (is_cache and name.endswith(".pyc")):
                     os.unlink(name, dir_fd=parent)

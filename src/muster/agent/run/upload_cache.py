@@ -14,7 +14,7 @@ from muster.model.states import Reason
 from muster.model.uploads import key_of
 
 KEPT_BYTES = 2**30
-_SPARED_S = 600.0  # It may be being unpacked.
+_SPARED_S = 600.0  # An upload that was used so recently may still be being unpacked.
 _TRIES = 60
 _RETRY_S = 1.0
 
@@ -35,7 +35,7 @@ class UploadCache:
         return str(path)
 
     async def _download(self, path: Path, user: str) -> None:
-        """Raises ConnectionError if the server stays away."""
+        """Fetches and verifies an upload. Raises ConnectionError if the server stays away."""
         draft = path.with_suffix(".part")
         for tries_left in reversed(range(_TRIES)):
             digest = hashlib.sha256()

@@ -10,7 +10,7 @@ from muster.model.states import EXIT_NOT_THE_JOB, EXIT_TIME_LIMIT, Reason, State
 # Ids become directory and cgroup names, so nothing else may pass for one.
 ID_PATTERN = r"^[0-9a-f]{16}\Z"
 Id = Annotated[str, Meta(pattern=ID_PATTERN)]
-# A node's word is shown to everyone, so each value that it reports has bounds.
+# What a node reports is shown to everyone, so each value has bounds.
 MAX_WORDS = 1000
 Words = Annotated[str, Meta(max_length=MAX_WORDS)]
 Timestamp = Annotated[float, Meta(ge=0, le=2**35)]
@@ -74,7 +74,7 @@ class Lease(Struct, frozen=True):
 
 
 def fence_s(lease_s: float) -> float:
-    """How long the server waits: the lease, its grace, and as long again to spare."""
+    """How long the server waits to replace an exclusive attempt: the lease, and twice its grace."""
     return lease_s * 5 / 3
 
 
@@ -94,10 +94,10 @@ class Order(Struct, frozen=True, omit_defaults=True):
     lease: Lease | None = None
     user: str = ""  # Whom an agent that is root runs it as.
     by_admin: bool = False  # Only then may that be root.
-    own_volumes: tuple[str, ...] = ()  # The variables of those that are that user's.
+    own_volumes: tuple[str, ...] = ()  # The variables of the volumes that this user owns.
     image: str | None = None
     upload: str | None = None  # Its key. It is unpacked for a working directory.
-    hosts: tuple[str, ...] = ()  # Of its gang, by index. With any, it waits for the word to go.
+    hosts: tuple[str, ...] = ()  # Of its gang, by index. With any, it waits for `Assign.go`.
     job: str = ""  # Its job's name,
     index: int = 0  # and which instance it is.
 

@@ -9,7 +9,7 @@ from muster.model.spec import JobSpec
 
 # An agent that states nothing is of the first release, and has these.
 FIRST_FEATURES = ("exclusive", "gang", "image", "volumes")
-# Those of this release. A new one goes here, and never above.
+# This release's features. A new one goes here, and never above.
 FEATURES = (*FIRST_FEATURES,)
 
 

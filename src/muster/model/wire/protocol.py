@@ -80,7 +80,7 @@ class Welcome(Message):
     takes_any_reason: bool = False  # The first release's server takes only `FIRST_REASONS`.
 
 
-# Those that the first release's agents report.
+# The reasons that the first release's agents report.
 FIRST_REASONS = frozenset(
     {
         *("port_in_use", "node_full", "node_error", "volume_not_ready", "bad_workdir", "bad_user"),
@@ -164,7 +164,7 @@ _NOT_STARTED = Observation()
 
 
 def digest(attempts: Iterable[tuple[str, Observation]]) -> int:
-    """The same for the same attempts in the same states, in any order."""
+    """Sums up attempts and their states in one number, whatever their order."""
     total = 0
     for attempt_id, seen in attempts:
         total ^= digest_of(attempt_id, seen)
@@ -173,8 +173,8 @@ def digest(attempts: Iterable[tuple[str, Observation]]) -> int:
 
 def digest_of(attempt_id: str, seen: Observation | None) -> int:
     seen = seen or _NOT_STARTED
-    facts = (seen.pid, seen.healthy, seen.ready, seen.stopping)
-    return int.from_bytes(blake2b(encode((attempt_id, *facts)), digest_size=8).digest())
+    encoded = encode((attempt_id, seen.pid, seen.healthy, seen.ready, seen.stopping))
+    return int.from_bytes(blake2b(encoded, digest_size=8).digest())
 
 
 # The second connection carries logs, so that a chatty job cannot delay a heartbeat. It is opened

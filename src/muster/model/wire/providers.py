@@ -89,7 +89,7 @@ class Subscribe(Line, frozen=True):
 
 
 class State(Line, frozen=True):
-    """All of it, each time, so that an outcome and its effect are never seen apart."""
+    """A provider's whole state, each time, so that an outcome and its effect come together."""
 
     revision: Amount = 0  # Of the last message that it has read.
     version: Version = ""
