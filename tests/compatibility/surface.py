@@ -22,9 +22,13 @@ def facts():
     parts = [_commands(internals.find("root_command"), "muster"), _routes(), _python(), _codes()]
     jobs = internals.find("job_file_schema")()
     parts.append(_keys("job file", jobs, jobs, is_input=True))
+    return sorted({line for part in (*parts, stored_facts()) for line in part})
+
+
+def stored_facts():
+    """Those about what the server and the agent store."""
     for name, kind in (internals.all_of("table") | internals.all_of("stored")).items():
-        parts.append(_fields(f"stored {name}", msgspec.inspect.type_info(kind)))
-    return sorted({line for part in parts for line in part})
+        yield from _fields(f"stored {name}", msgspec.inspect.type_info(kind))
 
 
 def broken(released, present):
@@ -161,6 +165,8 @@ def _fields(subject, kind):
             yield from _fields(f"{subject}.{name}", field.type)
     elif isinstance(kind, msgspec.inspect.LiteralType):
         yield from (f"{subject}: may be {value!r}" for value in kind.values)
+    elif isinstance(kind, msgspec.inspect.EnumType) and kind.cls is not internals.find("reasons"):
+        yield from (f"{subject}: may be {member.value!r}" for member in kind.cls)
     for one in inner_types(kind):
         yield from _fields(subject, one)
 

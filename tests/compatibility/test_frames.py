@@ -5,7 +5,7 @@ import json
 import msgspec
 import pytest
 
-from tests.compatibility.recording.frames import EXAMPLES, codec_of, digest_of
+from tests.compatibility.recording.frames import EXAMPLES, codec_of, digest_of, record
 from tests.compatibility.values import losses, plain
 
 
@@ -30,6 +30,10 @@ def test_a_frame_is_written_with_all_that_the_release_wrote(release, direction):
     for frame, data in frames_of(release, direction):
         read = msgspec.json.decode if "line" in frame else msgspec.msgpack.decode
         assert not list(losses(read(data), read(encode(decode(data)))))
+
+
+def test_the_recorder_has_an_example_of_every_field():
+    assert {frame["direction"] for frame in record()} == set(EXAMPLES)
 
 
 def test_heartbeats_have_the_same_digest(release):

@@ -34,6 +34,7 @@ OFFER = {
     "taints": [{"key": "team", "value": "ml", "effect": "PreferNoSchedule"}],
     "hardware": HARDWARE,
     "containers": True,
+    "features": ["exclusive", "gang", "image", "volumes", "teleport"],
 }
 GRANT = {
     "cpu_milli": 2000,
@@ -81,12 +82,15 @@ ORDER = BARE_ORDER | {
     "image": "busybox:1",
     "upload": "c0ffee",
     "hosts": ["alpha", "beta"],
+    "job": "web",
+    "index": 1,
 }
 RUNNING = {
     "pid": 4242,
     "started_at": 1_700_000_000.5,
     "healthy": True,
     "check_message": "slow",
+    "check_quote": "still loading",
     "ready": True,
     "stopping": True,
 }
@@ -99,6 +103,7 @@ RESULT = {
     "peak_memory_bytes": 2**20,
     "output_bytes": 5,
     "output_tail": "oops\n",
+    "quote": "oops",
 }
 VOLUME = {"name": "data", "size_bytes": 2**30, "path": "/disk/data", "owner": "ann"}
 REQUEST = {"id": "op-1", "kind": "reserve", "parameters": {"user": "ann"}, "holds": {"cpu": 1000}}
@@ -115,6 +120,7 @@ BARE_OFFER = {
     "labels": {},
     "enforcement": {"cgroups": "none", "cpu": False, "memory": False},
 }
+WELCOME = {"t": "Welcome", "cluster_id": JOB, "connection": 5, "heartbeat_s": 3.0, "mark": [7, 9]}
 DEVICE = {"id": "ttyUSB0", "numa_node": 0, "env": {"TTY": "ttyUSB0"}}
 
 # Most come twice, in full and bare, since what a field means when it is left out is a promise too.
@@ -145,7 +151,8 @@ EXAMPLES = {
         {"t": "LogChunk", "reader": 1},
     ],
     "from_server": [
-        {"t": "Welcome", "cluster_id": JOB, "connection": 5, "heartbeat_s": 3.0, "mark": [7, 9]},
+        WELCOME | {"takes_any_reason": True},
+        WELCOME,
         {"t": "Rejection", "reason": "name_busy", "message": "another agent has that name"},
         {
             "t": "Assign",
