@@ -23,9 +23,9 @@ def zones(free, *, gpus=(), **more):
 
 
 def pinned(cpu, gpu=0, **more):
-    one = container(cpu, pinned=True, **more)
-    one["resources"]["limits"] |= {"example.com/gpu": gpu} if gpu else {}
-    return one
+    made = container(cpu, pinned=True, **more)
+    made["resources"]["limits"] |= {"example.com/gpu": gpu} if gpu else {}
+    return made
 
 
 def asks(*containers, init=(), **spec):
@@ -41,7 +41,7 @@ def outcome(where, wanted):
 def test_the_fingerprint_is_the_exporters():
     names = [("ns1", "n1"), ("ns1", "n2"), ("ns2", "n1"), ("ns3", "n1"), ("ns3", "n2")]
     many = json.loads(needs.shared("data/nrt/fingerprint-pods.json").read_text())
-    sets = [[("namespace1", "pod1")], names, [(one["namespace"], one["name"]) for one in many], []]
+    sets = [[("namespace1", "pod1")], names, [(p["namespace"], p["name"]) for p in many], []]
     assert [fingerprint(hash_of(*name) for name in each)[8:] for each in sets] == [
         *("9e0420efb37746c6", "b92008c14168b3a6", "e477a4e3b2fc0ec6", "ef46db3751d8e999")
     ]
@@ -118,11 +118,11 @@ def test_attributes_override_the_older_list_and_a_bad_value_is_ignored():
 def test_scores():
     four = asks(pinned(4, 1))
     tight, roomy = zones([4, 0], gpus=[(4, 4)]), zones([8, 0], gpus=[(2, 2)])
-    assert [kubelet.score(one, four, "least-allocated") for one in (tight, roomy)] == [0.375, 0.5]
-    assert [kubelet.score(one, four, "most-allocated") for one in (tight, roomy)] == [0.625, 0.5]
-    assert [kubelet.score(one, four, "balanced") for one in (tight, roomy)] == [1 - 0.375**2, 1]
+    assert [kubelet.score(view, four, "least-allocated") for view in (tight, roomy)] == [0.375, 0.5]
+    assert [kubelet.score(view, four, "most-allocated") for view in (tight, roomy)] == [0.625, 0.5]
+    assert [kubelet.score(view, four, "balanced") for view in (tight, roomy)] == [1 - 0.375**2, 1]
     widths = [zones(free, policy="none") for free in ([4, 0], [2, 2], [1, 1])]
-    assert [kubelet.score(one, four, "fewest-nodes") for one in widths] == [0.9375, 0.8125, 0]
+    assert [kubelet.score(view, four, "fewest-nodes") for view in widths] == [0.9375, 0.8125, 0]
 
 
 def test_simulate_reads_topologies_and_plays_the_kubelet():
@@ -133,5 +133,5 @@ def test_simulate_reads_topologies_and_plays_the_kubelet():
     with closing(Cluster()) as home:
         done = home.muster("simulate", "-", "-o", "json", stdin=json.dumps(documents).encode())
     placements = json.loads(done.stdout)["placements"]
-    assert [one["numa_nodes"] for one in placements] == [[0], [1], []]
+    assert [placed["numa_nodes"] for placed in placements] == [[0], [1], []]
     assert "not within one NUMA node" in placements[2]["message"]

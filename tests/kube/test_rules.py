@@ -110,6 +110,6 @@ def test_preferred_forms_rank_nodes_and_refuse_none(chosen):
 def test_a_preference_about_other_pods_works_in_both_directions(chosen, kind, where):
     sizes = (4, 64) if kind == "podAffinity" else (64, 4)
     cluster = [node("b", sizes[0]), node("c", sizes[1])]
-    wish = {kind: {PREFERRED: [{"weight": 1, "podAffinityTerm": term("host", app="web")}]}}
-    assert chosen(*cluster, pod("x", WEB, nodeName="b"), pod("p", affinity=wish)) == [where]
-    assert chosen(*cluster, pod("x", affinity=wish, nodeName="b"), pod("p", WEB)) == [where]
+    preferred = {kind: {PREFERRED: [{"weight": 1, "podAffinityTerm": term("host", app="web")}]}}
+    assert chosen(*cluster, pod("x", WEB, nodeName="b"), pod("p", affinity=preferred)) == [where]
+    assert chosen(*cluster, pod("x", affinity=preferred, nodeName="b"), pod("p", WEB)) == [where]

@@ -16,7 +16,7 @@ def world():
 
 
 def evicted(world):
-    return sorted(one.pod.name for one in world.of_kind(Evict))
+    return sorted(action.pod.name for action in world.of_kind(Evict))
 
 
 def with_gpus(count):
@@ -43,7 +43,9 @@ def test_a_pod_of_higher_priority_takes_a_nominee_s_place_with_no_new_victim(wor
     world.delete("victim")
     assert (world.settle(), evicted(world)) == ({"second": "a"}, ["victim"])
     world.let_pass(10)
-    assert [one.nominated for one in world.of_kind(Tell) if one.pod.name == "first"][-1] == ""
+    assert [action.nominated for action in world.of_kind(Tell) if action.pod.name == "first"][
+        -1
+    ] == ""
 
 
 def test_preemption_lifts_an_anti_affinity(world):
@@ -124,8 +126,8 @@ def test_in_any_order_of_events_no_node_is_over_committed_and_no_pod_forgotten(s
         binding |= world.settle(confirm=False)
         for each in world.view.nodes.values():
             live = [dict(pod.request.shape.amounts) for pod in each.pods if pod.phase == "Pending"]
-            assert sum(one.get("cpu", 0) for one in live) <= 4000
-            assert sum(one.get("gpu", 0) for one in live) <= 2000
+            assert sum(held.get("cpu", 0) for held in live) <= 4000
+            assert sum(held.get("gpu", 0) for held in live) <= 2000
         if name in world.pods:
             explaining.why(world.view, name)
     world.node("spare", 100, **{"nvidia.com/gpu": "64"})

@@ -132,7 +132,7 @@ def test_a_lasting_mismatch_is_reported_once_with_the_pods_that_were_counted():
     burst(world, 4, 4)
     world.report("n", [0, 8], ["p0", "p1", "a-static-pod"])
     world.let_pass(300)
-    (alarm,) = [one for one in world.of_kind(Announce) if one.reason == "TopologyMismatch"]
+    (alarm,) = [action for action in world.of_kind(Announce) if action.reason == "TopologyMismatch"]
     assert (alarm.about, alarm.note.endswith(": default/p0, default/p1")) == ("n", True)
 
 
@@ -152,7 +152,7 @@ def test_preemption_frees_a_zone_for_sure_and_waits_for_the_report_that_shows_it
     world.report("n", [2, 0], ["six", "five", "three"])
     world.pod("urgent", 8, pinned=True, priority=9)
     world.settle()
-    victims = {one.pod.name for one in world.of_kind(Evict)}
+    victims = {action.pod.name for action in world.of_kind(Evict)}
     assert victims in ({"six"}, {"five", "three"})
     for name in victims:
         world.delete(name)
@@ -176,7 +176,7 @@ def play(seed, cache):
 
     def admit(name):
         sizes = [
-            int(one["resources"]["limits"]["cpu"]) for one in world.pods[name]["spec"]["containers"]
+            int(c["resources"]["limits"]["cpu"]) for c in world.pods[name]["spec"]["containers"]
         ]
         held[name] = []
         for size in [sum(sizes)] if scope == "pod" else sizes:

@@ -30,6 +30,6 @@ def test_the_same_nodes_are_feasible(cases, form, write, tmp_path):
     for number, case in enumerate(cases):
         items = case["cluster"] + [probe[form] for probe in case["probes"]]
         result = simulate(tmp_path, write({"kind": "List", "items": items}), feasible=True)
-        found = {one.name: one.feasible for one in result.placements}
+        found = {placement.name: placement.feasible for placement in result.placements}
         expected = {probe["pod"]["metadata"]["name"]: probe["feasible"] for probe in case["probes"]}
         assert (number, found, result.notes.warnings()) == (number, expected, [])

@@ -1,4 +1,4 @@
-"""The cache and the census change no decision, whatever happens between two placements."""
+"""The cache and the topology counts change no decision, whatever happens between two placements."""
 
 from random import Random
 

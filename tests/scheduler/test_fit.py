@@ -27,8 +27,8 @@ def asking(**resources):
 
 def engine_of(*nodes):
     engine = Engine()
-    for one in nodes:
-        engine.set_node(one)
+    for traits in nodes:
+        engine.set_node(traits)
     return engine
 
 
@@ -212,7 +212,7 @@ def is_sound(hardware, grants):
 def brute_force_finds_one(hardware, grants, shape):
     amounts = dict(shape.amounts)
     memory = amounts.get("memory", 0)
-    for zone in [one.id for one in hardware.numa_nodes] if shape.numa == "single" else [None]:
+    for zone in [numa.id for numa in hardware.numa_nodes] if shape.numa == "single" else [None]:
         cores = [core for core in hardware.cores if core.whole and zone in (None, core.numa_node)]
         cards = [
             gpu

@@ -68,7 +68,7 @@ def test_a_daemon_set_has_a_pod_for_each_node_that_suits_it_and_lacks_one(tmp_pa
     result = simulate(
         tmp_path, [*cluster, node("tiny", "1m"), existing, workload("DaemonSet", "logs")]
     )
-    assert [(one.node, one.reason) for one in result.placements] == [
+    assert [(placed.node, placed.reason) for placed in result.placements] == [
         ("cordoned", None),
         (None, "never_fits"),
     ]
@@ -197,3 +197,20 @@ def test_a_gang_is_placed_whole_or_holds_nothing(tmp_path, count, cpu, reason, m
         (bool(reason), reason, message)
     }
     assert (after.node is not None) == bool(reason)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "problem"),
+    [
+        ({}, {"apart_from": "db"}, "an instance of job=db already there"),
+        ({}, {"apart_from": "db by zone"}, "an instance of job=db already in the same zone"),
+        ({"apart_from": "web"}, {}, "work there whose `apart_from` (anti-affinity) matches it"),
+        ({}, {"near": "cache"}, "no instance of job=cache there"),
+    ],
+)
+def test_a_refusal_says_whose_affinity_is_in_the_way(tmp_path, first, second, problem):
+    resources = {"cpu": 4, "memory": "8G"}
+    only = {"kind": "node", "name": "n", "labels": {"zone": "a"}, "resources": resources}
+    db = {"name": "db", "command": "x", "placement": first}
+    web = {"name": "web", "command": "x", "placement": second}
+    assert simulate(tmp_path, [only, db, web]).placements[1].message == f"1 node with {problem}"

@@ -40,7 +40,7 @@ class KubeWorld:
 
     def report(self, name, free, pods, **more):
         self.versions += 1
-        covers = fingerprint(hash_of("default", one) for one in pods)
+        covers = fingerprint(hash_of("default", pod) for pod in pods)
         document = kube_objects.topology(name, free, **{"fingerprint": covers} | more)
         document["metadata"]["resourceVersion"] = str(self.versions)
         intake.take_topology(self.view, name, read(document, objects.Topology)[0])
@@ -51,7 +51,7 @@ class KubeWorld:
             pass
         actions, self.view.actions = self.view.actions, []
         self.actions += actions
-        binds = {one.pod.name: one.node for one in actions if isinstance(one, Bind)}
+        binds = {action.pod.name: action.node for action in actions if isinstance(action, Bind)}
         for name, node in binds.items() if confirm else ():
             self.change(name, spec={"nodeName": node})
         self.check()

@@ -22,7 +22,7 @@ def read_amounts(quantities: Quantities, path: Path = ()) -> dict[str, int]:
 
 
 def pod_amounts(spec: PodSpec, status: PodStatus) -> dict[str, int]:
-    """Init containers run one at a time, each beside the sidecars that began before it."""
+    """What a pod takes at its peak. Init containers run in turn, beside earlier sidecars."""
     running: Thousandths = {}
     peak: Thousandths = {}
     for number, container in enumerate(spec.init_containers):
@@ -39,9 +39,8 @@ def pod_amounts(spec: PodSpec, status: PodStatus) -> dict[str, int]:
         running |= _pod_level(spec.resources, running)
     if spec.overhead:
         _add(running, _read(spec.overhead, ("overhead",)))
-    return {name: min(in_units(name, n), _MOST_ASKED) for name, n in running.items() if n} | {
-        PODS: 1
-    }
+    amounts = {name: min(in_units(name, n), _MOST_ASKED) for name, n in running.items() if n}
+    return amounts | {PODS: 1}
 
 
 def is_sidecar(container: Container) -> bool:
@@ -49,7 +48,7 @@ def is_sidecar(container: Container) -> bool:
 
 
 def _requests(resources: Resources | None, path: Path) -> Thousandths:
-    """A limit with no request is the request too."""
+    """What a container requests. A limit with no request is the request too."""
     if resources is None:
         return {}
     asked = _read(resources.requests, (*path, "resources", "requests"))
@@ -59,22 +58,18 @@ def _requests(resources: Resources | None, path: Path) -> Thousandths:
 
 
 def _pod_level(resources: Resources, of_containers: Thousandths) -> Thousandths:
-    """A pod's own limit stands in for its request only where no container asks for any."""
+    """What a pod requests as a whole. Its limit stands in only where no container asks."""
     limits = _read(resources.limits, ("resources", "limits"))
     asked = {
         name: amount
         for name, amount in limits.items()
         if name not in of_containers or name.startswith("hugepages-")
     } | _read(resources.requests, ("resources", "requests"))
-    return {
-        name: amount
-        for name, amount in asked.items()
-        if name in (CPU, MEMORY) or name.startswith("hugepages-")
-    }
+    return {r: n for r, n in asked.items() if r in (CPU, MEMORY) or r.startswith("hugepages-")}
 
 
 def _as_resized(asked: Thousandths, container: Container, status: PodStatus) -> Thousandths:
-    """While a resize is under way, a container holds the larger of its two sizes."""
+    """What a container holds: during a resize, the larger of its two sizes."""
     for reported in (*status.container_statuses, *status.init_container_statuses):
         if reported.name == container.name and reported.resources:
             given_up = any(

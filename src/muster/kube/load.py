@@ -1,4 +1,4 @@
-"""Charges a pod that is bound already, whose cards nobody has told us of."""
+"""Guesses the cards of a pod that is bound already, since Kubernetes does not say which."""
 
 from msgspec.structs import replace
 
@@ -10,7 +10,7 @@ from muster.scheduler.engine import Engine
 
 
 def cards_for(engine: Engine, node: str, request: Request) -> Grant | None:
-    """On a node that is over-committed, as many as there are."""
+    """A grant of the pod's cards, or on an over-committed node of as many as are free."""
     table, shape = engine.table, request.shape
     if not shape.gpus:
         return None

@@ -29,14 +29,15 @@ class Report(NamedTuple):
 
 
 def report_of(topology: objects.Topology) -> Report:
-    attributes = {one.name: one.value for one in topology.attributes}
+    attributes = {attribute.name: attribute.value for attribute in topology.attributes}
     older = re.fullmatch(r"(\w+?)(Pod|Container)Level", next(iter(topology.topology_policies), ""))
     policy = _POLICIES.get(older[1], "none") if older else "none"
-    policy = next(
-        (p for p in _POLICIES.values() if p == attributes.get("topologyManagerPolicy")), policy
-    )
+    named = attributes.get("topologyManagerPolicy")
+    policy = next((known for known in _POLICIES.values() if known == named), policy)
     scope = attributes.get("topologyManagerScope")
     most = attributes.get("topologyManagerMaxNUMANodes", "")
+    was_pod_scope = bool(older and older[2] == "Pod")
+    has_most = re.fullmatch("[0-9]{1,9}", most) and int(most) > 1
     by_id = {
         int(match[1]): zone
         for zone in topology.zones
@@ -53,12 +54,8 @@ def report_of(topology: objects.Topology) -> Report:
             tuple(row.get(z.name, _UNKNOWN_DISTANCE) for z in ordered) for row in costs
         ),
         policy=policy,
-        pod_scope=scope == "pod"
-        if scope in ("pod", "container")
-        else bool(older and older[2] == "Pod"),
-        most_zones=min(int(most), _MOST_ZONES)
-        if re.fullmatch("[0-9]{1,9}", most) and int(most) > 1
-        else 8,
+        pod_scope=scope == "pod" if scope in ("pod", "container") else was_pod_scope,
+        most_zones=min(int(most), _MOST_ZONES) if has_most else 8,
     )
     version = topology.metadata.resource_version
     if fingerprint := attributes.get("nodeTopologyPodsFingerprint"):
@@ -69,16 +66,14 @@ def report_of(topology: objects.Topology) -> Report:
 
 
 def aligned_of(spec: objects.PodSpec) -> Aligned | None:
-    """Devices, and of a Guaranteed pod its memory and each container's CPUs if they are whole."""
-    containers = [(one, is_sidecar(one)) for one in spec.init_containers]
-    containers += [(one, True) for one in spec.containers]
-    if not any(one.resources and one.resources.limits for one, _ in containers):
+    """What the kubelet aligns: devices and, for a Guaranteed pod, memory and whole CPUs."""
+    containers = [(container, is_sidecar(container)) for container in spec.init_containers]
+    containers += [(container, True) for container in spec.containers]
+    if not any(container.resources and container.resources.limits for container, _ in containers):
         return None  # A device is always given as a limit.
-    limits = [read_amounts(one.resources.limits if one.resources else {}) for one, _ in containers]
-    requests = [
-        most | read_amounts(one.resources.requests if one.resources else {})
-        for (one, _), most in zip(containers, limits, strict=True)
-    ]
+    resources = [container.resources or objects.Resources() for container, _ in containers]
+    limits = [read_amounts(own.limits) for own in resources]
+    requests = [read_amounts(own.limits) | read_amounts(own.requests) for own in resources]
     # The CPU and memory managers pass over a pod that has resources of its own.
     is_pinned = not (spec.resources and (spec.resources.limits or spec.resources.requests)) and all(
         asked.get(name) == most.get(name) and most.get(name)
@@ -96,13 +91,11 @@ def aligned_of(spec: objects.PodSpec) -> Aligned | None:
     return Aligned(tuple(parts), tuple(sorted(peak.items()))) if parts else None
 
 
-def is_exclusive(needs: Aligned | None, zones: Zones) -> bool:
-    """As exporters count it, for whom an init container holds nothing."""
+def is_exclusive(aligned: Aligned | None, zones: Zones) -> bool:
+    """Whether exporters count the pod as holding part of a zone. Init containers do not count."""
     listed = {stock.name for stock in zones.stocks}
-    lasting = (
-        [name for part in needs.parts if part.lasting for name, _ in part.amounts] if needs else []
-    )
-    return any("/" not in name or name in listed for name in lasting)
+    parts = [part for part in aligned.parts if part.lasting] if aligned else []
+    return any("/" not in name or name in listed for part in parts for name, _ in part.amounts)
 
 
 def _is_aligned(name: str, amount: int, is_pinned: bool) -> bool:
@@ -111,15 +104,15 @@ def _is_aligned(name: str, amount: int, is_pinned: bool) -> bool:
     return is_pinned if name == MEMORY or name.startswith("hugepages-") else "/" in name
 
 
-def _at_least_none(quantity: Quantity) -> Quantity:
-    """An exporter's subtraction can go below zero."""
+def _not_negative(quantity: Quantity) -> Quantity:
+    """Reads a negative quantity as 0, since an exporter's subtraction can go below it."""
     return 0 if str(quantity).startswith("-") else quantity
 
 
 def _stocks(zones: list[objects.Zone]) -> Iterable[Stock]:
     columns = [
         [
-            read_amounts({one.name: _at_least_none(getattr(one, column)) for one in zone.resources})
+            read_amounts({r.name: _not_negative(getattr(r, column)) for r in zone.resources})
             for zone in zones
         ]
         for column in ("capacity", "allocatable", "available")

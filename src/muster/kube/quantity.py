@@ -21,7 +21,7 @@ _SUFFIXES = (
 
 @lru_cache(maxsize=65536)
 def thousandths(quantity: Quantity) -> int:
-    """Rounded up, as the API server stores it. Raises ValueError."""
+    """Parses a quantity, rounding up as the API server does. Raises ValueError."""
     match = _FORM.fullmatch(str(quantity).strip())
     if not match or (match[2] is None and match[3] not in _SUFFIXES):
         raise ValueError(
@@ -32,5 +32,5 @@ def thousandths(quantity: Quantity) -> int:
 
 
 def in_units(resource: str, amount_thousandths: int) -> int:
-    """The scheduler counts CPU in thousandths and the rest in whole units, rounding sums up."""
+    """Converts to the scheduler's units: thousandths for CPU, and otherwise whole, rounded up."""
     return min(amount_thousandths if resource == CPU else -(-amount_thousandths // 1000), _LARGEST)

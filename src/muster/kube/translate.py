@@ -35,7 +35,7 @@ DEFAULT_TOLERATIONS = tuple(
     Toleration(f"node.kubernetes.io/{state}", "", "NoExecute", any_value=True)
     for state in ("not-ready", "unreachable")
 )
-_UNJUDGED_VOLUMES = ("ephemeral", "gcePersistentDisk", "awsElasticBlockStore", "iscsi", "rbd")
+_UNJUDGED = ("ephemeral", "gcePersistentDisk", "awsElasticBlockStore", "iscsi", "rbd")
 _ZONE_LABELS = {
     f"{domain}/{level}": f"topology.kubernetes.io/{level}"
     for domain in ("topology.kubernetes.io", "failure-domain.beta.kubernetes.io")
@@ -68,14 +68,14 @@ def _cards(count: int, model: str) -> Hardware:
 
 
 def _with_cards(amounts: dict[str, int]) -> dict[str, int]:
-    """NVIDIA's resource is Muster's own `gpu`, so that pods are packed as jobs are."""
+    """Renames NVIDIA's resource to Muster's own `gpu`, so that pods are packed as jobs are."""
     if NVIDIA_GPU in amounts:
         amounts[GPU] = min(amounts.pop(NVIDIA_GPU), 2**40) * WHOLE_CARD
     return amounts
 
 
 def held_shape(spec: objects.PodSpec, status: objects.PodStatus) -> Shape:
-    """Enough for a pod that is bound already: what it takes from its node."""
+    """What a pod takes from its node, without the constraints that chose the node."""
     amounts = _with_cards(pod_amounts(spec, status))
     cards = amounts.get(GPU, 0) // WHOLE_CARD
     ports = tuple(sorted(set(_host_ports(spec))))
@@ -89,13 +89,11 @@ def held_shape(spec: objects.PodSpec, status: objects.PodStatus) -> Shape:
 
 
 def held_request(pod: objects.Pod) -> Request:
-    """What it takes from a node, and who it is to other pods there."""
+    """What a bound pod takes from its node, and its affinity as other pods meet it."""
     is_going = pod.metadata.deletion_timestamp is not None
     affinity = _affinity_of(pod.spec, pod.namespace, pod.metadata.labels, terminating=is_going)
-    return Request(
-        held_shape(pod.spec, pod.status),
-        replace(affinity, spreads=()) if affinity.spreads else affinity,
-    )
+    affinity = replace(affinity, spreads=()) if affinity.spreads else affinity
+    return Request(held_shape(pod.spec, pod.status), affinity)
 
 
 def wanted_request(
@@ -123,7 +121,7 @@ def gated(spec: objects.PodSpec) -> tuple[str, str] | None:
 
 
 def unhonoured(spec: objects.PodSpec) -> Iterator[str]:
-    """Names what bears on where it may go, and is in no shape."""
+    """Names the pod's fields that bear on placement and that no request can express."""
     if spec.resource_claims:
         yield "resourceClaims"
     for toleration in spec.tolerations:
@@ -131,9 +129,7 @@ def unhonoured(spec: objects.PodSpec) -> Iterator[str]:
             yield f"a toleration with the operator {toleration.operator}"
     for volume in spec.volumes:
         sources = (volume.ephemeral, volume.gce_persistent_disk, volume.aws_elastic_block_store)
-        for name, source in zip(
-            _UNJUDGED_VOLUMES, (*sources, volume.iscsi, volume.rbd), strict=True
-        ):
+        for name, source in zip(_UNJUDGED, (*sources, volume.iscsi, volume.rbd), strict=True):
             if source is not None:
                 yield f"volumes.{name}"
 
@@ -142,14 +138,14 @@ def wanted_shape(spec: objects.PodSpec, volumes: PodVolumes) -> Shape:
     held, affinity = held_shape(spec, objects.PodStatus()), spec.affinity.node_affinity
     fixed = _equal_to(spec.node_selector)
     terms = ((),) if affinity.required is None else node_terms(affinity.required)
-    preferred = [(one.weight, _node_term(one.preference)) for one in affinity.preferred]
+    preferred = [(term.weight, _node_term(term.preference)) for term in affinity.preferred]
     return replace(
         held,
         strategy="spread" if spec.restart_policy == "Always" and not held.gpus else "pack",
         nodes=tuple(sorted({selector_of(*fixed, *term) for term in terms})),
         volume_nodes=tuple(sorted(set(volumes.reach))),
         attachments=volumes.attachments,
-        preferred_nodes=tuple(sorted(one for one in preferred if one[1])),
+        preferred_nodes=tuple(sorted(weighted for weighted in preferred if weighted[1])),
         tolerations=_tolerations(spec),
     )
 
@@ -185,8 +181,8 @@ def _affinity_of(
         near=tuple(map(term, near.required)),
         apart=tuple(map(term, apart.required)),
         preferred=(
-            *((one.weight, term(one.pod_affinity_term)) for one in near.preferred),
-            *((-one.weight, term(one.pod_affinity_term)) for one in apart.preferred),
+            *((weighted.weight, term(weighted.pod_affinity_term)) for weighted in near.preferred),
+            *((-weighted.weight, term(weighted.pod_affinity_term)) for weighted in apart.preferred),
         ),
         spreads=() if spec.node_name else tuple(map(spread, spec.topology_spread_constraints)),
         terminating=terminating,
@@ -213,7 +209,7 @@ def label_selector(selector: objects.LabelSelector | None) -> Selector | None:
 
 
 def node_terms(selector: objects.NodeSelector) -> AnyOf:
-    """An empty term matches no node."""
+    """Translates a node selector. Empty terms are dropped, since they match no node."""
     return tuple(sorted(set(filter(None, map(_node_term, selector.node_selector_terms)))))
 
 
@@ -234,7 +230,7 @@ def _with_own_labels(
     same: tuple[str, ...],
     different: tuple[str, ...],
 ) -> Selector | None:
-    """The API server merges these keys in once, at creation. One that is there stays as it is."""
+    """Merges in `matchLabelKeys` and `mismatchLabelKeys`, unless the API server has already."""
     selector = label_selector(written)
     if selector is None or not (same or different):
         return selector
@@ -248,19 +244,14 @@ def _with_own_labels(
 
 def _tolerations(spec: objects.PodSpec) -> tuple[Toleration, ...]:
     own = {
-        Toleration(
-            one.key,
-            "" if one.operator == "Exists" else one.value,
-            one.effect,
-            one.operator == "Exists",
-        )
-        for one in spec.tolerations
-        if one.operator in ("", "Equal", "Exists")
+        Toleration(t.key, "" if any_value else t.value, t.effect, any_value)
+        for t in spec.tolerations
+        if (any_value := t.operator == "Exists") or t.operator in ("", "Equal")
     }
     defaults = {
         default
         for default in DEFAULT_TOLERATIONS
-        if not any(one.key in ("", default.key) and one.effect in ("", "NoExecute") for one in own)
+        if not any(t.key in ("", default.key) and t.effect in ("", "NoExecute") for t in own)
     }
     return tuple(sorted(own | defaults))
 

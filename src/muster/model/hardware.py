@@ -69,8 +69,8 @@ def faults_of(hardware: Hardware) -> list[str]:
 
 @lru_cache(maxsize=4096)
 def is_model(model: str, wanted: tuple[str, ...]) -> bool:
-    """By whole words in any case: A100 is in `NVIDIA A100-SXM4-80GB`, and A10 is not."""
-    return not wanted or any(_words(one) in _words(model) for one in wanted)
+    """Matches a model by whole words, in any case: `NVIDIA A100-SXM4-80GB` is A100, not A10."""
+    return not wanted or any(_words(name) in _words(model) for name in wanted)
 
 
 def _words(text: str) -> str:
@@ -78,7 +78,7 @@ def _words(text: str) -> str:
 
 
 def id_ranges(ids: Iterable[int]) -> str:
-    """As the kernel writes them: `0-3,8`."""
+    """Writes ids as the kernel does: `0-3,8`."""
     spans: list[list[int]] = []
     for number in sorted(ids):
         if spans and spans[-1][1] == number - 1:

@@ -74,8 +74,8 @@ def request_of(spec: JobSpec, version: int = 1) -> Request:
     over = [*each(prefer.spread), *(["node"] if strategy == "spread" else [])]
     spreads += [parse_spread(text, name, required=False) for text in dict.fromkeys(over)]
 
-    def among_equals(term: AffinityTerm) -> AffinityTerm:
-        """An update is arranged around its own instances, since the old ones are about to go."""
+    def within_version(term: AffinityTerm) -> AffinityTerm:
+        """Narrows a term about the job itself to this version, since older instances will go."""
         if term.peers.selector != _named(name):
             return term
         return AffinityTerm(
@@ -85,10 +85,10 @@ def request_of(spec: JobSpec, version: int = 1) -> Request:
     affinity = Affinity(
         namespace=NAMESPACE,
         labels=tuple(sorted((spec.labels | {JOB_NAME: name, JOB_VERSION: str(version)}).items())),
-        near=tuple(among_equals(parse_affinity(text, name)) for text in each(placement.near)),
+        near=tuple(within_version(parse_affinity(text, name)) for text in each(placement.near)),
         apart=apart,
         preferred=_preferred_affinity(prefer, name),
-        spreads=tuple(replace(spread, term=among_equals(spread.term)) for spread in spreads),
+        spreads=tuple(replace(spread, term=within_version(spread.term)) for spread in spreads),
     )
     return Request(shape, affinity)
 
@@ -98,7 +98,7 @@ def each(texts: Several) -> tuple[str, ...]:
 
 
 def parse_nodes(text: str) -> Selector:
-    """The key `node` stands for the node's name. These parsers raise ValueError."""
+    """Parses a selector in which `node` is the node's name. These parsers raise ValueError."""
     parsed = parse_selector(text)
     return selector_of(*(Requirement(_node_key(r.key), r.operator, r.values) for r in parsed))
 

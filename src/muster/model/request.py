@@ -22,7 +22,7 @@ class Attachment(Struct, frozen=True, order=True):
 
     driver: str
     count: int
-    attached_at: tuple[tuple[str, ...], ...] = ()  # For each that some nodes have already.
+    attached_at: tuple[tuple[str, ...], ...] = ()  # The nodes of each that is attached already.
 
     @property
     def resource(self) -> str:
@@ -35,7 +35,7 @@ class Shape(Struct, frozen=True, cache_hash=True):
     Equal shapes are one equivalence class, whichever jobs they come from. Every tuple is sorted.
     """
 
-    amounts: tuple[tuple[str, int], ...]  # None is zero.
+    amounts: tuple[tuple[str, int], ...]  # No amount is zero.
     strategy: Literal["pack", "spread"] = "pack"
     nodes: AnyOf = ((),)
     volume_nodes: tuple[AnyOf, ...] = ()  # Where each of its volumes can be reached.
@@ -60,7 +60,7 @@ class Shape(Struct, frozen=True, cache_hash=True):
 
 
 class PeerSelector(Struct, frozen=True, cache_hash=True):
-    """Some set of instances: those with such labels, in such namespaces."""
+    """Selects instances by their labels and namespace. Those that it matches are *peers*."""
 
     selector: Selector | None  # None matches nothing.
     namespaces: tuple[str, ...]
@@ -68,7 +68,7 @@ class PeerSelector(Struct, frozen=True, cache_hash=True):
 
 
 class AffinityTerm(Struct, frozen=True, cache_hash=True):
-    """Kin within a domain: the nodes that have the same value for the label `key`."""
+    """Peers in one domain: on the nodes that have the same value for the label `key`."""
 
     peers: PeerSelector
     key: str
@@ -84,7 +84,7 @@ class Spread(Struct, frozen=True):
 
 
 class Affinity(Struct, frozen=True, cache_hash=True):
-    """Who an instance is to other instances, and where it wants to be in relation to them."""
+    """The labels by which others select an instance, and its own terms about them."""
 
     namespace: str = "default"
     labels: tuple[tuple[str, str], ...] = ()

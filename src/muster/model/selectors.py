@@ -25,7 +25,7 @@ class Requirement(Struct, frozen=True, order=True):
     values: tuple[str, ...] = ()
 
     def accepts(self, value: str | None) -> bool:
-        """`value` is None where the label is absent."""
+        """Whether a label's value meets it. `value` is None where the label is absent."""
         match self.operator:
             case "In":
                 return value in self.values
@@ -54,7 +54,7 @@ Selector = tuple[Requirement, ...]  # All must hold, so the empty one matches ev
 
 
 def selector_of(*requirements: Requirement) -> Selector:
-    """One form for every way of writing the same thing."""
+    """Makes a selector in canonical form, so that two ways of writing one compare equal."""
     tidy = {Requirement(r.key, r.operator, tuple(sorted(set(r.values)))) for r in requirements}
     return tuple(sorted(tidy))
 
@@ -64,11 +64,11 @@ def matches(selector: Selector, labels: Mapping[str, str]) -> bool:
 
 
 def selector_text(selector: Selector) -> str:
-    return ", ".join(str(one) for one in selector if one.key != JOB_VERSION) or "anything"
+    return ", ".join(str(part) for part in selector if part.key != JOB_VERSION) or "anything"
 
 
 def parse_selector(text: str) -> Selector:
-    """Raises ValueError with what was expected."""
+    """Parses `disk=ssd, !spot` and the like. Raises ValueError with what was expected."""
     requirements = []
     for part in map(str.strip, re.split(r",(?![^()]*\))", text)):
         if match := re.fullmatch(rf"(!?)\s*({KEY_PATTERN})", part):
@@ -97,7 +97,7 @@ class Taint(Struct, frozen=True, order=True):
 
 
 class Toleration(Struct, frozen=True, order=True):
-    """An empty key or effect stands for any."""
+    """Lets work onto nodes with a matching taint. An empty key or effect matches any."""
 
     key: str = ""
     value: str = ""

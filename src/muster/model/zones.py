@@ -33,7 +33,7 @@ class Stock(Struct, frozen=True):
 class Charge(Struct, frozen=True):
     """A pod that the report does not cover, so that nobody knows yet which zone it took."""
 
-    needs: Aligned
+    aligned: Aligned
     admitted: bool
 
 

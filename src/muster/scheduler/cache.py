@@ -52,7 +52,7 @@ class Entry:
         return 2 * self.scores.nbytes + _ENTRY_OVERHEAD_BYTES
 
     def repair(self) -> int:
-        """Returns how many rows it recomputed."""
+        """Recomputes the rows that changed since its generation, and returns how many."""
         table = self._table
         changed = table.changed_since(self.generation)
         if changed is None or len(changed) > table.capacity // 4 + 8:
@@ -95,7 +95,7 @@ class Entry:
 
 
 class ShapeCache:
-    """With `limit_bytes` of zero it keeps nothing, which is the reference that tests compare to."""
+    """Entries by shape, least recently used out first. A limit of zero keeps nothing."""
 
     def __init__(self, table: NodeTable, policy: Policy, limit_bytes: int) -> None:
         self.counts = CacheCounts()
@@ -139,7 +139,7 @@ class ShapeCache:
         return entry
 
     def _admits(self, shape: Shape, entry: Entry) -> bool:
-        """Once full, only on second sight: a run of one-off shapes must not push out the rest."""
+        """Whether to store it. A full cache wants a second sighting, to keep one-offs out."""
         if self.size_bytes + entry.size_bytes <= self.limit_bytes or hash(shape) in self._seen_once:
             return True
         if len(self._seen_once) == _MOST_SEEN_ONCE:

@@ -1,4 +1,10 @@
-"""Chooses a node for a request, or says why there is none. Every node is considered."""
+"""Chooses a node for a request, or says why there is none. Every node is considered.
+
+A request is a *shape*, which is judged against each node alone and cached, and an *affinity*, which
+is judged against the work that is placed. Filters and scores run on whole columns; the *exact fit*
+of cores and cards runs only on the winner. Choosing takes nothing: the caller then *charges* the
+request to the node, and later *releases* it. Inside a `trial`, both are undone afterwards.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -49,13 +55,13 @@ class Engine:
         self._plans: dict[Request, _AffinityPlan] = {}
         self._plans_version = -1
         self._learner = MixLearner()
-        # By row, for one generation, shape and policy: the winner's is asked for again.
+        # Exact fits by row, for one generation, shape and policy. `grant_on` reuses the winner's.
         self._fits: dict[int, Grant | str] = {}
         self._fits_key: tuple[int, Shape, Policy] | None = None
         self._undo: list[tuple[str, Request, Grant | None, int]] | None = None
 
     def set_node(self, node: NodeTraits) -> bool:
-        """False if that changes nothing."""
+        """Adds or updates a node. Returns whether anything changed."""
         if node.hardware.gpus:
             self.cache.configure(replace(self.cache.policy, has_cards=True))
         if node.kept:
@@ -79,14 +85,14 @@ class Engine:
             self.table.note_change_elsewhere()
 
     def notice(self, request: Request, times: int = 1) -> None:
-        """Work has been seen, whether or not it will fit."""
+        """Adds work to the GPU mix that stranding is judged by, whether or not it will fit."""
         if request.shape.gpus and times and (mix := self._learner.notice(request.shape, times)):
             self.cache.configure(replace(self.cache.policy, gauge=Gauge(mix)))
 
     def charge(
         self, node: str, request: Request, grant: Grant | None = None, sign: int = 1
     ) -> None:
-        """`grant` is needed where the shape needs an exact fit."""
+        """Counts an instance as placed on a node. An exact fit's `grant` must be given."""
         row = self.table.rows[node]
         self.table.charge(row, request.shape, sign, grant)
         self.topology_counts.add(row, request.affinity, sign)
@@ -97,7 +103,7 @@ class Engine:
         self.charge(node, request, grant, -1)
 
     def choose(self, request: Request, avoid: Collection[str] = ()) -> str | None:
-        """The best node. Of equals, the one that joined first."""
+        """The best node, or None. Of equals, the one that joined first."""
         if not self.table.count:
             return None
         entry = self.cache.entry(request.shape)
@@ -107,20 +113,17 @@ class Engine:
         return None if row is None else self.table.nodes[row].name
 
     def grant_on(self, node: str, request: Request) -> Grant | None:
-        """Exactly what it would hold there, ports apart."""
+        """The CPU, memory and cards that it would hold there. None if the exact fit fails."""
         shape = request.shape
         if not shape.needs_exact_fit:
             amounts = dict(shape.amounts)
-            return Grant(
-                amounts.get(CPU, 0),
-                amounts.get(MEMORY, 0),
-                revocable_milli=amounts.get(REVOCABLE, 0),
-            )
+            revocable = amounts.get(REVOCABLE, 0)
+            return Grant(amounts.get(CPU, 0), amounts.get(MEMORY, 0), revocable_milli=revocable)
         outcome = self._fit(self.table.rows[node], shape)
         return None if isinstance(outcome, str) else outcome
 
     def decide(self, request: Request, avoid: Collection[str] = ()) -> Decision | None:
-        """As `choose`, with the reasons. The winner is the first candidate."""
+        """As `choose`, with scores and runners-up. The winner is the first candidate."""
         table = self.table
         if not table.count:
             return None
@@ -158,7 +161,7 @@ class Engine:
     def most_of(
         self, request: Request, avoid: Collection[str] = (), *, if_empty: bool = False
     ) -> int:
-        """No more instances than this fit at once. It counts amounts, so fewer may."""
+        """An upper bound on how many instances fit at once, from amounts alone."""
         table, shape = self.table, request.shape
         if not table.count:
             return 0
@@ -178,7 +181,7 @@ class Engine:
         return int(each.sum())
 
     def open_rows(self, request: Request) -> list[int]:
-        """Those on which only other work can be what keeps it off."""
+        """The rows that suit it, or would if the work on them were gone."""
         verdict = self.table.present
         for rule in self.cache.entry(request.shape).filters if self.table.count else ():
             verdict = verdict & (rule.could_pass if rule.reads_usage else rule.passes)(self._all)
@@ -195,10 +198,8 @@ class Engine:
         if entry.refusal is None or entry.refusal[0] != whose:
             fits = self._best(entry, shape, self._scores(entry, plan, ())) is not None
             misfit = None if fits else lambda row: self._misfit(row, shape)
-            entry.refusal = (
-                whose,
-                explain.refusal(self.table, entry.filters + plan.filters, misfit),
-            )
+            filters = entry.filters + plan.filters
+            entry.refusal = (whose, explain.refusal(self.table, filters, misfit))
         return entry.refusal[1]
 
     def nearest(self, request: Request, residents_of: ResidentsOf) -> list[NearMiss]:
@@ -223,9 +224,9 @@ class Engine:
         )
 
     def helped_since(self, generation: int) -> Callable[[Request, Collection[str]], bool]:
-        """For work that fitted nowhere at that generation: whether it fits now.
+        """Returns a test of whether work that fitted nowhere at that generation fits now.
 
-        Most of it is ruled out at a glance, by the most that is free on the nodes that changed.
+        Most work is ruled out cheaply, by the most that is free on the nodes that changed.
         """
         table = self.table
         changed = table.changed_since(generation)
@@ -236,7 +237,7 @@ class Engine:
         def fits_now(request: Request, avoid: Collection[str] = ()) -> bool:
             affinity = request.affinity
             if not (relieved or affinity.near or affinity.spreads):
-                return False  # Placing other work can help only what looks for company or balance.
+                return False  # Placing other work can help only `near` and spreads.
             if not (affinity.near or affinity.apart or self._may_be_barred(request, generation)):
                 for resource, amount in request.shape.amounts:
                     if resource not in most_free:
@@ -267,7 +268,7 @@ class Engine:
             self._fits_key = None  # The generations that it knew will be used again.
 
     def check(self, placed: Sequence[tuple[str, Request, Grant | None]]) -> None:
-        """Rebuilds the table and the census the slow way, from what should be on each node."""
+        """Asserts that the table and the topology counts equal a rebuild from `placed`."""
         table, fresh = self.table, NodeTable()
         for node in table.nodes:
             fresh.set_node(node)
@@ -279,12 +280,10 @@ class Engine:
         assert {key: list(held) for key, held in table.ports.items()} == {
             key: list(held) for key, held in fresh.ports.items()
         }
-        self.topology_counts.check(
-            (table.rows[name], request.affinity) for name, request, _ in placed
-        )
+        self.topology_counts.check((table.rows[name], r.affinity) for name, r, _ in placed)
 
     def _best(self, entry: Entry, shape: Shape, scores: Column) -> int | None:
-        """A node on which the exact fit fails is struck from the entry until it next changes."""
+        """The best row that passes the exact fit. One that fails is UNFIT until it changes."""
         while scores[row := int(scores.argmax())] != UNFIT:
             if not self._misfit(row, shape):
                 return row
@@ -293,7 +292,7 @@ class Engine:
         return None
 
     def _own_parts(self, entry: Entry, row: int) -> list[ScorePart]:
-        """The runners-up of one decision are mostly those of the next."""
+        """The shape's scores on a row, in words. Cached, since runners-up tend to recur."""
         key = (row, self.table.stamps[row])
         if key not in entry.parts:
             if len(entry.parts) >= _MOST_PARTS:
@@ -324,12 +323,9 @@ class Engine:
 
     def _may_be_barred(self, request: Request, generation: int) -> bool:
         """Whether a change on one node can have opened another to it."""
+        counts = self.topology_counts
         required = any(spread.required for spread in request.affinity.spreads)
-        return (
-            required
-            or self.topology_counts.has_wishes
-            or self.topology_counts.wish_ended_at > generation
-        )
+        return required or counts.has_placed_terms or counts.term_ended_at > generation
 
     def _scores(self, entry: Entry, plan: _AffinityPlan, avoid: Collection[str]) -> Column:
         scores, fits = entry.scores, None
@@ -345,23 +341,16 @@ class Engine:
         return scores
 
     def _plan(self, request: Request) -> _AffinityPlan:
-        affinity, topology_counts = request.affinity, self.topology_counts
-        if not (
-            affinity.spreads
-            or affinity.apart
-            or affinity.near
-            or affinity.preferred
-            or topology_counts.has_wishes
-        ):
+        affinity, counts = request.affinity, self.topology_counts
+        has_terms = affinity.spreads or affinity.apart or affinity.near or affinity.preferred
+        if not (has_terms or counts.has_placed_terms):
             return _NO_AFFINITY
-        topology_counts.refresh()
-        if self._plans_version != topology_counts.version or len(self._plans) > _MOST_PLANS:
-            self._plans, self._plans_version = {}, topology_counts.version
+        counts.refresh()
+        if self._plans_version != counts.version or len(self._plans) > _MOST_PLANS:
+            self._plans, self._plans_version = {}, counts.version
         plan = self._plans.get(request)
         if plan is None:
-            rules = [
-                rule for kind in AFFINITY_RULES for rule in kind.between(request, topology_counts)
-            ]
+            rules = [rule for kind in AFFINITY_RULES for rule in kind.between(request, counts)]
             plan = self._plans[request] = _AffinityPlan(
                 [rule for rule in rules if isinstance(rule, Filter)],
                 [rule for rule in rules if isinstance(rule, Score)],

@@ -35,7 +35,10 @@ ResidentsOf = Callable[[str], Iterable[Resident]]  # By the node's name.
 
 
 def refusal(table: NodeTable, filters: Sequence[Filter], misfit: Misfit | None) -> Refusal:
-    """A node that is closed or out for good is counted once; an open one, for all it lacks."""
+    """Counts the nodes that each filter refuses.
+
+    A node that is closed, or could never take it, counts once. Any other counts for all it lacks.
+    """
     nodes, left = Usage(table, ALL), table.present
     counts: list[RuleCount] = []
 
@@ -58,7 +61,7 @@ def refusal(table: NodeTable, filters: Sequence[Filter], misfit: Misfit | None) 
         message = f"{counted(len(rows), 'node')} with {misfit(int(rows[0]))}"
         counts.append(RuleCount(ExactFit.code, len(rows), False, message))
         fits = np.zeros(0)
-    message = "; ".join(one.message for one in counts)
+    message = "; ".join(rule_count.message for rule_count in counts)
     return Refusal(table.generation, table.count, int(fits.sum()), never, counts, message)
 
 
@@ -69,7 +72,7 @@ def near_misses(
     nodes = Usage(table, ALL)
     distance = np.where(table.present, 0.0, np.inf)
     for rule in filters:
-        # To be out for good is further than any amount of waiting, and by a label further still.
+        # "Never" ranks behind any "not yet", and a wrong label or taint behind too small a total.
         for_good = np.logical_not(rule.could_pass(nodes)) * (100 if rule.reads_usage else 10_000)
         distance += np.logical_not(rule.passes(nodes)) * (1 + rule.shortfall(nodes) + for_good)
     for row in np.argsort(distance, kind="stable")[: min(NEAR_MISSES, table.count)].tolist():

@@ -1,4 +1,4 @@
-"""The scheduler's view: a row a node, a numpy column a fact.
+"""The node table: a row for each node, and a numpy column for each thing known of it.
 
 Every change takes the next generation and stamps its row with it. The journal lists the row of
 each recent generation, so that "what changed since" costs no more than the changes.
@@ -25,8 +25,6 @@ from muster.scheduler.hardware.machine import Machine, layout_of
 
 Column = NDArray[Any]
 PortKey = tuple[int, str, str | None]  # Number, protocol, and an address or None for all of them.
-
-
 NO_HARDWARE = Hardware()
 
 
@@ -106,7 +104,7 @@ class NodeTable:
         self._port_holders: Counter[PortKey] = Counter()
 
     def set_node(self, node: NodeTraits) -> bool:
-        """False, and not even a new generation, if the node is as described already."""
+        """Adds or updates a node. If nothing differs, returns False and takes no generation."""
         row = self.rows.get(node.name)
         before = None if row is None else self.nodes[row]
         if row is None:
@@ -149,13 +147,13 @@ class NodeTable:
         return True
 
     def remove_node(self, name: str) -> None:
-        """What was charged to it stays so until it is released."""
+        """Marks a node as absent. What was charged to it stays until it is released."""
         self.set_node(NodeTraits(name, {}, connected=False, withdrawn=True))
         self.present[self.rows[name]] = False
         self.count -= 1
 
     def charge(self, row: int, shape: Shape, sign: int, grant: Grant | None = None) -> None:
-        """Free may go below zero: a total can shrink under work that is running."""
+        """Adds (1) or removes (-1) an instance. Free can be negative, since totals can shrink."""
         for resource, amount in shape.amounts:
             if resource not in self.free:
                 self._add_resource(resource)
@@ -173,7 +171,7 @@ class NodeTable:
             self.relief_generation = self.generation
 
     def machine(self, row: int) -> Machine:
-        """Made when first needed, since most work asks for nothing exact."""
+        """The row's cores and cards. Made on first use, since most work needs no exact fit."""
         if row not in self._machines:
             self._machines[row] = Machine(self.nodes[row].hardware, self.nodes[row].total)
         return self._machines[row]
@@ -184,7 +182,7 @@ class NodeTable:
         self.generation = self.relief_generation = self.generation + 1
 
     def label(self, key: str) -> Coded:
-        """Only a label that some rule asks about gets a column."""
+        """A label's column. Made on first use, so only labels that rules ask about have one."""
         if key not in self._labels:
             column = self._labels[key] = Coded(None, self.capacity)
             for row, node in enumerate(self.nodes):
@@ -192,7 +190,7 @@ class NodeTable:
         return self._labels[key]
 
     def changed_since(self, generation: int) -> list[int] | None:
-        """Rows, perhaps repeated, or None if that is too long ago to know."""
+        """The rows stamped since, perhaps repeated. None if the journal is too short to tell."""
         first = len(self._journal) - (self.generation - generation)
         return self._journal[first:] if first >= 0 else None
 
@@ -200,7 +198,7 @@ class NodeTable:
         return self.generation, self.relief_generation, self.stamps.copy(), self._journal.copy()
 
     def rewind(self, bookmark: tuple[int, int, list[int], list[int]]) -> None:
-        """For a caller that has undone every charge since, so that none of them ever counted."""
+        """Goes back to a bookmark's generation. The caller has undone every charge since."""
         self.generation, self.relief_generation, self.stamps, self._journal = bookmark
 
     def _book(self, row: int, node: NodeTraits, sign: int) -> None:
@@ -226,7 +224,7 @@ class NodeTable:
             self.cards[row, : node.total.get(GPU, 0) // WHOLE_CARD] = WHOLE_CARD
 
     def _count_hardware(self, row: int) -> None:
-        """Not by subtraction: a job on a card that has failed holds nothing of the new total."""
+        """Recounts free cards and cores. Subtracting would go wrong once a held card fails."""
         machine = self._machines[row]
         if machine.hardware.gpus or self.cards[row, 0]:
             levels = sorted(map(machine.free_milli, machine.cards), reverse=True)

@@ -28,7 +28,7 @@ _OUR_KINDS = ("node", "task", "service")
 
 
 class Notes:
-    """What the user should know was left out. Each is told once, with how often it came up."""
+    """Collects warnings about what was left out. Each is told once, with how often it came up."""
 
     def __init__(self) -> None:
         self.passed_over: Counter[str] = Counter()
@@ -105,7 +105,7 @@ def _files_in(path: str) -> list[str]:
 
 
 class _JsonFile:
-    """A dump is decoded straight into types. Whatever that does not suit goes the way of YAML."""
+    """Decodes JSON straight into types, and falls back on the YAML reader where that fails."""
 
     def __init__(self, source: str, data: bytes, notes: Notes) -> None:
         self._source, self._data, self._notes = source, data, notes
@@ -147,7 +147,7 @@ class _JsonFile:
 
 
 class _PlaceInJson(Struct, gc=False):
-    """Lines are worked out only when someone asks."""
+    """Finds an object's `file:line`, only when it is asked for."""
 
     file: _JsonFile
     raw: bytes | Raw
@@ -214,5 +214,5 @@ def _is_list(kind: str) -> bool:
 
 
 def _is_known_group(api_version: str) -> bool:
-    """Other projects have kinds of the same names, such as Volcano's Job."""
+    """Whether the API group is one that we read. Others reuse kinds, such as Volcano's Job."""
     return api_version.rpartition("/")[0] in API_GROUPS

@@ -37,7 +37,7 @@ class Placement(Struct, gc=False):
 
 @dataclass(slots=True)
 class Outcome:
-    """Of one piece of work. Once an instance does not fit, the rest of it do not either."""
+    """Where one piece of work went. Once an instance does not fit, the rest are not tried."""
 
     work: Work
     nodes: list[str]
@@ -103,11 +103,10 @@ def _as_they_arrive(engine: Engine, requests: Iterable[Request]) -> Iterator[Req
 def find_feasible(engine: Engine, work: list[Work]) -> tuple[list[Outcome], float]:
     began = time.perf_counter()
     outcomes = []
-    for one in work:
-        nodes = sorted(engine.feasible(one.request))
-        outcomes.append(
-            Outcome(one, [], one.held or (None if nodes else _why_not(engine, one)), nodes)
-        )
+    for piece in work:
+        nodes = sorted(engine.feasible(piece.request))
+        unplaced = piece.held or (None if nodes else _why_not(engine, piece))
+        outcomes.append(Outcome(piece, [], unplaced, nodes))
     return outcomes, time.perf_counter() - began
 
 
@@ -122,14 +121,12 @@ def use_of(engine: Engine) -> dict[str, Use]:
     return use
 
 
-def _admit(engine: Engine, node: str, needs: Aligned) -> tuple[int, ...]:
+def _admit(engine: Engine, node: str, aligned: Aligned) -> tuple[int, ...]:
     """Plays the node's kubelet, and returns the NUMA nodes that it would choose."""
     zones = engine.zones_of(node)
-    if (
-        zones is None
-        or zones.policy == "none"
-        or isinstance(outcome := kubelet.admit(zones, needs), str)
-    ):
+    if zones is None or zones.policy == "none":
+        return ()
+    if isinstance(outcome := kubelet.admit(zones, aligned), str):
         return ()
     engine.set_zones(node, kubelet.after(zones, outcome))
     return tuple(sorted({zones.ids[zone] for mask in outcome.masks for zone in mask}))

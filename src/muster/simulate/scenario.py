@@ -39,6 +39,7 @@ _BUILT_IN_PRIORITIES = {
     "system-node-critical": 2_000_001_000,
 }
 _ONE_INDEX = range(1)
+_HOST_NAME = "kubernetes.io/hostname"
 
 
 @dataclass(slots=True)
@@ -68,12 +69,12 @@ class Scenario:
         self._labels: dict[tuple[tuple[str, str], ...], dict[str, str]] = {}
         self._specs: dict[bytes, objects.PodSpec] = {}
         self._requests: dict[Request, Request] = {}
-        for one in found:
-            self._take(one)
+        for item in found:
+            self._take(item)
         self._build()
 
     def _take(self, found: Found) -> None:
-        """Bound pods are boiled down as they come, since a dump has very many."""
+        """Indexes one object. A bound pod is cut down to its request, since a dump has many."""
         value = found.value
         if isinstance(value, objects.Object):
             has_namespace = isinstance(value, objects.Pod | objects.Workload | objects.Claim)
@@ -100,7 +101,7 @@ class Scenario:
             self._found[key] = found
 
     def _slimmed(self, pod: objects.Pod) -> objects.Pod:
-        """Replicas share one copy of their labels and, while they wait, of their spec."""
+        """Copies a pod so that replicas share their labels and, while they wait, their spec."""
         labels = self._labels.setdefault(tuple(pod.metadata.labels.items()), pod.metadata.labels)
         spec = pod.spec
         if not spec.node_name:
@@ -120,8 +121,8 @@ class Scenario:
             if isinstance(found.value, objects.Topology):
                 self._add_zones(found, found.value)
         classes = [f.value for _, f in everything if isinstance(f.value, objects.PriorityClass)]
-        self._priorities = _BUILT_IN_PRIORITIES | {one.name: one.value for one in classes}
-        self._priorities[""] = min((one.value for one in classes if one.global_default), default=0)
+        self._priorities = _BUILT_IN_PRIORITIES | {c.name: c.value for c in classes}
+        self._priorities[""] = min((c.value for c in classes if c.global_default), default=0)
         self._workloads = Workloads(
             {key: f.value for key, f in everything if isinstance(f.value, objects.Workload)},
             self._pods.values(),
@@ -141,7 +142,7 @@ class Scenario:
                 raise found.error(error, *above) from None
 
     def _add_nodes(self, found: Found) -> None:
-        """Pods and jobs can share nodes, so each kind of node gets what only the other counts."""
+        """Adds nodes that suit both pods and jobs: each gets a count of pods and of ports."""
         nodes: Iterable[NodeTraits] = ()
         if isinstance(found.value, objects.Node):
             try:
@@ -150,18 +151,12 @@ class Scenario:
                 raise found.error(error) from None
             if not any(PODS in node.total for node in nodes):
                 self._notes.warn("a Node with no allocatable pods takes nothing", found.describe)
-        elif isinstance(one := found.value, NodeDescription):
-            total, taints = one.total | {PODS: UNLIMITED_PODS}, one.parsed_taints
-            hardware = one.hardware
+        elif isinstance(described := found.value, NodeDescription):
+            total, taints = described.total | {PODS: UNLIMITED_PODS}, described.parsed_taints
+            hardware, labels = described.hardware, {"kubernetes.io/os": "linux"} | described.labels
             nodes = (
-                NodeTraits(
-                    name,
-                    total,
-                    {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux"} | one.labels,
-                    taints,
-                    hardware=hardware,
-                )
-                for name in one.names
+                NodeTraits(name, total, {_HOST_NAME: name} | labels, taints, hardware=hardware)
+                for name in described.names
             )
         for node in nodes:
             if node.name in self.engine.table.rows:
@@ -178,7 +173,7 @@ class Scenario:
             self._notes.warn("a pod on a node that is not given is left out", lambda: title)
 
     def _add_zones(self, found: Found, topology: objects.Topology) -> None:
-        """It is taken to cover the pods that are bound."""
+        """Sets a node's NUMA zones from a report, which is taken to cover its bound pods."""
         try:
             zones = numa.report_of(topology).zones
         except BadValue as error:
@@ -197,9 +192,8 @@ class Scenario:
         elif isinstance(value, objects.Pod):
             if value.status.nominated_node_name:
                 self._notes.warn("status.nominatedNodeName is not honoured", found.describe)
-            yield self._pod_work(
-                found, value, value.spec, Missing(_ONE_INDEX, value.metadata.labels)
-            )
+            itself = Missing(_ONE_INDEX, value.metadata.labels)
+            yield self._pod_work(found, value, value.spec, itself)
         elif isinstance(value, objects.Workload):
             yield from self._workload_work(key, found, value)
 
@@ -214,7 +208,8 @@ class Scenario:
         yield Work(NAMESPACE, spec.name, range(at_once, spec.count), request, spec.priority, held)
 
     def _workload_work(self, key: Key, found: Found, workload: objects.Workload) -> Iterator[Work]:
-        spec, replicas = workload.spec.template.spec, selector_for(key, workload)
+        spec = workload.spec.template.spec
+        replicas = None if found.kind == "DaemonSet" else selector_for(key, workload)
         asked = translate.held_shape(spec, objects.PodStatus()).amounts
         loads = [self._load.get(("Pod", key[1], pod.name)) for pod in self._workloads.pods_of(key)]
         if any(loads) and not any(load and load.request.shape.amounts == asked for load in loads):
@@ -225,9 +220,7 @@ class Scenario:
         for missing in self._workloads.missing(key, self.engine.table):
             if not missing.indexes:
                 continue
-            work = self._pod_work(
-                found, workload, spec, missing, None if missing.shape else replicas
-            )
+            work = self._pod_work(found, workload, spec, missing, replicas)
             if missing.shape:
                 shape = replace(missing.shape, volume_nodes=work.request.shape.volume_nodes)
                 work.request = Request(shape, work.request.affinity)
@@ -252,15 +245,13 @@ class Scenario:
         claims = (*(source.claim_name for source in sources), *pods.claims)
         reach = (nodes for claim in claims for nodes in self._reach(found, namespace, claim))
         volumes = translate.PodVolumes(tuple(reach))
-        request = self._shared(
-            translate.wanted_request(spec, namespace, pods.labels, volumes, replicas)
-        )
+        request = translate.wanted_request(spec, namespace, pods.labels, volumes, replicas)
         priority, name = spec.priority, spec.priority_class_name
         if priority is None and (priority := self._priorities.get(name)) is None:
             warning = f"the PriorityClass {name} is not given, so it counts as 0"
             self._notes.warn(warning, found.describe)
         held = translate.gated(spec)
-        return Work(namespace, owner.name, pods.indexes, request, priority or 0, held)
+        return Work(namespace, owner.name, pods.indexes, self._shared(request), priority or 0, held)
 
     def _unhonoured(self, spec: objects.PodSpec, *, admitted: bool) -> Iterator[str]:
         yield from translate.unhonoured(spec)
@@ -286,5 +277,5 @@ class Scenario:
         self._notes.warn(warning, found.describe)
 
     def _shared(self, request: Request) -> Request:
-        """One object for equal requests saves memory, and makes comparing them a pointer check."""
+        """Interns a request, which saves memory and makes comparing it a pointer check."""
         return self._requests.setdefault(request, request)

@@ -40,7 +40,7 @@ class Missing(NamedTuple):
     indexes: range
     labels: dict[str, str]
     claims: tuple[str, ...] = ()
-    shape: Shape | None = None  # For a daemon, which is tied to its node.
+    shape: Shape | None = None  # For a daemon, which is pinned to its node.
 
 
 def existing_pod(pod: objects.Pod) -> ExistingPod:
@@ -94,9 +94,8 @@ class Workloads:
         elif kind == "Job":
             done = max(workload.status.succeeded, sum(pod.succeeded for pod in pods))
             named = {"job-name": name, "batch.kubernetes.io/job-name": name}
-            yield Missing(
-                range(done + len(active), done + _job_size(workload, done)), named | labels
-            )
+            indexes = range(done + len(active), done + _job_size(workload, done))
+            yield Missing(indexes, named | labels)
         elif kind == "StatefulSet":
             present = {pod.name for pod in active}
             for index in range(spec.ordinals.start, spec.ordinals.start + spec.replicas):
@@ -129,25 +128,22 @@ class Workloads:
         labels: dict[str, str],
         kinds: tuple[str, ...],
     ) -> Key | None:
-        """What has no controller is adopted by one whose selector matches it."""
+        """The workload that owns an object: its controller, or else one that selects it."""
         if controller:
             key = (controller.kind, namespace, controller.name)
             return key if key in self._workloads else None
         for label in (*labels.items(), ("", "")):
             for key in self._by_label.get((namespace, *label), ()):
-                if (
-                    key[0] in kinds
-                    and self._selectors[key]
-                    and matches(self._selectors[key], labels)
-                ):
+                selector = self._selectors[key]
+                if key[0] in kinds and selector and matches(selector, labels):
                     return key
         return None
 
     def _template_hash(self, key: Key, active: list[ExistingPod]) -> str:
-        """That of the newest pods, if any are known. Spread constraints often match on it."""
+        """The newest pods' `pod-template-hash`, or a made-up one. Spreads often match on it."""
         template, sets = self._workloads[key].spec.template, self._sets.get(key, [])
-        same = [one.spec.template for one in sets if one.spec.template.spec == template.spec]
-        known = [one.metadata.labels for one in same] if sets else [pod.labels for pod in active]
+        same = [rs.spec.template for rs in sets if rs.spec.template.spec == template.spec]
+        known = [t.metadata.labels for t in same] if sets else [pod.labels for pod in active]
         made_up = blake2b(msgspec.json.encode(key), digest_size=5).hexdigest()
         return next((labels[TEMPLATE_HASH] for labels in known if TEMPLATE_HASH in labels), made_up)
 

@@ -2,4 +2,8 @@
 
 The shell sets `view.now`, shows it objects through `intake`, calls `placing.step`, and carries out
 what is then in `view.actions`.
+
+A waiting pod is *held* (it may not be tried), *queued*, *nominated* (victims are leaving a node for
+it) or *being bound*. It is charged to its node from its nomination or bind, before the API server
+confirms either, so that no room is given twice.
 """

@@ -54,13 +54,10 @@ def why(view: ClusterView, reference: str) -> Why:
     answer.reason = (
         waiting.held[0] if waiting.held else "nominated" if waiting.nominated else "queued"
     )
-    if (
-        waiting.request
-        and not waiting.nominated
-        and not view.engine.explain(waiting.request).feasible
-    ):
-        answer.refusal = view.engine.explain(waiting.request)
-        answer.reason, answer.nearest = answer.refusal.reason, _nearest(view, waiting.request)
+    request = None if waiting.nominated else waiting.request
+    if request and not (refusal := view.engine.explain(request)).feasible:
+        answer.refusal, answer.reason = refusal, refusal.reason
+        answer.nearest = _nearest(view, request)
     return answer
 
 
@@ -68,16 +65,20 @@ def history(view: ClusterView, name: str) -> list[ChangeView]:
     node = view.nodes.get(name)
     if node is None or node.traits is None:
         raise NotFound(f"there is no node {name[:80]!r}; `kubectl get nodes` lists them")
-    shown = [resource for resource in SHOWN if resource != GPU or GPU in node.traits.total]
+    kept = [resource for resource in SHOWN if resource != GPU or GPU in node.traits.total]
     return [
         ChangeView(
-            one.generation,
-            datetime.fromtimestamp(one.at, UTC),
-            one.cause,
-            one.message,
-            {r: amount_for_json(r, n) for r, n in zip(SHOWN, one.free, strict=True) if r in shown},
+            change.generation,
+            datetime.fromtimestamp(change.at, UTC),
+            change.cause,
+            change.message,
+            {
+                r: amount_for_json(r, n)
+                for r, n in zip(SHOWN, change.free, strict=True)
+                if r in kept
+            },
         )
-        for one in node.history or ()
+        for change in node.history or ()
     ]
 
 

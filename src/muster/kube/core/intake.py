@@ -12,8 +12,8 @@ from muster.model.request import Request
 from muster.model.zones import Zones
 
 REFUSALS = ("TopologyAffinityError", "SMTAlignmentError", "UnexpectedAdmissionError")
-FIRST_SHUN_S = 10.0
-LONGEST_SHUN_S = 300.0
+FIRST_BACK_OFF_S = 10.0
+LONGEST_BACK_OFF_S = 300.0
 
 
 def take_node(view: ClusterView, name: str, source: objects.Node | None) -> None:
@@ -43,7 +43,7 @@ def take_node(view: ClusterView, name: str, source: objects.Node | None) -> None
 
 
 def take_pod(view: ClusterView, key: str, source: objects.Pod | None, unreadable: str = "") -> None:
-    """`unreadable` names what was left out of it, with which it must not be placed."""
+    """Adds, updates or removes a pod. One with an `unreadable` part is counted but not placed."""
     pod = view.pods.get(key)
     if pod and (source is None or source.metadata.uid != pod.uid):
         _remove(view, pod)
@@ -51,28 +51,33 @@ def take_pod(view: ClusterView, key: str, source: objects.Pod | None, unreadable
     if source is None:
         return None
     spec, is_ours = source.spec, source.spec.scheduler_name == view.settings.name
-    is_wanted = (
-        is_ours and not source.metadata.deletion_timestamp and source.status.phase not in ENDED
-    )
-    if not (spec.node_name or is_wanted):
+    is_over = source.metadata.deletion_timestamp or source.status.phase in ENDED
+    if not spec.node_name and (is_over or not is_ours):
         return _remove(view, pod) if pod else None
     if pod and pod.waiting and _is_only_bound(pod.waiting.source, source):
         request = pod.request
     else:
         request = view.shared(translate.held_request(source))
     if pod is None:
-        created, priority = source.metadata.creation_timestamp or "", spec.priority or 0
-        facts = (source.metadata.uid, priority, created, is_ours, request, claims_of(source))
-        pod = view.pods[key] = Pod(source.namespace, source.name, *facts)
+        pod = view.pods[key] = Pod(
+            namespace=source.namespace,
+            name=source.name,
+            uid=source.metadata.uid,
+            priority=spec.priority or 0,
+            created=source.metadata.creation_timestamp or "",
+            ours=is_ours,
+            request=request,
+            claims=claims_of(source),
+            phase=source.status.phase or "Pending",
+        )
         view.engine.notice(request)
         view.volumes.note_user(pod, uses=True)
-        pod.phase = source.status.phase or "Pending"
     if spec.node_name:
         return _take_bound(view, pod, source, request)
     if pod.waiting is None:
         pod.waiting = Waiting(source, view.now)
         view.waiting[pod] = None
-        told = next((one for one in source.status.conditions if one.type == "PodScheduled"), None)
+        told = next((c for c in source.status.conditions if c.type == "PodScheduled"), None)
         pod.waiting.told = (told.message if told else "", source.status.nominated_node_name)
     pod.waiting.source, pod.waiting.unreadable = source, unreadable
     if not pod.node:
@@ -112,8 +117,8 @@ def take_volume(view: ClusterView, name: str, source: objects.PersistentVolume |
 def take_limits(view: ClusterView, name: str, source: objects.CsiNode | None) -> None:
     view.volumes.limits.pop(name, None)
     if source:
-        drivers = [one for one in source.spec.drivers if one.allocatable.count is not None]
-        view.volumes.limits[name] = {one.name: one.allocatable.count or 0 for one in drivers}
+        counts = {driver.name: driver.allocatable.count for driver in source.spec.drivers}
+        view.volumes.limits[name] = {driver: n for driver, n in counts.items() if n is not None}
     if node := view.nodes.get(name):
         view.show_traits(node)
 
@@ -128,7 +133,7 @@ def take_budget(view: ClusterView, key: str, source: objects.DisruptionBudget | 
 
 
 def _is_only_bound(before: objects.Pod, now: objects.Pod) -> bool:
-    """The commonest change by far, and comparing is quicker than translating."""
+    """Whether only the node was set. That is the commonest change, and needs no translating."""
     return (
         replace(before.spec, node_name=now.spec.node_name) == now.spec
         and before.metadata.labels == now.metadata.labels
@@ -161,7 +166,7 @@ def _take_bound(view: ClusterView, pod: Pod, source: objects.Pod, request: Reque
     if phase not in ENDED and not pod.charged:
         view.charge(pod, node, "bound", grant)
     if was_live and phase == "Failed" and source.status.reason in REFUSALS:
-        _shun(view, node, pod, source.status.reason)
+        _back_off(view, node, pod, source.status.reason)
     queueing.enter_node(view, pod, node)
 
 
@@ -175,17 +180,17 @@ def _remove(view: ClusterView, pod: Pod) -> None:
     pod.waiting = None
 
 
-def _shun(view: ClusterView, node: Node, pod: Pod, reason: str) -> None:
-    """Otherwise its controller would make another, and that would go to the same node."""
+def _back_off(view: ClusterView, node: Node, pod: Pod, reason: str) -> None:
+    """Keeps aligned pods off a node that refused one, or its replacement would go there too."""
     view.counts["admission_refusals"] += 1
     view.topology.mark_dirty(node.name, f"it refused {pod.key} at admission")
-    if node.shunned_until > view.now:
+    if node.avoided_until > view.now:
         return
-    if view.now - node.shunned_until > 2 * LONGEST_SHUN_S:
+    if view.now - node.avoided_until > 2 * LONGEST_BACK_OFF_S:
         node.refusals = 0
-    pause_s = min(FIRST_SHUN_S * 2 ** min(node.refusals, 10), LONGEST_SHUN_S)
-    node.refusals, node.shunned_until = node.refusals + 1, view.now + pause_s
-    view.set_timer(node.shunned_until, "node", node.name)
+    pause_s = min(FIRST_BACK_OFF_S * 2 ** min(node.refusals, 10), LONGEST_BACK_OFF_S)
+    node.refusals, node.avoided_until = node.refusals + 1, view.now + pause_s
+    view.set_timer(node.avoided_until, "node", node.name)
     note = (
         f"refused {pod.key} ({reason}), so it gets no pod that needs alignment for {pause_s:.0f}s"
     )

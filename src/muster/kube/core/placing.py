@@ -27,7 +27,7 @@ LONGEST_BIND_PAUSE_S = 30.0
 
 
 def step(view: ClusterView, room: int) -> bool:
-    """Assumes at most `room` pods. True if there is more to do at once."""
+    """Places at most `room` pods. Returns whether there is more to do at once."""
     _fire_timers(view)
     while view.to_recheck:
         _recheck(view, view.to_recheck.popitem()[0])
@@ -58,12 +58,11 @@ def next_step_at(view: ClusterView) -> float:
 
 
 def bind_failed(view: ClusterView, pod: Pod, why: str) -> None:
-    """Only for a bind that is known not to have taken effect."""
+    """Frees the pod's room and retries later. Only for a bind that surely did not take effect."""
     if (waiting := pod.waiting) and pod.node:
         view.counts["bind_failures"] += 1
-        waiting.not_before = view.now + min(
-            0.25 * 2 ** min(waiting.failed_binds, 10), LONGEST_BIND_PAUSE_S
-        )
+        pause_s = min(0.25 * 2 ** min(waiting.failed_binds, 10), LONGEST_BIND_PAUSE_S)
+        waiting.not_before = view.now + pause_s
         waiting.failed_binds += 1
         message = f"binding it to {pod.node} failed: {why}"
         queueing.leave_node(view, pod, "could not be bound")
@@ -88,9 +87,7 @@ def waiting_message(view: ClusterView, pod: Pod) -> str:
         return waiting.held[1]
     assert waiting.request
     if waiting.nominated:
-        return (
-            f"waiting on {waiting.nominated} for the room that pods of lower priority are leaving"
-        )
+        return f"waiting on {waiting.nominated} for pods of lower priority to leave"
     refusal = view.engine.explain(waiting.request)
     if refusal.feasible:
         return "waiting for its turn"
@@ -102,7 +99,7 @@ def _place(view: ClusterView, pod: Pod) -> bool:
     request, engine = pod.waiting.request, view.engine
     assert request
     decision = engine.decide(request)
-    if pod.needs and view.topology.reports:
+    if pod.aligned and view.topology.reports:
         _log_zones(view, pod, request, decision)
     if decision is None:
         return False
@@ -111,9 +108,8 @@ def _place(view: ClusterView, pod: Pod) -> bool:
     basis = TopologyBasis(view.settings.topology_cache, seen.generation, seen.report or None)
     pod.decision = msgpack.encode((decision, basis))
     queueing.dequeue(view, pod)
-    view.charge(
-        pod, node, "placed", engine.grant_on(node.name, request) if request.shape.gpus else None
-    )
+    grant = engine.grant_on(node.name, request) if request.shape.gpus else None
+    view.charge(pod, node, "placed", grant)
     queueing.enter_node(view, pod, node)
     note = (
         f"Assigned {pod.key} to {node.name}, the best of {decision.feasible:,} that could take it "
@@ -124,18 +120,17 @@ def _place(view: ClusterView, pod: Pod) -> bool:
 
 
 def _log_zones(view: ClusterView, pod: Pod, request: Request, decision: Decision | None) -> None:
-    needs, facts = pod.needs, view.generations() | {"pod": pod.key}
-    assert needs
+    aligned, fields = pod.aligned, view.generations() | {"pod": pod.key}
+    assert aligned
     if decision is None:
-        view.topology.note_refusal(lambda zones: bool(kubelet.refusal(zones, needs)))
-        refused = sum(
-            rule.nodes for rule in view.engine.explain(request).rules if rule.rule == "numa"
-        )
-        return view.log("info", "topology filter", **facts, feasible=0, refused=refused)
+        view.topology.note_refusal(lambda zones: bool(kubelet.refusal(zones, aligned)))
+        rules = view.engine.explain(request).rules
+        refused = sum(rule.nodes for rule in rules if rule.rule == "numa")
+        return view.log("info", "topology filter", **fields, feasible=0, refused=refused)
     best = decision.candidates[0]
     points = sum(part.points for part in best.parts if part.rule == "numa_fit")
-    view.log("info", "topology filter", **facts, feasible=decision.feasible)
-    view.log("info", "topology score", **facts, node=best.node, points=points)
+    view.log("info", "topology filter", **fields, feasible=decision.feasible)
+    view.log("info", "topology score", **fields, node=best.node, points=points)
 
 
 def _preempt(view: ClusterView, pod: Pod) -> bool:
@@ -147,9 +142,8 @@ def _preempt(view: ClusterView, pod: Pod) -> bool:
     if not (may and view.priorities and min(view.priorities) < pod.priority):
         return False
     key, relief = (request, pod.priority), view.engine.table.relief_generation
-    if (tried := view.hopeless.get(key)) and (
-        view.now - tried[0] < SEARCH_EVERY_S or tried[1] == relief
-    ):
+    tried = view.hopeless.get(key)
+    if tried and (view.now - tried[0] < SEARCH_EVERY_S or tried[1] == relief):
         return False
     view.searches += 1
     plan = preemption.plan_for(view, pod, request)
@@ -174,11 +168,11 @@ def _preempt(view: ClusterView, pod: Pod) -> bool:
 
 
 def _nominate(view: ClusterView, pod: Pod, name: str) -> None:
-    """The room is charged to it meanwhile, with the cards that it will have."""
+    """Keeps room for a pod by charging it to the node, with the cards that it will have."""
     assert pod.waiting
     node, engine, grant = view.nodes[name], view.engine, None
     if pod.request.shape.gpus:
-        with _without(view, name, [one for one in node.pods if one.is_going]):
+        with _without(view, name, [other for other in node.pods if other.is_going]):
             grant = engine.grant_on(name, pod.request)
     pod.waiting.nominated, node.nominees[pod] = name, None
     view.charge(pod, node, "nominated", grant)
@@ -202,7 +196,7 @@ def _recheck(view: ClusterView, pod: Pod) -> None:
     if _place(view, pod):
         return
     assert waiting.request
-    going = [one for one in view.nodes[name].pods if one.is_going and one.charged]
+    going = [other for other in view.nodes[name].pods if other.is_going and other.charged]
     with _without(view, name, going):
         if not view.engine.fits_on(name, preemption.without_zones(waiting.request)):
             return
@@ -234,14 +228,11 @@ def _review(view: ClusterView) -> None:
     if view.now - at < REVIEW_S or view.unjudged:
         return
     view.reviewed = (view.now, view.engine.table.generation)
+    has_changed = generation != view.engine.table.generation
     for pod in sorted(view.waiting, key=lambda pod: -pod.priority):
         if pod.waiting and pod.waiting.nominated:
             view.to_recheck[pod] = None
-        elif (
-            generation != view.engine.table.generation
-            or view.hopeless
-            or (pod.waiting and not pod.waiting.told[0])
-        ):
+        elif has_changed or view.hopeless or (pod.waiting and not pod.waiting.told[0]):
             view.unjudged[pod] = None
     wanted = {(pod.waiting.request, pod.priority) for pod in view.waiting if pod.waiting}
     view.hopeless = {key: tried for key, tried in view.hopeless.items() if key in wanted}

@@ -13,7 +13,7 @@ ENDED = ("Succeeded", "Failed")
 
 @dataclass(eq=False, slots=True)
 class Waiting:
-    """Of one of our pods, until the API server says that it is bound."""
+    """The state of a pod that is ours to place, until the API server says that it is bound."""
 
     source: objects.Pod
     since: float
@@ -52,7 +52,7 @@ class Pod:
         return f"{self.namespace}/{self.name}"
 
     @property
-    def needs(self) -> Aligned | None:
+    def aligned(self) -> Aligned | None:
         return self.request.shape.aligned
 
     @property

@@ -25,14 +25,10 @@ class Plan(NamedTuple):
 
     @property
     def cost(self) -> tuple[int, int, int, int]:
-        """Pods that are going anyway cost nothing."""
+        """Ranks plans by budgets broken, then by victims. Pods that are going anyway are free."""
         priorities = [pod.priority for pod in self.victims if not pod.is_going]
-        return (
-            self.broken_budgets,
-            max(priorities, default=-(2**40)),
-            len(priorities),
-            sum(priorities),
-        )
+        highest = max(priorities, default=-(2**40))
+        return self.broken_budgets, highest, len(priorities), sum(priorities)
 
 
 def without_zones(request: Request) -> Request:
@@ -41,13 +37,10 @@ def without_zones(request: Request) -> Request:
 
 def plan_for(view: ClusterView, pod: Pod, request: Request) -> Plan | None:
     plans: list[Plan] = []
-    candidates = sorted(_candidates(view, pod, request), key=lambda found: found[0])
+    candidates = sorted(_candidates(view, pod, request), key=lambda found: found[0])[:MOST_TRIED]
     if candidates:
         with view.engine.trial():
-            tried = (
-                _plan_on(view, pod, request, node, lower)
-                for _, node, lower in candidates[:MOST_TRIED]
-            )
+            tried = (_plan_on(view, pod, request, node, lower) for _, node, lower in candidates)
             plans += islice(filter(None, tried), ENOUGH_FOUND)
     return min(plans, key=lambda plan: plan.cost, default=None)
 
@@ -69,66 +62,59 @@ def _candidates(
     table = view.engine.table
     for row in view.engine.open_rows(request):
         node = view.nodes[table.nodes[row].name]
-        lower = [
-            one
-            for one in (*node.pods, *node.nominees)
-            if one.priority < pod.priority and one.charged
-        ]
+        present = (*node.pods, *node.nominees)
+        lower = [other for other in present if other.priority < pod.priority and other.charged]
         if not lower:
             continue
         freed: Counter[str] = Counter()
-        for one in lower:
-            freed.update(dict(one.request.shape.amounts))
+        for other in lower:
+            freed.update(dict(other.request.shape.amounts))
         if all(
             table.free.get(name, table.zeros)[row] + freed[name] >= n
             for name, n in request.shape.amounts
         ):
-            yield (
-                (not any(one.is_going for one in lower), min(one.priority for one in lower)),
-                node,
-                lower,
-            )
+            none_going = not any(other.is_going for other in lower)
+            yield (none_going, min(other.priority for other in lower)), node, lower
 
 
 def _plan_on(
     view: ClusterView, pod: Pod, request: Request, node: Node, lower: list[Pod]
 ) -> Plan | None:
-    """Takes them all away, and then spares each that it can, the dearest first."""
+    """Releases every lower pod, and then spares each that it can, the most valuable first."""
     engine, plain, zones = view.engine, without_zones(request), view.engine.zones_of(node.name)
     victims, let_go = dict.fromkeys(lower), view.topology.let_go(node.name)
 
-    def move(one: Pod, sign: int) -> None:
-        assert one.charged
-        engine.charge(node.name, one.request, one.charged[1], sign)
+    def move(other: Pod, sign: int) -> None:
+        assert other.charged
+        engine.charge(node.name, other.request, other.charged[1], sign)
 
     def fits() -> bool:
         if not engine.fits_on(node.name, plain):
             return False
-        if not (zones and pod.needs):
+        if not (zones and pod.aligned):
             return True
         if let_go is None:  # No report would show that the victims had made room.
-            return not kubelet.refusal(zones, pod.needs)
-        holders = [
-            (one.needs, one in victims) for one in node.pods if one.needs and one.phase not in ENDED
-        ]
-        staying, going = ([n for n, goes in holders if goes == wanted] for wanted in (False, True))
-        return kubelet.is_sure_without(zones, pod.needs, staying, going + let_go)
+            return not kubelet.refusal(zones, pod.aligned)
+        live = [other for other in node.pods if other.phase not in ENDED]
+        staying = [other.aligned for other in live if other.aligned and other not in victims]
+        going = [other.aligned for other in live if other.aligned and other in victims]
+        return kubelet.is_sure_without(zones, pod.aligned, staying, going + let_go)
 
-    for one in lower:
-        move(one, -1)
+    for other in lower:
+        move(other, -1)
     plan = None
     if fits():
-        by_worth = sorted(lower, key=lambda one: (one.is_going, -one.priority, one.created))
+        by_worth = sorted(lower, key=lambda other: (other.is_going, -other.priority, other.created))
         protected = _beyond_their_budgets(view, by_worth[::-1])
-        for one in sorted(by_worth, key=lambda one: one not in protected):
-            move(one, 1)
-            del victims[one]
+        for other in sorted(by_worth, key=lambda other: other not in protected):
+            move(other, 1)
+            del victims[other]
             if not fits():
-                move(one, -1)
-                victims[one] = None
+                move(other, -1)
+                victims[other] = None
         plan = Plan(node, list(victims), len(_beyond_their_budgets(view, list(victims))))
-    for one in victims:
-        move(one, 1)
+    for other in victims:
+        move(other, 1)
     return plan if plan and (plan.victims or let_go) else None  # It may need only the next report.
 
 

@@ -19,9 +19,8 @@ def enqueue(view: ClusterView, pod: Pod) -> None:
     assert waiting
     before = (waiting.request, waiting.held)
     wanted = _wanted(view, pod)
-    waiting.request, waiting.held = (
-        (wanted, None) if isinstance(wanted, Request) else (None, wanted)
-    )
+    waiting.request = wanted if isinstance(wanted, Request) else None
+    waiting.held = None if isinstance(wanted, Request) else wanted
     if waiting.held:
         withdraw_nomination(view, pod)
     if waiting.request and not waiting.nominated and waiting.not_before <= view.now:
@@ -44,7 +43,7 @@ def dequeue(view: ClusterView, pod: Pod) -> None:
 
 
 def withdraw_nomination(view: ClusterView, pod: Pod) -> None:
-    """The caller places it, or the pod is queued again at the next step."""
+    """Frees a nominee's room. It is queued again at the next step, unless the caller places it."""
     if pod.waiting and pod.waiting.nominated:
         node, pod.waiting.nominated = view.nodes[pod.waiting.nominated], ""
         view.release(pod, "is no longer nominated")
@@ -53,7 +52,7 @@ def withdraw_nomination(view: ClusterView, pod: Pod) -> None:
 
 
 def enter_node(view: ClusterView, pod: Pod, node: Node) -> None:
-    """Also after it has changed there."""
+    """Records that a pod is on a node, or has changed there."""
     pod.node, node.pods[pod] = node.name, None
     view.topology.pod_changed(node.name, pod)
     view.show_zones(node)
@@ -86,7 +85,7 @@ def _note_volumes(view: ClusterView, pod: Pod, node: Node, *, holds: bool) -> No
     if pod.claims:
         changed = view.volumes.note_holder(pod, node.name, holds=holds)
         view.show_traits(node, "volumes")
-        for other in [one for key in changed for one in view.volumes.users.get(key, ())]:
+        for other in [user for key in changed for user in view.volumes.users.get(key, ())]:
             if other.waiting and not other.node and other is not pod:
                 enqueue(view, other)
 
@@ -96,7 +95,7 @@ def _wanted(view: ClusterView, pod: Pod) -> Request | tuple[str, str]:
     source = pod.waiting.source
     if held := translate.gated(source.spec):
         return held
-    lacking = [one for one in translate.unhonoured(source.spec) if one != "volumes.ephemeral"]
+    lacking = [name for name in translate.unhonoured(source.spec) if name != "volumes.ephemeral"]
     if lacking := [*lacking, *filter(None, [pod.waiting.unreadable])]:
         return "not_implemented", f"it has {lacking[0]}, which Muster does not implement"
     volumes = view.volumes.resolve(pod)

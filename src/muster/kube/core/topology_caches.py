@@ -1,4 +1,9 @@
-"""Three ways to live with topology reports that come late."""
+"""Three ways to live with NUMA topology reports, which come some time after a pod is bound.
+
+A report says what each zone has free, and its *fingerprint* is a hash of the pods that it *covers*.
+A cache turns the reports, and the pods that it knows of, into a *view* of each node's zones. A view
+that is not *fresh* takes no aligned pod. A *dirty* node waits for a report that matches its pods.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -25,7 +30,7 @@ class View(NamedTuple):
 
 
 class TopologyCache:
-    """As it stands this is `passthrough`: it believes the latest report, and remembers nothing.
+    """The interface, and also `passthrough`, which believes the latest report.
 
     The caller tells it of each change to a node's pods, and then reads that node's view again.
     """
@@ -38,9 +43,8 @@ class TopologyCache:
 
     def view(self, node: str) -> View:
         report = self.reports.get(node)
-        return View(
-            report and report.zones, True, self.generation, report.version if report else ""
-        )
+        zones, version = (report.zones, report.version) if report else (None, "")
+        return View(zones, True, self.generation, version)
 
     def take_report(self, node: str, report: Report, pods: list[Pod]) -> None:
         self.reports[node] = report
@@ -49,13 +53,13 @@ class TopologyCache:
         self.reports.pop(node, None)
 
     def pod_changed(self, node: str, pod: Pod) -> None:
-        """It is being bound there, is bound there, or has changed."""
+        """Notes that a pod is being bound there, is bound there, or has changed."""
 
     def pod_gone(self, node: str, pod: Pod) -> None:
-        """It was deleted, or was not bound after all."""
+        """Notes that a pod was deleted, or was not bound after all."""
 
     def note_refusal(self, refuses: Callable[[Zones], bool]) -> None:
-        """A pod fitted nowhere."""
+        """Notes that a pod fitted nowhere. `refuses` says whether given zones would refuse it."""
 
     def mark_dirty(self, node: str, why: str) -> None:
         pass
@@ -65,7 +69,7 @@ class TopologyCache:
         return []
 
     def review(self) -> list[str]:
-        """Call it every few seconds. Returns the nodes whose views it has changed."""
+        """Returns the nodes whose views time has changed. Call it every few seconds."""
         return []
 
     def mismatch(self, node: str) -> str:
@@ -74,7 +78,7 @@ class TopologyCache:
 
 
 class DiscardReserved(TopologyCache):
-    """A node is not fresh while a pod is being bound to it."""
+    """Believes the latest report, but a node is not fresh while a pod is being bound to it."""
 
     def __init__(self, on_resync: Callable[[str, Report], None]) -> None:
         super().__init__(on_resync)
@@ -83,9 +87,8 @@ class DiscardReserved(TopologyCache):
     def view(self, node: str) -> View:
         view = super().view(node)
         if view.zones and node in self._binding:
-            return view._replace(
-                zones=replace(view.zones, doubt="a pod that is being bound"), fresh=False
-            )
+            zones = replace(view.zones, doubt="a pod that is being bound")
+            return view._replace(zones=zones, fresh=False)
         return view
 
     def pod_changed(self, node: str, pod: Pod) -> None:
@@ -106,7 +109,7 @@ class _Tenant:
 
     key: str
     hash: int
-    needs: Aligned | None
+    aligned: Aligned | None
     foreign: bool
     since: int  # How many reports the node had sent by then. Only a later one can cover it.
     admitted_since: int | None = None
@@ -147,15 +150,11 @@ class OverReserve(TopologyCache):
             most_zones=latest.most_zones,
         )
         charged = self._charged(state)
-        charges = tuple(Charge(t.needs, t.admitted_since is not None) for t in charged if t.needs)
+        charges = (Charge(t.aligned, t.admitted_since is not None) for t in charged if t.aligned)
         is_fresh = not (zones.can_refuse and any(tenant.foreign for tenant in charged))
         doubt = latest.doubt if is_fresh else "another scheduler's pod that it has not yet reported"
-        return View(
-            replace(zones, charges=charges, doubt=doubt),
-            not doubt,
-            self.generation,
-            believed.version,
-        )
+        zones = replace(zones, charges=tuple(charges), doubt=doubt)
+        return View(zones, not doubt, self.generation, believed.version)
 
     def take_report(self, node: str, report: Report, pods: list[Pod]) -> None:
         before = self.reports.get(node)
@@ -185,7 +184,7 @@ class OverReserve(TopologyCache):
     def pod_changed(self, node: str, pod: Pod) -> None:
         if state := self._nodes.get(node):
             tenant = state.tenants.get(pod)
-            if tenant and tenant.needs != pod.needs:  # Resized, which no fingerprint shows.
+            if tenant and tenant.aligned != pod.aligned:  # Resized, which no fingerprint shows.
                 self._retire(state, pod)
                 tenant = None
             had_ended = tenant is not None and tenant.ended
@@ -215,13 +214,13 @@ class OverReserve(TopologyCache):
             return None if state else []
         tenants = (*state.gone, *state.tenants.values())
         return [
-            t.needs for t in tenants if t.needs and t.covered and t.ended_since == state.reports
+            t.aligned for t in tenants if t.aligned and t.covered and t.ended_since == state.reports
         ]
 
     def review(self) -> list[str]:
-        """An exporter sends nothing if nothing that it reports has changed.
+        """Counts as covered, after a minute, the admitted pods that no report would show.
 
-        So it is with a pod that its method leaves out, or that took the place of its namesake.
+        An exporter is silent about a pod that its method leaves out, or that replaced its namesake.
         """
         changed = []
         for node in sorted(self._with_charges):
@@ -232,7 +231,7 @@ class OverReserve(TopologyCache):
                 tenant.reviews += is_unseen and tenant.admitted_since is not None
                 if tenant.reviews >= _REVIEWS_FOR_A_REPORT:
                     tenant.covered = True
-                    state.gone = [one for one in state.gone if one.hash != tenant.hash]
+                    state.gone = [other for other in state.gone if other.hash != tenant.hash]
                     changed.append(node)
             self._note_charges(node, state)
         return changed
@@ -243,11 +242,8 @@ class OverReserve(TopologyCache):
             return ""
         report = self.reports[node]
         if not report.fingerprint.startswith(PREFIX):
-            said = (
-                f"the fingerprint {report.fingerprint[:40]!r}"
-                if report.fingerprint
-                else "no fingerprint"
-            )
+            given = report.fingerprint[:40]
+            said = f"the fingerprint {given!r}" if given else "no fingerprint"
             return f"its report has {said}, and one of {PREFIX} is needed; or use another cache"
         counted = [t for t in state.tenants.values() if not t.ended and self._counts(report, t)]
         names = ", ".join(sorted(tenant.key for tenant in counted)[:120]) or "none"
@@ -256,8 +252,10 @@ class OverReserve(TopologyCache):
 
     def _note(self, state: _Node, pod: Pod) -> None:
         if pod not in state.tenants:
-            facts = (pod.key, hash_of(pod.namespace, pod.name), pod.needs, not pod.ours)
-            state.tenants[pod] = _Tenant(*facts, state.reports)
+            hashed = hash_of(pod.namespace, pod.name)
+            state.tenants[pod] = _Tenant(
+                pod.key, hashed, pod.aligned, foreign=not pod.ours, since=state.reports
+            )
         tenant = state.tenants[pod]
         if pod.phase in ENDED and not tenant.ended:
             tenant.ended, tenant.ended_since = True, state.reports
@@ -276,8 +274,8 @@ class OverReserve(TopologyCache):
             tenant
             for tenant in state.tenants.values()
             if not (tenant.covered or tenant.ended)
-            and tenant.needs
-            and any(name in listed for name, _ in tenant.needs.whole)
+            and tenant.aligned
+            and any(name in listed for name, _ in tenant.aligned.whole)
         ]
 
     def _resync(self, node: str, state: _Node, *, is_first: bool = False) -> None:
@@ -327,7 +325,7 @@ class OverReserve(TopologyCache):
         return None
 
     def _counts(self, report: Report, tenant: _Tenant) -> bool:
-        return not report.only_exclusive or is_exclusive(tenant.needs, report.zones)
+        return not report.only_exclusive or is_exclusive(tenant.aligned, report.zones)
 
 
 def _admitted_before(tenant: _Tenant, state: _Node) -> bool:
@@ -335,7 +333,7 @@ def _admitted_before(tenant: _Tenant, state: _Node) -> bool:
 
 
 def _guesses(new: list[_Tenant], ended: list[_Tenant]) -> Iterator[list[_Tenant]]:
-    """The likeliest first. The kubelet admits pods, and lets go of them, about in order."""
+    """Yields sets of pods that a report may cover, likeliest first: they come and go in order."""
     started = [tenant for tenant in new if tenant.admitted_since is not None]
     arrivals = [started, *(new[:count] for count in range(len(new), -1, -1))]
     lingering = [[], [t for t in ended if not t.gone], [t for t in ended if t.covered], ended]

@@ -44,7 +44,7 @@ class Evict(NamedTuple):
 
 
 class Tell(NamedTuple):
-    """A waiting pod's condition and nominated node."""
+    """Sets a waiting pod's condition and nominated node."""
 
     pod: Pod
     message: str
@@ -77,7 +77,7 @@ class Node:
     nominees: dict[Pod, None] = field(default_factory=dict)
     history: deque[Change] | None = None
     refusals: int = 0  # At admission, lately.
-    shunned_until: float = 0.0
+    avoided_until: float = 0.0
 
 
 @dataclass
@@ -128,7 +128,7 @@ class ClusterView:
             self.nodes.pop(node.name, None)
 
     def shared(self, request: Request) -> Request:
-        """One object for equal requests saves memory, and makes comparing them a pointer check."""
+        """Interns a request, which saves memory and makes comparing it a pointer check."""
         if len(self._requests) > 20_000:
             self._requests.clear()
         return self._requests.setdefault(request, request)
@@ -152,7 +152,7 @@ class ClusterView:
             self.record(self.nodes[name], "released", f"{pod.key} {words}")
 
     def _top_up_cards(self, node: Node) -> None:
-        """A pod that was bound while the cards seemed taken has the first claim on freed ones."""
+        """Gives freed cards to pods that were bound while too few seemed free."""
         for pod in node.pods:
             grant = pod.charged[1] if pod.charged else None
             if grant and len(grant.gpus) < pod.request.shape.gpus:
@@ -170,17 +170,16 @@ class ClusterView:
                 self.record(node, cause, _in_words(node.traits, attached))
 
     def show_zones(self, node: Node) -> None:
-        """Call it after telling the topology cache anything of that node."""
+        """Copies the node's zones to the engine. Call it after changing the topology cache."""
         view, resynced, self._resynced = self.topology.view(node.name), self._resynced, None
         zones = view.zones
-        if node.shunned_until > self.now:
-            zones = replace(
-                zones or Zones(), doubt="a kubelet that lately refused a pod at admission"
-            )
+        if node.avoided_until > self.now:
+            doubt = "a kubelet that lately refused a pod at admission"
+            zones = replace(zones or Zones(), doubt=doubt)
         changed = node.traits is not None and self.engine.set_zones(node.name, zones)
         if resynced:
-            facts = {"node": node.name, "report": resynced.version}
-            self.log("info", "topology resync", **self.generations(), **facts)
+            fields = self.generations() | {"node": node.name, "report": resynced.version}
+            self.log("info", "topology resync", **fields)
         if changed:
             self.to_recheck |= node.nominees
             words = _zones_in_words(zones)
@@ -205,8 +204,8 @@ class ClusterView:
     def set_timer(self, at: float, kind: str, key: str) -> None:
         heapq.heappush(self.timers, (at, kind, key))
 
-    def log(self, level: str, event: str, **facts: object) -> None:
-        self.notes.append((level, event, facts))
+    def log(self, level: str, event: str, **fields: object) -> None:
+        self.notes.append((level, event, fields))
 
     def _note_resync(self, node: str, report: Report) -> None:
         self._resynced = report

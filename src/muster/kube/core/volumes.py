@@ -30,19 +30,19 @@ class _Volume(NamedTuple):
 
 
 def claims_of(pod: objects.Pod) -> tuple[str, ...]:
-    """An ephemeral volume's claim is named after the pod."""
+    """The keys of a pod's claims. An ephemeral volume's claim is named after the pod."""
     names = (
-        one.persistent_volume_claim.claim_name
-        if one.persistent_volume_claim
-        else f"{pod.name}-{one.name}"
-        for one in pod.spec.volumes
-        if one.persistent_volume_claim or one.ephemeral is not None
+        volume.persistent_volume_claim.claim_name
+        if volume.persistent_volume_claim
+        else f"{pod.name}-{volume.name}"
+        for volume in pod.spec.volumes
+        if volume.persistent_volume_claim or volume.ephemeral is not None
     )
     return tuple(dict.fromkeys(f"{pod.namespace}/{name}" for name in names))
 
 
 class Volumes:
-    """Each change returns the claims that it bears on."""
+    """Indexes claims, volumes and their pods. Each change returns the claims that it affects."""
 
     def __init__(self) -> None:
         self.claims: dict[str, _Claim] = {}
@@ -59,11 +59,9 @@ class Volumes:
             if not self._claims_of_volume[before.volume]:
                 del self._claims_of_volume[before.volume]
         if claim:
-            alone, going = (
-                "ReadWriteOncePod" in claim.spec.access_modes,
-                claim.metadata.deletion_timestamp,
-            )
-            self.claims[key] = _Claim(claim.spec.volume_name, alone, going is not None)
+            alone = "ReadWriteOncePod" in claim.spec.access_modes
+            going = claim.metadata.deletion_timestamp is not None
+            self.claims[key] = _Claim(claim.spec.volume_name, alone, going)
             self._claims_of_volume.setdefault(claim.spec.volume_name, set()).add(key)
         return [] if before == self.claims.get(key) else [key]
 
@@ -73,9 +71,8 @@ class Volumes:
             older = (driver for key, driver in _MIGRATED.items() if getattr(volume.spec, key))
             driver = volume.spec.csi.driver if volume.spec.csi else next(older, "")
             self.volumes[name] = _Volume(tuple(translate.volume_reach(volume)), driver)
-        return (
-            [] if before == self.volumes.get(name) else sorted(self._claims_of_volume.get(name, ()))
-        )
+        changed = before != self.volumes.get(name)
+        return sorted(self._claims_of_volume.get(name, ())) if changed else []
 
     def note_user(self, pod: Pod, *, uses: bool) -> None:
         for key in pod.claims:
@@ -95,7 +92,7 @@ class Volumes:
         return changed
 
     def resolve(self, pod: Pod) -> translate.PodVolumes | str:
-        """Or why it cannot be placed anywhere yet."""
+        """What the pod's claims come to, or why it cannot be placed anywhere yet."""
         reach: list[AnyOf] = []
         attached_at: dict[str, list[tuple[str, ...]]] = {}
         for key in pod.claims:
@@ -122,7 +119,7 @@ class Volumes:
         return translate.PodVolumes(tuple(reach), tuple(attachments))
 
     def attachments_on(self, node: str) -> tuple[dict[str, int], dict[str, int]]:
-        """Totals as `RoomToAttach` reads them, and how many are attached."""
+        """The node's attach limits, as `RoomToAttach` reads them, and how many are attached."""
         limits = self.limits.get(node)
         if not limits:
             return {}, {}

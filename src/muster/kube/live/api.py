@@ -20,11 +20,12 @@ from muster.errors import BadInput
 _TIMEOUT = aiohttp.ClientTimeout(total=60, sock_connect=10)
 _LONGEST_WAIT_S = 10.0
 _RELOAD_EVERY_S = 10.0  # At most.
+_UNREADABLE = config.ConfigException, OSError, yaml.YAMLError, ValueError, TypeError, AttributeError
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 
 
 class ApiError(Exception):
-    """With a status of 0, there was no answer, and the request may have taken effect."""
+    """A failed request. Status 0 means no answer, so the request may have taken effect."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
@@ -47,7 +48,7 @@ class Api:
         self.host = ""
 
     async def load_credentials(self) -> None:
-        """Again whenever they are refused, since tokens and certificates are rotated."""
+        """Reads the credentials, at first and after each 401, since they are rotated."""
         async with self._loading:
             if time.monotonic() - self._loaded_at < _RELOAD_EVERY_S:
                 return
@@ -61,19 +62,9 @@ class Api:
                 else:
                     await config.load_kube_config(self._kubeconfig, self._context, found, False)
                 self._tls = _tls_of(found)
-            except (
-                config.ConfigException,
-                OSError,
-                yaml.YAMLError,
-                ValueError,
-                TypeError,
-                AttributeError,
-            ) as error:
-                source = (
-                    "the pod's service account"
-                    if in_cluster
-                    else self._kubeconfig or "~/.kube/config"
-                )
+            except _UNREADABLE as error:
+                file = self._kubeconfig or "~/.kube/config"
+                source = "the pod's service account" if in_cluster else file
                 cause = " ".join(str(error).split())[:200]
                 raise BadInput(f"no credentials for Kubernetes in {source}: {cause}") from None
             token = found.api_key.get("BearerToken", "").strip()
@@ -82,11 +73,8 @@ class Api:
                 "Content-Type": "application/json",
             }
             self._headers |= {"Authorization": token} if token else {}
-            self.host, self._proxy, self._name = (
-                str(found.host).rstrip("/"),
-                found.proxy,
-                found.tls_server_name,
-            )
+            self.host = str(found.host).rstrip("/")
+            self._proxy, self._name = found.proxy, found.tls_server_name
 
     async def call(
         self, method: str, path: str, body: object = None, kind: str | None = None
@@ -103,7 +91,7 @@ class Api:
         kind: str | None = None,
         timeout: aiohttp.ClientTimeout = _TIMEOUT,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """Waits out a 429, which says that nothing was done."""
+        """Sends a request and yields its response. A 429 did nothing, so it is retried."""
         data = None if body is None else msgspec.json.encode(body)
         try:
             while True:
@@ -127,9 +115,8 @@ class Api:
                         await self.load_credentials()
                 if response.status != 429:
                     raise ApiError(response.status, _message_in(said))
-                await asyncio.sleep(
-                    min(int(pause) if pause.isdecimal() else 1, _LONGEST_WAIT_S) or 0.1
-                )
+                pause_s = int(pause) if pause.isdecimal() else 1
+                await asyncio.sleep(min(pause_s, _LONGEST_WAIT_S) or 0.1)
         except (aiohttp.ClientError, OSError) as error:
             raise ApiError(0, str(error) or "no answer") from None
 

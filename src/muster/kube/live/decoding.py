@@ -19,7 +19,7 @@ _GROUPING = ("workloadRef", "schedulingGroup")
 
 
 def decode(raw: msgspec.Raw, kind: type[T]) -> tuple[T, str]:
-    """Also names a part of it that could not be read, and that matters. Raises BadValue."""
+    """Decodes an object, and names any unread part that bears on placement. Raises BadValue."""
     try:
         return _decoder_for(kind).decode(raw), ""
     except msgspec.ValidationError:

@@ -37,7 +37,7 @@ class Election:
         log.info("leading", identity=self._identity)
 
     async def keep(self) -> None:
-        """Returns when it can no longer be sure that it leads."""
+        """Renews the lease, and returns when it can no longer be sure that it leads."""
         while self.is_held:
             await asyncio.sleep(min(RETRY_S, max(self._held_until - time.monotonic(), 0)))
             if self.is_held:

@@ -67,7 +67,7 @@ async def run_kube(home: Home, options: KubeOptions) -> None:
 
 
 def _identity(home: Home) -> str:
-    """The lock proves that its last holder is gone, so a restart need not wait for its lease."""
+    """A name for the lease. A restart that gets the home's lock reuses it, and need not wait."""
     try:
         lock_state(home.kube_directory, "a scheduler")
     except MusterError as error:
@@ -81,7 +81,7 @@ def _identity(home: Home) -> str:
 
 @contextlib.contextmanager
 def _published(home: Home, address: str, token: str) -> Iterator[None]:
-    """For commands in the same home. Of several schedulers there, they find the latest to lead."""
+    """Writes the address and token for commands in this home, which find the latest leader."""
     write_text(home.kube_token_file, token)
     with contextlib.suppress(FileNotFoundError):
         os.unlink(home.kube_address_file)  # Another may have that one locked.

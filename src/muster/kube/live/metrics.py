@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from muster.kube.core.pods import Pod
 from muster.kube.live.scheduler import Scheduler
 
 _COUNTS = {
@@ -24,23 +25,19 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         scheduler = self._current()
-        yield GaugeMetricFamily(
-            "muster_kube_leading", "Whether this one leads.", scheduler is not None
-        )
+        yield GaugeMetricFamily("muster_kube_leading", "Whether this one leads.", bool(scheduler))
         if scheduler is None:
             return
         view, cache = scheduler.view, scheduler.view.engine.cache.counts
         for name, words in _COUNTS.items():
             yield CounterMetricFamily(f"muster_kube_{name}", words, view.counts[name])
-        yield CounterMetricFamily(
-            "muster_kube_placing_seconds", "Time spent deciding.", scheduler.placing_s
-        )
-        yield CounterMetricFamily(
-            "muster_kube_shape_cache_hits", "Shapes found in the cache.", cache.hits
-        )
-        yield CounterMetricFamily(
-            "muster_kube_shape_cache_misses", "Shapes scored afresh.", cache.misses
-        )
+        for name, words, value in (
+            ("placing_seconds", "Time spent deciding.", scheduler.placing_s),
+            ("shape_cache_hits", "Shapes found in the cache.", cache.hits),
+            ("shape_cache_misses", "Shapes scored afresh.", cache.misses),
+        ):
+            yield CounterMetricFamily(f"muster_kube_{name}", words, value)
+        topology = view.topology
         for name, words, value in (
             ("current", "Whether every watch is up to date.", scheduler.is_current),
             ("nodes", "Nodes.", view.engine.table.count),
@@ -48,29 +45,22 @@ class Metrics(Collector):
             (
                 "topology_generation",
                 "Resyncs that changed the topology cache.",
-                view.topology.generation,
+                topology.generation,
             ),
-            (
-                "dirty_nodes",
-                "Nodes that await a matching topology report.",
-                len(view.topology.dirty),
-            ),
+            ("dirty_nodes", "Nodes that await a matching topology report.", len(topology.dirty)),
         ):
             yield GaugeMetricFamily(f"muster_kube_{name}", words, value)
-        states = Counter(
-            "binding"
-            if pod.node
-            else "held"
-            if w.held
-            else "nominated"
-            if w.nominated
-            else "queued"
-            for pod in view.waiting
-            if (w := pod.waiting)
-        )
+        states = Counter(map(_state_of, view.waiting))
         waiting = GaugeMetricFamily(
             "muster_kube_waiting_pods", "Our pods that are not yet bound.", labels=["state"]
         )
         for state in ("queued", "held", "nominated", "binding"):
             waiting.add_metric([state], states[state])
         yield waiting
+
+
+def _state_of(pod: Pod) -> str:
+    assert pod.waiting
+    if pod.node:
+        return "binding"
+    return "held" if pod.waiting.held else "nominated" if pod.waiting.nominated else "queued"

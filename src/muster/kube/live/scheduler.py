@@ -46,9 +46,7 @@ class Scheduler:
     def __init__(
         self, api: Api, settings: Settings, identity: str, may_write: Callable[[], bool]
     ) -> None:
-        self._clock_offset = (
-            time.time() - time.monotonic()
-        )  # It reads as the time, and never steps.
+        self._clock_offset = time.time() - time.monotonic()  # For a wall time that never steps.
         self.view = ClusterView(settings, self._now())
         self.placing_s = 0.0
         self._due = asyncio.Event()
@@ -60,7 +58,7 @@ class Scheduler:
 
     @property
     def is_current(self) -> bool:
-        """Nothing is placed on a view that is known to be falling behind."""
+        """Whether every watch is up to date. Nothing is placed otherwise."""
         return all(watch.is_current for watches in self._stages for watch in watches)
 
     async def run(self) -> None:
@@ -86,8 +84,8 @@ class Scheduler:
         for action in actions:
             self._writer.take(action)
         notes, view.notes = view.notes, []
-        for level, event, facts in notes:
-            getattr(log, level)(event, **facts)
+        for level, event, fields in notes:
+            getattr(log, level)(event, **fields)
         if more:
             return await asyncio.sleep(0)
         with contextlib.suppress(TimeoutError):

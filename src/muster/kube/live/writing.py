@@ -45,7 +45,7 @@ class Writer:
 
     @property
     def room(self) -> int:
-        """Deciding far ahead of binding would let a pod of high priority wait behind the rest."""
+        """How many more binds to decide. A long backlog would delay pods of high priority."""
         return 2 * BINDERS - self._urgent.qsize()
 
     def take(self, action: Action) -> None:
@@ -71,7 +71,7 @@ class Writer:
             await (self._bind(action) if isinstance(action, Bind) else self._evict(action))
 
     async def _bind(self, bind: Bind) -> None:
-        """The pod stays charged for as long as the bind may have taken effect."""
+        """Retries until the outcome is known. The pod stays charged while it may be bound."""
         pod = bind.pod
         body = {"metadata": {"name": pod.name, "uid": pod.uid}, "target": {"name": bind.node}}
         while pod.waiting and pod.node == bind.node:
@@ -134,9 +134,7 @@ class Writer:
             return
         source = waiting.source
         condition = _condition("PodScheduled", "False", "Unschedulable", tell.message)
-        if any(
-            (one.type, one.status) == ("PodScheduled", "False") for one in source.status.conditions
-        ):
+        if any((c.type, c.status) == ("PodScheduled", "False") for c in source.status.conditions):
             del condition["lastTransitionTime"]
         # The version keeps this from landing on a pod that has been bound meanwhile.
         patch = {
@@ -156,13 +154,8 @@ class Writer:
     async def _announce(self, event: Announce) -> None:
         about = event.about
         if isinstance(about, Pod):
-            namespace = about.namespace
-            regarding = {
-                "kind": "Pod",
-                "namespace": namespace,
-                "name": about.name,
-                "uid": about.uid,
-            }
+            namespace, name, uid = about.namespace, about.name, about.uid
+            regarding = {"kind": "Pod", "namespace": namespace, "name": name, "uid": uid}
         else:
             namespace, regarding = "default", {"kind": "Node", "name": about, "uid": about}
         body = {

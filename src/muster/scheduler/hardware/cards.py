@@ -6,7 +6,7 @@ from muster.model.hardware import Gpu
 
 
 def choose_cards(free: list[Gpu], count: int, loss: Mapping[str, float]) -> list[Gpu]:
-    """Of those that suit: joined by the most NVLinks, and then in the fewest NUMA nodes.
+    """Chooses the cards that are joined by the most NVLinks, and then in the fewest NUMA nodes.
 
     A single card is the one whose use strands least, and then one that breaks up no neighbours.
     """
@@ -23,17 +23,8 @@ def choose_cards(free: list[Gpu], count: int, loss: Mapping[str, float]) -> list
     seeds = {
         (card.numa_node, frozenset((card.index, *card.peers))): card for card in reversed(free)
     }
-    groups = [
-        _grown(seed, free, count) for seed in sorted(seeds.values(), key=lambda card: card.index)
-    ]
-    return max(
-        groups,
-        key=lambda group: (
-            links_in(group),
-            -len({c.numa_node for c in group}),
-            _spare(group, free),
-        ),
-    )
+    groups = [_grown(seed, free, count) for seed in sorted(seeds.values(), key=lambda c: c.index)]
+    return max(groups, key=lambda group: _rank(group, free))
 
 
 def links_in(cards: list[Gpu]) -> int:
@@ -41,10 +32,10 @@ def links_in(cards: list[Gpu]) -> int:
     return sum([len(indexes.intersection(card.peers)) for card in cards]) if len(cards) > 1 else 0
 
 
-def _spare(group: list[Gpu], free: list[Gpu]) -> int:
-    """Higher where it leaves fewer neighbours behind."""
-    zones = [card.numa_node for card in free]
-    return -sum([zones.count(card.numa_node) for card in group])
+def _rank(group: list[Gpu], free: list[Gpu]) -> tuple[int, int, int]:
+    """Most links first, then fewest NUMA nodes, then fewest free cards left behind in those."""
+    zones, own = [card.numa_node for card in free], [card.numa_node for card in group]
+    return links_in(group), -len(set(own)), -sum(map(zones.count, own))
 
 
 def _grown(seed: Gpu, free: list[Gpu], count: int) -> list[Gpu]:

@@ -1,7 +1,8 @@
 """The exact fit on one node: which cores, which NUMA nodes' memory, and which cards.
 
 It succeeds whenever any fit exists. Among the fits it looks for the fewest NUMA nodes, exactly
-while there are few combinations and greedily beyond that, so its cost is bounded.
+while there are few combinations and greedily beyond that, so its cost is bounded. A *zone* is
+a NUMA node. A *share* is CPU that is not pinned; pinned cores must leave room for a zone's shares.
 """
 
 from collections import Counter
@@ -26,7 +27,7 @@ _MOST_COMBINATIONS = 40
 def fit(
     machine: Machine, shape: Shape, free_cpu: int, card_loss: Mapping[str, float]
 ) -> Grant | str:
-    """A grant, or what the node has instead. The node's totals have been checked already."""
+    """Returns a grant, or why there is none. The caller has checked the node's totals."""
     amounts = dict(shape.amounts)
     custom = {name: amounts[name] for name in shape.custom}
     devices = {name: free for name in custom if (free := machine.free_devices(name)) is not None}
@@ -38,17 +39,13 @@ def fit(
     granted = {share.uuid for share in grant.gpus}
     home = {grant.share_in, *(card.numa_node for card in machine.cards if card.uuid in granted)}
     home |= {core.numa_node for core in machine.hardware.cores if core.cpu_ids[0] in grant.cpu_ids}
-    chosen = tuple(
-        (name, one.id)
-        for name, free in devices.items()
-        for one in sorted(
-            free,
-            key=lambda d: (
-                d.numa_node not in home and d.numa_node in machine.zones,
-                d.numa_node is None,
-            ),
-        )[: custom[name]]
-    )
+
+    def distance(device: NamedDevice) -> tuple[bool, bool]:
+        zone = device.numa_node
+        return zone not in home and zone in machine.zones, zone is None
+
+    nearest = {name: sorted(free, key=distance)[: custom[name]] for name, free in devices.items()}
+    chosen = tuple((name, device.id) for name, some in nearest.items() for device in some)
     return replace(grant, custom=custom, devices=chosen, revocable_milli=amounts.get(REVOCABLE, 0))
 
 
@@ -81,7 +78,7 @@ class _Search:
             models = sorted({card.model for card in self._machine.cards})
             if any(is_model(model, shape.gpu_models) for model in models):
                 kind = f" of model {' or '.join(shape.gpu_models)}" if shape.gpu_models else ""
-                return f"too few cards{kind} that have the room"
+                return f"too few cards{kind} with enough free"
             return f"no card of model {' or '.join(shape.gpu_models)} (only {', '.join(models)})"
         if not shape.cores and shape.numa != "single":
             return Grant(self._cpu, self._memory, gpus=self._shares(self._choose(self._cards)))
@@ -97,7 +94,7 @@ class _Search:
         return self._across_zones(room)
 
     def _in_one_zone(self) -> Grant | None:
-        """The fullest zone that will do, so that the others stay whole."""
+        """Fits it in the fullest zone that will do, so that the others stay whole."""
         shape, options = self._shape, []
         for zone in self._zones:
             if len(zone.cores) < shape.cores or zone.memory < self._bound_memory:
@@ -131,7 +128,8 @@ class _Search:
     def _has_devices_near(self, zone: Zone) -> bool:
         zones = self._machine.zones
         return all(
-            sum(one.numa_node == zone.id or one.numa_node not in zones for one in free) >= count
+            sum(device.numa_node == zone.id or device.numa_node not in zones for device in free)
+            >= count
             for count, free in self._devices
         )
 
@@ -153,9 +151,7 @@ class _Search:
         for zone in sorted(zones, key=lambda zone: (zone not in cards_in, -room[zone])):
             more = min(left, room[zone] - counts[zone])
             counts[zone], left = counts[zone] + more, left - more
-        cores = [
-            core for zone, count in counts.items() for core in self._closest_cores(zone, count)
-        ]
+        cores = [core for zone, n in counts.items() for core in self._closest_cores(zone, n)]
         if self._machine.cost_of(cores) > self._free_cpu:
             cores = self._lightest(self._zones)
             zones = list(
@@ -164,7 +160,7 @@ class _Search:
         return self._grant(zones, cores, cards)
 
     def _cards_beside(self, zones: list[Zone], room: dict[Zone, int]) -> list[Gpu]:
-        """In the zones that its cores need anyway, or else in any that has a core, or anywhere."""
+        """Chooses cards in `zones`, or else in any zone with a free core, or else anywhere."""
         for wanted in (zones, self._zones):
             places = {None, *(zone for zone in wanted if room[zone])}
             near = [card for card in self._cards if self._zone_of(card) in places]
@@ -175,9 +171,7 @@ class _Search:
     def _fewest_zones(self, required: list[Zone], room: dict[Zone, int]) -> list[Zone] | None:
         cores = self._shape.cores - sum(room[zone] for zone in required)
         memory = self._bound_memory - sum(zone.memory for zone in required)
-        others = [
-            zone for zone in self._zones if zone not in required and (room[zone] or zone.memory)
-        ]
+        others = [z for z in self._zones if z not in required and (room[z] or z.memory)]
         most_cores, most_memory = max(room.values()), max([zone.memory for zone in self._zones])
         for size in range(len(others) + 1):
             if comb(len(others), size) > _MOST_COMBINATIONS:
@@ -195,7 +189,7 @@ class _Search:
         return _greedily(list(required), others, room, cores, memory)
 
     def _closest_cores(self, zone: Zone, count: int) -> list[Core]:
-        """In the fewest L3 groups: the tightest one that holds the rest, or else the largest."""
+        """Chooses cores in the fewest L3 groups: the tightest that will do, or the largest."""
         if count == len(zone.cores) and self._machine.cost_of(zone.cores) <= zone.cpu_milli:
             return zone.cores
         groups: dict[int, list[Core]] = {}
@@ -211,7 +205,7 @@ class _Search:
         return chosen
 
     def _affordable(self, zone: Zone) -> list[Core]:
-        """Narrowest first, as many as leave room for the shares that are confined to the zone."""
+        """The zone's cores that can be pinned with room left for its shares, narrowest first."""
         cores, left = zone.cores[::-1], zone.cpu_milli
         if not cores or len(cores) * self._machine.cost_of(cores[-1:]) <= left:
             return cores
@@ -234,11 +228,7 @@ class _Search:
         for zone in zones:
             more = min(left, zone.memory - memory[zone])
             memory[zone], left = memory[zone] + more, left - more
-        homes = {
-            self._memory_for(zone)
-            for zone in zones
-            if memory[zone] or cores_in[zone.id] or not cores
-        }
+        homes = {self._memory_for(z) for z in zones if memory[z] or cores_in[z.id] or not cores}
         return Grant(
             cpu_milli=self._machine.cost_of(cores) or self._cpu,
             memory_bytes=self._memory,
@@ -250,7 +240,7 @@ class _Search:
         )
 
     def _memory_for(self, zone: Zone) -> int:
-        """Cores with no memory of their own use the nearest."""
+        """The zone whose memory these cores use: their own, or the nearest that has any."""
         if zone.total_memory:
             return zone.id
         having = [other for other in self._zones if other.total_memory] or [zone]
@@ -263,14 +253,12 @@ class _Search:
         return tuple(GpuShare(card.index, card.uuid, self._shape.gpu_milli) for card in cards)
 
     def _zone_of(self, card: Gpu) -> Zone | None:
-        """None for a card that is equally far from everything that we have."""
+        """The card's zone, or None if it is equally far from all of them."""
         return None if card.numa_node is None else self._machine.zones.get(card.numa_node)
 
     def _idle_cards(self, zone: Zone) -> int:
-        machine = self._machine
-        return sum(
-            [machine.free_milli(card) for card in machine.cards if card.numa_node == zone.id]
-        )
+        cards = [card for card in self._machine.cards if card.numa_node == zone.id]
+        return sum(map(self._machine.free_milli, cards))
 
 
 def _greedily(
@@ -278,12 +266,12 @@ def _greedily(
 ) -> list[Zone] | None:
     """Adds the zones that cover most of what is missing, and of equals the nearest.
 
-    Their order changes little until a need is nearly met, so only then are they sorted again.
+    Their order changes little until either amount is nearly met, so only then are they re-sorted.
     """
     while cores > 0 or memory > 0:
         if not others:
             return None
-        per_core, per_byte = (1 / need if need > 0 else 0 for need in (cores, memory))
+        per_core, per_byte = (1 / missing if missing > 0 else 0 for missing in (cores, memory))
         cover = [min(room[z] * per_core, 1) + min(z.memory * per_byte, 1) for z in others]
         away = (chosen or [others[cover.index(max(cover))]])[0].distances
         ranks = [(c, -away.get(z.id, FAR), -z.id, z) for c, z in zip(cover, others, strict=True)]

@@ -2,7 +2,10 @@
 
 It admits a container, or in pod scope the whole pod, only on a set of zones that is as small as an
 empty machine would need for every resource, and has enough of each now. Of those it takes the
-lowest. Under `single-numa-node` the set must be one zone.
+lowest. Under `single-numa-node` the set must be one zone. With two zones of 8 CPUs and 3 free in
+each, 4 CPUs are refused: an empty machine would need only one zone.
+
+A *mask* is a set of zones. A *charge* is a pod that is bound but not yet in the node's report.
 """
 
 from collections.abc import Iterator, Mapping
@@ -22,7 +25,7 @@ _MOST_MASKS = 2000  # Beyond these the answer is "no", which is the safe one.
 _MOST_GUESSES = 5000
 NOT_IN_ONE_ZONE = "enough in total, but not within one NUMA node"
 FRAGMENTED = "enough in total, but split over more NUMA nodes than its kubelet allows"
-NOT_YET_REPORTED = "NUMA room that pods which it has not yet reported may have taken"
+NOT_YET_REPORTED = "NUMA room that may have gone to pods that it has not yet reported"
 
 
 class Admission(NamedTuple):
@@ -31,32 +34,32 @@ class Admission(NamedTuple):
 
 
 @lru_cache(maxsize=65536)
-def refusal(zones: Zones, needs: Aligned) -> str:
-    """Empty only if the pod is sure to be admitted, and to cost no other pod its admission."""
+def refusal(zones: Zones, aligned: Aligned) -> str:
+    """Why the pod may be refused, or get another refused. Empty only if sure that neither is."""
     if zones.doubt:
         return zones.doubt
-    if not (zones.can_refuse and _asked(zones, needs.whole)):
+    if not (zones.can_refuse and _asked(zones, aligned.whole)):
         return ""
-    if isinstance(outcome := admit(zones, needs), str):
+    if isinstance(outcome := admit(zones, aligned), str):
         return outcome
     if not zones.charges:
         return ""
-    others = [charge.needs for charge in zones.charges]
-    if not _is_sure(zones, needs, others):
+    others = [charge.aligned for charge in zones.charges]
+    if not _is_sure(zones, aligned, others):
         return NOT_YET_REPORTED
     for number, charge in enumerate(zones.charges):  # The kubelet may take this pod first.
         rest = others[:number] + others[number + 1 :]
-        is_at_risk = not (charge.admitted or _is_sure(zones, charge.needs, [*rest, needs]))
-        if is_at_risk and _is_sure(zones, charge.needs, rest):
+        is_at_risk = not (charge.admitted or _is_sure(zones, charge.aligned, [*rest, aligned]))
+        if is_at_risk and _is_sure(zones, charge.aligned, rest):
             return NOT_YET_REPORTED
     return ""
 
 
-def admit(zones: Zones, needs: Aligned) -> Admission | str:
-    """Exactly what the kubelet would do if the report were all there is."""
+def admit(zones: Zones, aligned: Aligned) -> Admission | str:
+    """Does what the kubelet would if the report were complete. Returns a refusal as text."""
     free, masks = _free_of(zones), []
     reusable: dict[str, tuple[Mask, int]] = {}  # What init containers hold, and where.
-    for part in (Part(needs.whole, True),) if zones.pod_scope else needs.parts:
+    for part in (Part(aligned.whole, True),) if zones.pod_scope else aligned.parts:
         if not (asked := _asked(zones, part.amounts)):
             continue
         forced = {zone for name in asked for zone in reusable.get(name, ((), 0))[0]}
@@ -78,15 +81,15 @@ def admit(zones: Zones, needs: Aligned) -> Admission | str:
 
 
 def after(zones: Zones, admission: Admission) -> Zones:
-    stocks = (replace(one, available=tuple(admission.free[one.name])) for one in zones.stocks)
+    stocks = (replace(stock, available=tuple(admission.free[stock.name])) for stock in zones.stocks)
     return replace(zones, stocks=tuple(stocks))
 
 
 @lru_cache(maxsize=65536)
-def score(zones: Zones, needs: Aligned, strategy: ZoneScore) -> float:
-    """From 0 to 1. It ranks nodes, and cannot steer the kubelet's choice of zone."""
-    free = _least_free(zones, [charge.needs for charge in zones.charges])
-    parts = (Part(needs.whole, True),) if zones.pod_scope else needs.parts
+def score(zones: Zones, aligned: Aligned, strategy: ZoneScore) -> float:
+    """Scores a node from 0 to 1. This cannot steer the kubelet's choice of zone."""
+    free = _least_free(zones, [charge.aligned for charge in zones.charges])
+    parts = (Part(aligned.whole, True),) if zones.pod_scope else aligned.parts
     each = [asked for part in parts if (asked := _asked(zones, part.amounts))]
     if not each:
         return 0.0
@@ -96,31 +99,24 @@ def score(zones: Zones, needs: Aligned, strategy: ZoneScore) -> float:
 
 
 def is_sure_without(
-    zones: Zones, needs: Aligned, staying: list[Aligned], going: list[Aligned]
+    zones: Zones, aligned: Aligned, staying: list[Aligned], going: list[Aligned]
 ) -> bool:
-    """For preemption. No report says whose a zone's use is, so every way it could be is tried."""
-    if not (zones.can_refuse and _asked(zones, needs.whole)):
+    """Whether the pod is sure to be admitted once `going` is evicted, whichever zones they hold."""
+    if not (zones.can_refuse and _asked(zones, aligned.whole)):
         return True
     if zones.doubt or zones.charges:
         return False  # The next report will tell.
     ways = list(islice(_ways_to_free(zones, staying, going), _MOST_GUESSES))
     if not ways or None in ways or len(ways) == _MOST_GUESSES:
         # At worst, all that stays is in whichever zone is wanted.
-        held = {
-            one.name: sum(dict(pod.whole).get(one.name, 0) for pod in staying)
-            for one in zones.stocks
-        }
-        worst = {
-            one.name: [
-                max(now, most - held[one.name])
-                for now, most in zip(one.available, one.allocatable, strict=True)
-            ]
-            for one in zones.stocks
-        }
+        worst: Free = {}
+        for stock in zones.stocks:
+            held = sum(dict(pod.whole).get(stock.name, 0) for pod in staying)
+            pairs = zip(stock.available, stock.allocatable, strict=True)
+            worst[stock.name] = [max(now, most - held) for now, most in pairs]
         ways = [worst]
-    return all(
-        way and not isinstance(admit(after(zones, Admission([], way)), needs), str) for way in ways
-    )
+    outcomes = (admit(after(zones, Admission([], way)), aligned) if way else None for way in ways)
+    return all(isinstance(outcome, Admission) for outcome in outcomes)
 
 
 def _ways_to_free(
@@ -163,18 +159,18 @@ def _ways_to_free(
     yield from place(0)
 
 
-def _is_sure(zones: Zones, needs: Aligned, others: list[Aligned]) -> bool:
-    """Whichever zones the others take."""
-    least, whole = _least_free(zones, others), _asked(zones, needs.whole)
+def _is_sure(zones: Zones, aligned: Aligned, others: list[Aligned]) -> bool:
+    """Whether the pod is admitted whichever zones the others take."""
+    least, whole = _least_free(zones, others), _asked(zones, aligned.whole)
     if not whole:
         return True
     safe = set(_masks(zones, whole, least))
-    if zones.pod_scope or len(needs.parts) == 1:
+    if zones.pod_scope or len(aligned.parts) == 1:
         return bool(safe)
     # Its containers can each fall back on zones that hold them all, unless an init container has
-    # tied them to others first.
+    # pinned them to others first.
     reported = _free_of(zones)
-    for part in needs.parts:
+    for part in aligned.parts:
         asked = _asked(zones, part.amounts)
         if asked and not safe & set(_masks(zones, asked, least)):
             return False
@@ -188,23 +184,23 @@ def _is_sure(zones: Zones, needs: Aligned, others: list[Aligned]) -> bool:
 
 
 def _least_free(zones: Zones, others: list[Aligned]) -> Free:
-    """Each of the others is charged to every zone that it might take."""
+    """What is free at worst, with each of the others charged to every zone that it might take."""
     free, reported = _free_of(zones), _free_of(zones)
-    for needs in others:
-        parts = [needs.whole] if zones.pod_scope else [part.amounts for part in needs.parts]
+    for aligned in others:
+        parts = [aligned.whole] if zones.pod_scope else [part.amounts for part in aligned.parts]
         might = set(range(len(zones.ids)))
         if zones.policy == "single-numa-node":
             each = [asked for amounts in parts if (asked := _asked(zones, amounts))]
             # One that seems to fit nowhere may have found room that was freed since the report.
-            might = {z for z in might if any(_holds((z,), one, reported) for one in each)} or might
-        for name, amount in _asked(zones, needs.whole).items():
+            might = {z for z in might if any(_holds((z,), a, reported) for a in each)} or might
+        for name, amount in _asked(zones, aligned.whole).items():
             for zone in might:
                 free[name][zone] = max(free[name][zone] - amount, 0)
     return free
 
 
 def _masks(zones: Zones, asked: Mapping[str, int], free: Free) -> list[Mask]:
-    """Those that the kubelet would admit on, in its order of preference."""
+    """The masks on which the kubelet would admit it, in its order of preference."""
     stocks = [stock for stock in zones.stocks if stock.name in asked]
     widths = {_width(stock, asked[stock.name]) for stock in stocks}
     if len(widths) > 1 or (zones.policy == "single-numa-node" and widths != {1}):
@@ -213,7 +209,7 @@ def _masks(zones: Zones, asked: Mapping[str, int], free: Free) -> list[Mask]:
 
 
 def _holding(zones: Zones, asked: Mapping[str, int], free: Free, width: int) -> list[Mask]:
-    """A machine may have dozens of zones with nothing in them that is asked for."""
+    """The masks of this width with enough free. It skips zones that have nothing asked for."""
     stocks = [stock for stock in zones.stocks if stock.name in asked]
     useful = [zone for zone in range(len(zones.ids)) if any(s.capacity[zone] for s in stocks)]
     masks = islice(combinations(useful, width), _MOST_MASKS)
@@ -228,14 +224,13 @@ def _width(stock: Stock, amount: int) -> int:
 def _why_not(zones: Zones, asked: Mapping[str, int], free: Free, after_init: bool) -> str:
     for name, amount in asked.items():
         if sum(free[name]) < amount:
-            return (
-                f"too little {name} free in its NUMA nodes (needs {amount_in_words(name, amount)})"
-            )
+            words = amount_in_words(name, amount)
+            return f"too little {name} free in its NUMA nodes (needs {words})"
     if after_init and _masks(zones, asked, free):
         return "too little left in the NUMA node that its init container would take"
     if zones.policy == "single-numa-node":
-        needs = ", ".join(f"{amount_in_words(name, n)} {name}" for name, n in asked.items())
-        return f"{NOT_IN_ONE_ZONE} (needs {needs})"
+        wanted = ", ".join(f"{amount_in_words(name, n)} {name}" for name, n in asked.items())
+        return f"{NOT_IN_ONE_ZONE} (needs {wanted})"
     if len({_width(s, asked[s.name]) for s in zones.stocks if s.name in asked}) > 1:
         return "resources that need different numbers of NUMA nodes, which its kubelet refuses"
     return FRAGMENTED
@@ -243,7 +238,7 @@ def _why_not(zones: Zones, asked: Mapping[str, int], free: Free, after_init: boo
 
 def _by_fewest(zones: Zones, asked: Mapping[str, int], free: Free) -> float:
     def spread_of(mask: Mask) -> int:
-        return sum(zones.distances[one][other] for one in mask for other in mask)
+        return sum(zones.distances[zone][other] for zone in mask for other in mask)
 
     for width in range(1, len(zones.ids) + 1):
         if masks := _holding(zones, asked, free, width):
@@ -256,7 +251,7 @@ def _by_fewest(zones: Zones, asked: Mapping[str, int], free: Free) -> float:
 def _by_allocation(
     zones: Zones, asked: Mapping[str, int], free: Free, strategy: ZoneScore
 ) -> float:
-    """That of the worst zone which would do."""
+    """Scores the worst single zone that would do."""
     scores = []
     for (zone,) in _holding(zones, asked, free, 1):
         parts = [amount / free[name][zone] for name, amount in asked.items()]
@@ -268,7 +263,7 @@ def _by_allocation(
 
 
 def _asked(zones: Zones, amounts: Amounts) -> dict[str, int]:
-    """What no zone lists, the kubelet does not align."""
+    """Those of the amounts that some zone lists. The kubelet aligns no others."""
     listed = {stock.name for stock in zones.stocks}
     return {name: amount for name, amount in amounts if name in listed}
 

@@ -29,7 +29,7 @@ class Zone:
 
 
 class Machine:
-    """Holdings are kept by CPU id, NUMA id and UUID, so they outlast a change of hardware."""
+    """Tracks what is held by CPU id, NUMA id and UUID, so it outlasts a change of hardware."""
 
     def __init__(self, hardware: Hardware, total: Mapping[str, int]) -> None:
         self._held_cpus: Counter[int] = Counter()  # An orphan's may have been granted again.
@@ -61,9 +61,9 @@ class Machine:
         return max(WHOLE_CARD - self._held_cards[card.uuid], 0)
 
     def free_devices(self, resource: str) -> list[NamedDevice] | None:
-        """None for a resource that is only counted."""
-        units = [one for one in self.hardware.devices if one.resource == resource]
-        return [one for one in units if not self._held_devices[resource, one.id]] if units else None
+        """A resource's free named devices, or None if the resource is only counted."""
+        units = [unit for unit in self.hardware.devices if unit.resource == resource]
+        return [u for u in units if not self._held_devices[resource, u.id]] if units else None
 
     def cost_of(self, cores: list[Core]) -> int:
         return self.milli_a_thread * sum([len(core.cpu_ids) for core in cores])
@@ -105,14 +105,14 @@ class Layout(NamedTuple):
 
 @lru_cache(maxsize=256)
 def layout_of(hardware: Hardware, cpu_milli: int, memory_bytes: int) -> Layout:
-    """Twins differ a little in memory, so it is rounded up. The exact fit has the last word."""
+    """A node's layout. Memory is rounded up, since nodes of one build differ a little in it."""
     shares = _shared_out(memory_bytes, hardware)
     zones = tuple(
         replace(node, memory_bytes=-(-shares[node.id] // _LAYOUT_BYTES) * _LAYOUT_BYTES)
         for node in hardware.numa_nodes
     )
     cards = tuple(replace(gpu, uuid=str(gpu.index)) for gpu in hardware.gpus)
-    devices = tuple(replace(one, id=str(n)) for n, one in enumerate(hardware.devices))
+    devices = tuple(replace(device, id=str(n)) for n, device in enumerate(hardware.devices))
     rounded = sum(node.memory_bytes for node in zones)
     models = frozenset(gpu.model for gpu in cards)
     return Layout(
@@ -121,7 +121,7 @@ def layout_of(hardware: Hardware, cpu_milli: int, memory_bytes: int) -> Layout:
 
 
 def _shared_out(offered: int, hardware: Hardware) -> dict[int, int]:
-    """What the node offers, divided as its real memory is."""
+    """Divides the memory that a node offers among its NUMA nodes, in proportion to their size."""
     real = sum(node.memory_bytes for node in hardware.numa_nodes)
     shares = {node.id: offered * node.memory_bytes // (real or 1) for node in hardware.numa_nodes}
     if shares:

@@ -16,7 +16,7 @@ class Holdings:
         self.ports: Counter[int] = Counter()
 
     def with_ports(self, grant: Grant, spec: JobSpec, rng: Random) -> Grant:
-        """Ports are drawn at random, so that clusters which share a machine rarely collide."""
+        """Adds the job's ports. Dynamic ones are random, so clusters on one host rarely clash."""
         if not (spec.ports or spec.gang):
             return grant
         ports = {name: number or 0 for name, number in spec.port_numbers.items()}

@@ -1,12 +1,15 @@
-"""Room that is kept for waiting work as it comes free. Users know it as a job's reservation.
+"""Backfill reservations: room that is kept for waiting work as it comes free.
 
-An earmark takes nothing from the table. It only closes its nodes to work that would delay it, and
-no node has two, so no two can wait for each other.
+A reservation names nodes and a start time, found by letting the *occupants* of those nodes reach
+their time limits in a trial. It takes nothing from the table, and only closes its nodes to work
+that would delay it. If it starts in an hour, a task limited to 30 minutes may still run there, and
+so may one that fits in what it leaves spare. No node has two, so no two can wait for each other.
 """
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -62,14 +65,10 @@ class BackfillReservation:
         if self.victims is None and now + other.longest_s <= self.start_at < NO_LIMIT:
             return []
         shape, ours = other.request.shape, self.queue_class.request
+        is_apart = ours.affinity.apart or other.request.affinity.apart
         clash = set(shape.host_ports) & set(ours.shape.host_ports)
-        # There, what is left over in amounts may be the very thing that it needs.
-        if (
-            clash
-            or ours.affinity.apart
-            or other.request.affinity.apart
-            or ours.shape.numa == "single"
-        ):
+        # In these cases, spare amounts do not show that the other would be out of its way.
+        if clash or is_apart or ours.shape.numa == "single":
             return list(self.places)
         asked = {name: amount * other.together for name, amount in shape.amounts}
         if shape.gpus:
@@ -81,7 +80,7 @@ class BackfillReservation:
         ]
 
     def bring_forward(self, now: float, table: NodeTable, occupants_of: OccupantsOf) -> None:
-        """Most work ends well before its limit, and what was lent until then would now delay it."""
+        """Moves the start earlier if occupants have ended before their limits, as most do."""
         stamps = [table.stamps[table.rows[node]] for node in self.places]
         if stamps == self._stamps:
             return
@@ -89,16 +88,16 @@ class BackfillReservation:
         for node, each in self.places.items():
             short = sum(map(Counter, each), Counter[str]())
             short.subtract({name: int(table.free[name][table.rows[node]]) for name in short})
-            for one in sorted(occupants_of(node), key=lambda one: one.ends_at):
+            for occupant in sorted(occupants_of(node), key=lambda o: o.ends_at):
                 if +short:
-                    short.subtract(one.amounts)
-                    start_at = max(start_at, one.ends_at)
+                    short.subtract(occupant.amounts)
+                    start_at = max(start_at, occupant.ends_at)
         if start_at < self.start_at:
             self.start_at = start_at
             self._spare.clear()
 
     def take_place(self, node: str) -> None:
-        """One of its instances has started, there or elsewhere."""
+        """Gives up one place, because an instance has started, on that node or elsewhere."""
         node = node if node in self.places else next(reversed(self.places))
         self.places[node].pop()
         self._spare.pop(node, None)
@@ -106,16 +105,16 @@ class BackfillReservation:
             del self.places[node]
 
     def _spare_on(self, node: str, table: NodeTable, occupants_of: OccupantsOf) -> dict[str, int]:
-        """What it will leave over, of each resource that it needs."""
+        """What will be left over on the node when it starts, of each resource that it takes."""
         row = table.rows[node]
         if self._spare.get(node, (None,))[0] != table.stamps[row]:
             needed = sum(map(Counter, self.places[node]), Counter[str]())
             spare = {name: int(table.free[name][row]) - amount for name, amount in needed.items()}
             if GPU in spare and self.queue_class.request.shape.gpu_milli == WHOLE_CARD:
                 spare[GPU] -= sum(int(level) % WHOLE_CARD for level in table.cards[row])
-            for one in occupants_of(node):
-                if one.ends_at <= self.start_at < NO_LIMIT:
-                    for name, amount in one.amounts.items():
+            for occupant in occupants_of(node):
+                if occupant.ends_at <= self.start_at < NO_LIMIT:
+                    for name, amount in occupant.amounts.items():
                         if name in spare and (name != GPU or amount >= WHOLE_CARD):
                             spare[name] += amount
             self._spare[node] = (table.stamps[row], spare)
@@ -133,7 +132,7 @@ def _exceeds(asked: dict[str, int], spare: dict[str, int], table: NodeTable, nod
 def nearest_nodes(
     engine: Engine, queue_class: QueueClass, barred: Iterable[str]
 ) -> dict[str, float]:
-    """Those that could take it, with how much of what it asks for is not free, least first."""
+    """The nodes that could take it, each with how much of the request is not free, least first."""
     table = engine.table
     rows = np.array(engine.open_rows(queue_class.request), np.intp)
     lack = np.zeros(len(rows))
@@ -147,18 +146,16 @@ def nearest_nodes(
 def shortage(table: NodeTable, node: str, request: Request) -> dict[str, int]:
     row = table.rows[node]
     free = {name: int(table.free.get(name, table.zeros)[row]) for name, _ in request.shape.amounts}
-    return {
-        name: amount - free[name] for name, amount in request.shape.amounts if amount > free[name]
-    }
+    return {name: n - free[name] for name, n in request.shape.amounts if n > free[name]}
 
 
 def covers(leaving: Iterable[Occupant], short: dict[str, int]) -> bool:
-    amounts = [one.amounts for one in leaving]
+    amounts = [occupant.amounts for occupant in leaving]
     return all(sum(each.get(name, 0) for each in amounts) >= lack for name, lack in short.items())
 
 
 def take_room(engine: Engine, request: Request, node: str, places: Places) -> None:
-    """In a trial."""
+    """Charges an instance to the node and adds it to `places`. Call it in a trial."""
     grant = engine.grant_on(node, request)
     assert grant is not None
     engine.charge(node, request, grant)
@@ -172,14 +169,14 @@ def plan(
     occupants_of: OccupantsOf,
     now: float,
 ) -> BackfillReservation | None:
-    """Lets the work on `nodes` end, by its time limits and then node by node, until it fits."""
+    """Plans a reservation by ending the work on `nodes`, earliest limit first, until it fits."""
     request, tried = queue_class.request, dict[str, Sequence[Occupant]]()
     for node in nodes:
         if covers(occupants := occupants_of(node), shortage(engine.table, node, request)):
             tried[node] = occupants
             if len(tried) == queue_class.together + MOST_NODES_TRIED:
                 break
-    endings = sorted((one for each in tried.values() for one in each), key=lambda o: o.ends_at)
+    endings = sorted(chain.from_iterable(tried.values()), key=lambda o: o.ends_at)
     places: Places = {}
     placed = 0
 
@@ -195,10 +192,10 @@ def plan(
     with engine.trial():
         if any(map(fill, tried)):
             return BackfillReservation(queue_class, places, now, now)
-        for one in endings:
-            engine.release(one.node, one.request, one.grant)
-            if fill(one.node) or (request.affinity.spreads and any(map(fill, list(places)))):
-                return BackfillReservation(queue_class, places, max(one.ends_at, now), now)
+        for occupant in endings:
+            engine.release(occupant.node, occupant.request, occupant.grant)
+            if fill(occupant.node) or (request.affinity.spreads and any(map(fill, list(places)))):
+                return BackfillReservation(queue_class, places, max(occupant.ends_at, now), now)
         # An end on one node may have opened another, such as the rest of its zone.
         if endings and any(map(fill, tried)):
             return BackfillReservation(queue_class, places, max(endings[-1].ends_at, now), now)

@@ -18,7 +18,7 @@ class Rank(NamedTuple):
 
 
 class QueueClass(NamedTuple):
-    """All that decides whether something may start. Equal needs wait as one class."""
+    """All that decides whether work may start. Work that is equal in this sleeps as one class."""
 
     request: Request
     avoid: frozenset[str]
@@ -46,21 +46,21 @@ class FairQueue:
     def __len__(self) -> int:
         return sum(map(len, self._lines.values()))
 
-    def class_of(self, user: str, queue_key: QueueKey) -> QueueClass | None:
-        return self._lines[user].class_of(queue_key) if user in self._lines else None
+    def class_of(self, user: str, key: QueueKey) -> QueueClass | None:
+        return self._lines[user].class_of(key) if user in self._lines else None
 
-    def add(self, queue_key: QueueKey, queue_class: QueueClass) -> None:
-        if self.class_of(queue_class.user, queue_key) != queue_class:
-            self.discard(queue_class.user, queue_key)
+    def add(self, key: QueueKey, queue_class: QueueClass) -> None:
+        if self.class_of(queue_class.user, key) != queue_class:
+            self.discard(queue_class.user, key)
             if queue_class.user not in self._lines:
                 self._lines[queue_class.user] = Queue()
             self._awake[queue_class.user] = self._lines[queue_class.user]
-            self._lines[queue_class.user].add(queue_key, queue_class)
+            self._lines[queue_class.user].add(key, queue_class)
 
-    def discard(self, user: str, queue_key: QueueKey) -> None:
-        if queue_class := self.class_of(user, queue_key):
+    def discard(self, user: str, key: QueueKey) -> None:
+        if queue_class := self.class_of(user, key):
             line = self._lines[user]
-            line.discard(queue_key)
+            line.discard(key)
             if line.head_of(queue_class) is None:
                 self.asleep.pop(queue_class, None)
             if not line:
@@ -68,7 +68,7 @@ class FairQueue:
                 self._awake.pop(user, None)
 
     def first(self) -> tuple[QueueKey, QueueClass] | None:
-        """The best that is not asleep. It stays in the queue."""
+        """The best ranked key whose class is awake. It stays in the queue."""
         heads = []
         for user, line in list(self._awake.items()):
             if head := line.first():
@@ -80,46 +80,39 @@ class FairQueue:
         return heads[0] if heads else None
 
     def head_of(self, queue_class: QueueClass) -> QueueKey | None:
-        return (
-            self._lines[queue_class.user].head_of(queue_class)
-            if queue_class.user in self._lines
-            else None
-        )
+        line = self._lines.get(queue_class.user)
+        return line.head_of(queue_class) if line else None
 
     def keys_of(self, queue_class: QueueClass) -> Iterable[QueueKey]:
         return self._lines[queue_class.user].keys_of(queue_class)
 
-    def rank(self, user: str, queue_key: QueueKey) -> Rank:
-        return Rank(queue_key.precedence, self._share_of(user), queue_key)
+    def rank(self, user: str, key: QueueKey) -> Rank:
+        return Rank(key.precedence, self._share_of(user), key)
 
-    def position(self, user: str, queue_key: QueueKey) -> int:
-        """Among the jobs that wait, from 1, as shares stand now."""
-        ours = self.rank(user, queue_key)
+    def position(self, user: str, key: QueueKey) -> int:
+        """A job's place among the jobs that wait, from 1, as shares stand now."""
+        ours = self.rank(user, key)
         ahead = {rank.queue_key.job_id for rank, _ in self.ranked() if rank < ours}
-        return len(ahead - {queue_key.job_id}) + 1
+        return len(ahead - {key.job_id}) + 1
 
     def ranked(self) -> Iterator[tuple[Rank, QueueClass]]:
-        """Everything, in no order."""
+        """Every entry with its rank, in no order."""
         for user, line in self._lines.items():
             share = self._share_of(user)
-            for queue_key, queue_class in line.entries():
-                yield Rank(queue_key.precedence, share, queue_key), queue_class
+            for key, queue_class in line.entries():
+                yield Rank(key.precedence, share, key), queue_class
 
     def sleepers(self) -> Iterator[tuple[Rank, QueueClass]]:
         for queue_class in self.asleep:
-            if queue_key := self.head_of(queue_class):
-                yield self.rank(queue_class.user, queue_key), queue_class
+            if key := self.head_of(queue_class):
+                yield self.rank(queue_class.user, key), queue_class
 
     def sleep(self, queue_class: QueueClass, wait: Wait | None = None) -> None:
         self.asleep[queue_class] = wait
         self._lines[queue_class.user].sleep(queue_class)
 
     def wake(self, might_start: Callable[[QueueClass, Wait | None], bool]) -> None:
-        for queue_class in [
-            queue_class
-            for queue_class, wait in self.asleep.items()
-            if might_start(queue_class, wait)
-        ]:
+        for queue_class in [each for each, wait in self.asleep.items() if might_start(each, wait)]:
             del self.asleep[queue_class]
             self._awake[queue_class.user] = self._lines[queue_class.user]
             self._lines[queue_class.user].wake_one(queue_class)

@@ -1,4 +1,8 @@
-"""Which lower-priority work to stop so that waiting work fits: as little as will do, or none."""
+"""Chooses lower-priority work to stop so that waiting work fits: as little as will do, or none.
+
+Instances are placed one by one in a trial. When one does not fit, the cheapest victims on any one
+node are released. Nodes are searched by a lower bound on their cost, so most are never tried.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from itertools import accumulate, chain, combinations, islice
@@ -28,7 +32,7 @@ def plan(
     leaving: Sequence[Occupant],
     victims_on: Mapping[str, Sequence[Victim]],
 ) -> tuple[Places, list[Victim]] | None:
-    """Room for the most of `how_many` instances that can have it. What is `leaving` is free."""
+    """Places as many as it can, or None if that is not in `how_many`. What is `leaving` is free."""
     places: Places = {}
     chosen: dict[str, Victim] = {}
     left, placed = {node: list(victims) for node, victims in victims_on.items()}, 0
@@ -46,8 +50,11 @@ def plan(
                 victims = []
             take_room(engine, request, node, places)
             placed += 1
-            for changed in left.keys() & {node, *(one.node for one in _occupants(victims))}:
-                left[changed] = [one for one in left[changed] if one.key not in chosen]
+            for changed in left.keys() & {
+                node,
+                *(occupant.node for occupant in _occupants(victims)),
+            }:
+                left[changed] = [victim for victim in left[changed] if victim.key not in chosen]
                 bounds[changed] = _fewest(engine, changed, request, left[changed])
     return (places, list(chosen.values())) if placed in how_many else None
 
@@ -72,17 +79,17 @@ def _cheapest(
 
 
 def _cost(victims: Sequence[Victim]) -> tuple[int, int, float]:
-    """Fewest first, then of the lowest priority, then what has run least."""
+    """Ranks victims: fewest attempts first, then lowest priority, then most recently started."""
     attempts = sum(len(victim.occupants) for victim in victims)
     return attempts, max(v.priority for v in victims), -min(v.started_at for v in victims)
 
 
 def _fewest(engine: Engine, node: str, request: Request, victims: Sequence[Victim]) -> int | None:
-    """By amounts alone, so no fewer will do. None if all of them would not."""
-    freed = [[one.amounts for one in victim.occupants if one.node == node] for victim in victims]
+    """A lower bound on the victims needed, from amounts alone. None if all would not do."""
+    freed = [[o.amounts for o in victim.occupants if o.node == node] for victim in victims]
     fewest = 1
     for name, lack in shortage(engine.table, node, request).items():
-        sizes = sorted((sum(one.get(name, 0) for one in each) for each in freed), reverse=True)
+        sizes = sorted((sum(held.get(name, 0) for held in each) for each in freed), reverse=True)
         if sum(sizes) < lack:
             return None
         fewest = max(fewest, 1 + sum(total < lack for total in accumulate(sizes)))
@@ -96,7 +103,7 @@ def _least_on(
 
     def will_do(some: Sequence[Victim]) -> bool:
         occupants = _occupants(some)
-        if not covers([one for one in occupants if one.node == node], short):
+        if not covers([occupant for occupant in occupants if occupant.node == node], short):
             return False
         _vacate(engine, occupants, -1)
         fits = engine.fits_on(node, request)
@@ -114,21 +121,20 @@ def _least_on(
         return None
     best = best[:enough]
     for victim in reversed(best[:-1]):  # Each that is not needed after all is spared.
-        if will_do(rest := [one for one in best if one is not victim]):
+        if will_do(rest := [other for other in best if other is not victim]):
             best = rest
     sizes = range(1, _cost(best)[0] + 1)
-    for some in islice(
-        chain.from_iterable(combinations(ranked, n) for n in sizes), _MOST_COMBINATIONS
-    ):
+    groups = chain.from_iterable(combinations(ranked, n) for n in sizes)
+    for some in islice(groups, _MOST_COMBINATIONS):
         if _cost(some) < _cost(best) and will_do(some):
             best = list(some)
     return best
 
 
 def _occupants(victims: Sequence[Victim]) -> list[Occupant]:
-    return [one for victim in victims for one in victim.occupants]
+    return [occupant for victim in victims for occupant in victim.occupants]
 
 
 def _vacate(engine: Engine, occupants: Sequence[Occupant], sign: int) -> None:
-    for one in occupants:
-        engine.charge(one.node, one.request, one.grant, sign)
+    for occupant in occupants:
+        engine.charge(occupant.node, occupant.request, occupant.grant, sign)

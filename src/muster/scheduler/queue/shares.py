@@ -1,4 +1,8 @@
-"""What each user holds and has lately held, and so their share of the cluster."""
+"""Fair share, as dominant resource fairness over the mean of a user's present and recent use.
+
+Recent use is an average with a half-life of one day. A user who holds 40% of the GPUs and 10% of
+the CPU, and recently held 20% of each, has a share of max(30%, 15%) = 0.3.
+"""
 
 from muster.model.node import CPU, GPU, MEMORY
 from muster.model.records import RecentUse
@@ -31,7 +35,7 @@ class Shares:
         self._shares.pop(user, None)
 
     def recent_of(self, user: str, now: float) -> RecentUse:
-        """An average of what was held, in which each day weighs half as much as the next."""
+        """Brings the user's recent use up to `now`, and returns it."""
         recent = self.recent.get(user) or self.recent.setdefault(user, RecentUse(now, [0, 0, 0]))
         if now != recent.as_of:
             kept = 0.5 ** (max(now - recent.as_of, 0) / HALF_LIFE_S)
@@ -41,7 +45,7 @@ class Shares:
         return recent
 
     def of(self, user: str, now: float) -> float:
-        """From 0 to 1, of the resource of which it is largest. Present and recent count alike."""
+        """The user's share, from 0 to 1."""
         table = self._table
         if self._totals_as_of != table.traits_generation:
             columns = [table.total.get(name, table.zeros) for name in RESOURCES]

@@ -1,6 +1,6 @@
 """The rules that span nodes: affinity, anti-affinity and spread, with Kubernetes' meaning.
 
-They are worked out afresh for each placement from the census, and never enter the shape cache.
+They read the topology counts afresh for each placement, and never enter the shape cache.
 A new one is a class here with `@register`. It judges domains, which `by_row` turns into nodes.
 """
 
@@ -20,44 +20,46 @@ from muster.scheduler.rules.inputs import Usage, Values
 from muster.scheduler.rules.topology_counts import Scope, Subject, Tally, TopologyCounts
 from muster.scheduler.table import Column
 
+_NEAR, _APART = "`near` (affinity)", "`apart_from` (anti-affinity)"
+
 
 @dataclass
-class TieRule:
-    topology_counts: TopologyCounts
+class AffinityRule:
+    counts: TopologyCounts
     tally: Tally
 
     @classmethod
-    def between(cls, request: Request, topology_counts: TopologyCounts) -> Iterable[Self]:
+    def between(cls, request: Request, counts: TopologyCounts) -> Iterable[Self]:
         raise NotImplementedError
 
     @property
     def domain(self) -> str:
         return self.tally.subject.key.removeprefix("/")
 
+    @property
+    def here(self) -> str:
+        return "there" if self.tally.subject.key == NODE_NAME else f"in the same {self.domain}"
+
     @cached_property
     def peers(self) -> str:
-        subject = self.tally.subject
-        selectors = [peers.selector for peers in subject.peers]
-        if subject.wish:
-            return (
-                "work that wants its company" if subject.wish.weight > 0 else "work that shuns it"
-            )
+        selectors = [peers.selector for peers in self.tally.subject.peers]
         return " and ".join("nothing" if s is None else selector_text(s) for s in selectors)
 
     def count_at(self, node: Usage) -> str:
-        code = node.pick(self.tally.codes)
+        """What the node's domain holds, such as "2 instances of job=web in zone a"."""
+        tally = self.tally
+        code, subject = node.pick(tally.codes), tally.subject
         if not code:
             return f"no {self.domain} label"
-        where = (
-            "there"
-            if self.tally.subject.key == NODE_NAME
-            else f"in {self.domain} {self.tally.values[code]}"
-        )
-        return f"{counted(int(self.tally.counts[code]), 'instance')} of {self.peers} {where}"
+        instances = counted(int(tally.counts[code]), "instance")
+        where = "there" if subject.key == NODE_NAME else f"in {self.domain} {tally.values[code]}"
+        if placed := subject.placed_term:
+            return f"{instances} {where} whose {_NEAR if placed.weight > 0 else _APART} matches it"
+        return f"{instances} of {self.peers} {where}"
 
 
-class TieScore(TieRule, Score):
-    """Within a domain, its points and words depend only on the count there."""
+class AffinityScore(AffinityRule, Score):
+    """Caches its parts, since points and words depend only on a domain and its count."""
 
     @cached_property
     def _parts(self) -> dict[tuple[int, float], ScorePart | None]:
@@ -74,7 +76,7 @@ class TieScore(TieRule, Score):
         return self._parts[key]
 
 
-class TieFilter(TieRule, Filter):
+class AffinityFilter(AffinityRule, Filter):
     reads_usage = True
     needs_label: ClassVar[bool] = True
 
@@ -93,15 +95,15 @@ class TieFilter(TieRule, Filter):
         return Miss(self.code, f"has {self.count_at(node)}")
 
     def held_by(self, other: Request) -> int:
-        return self.topology_counts.counts(self.tally.subject, other.affinity)
+        return self.counts.includes(self.tally.subject, other.affinity)
 
     def neighbours(self, row: int) -> Iterable[int]:
         codes = self.tally.codes
         return np.flatnonzero(codes == codes[row]).tolist() if codes[row] else []
 
 
-R = TypeVar("R", bound=type[TieRule])
-AFFINITY_RULES: list[type[TieRule]] = []
+R = TypeVar("R", bound=type[AffinityRule])
+AFFINITY_RULES: list[type[AffinityRule]] = []
 
 
 def register(rule: R) -> R:
@@ -111,20 +113,18 @@ def register(rule: R) -> R:
 
 @register
 @dataclass
-class Near(TieFilter):
-    """One instance must satisfy all the terms at once."""
+class Near(AffinityFilter):
+    """Requires a peer in the same domain. One instance must match all the terms at once."""
 
     code = "near"
     first_of_its_kind: list[Tally] | None  # It may go anywhere while all of these count nothing.
 
     @classmethod
-    def between(cls, request: Request, topology_counts: TopologyCounts) -> list[Self]:
+    def between(cls, request: Request, counts: TopologyCounts) -> list[Self]:
         peers = tuple(term.peers for term in request.affinity.near)
-        tallies = [
-            topology_counts.tally(Subject(term.key, peers)) for term in request.affinity.near
-        ]
-        own_kin = all(topology_counts.is_peer(request.affinity, each) for each in peers)
-        return [cls(topology_counts, tally, tallies if own_kin else None) for tally in tallies]
+        tallies = [counts.tally(Subject(term.key, peers)) for term in request.affinity.near]
+        is_own_peer = all(counts.is_peer(request.affinity, each) for each in peers)
+        return [cls(counts, tally, tallies if is_own_peer else None) for tally in tallies]
 
     def allowed_domains(self) -> Column:
         first = self.first_of_its_kind and not any(tally.total for tally in self.first_of_its_kind)
@@ -133,19 +133,18 @@ class Near(TieFilter):
     def problem(self, nodes: Usage, refused: Column, never: bool) -> str:
         if never:
             return f"no {self.domain} label to be near by"
-        return f"nothing of {self.peers} in the same {self.domain}"
+        return f"no instance of {self.peers} {self.here}"
 
 
 @register
-class Apart(TieFilter):
+class Apart(AffinityFilter):
     code = "apart"
     needs_label = False
 
     @classmethod
-    def between(cls, request: Request, topology_counts: TopologyCounts) -> list[Self]:
+    def between(cls, request: Request, counts: TopologyCounts) -> list[Self]:
         return [
-            cls(topology_counts, topology_counts.tally(Subject(t.key, (t.peers,))))
-            for t in request.affinity.apart
+            cls(counts, counts.tally(Subject(t.key, (t.peers,)))) for t in request.affinity.apart
         ]
 
     def allowed_domains(self) -> Column:
@@ -153,28 +152,28 @@ class Apart(TieFilter):
         return allowed
 
     def problem(self, nodes: Usage, refused: Column, never: bool) -> str:
-        return f"{self.peers} already in the same {self.domain}"
+        return f"an instance of {self.peers} already {self.here}"
 
 
 @register
 class KeptApart(Apart):
+    """Keeps it out of domains where placed work must be apart from it."""
+
     code = "kept_apart"
 
     @classmethod
-    def between(cls, request: Request, topology_counts: TopologyCounts) -> list[Self]:
-        wishes = [
-            wish for wish in topology_counts.wishes_about(request.affinity) if wish.weight == 0
-        ]
-        return [
-            cls(topology_counts, topology_counts.tally(Subject(wish.term.key, wish=wish)))
-            for wish in wishes
-        ]
+    def between(cls, request: Request, counts: TopologyCounts) -> list[Self]:
+        terms = [placed for placed in counts.terms_about(request.affinity) if placed.weight == 0]
+        return [cls(counts, counts.tally(Subject(t.term.key, placed_term=t))) for t in terms]
+
+    def problem(self, nodes: Usage, refused: Column, never: bool) -> str:
+        return f"work {self.here} whose {_APART} matches it"
 
 
 def _spreads(
-    request: Request, topology_counts: TopologyCounts, required: bool
+    request: Request, counts: TopologyCounts, required: bool
 ) -> Iterator[tuple[Tally, Spread]]:
-    """A node that lacks one spread's key is left out of the others' counts too."""
+    """Each spread with its tally. A node that lacks one spread's key is in none of the tallies."""
     spreads = [spread for spread in request.affinity.spreads if spread.required == required]
     keys = tuple(sorted({spread.term.key for spread in spreads}))
     for spread in spreads:
@@ -183,29 +182,22 @@ def _spreads(
             request.shape.nodes if spread.only_selected_nodes else ((),),
             request.shape.tolerations if spread.only_tolerated_nodes else None,
         )
-        peers = (
-            (spread.term.peers,) if spread.term.peers.selector else ()
-        )  # An empty one counts none.
-        yield topology_counts.tally(Subject(spread.term.key, peers, scope=scope)), spread
+        peers = (spread.term.peers,) if spread.term.peers.selector else ()  # Empty counts none.
+        yield counts.tally(Subject(spread.term.key, peers, scope=scope)), spread
 
 
 @register
 @dataclass
-class EvenSpread(TieFilter):
+class EvenSpread(AffinityFilter):
     code = "spread"
     spread: Spread
     counts_itself: bool
 
     @classmethod
-    def between(cls, request: Request, topology_counts: TopologyCounts) -> list[Self]:
+    def between(cls, request: Request, counts: TopologyCounts) -> list[Self]:
         return [
-            cls(
-                topology_counts,
-                tally,
-                spread,
-                topology_counts.is_peer(request.affinity, spread.term.peers),
-            )
-            for tally, spread in _spreads(request, topology_counts, required=True)
+            cls(counts, tally, spread, counts.is_peer(request.affinity, spread.term.peers))
+            for tally, spread in _spreads(request, counts, required=True)
         ]
 
     def allowed_domains(self) -> Column:
@@ -214,7 +206,7 @@ class EvenSpread(TieFilter):
     def problem(self, nodes: Usage, refused: Column, never: bool) -> str:
         if never:
             return f"no {self.domain} label to spread over"
-        return f"too many already in the same {self.domain} ({self._limit()})"
+        return f"too many instances already {self.here} ({self._limit()})"
 
     def miss(self, node: Usage) -> Miss:
         limit = f"; {self._limit()}" if self.could_pass(node) else ""
@@ -222,11 +214,8 @@ class EvenSpread(TieFilter):
 
     def _fewest(self) -> float:
         domains = self.tally.domains
-        return (
-            float(self.tally.counts[domains].min())
-            if len(domains) >= self.spread.min_domains
-            else 0
-        )
+        enough = len(domains) >= self.spread.min_domains
+        return float(self.tally.counts[domains].min()) if enough else 0
 
     def _limit(self) -> str:
         if len(self.tally.domains) < self.spread.min_domains:
@@ -238,15 +227,12 @@ class EvenSpread(TieFilter):
 
 
 @register
-class PreferredSpread(TieScore):
+class PreferredSpread(AffinityScore):
     code = "preferred_spread"
 
     @classmethod
-    def between(cls, request: Request, topology_counts: TopologyCounts) -> list[Self]:
-        return [
-            cls(topology_counts, tally)
-            for tally, _ in _spreads(request, topology_counts, required=False)
-        ]
+    def between(cls, request: Request, counts: TopologyCounts) -> list[Self]:
+        return [cls(counts, tally) for tally, _ in _spreads(request, counts, required=False)]
 
     def points(self, nodes: Usage) -> Values:
         points = -self.tally.counts
@@ -259,29 +245,23 @@ class PreferredSpread(TieScore):
 
 @register
 @dataclass
-class PreferredCompany(TieScore):
-    """Its own preferences about others, and theirs about it."""
+class PreferredAffinity(AffinityScore):
+    """Scores its own preferred terms about placed work, and that work's terms about it."""
 
     code = "preferred_company"
     weight: int
 
     @classmethod
-    def between(cls, request: Request, topology_counts: TopologyCounts) -> list[Self]:
-        own = [
-            (Subject(term.key, (term.peers,)), weight)
-            for weight, term in request.affinity.preferred
-        ]
-        wishes = [wish for wish in topology_counts.wishes_about(request.affinity) if wish.weight]
-        theirs = [(Subject(wish.term.key, wish=wish), wish.weight) for wish in wishes]
-        return [
-            cls(topology_counts, topology_counts.tally(subject), weight)
-            for subject, weight in own + theirs
-        ]
+    def between(cls, request: Request, counts: TopologyCounts) -> list[Self]:
+        affinity = request.affinity
+        terms = [placed for placed in counts.terms_about(affinity) if placed.weight]
+        own = [(Subject(term.key, (term.peers,)), weight) for weight, term in affinity.preferred]
+        theirs = [(Subject(t.term.key, placed_term=t), t.weight) for t in terms]
+        return [cls(counts, counts.tally(subject), weight) for subject, weight in own + theirs]
 
     def points(self, nodes: Usage) -> Values:
         return nodes.pick(self.tally.by_row(self.tally.counts * (self.weight * POINTS_PER_WEIGHT)))
 
     def in_words(self, node: Usage) -> str:
-        return (
-            f"has {self.count_at(node)}, where {'more' if self.weight > 0 else 'fewer'} is better"
-        )
+        better = "more" if self.weight > 0 else "fewer"
+        return f"has {self.count_at(node)}, where {better} is better"

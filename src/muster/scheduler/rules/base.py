@@ -1,8 +1,8 @@
 """What a rule is. A filter refuses nodes and a score ranks them, and each explains itself.
 
-Scores are in tiers, so that they can be told in words. A wish that the user stated is worth
-`POINTS_PER_WEIGHT` for each unit of its weight, each fellow instance in the way of spreading costs
-one point, and how full a node is counts for less than one.
+Scores are in tiers. A stated preference is worth `POINTS_PER_WEIGHT` for each unit of its weight,
+each peer in the way of spreading costs one point, and fullness counts for less than one. So a node
+with a preferred label of weight 50 and 3 peers scores about 4,997, however full it is.
 """
 
 from collections.abc import Iterable
@@ -40,7 +40,7 @@ class Rule:
 
     @classmethod
     def of(cls, shape: Shape, policy: Policy) -> Iterable[Self]:
-        """None where the rule has nothing to say about this shape."""
+        """Makes the rules of this kind that apply to a shape, which may be none."""
         raise NotImplementedError
 
 
@@ -49,11 +49,11 @@ class Filter(Rule):
         raise NotImplementedError
 
     def could_pass(self, nodes: Values) -> Values:
-        """With the node empty and open. What fails this is "never" rather than "not yet"."""
+        """Whether it would pass if empty and open. What fails is "never", not "not yet"."""
         return True
 
     def problem(self, nodes: Values, refused: Column, never: bool) -> str:
-        """In words that can follow "3 nodes with"."""
+        """What the refused nodes lack, in words that can follow "3 nodes with"."""
         raise NotImplementedError
 
     def miss(self, node: Values) -> Miss:
@@ -69,7 +69,7 @@ class Filter(Rule):
         return 0
 
     def neighbours(self, row: int) -> Iterable[int]:
-        """The rows on which work can be what keeps this one from passing."""
+        """The rows whose work can be the cause of this row's refusal."""
         return [row]
 
 

@@ -24,7 +24,7 @@ from muster.scheduler.table import Column
 @register
 @dataclass
 class HardwareSuits(Filter):
-    """Whether the exact fit would succeed on the empty node. Like nodes are tried once."""
+    """Requires that the exact fit succeeds on the empty node. Each layout is tried once."""
 
     code = "hardware"
     shape: Shape
@@ -48,7 +48,7 @@ class HardwareSuits(Filter):
     def _problem_of(self, layout: Layout) -> str:
         machine, total = _empty(layout)
         if any(amount > total.get(name, amount) for name, amount in self.shape.amounts):
-            return ""  # The rule about totals says this better.
+            return ""  # `Room` says this better.
         outcome = fit(machine, self.shape, layout.cpu_milli, {})
         return outcome if isinstance(outcome, str) else ""
 
@@ -60,7 +60,7 @@ def _empty(layout: Layout) -> tuple[Machine, dict[str, int]]:
 
 
 class ExactFit(Filter):
-    """Not registered, since the engine runs the fit itself. This only names it."""
+    """Names the exact fit in explanations. Not registered, since the engine runs it itself."""
 
     code = "exact_fit"
 
@@ -71,7 +71,7 @@ class ExactFit(Filter):
 @register
 @dataclass
 class CardsFree(Filter):
-    """Leftovers on two cards do not add up."""
+    """Requires enough cards that each have the room: leftovers on two cards do not add up."""
 
     code = "gpu_cards"
     reads_usage = True
@@ -85,7 +85,7 @@ class CardsFree(Filter):
     def passes(self, nodes: Usage) -> Values:
         cards = nodes.cards()
         roomy = cards[..., min(self.count, cards.shape[-1]) - 1] >= self.milli
-        return roomy | (nodes.free(GPU) < self.count * self.milli)  # That is the totals' to refuse.
+        return roomy | (nodes.free(GPU) < self.count * self.milli)  # `Room` refuses those.
 
     def problem(self, nodes: Usage, refused: Column, never: bool) -> str:
         wanted = "one card" if self.milli < WHOLE_CARD else "whole cards"
@@ -98,7 +98,7 @@ class CardsFree(Filter):
 @register
 @dataclass
 class Stranding(Score):
-    """A whole card that is lost counts as much as a preference of weight 1."""
+    """Scores the GPU that a placement strands. A card weighs as a preference of weight 1."""
 
     code = "stranding"
     reads_usage = True
@@ -137,7 +137,7 @@ class Stranding(Score):
         return points.reshape(np.shape(free[0]))[()]
 
     def loss_by_level(self, node: Usage) -> dict[int, float]:
-        """For a fraction: what it costs to take it from a card that has so much free."""
+        """What a fraction strands, by how much is free on the card that it is taken from."""
         cards = node.cards()
         if self.gauge is None:
             return {level: level for level in cards.tolist()}
@@ -145,11 +145,8 @@ class Stranding(Score):
         cpu, memory = np.array([node.free(CPU)]), np.array([node.free(MEMORY)])
         losses = self.gauge.losses(cards[None], cpu, memory, worth, self.taken)[0].tolist()
         # Of equal losses, the fuller card.
-        return {
-            n: loss + n * 1e-6
-            for n, loss in zip(cards.tolist(), losses, strict=True)
-            if loss < np.inf
-        }
+        pairs = zip(cards.tolist(), losses, strict=True)
+        return {level: loss + level * 1e-6 for level, loss in pairs if loss < np.inf}
 
     def in_words(self, node: Usage) -> str:
         if not node.total(GPU):
@@ -160,7 +157,7 @@ class Stranding(Score):
         return f"would {verb} {abs(cards):.2f} {what} the GPU work seen so far"
 
     def _before_any_is_seen(self, nodes: Usage) -> Values:
-        """Each idle card is taken to need its even share of the node's CPU and memory."""
+        """What it strands with no mix yet, if each card needs an even share of CPU and memory."""
         count, milli, cpu, memory = self.taken
 
         def unfed(idle: Values, less_cpu: int, less_memory: int) -> Values:
@@ -173,6 +170,6 @@ class Stranding(Score):
     def _worth(self, nodes: Usage, gauge: Gauge) -> Column:
         if self._worth_by_layout is None or len(self._worth_by_layout) != len(nodes.layouts()):
             self._worth_by_layout = np.array(
-                [gauge.worth_on(one.models) for one in nodes.layouts()]
+                [gauge.worth_on(layout.models) for layout in nodes.layouts()]
             )
         return self._worth_by_layout

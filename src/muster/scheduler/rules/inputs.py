@@ -28,7 +28,7 @@ class Traits:
 
     @property
     def only(self) -> NodeTraits:
-        """Of a view of one row."""
+        """The node, in a view of one row."""
         assert isinstance(self._rows, int)
         return self._table.nodes[self._rows]
 
@@ -61,7 +61,7 @@ class Traits:
         return self._table.taints.values
 
     def by_taint_set(self, values: list[Any]) -> Values:
-        """`values` has one for each of `taint_sets`."""
+        """Turns one value for each of `taint_sets` into one for each node."""
         return self._by_code(self._table.taints, values)
 
     def layouts(self) -> list[Layout]:
@@ -104,7 +104,7 @@ class Usage(Traits):
         return self._table.free.get(resource, self._table.zeros)[self._rows]
 
     def kept_from(self, user: str, resource: str) -> Values:
-        """What is reserved for others, and that they are not using."""
+        """How much is reserved for other users and not in use by them."""
         table = self._table
         kept = table.kept.get(("", resource), table.zeros)[self._rows]
         return kept - table.kept.get((user, resource), table.zeros)[self._rows] if user else kept

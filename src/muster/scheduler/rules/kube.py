@@ -15,11 +15,11 @@ from muster.scheduler.rules.base import Filter, Policy, Score, register
 from muster.scheduler.rules.inputs import Usage, Values
 from muster.scheduler.table import Column
 
-ZONE_POINTS = 10.0  # More than a few fellow instances, and less than any wish.
+ZONE_POINTS = 10.0  # More than a few peers cost a spread, and less than any preference.
 
 
 def _for_each(nodes: Usage, judge: Callable[[Zones], Any], absent: Any) -> Values:
-    """Like nodes have equal views, so most of these are answered from a cache."""
+    """Applies `judge` to each node's zones. Equal zones are common, so judges cache by them."""
     views = nodes.zones()
     if not isinstance(views, np.ndarray):
         return absent if views is None else judge(views)
@@ -33,19 +33,19 @@ def _for_each(nodes: Usage, judge: Callable[[Zones], Any], absent: Any) -> Value
 class KubeletAdmits(Filter):
     code = "numa"
     reads_usage = True
-    needs: Aligned
+    aligned: Aligned
 
     @classmethod
     def of(cls, shape: Shape, policy: Policy) -> list[Self]:
         return [cls(shape.aligned)] if shape.aligned and policy.has_zones else []
 
     def passes(self, nodes: Usage) -> Values:
-        return _for_each(nodes, lambda view: not kubelet.refusal(view, self.needs), True)
+        return _for_each(nodes, lambda view: not kubelet.refusal(view, self.aligned), True)
 
     def problem(self, nodes: Usage, refused: Column, never: bool) -> str:
         views = nodes.zones()
         chosen = views[refused].tolist() if isinstance(views, np.ndarray) else [views]
-        causes = Counter(kubelet.refusal(view, self.needs) for view in chosen)
+        causes = Counter(kubelet.refusal(view, self.aligned) for view in chosen)
         return ", or ".join(cause for cause, _ in causes.most_common(3))
 
     def held_by(self, other: Request) -> int:
@@ -57,7 +57,7 @@ class KubeletAdmits(Filter):
 class ZoneFit(Score):
     code = "numa_fit"
     reads_usage = True
-    needs: Aligned
+    aligned: Aligned
     strategy: ZoneScore
 
     @classmethod
@@ -66,7 +66,7 @@ class ZoneFit(Score):
 
     def points(self, nodes: Usage) -> Values:
         return ZONE_POINTS * _for_each(
-            nodes, lambda view: kubelet.score(view, self.needs, self.strategy), 0.0
+            nodes, lambda view: kubelet.score(view, self.aligned, self.strategy), 0.0
         )
 
     def in_words(self, node: Usage) -> str:
@@ -78,7 +78,7 @@ class ZoneFit(Score):
 @register
 @dataclass
 class RoomToAttach(Filter):
-    """A node's total is its driver's limit plus one, so that no total can mean no limit."""
+    """Enforces a CSI attach limit. A node's total is the limit plus one, so 0 means no limit."""
 
     code = "attach_limit"
     reads_usage = True

@@ -1,4 +1,4 @@
-"""Learns what GPU work is like from the work that is seen."""
+"""Learns the *mix*: the commonest kinds of GPU work lately, which stranding is judged by."""
 
 from collections import Counter
 from typing import NamedTuple
@@ -30,10 +30,10 @@ class MixLearner:
         self._next_mix_at = 1
 
     def notice(self, shape: Shape, times: int) -> Mix | None:
-        """A new mix, when one is due."""
+        """Counts instances of a shape. Returns a new mix when one is due."""
         amounts = dict(shape.amounts)
-        needs = (amounts.get(CPU, 0), amounts.get(MEMORY, 0))
-        self._seen[Kind(shape.gpus, shape.gpu_milli, *needs, shape.gpu_models)] += times
+        feeding = (amounts.get(CPU, 0), amounts.get(MEMORY, 0))
+        self._seen[Kind(shape.gpus, shape.gpu_milli, *feeding, shape.gpu_models)] += times
         self._total += times
         if self._total < self._next_mix_at:
             return None

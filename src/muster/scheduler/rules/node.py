@@ -47,10 +47,7 @@ class NodeLabels(Filter):
     def miss(self, node: Traits) -> Miss:
         keys = sorted({requirement.key for selector in self.any_of for requirement in selector})
         values = {key.removeprefix("/"): node.only.label(key) for key in keys}
-        has = [
-            f"no label {key}" if value is None else f"{key}={value}"
-            for key, value in values.items()
-        ]
+        has = [f"no label {key}" if v is None else f"{key}={v}" for key, v in values.items()]
         return Miss(self.code, f"has {', '.join(has) or 'nothing that an empty term matches'}")
 
 
@@ -179,9 +176,7 @@ class Room(Filter):
 
     @classmethod
     def of(cls, shape: Shape, policy: Policy) -> list[Self]:
-        return [
-            cls(resource, amount) for resource, amount in shape.amounts if resource != REVOCABLE
-        ]
+        return [cls(name, amount) for name, amount in shape.amounts if name != REVOCABLE]
 
     def passes(self, nodes: Usage) -> Values:
         return nodes.free(self.resource) >= self.amount
@@ -194,14 +189,14 @@ class Room(Filter):
 
     def problem(self, nodes: Usage, refused: Column, never: bool) -> str:
         most = (nodes.total if never else nodes.free)(self.resource)[refused].max()
-        need, have = self._words(self.amount), self._words(most)
+        asked, have = self._words(self.amount), self._words(most)
         where = "in all" if never else "free"
-        return f"too little {self.resource} {where} (needs {need}, the most is {have})"
+        return f"too little {self.resource} {where} (needs {asked}, the most is {have})"
 
     def miss(self, node: Usage) -> Miss:
         resource, free = self.resource, max(int(node.free(self.resource)), 0)
-        need, total = self._words(self.amount), self._words(node.total(resource))
-        message = f"needs {need} {resource}, and {self._words(free)} of {total} is free"
+        asked, total = self._words(self.amount), self._words(node.total(resource))
+        message = f"needs {asked} {resource}, and {self._words(free)} of {total} is free"
         numbers = amount_for_json(resource, self.amount), amount_for_json(resource, free)
         return Miss(self.code, message, resource, *numbers)
 
@@ -215,7 +210,7 @@ class Room(Filter):
 @register
 @dataclass
 class RoomToLend(Filter):
-    """Revocable work may use CPU that nobody has reserved, and what its owners leave idle."""
+    """Finds CPU for revocable work: what nobody holds, and what its holders leave idle."""
 
     code = "revocable"
     reads_usage = True
@@ -233,9 +228,9 @@ class RoomToLend(Filter):
 
     def problem(self, nodes: Usage, refused: Column, never: bool) -> str:
         most = (nodes.total(CPU) if never else self._spare(nodes))[refused].max()
-        need, have = (amount_in_words(CPU, max(int(n), 0)) for n in (self.amount, most))
+        asked, have = (amount_in_words(CPU, max(int(n), 0)) for n in (self.amount, most))
         where = "in all" if never else "free or idle"
-        return f"too little cpu {where} (needs {need}, the most is {have})"
+        return f"too little cpu {where} (needs {asked}, the most is {have})"
 
     def held_by(self, other: Request) -> int:
         return any(resource in (CPU, REVOCABLE) for resource, _ in other.shape.amounts)
@@ -247,7 +242,7 @@ class RoomToLend(Filter):
 @register
 @dataclass
 class NotReserved(Filter):
-    """Leaves to `Room` the nodes that lack it anyway."""
+    """Keeps work off what is reserved for other users. A plain lack is `Room`'s to refuse."""
 
     code = "reserved"
     reads_usage = True
@@ -258,11 +253,7 @@ class NotReserved(Filter):
     @classmethod
     def of(cls, shape: Shape, policy: Policy) -> list[Self]:
         asked = shape.amounts if policy.has_reservations else ()
-        return [
-            cls(name, amount, shape)
-            for name, amount in asked
-            if name not in (CORES, PORTS, REVOCABLE)
-        ]
+        return [cls(name, n, shape) for name, n in asked if name not in (CORES, PORTS, REVOCABLE)]
 
     def passes(self, nodes: Usage) -> Values:
         kept, free = nodes.kept_from(self.shape.user, self.resource), nodes.free(self.resource)
@@ -351,7 +342,7 @@ class SoftTaints(Score):
 @register
 @dataclass
 class Fullness(Score):
-    """Tasks go where least would be left, which keeps nodes whole. Services go where most would."""
+    """Scores what would be left free: least to pack and keep nodes whole, most to spread."""
 
     code = "fullness"
     reads_usage = True
@@ -361,7 +352,7 @@ class Fullness(Score):
     @classmethod
     def of(cls, shape: Shape, policy: Policy) -> Iterator[Self]:
         if shape.gpus and shape.strategy == "pack":
-            return  # What it strands says more.
+            return  # `Stranding` packs GPU work.
         asked = dict(shape.amounts)
         amounts = [(resource, asked.get(resource, 0)) for resource in policy.packed_resources]
         yield cls(amounts, (0.99 if shape.strategy == "spread" else -0.99) / len(amounts))

@@ -4,6 +4,9 @@ A node's *usable* GPU, for one kind of work, is what more instances of that kind
 as many as fit on its cards, and as its free CPU and memory could feed. Averaged over the learnt
 mix, that falls when work is placed, and the best node and card are where it falls least. This
 extends the fragmentation measure of Weng et al. (ATC'23) by counting whole instances and feeding.
+
+For work that takes 0.5 of a card, placing 0.3 on a card with 0.9 free loses nothing, and placing it
+on a card with 0.6 free loses 0.5.
 """
 
 import numpy as np
@@ -32,7 +35,7 @@ class Gauge:
         self._worth_on: dict[frozenset[str], Column] = {}
 
     def worth_on(self, models: frozenset[str]) -> Column:
-        """Of an instance of each kind, on a node with such cards: nothing if none suits it."""
+        """What an instance of each kind is worth on such cards: nothing if no model suits it."""
         if models not in self._worth_on:
             suits = [any(is_model(model, wanted) for model in models) for wanted in self._models]
             self._worth_on[models] = self._worth * suits
@@ -46,7 +49,7 @@ class Gauge:
         worth: Column,
         taken: tuple[int, int, int, int],
     ) -> Column:
-        """For each node and each of its cards, or with whole cards or none in the first column.
+        """The usable GPU lost, by node and card. Unless a fraction is taken, only by node.
 
         `cards` is what each has free, most first. `taken` is cards, thousandths of each, CPU and
         memory. A choice that is impossible, or the same as the one before it, loses infinity.

@@ -1,8 +1,11 @@
-"""Counts of instances by domain, for the rules that span nodes.
+"""Counts placed instances by domain, for the rules that span nodes.
 
-The primary facts are which `Ties` are on which rows. A tally is made from them when a rule first
-asks for it, and from then on each placement updates it. Whatever else it could depend on (labels,
-taints, namespaces) drops every tally at once, so there is no list of dependencies to get wrong.
+A *domain* is the nodes that have one value for a label, such as zone=a. A *tally* counts, in each
+domain of one label, the instances that its *subject* selects: "app=web by zone" may be a: 2, b: 0.
+
+The primary record is which `Affinity` is on which rows. A tally is built from that on first use,
+and each placement then updates it. A change to labels, taints or namespaces drops every tally, so
+there is no list of dependencies to get wrong.
 """
 
 from collections import Counter
@@ -23,8 +26,8 @@ NAMESPACE_NAME = "kubernetes.io/metadata.name"
 _LIMIT_BYTES = 32 * 1024 * 1024
 
 
-class Wish(NamedTuple):
-    """A term that placed work has about newcomers. Weight 0 is a required `apart`."""
+class PlacedTerm(NamedTuple):
+    """An affinity term of placed work, which binds newcomers. Weight 0 is a required `apart`."""
 
     weight: int
     term: AffinityTerm
@@ -39,11 +42,11 @@ class Scope(NamedTuple):
 
 
 class Subject(NamedTuple):
-    """What a tally counts: those in all of `kin`, or else those who have the `wish`."""
+    """What a tally counts: instances that match all `peers`, or that have the `placed_term`."""
 
     key: str
     peers: tuple[PeerSelector, ...] = ()
-    wish: Wish | None = None
+    placed_term: PlacedTerm | None = None
     scope: Scope | None = None  # Given for a spread, which also leaves out what is terminating.
 
 
@@ -64,9 +67,7 @@ class Tally:
         self._one_node_each = label.follows_rows
         size = table.capacity + 1 if label.follows_rows else len(label.values)
         self.counts: Column = np.zeros(size)  # By code. That of nodes without the key stays 0.
-        self.domains: Column = np.flatnonzero(
-            np.bincount(self.codes[self._counted])
-        )  # Their codes.
+        self.domains: Column = np.flatnonzero(np.bincount(self.codes[self._counted]))  # As codes.
         self.total = 0
 
     @property
@@ -103,7 +104,7 @@ class _BySelector(Generic[T]):
 
 
 class _Group:
-    """The placed instances that have the same ties."""
+    """The placed instances that have the same affinity."""
 
     __slots__ = ("rows", "tallies", "tallies_version")
 
@@ -115,20 +116,20 @@ class _Group:
 
 class TopologyCounts:
     def __init__(self, table: NodeTable) -> None:
-        self.version = 0  # Whoever keeps tallies or wishes asks again when this has moved.
-        self.wish_ended_at = 0  # The generation.
+        self.version = 0  # Whoever keeps tallies or terms asks again when this has moved.
+        self.term_ended_at = 0  # The generation at which a placed term last went.
         self._table = table
         self._groups: dict[Affinity, _Group] = {}
         self._labelled: dict[Label, dict[Affinity, None]] = {}
-        self._wishers: dict[Wish, dict[Affinity, None]] = {}
-        self._wishes: _BySelector[Wish] = _BySelector()
+        self._owners: dict[PlacedTerm, dict[Affinity, None]] = {}
+        self._terms: _BySelector[PlacedTerm] = _BySelector()
         self._namespaces: dict[str, Mapping[str, str]] = {}
         self._tallies_version = 0
         self.drop_tallies()
 
     @property
-    def has_wishes(self) -> bool:
-        return bool(self._wishers)
+    def has_placed_terms(self) -> bool:
+        return bool(self._owners)
 
     def set_namespace(self, name: str, labels: Mapping[str, str]) -> bool:
         labels = {**labels, NAMESPACE_NAME: name}
@@ -138,30 +139,28 @@ class TopologyCounts:
         return changed
 
     def add(self, row: int, affinity: Affinity, sign: int) -> None:
-        group = self._groups.get(affinity) or self._enrol(affinity)
+        group = self._groups.get(affinity) or self._add_group(affinity)
         group.rows[row] = left = group.rows.get(row, 0) + sign
         if self._tallies:
             self.refresh()
             if group.tallies_version != self._tallies_version:
-                group.tallies, group.tallies_version = (
-                    self._tallies_of(affinity),
-                    self._tallies_version,
-                )
+                group.tallies = self._tallies_of(affinity)
+                group.tallies_version = self._tallies_version
             for tally in group.tallies:
                 tally.add(row, sign)
         if not left:
             del group.rows[row]
             if not group.rows:
-                self._strike_off(affinity)
+                self._remove_group(affinity)
 
     def refresh(self) -> None:
-        """Call it before looking at `version`."""
+        """Drops the tallies if they are stale or too large. Call it before reading `version`."""
         if self._as_of != self._table.domains_generation or self._size_bytes > _LIMIT_BYTES:
             self.drop_tallies()
 
     def drop_tallies(self) -> None:
         self._tallies: dict[Subject, Tally] = {}
-        self._by_kin: _BySelector[Tally] = _BySelector()
+        self._by_peers: _BySelector[Tally] = _BySelector()
         self._size_bytes = 0
         self._as_of = self._table.domains_generation
         self._tallies_version += 1
@@ -173,112 +172,95 @@ class TopologyCounts:
             self._size_bytes += tally.size_bytes
             self._tallies_version += 1
             members: Iterable[Affinity] = ()
-            if subject.wish:
-                members = self._wishers.get(subject.wish, ())
+            if subject.placed_term:
+                members = self._owners.get(subject.placed_term, ())
             elif subject.peers and (selector := subject.peers[0].selector) is not None:
-                self._by_kin.add(selector, tally)
-                members = [
-                    affinity for affinity in self._maybe(selector) if self.counts(subject, affinity)
-                ]
+                self._by_peers.add(selector, tally)
+                members = [a for a in self._candidates(selector) if self.includes(subject, a)]
             for affinity in members:
                 for row, count in self._groups[affinity].rows.items():
                     tally.add(row, count)
         return self._tallies[subject]
 
-    def wishes_about(self, affinity: Affinity) -> list[Wish]:
-        """In an order that does not depend on history, since sums of scores must not."""
-        candidates = self._wishes.candidates(affinity.labels)
-        return sorted(
-            (wish for wish in candidates if self.is_peer(affinity, wish.term.peers)), key=repr
-        )
+    def terms_about(self, affinity: Affinity) -> list[PlacedTerm]:
+        """The placed terms that select it, sorted so that summed scores ignore history."""
+        candidates = self._terms.candidates(affinity.labels)
+        return sorted((t for t in candidates if self.is_peer(affinity, t.term.peers)), key=repr)
 
     def is_peer(self, affinity: Affinity, peers: PeerSelector) -> bool:
         in_namespace = affinity.namespace in peers.namespaces or (
             peers.namespace_selector is not None
             and matches(peers.namespace_selector, self._labels_of(affinity.namespace))
         )
-        return (
-            in_namespace
-            and peers.selector is not None
-            and matches(peers.selector, dict(affinity.labels))
-        )
+        selector = peers.selector
+        return in_namespace and selector is not None and matches(selector, dict(affinity.labels))
 
-    def counts(self, subject: Subject, affinity: Affinity) -> bool:
-        if subject.wish:
-            return subject.wish in _wishes_of(affinity)
+    def includes(self, subject: Subject, affinity: Affinity) -> bool:
+        if subject.placed_term:
+            return subject.placed_term in _terms_of(affinity)
         if not subject.peers or (subject.scope and affinity.terminating):
             return False
         return all(self.is_peer(affinity, peers) for peers in subject.peers)
 
-    def check(self, placed: Iterable[tuple[int, Affinity]]) -> None:
+    def check(self, instances: Iterable[tuple[int, Affinity]]) -> None:
         """Recounts everything the slow way."""
         self.refresh()
-        facts = Counter(placed)
+        expected = Counter(instances)
         groups = self._groups.items()
-        assert facts == {
-            (row, affinity): n for affinity, one in groups for row, n in one.rows.items()
-        }
-        assert set(self._wishers) == {
-            wish for _, affinity in facts for wish in _wishes_of(affinity)
-        }
+        assert expected == {(row, a): n for a, group in groups for row, n in group.rows.items()}
+        assert set(self._owners) == {t for _, affinity in expected for t in _terms_of(affinity)}
         for subject, tally in self._tallies.items():
             fresh = Tally(subject, self._table)
-            for (row, affinity), count in facts.items():
-                fresh.add(row, count * self.counts(subject, affinity))
+            for (row, affinity), count in expected.items():
+                fresh.add(row, count * self.includes(subject, affinity))
             assert (fresh.total, list(fresh.counts)) == (tally.total, list(tally.counts))
 
     def _labels_of(self, namespace: str) -> Mapping[str, str]:
         return self._namespaces.get(namespace) or {NAMESPACE_NAME: namespace}
 
-    def _maybe(self, selector: Selector) -> Iterable[Affinity]:
-        labels = _one_of(selector)
-        return (
-            [t for label in labels for t in self._labelled.get(label, ())]
-            if labels
-            else self._groups
-        )
+    def _candidates(self, selector: Selector) -> Iterable[Affinity]:
+        if labels := _one_of(selector):
+            return [affinity for label in labels for affinity in self._labelled.get(label, ())]
+        return self._groups
 
     def _tallies_of(self, affinity: Affinity) -> list[Tally]:
-        wished = [
-            self._tallies.get(Subject(wish.term.key, wish=wish)) for wish in _wishes_of(affinity)
-        ]
-        kindred = [
-            t for t in self._by_kin.candidates(affinity.labels) if self.counts(t.subject, affinity)
-        ]
-        return [*kindred, *filter(None, wished)]
+        candidates = self._by_peers.candidates(affinity.labels)
+        as_peer = [tally for tally in candidates if self.includes(tally.subject, affinity)]
+        subjects = (Subject(placed.term.key, placed_term=placed) for placed in _terms_of(affinity))
+        return [*as_peer, *filter(None, map(self._tallies.get, subjects))]
 
-    def _enrol(self, affinity: Affinity) -> _Group:
+    def _add_group(self, affinity: Affinity) -> _Group:
         group = self._groups[affinity] = _Group()
         for label in affinity.labels:
             self._labelled.setdefault(label, {})[affinity] = None
-        for wish in _wishes_of(affinity):
-            if wish not in self._wishers:
-                self._wishes.add(wish.term.peers.selector or (), wish)
+        for placed in _terms_of(affinity):
+            if placed not in self._owners:
+                self._terms.add(placed.term.peers.selector or (), placed)
                 self.version += 1
-            self._wishers.setdefault(wish, {})[affinity] = None
+            self._owners.setdefault(placed, {})[affinity] = None
         return group
 
-    def _strike_off(self, affinity: Affinity) -> None:
+    def _remove_group(self, affinity: Affinity) -> None:
         del self._groups[affinity]
         for label in affinity.labels:
             del self._labelled[label][affinity]
             if not self._labelled[label]:
                 del self._labelled[label]
-        for wish in _wishes_of(affinity):
-            del self._wishers[wish][affinity]
-            if not self._wishers[wish]:
-                del self._wishers[wish]
-                self._wishes.remove(wish.term.peers.selector or (), wish)
-                self.wish_ended_at = self._table.generation
+        for placed in _terms_of(affinity):
+            del self._owners[placed][affinity]
+            if not self._owners[placed]:
+                del self._owners[placed]
+                self._terms.remove(placed.term.peers.selector or (), placed)
+                self.term_ended_at = self._table.generation
                 self.version += 1
 
 
-def _wishes_of(affinity: Affinity) -> set[Wish]:
-    """As in Kubernetes, a required `near` also draws its kin a little."""
+def _terms_of(affinity: Affinity) -> set[PlacedTerm]:
+    """Its terms about others. As in Kubernetes, a required `near` attracts with weight 1."""
     return {
-        *(Wish(0, term) for term in affinity.apart),
-        *(Wish(1, term) for term in affinity.near),
-        *(Wish(weight, term) for weight, term in affinity.preferred),
+        *(PlacedTerm(0, term) for term in affinity.apart),
+        *(PlacedTerm(1, term) for term in affinity.near),
+        *(PlacedTerm(weight, term) for weight, term in affinity.preferred),
     }
 
 
