@@ -1,7 +1,7 @@
 """Places a scenario's work: by priority, then in input order. Nothing ends."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import chain, repeat
 from typing import Any, NamedTuple
@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from muster.kube.amounts import PODS
 from muster.model.node import CORES, PORTS
-from muster.model.request import Request
 from muster.model.wire.attempts import Grant
 from muster.model.zones import Aligned
 from muster.scheduler import gang
@@ -72,32 +71,27 @@ def place(engine: Engine, work: list[Work]) -> tuple[list[Outcome], float]:
 
 
 def _place(engine: Engine, outcome: Outcome) -> None:
-    work = outcome.work
-    shape, count = work.request.shape, len(work.indexes)
-    requests: Iterable[Request] = repeat(work.request, count)
+    work, request = outcome.work, outcome.work.request
+    exact, aligned = request.shape.needs_exact_fit, request.shape.aligned
     if work.is_gang:
-        requests = list(requests)
-        engine.notice(work.request, count)
-        if (room := gang.fit(engine, requests).room) < count:
-            outcome.unplaced = gang.lack_of_room(engine, requests, room) or _why_not(engine, work)
+        members = [request] * len(work.indexes)
+        engine.notice(request, len(members))
+        if (room := gang.fit(engine, members).room) < len(members):
+            outcome.unplaced = gang.lack_of_room(engine, members, room) or _why_not(engine, work)
             return
-    elif shape.gpus:
-        requests = _as_they_arrive(engine, requests)
-    keeps_grants = shape.needs_exact_fit or shape.aligned
-    for node, grant in gang.place_each(engine, requests):
+    for _ in work.indexes:
+        if exact and not work.is_gang:
+            engine.notice(request)  # As it arrives: the GPU mix knows nothing in advance.
+        if (node := engine.choose(request)) is None:
+            outcome.unplaced = _why_not(engine, work)
+            return
+        grant = engine.grant_on(node, request) if exact else None
+        engine.charge(node, request, grant)
+        if aligned and (zones := _admit(engine, node, aligned)):
+            grant = replace(grant or _NOTHING, numa_nodes=zones)
+        if grant or aligned:
+            outcome.grants.append(grant or _NOTHING)
         outcome.nodes.append(node)
-        if keeps_grants:
-            zones = shape.aligned and _admit(engine, node, shape.aligned)
-            outcome.grants.append(replace(grant, numa_nodes=zones) if zones else grant)
-    if len(outcome.nodes) < count:
-        outcome.unplaced = _why_not(engine, work)
-
-
-def _as_they_arrive(engine: Engine, requests: Iterable[Request]) -> Iterator[Request]:
-    """Adds each to the GPU mix just before it is placed, so that nothing is known in advance."""
-    for request in requests:
-        engine.notice(request)
-        yield request
 
 
 def find_feasible(engine: Engine, work: list[Work]) -> tuple[list[Outcome], float]:
