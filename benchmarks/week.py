@@ -106,7 +106,7 @@ def by_muster(works: list[Work]) -> Starts:
         roll_call.report(cluster, node, protocol.Report(0, {attempt_id: seen}))
 
     def start(node: int, attempt_id: str) -> None:
-        attempt = cluster.connections[node].attempts[attempt_id]
+        attempt = cluster.nodes.connections[node].attempts[attempt_id]
         work = works[int(cluster.jobs[attempt.job_id].record.name) - 1]
         starts[work.number] = cluster.now
         heapq.heappush(events, (cluster.now + work.length, work.number, node, attempt_id))

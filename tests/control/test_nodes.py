@@ -147,7 +147,7 @@ def test_a_node_s_credential_speaks_for_no_other_node(world):
     assert world.job("job").state == "running"
 
     world.silence("a")
-    token = world.cluster.tokens[hash_of(thief.credential)]
+    token = world.cluster.users.tokens[hash_of(thief.credential)]
     for name, credential in [("a", thief.credential), ("a", "f" * 40), ("new", "f" * 40)]:
         hello = protocol.Hello(name, credential, victim.run_id, None, victim.offer, 0)
         joining.hello(world.cluster, 99, hello, token, "peer")

@@ -51,7 +51,7 @@ def test_it_is_bound_to_a_submission_and_not_to_its_name(world):
 def test_a_long_chain_fails_without_recursion(world):
     world.apply({"name": "j0"}, *({"name": f"j{n + 1}", "after": f"j{n}"} for n in range(1500)))
     world.ask(commands.stop, "j1")
-    assert list(world.cluster.names) == ["j0"]
+    assert list(world.cluster.jobs.by_name) == ["j0"]
 
 
 @pytest.mark.parametrize(

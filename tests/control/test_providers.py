@@ -209,7 +209,7 @@ def test_one_that_neither_agent_nor_server_knows_is_tracked_again(world, node, p
     world.restart_server()
     node.restart_agent()
     world.reconnect()
-    assert (list(world.cluster.operations), view(world).free["token"]) == (["old"], 3)
+    assert (list(world.cluster.resources.operations), view(world).free["token"]) == (["old"], 3)
     plug_in.end("old")
     say(world, plug_in)
     world.settle()

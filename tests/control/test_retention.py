@@ -47,7 +47,7 @@ def test_an_expired_job_leaves_its_name_to_the_job_that_has_it_now(world):
     finish(world, "job")
     old = world.record("job").id
     world.ask(commands.rerun, "job", ME)
-    world.ask(lambda cluster, job_id: retention.expire(cluster, cluster.find(job_id)), old)
+    world.ask(lambda cluster, job_id: cluster.jobs.erase(cluster.jobs.find(job_id)), old)
     assert world.record("job").id != old
     left = {table for table, rows in world.store.tables.items() if any(old in key for key in rows)}
     assert left == {Table.USAGE}

@@ -84,7 +84,7 @@ def test_a_stale_creation_is_dropped_and_planned_again(world, disks):
     disk = world.nodes["a"].disk
     disk.provider._size_bytes = 90  # Not even its agent knows yet.
     first = create(world, "data", node="a")
-    again = world.cluster.ended_operations[first.planned_again_as]
+    again = world.cluster.resources.ended_operations[first.planned_again_as]
     assert (first.state, first.reason, again.state) == ("dropped", "stale", "finished")
 
 
@@ -108,20 +108,23 @@ def test_a_missing_disk_is_never_taken_for_an_empty_one(world, disks):
     node.disk.start()
     node.work()
     world.settle()
-    assert state_of(world.cluster.volumes["data"]) == "ready"
+    assert state_of(world.cluster.resources.volumes["data"]) == "ready"
 
 
 def test_a_forgotten_node_s_volumes_fail_and_come_back_with_their_disk(world, disks):
     for name in ("kept", "dropped"):
         create(world, name, node="a")
     world.maintain(maintenance.forget, "a")
-    assert state_of(world.cluster.volumes["kept"]) == "failed"
-    assert (delete(world, "dropped").state, list(world.cluster.volumes)) == ("finished", ["kept"])
+    assert state_of(world.cluster.resources.volumes["kept"]) == "failed"
+    assert (delete(world, "dropped").state, list(world.cluster.resources.volumes)) == (
+        "finished",
+        ["kept"],
+    )
     create(world, "dropped", node="b")
     home = str(disks / "b")
     world.nodes["b"].provide(lambda: DiskProvider(f"{disks}/a/root", 100, home), built_in=True)
     world.settle()
-    kept = world.cluster.volumes["kept"]
+    kept = world.cluster.resources.volumes["kept"]
     assert (kept.node, state_of(kept)) == ("b", "ready")
     assert world.cluster.engine.table.free["disk"][1] == 170  # The hidden one is booked too.
     world.nodes["b"].pipes.insert(1, world.nodes["b"].pipes.pop())
@@ -132,7 +135,7 @@ def test_a_forgotten_node_s_volumes_fail_and_come_back_with_their_disk(world, di
     assert order.env["VOLUME_DROPPED"] == f"{disks}/b/root/dropped"
     world.end(world.attempts("job")[0])
     delete(world, "dropped")
-    assert world.cluster.volumes["dropped"].path == f"{disks}/a/root/dropped"
+    assert world.cluster.resources.volumes["dropped"].path == f"{disks}/a/root/dropped"
 
 
 def test_a_disk_that_is_moved_from_a_dead_node_is_found_once_that_is_forgotten(world, disks):
@@ -144,7 +147,10 @@ def test_a_disk_that_is_moved_from_a_dead_node_is_found_once_that_is_forgotten(w
     world.nodes["b"].provide(lambda: DiskProvider(f"{disks}/a/root", 100, home), built_in=True)
     world.settle()
     world.maintain(maintenance.forget, "a")
-    assert (world.cluster.volumes["kept"].node, state_of(world.cluster.volumes["kept"])) == (
+    assert (
+        world.cluster.resources.volumes["kept"].node,
+        state_of(world.cluster.resources.volumes["kept"]),
+    ) == (
         "b",
         "ready",
     )
@@ -181,8 +187,11 @@ def test_20_a_checkpoint_that_was_cut_short_leaves_the_one_before(world, disks):
     (disks / "a/root/.muster/journal.new").write_text('{"format": 1, "vol')
     world.nodes["a"].restart_agent()
     world.reconnect()
-    assert (create(world, "more", node="a").state, len(world.cluster.volumes)) == ("finished", 2)
+    assert (create(world, "more", node="a").state, len(world.cluster.resources.volumes)) == (
+        "finished",
+        2,
+    )
     (disks / "a/root/.muster/journal.json").write_text("")
     world.nodes["a"].poll(world.nodes["a"].disk)
     world.settle()
-    assert "is damaged, and was left untouched" in world.cluster.volumes["data"].problem
+    assert "is damaged, and was left untouched" in world.cluster.resources.volumes["data"].problem

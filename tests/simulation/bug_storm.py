@@ -88,13 +88,15 @@ class BugStorm(Storm):
         new = {one.connection for one in self.inputs if one.name == "hello"}
         spared = {
             number
-            for number, node in cluster.connections.items()
+            for number, node in cluster.nodes.connections.items()
             if node.record.name != bug.source.name and number not in new | closing
         }
         bugs_before = self.counts["bug"]
         self.recover_from(bug)
         if self.counts["bug"] == bugs_before:  # Or else the next one has been checked by itself.
-            assert spared <= self.cluster.connections.keys(), "an innocent agent was hung up on"
+            assert spared <= self.cluster.nodes.connections.keys(), (
+                "an innocent agent was hung up on"
+            )
 
     def request(self, name, action, *jobs):
         try:

@@ -178,7 +178,7 @@ class ProviderStorm(Storm):
 
     def _check_operations(self):
         self.calm_beat()
-        assert not self.cluster.operations, "an operation never ended"
+        assert not self.cluster.resources.operations, "an operation never ended"
         for operation_id in self.asked:
             last = operations.find(self.cluster, operation_id)
             while last.planned_again_as:
@@ -215,7 +215,7 @@ class ProviderStorm(Storm):
 
     def _sizes_that_outcomes_imply(self):
         sizes = {name: {} for name in self.disks}
-        by_id = self.cluster.ended_operations
+        by_id = self.cluster.resources.ended_operations
         for one in (by_id[key] for key, state in self.outcomes.items() if state == "finished"):
             if one.kind == says.Kind.DELETE_VOLUME:
                 sizes[one.node].pop(one.parameters["name"], None)

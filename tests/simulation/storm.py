@@ -189,7 +189,7 @@ class Storm(World):
                 maintenance.uncordon(cluster, node.name, "me")
             elif deed == "cordon":
                 maintenance.cordon(cluster, node.name, "me", "")
-            elif deed == "call" and (session := cluster.find_node(node.name).session):
+            elif deed == "call" and (session := cluster.nodes.find(node.name).session):
                 roll_call.call(cluster, session)
             elif deed == "forget":
                 maintenance.forget(cluster, node.name, "me", force=True)
@@ -337,7 +337,9 @@ class Storm(World):
             if self._is_quiet():
                 break
         else:
-            raise AssertionError(f"not quiet: {[self.job(name) for name in self.cluster.names]}")
+            raise AssertionError(
+                f"not quiet: {[self.job(name) for name in self.cluster.jobs.by_name]}"
+            )
         self._check_record_is_true()
         self._check_nothing_is_lost()
 
@@ -382,7 +384,11 @@ class Storm(World):
             assert (recorded, live.unreachable) == (really, False), "the record is not true"
             assert node.accepted.keys() == really.keys(), "a result is kept for ever"
             used = sum(node.orders[key].grant.cpu_milli for key in really)
-            claims = [claim for claim, _ in self.cluster.claims.values() if claim.node == node.name]
+            claims = [
+                claim
+                for claim, _ in self.cluster.scheduling.claims.values()
+                if claim.node == node.name
+            ]
             used += sum(claim.grant.cpu_milli for claim in claims)
             table = self.cluster.engine.table
             free = table.free["cpu"][table.rows[node.name]]

@@ -76,13 +76,13 @@ class TeamStorm(Storm):
             assert self.finals[job_id] is JobState.SUCCEEDED, "it started before its dependency"
 
     def commit(self):
-        before = {user: held[0] for user, held in self.cluster.shares.held.items()}
+        before = {user: held[0] for user, held in self.cluster.scheduling.shares.held.items()}
         batch = super().commit()
         for job_id, job in self.cluster.jobs.items():
             self.specs[job_id] = job.spec
             self.awaited.setdefault(job_id, list(job.record.after))
-        for user, quota in self.cluster.quotas.items():
-            held = self.cluster.shares.held.get(user, [0])[0]
+        for user, quota in self.cluster.users.quotas.items():
+            held = self.cluster.scheduling.shares.held.get(user, [0])[0]
             assert held <= max(quota.limits["cpu"], before.get(user, 0)), "a quota was passed"
         for attempt in batch.ended:
             if attempt.stop_reason is Reason.PREEMPTED:
@@ -97,7 +97,7 @@ class TeamStorm(Storm):
                 started = sum(bool(a.seen and a.seen.pid) for a in staying)
                 whole = job.record.count - job.record.round.succeeded
                 assert (len(staying), started) in ((0, 0), (whole, whole)), "a gang is half started"
-        for user in list(self.cluster.quotas):
+        for user in list(self.cluster.users.quotas):
             with contextlib.suppress(MusterError):
                 quotas.put(self.cluster, user, None)
 
@@ -116,4 +116,4 @@ class TeamStorm(Storm):
                 # A gang that fails as it starts may leave no attempt of its culprit.
                 if record.lowest_failure.reason is Reason.EXITED and not spec.gang:
                     assert max(faults.values()) > spec.retries, "preemption spent a retry"
-        assert not self.cluster.backfill_reservations, "room is kept for nothing"
+        assert not self.cluster.scheduling.backfill_reservations, "room is kept for nothing"

@@ -70,6 +70,7 @@ def test_03_a_node_that_returns_as_its_replacement_gets_healthy_leaves_exactly_o
     for node in (original, replacement) if first == "a" else (replacement, original):
         while node.up:
             node.deliver_up()
+        world.step()
     world.settle()
     assert staying(world) == [{"a": ("a", 1), "b": ("b", 2)}[first]]
 
@@ -313,7 +314,7 @@ def test_23_a_forgotten_node_is_fenced_for_good(world):
     assert (node.rejection, world.job("job").reason) == ("forgotten", "node_forgotten")
     assert [seen.stopping for seen in node.keepers.values()] == [True]
     with pytest.raises(NotFound):
-        world.cluster.find_node("a")
+        world.cluster.nodes.find("a")
 
 
 def test_24_deleting_a_service_with_a_suspect_instance_stops_every_copy(world):
@@ -334,7 +335,9 @@ def test_25_a_node_takes_no_orders_from_a_leader_that_was_succeeded(world):
     world.restart_server()
     world.reconnect()
     node = world.nodes["a"]
-    welcome = protocol.Welcome(old.id, 1, 3.0, protocol.Mark(old.leader, old.serial))
+    welcome = protocol.Welcome(
+        old.id, 1, 3.0, protocol.Mark(old.recovery.leader, old.recovery.serial.value)
+    )
     node.restart_agent()
     assert not node.ledger.follow(welcome)
     world.cluster = old

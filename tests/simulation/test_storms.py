@@ -8,11 +8,12 @@ from muster.agent.providers.journalled import Journalled
 from muster.control import load
 from muster.control.jobs import attempts, converge, gangs
 from muster.control.nodes import joining, liveness, orphans, roll_call
+from muster.control.state.jobs import Jobs
 from muster.control.users import quotas
 from muster.control.views import endpoints
 from muster.ledger import providers
 from muster.ledger.ledger import Ledger
-from muster.model.records import Table
+from muster.model.codec import encode
 from muster.model.states import Reason
 from tests.simulation.bug_storm import BugStorm
 from tests.simulation.provider_storm import ProviderStorm
@@ -61,7 +62,7 @@ def forget_accepted_orders_on_restart(patch):
 
 def give_up_on_a_silent_node_s_tasks(patch):
     def lose_all(cluster, node):
-        del cluster.undecided[node.record.name]
+        del cluster.nodes.silent[node.record.name]
         node.record.given_up = True
         cluster.engine.set_node(load.traits_of(cluster, node))
         for attempt in list(node.attempts.values()):
@@ -107,13 +108,18 @@ def list_what_is_being_stopped(patch):
 
 
 def store_no_end_of_a_job(patch):
-    finish = converge.finish
+    save = Jobs._save_job
+    patch.setattr(Jobs, "_save_job", lambda self, job: not job.finished and save(self, job))
 
-    def finish_in_memory(cluster, job, state):
-        finish(cluster, job, state)
-        del cluster.batch.changes.records[Table.JOBS, job.record.id]
 
-    patch.setattr(converge, "finish", finish_in_memory)
+def leave_a_failure_unsaved(patch):
+    try_again = attempts._try_again
+
+    def as_if_saved(cluster, job, instance, result):
+        try_again(cluster, job, instance, result)
+        job.stored_instances[instance.index] = encode(instance)
+
+    patch.setattr(attempts, "_try_again", as_if_saved)
 
 
 def drop_operations_in_flight_to_a_provider(patch):
@@ -191,6 +197,7 @@ OF_PROVIDERS = {
         (stop_the_old_before_the_new_serves, "stopped with no successor"),
         (list_what_is_being_stopped, "an endpoint cannot serve"),
         (store_no_end_of_a_job, "was lost"),
+        (leave_a_failure_unsaved, "a reload differs"),
         *OF_PROVIDERS.items(),
         *OF_TEAMS.items(),
     ],

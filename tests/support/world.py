@@ -20,6 +20,7 @@ from muster.model.wire import protocol
 from muster.store.base import Store
 from tests.support.fake_node import FakeNode, Link, on_the_wire
 
+RELOAD_EVERY = 3  # Commits. What was not saved stays unsaved, so checking each would add little.
 ME = Caller("me", "/bin")
 JOIN_TOKEN = Token("", "me", Role.NODE)
 
@@ -69,7 +70,7 @@ class World:
         self.leaders = 1
         self.nodes = {}
         self.links = {}  # Those that the server has open, by number.
-        self.connections = 0
+        self.connections = self.commits = 0
         self.names_of = {}  # The node that each connection says it is.
         self.inputs = []  # Of the present step.
         self.starts = Counter()  # Processes really started, by job id and index.
@@ -161,8 +162,11 @@ class World:
         self.store.commit(batch.changes)
         step.after_commit(self.cluster)
         self.inputs = []
-        self.notes += batch.notes
+        self.notes += batch.log_lines
         invariants.check(self.cluster)
+        self.commits += bool(batch.changes)
+        if batch.changes and self.commits % RELOAD_EVERY == 0:
+            invariants.check_reload(self.cluster, self.store)
         return batch
 
     def send(self, batch):
@@ -258,8 +262,8 @@ class World:
         return [one.attempt_id for one in endpoints_of(self.cluster, self.record(name)).items]
 
     def recall(self, name):
-        if not self.cluster.lookup(name) and (job := read_finished_job(self.store, name)):
-            self.cluster.admit(job)
+        if not self.cluster.jobs.lookup(name) and (job := read_finished_job(self.store, name)):
+            self.cluster.jobs.recall(job)
             for other in job.spec.dependencies:
                 self.recall(other)
 
@@ -284,10 +288,12 @@ class World:
         return job_views.job_view(self.cluster, self.record(name), ME)
 
     def instance(self, name, index=0):
-        return job_views.live_instance_view(self.cluster, self.cluster.names[name], index, ME)
+        return job_views.live_instance_view(
+            self.cluster, self.cluster.jobs.by_name[name], index, ME
+        )
 
     def attempts(self, name):
-        job = self.cluster.names.get(name)
+        job = self.cluster.jobs.named(name)
         return [one for _, each in sorted(job.attempts.items()) for one in each] if job else []
 
     def ended(self, name):

@@ -1,76 +1,53 @@
 """The slow, obvious check that every index agrees with the primary facts. Tests run it."""
 
-from collections import Counter
+from random import Random
 
 from muster.control.jobs.converge import classes_of, is_outgoing, is_written_off, must_stop_first
+from muster.control.load import load
 from muster.control.nodes.orphans import charge_for
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
-from muster.control.state.live_node import LiveNode
 from muster.control.state.node_sync import traits_of
+from muster.control.state.stored import Records
 from muster.control.users.quotas import granted
-from muster.model.states import Reason
-from muster.model.wire.attempts import Grant, Observation
-from muster.model.wire.protocol import digest
+from muster.model.records import Attempt
 
 
 def check(cluster: Cluster) -> None:
-    by_job = [a for job in cluster.jobs.values() for a in job.all_attempts()]
-    by_node = [attempt for node in cluster.nodes.values() for attempt in node.attempts.values()]
-    assert sorted(a.id for a in by_job) == sorted(a.id for a in by_node)
-    assert all(attempt.result is None for attempt in by_job)
-    assert cluster.names == {job.record.name: job for job in cluster.jobs.values()}
-    sessions = {node.session.connection: node for node in cluster.nodes.values() if node.session}
-    assert cluster.connections == sessions
-    for node in cluster.nodes.values():
-        _check_node(cluster, node)
-    nodes = cluster.nodes.items()
-    assert cluster.draining == {name: n for name, n in nodes if n.record.scheduling == "draining"}
-    assert cluster.operations == {k: op for _, n in nodes for k, op in n.operations.items()}
-    for name, node in nodes:
-        assert node.volumes == {k: one for k, one in cluster.volumes.items() if one.node == name}
-    assert cluster.engine.table.count == len(cluster.nodes)
-    cluster.engine.check(
-        [(a.node, cluster.jobs[a.job_id].requests[a.version], a.grant) for a in by_job]
-        + [(claim.node, request, claim.grant) for claim, request in cluster.claims.values()]
-        + [(name, charge_for(grant), grant) for name, n in nodes for grant in _orphan_grants(n)]
-    )
-    for queue_class, wait in cluster.queue.asleep.items():
-        assert (
-            wait
-            or queue_class.together > 1
-            or not cluster.engine.choose(queue_class.request, queue_class.avoid)
-        )
-        assert not wait or wait.reason != Reason.RESERVED or cluster.backfill_reservations
-    reserved = [
-        node
-        for reservation in cluster.backfill_reservations.values()
-        for node in reservation.places
-    ]
-    assert len(reserved) == len(set(reserved))
-    for user, held in cluster.shares.held.items():
-        assert list(held) == granted(
-            a.grant for a in by_job if cluster.jobs[a.job_id].record.owner == user
-        )
+    """Call it between steps."""
+    for part in (cluster.jobs, cluster.nodes, cluster.resources, cluster.scheduling):
+        part.check()
+    attempts = [attempt for job in cluster.jobs.values() for attempt in job.all_attempts()]
+    on_nodes = [attempt for node in cluster.nodes.values() for attempt in node.attempts.values()]
+    assert sorted(a.id for a in attempts) == sorted(a.id for a in on_nodes)
+    assert all(attempt.result is None for attempt in attempts)
+    _check_engine(cluster, attempts)
+    for user, held in cluster.scheduling.shares.held.items():
+        theirs = (a.grant for a in attempts if cluster.jobs.of(a).record.owner == user)
+        assert list(held) == granted(theirs)
     tended = [job for job in cluster.jobs.values() if not job.is_set_aside]
     assert len(cluster.queue) == sum(_check_job(cluster, job) for job in tended)
 
 
-def _check_node(cluster: Cluster, node: LiveNode) -> None:
-    table = cluster.engine.table
-    row = table.rows[node.record.name]
-    assert table.nodes[row] == traits_of(cluster, node)
-    assert table.stamps[row] == node.last_change
-    grants = [*(attempt.grant for attempt in node.attempts.values()), *_orphan_grants(node)]
-    assert Counter(port for grant in grants for port in grant.ports.values()) == node.holdings.ports
-    assert node.digest == digest((key, a.seen or Observation()) for key, a in node.attempts.items())
-    assert node.unreachable or not node.record.given_up
-    # A silent node is never overlooked.
-    assert node.check_at or node.record.given_up or node.record.name in cluster.undecided
+def check_reload(cluster: Cluster, records: Records) -> None:
+    """Checks that a server which read the store now would have what this one has in memory."""
+    fresh = load(records, cluster.settings, cluster.now, Random(0), cluster.recovery.leader)
+    for name in ("users", "nodes", "jobs", "resources", "scheduling", "recovery"):
+        ours, theirs = (getattr(one, name).as_stored() for one in (cluster, fresh))
+        assert ours == theirs, f"a reload differs from memory in its {name}"
 
 
-def _orphan_grants(node: LiveNode) -> list[Grant]:
-    return [orphan.holding.grant for orphan in node.orphans.values() if orphan.holding]
+def _check_engine(cluster: Cluster, attempts: list[Attempt]) -> None:
+    table, nodes = cluster.engine.table, cluster.nodes
+    assert table.count == len(nodes)
+    for name, node in nodes.items():
+        assert table.nodes[table.rows[name]] == traits_of(cluster, node)
+        assert table.stamps[table.rows[name]] == node.last_change
+    cluster.engine.check(
+        [(a.node, cluster.jobs.of(a).requests[a.version], a.grant) for a in attempts]
+        + [(c.node, request, c.grant) for c, request in cluster.scheduling.claims.values()]
+        + [(name, charge_for(g), g) for name, node in nodes.items() for g in node.orphan_grants()]
+    )
 
 
 def _check_job(cluster: Cluster, job: LiveJob) -> int:
@@ -94,7 +71,7 @@ def _check_job(cluster: Cluster, job: LiveJob) -> int:
         staying = [attempt for attempt in present if not attempt.stop_reason]
         current = [attempt for attempt in staying if not is_outgoing(cluster, attempt)]
         assert len(current) <= 1
-        assert instance.claim == cluster.claims.get((job, index), [None])[0]
+        assert instance.claim == cluster.scheduling.claims.get((job, index), [None])[0]
         assert wanted or all(attempt.stop_reason for attempt in attempts)
         assert record.kind == "service" or len(attempts) <= 1
         assert instance.version == record.version or index in job.outdated or not wanted

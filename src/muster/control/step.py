@@ -1,23 +1,22 @@
 """The end of each step: deadlines, a slice of placement, and the batch to commit."""
 
-import heapq
 from collections.abc import Callable
+from copy import copy
 from typing import Any
 
 from muster.control.inputs import Input
-from muster.control.jobs import attempts, dependencies, orders
-from muster.control.jobs.converge import BACK_OFF_TIMER, converge_instance, converge_job
+from muster.control.jobs.converge import converge
 from muster.control.nodes import liveness, maintenance
 from muster.control.placement import placing
 from muster.control.placement.stop_first import make_way, settle_claims
 from muster.control.recovery import rollback_holds
 from muster.control.resources import reports
-from muster.control.state import events
-from muster.control.state.cluster import Batch, Cluster, Timer
+from muster.control.state.batch import Batch
+from muster.control.state.cluster import Cluster
 from muster.control.state.quarantine import Source, blame
-from muster.control.users import idempotency, usage
+from muster.control.users import idempotency
 from muster.errors import MusterError, Unavailable
-from muster.model.records import Event, Table
+from muster.model.records import Event
 from muster.model.states import Reason
 
 _NODE_TIMERS = {
@@ -29,7 +28,7 @@ _NODE_TIMERS = {
 
 def apply(cluster: Cluster, one: Input[Any]) -> None:
     """Runs an input, and leaves its result or its refusal in it. Raises `Bug`."""
-    if cluster.quarantine and _turn_away(cluster, one):
+    if not cluster.quarantine.is_empty and _turn_away(cluster, one):
         return
     with blame(one.source, one.name):
         try:
@@ -58,7 +57,7 @@ def _turn_away(cluster: Cluster, one: Input[Any]) -> bool:
 
 def _announce(cluster: Cluster) -> None:
     for source, error in cluster.quarantine.unannounced:
-        job = cluster.names.get(source.name) if source.kind == "job" else None
+        job = cluster.jobs.named(source.name) if source.kind == "job" else None
         event = Event(
             cluster.now,
             Reason.SET_ASIDE,
@@ -68,80 +67,64 @@ def _announce(cluster: Cluster) -> None:
             job=job.record.name if job else None,
             job_id=job.record.id if job else None,
         )
-        events.add(cluster, event)
-        cluster.note("error", "set aside", what=str(source), error=error)
+        cluster.events.add(event)
+        cluster.batch.log("error", "set aside", what=str(source), error=error)
 
 
 def _fire_timers(cluster: Cluster) -> None:
-    while cluster.timers and cluster.timers[0].at <= cluster.now:
-        _fire(cluster, heapq.heappop(cluster.timers))
-
-
-def _uncover_volumes(cluster: Cluster) -> None:
-    if cluster.batch.changes:
-        reports.uncover_volumes(cluster)
+    for timer in cluster.due_timers():
+        if timer.kind not in _NODE_TIMERS:
+            if job := cluster.jobs.get(timer.key):
+                cluster.jobs.mark(job, timer.instance)
+        elif node := cluster.nodes.get(timer.key):
+            _NODE_TIMERS[timer.kind](cluster, node)
 
 
 def _make_way(cluster: Cluster) -> None:
     if not cluster.queue.first():
-        for job in list(cluster.needing_way.values()):
+        for job in list(cluster.scheduling.needing_way.values()):
             with blame(job.source):
                 make_way(cluster, job)
 
 
-def _queue_again(cluster: Cluster) -> None:
-    while cluster.to_queue_again:
-        if not (job := cluster.to_queue_again.popitem()[1]).finished:
-            job.way_tried = None
-            converge_job(cluster, job)
-
-
+# What the server does in each step after its inputs, in order. After each, marked jobs converge.
 _ACTIVITIES: list[tuple[str, Callable[[Cluster], None]]] = [
-    ("liveness", liveness.excuse_own_pause),
+    ("liveness", liveness.excuse_own_pause),  # First, so that no node is blamed for our pause.
     ("timers", _fire_timers),
     ("liveness", liveness.decide_on_silent_nodes),
     ("recovery", rollback_holds.end_first_moment),
-    ("volumes", _uncover_volumes),
-    ("converging", _queue_again),
-    ("replacing", settle_claims),
-    ("converging", dependencies.pass_on_results),
+    ("volumes", reports.uncover_volumes),
+    ("replacing", settle_claims),  # Before placement, which must not get the room that they kept.
     ("placement", placing.place),
-    ("replacing", _make_way),
+    ("replacing", _make_way),  # Only for what placement has found no room for.
     ("draining", maintenance.finish_drains),
-    ("converging", dependencies.pass_on_results),
-    ("converging", _queue_again),
     ("housekeeping", idempotency.drop_old),
-    ("housekeeping", usage.save_shares),
 ]
 
 
 def finish_step(cluster: Cluster) -> Batch:
     """Does what is due, and returns what to store and then to say. Raises `Bug`."""
     for name, activity in _ACTIVITIES:
-        if (source := Source("activity", name)) not in cluster.quarantine:
-            with blame(source, name):
-                activity(cluster)
+        _run(cluster, name, activity)
+        _run(cluster, "converging", converge)
     _announce(cluster)
-    batch = cluster.batch
-    if batch.changes_work:
-        cluster.serial += 1
-        batch.changes.put(Table.META, "serial", cluster.serial)
-    while cluster.drafts:
-        session, draft = cluster.drafts.pop()
-        draft.serial = session.serial_told = cluster.serial
-        session.draft = None
-    while cluster.recalled:
-        cluster.dismiss(cluster.recalled.pop())
-    if cluster.engine.table.generation != cluster.stored_generation:
-        cluster.stored_generation = cluster.engine.table.generation
-        batch.changes.put(Table.META, "generation", cluster.stored_generation)
-    return batch
+    work_changed = cluster.jobs.save()
+    cluster.scheduling.save(work_changed=work_changed)
+    cluster.recovery.serial.value += work_changed
+    cluster.batch.close_drafts(cluster.recovery.serial.value)
+    return copy(cluster.batch)
 
 
 def after_commit(cluster: Cluster) -> None:
     """Ends the step, whose batch is now stored."""
-    cluster.batch = Batch()
+    cluster.batch.clear()
     cluster.quarantine.end_step(cluster.now)
+
+
+def _run(cluster: Cluster, name: str, activity: Callable[[Cluster], None]) -> None:
+    if (source := Source("activity", name)) not in cluster.quarantine:
+        with blame(source, name):
+            activity(cluster)
 
 
 def next_step_at(cluster: Cluster) -> float:
@@ -153,22 +136,3 @@ def next_step_at(cluster: Cluster) -> float:
     if Source("activity", "timers") in aside:
         return tick
     return min(cluster.timers[0].at, tick) if cluster.timers else tick
-
-
-def _fire(cluster: Cluster, timer: Timer) -> None:
-    if timer.kind in _NODE_TIMERS:
-        if node := cluster.nodes.get(timer.key):
-            _NODE_TIMERS[timer.kind](cluster, node)
-        return
-    job = cluster.jobs.get(timer.key)
-    if job is None or job.finished:
-        return
-    if timer.kind == BACK_OFF_TIMER and timer.instance in job.instances:
-        converge_instance(cluster, job, timer.instance)
-    elif timer.kind == attempts.AVOID_TIMER:
-        job.avoid_until = {node: at for node, at in job.avoid_until.items() if at > cluster.now}
-    elif timer.kind == orders.LINGER_TIMER:
-        for attempt in job.attempts.get(timer.instance, ()):
-            if attempt.stop_at and attempt.stop_at <= cluster.now:
-                orders.end_linger(cluster, attempt)
-    converge_job(cluster, job)

@@ -213,6 +213,24 @@ class Job(Struct, omit_defaults=True):
     def __post_init__(self) -> None:
         lift_quote(self, "rolled_back", "rolled_back_quote")
 
+    @property
+    def is_service(self) -> bool:
+        return self.kind == "service"
+
+    @property
+    def is_gang(self) -> bool:
+        return self.round is not None
+
+    @property
+    def dependency_failed(self) -> bool:
+        failure = self.lowest_failure
+        return failure is not None and failure.reason is Reason.DEPENDENCY_FAILED
+
+    @property
+    def size(self) -> int:
+        """What it counts for against the limit on finished work."""
+        return max(self.next_index, 1)
+
 
 class Claim(Struct, frozen=True):
     """Room that is kept for an instance's next attempt while its last one ends."""
@@ -266,6 +284,11 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     @property
     def key(self) -> str:
         return attempt_key(self.job_id, self.index, self.number)
+
+    @property
+    def implied_instance(self) -> Instance:
+        """Its instance, if that has no record of its own."""
+        return Instance(self.job_id, self.index, self.version, attempts=1)
 
     @property
     def healthy(self) -> bool:

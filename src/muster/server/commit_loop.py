@@ -18,7 +18,8 @@ import structlog
 from muster.control import bugs, step
 from muster.control.inputs import Input
 from muster.control.load import load, read_finished_job
-from muster.control.state.cluster import Batch, Cluster, Settings
+from muster.control.state.batch import Batch
+from muster.control.state.cluster import Cluster, Settings
 from muster.control.state.live_job import LiveJob
 from muster.control.state.quarantine import Quarantine
 from muster.control.users import access
@@ -212,7 +213,7 @@ class CommitLoop:
     async def _recall(self, references: list[str]) -> None:
         """Brings in the finished jobs that these name, and the present bearers of their names."""
         cluster = self._cluster
-        wanted = [reference for reference in references if not cluster.lookup(reference)]
+        wanted = [reference for reference in references if not cluster.jobs.lookup(reference)]
 
         def read(store: Store) -> list[LiveJob]:
             found = [read_finished_job(store, reference) for reference in wanted]
@@ -223,7 +224,7 @@ class CommitLoop:
 
         for job in await self.with_store(read) if wanted else ():
             if job.record.id not in cluster.jobs:
-                cluster.admit(job)
+                cluster.jobs.recall(job)
 
     async def _survive_store_failure(self, inputs: list[Input[Any]], error: MusterError) -> None:
         """Memory may now be ahead of the store, so it is dropped. Agents report again."""
@@ -291,7 +292,7 @@ class CommitLoop:
                     watcher.ended += [one for one in batch.ended if one.job_id == topic]
                     if len(watcher.ended) > _MOST_UNREAD_ATTEMPTS:
                         watcher.wants_attempts, watcher.begun, watcher.ended = False, [], []
-        self._notes.write(batch.notes)
+        self._notes.write(batch.log_lines)
 
     def _now(self) -> float:
         return time.monotonic() + self._clock_offset

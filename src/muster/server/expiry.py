@@ -41,7 +41,7 @@ async def _expire_some(loop: CommitLoop) -> bool:
 
     def expire(cluster: Cluster) -> None:
         for job in filter(None, map(cluster.jobs.get, ids)):
-            retention.expire(cluster, job)
+            cluster.jobs.erase(job)
 
     if ids:
         await loop.ask(inputs.housekeeping("expiry", expire, ids))

@@ -66,7 +66,7 @@ def introduction(words: str) -> inputs.Input[None]:
 
     def action(cluster: Cluster) -> None:
         key, token = decode(words.encode(), tuple[str, Token])
-        if key not in cluster.tokens:
+        if key not in cluster.users.tokens:
             access.create_token(cluster, key, token)
 
     return inputs.housekeeping("introduction", action)

@@ -55,7 +55,11 @@ class _Metrics(Collector):
                 cluster.now - oldest,
             ),
             ("generation", "Changes to the scheduler's view.", whole.generation),
-            ("operations_pending", "Operations with no outcome yet.", len(cluster.operations)),
+            (
+                "operations_pending",
+                "Operations with no outcome yet.",
+                len(cluster.resources.operations),
+            ),
         ):
             yield GaugeMetricFamily(f"muster_{name}", words, value)
         for name, words, value in (

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections import Counter
 
-from muster.control.state.cluster import Batch
+from muster.control.state.batch import Batch
 from muster.model.states import Reason
 
 _STEP_BOUNDS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0)

@@ -31,12 +31,14 @@ def apply(cluster: Cluster, specs: list[JobSpec], by: Caller) -> list[Applied]:
         if plan.action in ("created", "started"):
             plan.id = commands.submit(cluster, spec, by, beside=kinds).record.id
         elif plan.action == "updated":
-            commands.update(cluster, cluster.names[spec.name], spec, by)
+            commands.update(cluster, cluster.jobs.by_name[spec.name], spec, by)
         elif plan.action == "scaled":
             commands.scale(cluster, spec.name, spec.count)
-        if (job := cluster.names[spec.name]).record.rolled_back:  # File and service agree again.
+        if (
+            job := cluster.jobs.by_name[spec.name]
+        ).record.rolled_back:  # File and service agree again.
             job.record.rolled_back = ""
-            cluster.save_job(job)
+            cluster.jobs.mark(job)
     return plans
 
 
@@ -71,16 +73,16 @@ def _may_now_follow(cluster: Cluster, spec: JobSpec, plans: dict[str, Applied]) 
     def has_hope(reference: str) -> bool:
         if reference in plans and plans[reference].action == "created":
             return True
-        other = cluster.lookup(reference)
+        other = cluster.jobs.lookup(reference)
         return other is not None and other.record.final_state in (None, JobState.SUCCEEDED)
 
-    failure = cluster.names[spec.name].record.lowest_failure
+    failure = cluster.jobs.by_name[spec.name].record.lowest_failure
     is_unrun = failure is not None and failure.reason is Reason.DEPENDENCY_FAILED
     return is_unrun and all(map(has_hope, spec.dependencies))
 
 
 def _plan(cluster: Cluster, spec: JobSpec, by: Caller) -> Applied:
-    job = cluster.names.get(spec.name)
+    job = cluster.jobs.named(spec.name)
     if job and job.finished and not by.admin and job.record.owner != by.user:
         job = None  # Its name is free, and its environment is not for them to see.
     elif job:
@@ -161,7 +163,7 @@ def _flat(document: defaults.Document) -> dict[str, Any]:
 def _try_placing(cluster: Cluster, spec: JobSpec, by: Caller, action: str, budget: int) -> Landing:
     engine, base, wanted = cluster.engine, request_of(spec), spec.count
     if action in ("scaled", "updated"):
-        job = cluster.names[spec.name]
+        job = cluster.jobs.by_name[spec.name]
         base, by = request_of(spec, job.record.version), Caller(job.record.owner, admin=by.admin)
         for index, attempts in job.attempts.items():
             if action == "scaled" and index < spec.count:
@@ -170,7 +172,7 @@ def _try_placing(cluster: Cluster, spec: JobSpec, by: Caller, action: str, budge
                 for attempt in attempts:
                     engine.release(attempt.node, job.requests[attempt.version], attempt.grant)
     if spec.after and action in ("created", "started"):
-        others = map(cluster.lookup, spec.dependencies)
+        others = map(cluster.jobs.lookup, spec.dependencies)
         if not all(one and one.record.final_state is JobState.SUCCEEDED for one in others):
             words = f"it runs after {', '.join(spec.dependencies[:3])}"
             return Landing({}, wanted, Reason.DEPENDENCY, words)

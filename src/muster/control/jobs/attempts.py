@@ -4,9 +4,8 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from muster.control.jobs import gangs, rollout
-from muster.control.jobs.converge import back_off_s, converge_instance, converge_job
+from muster.control.jobs.converge import back_off_s
 from muster.control.jobs.orders import STOP_MESSAGES
-from muster.control.state import events
 from muster.control.state.cluster import Cluster, Timer
 from muster.control.state.live_job import LiveJob
 from muster.control.state.live_node import LiveNode
@@ -22,7 +21,6 @@ from muster.model.records import (
     Instance,
     Table,
     attempt_key,
-    instance_key,
 )
 from muster.model.states import Reason, State
 from muster.model.wire.attempts import Observation, Result
@@ -62,18 +60,18 @@ def begin_attempt(
         job.without_successor.discard(instance.index)
         instance.attempts += 1
         instance.not_before = None
-        cluster.save_instance(instance)
+        cluster.jobs.mark(job, instance.index)
     else:
-        instance = first_instance(record.id, record.next_index, version)
+        instance = Instance(record.id, record.next_index, version, attempts=1)
         job.instances[instance.index] = instance
         record.next_index += 1
-        cluster.save_job(job)
+        cluster.jobs.mark(job)
     if len(record.log_nodes) < MOST_LOG_NODES and node_name not in record.log_nodes:
         record.log_nodes.append(node_name)
-        cluster.save_job(job)
+        cluster.jobs.mark(job)
     if spec.volumes:
         names = spec.volume_names(instance.index)
-        providers = {name: cluster.volumes[name].provider for name in names.values()}
+        providers = {name: cluster.resources.volumes[name].provider for name in names.values()}
         grant = replace(grant, volumes=names, volume_providers=providers)
     attempt = Attempt(
         id=f"{cluster.rng.getrandbits(64):016x}",
@@ -91,21 +89,16 @@ def begin_attempt(
     )
     facts = {"job": record.name, "index": attempt.index, "node": node_name}
     generations = {"generation": decision.generation, "report": decision.report_generation}
-    cluster.note("info", "placed", **generations, **facts)
+    cluster.batch.log("info", "placed", **generations, **facts)
     cluster.batch.placed += 1
     if attempt.number == 1 and record.kind == "task":
         cluster.batch.waits_s.append(cluster.now - record.created_at)
     hold(cluster, job, attempt)
     record_change(cluster, cluster.nodes[node_name], "placed", _name_of(job, attempt))
-    if record.owner in cluster.reservers:
+    if record.owner in cluster.resources.reservers:
         show_scheduler(cluster, cluster.nodes[node_name], "placed")
-    cluster.save_attempt(attempt)
+    cluster.jobs.mark_attempt(attempt)
     return attempt
-
-
-def first_instance(job_id: str, index: int, version: int) -> Instance:
-    """Most stay like this until they are done, and so are never stored."""
-    return Instance(job_id, index, version, attempts=1)
 
 
 def hold(cluster: Cluster, job: LiveJob, attempt: Attempt) -> None:
@@ -115,12 +108,12 @@ def hold(cluster: Cluster, job: LiveJob, attempt: Attempt) -> None:
     node.holdings.hold(attempt.grant)
     job.attempts.setdefault(attempt.index, []).append(attempt)
     cluster.engine.charge(attempt.node, job.requests[attempt.version], attempt.grant)
-    cluster.shares.charge(job.record.owner, use_of(attempt.grant), 1, cluster.now)
+    cluster.scheduling.shares.charge(job.record.owner, use_of(attempt.grant), 1, cluster.now)
 
 
 def observe(cluster: Cluster, attempt: Attempt, seen: Observation) -> None:
     """Nothing is recorded of a job that is set aside. Its node keeps the result until it is."""
-    job = cluster.jobs[attempt.job_id]
+    job = cluster.jobs.of(attempt)
     if not job.is_set_aside:
         with blame(job.source):
             _observe(cluster, job, attempt, seen)
@@ -142,7 +135,7 @@ def _observe(cluster: Cluster, job: LiveJob, attempt: Attempt, seen: Observation
     if seen.healthy and attempt.healthy_after_s is None:
         attempt.healthy_after_s = max(cluster.now - attempt.created_at, 0)
         rollout.note_healthy(cluster, job, attempt.version, attempt.healthy_after_s)
-    cluster.save_attempt(attempt)
+    cluster.jobs.mark_attempt(attempt)
     if job.record.round and not seen.result:
         return None if attempt.cleared else gangs.note_ready(cluster, job)
     if has_only_begun and not job.updating and len(job.attempts[attempt.index]) == 1:
@@ -159,8 +152,8 @@ def _observe(cluster: Cluster, job: LiveJob, attempt: Attempt, seen: Observation
                 cluster, job, attempt, attempt.result or seen.result, refused=seen.refused
             )
     if attempt.index in job.instances:
-        converge_instance(cluster, job, attempt.index)
-    converge_job(cluster, job)
+        cluster.jobs.mark(job, attempt.index)
+    cluster.jobs.mark(job)
 
 
 def lose(
@@ -176,7 +169,7 @@ def leave_gangs(cluster: Cluster, node: LiveNode) -> None:
     """It is unreachable, so the gangs that wait for it to start stop waiting."""
     words = f"{node.record.name} fell silent before it started"
     for attempt in list(node.attempts.values()):
-        job = cluster.jobs[attempt.job_id]
+        job = cluster.jobs.of(attempt)
         if job.record.round and (attempt.seen is None or attempt.seen.awaits_gang):
             result = Result(State.FAILED, Reason.NODE_SILENT, words)
             if attempt.cleared:
@@ -199,15 +192,14 @@ def _release(cluster: Cluster, job: LiveJob, attempt: Attempt, seen: Observation
     if not job.attempts[attempt.index]:
         del job.attempts[attempt.index]
     cluster.engine.release(attempt.node, job.requests[attempt.version], attempt.grant)
-    cluster.shares.charge(job.record.owner, use_of(attempt.grant), -1, cluster.now)
-    if cluster.quotas:
-        cluster.relieved_users.add(job.record.owner)
+    cluster.scheduling.shares.charge(job.record.owner, use_of(attempt.grant), -1, cluster.now)
+    if cluster.users.quotas:
+        cluster.scheduling.relieved_users.add(job.record.owner)
     ending = "was refused" if seen.refused else seen.result and seen.result.state
     record_change(cluster, node, "released", f"{_name_of(job, attempt)} {ending}")
-    if job.record.owner in cluster.reservers:
+    if job.record.owner in cluster.resources.reservers:
         show_scheduler(cluster, node, "released")
-    cluster.batch.changes.delete(Table.ATTEMPTS, attempt.key)
-    cluster.save_instance(job.instances[attempt.index])  # The attempt no longer implies it.
+    cluster.jobs.mark(job, attempt.index)
 
 
 def _take_back(cluster: Cluster, job: LiveJob, attempt: Attempt, why: Result) -> None:
@@ -215,7 +207,7 @@ def _take_back(cluster: Cluster, job: LiveJob, attempt: Attempt, why: Result) ->
     instance = job.instances[attempt.index]
     if instance.attempts == attempt.number:
         instance.attempts -= 1
-        cluster.save_instance(instance)
+        cluster.jobs.mark(job, instance.index)
     if attempt.stop_reason:
         return
     job.refusals_in_a_row += 1
@@ -224,7 +216,7 @@ def _take_back(cluster: Cluster, job: LiveJob, attempt: Attempt, why: Result) ->
         job.last_refusal = (str(why.reason), f"{attempt.node} refused it: {why.message}")
         job.avoid_until[attempt.node] = cluster.now + AVOID_S
         cluster.set_timer(Timer(cluster.now + AVOID_S, AVOID_TIMER, job.record.id))
-        cluster.note("warning", "refused", job=job.record.name, why=job.last_refusal[1])
+        cluster.batch.log("warning", "refused", job=job.record.name, why=job.last_refusal[1])
 
 
 def _conclude(
@@ -233,11 +225,13 @@ def _conclude(
     record, changes = job.record, cluster.batch.changes
     if result.state is State.LOST:
         cluster.nodes[attempt.node].repairs += 1
-        events.of_attempt(
-            cluster, attempt, "pruned", result.reason or Reason.VANISHED, result.message
+        cluster.events.of_attempt(
+            job.record, attempt, "pruned", result.reason or Reason.VANISHED, result.message
         )
     elif result.reason in (Reason.LEASE_ENDED, Reason.EVICTED) and not attempt.fenced:
-        events.of_attempt(cluster, attempt, "stopping", str(result.reason), result.message)
+        cluster.events.of_attempt(
+            cluster.jobs.of(attempt).record, attempt, "stopping", str(result.reason), result.message
+        )
     elif result.state is State.STOPPED and attempt.stop_reason:
         message = attempt.stop_message or STOP_MESSAGES[attempt.stop_reason]
         result = replace(result, reason=attempt.stop_reason, message=message)
@@ -250,7 +244,7 @@ def _conclude(
         changes.delete(Table.ENDED_ATTEMPTS, oldest)
     if result.state is State.FAILED:
         facts = {"index": attempt.index, "node": attempt.node, "why": result.message}
-        cluster.note("info", "attempt failed", job=record.name, **facts)
+        cluster.batch.log("info", "attempt failed", job=record.name, **facts)
 
     instance = job.instances[attempt.index]
     if result.reason in (Reason.EVICTED, Reason.PREEMPTED) or record.round:
@@ -259,32 +253,31 @@ def _conclude(
         if attempt.version == instance.version and not attempt.stop_reason:
             if seen.started_at and (result.finished_at or 0) - seen.started_at >= STABLE_S:
                 instance.failures = 0
-            _try_again(cluster, instance, result)
+            _try_again(cluster, job, instance, result)
             rollout.judge(cluster, job, attempt, result)
     elif result.state is State.STOPPED and record.stop_requested:
         pass  # It neither succeeded nor failed, so the job will end as stopped.
     elif result.state is not State.SUCCEEDED and instance.failures < job.spec.retries:
-        _try_again(cluster, instance, result)
+        _try_again(cluster, job, instance, result)
     else:
         _finish_instance(cluster, job, instance, result)
 
 
-def _try_again(cluster: Cluster, instance: Instance, result: Result) -> None:
+def _try_again(cluster: Cluster, job: LiveJob, instance: Instance, result: Result) -> None:
     instance.failures += 1
     instance.last_failure = result
     pause_s = back_off_s(instance.failures, cluster.rng.random())
     instance.not_before = cluster.now + pause_s if pause_s else None
-    cluster.save_instance(instance)
+    cluster.jobs.mark(job, instance.index)
 
 
 def _finish_instance(cluster: Cluster, job: LiveJob, instance: Instance, result: Result) -> None:
     record = job.record
     del job.instances[instance.index]
-    cluster.batch.changes.delete(Table.INSTANCES, instance_key(record.id, instance.index))
     if result.state is State.SUCCEEDED:
         record.succeeded += 1
     else:
         record.failed += 1
         if record.lowest_failure is None or instance.index < record.lowest_failure.index:
             record.lowest_failure = Failure.of(instance.index, result)
-    cluster.save_job(job)
+    cluster.jobs.mark(job)

@@ -7,8 +7,6 @@ from msgspec.structs import replace
 from muster.control.jobs import dependencies, gangs, retention, rollout
 from muster.control.jobs.converge import (
     begin_update,
-    converge_instance,
-    converge_job,
     drop_unused_versions,
 )
 from muster.control.jobs.requests import Blocked, resolve
@@ -20,7 +18,7 @@ from muster.errors import Refused
 from muster.model import defaults
 from muster.model.codec import to_document
 from muster.model.placement import request_of
-from muster.model.records import Instance, Job, Round, Table, Version, version_key
+from muster.model.records import Instance, Job, Round, Version
 from muster.model.spec import MAX_OWN_VOLUMES, JobSpec
 from muster.model.states import Reason
 
@@ -42,7 +40,7 @@ def submit(
 
     A rerun is `like` a version of an earlier job, and may be `only` some of that job's indexes.
     """
-    earlier = cluster.names.get(spec.name)
+    earlier = cluster.jobs.named(spec.name)
     if earlier and not earlier.finished:
         if earlier.record.owner != by.user:
             words = f"{spec.name} is a job of {earlier.record.owner}'s. Choose another name."
@@ -58,35 +56,24 @@ def submit(
         raise Refused(Reason.NEVER_FITS, why)
     if upload:
         uploads.use(cluster, upload)
-    awaited = [cluster.find(reference) for reference in spec.dependencies]
-    if earlier:
-        earlier.record.superseded = True
-        cluster.save_job(earlier)
-    # Ids sort by age, and their random end keeps them unique even across a restored backup.
-    cluster.last_job_id = max(
-        int(cluster.now * 1000) << 20 | cluster.rng.getrandbits(20), cluster.last_job_id + 1
-    )
-    job_id = f"{cluster.last_job_id:016x}"
+    awaited = [cluster.jobs.find(reference) for reference in spec.dependencies]
+    job_id = cluster.jobs.new_id(cluster.now, cluster.rng.getrandbits(20))
     job = LiveJob(Job(job_id, spec.name, spec.kind, by.user, spec.count, cluster.now))
-    cluster.admit(job)
+    cluster.jobs.add(job)
     job.record.round = Round() if spec.gang else None
     job.record.rerun_of, indexes = only or (None, [])
     given = like.given | {"count": spec.count} if like else to_document(spec)
     rest = like.defaults if like else defaults.todays(spec.kind)
     _add_version(cluster, job, Version(job_id, 1, given, by.path, by.admin, upload, indexes, rest))
-    cluster.save_job(job)
-    cluster.batch.changes.put(Table.LIVE_JOBS, job_id, job_id)
-    cluster.batch.changes.put(Table.NAMES, spec.name, job_id)
-    cluster.batch.changes.put(Table.META, "last_job_id", cluster.last_job_id)
-    cluster.note("info", "job submitted", job=spec.name, id=job_id, count=spec.count)
+    cluster.jobs.mark(job)
+    cluster.batch.log("info", "job submitted", job=spec.name, id=job_id, count=spec.count)
     if only:
         job.record.next_index, job.record.succeeded = spec.count, spec.count - len(indexes)
     for index in indexes:
         job.instances[index] = Instance(job_id, index, 1)
-        cluster.save_instance(job.instances[index])
-        converge_instance(cluster, job, index)
+        cluster.jobs.mark(job, index)
     dependencies.bind(cluster, job, awaited)
-    converge_job(cluster, job)
+    cluster.jobs.mark(job)
     return job
 
 
@@ -121,12 +108,12 @@ def update(cluster: Cluster, job: LiveJob, spec: JobSpec, by: Caller) -> None:
     job.record.version = new.number
     set_count(cluster, job, spec.count)
     begin_update(cluster, job)
-    converge_job(cluster, job)
+    cluster.jobs.mark(job)
     drop_unused_versions(cluster, job)
 
 
 def scale(cluster: Cluster, reference: str, count: int) -> LiveJob:
-    job = cluster.find(reference)
+    job = cluster.jobs.find(reference)
     name = job.record.name
     if job.record.kind != "service":
         raise Refused("not_a_service", f"{name} is a task, and only a service can be scaled")
@@ -136,30 +123,30 @@ def scale(cluster: Cluster, reference: str, count: int) -> LiveJob:
         raise Refused("too_many", f"with a volume for each index, the most is {MAX_OWN_VOLUMES}")
     set_count(cluster, job, count)
     begin_update(cluster, job)  # An index that comes back may have last run an older version.
-    converge_job(cluster, job)
+    cluster.jobs.mark(job)
     return job
 
 
 def set_count(cluster: Cluster, job: LiveJob, count: int) -> None:
     low, high = sorted((job.record.count, count))
     job.record.count = count
-    cluster.save_job(job)
+    cluster.jobs.mark(job)
     for index in range(low, min(high, job.record.next_index)):
         instance = job.instances[index]
         instance.failures, instance.not_before, instance.last_failure = 0, None, None
-        cluster.save_instance(instance)
-        converge_instance(cluster, job, index)
+        cluster.jobs.mark(job, instance.index)
+        cluster.jobs.mark(job, index)
 
 
 def stop(cluster: Cluster, reference: str) -> LiveJob:
-    job = cluster.find(reference)
+    job = cluster.jobs.find(reference)
     try_again(cluster, job)
     if not (job.finished or job.record.stop_requested):
         job.record.stop_requested, job.outdated = True, []
-        cluster.save_job(job)
+        cluster.jobs.mark(job)
         for index in job.instances:
-            converge_instance(cluster, job, index)
-        converge_job(cluster, job)
+            cluster.jobs.mark(job, index)
+        cluster.jobs.mark(job)
     return job
 
 
@@ -168,14 +155,14 @@ def try_again(cluster: Cluster, job: LiveJob) -> bool:
     if was_aside := job.is_set_aside and cluster.quarantine.lift(job.source):
         job.is_set_aside = False
         for index in job.instances:
-            converge_instance(cluster, job, index)
-        converge_job(cluster, job)
+            cluster.jobs.mark(job, index)
+        cluster.jobs.mark(job)
     return was_aside
 
 
 def rerun(cluster: Cluster, reference: str, by: Caller, failed: list[int] | None = None) -> LiveJob:
     """It stays its owner's. `failed` are the indexes that did not succeed, to run only those."""
-    job = cluster.find(reference)
+    job = cluster.jobs.find(reference)
     record, version = job.record, job.versions[job.record.version]
     name = record.name
     if not job.finished:
@@ -198,18 +185,25 @@ def rerun(cluster: Cluster, reference: str, by: Caller, failed: list[int] | None
 
 def delete(cluster: Cluster, reference: str) -> LiveJob:
     """A live job is stopped, and its record goes when its last process has."""
-    job = cluster.find(reference)
+    job = cluster.jobs.find(reference)
     if job.finished:
         retention.delete(cluster, job)
     else:
         job.record.delete_requested = True
-        cluster.save_job(job)
+        cluster.jobs.mark(job)
         stop(cluster, reference)
     return job
 
 
 def _add_version(cluster: Cluster, job: LiveJob, version: Version) -> None:
     job.add_version(version)
-    cluster.notice(job, version.number)
-    key = version_key(version.job_id, version.number)
-    cluster.batch.changes.put(Table.VERSIONS, key, version)
+    announce(cluster, job, version.number)
+
+
+def announce(cluster: Cluster, job: LiveJob, version: int) -> None:
+    """Adds a version to the indexes, and to the engine's mix of GPU work.
+
+    An array counts as at most 100 in the mix, so that a huge one does not drown out the rest.
+    """
+    cluster.engine.notice(job.requests[version], min(job.record.count, 100))
+    cluster.jobs.index_versions(job)

@@ -2,14 +2,13 @@
 
 import heapq
 
-from muster.control.jobs import retention
-from muster.control.jobs.orders import stop_attempt
+from muster.control.jobs import dependencies, retention
+from muster.control.jobs.orders import end_linger, stop_attempt
 from muster.control.jobs.requests import request_for
-from muster.control.state import events
 from muster.control.state.cluster import Cluster, Timer
 from muster.control.state.live_job import LiveJob
 from muster.control.state.quarantine import blame
-from muster.model.records import Attempt, Instance, Proven, Table, version_key
+from muster.model.records import Attempt, Instance, Proven
 from muster.model.request import Request
 from muster.model.states import JobState, Reason
 from muster.scheduler.queue.fair_queue import QueueClass
@@ -34,35 +33,58 @@ def is_written_off(cluster: Cluster, attempt: Attempt) -> bool:
         return attempt.fenced
     if not cluster.nodes[attempt.node].record.given_up:
         return False
-    job = cluster.jobs[attempt.job_id]
+    job = cluster.jobs.of(attempt)
     wanted = job.versions[job.instances[attempt.index].version].spec
     return wanted.kind == "service" and not wanted.exclusive
 
 
 def is_outgoing(cluster: Cluster, attempt: Attempt) -> bool:
     """It serves only until it has a successor."""
-    job = cluster.jobs[attempt.job_id]
+    job = cluster.jobs.of(attempt)
     return job.record.kind == "service" and (
-        attempt.version != job.instances[attempt.index].version or attempt.node in cluster.draining
+        attempt.version != job.instances[attempt.index].version
+        or attempt.node in cluster.nodes.draining
     )
 
 
-def converge_instance(cluster: Cluster, job: LiveJob, index: int) -> None:
-    """Follow it with `converge_job`."""
-    if job.is_set_aside:
-        return
+def converge(cluster: Cluster) -> None:
+    """Converges every marked job, and those that this marks in turn."""
+    while marked := cluster.jobs.take_marked():
+        for job, indexes in marked.items():
+            if not (job.finished or job.is_set_aside):
+                with blame(job.source):
+                    for index in sorted(filter(job.instances.__contains__, indexes)):
+                        _converge_instance(cluster, job, index)
+                    _converge_job(cluster, job)
+
+
+def must_wait(cluster: Cluster, job: LiveJob) -> str:
+    """Why it may start nothing, lest that run twice."""
+    name, is_exclusive = job.record.name, job.spec.exclusive
+    if is_exclusive and cluster.nodes.orphans_named(name):
+        return f"an orphan named {name} still runs; `muster roll-call --stop-orphans` ends it"
+    is_old_task = job.record.kind == "task" and job.record.id in cluster.recovery.inherited
+    if cluster.recovery.unreported and (is_exclusive or is_old_task):
+        return "the server has just started, and its nodes have yet to report"
+    return ""
+
+
+def _converge_instance(cluster: Cluster, job: LiveJob, index: int) -> None:
     instance = job.instances[index]
     attempts = job.attempts.get(index, [])
     for due in job.due.values():
         due.discard(index)
     job.without_successor.discard(index)
     job.way_tried = None
+    for attempt in attempts:
+        if attempt.stop_at and attempt.stop_at <= cluster.now:
+            end_linger(cluster, attempt)
     if job.held_until.get(index, 0) > cluster.now:
         cluster.set_timer(Timer(job.held_until[index], BACK_OFF_TIMER, job.record.id, index))
     elif instance.hold_s:
         instance.hold_s = 0
         del job.held_until[index]
-        cluster.save_instance(instance)
+        cluster.jobs.mark(job, instance.index)
     if job.record.stop_requested or index >= job.record.count:
         reason = Reason.STOPPED if job.record.stop_requested else Reason.SCALED_DOWN
         for attempt in attempts:
@@ -107,29 +129,18 @@ def _keep_one(
         elif serves and attempt.version != instance.version:
             stop_attempt(cluster, attempt, Reason.REPLACED)
         elif serves:
-            reason = Reason.DRAINED if attempt.node in cluster.draining else Reason.SURPLUS
+            reason = Reason.DRAINED if attempt.node in cluster.nodes.draining else Reason.SURPLUS
             stop_attempt(cluster, attempt, reason)
     if serves and is_alone:
         mark_updating(cluster, job, instance, False)
 
 
-def converge_node(cluster: Cluster, attempts: list[Attempt]) -> None:
-    """For the instances of these attempts, after a change in their node."""
-    for attempt in attempts:
-        converge_instance(cluster, cluster.jobs[attempt.job_id], attempt.index)
-    for job_id in dict.fromkeys(attempt.job_id for attempt in attempts):
-        converge_job(cluster, cluster.jobs[job_id])
-
-
-def converge_job(cluster: Cluster, job: LiveJob) -> None:
-    """Moves an update on, keeps the queue true, and finishes the job when nothing is left."""
-    if not job.is_set_aside:
-        with blame(job.source):
-            _converge_job(cluster, job)
-
-
 def _converge_job(cluster: Cluster, job: LiveJob) -> None:
     record = job.record
+    if record.dependency_failed:
+        return finish(cluster, job, JobState.FAILED)
+    if job.avoid_until:
+        job.avoid_until = {node: at for node, at in job.avoid_until.items() if at > cluster.now}
     while job.outdated and len(job.updating) < job.spec.update.parallel:
         instance = job.instances[heapq.heappop(job.outdated)]
         if instance.version != record.version:
@@ -138,15 +149,14 @@ def _converge_job(cluster: Cluster, job: LiveJob) -> None:
     if rollout and not (rollout.completed_at or job.outdated or job.updating):
         rollout.completed_at, rollout.crashes, rollout.failure = cluster.now, [], ""
         record.proven = _proof_of(job) or record.proven
-        cluster.save_job(job)
         if not record.stop_requested:
             message = f"every instance runs version {record.version}"
-            events.of_job(cluster, record, "updated", Reason.REPLACED, message)
+            cluster.events.of_job(record, "updated", Reason.REPLACED, message)
     _queue(cluster, job)
     if job.without_successor or (job.outdated and job.awaits_replacement(record.version)):
-        cluster.needing_way[record.id] = job
+        cluster.scheduling.needing_way[record.id] = job
     else:
-        cluster.needing_way.pop(record.id, None)
+        cluster.scheduling.needing_way.pop(record.id, None)
     all_ran = record.kind == "task" and record.succeeded + record.failed == record.count
     if (all_ran or record.stop_requested) and not (job.attempts or job.held_until or job.finished):
         outcome = JobState.FAILED if record.failed else JobState.SUCCEEDED
@@ -157,7 +167,7 @@ def classes_of(cluster: Cluster, job: LiveJob) -> dict[QueueKey, QueueClass]:
     """Its instances wait as one, unless each has a volume of its own to go to."""
     classes: dict[QueueKey, QueueClass] = {}
     record = job.record
-    if record.held or record.after or job.finished or cluster.must_wait(job):
+    if record.held or record.after or job.finished or must_wait(cluster, job):
         return classes
     if record.rerun_of and job.at_parallel_limit:
         return classes
@@ -177,7 +187,7 @@ def classes_of(cluster: Cluster, job: LiveJob) -> dict[QueueKey, QueueClass]:
                 request = request_for(cluster, job, number, index or 0)
                 if isinstance(request, Request):
                     if record.kind == "task" and not record.round:
-                        request = cluster.referenced_names.as_it_waits(record.name, request)
+                        request = cluster.jobs.referenced_names.as_it_waits(record.name, request)
                     classes[job.queue_key(number, index)] = QueueClass(request, avoid, *terms)
     return classes
 
@@ -189,14 +199,14 @@ def _queue(cluster: Cluster, job: LiveJob) -> None:
             record.id, record.next_index, record.version
         )
         record.next_index += 1
-        cluster.save_job(job)
-        cluster.save_instance(instance)
-        converge_instance(cluster, job, instance.index)
+        cluster.jobs.mark(job, instance.index)
     classes = classes_of(cluster, job)
     for queue_key in job.queue_keys - classes.keys():
         cluster.queue.discard(record.owner, queue_key)
-        if cluster.quotas:
-            cluster.relieved_users.add(record.owner)  # Their quota may have been kept for it.
+        if cluster.users.quotas:
+            cluster.scheduling.relieved_users.add(
+                record.owner
+            )  # Their quota may have been kept for it.
     for queue_key, queue_class in classes.items():
         cluster.queue.add(queue_key, queue_class)
     job.queue_keys = set(classes)
@@ -225,7 +235,6 @@ def drop_unused_versions(cluster: Cluster, job: LiveJob) -> None:
     for number in job.versions.keys() - used:
         del job.versions[number], job.requests[number]
         job.due.pop(number, None)
-        cluster.batch.changes.delete(Table.VERSIONS, version_key(job.record.id, number))
 
 
 def _proof_of(job: LiveJob) -> Proven | None:
@@ -240,34 +249,30 @@ def _proof_of(job: LiveJob) -> Proven | None:
 def _update_instance(cluster: Cluster, job: LiveJob, instance: Instance) -> None:
     instance.version = job.record.version
     instance.failures, instance.not_before, instance.last_failure = 0, None, None
-    cluster.save_instance(instance)
+    cluster.jobs.mark(job, instance.index)
     mark_updating(cluster, job, instance, True)
     for attempt in job.attempts.get(instance.index, ()):
         if attempt.version != instance.version and not attempt.healthy:
             stop_attempt(cluster, attempt, Reason.REPLACED)
-    converge_instance(cluster, job, instance.index)
+    cluster.jobs.mark(job, instance.index)
 
 
 def mark_updating(cluster: Cluster, job: LiveJob, instance: Instance, updating: bool) -> None:
     if instance.updating != updating:
         instance.updating = updating
-        cluster.save_instance(instance)
-        cluster.batch.topics.add(job.record.id)
+        cluster.jobs.mark(job, instance.index)
         (job.updating.add if updating else job.updating.discard)(instance.index)
 
 
 def finish(cluster: Cluster, job: LiveJob, state: JobState) -> None:
     record = job.record
     record.final_state, record.finished_at = state, cluster.now
-    cluster.just_finished.append(job)
-    job.instances.clear()
     job.outdated.clear()
-    cluster.save_job(job)
-    cluster.batch.changes.delete(Table.LIVE_JOBS, record.id)
-    cluster.batch.changes.purge(Table.INSTANCES, f"{record.id}/")
-    retention.keep(cluster, record)
-    cluster.recalled.append(job)
-    cluster.forget_mentions(job)
-    cluster.note("info", "job finished", job=record.name, id=record.id, state=str(state))
+    _queue(cluster, job)
+    cluster.jobs.finish(job)
+    cluster.recovery.inherited.discard(record.id)
+    cluster.scheduling.needing_way.pop(record.id, None)
+    dependencies.pass_on_result(cluster, job)
+    cluster.batch.log("info", "job finished", job=record.name, id=record.id, state=str(state))
     if record.delete_requested:
         retention.delete(cluster, job)

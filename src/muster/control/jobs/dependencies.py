@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-from muster.control.jobs.converge import converge_job, finish
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
 from muster.errors import Refused
@@ -14,7 +13,7 @@ from muster.model.states import EXIT_NOT_THE_JOB, JobState, Reason
 def check(cluster: Cluster, spec: JobSpec, user: str, kinds_beside: Mapping[str, str] = {}) -> None:
     """`kinds_beside` are those of the jobs that are applied with it, by name."""
     for reference in spec.dependencies:
-        other = cluster.lookup(reference)
+        other = cluster.jobs.lookup(reference)
         kind = kinds_beside.get(reference) or (other and other.record.kind)
         words = f"{spec.name} is to run after {reference}"
         if kind is None:
@@ -32,7 +31,6 @@ def check(cluster: Cluster, spec: JobSpec, user: str, kinds_beside: Mapping[str,
 
 
 def bind(cluster: Cluster, job: LiveJob, earlier: list[LiveJob]) -> None:
-    """Follow it with `converge_job`."""
     job.record.after = sorted({one.record.id for one in earlier if not one.finished})
     track(cluster, job)
     for one in earlier:
@@ -45,20 +43,16 @@ def track(cluster: Cluster, job: LiveJob) -> None:
         cluster.jobs[job_id].dependents[job.record.id] = job
 
 
-def pass_on_results(cluster: Cluster) -> None:
-    """Of the jobs that have just finished. A loop, since a chain may be thousands long."""
-    while cluster.just_finished:
-        ended = cluster.just_finished.pop()
-        for job_id in ended.record.after:
-            if awaited := cluster.jobs.get(job_id):
-                awaited.dependents.pop(ended.record.id, None)
-        for job in [one for one in ended.dependents.values() if not one.finished]:
-            if ended.record.final_state is JobState.SUCCEEDED:
-                job.record.after.remove(ended.record.id)
-                cluster.save_job(job)
-                converge_job(cluster, job)
-            else:
-                _fail(cluster, job, ended)
+def pass_on_result(cluster: Cluster, ended: LiveJob) -> None:
+    """Tells the jobs that wait for one which has just finished."""
+    for job_id in ended.record.after:
+        if awaited := cluster.jobs.get(job_id):
+            awaited.dependents.pop(ended.record.id, None)
+    for job in ended.dependents.values():
+        job.record.after.remove(ended.record.id)
+        if ended.record.final_state is not JobState.SUCCEEDED:
+            _fail(cluster, job, ended)
+        cluster.jobs.mark(job)
 
 
 def in_words(cluster: Cluster, job: LiveJob) -> str:
@@ -70,5 +64,5 @@ def in_words(cluster: Cluster, job: LiveJob) -> str:
 def _fail(cluster: Cluster, job: LiveJob, other: LiveJob) -> None:
     state = "was stopped" if other.record.final_state is JobState.STOPPED else "failed"
     words = f"it was to run after {other.record.name}, which {state}"
-    job.record.lowest_failure = Failure(0, EXIT_NOT_THE_JOB, Reason.DEPENDENCY_FAILED, words)
-    finish(cluster, job, JobState.FAILED)
+    failure = Failure(0, EXIT_NOT_THE_JOB, Reason.DEPENDENCY_FAILED, words)
+    job.record.lowest_failure = job.record.lowest_failure or failure

@@ -8,7 +8,7 @@ from muster.control.jobs.converge import BACK_OFF_TIMER, back_off_s
 from muster.control.jobs.orders import send_wish, stop_attempt
 from muster.control.state.cluster import Cluster, Timer
 from muster.control.state.live_job import LiveJob
-from muster.model.records import Attempt, Failure, Table
+from muster.model.records import Attempt, Failure
 from muster.model.request import Request
 from muster.model.states import Reason, State
 from muster.model.wire.attempts import Result
@@ -45,7 +45,7 @@ def note_ready(cluster: Cluster, job: LiveJob) -> None:
         for attempt in members:
             if not attempt.cleared:
                 attempt.cleared = True
-                cluster.save_attempt(attempt)
+                cluster.jobs.mark_attempt(attempt)
                 send_wish(cluster, attempt)
 
 
@@ -56,7 +56,7 @@ def end_round(
     round = job.record.round
     if round and not (round.is_ending or job.record.stop_requested):
         round.is_ending, round.culprit = True, culprit
-        cluster.save_job(job)
+        cluster.jobs.mark(job)
         for attempt in staying(job):
             stop_attempt(cluster, attempt, reason, words)
 
@@ -66,7 +66,7 @@ def note_end(
 ) -> None:
     record, round = job.record, job.record.round
     assert round
-    cluster.save_job(job)
+    cluster.jobs.mark(job)
     if result.state is State.SUCCEEDED:
         round.succeeded += 1
     else:
@@ -86,8 +86,8 @@ def note_end(
         pause_s = back_off_s(round.failures, cluster.rng.random()) if round.culprit else 0
         round.is_ending, round.culprit, round.succeeded = False, None, 0
         return pause(cluster, job, cluster.now + pause_s)
-    job.instances.clear()
-    cluster.batch.changes.purge(Table.INSTANCES, f"{record.id}/")
+    while job.instances:
+        cluster.jobs.mark(job, job.instances.popitem()[0])
 
 
 def pause(cluster: Cluster, job: LiveJob, until: float) -> None:

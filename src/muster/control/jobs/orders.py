@@ -1,6 +1,5 @@
 """What the server tells a node about an attempt."""
 
-from muster.control.state import events
 from muster.control.state.cluster import Cluster, Timer
 from muster.control.state.live_job import LiveJob
 from muster.control.state.live_node import Session
@@ -24,19 +23,19 @@ STOP_MESSAGES = {
 
 def send_wish(cluster: Cluster, attempt: Attempt) -> None:
     """A node that is away is told when it comes back. Telling it twice does no harm."""
-    node, job = cluster.nodes[attempt.node], cluster.jobs[attempt.job_id]
+    node, job = cluster.nodes[attempt.node], cluster.jobs.of(attempt)
     session = node.session
     if session is None or attempt.stop_at:
         return
     if attempt.stop_reason:
-        cluster.draft_for(session).stop.append(attempt.id)
+        cluster.batch.draft_for(session).stop.append(attempt.id)
     elif attempt.cleared or (job.record.round and job.record.round.succeeded):
-        cluster.draft_for(session).go.append(attempt.id)
+        cluster.batch.draft_for(session).go.append(attempt.id)
     elif not set(job.requests[attempt.version].shape.features) <= set(node.record.offer.features):
         return  # Its agent has been downgraded. The roll call finds out whether it ever started.
     else:
         order = _order(cluster, attempt, node.record.offer.hardware, session)
-        cluster.draft_for(session, len(protocol.encode(order))).run.append(order)
+        cluster.batch.draft_for(session, len(protocol.encode(order))).run.append(order)
     if attempt.seen is None:
         session.ordered.setdefault(attempt.id, session.revision)
 
@@ -51,30 +50,37 @@ def stop_attempt(cluster: Cluster, attempt: Attempt, reason: Reason, message: st
     if attempt.stop_reason:
         return None
     attempt.stop_reason, attempt.stop_message = reason, message
-    linger_s = cluster.jobs[attempt.job_id].spec.update.linger.seconds
+    linger_s = cluster.jobs.of(attempt).spec.update.linger.seconds
     is_listed = attempt.healthy and attempt.grant.ports
     has_clients = is_listed and not cluster.nodes[attempt.node].unreachable
     if has_clients and linger_s and reason not in (Reason.STOPPED, Reason.LEASE_ENDED):
         linger(cluster, attempt, cluster.now + linger_s)
-    cluster.save_attempt(attempt)
+    cluster.jobs.mark_attempt(attempt)
     send_wish(cluster, attempt)
     if reason not in (Reason.STOPPED, Reason.SCALED_DOWN, Reason.REPLACED, Reason.GANG_ENDED):
-        events.of_attempt(cluster, attempt, "stopping", reason, message or STOP_MESSAGES[reason])
+        cluster.events.of_attempt(
+            cluster.jobs.of(attempt).record,
+            attempt,
+            "stopping",
+            reason,
+            message or STOP_MESSAGES[reason],
+        )
 
 
 def linger(cluster: Cluster, attempt: Attempt, until: float) -> None:
     attempt.stop_at = until
+    cluster.jobs.mark_attempt(attempt)
     cluster.set_timer(Timer(until, LINGER_TIMER, attempt.job_id, attempt.index))
 
 
 def end_linger(cluster: Cluster, attempt: Attempt) -> None:
     attempt.stop_at = None
-    cluster.save_attempt(attempt)
+    cluster.jobs.mark_attempt(attempt)
     send_wish(cluster, attempt)
 
 
 def _order(cluster: Cluster, attempt: Attempt, hardware: Hardware, session: Session) -> Order:
-    job = cluster.jobs[attempt.job_id]
+    job = cluster.jobs.of(attempt)
     version = job.versions[attempt.version]
     spec, grant = version.spec, attempt.grant
     share = (grant.cpu_milli + grant.revocable_milli) // 1000
@@ -119,7 +125,8 @@ def _order(cluster: Cluster, attempt: Attempt, hardware: Hardware, session: Sess
         own_volumes=tuple(
             variable
             for variable, name in grant.volumes.items()
-            if name in cluster.volumes and cluster.volumes[name].owner == job.record.owner
+            if name in cluster.resources.volumes
+            and cluster.resources.volumes[name].owner == job.record.owner
         ),
     )
 

@@ -30,12 +30,12 @@ def resolve(
     cluster: Cluster, base: Request, spec: JobSpec, by: Caller, index: int
 ) -> Request | Blocked:
     """The owner is part of the shape only if something is reserved for them."""
-    user = by.user if by.user in cluster.reservers else ""
+    user = by.user if by.user in cluster.resources.reservers else ""
     if not (spec.volumes or user):
         return base
     nodes = set()
     for name in spec.volume_names(index).values():
-        volume = cluster.volumes.get(name)
+        volume = cluster.resources.volumes.get(name)
         if volume is None:
             message = f"there is no volume {name}; make it with `muster volume create`"
             return Blocked(Reason.NO_VOLUME, message)

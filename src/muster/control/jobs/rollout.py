@@ -1,7 +1,6 @@
 """Judges a service's new version, and goes back to the one before if it is bad."""
 
 from muster.control.jobs.converge import begin_update
-from muster.control.state import events
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
 from muster.model.records import Attempt, Proven, Rollout, Version
@@ -33,7 +32,7 @@ def note_healthy(cluster: Cluster, job: LiveJob, version: int, took_s: float) ->
         return
     if not proven or proven.version != version or took_s > proven.start_s + 1:
         record.proven = Proven(version, took_s)
-        cluster.save_job(job)
+        cluster.jobs.mark(job)
 
 
 def judge(cluster: Cluster, job: LiveJob, attempt: Attempt, result: Result) -> None:
@@ -44,7 +43,7 @@ def judge(cluster: Cluster, job: LiveJob, attempt: Attempt, result: Result) -> N
     if rollout.failure or cluster.now - (rollout.completed_at or cluster.now) >= PROBATION_S:
         return
     rollout.crashes.append(attempt.index)
-    cluster.save_job(job)
+    cluster.jobs.mark(job)
     if rollout.completed_at:
         is_bad = (
             job.spec.update.rollback and rollout.crashes.count(attempt.index) >= BAD_AFTER_CRASHES
@@ -60,11 +59,11 @@ def judge(cluster: Cluster, job: LiveJob, attempt: Attempt, result: Result) -> N
     quote = last_line(result.output_tail) if cause is Reason.EXITED else result.quote
     if not job.spec.update.rollback:
         rollout.failure, rollout.failure_quote = f"goes no further, since {why}", quote
-        return events.of_job(cluster, record, "update_failed", cause, rollout.failure, quote)
+        return cluster.events.of_job(record, "update_failed", cause, rollout.failure, quote)
     record.rolled_back = f"went back to version {rollout.previous.version}, since {why}"
     record.rolled_back_quote = quote
     record.version, record.proven, record.rollout = rollout.previous.version, rollout.previous, None
-    events.of_job(cluster, record, "rolled_back", cause, record.rolled_back, quote)
+    cluster.events.of_job(record, "rolled_back", cause, record.rolled_back, quote)
     begin_update(cluster, job)
 
 

@@ -6,11 +6,9 @@ from muster.control.jobs.orders import send_wish
 from muster.control.nodes import liveness
 from muster.control.recovery import leader_terms, rollback_holds
 from muster.control.resources import operations
-from muster.control.state import events
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_node import LiveNode, Session
 from muster.control.state.node_sync import show_scheduler
-from muster.control.users import access
 from muster.model.records import Node, Role, Token
 from muster.model.tokens import hash_of
 from muster.model.wire import protocol
@@ -23,14 +21,14 @@ def hello(
     credential = hash_of(message.credential)
     if rejection := _rejection(cluster, message, credential, token):
         facts = {"node": message.name, "peer": peer, "why": rejection.message}
-        cluster.note("warning", "agent rejected", **facts)
+        cluster.batch.log("warning", "agent rejected", **facts)
         cluster.batch.messages.append((connection, rejection))
         cluster.batch.hang_up.append(connection)
         if rejection.reason == protocol.NAME_BUSY and (
             holder := cluster.nodes[message.name].session
         ):
             # A machine that has rebooted answers this by resetting the old connection.
-            cluster.draft_for(holder).beat_now = True
+            cluster.batch.draft_for(holder).beat_now = True
         return
     name, host = message.name, message.host or peer
     node = cluster.nodes.get(name) or liveness.add_node(cluster, Node(name, message.offer))
@@ -38,55 +36,54 @@ def hello(
         liveness.disconnect(cluster, node.session.connection)
     is_new = node.record.credential != credential
     if is_new:
-        access.drop_token(cluster, node.record.credential)
-        access.save_token(cluster, credential, Token(name, "", Role.AGENT, cluster.now))
-        events.of_node(cluster, name, "node_joined", "token", f"{name} joined from {peer}")
+        cluster.users.tokens.drop(node.record.credential)
+        cluster.users.tokens.put(credential, Token(name, "", Role.AGENT, cluster.now))
+        cluster.events.of_node(name, "node_joined", "token", f"{name} joined from {peer}")
     record = replace(node.record, offer=message.offer, credential=credential, host=host)
     if record != node.record:
-        cluster.touch_jobs_on(node)  # Their endpoints may have moved.
+        cluster.batch.tell_watchers_of(node)  # Their endpoints may have moved.
         node.record = record
-        cluster.save_node(node)
+        cluster.nodes.save(node)
     if not (node.has_connected or is_new):
-        cluster.last_return_at = cluster.now
-    node.has_connected = True
-    node.session = Session(connection, message.run_id, message.clock_ms)
-    cluster.connections[connection] = node
+        cluster.nodes.last_return_at = cluster.now
+    session = Session(connection, message.run_id, message.clock_ms)
+    cluster.nodes.connect(node, session)
     liveness.hear(cluster, node)
     show_scheduler(cluster, node, "joined" if is_new else "connected")
     if leader_terms.has_lost(cluster, message.mark):
         rollback_holds.find_rollback(cluster, node, message.mark)
     rollback_holds.stop_awaiting(cluster, name)
-    mark = protocol.Mark(cluster.leader, cluster.serial)
+    mark = protocol.Mark(cluster.recovery.leader, cluster.recovery.serial.value)
     welcome = protocol.Welcome(
         cluster.id, connection, cluster.settings.heartbeat_s, mark, takes_any_reason=True
     )
     cluster.batch.messages.append((connection, welcome))
-    _repeat_orders(cluster, node, node.session)
+    _repeat_orders(cluster, node, session)
 
 
 def resume(cluster: Cluster, node: LiveNode, old: LiveNode) -> None:
     """Takes over a connection from before a reload. As on a new one, nothing counts as agreed."""
     assert old.session
     was = old.session
-    node.session = Session(was.connection, was.run_id, was.clock_ms, was.revision, used=was.used)
-    cluster.connections[was.connection] = node
-    cluster.last_return_at = cluster.now
+    session = Session(was.connection, was.run_id, was.clock_ms, was.revision, used=was.used)
+    cluster.nodes.connect(node, session)
+    cluster.nodes.last_return_at = cluster.now
     # The agent tells of these only when they change.
     node.revocable_milli, node.shares = old.revocable_milli, old.shares
     node.hidden_volumes = old.hidden_volumes
     if node.hidden_volumes:
-        cluster.hiding_volumes[node.record.name] = node
+        cluster.resources.hiding_volumes[node.record.name] = node
     liveness.hear(cluster, node)
     show_scheduler(cluster, node, "connected")
-    _repeat_orders(cluster, node, node.session)
+    _repeat_orders(cluster, node, session)
     # A result may come in this very step. In one message, its `forget` would be read before the
     # repeated order, which would then count as new.
-    node.session.draft = None
+    session.draft = None
 
 
 def _repeat_orders(cluster: Cluster, node: LiveNode, session: Session) -> None:
     """Sends again all that may not have arrived, and asks for a heartbeat to compare."""
-    first = cluster.draft_for(session)
+    first = cluster.batch.draft_for(session)
     first.beat_now = True
     first.describe += [key for key, orphan in node.orphans.items() if orphan.holding is None]
     for attempt in node.attempts.values():
@@ -103,14 +100,14 @@ def _repeat_orders(cluster: Cluster, node: LiveNode, session: Session) -> None:
 
 def ask_for_logs(cluster: Cluster, name: str) -> None:
     if (node := cluster.nodes.get(name)) and node.session:
-        cluster.draft_for(node.session).open_logs = True
+        cluster.batch.draft_for(node.session).open_logs = True
 
 
 def _rejection(
     cluster: Cluster, message: protocol.Hello, credential: str, token: Token
 ) -> protocol.Rejection | None:
     name, node = message.name, cluster.nodes.get(message.name)
-    known = cluster.tokens.get(credential)
+    known = cluster.users.tokens.get(credential)
     if message.cluster_id not in (None, cluster.id):
         return protocol.Rejection(
             "other_cluster",
@@ -123,7 +120,7 @@ def _rejection(
         return protocol.Rejection("wrong_node", f"this credential is not that of the node {name}")
     if known and known.forgotten:
         return forgotten(name)
-    if message.mark.leader > cluster.leader:
+    if message.mark.leader > cluster.recovery.leader:
         return leader_terms.make_room_above(cluster, message.mark)
     if node is None:
         return None

@@ -6,9 +6,7 @@ neither once it has come back and a roll call has agreed with it.
 """
 
 from muster.control.jobs import attempts
-from muster.control.jobs.converge import converge_node
 from muster.control.jobs.orders import stop_attempt
-from muster.control.state import events
 from muster.control.state.cluster import Cluster, Timer
 from muster.control.state.live_node import LiveNode
 from muster.control.state.node_sync import show_scheduler
@@ -22,8 +20,10 @@ FENCE_TIMER = "fence"
 
 
 def add_node(cluster: Cluster, record: Node) -> LiveNode:
-    node = cluster.nodes[record.name] = LiveNode(record, heard_at=cluster.now)
-    node.volumes = {name: one for name, one in cluster.volumes.items() if one.node == record.name}
+    node = cluster.nodes.add(record, cluster.now)
+    node.volumes = {
+        name: one for name, one in cluster.resources.volumes.items() if one.node == record.name
+    }
     hear(cluster, node)
     return node
 
@@ -43,10 +43,7 @@ def remember(cluster: Cluster, node: LiveNode, old: LiveNode) -> None:
 
 
 def disconnect(cluster: Cluster, connection: int) -> None:
-    if node := cluster.connections.pop(connection, None):
-        node.session, node.revocable_milli = None, 0
-        cluster.batch.hang_up.append(connection)
-        cluster.batch.topics.add(node.topic)
+    if node := cluster.nodes.disconnect(connection):
         show_scheduler(cluster, node, "disconnected")
 
 
@@ -56,7 +53,7 @@ def excuse_own_pause(cluster: Cluster) -> None:
     if gap_s > 1.5 * cluster.settings.heartbeat_s and cluster.nodes:
         for node in cluster.nodes.values():
             node.heard_at = min(node.heard_at + gap_s, cluster.now)
-        cluster.note("warning", "the server stood still", seconds=round(gap_s, 1))
+        cluster.batch.log("warning", "the server stood still", seconds=round(gap_s, 1))
 
 
 def check_silence(cluster: Cluster, node: LiveNode) -> None:
@@ -64,7 +61,7 @@ def check_silence(cluster: Cluster, node: LiveNode) -> None:
         return  # The timer of an earlier node of this name.
     deadline = node.heard_at + cluster.settings.unreachable_after_s
     if not node.has_connected:  # After a restart it may be far back in the line.
-        deadline = max(deadline, cluster.last_return_at + cluster.settings.heartbeat_s)
+        deadline = max(deadline, cluster.nodes.last_return_at + cluster.settings.heartbeat_s)
     if cluster.now < deadline:
         return _check_at(cluster, node, deadline)
     node.check_at = None
@@ -72,12 +69,12 @@ def check_silence(cluster: Cluster, node: LiveNode) -> None:
         disconnect(cluster, node.session.connection)
     if not node.unreachable:
         name, node.record.silent_since = node.record.name, node.heard_at
-        cluster.save_node(node)
-        cluster.touch_jobs_on(node)
+        cluster.nodes.save(node)
+        cluster.batch.tell_watchers_of(node)
         message = f"{name} has been silent for {about_time(cluster.now - node.heard_at)}"
-        events.of_node(cluster, name, "node_unreachable", Reason.NODE_SILENT, message)
+        cluster.events.of_node(name, "node_unreachable", Reason.NODE_SILENT, message)
     if not node.record.given_up:
-        cluster.undecided[node.record.name] = node
+        cluster.nodes.silent[node.record.name] = node
     attempts.leave_gangs(cluster, node)
     fence(cluster, node)
 
@@ -91,9 +88,9 @@ def fence(cluster: Cluster, node: LiveNode) -> None:
         at = node.heard_at + fence_s(attempt.lease_s or 0)
         if cluster.now >= at:
             attempt.fenced = True
-            cluster.save_attempt(attempt)
+            cluster.jobs.mark_attempt(attempt)
             stop_attempt(cluster, attempt, Reason.LEASE_ENDED)
-            converge_node(cluster, [attempt])
+            cluster.jobs.mark_instances_of([attempt])
         elif node.unreachable:
             node.fence_at = min(node.fence_at or at, at)
     if node.fence_at is not None:
@@ -101,7 +98,7 @@ def fence(cluster: Cluster, node: LiveNode) -> None:
 
 
 def decide_on_silent_nodes(cluster: Cluster) -> None:
-    if not (cluster.undecided or cluster.braking):
+    if not (cluster.nodes.silent or cluster.nodes.braking):
         return
     # Nodes that fell silent together reach their deadlines a heartbeat apart, so those count
     # too that are only half way there.
@@ -109,17 +106,19 @@ def decide_on_silent_nodes(cluster: Cluster) -> None:
     counted_on = [node for node in cluster.nodes.values() if _is_counted_on(node)]
     quiet = sum(n.unreachable or cluster.now - n.heard_at > limit_s / 2 for n in counted_on)
     braking = cluster.settings.brake and quiet > 1 and 2 * quiet > len(counted_on)
-    if braking != cluster.braking:
-        cluster.braking = braking
+    if braking != cluster.nodes.braking:
+        cluster.nodes.braking = braking
         silent = f"{quiet:,} of {counted(len(counted_on), 'node')} in use are silent"
         if braking:
             message = f"{silent}, so the fault may be the server's network; nothing is replaced"
-            events.of_node(cluster, None, "brake_on", Reason.NODE_SILENT, message)
+            cluster.events.of_node(None, "brake_on", Reason.NODE_SILENT, message)
         else:
-            cluster.patient_until = cluster.now + limit_s  # The rest may be on their way back.
-            events.of_node(cluster, None, "brake_off", "fewer_silent", f"only {silent}")
-    held = braking or cluster.now < cluster.patient_until
-    for node in list(cluster.undecided.values()):
+            cluster.nodes.patient_until = (
+                cluster.now + limit_s
+            )  # The rest may be on their way back.
+            cluster.events.of_node(None, "brake_off", "fewer_silent", f"only {silent}")
+    held = braking or cluster.now < cluster.nodes.patient_until
+    for node in list(cluster.nodes.silent.values()):
         if not _is_counted_on(node) or not (held or node.session):
             _give_up(cluster, node)
 
@@ -129,20 +128,19 @@ def welcome_back(cluster: Cluster, node: LiveNode) -> None:
     record, was_given_up = node.record, node.record.given_up
     if record.silent_since is not None:
         message = f"{record.name} is back after {about_time(cluster.now - record.silent_since)}"
-        events.of_node(cluster, record.name, "node_back", "roll_call", message)
+        cluster.events.of_node(record.name, "node_back", "roll_call", message)
         record.silent_since, record.given_up = None, False
-        cluster.undecided.pop(record.name, None)
-        cluster.save_node(node)
-        cluster.touch_jobs_on(node)
+        cluster.nodes.silent.pop(record.name, None)
+        cluster.nodes.save(node)
+        cluster.batch.tell_watchers_of(node)
         show_scheduler(cluster, node, "back")
-    converge_node(
-        cluster,
+    cluster.jobs.mark_instances_of(
         [
             attempt
             for attempt in node.attempts.values()
             if was_given_up
-            or cluster.jobs[attempt.job_id].updating
-            or len(cluster.jobs[attempt.job_id].attempts[attempt.index]) > 1
+            or cluster.jobs.of(attempt).updating
+            or len(cluster.jobs.of(attempt).attempts[attempt.index]) > 1
         ],
     )
 
@@ -155,16 +153,18 @@ def _is_counted_on(node: LiveNode) -> bool:
 
 
 def _give_up(cluster: Cluster, node: LiveNode) -> None:
-    del cluster.undecided[node.record.name]
+    del cluster.nodes.silent[node.record.name]
     node.record.given_up = True
-    cluster.save_node(node)
+    cluster.nodes.save(node)
     show_scheduler(cluster, node, "given_up")
     for attempt in node.attempts.values():
-        is_service = cluster.jobs[attempt.job_id].record.kind == "service"
+        is_service = cluster.jobs.of(attempt).record.kind == "service"
         if is_service and not (attempt.stop_reason or attempt.lease_s):
             message = "its node is silent, so it gets a replacement"
-            events.of_attempt(cluster, attempt, "replacing", Reason.NODE_SILENT, message)
-    converge_node(cluster, list(node.attempts.values()))
+            cluster.events.of_attempt(
+                cluster.jobs.of(attempt).record, attempt, "replacing", Reason.NODE_SILENT, message
+            )
+    cluster.jobs.mark_instances_of(node.attempts.values())
 
 
 def _check_at(cluster: Cluster, node: LiveNode, at: float) -> None:

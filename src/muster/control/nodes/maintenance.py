@@ -3,19 +3,15 @@
 from msgspec.structs import replace
 
 from muster.control.jobs import attempts
-from muster.control.jobs.converge import converge_node
 from muster.control.jobs.orders import stop_attempt
 from muster.control.nodes import joining, liveness, orphans
 from muster.control.placement.stop_first import drop_claim
 from muster.control.recovery import rollback_holds
 from muster.control.resources import reports
-from muster.control.state import events
 from muster.control.state.cluster import Cluster, Timer
 from muster.control.state.live_node import LiveNode
 from muster.control.state.node_sync import show_scheduler
-from muster.control.users import access
 from muster.errors import Refused
-from muster.model.records import Table
 from muster.model.states import Reason
 from muster.model.wire.attempts import fence_s
 from muster.model.wording import about_time, counted
@@ -25,13 +21,13 @@ DRAIN_TIMER = "drain"
 
 def cordon(cluster: Cluster, name: str, user: str, reason: str) -> LiveNode:
     """It also calls off a drain."""
-    node = cluster.find_node(name)
+    node = cluster.nodes.find(name)
     node.record = replace(node.record, scheduling="cordoned", drain_deadline=None)
     return _changed(cluster, node, "cordoned", user, reason)
 
 
 def uncordon(cluster: Cluster, name: str, user: str) -> LiveNode:
-    node = cluster.find_node(name)
+    node = cluster.nodes.find(name)
     if node.record.scheduling == "open":
         return node
     node.record = replace(node.record, scheduling="open", drain_deadline=None)
@@ -40,7 +36,7 @@ def uncordon(cluster: Cluster, name: str, user: str) -> LiveNode:
 
 def drain(cluster: Cluster, name: str, user: str, reason: str, within_s: float | None) -> LiveNode:
     """Asking again, as one does to watch, keeps the deadline and reason that are not given anew."""
-    node = cluster.find_node(name)
+    node = cluster.nodes.find(name)
     if node.record.scheduling == "draining" and not reason and within_s is None:
         return node
     node.record.scheduling = "draining"
@@ -51,10 +47,6 @@ def drain(cluster: Cluster, name: str, user: str, reason: str, within_s: float |
 
 def resume_drain(cluster: Cluster, node: LiveNode) -> None:
     record = node.record
-    if record.scheduling != "draining":
-        cluster.draining.pop(record.name, None)
-        return
-    cluster.draining[record.name] = node
     if record.drain_deadline is not None:
         cluster.set_timer(Timer(record.drain_deadline, DRAIN_TIMER, record.name))
 
@@ -62,26 +54,25 @@ def resume_drain(cluster: Cluster, node: LiveNode) -> None:
 def enforce_deadline(cluster: Cluster, node: LiveNode) -> None:
     if node.record.drain_deadline is None or node.record.drain_deadline > cluster.now:
         return
-    if not cluster.unchecked:
+    if not cluster.recovery.unreported:
         for attempt in node.attempts.values():
             stop_attempt(cluster, attempt, Reason.DRAINED)
-        converge_node(cluster, list(node.attempts.values()))
+        cluster.jobs.mark_instances_of(node.attempts.values())
         orphans.stop_all(cluster, node)
     again_at = cluster.now + cluster.settings.heartbeat_s  # For orphans that turn up later.
     cluster.set_timer(Timer(again_at, DRAIN_TIMER, node.record.name))
 
 
 def finish_drains(cluster: Cluster) -> None:
-    for node in [n for n in cluster.draining.values() if not (n.attempts or n.orphans)]:
+    for node in [n for n in cluster.nodes.draining.values() if not (n.attempts or n.orphans)]:
         name = node.record.name
         node.record = replace(node.record, scheduling="cordoned", drain_deadline=None)
-        del cluster.draining[name]
-        cluster.save_node(node)
-        events.of_node(cluster, name, "drain_finished", Reason.DRAINED, f"{name} is empty")
+        cluster.nodes.save(node)
+        cluster.events.of_node(name, "drain_finished", Reason.DRAINED, f"{name} is empty")
 
 
 def forget(cluster: Cluster, name: str, user: str, *, force: bool = False) -> None:
-    node = cluster.find_node(name)
+    node = cluster.nodes.find(name)
     if node.session and (node.attempts or node.orphans) and not force:
         held = counted(len(node.attempts) + len(node.orphans), "attempt")
         raise Refused(
@@ -89,48 +80,47 @@ def forget(cluster: Cluster, name: str, user: str, *, force: bool = False) -> No
             f"{name} is connected and has {held}. Run `muster drain {name}` first, or give --force "
             "to end them.",
         )
-    for job in (cluster.jobs[attempt.job_id] for attempt in node.attempts.values()):
+    for job in (cluster.jobs.of(attempt) for attempt in node.attempts.values()):
         if job.is_set_aside:
             words = f"{name} has an attempt of {job.record.name}, which is set aside"
             raise Refused(Reason.SET_ASIDE, f"{words}. Release or stop that job first.")
     if node.session:
         cluster.batch.messages.append((node.session.connection, joining.forgotten(name)))
         liveness.disconnect(cluster, node.session.connection)
-    events.of_node(cluster, name, "node_forgotten", "operator", f"{name} was forgotten by {user}")
+    cluster.events.of_node(name, "node_forgotten", "operator", f"{name} was forgotten by {user}")
     for attempt in list(node.attempts.values()):
         left_s = node.heard_at + fence_s(attempt.lease_s or 0) - cluster.now
         if attempt.lease_s and not attempt.fenced and left_s > 0:
-            cluster.hold_back(cluster.jobs[attempt.job_id], attempt.index, left_s)
+            job = cluster.jobs.of(attempt)
+            job.instances[attempt.index].hold_s = left_s
+            job.held_until[attempt.index] = cluster.now + left_s
         attempts.lose(cluster, attempt, Reason.NODE_FORGOTTEN, f"{name} was forgotten")
     orphans.keep_only(cluster, node, set())
     reports.lose_node(cluster, node)
-    for job, index in [key for key, (claim, _) in cluster.claims.items() if claim.node == name]:
+    for job, index in [
+        key for key, (claim, _) in cluster.scheduling.claims.items() if claim.node == name
+    ]:
         drop_claim(cluster, job, index)
-    if token := cluster.tokens.get(node.record.credential):
-        access.save_token(cluster, node.record.credential, replace(token, forgotten=True))
-    del cluster.nodes[name]
-    if name in cluster.unheard:
+    if token := cluster.users.tokens.get(node.record.credential):
+        cluster.users.tokens.put(node.record.credential, replace(token, forgotten=True))
+    cluster.nodes.remove(node)
+    if name in cluster.recovery.awaited:
         rollback_holds.hold(cluster, "rolled_back")  # What it ran will never be known.
-    cluster.undecided.pop(name, None)
-    cluster.draining.pop(name, None)
     cluster.engine.table.remove_node(name)
-    cluster.batch.topics.add(node.topic)
-    cluster.batch.changes.delete(Table.NODES, name)
-    cluster.batch.changes.purge(Table.HISTORY, f"{name}/")
 
 
 def _changed(cluster: Cluster, node: LiveNode, deed: str, user: str, reason: str) -> LiveNode:
     record = node.record
     if reason or not record.reason or record.scheduling == "open":
         record.reason = "" if record.scheduling == "open" else reason or f"closed by {user}"
-    cluster.save_node(node)
+    cluster.nodes.save(node)
     message = f"{record.name} {'is being' if deed == 'drained' else 'was'} {deed} by {user}"
     if record.drain_deadline is not None:
         message += f", for {about_time(record.drain_deadline - cluster.now)} at most"
     kind = "drain_begun" if deed == "drained" else f"node_{deed}"
-    events.of_node(cluster, record.name, kind, "operator", message + (reason and f": {reason}"))
+    cluster.events.of_node(record.name, kind, "operator", message + (reason and f": {reason}"))
     show_scheduler(cluster, node, record.scheduling)
     resume_drain(cluster, node)
-    cluster.touch_jobs_on(node)
-    converge_node(cluster, list(node.attempts.values()))
+    cluster.batch.tell_watchers_of(node)
+    cluster.jobs.mark_instances_of(node.attempts.values())
     return node

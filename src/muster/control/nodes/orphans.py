@@ -5,7 +5,6 @@ Orphans are not stored: each new connection's roll call finds them again.
 
 from msgspec.structs import replace
 
-from muster.control.state import events
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_node import LiveNode, Orphan, Session
 from muster.control.state.node_sync import record_change
@@ -30,9 +29,9 @@ def observe(
     orphan = node.orphans.setdefault(attempt_id, Orphan(seen))
     orphan.seen = seen
     if seen.awaits_gang:  # Its gang has gone on without it, and it has run nothing.
-        cluster.draft_for(session).stop.append(attempt_id)
+        cluster.batch.draft_for(session).stop.append(attempt_id)
     elif orphan.holding is None:
-        cluster.draft_for(session).describe.append(attempt_id)
+        cluster.batch.draft_for(session).describe.append(attempt_id)
 
 
 def charge(cluster: Cluster, node: LiveNode, attempt_id: str, holding: Holding) -> None:
@@ -52,7 +51,8 @@ def charge(cluster: Cluster, node: LiveNode, attempt_id: str, holding: Holding) 
     orphan.holding = replace(holding, grant=grant)
     node.holdings.hold(grant)
     node.repairs += 1
-    cluster.count_orphan(holding.job, 1)
+    cluster.nodes.count_orphan(holding.job, 1)
+    cluster.jobs.mark_named([holding.job])
     cluster.engine.charge(node.record.name, charge_for(grant), grant)
     record_change(cluster, node, "orphan", f"{holding.job}[{holding.index}] is not in the record")
     words = "it is not in the record; it is left running, and its resources are counted"
@@ -68,7 +68,7 @@ def stop_all(cluster: Cluster, node: LiveNode) -> None:
     if node.session:
         going = [key for key, orphan in node.orphans.items() if not orphan.seen.stopping]
         if going:
-            cluster.draft_for(node.session).stop += going
+            cluster.batch.draft_for(node.session).stop += going
 
 
 def charge_for(grant: Grant) -> Request:
@@ -90,7 +90,8 @@ def _drop(cluster: Cluster, node: LiveNode, attempt_id: str, ending: str) -> Non
     cluster.batch.topics.add(node.topic)
     if holding := node.orphans.pop(attempt_id).holding:
         node.holdings.release(holding.grant)
-        cluster.count_orphan(holding.job, -1)
+        cluster.nodes.count_orphan(holding.job, -1)
+        cluster.jobs.mark_named([holding.job])
         cluster.engine.release(node.record.name, charge_for(holding.grant), holding.grant)
         record_change(cluster, node, "released", f"the orphan {holding.job}[{holding.index}] ended")
         _tell(cluster, node, attempt_id, holding, "orphan_ended", ending)
@@ -101,4 +102,4 @@ def _tell(
 ) -> None:
     message = f"{holding.job}[{holding.index}] on {node.record.name}: {words}"
     subject = (node.record.name, holding.job, holding.job_id, holding.index, attempt_id)
-    events.add(cluster, Event(cluster.now, kind, Reason.ORPHAN, message, *subject))
+    cluster.events.add(Event(cluster.now, kind, Reason.ORPHAN, message, *subject))

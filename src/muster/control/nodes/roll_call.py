@@ -7,7 +7,6 @@ record's is the node asked for its list.
 from muster.control.jobs import attempts
 from muster.control.nodes import liveness, orphans
 from muster.control.resources import reports
-from muster.control.state import events
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_node import LiveNode, Session
 from muster.control.state.node_sync import show_scheduler
@@ -15,7 +14,7 @@ from muster.model.wire import protocol
 
 
 def report(cluster: Cluster, connection: int, message: protocol.Report) -> None:
-    node = cluster.connections.get(connection)
+    node = cluster.nodes.connections.get(connection)
     if node is None or node.session is None:
         return  # From a connection that a newer one has voided.
     session = node.session
@@ -28,37 +27,41 @@ def report(cluster: Cluster, connection: int, message: protocol.Report) -> None:
     for attempt_id, seen in message.changes.items():
         session.ordered.pop(attempt_id, None)
         if attempt := node.attempts.get(attempt_id):
-            if cluster.jobs[attempt.job_id].is_set_aside:
+            if cluster.jobs.of(attempt).is_set_aside:
                 continue
             if session.list_asked and attempt.seen not in (None, seen) and not seen.result:
                 node.repairs += 1
                 words = "the record now has what its node sees"
-                events.of_attempt(cluster, attempt, "corrected", "roll_call", words)
+                cluster.events.of_attempt(
+                    cluster.jobs.of(attempt).record, attempt, "corrected", "roll_call", words
+                )
             attempts.observe(cluster, attempt, seen)
         else:
             orphans.observe(cluster, node, session, attempt_id, seen)
         if seen.result:
-            cluster.draft_for(session).forget.append(attempt_id)
+            cluster.batch.draft_for(session).forget.append(attempt_id)
     for attempt_id, holding in message.described.items():
         orphans.charge(cluster, node, attempt_id, holding)
     if message.held is not None:
         _prune_absent(cluster, node, session, set(message.held), message.revision)
         _agree(cluster, node, session, message.revision)
     if len(node.orphans) > orphans.MOST_ORPHANS:
-        cluster.note("warning", "too much unknown work", node=node.record.name)
+        cluster.batch.log("warning", "too much unknown work", node=node.record.name)
         orphans.keep_only(cluster, node, set())
         liveness.disconnect(cluster, connection)
 
 
 def beat(cluster: Cluster, connection: int, message: protocol.Beat) -> None:
-    node = cluster.connections.get(connection)
+    node = cluster.nodes.connections.get(connection)
     if node is None or node.session is None:
         return
     session = node.session
     liveness.hear(cluster, node)
     session.clock_ms, session.used = message.clock_ms, message.used or session.used
-    news = cluster.serial if cluster.serial != session.serial_told else 0
-    session.serial_told = cluster.serial
+    news = (
+        cluster.recovery.serial.value if cluster.recovery.serial.value != session.serial_told else 0
+    )
+    session.serial_told = cluster.recovery.serial.value
     cluster.batch.messages.append((connection, protocol.Echo(message.clock_ms, news)))
     if session.list_asked:
         return
@@ -71,15 +74,15 @@ def beat(cluster: Cluster, connection: int, message: protocol.Beat) -> None:
     if message.digest == expected:
         _agree(cluster, node, session, message.revision)
     else:
-        session.list_asked = cluster.draft_for(session).list_all = True
+        session.list_asked = cluster.batch.draft_for(session).list_all = True
 
 
 def call(cluster: Cluster, session: Session) -> int:
     """It has been answered when the session's `agreed_at` reaches what this returns."""
     if not session.list_asked:
-        cluster.draft_for(session).beat_now = True
+        cluster.batch.draft_for(session).beat_now = True
         return session.revision
-    cluster.draft_for(session).list_all = True  # A beat would be passed over meanwhile.
+    cluster.batch.draft_for(session).list_all = True  # A beat would be passed over meanwhile.
     return session.revision
 
 

@@ -48,7 +48,7 @@ class Watch:
     def closed_to(self, queue_class: QueueClass) -> Collection[str]:
         return (
             queue_class.avoid | self._reserved_from(queue_class).keys()
-            if self._cluster.backfill_reservations
+            if self._cluster.scheduling.backfill_reservations
             else queue_class.avoid
         )
 
@@ -79,7 +79,7 @@ class Watch:
         if (
             not cluster.queue.asleep
             or queue_class.service
-            or queue_class in cluster.backfill_reservations
+            or queue_class in cluster.scheduling.backfill_reservations
         ):
             return True
         ours = cluster.queue.rank(queue_class.user, queue_key)
@@ -88,7 +88,7 @@ class Watch:
                 break
             is_passed = (
                 rank < ours
-                and ahead not in cluster.backfill_reservations
+                and ahead not in cluster.scheduling.backfill_reservations
                 and _competes(cluster, queue_class, nodes, ahead)
             )
             if is_passed and (self._make_room(ahead) or self._reserve(ahead)):
@@ -101,28 +101,30 @@ class Watch:
     def note_start(self, queue_class: QueueClass, nodes: Sequence[str]) -> None:
         cluster = self._cluster
         self.no_room.clear()
-        if reservation := cluster.backfill_reservations.get(queue_class):
+        if reservation := cluster.scheduling.backfill_reservations.get(queue_class):
             for node in nodes:
                 if reservation.places:
                     reservation.take_place(node)
             if not reservation.places:
                 drop(cluster, queue_class)
-            cluster.backfill_changed = True
+            cluster.scheduling.backfill_changed = True
             self._closed.clear()
         elif any(
-            node in one.places for one in cluster.backfill_reservations.values() for node in nodes
+            node in one.places
+            for one in cluster.scheduling.backfill_reservations.values()
+            for node in nodes
         ):
             self._closed.clear()
 
     def preempt(self) -> None:
         """What was planned for longest ago comes first, so that all get their turn."""
         cluster = self._cluster
-        if cluster.preemptible and cluster.queue.asleep:
+        if cluster.jobs.preemptible and cluster.queue.asleep:
             never = (-NO_LIMIT, 0)
             line = [
                 (
                     rank.precedence,
-                    cluster.planned.get(("preemption", queue_class), never)[0],
+                    cluster.scheduling.planned.get(("preemption", queue_class), never)[0],
                     rank,
                     queue_class,
                 )
@@ -135,7 +137,7 @@ class Watch:
 
     @cached_property
     def _lowest_preemptible(self) -> float:
-        jobs = self._cluster.preemptible.values()
+        jobs = self._cluster.jobs.preemptible.values()
         return min(
             (j.spec.priority for j in jobs if j.attempts and j.spec.preemptible), default=NO_LIMIT
         )
@@ -151,7 +153,7 @@ class Watch:
         cluster = self._cluster
         if queue_class not in self._closed:
             facts = (queue_class, cluster.now, cluster.engine.table, partial(occupants_of, cluster))
-            each = cluster.backfill_reservations.values()
+            each = cluster.scheduling.backfill_reservations.values()
             self._closed[queue_class] = {
                 node: one for one in each for node in one.closed_to(*facts)
             }
@@ -166,8 +168,8 @@ class Watch:
                 self._waiting_for_room(), key=lambda one: one[0].queue_key
             ):
                 if (
-                    queue_class not in cluster.backfill_reservations
-                    and cluster.hopeless.get(queue_class, 0) <= cluster.now
+                    queue_class not in cluster.scheduling.backfill_reservations
+                    and cluster.scheduling.hopeless.get(queue_class, 0) <= cluster.now
                 ):
                     kinds[
                         kind := (queue_class.request.shape, queue_class.together, queue_class.user)
@@ -180,7 +182,7 @@ class Watch:
         cluster = self._cluster
         peers = [
             one
-            for one in cluster.backfill_reservations.values()
+            for one in cluster.scheduling.backfill_reservations.values()
             if one.queue_class.priority >= queue_class.priority
         ]
         taken = sum(len(one.places) for one in peers)
@@ -189,16 +191,19 @@ class Watch:
         if not self._may_plan("reservation", queue_class):
             return False
         if (reservation := forecast(cluster, queue_class)) is None:
-            cluster.hopeless[queue_class] = cluster.now + _RETRY_S["reservation"]
+            cluster.scheduling.hopeless[queue_class] = cluster.now + _RETRY_S["reservation"]
         return self._keep(reservation)
 
     def _make_room(self, queue_class: QueueClass) -> bool:
-        cluster, own = self._cluster, self._cluster.backfill_reservations.get(queue_class)
+        cluster, own = (
+            self._cluster,
+            self._cluster.scheduling.backfill_reservations.get(queue_class),
+        )
         if (own and own.victims is not None) or queue_class.priority <= self._lowest_preemptible:
             return False
         if not self._may_plan("preemption", queue_class):
             return False
-        each = cluster.preemptible.values()
+        each = cluster.jobs.preemptible.values()
         lower = [
             job for job in each if job.spec.preemptible and job.spec.priority < queue_class.priority
         ]
@@ -206,19 +211,19 @@ class Watch:
 
     def _may_plan(self, kind: str, queue_class: QueueClass) -> bool:
         cluster, generation = self._cluster, self._cluster.engine.table.generation
-        at, then = cluster.planned.get((kind, queue_class), (-NO_LIMIT, -1))
+        at, then = cluster.scheduling.planned.get((kind, queue_class), (-NO_LIMIT, -1))
         if not self._plans_left or cluster.now < at + _RETRY_S[kind] or then == generation:
             return False
         if (
             not cluster.queue.head_of(queue_class)
             or cluster.engine.explain(queue_class.request).never
         ):
-            cluster.hopeless[queue_class] = cluster.now + _RETRY_S["reservation"]
+            cluster.scheduling.hopeless[queue_class] = cluster.now + _RETRY_S["reservation"]
             return False
         if allowed(cluster, queue_class, queue_class.together) < queue_class.together:
             return False
         self._plans_left -= 1
-        cluster.planned[kind, queue_class] = (cluster.now, generation)
+        cluster.scheduling.planned[kind, queue_class] = (cluster.now, generation)
         return True
 
     def _keep(self, reservation: BackfillReservation | None) -> bool:
@@ -231,7 +236,7 @@ class Watch:
 def review(cluster: Cluster) -> None:
     """Drops the earmarks that no longer hold, and plans an old one afresh."""
     table, now = cluster.engine.table, cluster.now
-    for queue_class, reservation in list(cluster.backfill_reservations.items()):
+    for queue_class, reservation in list(cluster.scheduling.backfill_reservations.items()):
         rows = [table.rows[node] for node in reservation.places]
         is_open = all(table.connected[row] and not table.cordoned[row] for row in rows)
         if not (is_open and cluster.queue.head_of(queue_class)):
@@ -250,31 +255,38 @@ def review(cluster: Cluster) -> None:
             )  # It has had a step to take the room, which is no longer there.
         elif reservation.victims is None:
             reservation.bring_forward(now, table, partial(occupants_of, cluster))
-    old = [one for one in cluster.backfill_reservations.values() if one.victims is None]
+    old = [one for one in cluster.scheduling.backfill_reservations.values() if one.victims is None]
     if due := next((one for one in old if one.planned_at + REPLAN_S <= now), None):
         again = forecast(cluster, due.queue_class)
         drop(cluster, due.queue_class)
         if again:
             _install(cluster, again)
-    if len(cluster.planned) + len(cluster.hopeless) > 2 * len(cluster.queue.asleep) + 100:
+    if (
+        len(cluster.scheduling.planned) + len(cluster.scheduling.hopeless)
+        > 2 * len(cluster.queue.asleep) + 100
+    ):
         asleep = cluster.queue.asleep
-        cluster.planned = {key: one for key, one in cluster.planned.items() if key[1] in asleep}
-        cluster.hopeless = {
-            queue_class: at for queue_class, at in cluster.hopeless.items() if at > now
+        cluster.scheduling.planned = {
+            key: one for key, one in cluster.scheduling.planned.items() if key[1] in asleep
+        }
+        cluster.scheduling.hopeless = {
+            queue_class: at for queue_class, at in cluster.scheduling.hopeless.items() if at > now
         }
 
 
 def drop(cluster: Cluster, queue_class: QueueClass) -> None:
-    if cluster.backfill_reservations.pop(queue_class, None):
-        cluster.backfill_changed = True
-        cluster.planned = {key: (at, -1) for key, (at, _) in cluster.planned.items()}
+    if cluster.scheduling.backfill_reservations.pop(queue_class, None):
+        cluster.scheduling.backfill_changed = True
+        cluster.scheduling.planned = {
+            key: (at, -1) for key, (at, _) in cluster.scheduling.planned.items()
+        }
         for kind in _RETRY_S:
-            cluster.planned.pop((kind, queue_class), None)
+            cluster.scheduling.planned.pop((kind, queue_class), None)
 
 
 def forecast(cluster: Cluster, queue_class: QueueClass) -> BackfillReservation | None:
     """Where and when it could start, if nothing else did. It changes nothing."""
-    own = cluster.backfill_reservations.get(queue_class)
+    own = cluster.scheduling.backfill_reservations.get(queue_class)
     nodes = backfill.nearest_nodes(cluster.engine, queue_class, taken_from(cluster, queue_class))
     kept = [node for node in own.places if node in nodes] if own else []
     in_the_way = partial(occupants_of, cluster)
@@ -295,13 +307,13 @@ def in_words(cluster: Cluster, reservation: BackfillReservation) -> str:
 
 
 def _install(cluster: Cluster, reservation: BackfillReservation) -> None:
-    for queue_class, other in list(cluster.backfill_reservations.items()):
+    for queue_class, other in list(cluster.scheduling.backfill_reservations.items()):
         if (
             queue_class == reservation.queue_class
             or other.places.keys() & reservation.places.keys()
         ):
             drop(cluster, queue_class)
-    cluster.backfill_reservations[reservation.queue_class] = reservation
+    cluster.scheduling.backfill_reservations[reservation.queue_class] = reservation
 
 
 def _competes(

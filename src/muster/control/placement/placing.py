@@ -1,7 +1,7 @@
 """One slice of placement: whose turn it is, whether they may, and where."""
 
 from muster.control.jobs import attempts, gangs
-from muster.control.jobs.converge import converge_job
+from muster.control.jobs.converge import converge
 from muster.control.jobs.orders import send_wish
 from muster.control.placement import backfill
 from muster.control.state.cluster import Cluster
@@ -20,6 +20,7 @@ _SERVICE_COST = 1.6
 
 
 def place(cluster: Cluster) -> None:
+    converge(cluster)  # The queue must be true.
     backfill.review(cluster)
     _wake(cluster)
     watch, budget = backfill.Watch(cluster), float(PLACEMENTS_PER_STEP)
@@ -28,7 +29,7 @@ def place(cluster: Cluster) -> None:
         job = cluster.jobs[queue_key.job_id]
         if (
             watch.no_room
-            and not cluster.quotas
+            and not cluster.users.quotas
             and (key := watch.room_key(queue_class)) in watch.no_room
         ):
             _sleep(cluster, watch, job, queue_class, watch.no_room[key])
@@ -39,6 +40,7 @@ def place(cluster: Cluster) -> None:
                 cluster, watch, job, queue_key, queue_class
             )
     watch.preempt()
+    converge(cluster)
     _wake(cluster)  # What was just placed may be the company that something waits for.
 
 
@@ -51,14 +53,14 @@ def _try_one(
 ) -> None:
     engine, version = cluster.engine, queue_key.version
     index = attempts.index_due(job, version) if queue_key.instance < 0 else queue_key.instance
-    if cluster.quotas and _is_over_quota(
+    if cluster.users.quotas and _is_over_quota(
         cluster, job, queue_class, quotas.asked_by(queue_class.request), index
     ):
         return
     if (decision := engine.decide(queue_class.request, watch.closed_to(queue_class))) is None:
         return _sleep(cluster, watch, job, queue_class, watch.in_the_way_of(queue_class))
     node = decision.candidates[0].node
-    if cluster.quotas and queue_class.request.shape.cores:  # Their siblings count too.
+    if cluster.users.quotas and queue_class.request.shape.cores:  # Their siblings count too.
         asked = quotas.granted(filter(None, [engine.grant_on(node, queue_class.request)]))
         if _is_over_quota(cluster, job, queue_class, asked, index):
             return
@@ -67,7 +69,7 @@ def _try_one(
         watch.note_start(queue_class, [node])
         # While an array has more indexes to begin, its place in the queue stays as it is.
         if index is not None or not job.can_begin_an_index:
-            converge_job(cluster, job)
+            converge(cluster)
 
 
 def _try_gang(
@@ -110,7 +112,7 @@ def _try_gang(
         for attempt in members:  # Only now, since each is told where the others are.
             send_wish(cluster, attempt)
         watch.note_start(queue_class, nodes)
-        converge_job(cluster, job)
+        converge(cluster)
 
 
 def _is_over_quota(
@@ -139,24 +141,26 @@ def _sleep(
     watch.no_room[watch.room_key(queue_class)] = wait
     watch.note_sleeper()
     generation = cluster.engine.table.generation
-    cluster.note("debug", "fits nowhere", generation=generation, job=job.record.name)
+    cluster.batch.log("debug", "fits nowhere", generation=generation, job=job.record.name)
 
 
 def _wake(cluster: Cluster) -> None:
-    generation, users = cluster.engine.table.generation, cluster.relieved_users
-    has_news = generation != cluster.woken_at or users or cluster.backfill_changed
+    generation, users = cluster.engine.table.generation, cluster.scheduling.relieved_users
+    has_news = (
+        generation != cluster.scheduling.woken_at or users or cluster.scheduling.backfill_changed
+    )
     if has_news and cluster.queue.asleep:
-        fits_now = cluster.engine.helped_since(cluster.woken_at)
+        fits_now = cluster.engine.helped_since(cluster.scheduling.woken_at)
 
         def might_start(queue_class: QueueClass, wait: Wait | None) -> bool:
             if wait and wait.reason == Reason.QUOTA:
                 return queue_class.user in users or quotas.EVERYONE in users
-            if wait and wait.reason == Reason.RESERVED and cluster.backfill_changed:
+            if wait and wait.reason == Reason.RESERVED and cluster.scheduling.backfill_changed:
                 return True
-            return generation != cluster.woken_at and fits_now(
+            return generation != cluster.scheduling.woken_at and fits_now(
                 queue_class.request, queue_class.avoid
             )
 
         cluster.queue.wake(might_start)
-    cluster.woken_at, cluster.backfill_changed = generation, False
+    cluster.scheduling.woken_at, cluster.scheduling.backfill_changed = generation, False
     users.clear()

@@ -4,7 +4,6 @@ import heapq
 from itertools import islice
 
 from muster.control.jobs import gangs
-from muster.control.jobs.converge import converge_node
 from muster.control.jobs.orders import stop_attempt
 from muster.control.placement.room import allowed, occupant, taken_from
 from muster.control.state.cluster import Cluster
@@ -43,7 +42,7 @@ def preempt_for(
     victims_on: dict[str, list[preemption.Victim]] = {}
     for node in likeliest:
         for attempt in (one for one in on_node[node] if not one.stop_reason):
-            owner = cluster.jobs[attempt.job_id]
+            owner = cluster.jobs.of(attempt)
             key = attempt.job_id if owner.record.round else attempt.id
             if key not in victims:
                 members[key] = gangs.staying(owner) if owner.record.round else [attempt]
@@ -68,13 +67,13 @@ def preempt_for(
     others = " and jobs like it" if len(_some_keys(cluster, queue_class)) > 1 else ""
     words = f"preempted by {job.record.name}{others}, and will be queued again"
     for attempt in stopped:
-        gangs.end_round(cluster, cluster.jobs[attempt.job_id], None, Reason.PREEMPTED, words)
+        gangs.end_round(cluster, cluster.jobs.of(attempt), None, Reason.PREEMPTED, words)
         stop_attempt(cluster, attempt, Reason.PREEMPTED, words)
-    converge_node(cluster, stopped)
+    cluster.jobs.mark_instances_of(stopped)
     awaited = [attempt for attempt in leaving + stopped if attempt.node in places]
     if not awaited:
         return None
-    grace_s = max(cluster.jobs[one.job_id].spec.grace.seconds for one in awaited)
+    grace_s = max(cluster.jobs.of(one).spec.grace.seconds for one in awaited)
     keys = [(attempt.node, attempt.id) for attempt in awaited]
     return BackfillReservation(queue_class, places, cluster.now + grace_s, cluster.now, keys, most)
 

@@ -8,7 +8,7 @@ from muster.scheduler.queue.fair_queue import QueueClass
 
 
 def occupant(cluster: Cluster, attempt: Attempt) -> Occupant:
-    job = cluster.jobs[attempt.job_id]
+    job = cluster.jobs.of(attempt)
     began = (attempt.seen and attempt.seen.started_at) or cluster.now
     ends_at = cluster.now if attempt.stop_reason else began + job.longest_s
     return Occupant(attempt.node, job.requests[attempt.version], attempt.grant, ends_at)
@@ -18,14 +18,14 @@ def occupants_of(cluster: Cluster, node: str) -> list[Occupant]:
     return [
         occupant(cluster, attempt)
         for attempt in cluster.nodes[node].attempts.values()
-        if attempt.stop_reason or cluster.jobs[attempt.job_id].record.kind == "task"
+        if attempt.stop_reason or cluster.jobs.of(attempt).record.kind == "task"
     ]
 
 
 def taken_from(cluster: Cluster, queue_class: QueueClass) -> set[str]:
     return {
         node
-        for other, reservation in cluster.backfill_reservations.items()
+        for other, reservation in cluster.scheduling.backfill_reservations.items()
         if other != queue_class and other.priority >= queue_class.priority
         for node in reservation.places
     }
@@ -36,7 +36,7 @@ def allowed(cluster: Cluster, queue_class: QueueClass, wanted: int) -> int:
     queue_key = cluster.queue.head_of(queue_class)
     kept = [
         quotas.asked_by(other.request, sum(map(len, reservation.places.values())))
-        for other, reservation in cluster.backfill_reservations.items()
+        for other, reservation in cluster.scheduling.backfill_reservations.items()
         if other.user == queue_class.user
         and other != queue_class
         and reservation.victims is not None

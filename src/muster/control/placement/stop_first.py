@@ -6,10 +6,10 @@ else takes it while the old one ends. Otherwise the old one goes on serving.
 
 from muster.control.jobs import attempts
 from muster.control.jobs.converge import (
-    converge_instance,
-    converge_job,
+    converge,
     mark_updating,
     must_stop_first,
+    must_wait,
 )
 from muster.control.jobs.orders import send_wish, stop_attempt
 from muster.control.jobs.requests import request_for
@@ -24,13 +24,13 @@ from muster.model.states import Reason
 
 def make_way(cluster: Cluster, job: LiveJob) -> None:
     """Call it when everything that fits has been placed."""
-    if job.record.held or cluster.must_wait(job):
+    if job.record.held or must_wait(cluster, job):
         return
     generation, tried = cluster.engine.table.generation, job.way_tried
     if tried and (cluster.now < tried[0] or (generation == tried[1] and not job.last_refusal)):
         return  # Each trial costs a pass over the nodes.
-    job.way_tried = (cluster.now + cluster.settings.heartbeat_s, generation)
     _pass_over_the_placeless(cluster, job)
+    job.way_tried = (cluster.now + cluster.settings.heartbeat_s, generation)
     for index in sorted(job.without_successor):
         instance = job.instances[index]
         old = [attempt for attempt in job.attempts[index] if not attempt.stop_reason]
@@ -50,31 +50,31 @@ def make_way(cluster: Cluster, job: LiveJob) -> None:
                 continue
             break  # Nor have the others a place.
         instance.claim = claim
-        cluster.save_instance(instance)
+        cluster.jobs.mark(job, instance.index)
         hold_claim(cluster, job, instance)
         record_change(cluster, cluster.nodes[claim.node], "claimed", _for_whom(job, index))
         mark_updating(cluster, job, instance, True)
         for attempt in old:
             stop_attempt(cluster, attempt, Reason.REPLACED if is_update else Reason.DRAINED)
-        converge_instance(cluster, job, index)
-    converge_job(cluster, job)
+        cluster.jobs.mark(job, index)
+    cluster.jobs.mark(job)
 
 
 def hold_claim(cluster: Cluster, job: LiveJob, instance: Instance) -> None:
     assert instance.claim
     request = job.requests[instance.claim.version]
-    cluster.claims[job, instance.index] = (instance.claim, request)
+    cluster.scheduling.claims[job, instance.index] = (instance.claim, request)
     cluster.engine.charge(instance.claim.node, request, instance.claim.grant)
 
 
 def settle_claims(cluster: Cluster) -> None:
     """Before anything else is placed, starts each successor whose way is clear."""
-    for (job, index), (claim, _) in list(cluster.claims.items()):
+    for (job, index), (claim, _) in list(cluster.scheduling.claims.items()):
         old = job.attempts.get(index, ())
         is_wanted = index < job.record.count and not job.record.stop_requested
         holds = is_wanted and job.instances[index].version == claim.version
         is_due = index in job.due.get(claim.version, ())
-        may_go = is_due and not cluster.must_wait(job)
+        may_go = is_due and not must_wait(cluster, job)
         if holds and not may_go and all(attempt.stop_reason for attempt in old):
             continue
         drop_claim(cluster, job, index)
@@ -83,16 +83,16 @@ def settle_claims(cluster: Cluster) -> None:
             found := cluster.engine.decide(request, job.avoid_until)
         ):
             send_wish(cluster, attempts.begin_attempt(cluster, job, claim.version, found, index))
-            converge_job(cluster, job)
+            cluster.jobs.mark(job)
 
 
 def drop_claim(cluster: Cluster, job: LiveJob, index: int) -> None:
-    claim, request = cluster.claims.pop((job, index))
+    claim, request = cluster.scheduling.claims.pop((job, index))
     cluster.engine.release(claim.node, request, claim.grant)
     record_change(cluster, cluster.nodes[claim.node], "released", _for_whom(job, index))
     if instance := job.instances.get(index):
         instance.claim = None
-        cluster.save_instance(instance)
+        cluster.jobs.mark(job, instance.index)
 
 
 def _for_whom(job: LiveJob, index: int) -> str:
@@ -105,7 +105,7 @@ def _pass_over_the_placeless(cluster: Cluster, job: LiveJob) -> None:
         instance = job.instances[index]
         if job.outdated and not (index in job.without_successor or instance.last_failure):
             mark_updating(cluster, job, instance, False)
-    converge_job(cluster, job)
+    converge(cluster)
 
 
 def _nodes_are_coming_back(cluster: Cluster) -> bool:

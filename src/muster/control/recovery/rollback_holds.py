@@ -10,9 +10,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from muster.control.jobs import commands
-from muster.control.jobs.converge import converge_job, converge_node
 from muster.control.resources.operations import MOST_REPLANS
-from muster.control.state import events
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
 from muster.control.state.live_node import LiveNode
@@ -25,66 +23,67 @@ from muster.model.wording import counted
 _CAUSE = "restore"
 
 
-def await_nodes(cluster: Cluster, *, is_fresh: bool) -> None:
-    """At each start. `is_fresh` at the first after a restore."""
-    if is_fresh:
+def begin(cluster: Cluster, *, is_restored: bool) -> None:
+    """Call it at each start. `is_restored` is for the first after `muster restore`."""
+    cluster.recovery.inherited, cluster.recovery.unreported = set(cluster.jobs), list(cluster.nodes)
+    if is_restored:
         cluster.batch.changes.delete(Table.META, "restored")
         _call_off_drains(cluster)
         if cluster.nodes:
             hold(cluster, "restored")
     if any(job.record.held == "restored" for job in cluster.jobs.values()):
-        cluster.unheard = set(cluster.nodes)
+        cluster.recovery.awaited = set(cluster.nodes)
 
 
 def end_first_moment(cluster: Cluster) -> None:
     """When every node has answered a roll call, or those that are there seem to have."""
-    if cluster.unchecked:
-        has_waited = 0 < cluster.last_return_at <= cluster.now - cluster.settings.heartbeat_s
-        while cluster.unchecked:
-            node = cluster.nodes.get(cluster.unchecked[-1])
+    if cluster.recovery.unreported:
+        has_waited = 0 < cluster.nodes.last_return_at <= cluster.now - cluster.settings.heartbeat_s
+        while cluster.recovery.unreported:
+            node = cluster.nodes.get(cluster.recovery.unreported[-1])
             if node and not (has_waited or node.unreachable or _has_told_all(node)):
                 return
-            cluster.unchecked.pop()
-        cluster.to_queue_again |= cluster.jobs
+            cluster.recovery.unreported.pop()
+        for job in cluster.jobs.values():
+            cluster.jobs.mark(job)
 
 
 def stop_awaiting(cluster: Cluster, node: str) -> None:
-    if node in cluster.unheard:
-        cluster.unheard.remove(node)
-        if not cluster.unheard:
+    if node in cluster.recovery.awaited:
+        cluster.recovery.awaited.remove(node)
+        if not cluster.recovery.awaited:
             for job in [job for job in cluster.jobs.values() if job.record.held == "restored"]:
                 _set_hold(cluster, job, "")
             words = "no node knows of anything since the backup, so work goes on"
-            events.of_node(cluster, None, "record_current", _CAUSE, words)
+            cluster.events.of_node(None, "record_current", _CAUSE, words)
 
 
 def find_rollback(cluster: Cluster, node: LiveNode, mark: protocol.Mark) -> None:
     """This node knows of changes that the record has lost."""
     # It may have carried these out and been told to forget them, so they are not sent again.
     for attempt in node.attempts.values():
-        if attempt.seen is None and attempt.generation < cluster.first_generation:
+        if attempt.seen is None and attempt.generation < cluster.recovery.first_generation:
             attempt.seen = Observation()
-            cluster.save_attempt(attempt)
+            cluster.jobs.mark_attempt(attempt)
     for operation in [
         one for one in node.operations.values() if one.created_at < cluster.started_at
     ]:
         operation.was_listed, operation.replans = True, MOST_REPLANS
-        cluster.batch.changes.put(Table.OPERATIONS, operation.id, operation)
-    if mark.leader < cluster.rollback_found_by:
+        cluster.resources.save_operation(operation)
+    if mark.leader < cluster.recovery.rollback_found_by.value:
         return  # Another node has told of it, and the operator may have answered.
-    cluster.rollback_found_by = cluster.leader
-    cluster.batch.changes.put(Table.META, "rollback_found_by", cluster.leader)
+    cluster.recovery.rollback_found_by.value = cluster.recovery.leader
     _call_off_drains(cluster)
     words = f"{node.record.name} knows of changes that the record has lost"
     if held := hold(cluster, "rolled_back"):
         words += f"; {counted(held, 'job')} held until `muster release`"
-    events.of_node(cluster, node.record.name, "record_rolled_back", _CAUSE, words)
-    cluster.note("warning", "the record is older than its nodes", held=held)
+    cluster.events.of_node(node.record.name, "record_rolled_back", _CAUSE, words)
+    cluster.batch.log("warning", "the record is older than its nodes", held=held)
 
 
 def hold(cluster: Cluster, why: Literal["restored", "rolled_back"]) -> int:
-    cluster.unheard.clear()
-    jobs = [cluster.jobs[job_id] for job_id in sorted(cluster.inherited)]
+    cluster.recovery.awaited.clear()
+    jobs = [cluster.jobs[job_id] for job_id in sorted(cluster.recovery.inherited)]
     jobs = [job for job in jobs if job.record.held or _may_run_twice(job)]
     for job in jobs:
         _set_hold(cluster, job, why)
@@ -92,7 +91,7 @@ def hold(cluster: Cluster, why: Literal["restored", "rolled_back"]) -> int:
 
 
 def release(cluster: Cluster, reference: str, user: str, force: bool) -> LiveJob:
-    job = cluster.find(reference)
+    job = cluster.jobs.find(reference)
     record = job.record
     if job.is_set_aside:  # A hold after a restore stays, since it guards against something else.
         commands.try_again(cluster, job)
@@ -106,7 +105,7 @@ def release(cluster: Cluster, reference: str, user: str, force: bool) -> LiveJob
             f"{min(untold)} has yet to say what it runs, which may be {record.name}. Start its "
             "agent, or give --force.",
         )
-    running = cluster.orphaned[record.name]
+    running = cluster.nodes.orphans_named(record.name)
     if running and not force:
         raise Refused(
             "orphans_running",
@@ -114,13 +113,14 @@ def release(cluster: Cluster, reference: str, user: str, force: bool) -> LiveJob
             "`muster ps` shows them. Let them end, or give --force.",
         )
     _set_hold(cluster, job, "")
-    events.of_job(cluster, record, "released", "operator", f"released by {user}")
+    cluster.events.of_job(record, "released", "operator", f"released by {user}")
     return job
 
 
 def why_held(cluster: Cluster, record: Job) -> str:
     if record.held == "restored":
-        cause = f"the record was restored, and {min(cluster.unheard)} has yet to say what it ran"
+        node = min(cluster.recovery.awaited)
+        cause = f"the record was restored, and {node} has yet to say what it ran"
     else:
         cause = "the record was restored, and this may have run since the backup"
     return f"{cause}; `muster release {record.name}` lets it start, and `muster stop` ends it"
@@ -144,15 +144,14 @@ def _may_run_twice(job: LiveJob) -> bool:
 
 def _set_hold(cluster: Cluster, job: LiveJob, why: Literal["", "restored", "rolled_back"]) -> None:
     job.record.held, job.way_tried = why, None
-    cluster.save_job(job)
-    converge_job(cluster, job)
+    cluster.jobs.mark(job)
+    cluster.jobs.mark(job)
 
 
 def _call_off_drains(cluster: Cluster) -> None:
     """They may have ended since, and a deadline would stop whatever the node was then given."""
-    while cluster.draining:
-        name, node = cluster.draining.popitem()
+    for name, node in list(cluster.nodes.draining.items()):
         node.record = replace(node.record, scheduling="cordoned", drain_deadline=None)
-        cluster.save_node(node)
-        converge_node(cluster, list(node.attempts.values()))
-        events.of_node(cluster, name, "node_cordoned", _CAUSE, f"the drain of {name} is called off")
+        cluster.nodes.save(node)
+        cluster.jobs.mark_instances_of(node.attempts.values())
+        cluster.events.of_node(name, "node_cordoned", _CAUSE, f"the drain of {name} is called off")

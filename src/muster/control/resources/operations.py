@@ -4,16 +4,14 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from muster.control.state import events
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_node import LiveNode
 from muster.control.state.node_sync import show_scheduler
 from muster.errors import NotFound, Refused
-from muster.model.records import Operation, Table, Volume
+from muster.model.records import Operation, Volume
 from muster.model.wire.providers import MAX_OPERATIONS, STALE, VOLUME_KINDS, Kind
 from muster.model.wire.supply import OperationOrder, Provider
 
-KEPT_OPERATIONS = 10_000  # That have ended. A request is recognised as a repeat for as long.
 MOST_REPLANS = 5
 
 
@@ -31,7 +29,9 @@ def once(
 
 
 def lookup(cluster: Cluster, operation_id: str) -> Operation | None:
-    return cluster.operations.get(operation_id) or cluster.ended_operations.get(operation_id)
+    return cluster.resources.operations.get(operation_id) or cluster.resources.ended_operations.get(
+        operation_id
+    )
 
 
 def find(cluster: Cluster, operation_id: str) -> Operation:
@@ -77,24 +77,23 @@ def begin(cluster: Cluster, operation: Operation) -> Operation:
             show_scheduler(cluster, home, "operation")
         return _file(cluster, operation)
     node = cluster.nodes[operation.node]
-    track(cluster, node, operation)
+    track(cluster, operation)
     name = operation.parameters.get("name", "")
-    if operation.kind == Kind.CREATE_VOLUME and name not in cluster.volumes:
+    if operation.kind == Kind.CREATE_VOLUME and name not in cluster.resources.volumes:
         size = int(operation.parameters["size_bytes"])
         where = (operation.node, operation.provider)
-        cluster.save_volume(Volume(name, *where, size, operation.owner, cluster.now))
+        cluster.resources.save_volume(Volume(name, *where, size, operation.owner, cluster.now))
     elif operation.kind == Kind.DELETE_VOLUME:
-        cluster.save_volume(replace(cluster.volumes[name], deleting=True))
+        cluster.resources.save_volume(replace(cluster.resources.volumes[name], deleting=True))
     send(cluster, node, operation)
     show_scheduler(cluster, node, "operation")
     return operation
 
 
-def track(cluster: Cluster, node: LiveNode, operation: Operation) -> None:
-    cluster.operations[operation.id] = node.operations[operation.id] = operation
-    cluster.batch.changes.put(Table.OPERATIONS, operation.id, operation)
+def track(cluster: Cluster, operation: Operation) -> None:
+    cluster.resources.save_operation(operation)
     if operation.kind == Kind.RESERVE and operation.owner:
-        cluster.note_reserver(operation.parameters.get("user", ""))
+        cluster.resources.note_reserver(operation.parameters.get("user", ""))
 
 
 def send(cluster: Cluster, node: LiveNode, operation: Operation) -> None:
@@ -107,7 +106,7 @@ def send(cluster: Cluster, node: LiveNode, operation: Operation) -> None:
             operation.holds,
             operation.was_listed,
         )
-        cluster.draft_for(session).operations.append(
+        cluster.batch.draft_for(session).operations.append(
             OperationOrder(operation.id, operation.provider, *what)
         )
         session.operations_ordered.setdefault(operation.id, session.revision)
@@ -118,15 +117,15 @@ def end(
 ) -> None:
     """Follow it with `show_scheduler`."""
     node = cluster.nodes[operation.node]
-    del cluster.operations[operation.id], node.operations[operation.id]
+    del node.operations[operation.id]  # So that it does not count against what is planned below.
     if node.session:
         node.session.operations_ordered.pop(operation.id, None)
         if state == "gone":
-            cluster.draft_for(node.session).acknowledge.append(operation.id)
+            cluster.batch.draft_for(node.session).acknowledge.append(operation.id)
     operation.state, operation.reason, operation.message = state, reason, message
     if state in ("dropped", "gone"):
         words = f"{operation.kind} {operation.id} on {operation.node}: {message}"
-        events.of_node(cluster, operation.node, f"operation_{state}", reason or state, words)
+        cluster.events.of_node(operation.node, f"operation_{state}", reason or state, words)
     provider = node.provider(operation.provider)
     if state == "dropped" and provider and _can_plan_again(operation, node):
         # Dropped means untouched, and the provider checks Muster's own kinds afresh.
@@ -140,7 +139,7 @@ def end(
             False,
         )
         operation.planned_again_as = again.id
-        track(cluster, node, again)
+        track(cluster, again)
         send(cluster, node, again)
     else:
         _settle_volume(cluster, operation)
@@ -184,28 +183,25 @@ def fits_beside_other_reservations(node: LiveNode, operation: Operation) -> bool
 
 def _settle_volume(cluster: Cluster, operation: Operation) -> None:
     """The provider's list says the same, if it is there to be read."""
-    volume = cluster.volumes.get(operation.parameters.get("name", ""))
+    volume = cluster.resources.volumes.get(operation.parameters.get("name", ""))
     if volume is None or operation.kind not in VOLUME_KINDS or not operation.owner:
         return
     done = operation.state == "finished"
     if operation.kind == Kind.DELETE_VOLUME:
         if done:
-            return cluster.drop_volume(volume)
-        cluster.save_volume(replace(volume, deleting=False))
+            return cluster.resources.drop_volume(volume)
+        cluster.resources.save_volume(replace(volume, deleting=False))
     elif done:
         size = int(operation.parameters["size_bytes"])
-        cluster.save_volume(replace(volume, made=True, size_bytes=size))
+        cluster.resources.save_volume(replace(volume, made=True, size_bytes=size))
     elif not volume.made:
-        cluster.drop_volume(volume)
+        cluster.resources.drop_volume(volume)
 
 
 def _file(cluster: Cluster, operation: Operation) -> Operation:
-    operation.finished_at, ended = cluster.now, cluster.ended_operations
-    ended[operation.id] = operation
-    cluster.batch.changes.put(Table.OPERATIONS, operation.id, operation)
+    operation.finished_at = cluster.now
+    cluster.resources.save_operation(operation)
     cluster.batch.topics.add(topic_of(operation.id))
-    if len(ended) > KEPT_OPERATIONS:
-        cluster.batch.changes.delete(Table.OPERATIONS, ended.pop(next(iter(ended))).id)
     return operation
 
 

@@ -18,12 +18,13 @@ def create_volume(
     cluster: Cluster, by: Caller, name: str, size_bytes: int, on: str | None
 ) -> Operation:
     """By default on an open node: the disk with the largest part of it free."""
-    if name in cluster.volumes:
+    if name in cluster.resources.volumes:
         raise Refused(
-            "name_in_use", f"there is a volume {name} already, on {cluster.volumes[name].node}"
+            "name_in_use",
+            f"there is a volume {name} already, on {cluster.resources.volumes[name].node}",
         )
     nodes = (
-        [cluster.find_node(on)]
+        [cluster.nodes.find(on)]
         if on is not None
         else [
             node
@@ -96,7 +97,7 @@ def reserve(
     cluster: Cluster, by: Caller, name: str, user: str, amounts: dict[str, int]
 ) -> Operation:
     """It replaces that user's reservation on the node. With no amounts, it removes it."""
-    node = cluster.find_node(name)
+    node = cluster.nodes.find(name)
     provider = next((one for one in node.record.providers if Kind.RESERVE in one.kinds), None)
     if provider is None:
         raise Refused("provider_down", f"{name} has not yet told of its resources")
@@ -131,7 +132,7 @@ def operate(
     holds: dict[str, int],
 ) -> Operation:
     """One of a plug-in's own kinds."""
-    node = cluster.find_node(name)
+    node = cluster.nodes.find(name)
     provider = node.provider(provider_name)
     if provider is None:
         known = ", ".join(one.name for one in node.record.providers)
@@ -154,12 +155,14 @@ def operate(
 def users_of(cluster: Cluster, volume: str) -> list[str]:
     """The jobs that hold it, or may yet."""
     return [
-        job.record.name for job in cluster.volume_users.values() if volume in job.volume_names()
+        job.record.name
+        for job in cluster.jobs.volume_users.values()
+        if volume in job.volume_names()
     ]
 
 
 def _own_volume(cluster: Cluster, by: Caller, name: str) -> Volume:
-    volume = cluster.find_volume(name)
+    volume = cluster.resources.find_volume(name)
     if not by.admin and volume.owner != by.user:
         raise Forbidden(f"{name} belongs to {volume.owner}; only they or an admin can change it")
     return volume

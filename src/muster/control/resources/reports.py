@@ -3,7 +3,6 @@
 from msgspec.structs import replace
 
 from muster.control.resources import operations
-from muster.control.state import events
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_node import LiveNode, Session
 from muster.control.state.node_sync import show_scheduler
@@ -19,9 +18,9 @@ def take_in(
     if (supply.offer, providers) != (node.record.offer, node.record.providers):
         _tell_of_problems(cluster, node, providers)
         node.record.offer, node.record.providers = supply.offer, providers
-        cluster.save_node(node)
+        cluster.nodes.save(node)
     for user in node.reservations():
-        cluster.note_reserver(user)
+        cluster.resources.note_reserver(user)
     listed = {status.id for share in supply.shares for status in share.operations}
     for share in supply.shares:
         for status in share.operations:
@@ -40,9 +39,9 @@ def lose_node(cluster: Cluster, node: LiveNode) -> None:
     words = f"{node.record.name} was forgotten"
     for operation in list(node.operations.values()):
         operations.end(cluster, operation, "gone", "node_forgotten", words)
-    cluster.hiding_volumes.pop(node.record.name, None)
+    cluster.resources.hiding_volumes.pop(node.record.name, None)
     for volume in list(node.volumes.values()):
-        cluster.save_volume(replace(volume, problem=words))
+        cluster.resources.save_volume(replace(volume, problem=words))
 
 
 def _with_what_was_known(node: LiveNode, provider: Provider) -> Provider:
@@ -59,10 +58,10 @@ def _tell_of_problems(cluster: Cluster, node: LiveNode, providers: list[Provider
         before = node.provider(provider.name)
         if provider.problem and not (before and before.problem):
             words = f"{provider.name} on {name}: {provider.problem}"
-            events.of_node(cluster, name, "provider_lost", "provider_down", words)
+            cluster.events.of_node(name, "provider_lost", "provider_down", words)
         elif before and before.problem and not provider.problem:
-            events.of_node(
-                cluster, name, "provider_back", "subscribed", f"{provider.name} on {name} is back"
+            cluster.events.of_node(
+                name, "provider_back", "subscribed", f"{provider.name} on {name} is back"
             )
 
 
@@ -74,7 +73,7 @@ def _reconcile(
         # As after a store was put back from a copy. It has no owner, and is never planned again.
         what = (node.record.name, provider.name, status.kind, provider.version, "", cluster.now)
         known = Operation(status.id, *what, status.parameters, status.holds, was_listed=True)
-        operations.track(cluster, node, known)
+        operations.track(cluster, known)
     is_pending = node.operations.get(status.id) is known
     if is_pending and known.provider != provider.name:
         return  # Not this one's to end. Its id is acknowledged when the real one has ended.
@@ -82,14 +81,14 @@ def _reconcile(
         operations.end(cluster, known, status.state, status.reason, status.message)
     elif is_pending and not known.was_listed and status.id in share.listed:
         known.was_listed = True
-        operations.track(cluster, node, known)
+        operations.track(cluster, known)
     if status.state != "pending" or not is_pending:
-        cluster.draft_for(session).acknowledge.append(status.id)
+        cluster.batch.draft_for(session).acknowledge.append(status.id)
 
 
 def uncover_volumes(cluster: Cluster) -> None:
     """The volume that hid one may have been deleted, or lost with its node."""
-    for node in list(cluster.hiding_volumes.values()):
+    for node in list(cluster.resources.hiding_volumes.values()):
         if any(
             _is_its_to_claim(cluster, node, where, one.name) for where, one in node.hidden_volumes
         ):
@@ -115,16 +114,16 @@ def _reconcile_volumes(cluster: Cluster, node: LiveNode, shares: tuple[Share, ..
             else:
                 node.hidden_volumes.append((share.provider.name, state))
     node.shares = shares if node.hidden_volumes else ()
-    cluster.hiding_volumes.pop(node.record.name, None)
+    cluster.resources.hiding_volumes.pop(node.record.name, None)
     if node.hidden_volumes:
-        cluster.hiding_volumes[node.record.name] = node
+        cluster.resources.hiding_volumes[node.record.name] = node
     for name, (provider_name, state) in found.items():
-        volume = cluster.volumes.get(name)
+        volume = cluster.resources.volumes.get(name)
         if name in busy:
             continue
         if volume is None or volume.node != node.record.name:
             words = f"the volume {name} was found on {node.record.name}"
-            events.of_node(cluster, node.record.name, "volume_found", "roll_call", words)
+            cluster.events.of_node(node.record.name, "volume_found", "roll_call", words)
         true = Volume(
             name,
             node.record.name,
@@ -137,7 +136,7 @@ def _reconcile_volumes(cluster: Cluster, node: LiveNode, shares: tuple[Share, ..
             path=state.path,
         )
         if true != volume:
-            cluster.save_volume(true)
+            cluster.resources.save_volume(true)
             if volume and (old := cluster.nodes.get(volume.node)) and old is not node:
                 show_scheduler(cluster, old, "reported")
     for volume in [
@@ -148,12 +147,12 @@ def _reconcile_volumes(cluster: Cluster, node: LiveNode, shares: tuple[Share, ..
         if provider:
             problem = provider.problem or "it is no longer on its disk"
         if volume.problem != problem:
-            cluster.save_volume(replace(volume, problem=problem))
+            cluster.resources.save_volume(replace(volume, problem=problem))
 
 
 def _is_its_to_claim(cluster: Cluster, node: LiveNode, provider: str, name: str) -> bool:
     """A disk that was moved to another node takes its volumes with it."""
-    volume = cluster.volumes.get(name)
+    volume = cluster.resources.volumes.get(name)
     if volume is None or (volume.node, volume.provider) == (node.record.name, provider):
         return True
     old = cluster.nodes.get(volume.node)

@@ -1,37 +1,40 @@
-"""The stored list of repairs and maintenance, each with its cause."""
+"""The stored list of repairs and maintenance, each with its cause, that `muster events` shows."""
 
-from muster.control.state.cluster import Cluster
+from collections.abc import Callable
+
+from muster.control.state.batch import Batch
+from muster.control.state.stored import Records, StoredNumber
 from muster.model.records import Attempt, Event, Job, Table, number_key
 
 KEPT_EVENTS = 100_000
 TOPIC = "events"
 
 
-def add(cluster: Cluster, event: Event) -> None:
-    cluster.last_event += 1
-    changes = cluster.batch.changes
-    changes.put(Table.EVENTS, number_key(cluster.last_event), event)
-    changes.put(Table.META, "last_event", cluster.last_event)
-    if cluster.last_event > KEPT_EVENTS:
-        changes.delete(Table.EVENTS, number_key(cluster.last_event - KEPT_EVENTS))
-    cluster.batch.topics.add(TOPIC)
-    cluster.batch.events.append((event.kind, event.cause))
-    cluster.note("info", event.kind, cause=event.cause, message=event.message)
+class Events:
+    def __init__(self, records: Records, batch: Batch, now: Callable[[], float]) -> None:
+        self.last = StoredNumber("last_event", records, batch)  # Its number.
+        self._batch, self._now = batch, now
 
+    def add(self, event: Event) -> None:
+        batch = self._batch
+        self.last.value += 1
+        batch.changes.put(Table.EVENTS, number_key(self.last.value), event)
+        if self.last.value > KEPT_EVENTS:
+            batch.changes.delete(Table.EVENTS, number_key(self.last.value - KEPT_EVENTS))
+        batch.topics.add(TOPIC)
+        batch.events.append((event.kind, event.cause))
+        batch.log("info", event.kind, cause=event.cause, message=event.message)
 
-def of_node(cluster: Cluster, node: str | None, kind: str, cause: str, message: str) -> None:
-    add(cluster, Event(cluster.now, kind, cause, message, node))
+    def of_node(self, node: str | None, kind: str, cause: str, message: str) -> None:
+        self.add(Event(self._now(), kind, cause, message, node))
 
+    def of_job(self, job: Job, kind: str, cause: str, message: str, quote: str = "") -> None:
+        message = f"{job.name}: {message}"
+        self.add(Event(self._now(), kind, cause, message, None, job.name, job.id, quote=quote))
 
-def of_job(
-    cluster: Cluster, job: Job, kind: str, cause: str, message: str, quote: str = ""
-) -> None:
-    message = f"{job.name}: {message}"
-    add(cluster, Event(cluster.now, kind, cause, message, None, job.name, job.id, quote=quote))
-
-
-def of_attempt(cluster: Cluster, attempt: Attempt, kind: str, cause: str, message: str) -> None:
-    name = cluster.jobs[attempt.job_id].record.name
-    message = f"{name}[{attempt.index}] on {attempt.node}: {message}"
-    subject = (attempt.node, name, attempt.job_id, attempt.index, attempt.id)
-    add(cluster, Event(cluster.now, kind, cause, message, *subject))
+    def of_attempt(self, job: Job, attempt: Attempt, kind: str, cause: str, message: str) -> None:
+        node, index = attempt.node, attempt.index
+        message = f"{job.name}[{index}] on {node}: {message}"
+        self.add(
+            Event(self._now(), kind, cause, message, node, job.name, job.id, index, attempt.id)
+        )

@@ -32,6 +32,10 @@ class LiveJob:
         self.held_until: dict[int, float] = {}  # See `Instance.hold_s`.
         self.dependents: dict[str, LiveJob] = {}
         self.usage: dict[int, DayOfUse] = {}  # By day, since the record was read.
+        # As they are in the store, so that only what differs is written.
+        self.stored = b""
+        self.stored_versions: dict[int, Version] = {}
+        self.stored_instances: dict[int, bytes] = {}
         # Refusals are not stored: after a restart the worst outcome is one more of them.
         self.avoid_until: dict[str, float] = {}
         self.refusals_in_a_row = 0
@@ -62,6 +66,11 @@ class LiveJob:
         return not (
             record.stop_requested or record.next_index >= record.count or self.at_parallel_limit
         )
+
+    def is_implied(self, instance: Instance) -> bool:
+        """Whether its first attempt, which is live, says all that there is to say of it."""
+        attempts = self.attempts.get(instance.index)
+        return attempts is not None and instance == attempts[0].implied_instance
 
     def all_attempts(self) -> Iterator[Attempt]:
         return chain.from_iterable(self.attempts.values())

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from muster.model.node import BUILT_IN, DISK
 from muster.model.records import Attempt, Node, Operation, Volume
 from muster.model.wire import protocol
-from muster.model.wire.attempts import Holding, Observation
+from muster.model.wire.attempts import Grant, Holding, Observation
 from muster.model.wire.providers import Kind, VolumeState
 from muster.model.wire.supply import Provider, Share
 from muster.scheduler.hardware.ports import Holdings
@@ -86,6 +86,16 @@ class LiveNode:
                 user = operation.parameters.get("user", "")
                 held[user] = Counter(held.get(user)) | Counter(operation.holds)
         return held
+
+    def orphan_grants(self) -> list[Grant]:
+        return [orphan.holding.grant for orphan in self.orphans.values() if orphan.holding]
+
+    def check(self) -> None:
+        grants = [*(attempt.grant for attempt in self.attempts.values()), *self.orphan_grants()]
+        assert self.holdings.ports == Counter(p for grant in grants for p in grant.ports.values())
+        states = ((key, attempt.seen or Observation()) for key, attempt in self.attempts.items())
+        assert self.digest == protocol.digest(states)
+        assert self.unreachable or not self.record.given_up
 
     @property
     def unreachable(self) -> bool:

@@ -46,7 +46,7 @@ def _unused_reservations(cluster: Cluster, node: LiveNode) -> dict[tuple[str, st
         {(u, name): n for u, held in node.reservations().items() for name, n in held.items() if u}
     )
     for attempt in node.attempts.values() if unused else ():
-        user, grant = cluster.jobs[attempt.job_id].record.owner, attempt.grant
+        user, grant = cluster.jobs.of(attempt).record.owner, attempt.grant
         used = {CPU: grant.cpu_milli, MEMORY: grant.memory_bytes} | grant.custom
         used[GPU] = sum(share.milli for share in grant.gpus)
         unused.subtract({(user, name): amount for name, amount in used.items()})
@@ -73,7 +73,7 @@ def record_change(cluster: Cluster, node: LiveNode, cause: str, message: str) ->
         cluster.batch.changes.purge(Table.HISTORY, oldest.removesuffix("00"))
     node.changes += 1
     node.last_change = change.generation
-    cluster.note("info", "view updated", generation=change.generation, node=name, cause=cause)
+    cluster.batch.log("info", "view updated", generation=change.generation, node=name, cause=cause)
 
 
 def _difference(before: NodeTraits | None, after: NodeTraits) -> str:

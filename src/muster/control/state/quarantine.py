@@ -63,8 +63,9 @@ class Quarantine:
         self._failed_at: dict[Source, float] = {}
         self._aside_until: dict[Source, float] = {}
 
-    def __bool__(self) -> bool:
-        return bool(self._aside_until)
+    @property
+    def is_empty(self) -> bool:
+        return not self._aside_until
 
     def __contains__(self, source: Source) -> bool:
         return source in self._aside_until

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from muster.control.state.cluster import Cluster
 from muster.errors import Forbidden, NotFound, Refused
 from muster.model.api.access import TokenView
-from muster.model.records import Job, Role, Table, Token
+from muster.model.records import Job, Role, Token
 
 LOCAL = "local"  # The admin token in a server's home.
 _ID_LENGTH = 12
@@ -36,35 +36,25 @@ NOBODY = Caller("")
 
 
 def valid_token(cluster: Cluster, key: str, now: float) -> Token | None:
-    token = cluster.tokens.get(key)
+    token = cluster.users.tokens.get(key)
     if token is None or (token.expires_at and token.expires_at <= now):
         return None
     return token if not token.parent or valid_token(cluster, token.parent, now) else None
 
 
-def save_token(cluster: Cluster, key: str, token: Token) -> None:
-    cluster.tokens[key] = token
-    cluster.batch.changes.put(Table.TOKENS, key, token)
-
-
-def drop_token(cluster: Cluster, key: str) -> None:
-    if cluster.tokens.pop(key, None):
-        cluster.batch.changes.delete(Table.TOKENS, key)
-
-
 def create_token(cluster: Cluster, new_key: str, token: Token) -> TokenView:
-    now, named = token.created_at, cluster.tokens.items() if token.name else ()
+    now, named = token.created_at, cluster.users.tokens.items() if token.name else ()
     same = [(k, t) for k, t in named if (t.name, t.home) == (token.name, token.home)]
     for key, old in [(k, t) for k, t in same if t.role is not Role.AGENT]:
         if token.name != LOCAL and (old.expires_at is None or old.expires_at > now):
             raise Refused("name_in_use", f"a token is named {token.name} already; revoke it first")
-        drop_token(cluster, key)
-    for key, old in list(cluster.tokens.items()):
+        cluster.users.tokens.drop(key)
+    for key, old in list(cluster.users.tokens.items()):
         if old.expires_at and old.expires_at + _LISTED_AFTER_EXPIRY_S < now:
-            drop_token(cluster, key)
-    save_token(cluster, new_key, token)
+            cluster.users.tokens.drop(key)
+    cluster.users.tokens.put(new_key, token)
     view = _view(new_key, token)
-    cluster.note("info", "token created", id=view.id, role=view.role, user=view.user)
+    cluster.batch.log("info", "token created", id=view.id, role=view.role, user=view.user)
     return view
 
 
@@ -79,14 +69,18 @@ def revoke_token(cluster: Cluster, reference: str, own_key: str) -> TokenView:
             "that is the token in the server's home. To replace it, remove the file `token` there "
             "and restart the server.",
         )
-    drop_token(cluster, next(key for key in cluster.tokens if key.startswith(found[0].id)))
-    cluster.note("info", "token revoked", id=found[0].id)
+    cluster.users.tokens.drop(
+        next(key for key in cluster.users.tokens if key.startswith(found[0].id))
+    )
+    cluster.batch.log("info", "token revoked", id=found[0].id)
     return found[0]
 
 
 def token_views(cluster: Cluster) -> list[TokenView]:
     listed = {
-        k: one for k, one in cluster.tokens.items() if one.role is not Role.AGENT and not one.parent
+        k: one
+        for k, one in cluster.users.tokens.items()
+        if one.role is not Role.AGENT and not one.parent
     }
     views = [_view(key, one) for key, one in listed.items()]
     return sorted(views, key=lambda view: view.created_at)

@@ -8,7 +8,7 @@ from muster.control.users.access import Caller
 from muster.errors import Forbidden, NotFound
 from muster.model.api.quotas import QuotaView
 from muster.model.node import amount_for_json, amount_in_words
-from muster.model.records import Quota, Table
+from muster.model.records import Quota
 from muster.model.request import Request
 from muster.model.spec import JobSpec
 from muster.model.states import Reason
@@ -21,7 +21,7 @@ EVERYONE = "*"
 
 def quota_of(cluster: Cluster, user: str) -> Quota | None:
     """What one's own leaves out is as for everyone."""
-    own, common = cluster.quotas.get(user), cluster.quotas.get(EVERYONE)
+    own, common = cluster.users.quotas.get(user), cluster.users.quotas.get(EVERYONE)
     if not (own and common):
         return own or common
     return Quota(
@@ -32,14 +32,11 @@ def quota_of(cluster: Cluster, user: str) -> Quota | None:
 def put(cluster: Cluster, user: str, quota: Quota | None) -> QuotaView:
     """What runs already stays."""
     if quota:
-        cluster.quotas[user] = quota
-        cluster.batch.changes.put(Table.QUOTAS, user, quota)
-    elif cluster.quotas.pop(user, None):
-        cluster.batch.changes.delete(Table.QUOTAS, user)
-    else:
+        cluster.users.quotas.put(user, quota)
+    elif not cluster.users.quotas.drop(user):
         raise NotFound(f"{user} has no quota of their own; `muster quota list` shows who has")
-    cluster.relieved_users.add(EVERYONE)
-    cluster.note("info", "quota set", user=user, quota=str(quota))
+    cluster.scheduling.relieved_users.add(EVERYONE)
+    cluster.batch.log("info", "quota set", user=user, quota=str(quota))
     return view(cluster, user)
 
 
@@ -76,7 +73,7 @@ def excess(cluster: Cluster, job: LiveJob, asked: list[int], index: int | None =
     if not (quota := quota_of(cluster, user)):
         return ""
     old = granted(attempt.grant for attempt in job.attempts.get(-1 if index is None else index, ()))
-    held = cluster.shares.held.get(user, NOTHING)
+    held = cluster.scheduling.shares.held.get(user, NOTHING)
     for name, amount, has, credit in zip(RESOURCES, asked, held, old, strict=True):
         if amount > credit and has + amount - credit > quota.limits.get(name, float("inf")):
             needed, most = (amount_in_words(name, n) for n in (amount, quota.limits[name]))
@@ -95,7 +92,7 @@ def kept_for_earlier(cluster: Cluster, queue_class: QueueClass, asked: list[int]
         theirs = queue.head_of(other) if other.user == queue_class.user else None
         if theirs and theirs < ours and wait and wait.reason == Reason.QUOTA and not other.service:
             wanted = asked_by(other.request, other.together)
-            held = cluster.shares.held.get(queue_class.user, NOTHING)
+            held = cluster.scheduling.shares.held.get(queue_class.user, NOTHING)
             limits = [quota.limits.get(name, float("inf")) for name in RESOURCES]
             facts = list(zip(asked, wanted, held, limits, strict=True))
             if any(a and w and h + w > most for a, w, h, most in facts):
@@ -116,19 +113,21 @@ def _held_by_services(cluster: Cluster, user: str) -> list[int]:
 
 
 def views(cluster: Cluster) -> list[QuotaView]:
-    active = {user for user, held in cluster.shares.held.items() if any(held)}
-    users = cluster.quotas.keys() | active | {job.record.owner for job in cluster.jobs.values()}
+    active = {user for user, held in cluster.scheduling.shares.held.items() if any(held)}
+    users = (
+        cluster.users.quotas.keys() | active | {job.record.owner for job in cluster.jobs.values()}
+    )
     return [view(cluster, user) for user in sorted(users)]
 
 
 def view(cluster: Cluster, user: str) -> QuotaView:
     quota = quota_of(cluster, user) or Quota()
-    held = zip(RESOURCES, cluster.shares.held.get(user, NOTHING), strict=True)
+    held = zip(RESOURCES, cluster.scheduling.shares.held.get(user, NOTHING), strict=True)
     return QuotaView(
         user=user,
         limits={name: amount_for_json(name, most) for name, most in quota.limits.items()},
         max_priority=quota.priority,
-        own=user in cluster.quotas,
+        own=user in cluster.users.quotas,
         held={name: amount_for_json(name, amount) for name, amount in held},
-        share=round(cluster.shares.of(user, cluster.now), 6),
+        share=round(cluster.scheduling.shares.of(user, cluster.now), 6),
     )

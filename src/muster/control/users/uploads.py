@@ -13,17 +13,17 @@ _SPARED_S = 600.0  # So that one is still there when its job is submitted.
 
 def offer(cluster: Cluster, key: str, size_bytes: int) -> Upload:
     """Its `pieces` are those that need not be sent."""
-    upload = cluster.uploads.get(key)
+    upload = cluster.users.uploads.get(key)
     if upload is None or upload.size_bytes != size_bytes:
         if upload and key in _in_use(cluster):
             raise Refused("upload_in_use", "an upload of that digest has another size")
         _make_room(cluster, size_bytes)
-        upload = cluster.uploads[key] = Upload(size_bytes, cluster.now)
+        upload = Upload(size_bytes, cluster.now)
     return _touch(cluster, key, upload)
 
 
 def add_piece(cluster: Cluster, key: str, number: int, data: bytes) -> Upload:
-    upload = cluster.uploads.get(key)
+    upload = cluster.users.uploads.get(key)
     if upload is None or not 0 <= number <= upload.pieces or number >= pieces_in(upload.size_bytes):
         raise NotFound("no upload is waiting for that piece; offer it again")
     if number == upload.pieces:
@@ -33,7 +33,7 @@ def add_piece(cluster: Cluster, key: str, number: int, data: bytes) -> Upload:
 
 
 def use(cluster: Cluster, key: str) -> None:
-    upload = cluster.uploads.get(key)
+    upload = cluster.users.uploads.get(key)
     if upload is None or upload.pieces < pieces_in(upload.size_bytes):
         raise Refused(
             "no_upload", "its uploaded files are not there; use `muster run --upload` again"
@@ -47,15 +47,15 @@ def drop_old(cluster: Cluster) -> None:
 
 
 def _make_room(cluster: Cluster, size_bytes: int) -> None:
-    excess = sum(one.size_bytes for one in cluster.uploads.values()) + size_bytes - KEPT_BYTES
+    excess = sum(one.size_bytes for one in cluster.users.uploads.values()) + size_bytes - KEPT_BYTES
     unused = _unused(cluster, _SPARED_S) if excess > 0 else []
-    if excess > sum(cluster.uploads[key].size_bytes for key in unused):
+    if excess > sum(cluster.users.uploads[key].size_bytes for key in unused):
         message = (
             f"unfinished jobs' uploads fill the {about_size(KEPT_BYTES)} that the server keeps"
         )
         raise Refused("uploads_full", f"{message}. Try again when some have finished.")
     while excess > 0:
-        excess -= cluster.uploads[unused[0]].size_bytes
+        excess -= cluster.users.uploads[unused[0]].size_bytes
         _drop(cluster, unused.pop(0))
 
 
@@ -67,7 +67,7 @@ def _unused(cluster: Cluster, for_s: float) -> list[str]:
     """The least recent first."""
     old = {
         key: one.used_at
-        for key, one in cluster.uploads.items()
+        for key, one in cluster.users.uploads.items()
         if one.used_at + for_s < cluster.now
     }
     return sorted(set(old).difference(_in_use(cluster)), key=old.__getitem__) if old else []
@@ -75,11 +75,10 @@ def _unused(cluster: Cluster, for_s: float) -> list[str]:
 
 def _touch(cluster: Cluster, key: str, upload: Upload) -> Upload:
     upload.used_at = cluster.now
-    cluster.batch.changes.put(Table.UPLOADS, key, upload)
+    cluster.users.uploads.put(key, upload)
     return upload
 
 
 def _drop(cluster: Cluster, key: str) -> None:
-    del cluster.uploads[key]
-    cluster.batch.changes.delete(Table.UPLOADS, key)
+    cluster.users.uploads.drop(key)
     cluster.batch.changes.purge(Table.UPLOAD_PIECES, f"{key}/")

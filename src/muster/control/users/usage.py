@@ -9,7 +9,6 @@ from muster.scheduler.queue.shares import use_of
 
 DAY_S = 86_400
 KEPT_DAYS = 400
-_SAVE_SHARES_S = 60.0
 
 
 def add(cluster: Cluster, job: LiveJob, attempt: Attempt) -> None:
@@ -19,7 +18,7 @@ def add(cluster: Cluster, job: LiveJob, attempt: Attempt) -> None:
             part.include(total)
         job.usage[day] = part
         cluster.batch.changes.put(
-            Table.USAGE, usage_key(day, job.record.id, cluster.began_with), part
+            Table.USAGE, usage_key(day, job.record.id, cluster.recovery.began_with), part
         )
     for day in [day for day in job.usage if day < cluster.now // DAY_S - KEPT_DAYS]:
         del job.usage[day]
@@ -52,12 +51,3 @@ def days_of(cluster: Cluster, job: LiveJob, attempt: Attempt) -> Iterator[tuple[
 def drop_if_old(cluster: Cluster, day: int) -> None:
     if day < cluster.now // DAY_S - KEPT_DAYS:
         cluster.batch.changes.purge(Table.USAGE, usage_key(day).partition("/")[0])
-
-
-def save_shares(cluster: Cluster) -> None:
-    """Soon after a change, so that what has been held since the last save is what is held now."""
-    cluster.shares_are_unsaved |= cluster.batch.changes_work
-    if cluster.shares_are_unsaved and cluster.now >= cluster.shares_saved_at + _SAVE_SHARES_S:
-        cluster.shares_saved_at, cluster.shares_are_unsaved = cluster.now, False
-        recent = {user: cluster.shares.recent_of(user, cluster.now) for user in cluster.shares.held}
-        cluster.batch.changes.put(Table.META, "recent_use", recent)

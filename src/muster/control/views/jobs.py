@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 from muster.control.jobs import dependencies, gangs
-from muster.control.jobs.converge import is_outgoing, is_written_off
+from muster.control.jobs.converge import is_outgoing, is_written_off, must_wait
 from muster.control.jobs.requests import Blocked, request_for, waiting_reason
 from muster.control.placement import backfill
 from muster.control.recovery.rollback_holds import why_held
@@ -133,7 +133,7 @@ def attempt_view(
         view.message += attempt.stop_message and f": {attempt.stop_message}"
     elif record.round and seen.awaits_gang:
         view.message = "waiting until all of its gang are ready"
-    elif record.kind == "task" and attempt.node in cluster.draining:
+    elif record.kind == "task" and attempt.node in cluster.nodes.draining:
         deadline = node.record.drain_deadline
         left = f" within {about_time(deadline - cluster.now)}" if deadline else ""
         view.message = f"its node is draining, and waits for it to finish{left}"
@@ -187,7 +187,7 @@ def live_attempt_view(
 def successor_of(cluster: Cluster, attempts: list[Attempt]) -> Attempt | None:
     """The attempt of an instance that is meant to last."""
     for attempt in attempts:
-        if attempt.stop_reason and cluster.jobs[attempt.job_id].record.kind == "service":
+        if attempt.stop_reason and cluster.jobs.of(attempt).record.kind == "service":
             continue
         if not (is_outgoing(cluster, attempt) or is_written_off(cluster, attempt)):
             return attempt
@@ -248,8 +248,8 @@ def pending_view(
         view.reason, view.restart_at = Reason.BACK_OFF, _time(record.round.not_before)
         view.message = f"its gang is backing off after {record.round.failures} failures"
         return view
-    if words := cluster.must_wait(job):
-        view.reason = Reason.ORPHAN if cluster.orphaned[record.name] else Reason.QUEUED
+    if words := must_wait(cluster, job):
+        view.reason = Reason.ORPHAN if cluster.nodes.orphans_named(record.name) else Reason.QUEUED
         view.message = words
         return view
     if job.held_until.get(index, 0) > cluster.now:
@@ -284,7 +284,9 @@ def pending_view(
         ):  # It has yet to be tried.
             wait = _hopeless(cluster, queue_class)
         view.reason, view.message = wait or waiting_reason(cluster.engine.explain(request))
-        if queue_class and (reservation := cluster.backfill_reservations.get(queue_class)):
+        if queue_class and (
+            reservation := cluster.scheduling.backfill_reservations.get(queue_class)
+        ):
             is_first = cluster.queue.head_of(queue_class) == queue_key_of(job, version, index)
             if is_first or reservation.victims is not None:
                 view.message += f"; {backfill.in_words(cluster, reservation)}"

@@ -68,7 +68,7 @@ def node_view(cluster: Cluster, node: LiveNode) -> NodeView:
 
 def silence_in_words(cluster: Cluster, node: LiveNode) -> str:
     words = f"silent for {about_time(cluster.now - (node.record.silent_since or 0))}"
-    if cluster.braking and not node.record.given_up:
+    if cluster.nodes.braking and not node.record.given_up:
         words += ", as are most nodes, so the brake holds back replacements"
     return words
 

@@ -21,7 +21,7 @@ def overview(cluster: Cluster, *, with_nodes: bool = True) -> Overview:
     table = cluster.engine.table
     total = {name: table.total.get(name, table.zeros) for name in RESOURCES}
     granted = {name: total[name] - table.free.get(name, table.zeros) for name in RESOURCES}
-    used = [node.session.used for node in cluster.connections.values() if node.session]
+    used = [node.session.used for node in cluster.nodes.connections.values() if node.session]
     queued = [job for job in cluster.jobs.values() if job.queue_keys]
     return Overview(
         generation=table.generation,

@@ -87,7 +87,7 @@ def _turn(cluster: Cluster, job: LiveJob, queue_key: QueueKey, queue_class: Queu
     queue, user = cluster.queue, job.record.owner
     position, wait = queue.position(user, queue_key), queue.asleep.get(queue_class)
     reservation = plan = (
-        cluster.backfill_reservations.get(queue_class)
+        cluster.scheduling.backfill_reservations.get(queue_class)
         if queue.head_of(queue_class) == queue_key
         else None
     )
@@ -96,7 +96,7 @@ def _turn(cluster: Cluster, job: LiveJob, queue_key: QueueKey, queue_class: Queu
     start_at = max(plan.start_at, cluster.now) if plan else NO_LIMIT
     return Turn(
         position=position,
-        share=round(cluster.shares.of(user, cluster.now), 6),
+        share=round(cluster.scheduling.shares.of(user, cluster.now), 6),
         reserved_nodes=sorted(reservation.places) if reservation else [],
         expected_start=datetime.fromtimestamp(start_at, UTC) if start_at < 2**36 else None,
     )
@@ -127,7 +127,7 @@ def _holders(cluster: Cluster, rule: Filter, miss: Miss, row: int) -> list[Holde
     instances: Counter[str] = Counter()
     for neighbour in rule.neighbours(row):
         for attempt in cluster.nodes[cluster.engine.table.nodes[neighbour].name].attempts.values():
-            if held := rule.held_by(cluster.jobs[attempt.job_id].requests[attempt.version]):
+            if held := rule.held_by(cluster.jobs.of(attempt).requests[attempt.version]):
                 # Only the grant knows how many threads its cores came to.
                 amounts[attempt.job_id] += attempt.grant.cpu_milli if miss.resource == CPU else held
                 instances[attempt.job_id] += 1

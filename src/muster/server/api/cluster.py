@@ -35,7 +35,7 @@ async def queue(request: web.Request) -> web.Response:
 @allow(*READERS)
 async def topology(request: web.Request) -> web.Response:
     async with request.app[LOOP].committed() as cluster:
-        return answer(overview.topology(cluster.find_node(request.match_info["node"])))
+        return answer(overview.topology(cluster.nodes.find(request.match_info["node"])))
 
 
 @routes.get("/metrics")

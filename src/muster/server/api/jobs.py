@@ -9,6 +9,7 @@ from aiohttp import web
 from msgspec import Meta, Struct
 
 from muster.control.jobs import apply, commands
+from muster.control.jobs.converge import converge
 from muster.control.recovery import rollback_holds
 from muster.control.state.cluster import Cluster
 from muster.control.views import jobs as job_views
@@ -115,6 +116,7 @@ async def submit(request: web.Request) -> web.Response:
     def act(cluster: Cluster) -> JobView:
         upload = body.upload and key_of(by.user, body.upload)
         job = commands.submit(cluster, spec, by, must_fit=body.must_fit, upload=upload)
+        converge(cluster)
         return job_views.job_view(cluster, job.record, caller_of(request))
 
     return await change(request, act, [spec.name, *spec.dependencies], 201)
@@ -274,7 +276,7 @@ async def instances(request: web.Request) -> web.Response:
         if query.node is not None:
             if query.job is not None:
                 raise BadInput("give a job or a node, not both")
-            node = cluster.find_node(query.node)
+            node = cluster.nodes.find(query.node)
             return answer(
                 listing.node_instances_page(cluster, caller_of(request), node, after, limit)
             )
@@ -309,10 +311,10 @@ async def _command(request: web.Request, command: Any, *arguments: object) -> we
     reference, caller = request.match_info["job"], caller_of(request)
 
     def act(cluster: Cluster) -> JobView:
-        caller.check_owns(cluster.find(reference).record, f"{command.__name__} it")
-        return job_views.job_view(
-            cluster, command(cluster, reference, *arguments).record, caller_of(request)
-        )
+        caller.check_owns(cluster.jobs.find(reference).record, f"{command.__name__} it")
+        job = command(cluster, reference, *arguments)
+        converge(cluster)
+        return job_views.job_view(cluster, job.record, caller)
 
     return await change(request, act, [reference])
 

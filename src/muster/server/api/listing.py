@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import TypeVar
 
-from muster.control.state.cluster import Cluster, no_such_job
+from muster.control.state.cluster import Cluster
+from muster.control.state.jobs import no_such_job
 from muster.control.state.live_job import LiveJob
 from muster.control.state.live_node import LiveNode
 from muster.control.state.node_sync import KEPT_CHANGES
@@ -39,7 +40,7 @@ def page_by_name(names: Iterable[str], view: Callable[[str], T], after: str, lim
 
 
 async def find_job(loop: CommitLoop, cluster: Cluster, reference: str) -> Job:
-    if job := cluster.lookup(reference):
+    if job := cluster.jobs.lookup(reference):
         return job.record
 
     def read(store: Store) -> Job | None:

@@ -84,7 +84,7 @@ async def nodes(request: web.Request) -> web.Response:
 @allow(*READERS)
 async def node(request: web.Request) -> web.Response:
     async with request.app[LOOP].committed() as cluster:
-        return answer(node_view(cluster, cluster.find_node(request.match_info["node"])))
+        return answer(node_view(cluster, cluster.nodes.find(request.match_info["node"])))
 
 
 @routes.get("/v1/nodes/{node}/history")
@@ -92,7 +92,7 @@ async def node(request: web.Request) -> web.Response:
 async def history(request: web.Request) -> web.Response:
     query, loop = read_query(request, PageQuery), request.app[LOOP]
     async with loop.committed() as cluster:
-        name = cluster.find_node(request.match_info["node"]).record.name
+        name = cluster.nodes.find(request.match_info["node"]).record.name
         return answer(await listing.history_page(loop, name, query.after, query.limit))
 
 
@@ -121,7 +121,7 @@ async def forget(request: web.Request) -> web.Response:
     name, user = request.match_info["node"], token_of(request).user
 
     def act(cluster: Cluster) -> NodeView:
-        last_seen = node_view(cluster, cluster.find_node(name))
+        last_seen = node_view(cluster, cluster.nodes.find(name))
         maintenance.forget(cluster, name, user, force=force)
         return last_seen
 
@@ -136,7 +136,7 @@ async def call_roll(request: web.Request) -> web.Response:
 
     def call(cluster: Cluster) -> dict[LiveNode, int]:
         awaited.clear()  # After a bug in another input, this is run again.
-        called = [cluster.find_node(name) for name in body.nodes or sorted(cluster.nodes)]
+        called = [cluster.nodes.find(name) for name in body.nodes or sorted(cluster.nodes)]
         for node in dict.fromkeys(called):
             if node.session:
                 if body.stop_orphans:
@@ -171,7 +171,7 @@ async def list_events(request: web.Request) -> web.Response:
     with loop.watch(events.TOPIC) as watcher:
         while True:
             async with loop.committed() as cluster:
-                last = cluster.last_event
+                last = cluster.events.last.value
             first = max(last - events.KEPT_EVENTS, 0)
             if after is None:
                 for high in range(last, first, -_EVENTS_A_READ):

@@ -86,8 +86,8 @@ async def volumes(request: web.Request) -> web.Response:
     query = read_query(request, PageQuery)
     async with request.app[LOOP].committed() as cluster:
         page = listing.page_by_name(
-            cluster.volumes,
-            lambda name: volume_view(cluster, cluster.volumes[name]),
+            cluster.resources.volumes,
+            lambda name: volume_view(cluster, cluster.resources.volumes[name]),
             query.after,
             query.limit,
         )
@@ -147,7 +147,10 @@ async def list_operations(request: web.Request) -> web.Response:
     """Oldest first."""
     query = read_query(request, PageQuery)
     async with request.app[LOOP].committed() as cluster:
-        every = [*cluster.ended_operations.values(), *cluster.operations.values()]
+        every = [
+            *cluster.resources.ended_operations.values(),
+            *cluster.resources.operations.values(),
+        ]
         by_cursor = {f"{one.created_at:017.6f}-{one.id}": one for one in every}
         page = listing.page_by_name(
             by_cursor, lambda key: operation_view(cluster, by_cursor[key]), query.after, query.limit

@@ -50,7 +50,7 @@ async def fetch(request: web.Request) -> web.StreamResponse:
         attempts = node.attempts.values() if node and not token_of(request).forgotten else ()
         if not any(cluster.jobs[a.job_id].versions[a.version].upload == key for a in attempts):
             raise NotFound("nothing on this node needs that upload")
-        pieces = cluster.uploads[key].pieces
+        pieces = cluster.users.uploads[key].pieces
 
     def read(number: int, store: Store) -> bytes:
         return store.require(Table.UPLOAD_PIECES, piece_key(key, number), bytes)

@@ -1,0 +1,215 @@
+"""Every job that has not finished, by id and by name, and which of them have changed.
+
+Whoever changes a job, an instance or an attempt *marks* it, and does nothing more. Before the step
+ends, each marked job is converged (see `jobs.converge`), and then what differs is saved.
+
+A finished job is only in the store. It is *recalled* for the one step whose inputs name it.
+"""
+
+from collections.abc import Iterable
+
+from muster.control.state.batch import Batch
+from muster.control.state.live_job import LiveJob
+from muster.control.state.quarantine import Quarantine
+from muster.control.state.referenced_names import ReferencedNames
+from muster.control.state.stored import Records, Registry, StoredNumber
+from muster.errors import NotFound
+from muster.model.codec import encode
+from muster.model.records import Attempt, Table, finished_key, instance_key, version_key
+
+
+class Jobs(Registry[LiveJob]):
+    def __init__(self, records: Records, batch: Batch, quarantine: Quarantine) -> None:
+        """It starts empty: `load` adds the jobs, since only it knows their kinds."""
+        self._items, self._batch, self._quarantine = {}, batch, quarantine
+        self._last_id = StoredNumber("last_job_id", records, batch)
+        self.finished_instances = StoredNumber("finished_instances", records, batch)
+        self.by_name: dict[str, LiveJob] = {}
+        self.preemptible: dict[str, LiveJob] = {}  # Those that have, or had, such a version.
+        self.volume_users: dict[str, LiveJob] = {}  # Likewise.
+        self.referenced_names = ReferencedNames()
+        self._leaving: list[LiveJob] = []  # Finished, and here until the step ends.
+        # The marks, each with the indexes of the instances that changed.
+        self._to_converge: dict[LiveJob, set[int]] = {}
+        self._to_save: dict[LiveJob, set[int]] = {}
+        self._attempts_to_save: dict[str, Attempt] = {}
+
+    def lookup(self, reference: str) -> LiveJob | None:
+        """By id or name."""
+        return self._items.get(reference) or self.by_name.get(reference)
+
+    def named(self, name: str) -> LiveJob | None:
+        return self.by_name.get(name)
+
+    def find(self, reference: str) -> LiveJob:
+        if job := self.lookup(reference):
+            return job
+        raise no_such_job(reference)
+
+    def of(self, attempt: Attempt) -> LiveJob:
+        return self._items[attempt.job_id]
+
+    def new_id(self, now: float, random_bits: int) -> str:
+        """Ids sort by age, and their 20 random bits keep them unique across a restored backup."""
+        self._last_id.value = max(int(now * 1000) << 20 | random_bits, self._last_id.value + 1)
+        return f"{self._last_id.value:016x}"
+
+    def add(self, job: LiveJob) -> None:
+        """Takes in a job that was just submitted, and gives it its name."""
+        record = job.record
+        if earlier := self.by_name.get(record.name):
+            earlier.record.superseded = True
+            self.mark(earlier)
+        self._admit(job)
+        self._batch.changes.put(Table.LIVE_JOBS, record.id, record.id)
+        self._batch.changes.put(Table.NAMES, record.name, record.id)
+
+    def recall(self, job: LiveJob) -> None:
+        """Takes in a job that was just read from the store."""
+        job.stored = encode(job.record)
+        job.stored_versions = dict(job.versions)
+        self._admit(job)
+        if job.finished:
+            self._leaving.append(job)
+
+    def index_versions(self, job: LiveJob) -> None:
+        """Call it when a live job has gained a version."""
+        specs, job_id = [version.spec for version in job.versions.values()], job.record.id
+        if any(spec.preemptible for spec in specs):
+            self.preemptible[job_id] = job
+        if any(spec.volumes for spec in specs):
+            self.volume_users[job_id] = job
+        self.mark_named(self.referenced_names.add(job_id, job.requests.values()))
+
+    def finish(self, job: LiveJob) -> None:
+        """Files a job that has just got its final state."""
+        record, changes = job.record, self._batch.changes
+        changes.delete(Table.LIVE_JOBS, record.id)
+        changes.put(Table.FINISHED_JOBS, finished_key(record), record.id)
+        self.finished_instances.value += record.size
+        self._leaving.append(job)
+        self.mark_named(self.referenced_names.remove(record.id))
+        job.instances.clear()
+        for index in [*job.stored_instances, None]:
+            self.mark(job, index)
+
+    def erase(self, job: LiveJob) -> None:
+        """Removes all that is stored of a finished job."""
+        record, changes = job.record, self._batch.changes
+        changes.delete(Table.JOBS, record.id)
+        changes.delete(Table.FINISHED_JOBS, finished_key(record))
+        for table in (Table.VERSIONS, Table.INSTANCES, Table.ENDED_ATTEMPTS):
+            changes.purge(table, f"{record.id}/")
+        if not record.superseded:
+            changes.delete(Table.NAMES, record.name)
+        self.finished_instances.value -= record.size
+        self._batch.topics.add(record.id)
+        self._dismiss(job)
+
+    def mark(self, job: LiveJob, index: int | None = None) -> None:
+        """Says that the job, or that instance of it, has changed or may now want something else."""
+        for marks in (self._to_converge, self._to_save):
+            indexes = marks.get(job) or marks.setdefault(job, set())
+            if index is not None:
+                indexes.add(index)
+
+    def mark_attempt(self, attempt: Attempt) -> None:
+        self._attempts_to_save[attempt.id] = attempt
+        self.mark(self._items[attempt.job_id], attempt.index)
+
+    def mark_instances_of(self, attempts: Iterable[Attempt]) -> None:
+        """For a change in their node."""
+        for attempt in attempts:
+            self.mark(self._items[attempt.job_id], attempt.index)
+
+    def mark_named(self, names: Iterable[str]) -> None:
+        for job in filter(None, map(self.by_name.get, sorted(names))):
+            self.mark(job)
+
+    def take_marked(self) -> dict[LiveJob, set[int]]:
+        """The jobs to converge, in the order in which they were marked."""
+        marked, self._to_converge = self._to_converge, {}
+        return marked
+
+    def save(self) -> bool:
+        """Writes what is marked and differs from the store. True if any job or attempt did."""
+        changes, has_changed = self._batch.changes, bool(self._attempts_to_save)
+        for attempt in self._attempts_to_save.values():
+            self._batch.topics.add(attempt.job_id)
+            if attempt.result:
+                changes.delete(Table.ATTEMPTS, attempt.key)
+            else:
+                changes.put(Table.ATTEMPTS, attempt.key, attempt)
+        for job, indexes in self._to_save.items():
+            if job.record.id in self._items:
+                has_changed |= self._save_job(job)
+                for index in indexes:
+                    self._save_instance(job, index)
+            else:
+                has_changed = True  # It was erased.
+        self._attempts_to_save, self._to_save = {}, {}
+        while self._leaving:
+            self._dismiss(self._leaving.pop())
+        return has_changed
+
+    def as_stored(self) -> object:
+        jobs = {
+            job_id: (
+                job.record,
+                {n: encode(v) for n, v in job.versions.items()},
+                job.instances,
+                job.attempts,
+            )
+            for job_id, job in self.items()
+        }
+        return jobs, self._last_id.value, self.finished_instances.value
+
+    def check(self) -> None:
+        assert self.by_name == {job.record.name: job for job in self.values()}
+        assert not any(job.finished for job in self.values())
+        assert not self._to_save
+
+    def _admit(self, job: LiveJob) -> None:
+        self._items[job.record.id] = job
+        job.is_set_aside = job.source in self._quarantine
+        if not job.record.superseded:
+            self.by_name[job.record.name] = job
+
+    def _dismiss(self, job: LiveJob) -> None:
+        for index in (self._items, self.volume_users, self.preemptible):
+            index.pop(job.record.id, None)
+        if self.by_name.get(job.record.name) is job:
+            del self.by_name[job.record.name]
+
+    def _save_job(self, job: LiveJob) -> bool:
+        changes, job_id = self._batch.changes, job.record.id
+        if job.versions != job.stored_versions:
+            for number in job.stored_versions.keys() - job.versions.keys():
+                changes.delete(Table.VERSIONS, version_key(job_id, number))
+            for number, version in job.versions.items():
+                if version != job.stored_versions.get(number):
+                    changes.put(Table.VERSIONS, version_key(job_id, number), version)
+            job.stored_versions = dict(job.versions)
+        if has_changed := (encoded := encode(job.record)) != job.stored:
+            job.stored = encoded
+            changes.put(Table.JOBS, job_id, job.record)
+            self._batch.topics.add(job_id)
+        return has_changed
+
+    def _save_instance(self, job: LiveJob, index: int) -> None:
+        """Most instances need no row: their first attempts imply them until they are done."""
+        instance, stored = job.instances.get(index), job.stored_instances.get(index)
+        if stored is None and (instance is None or job.is_implied(instance)):
+            return
+        key = instance_key(job.record.id, index)
+        if instance is None:
+            del job.stored_instances[index]
+            self._batch.changes.delete(Table.INSTANCES, key)
+        elif (encoded := encode(instance)) != stored:
+            job.stored_instances[index] = encoded
+            self._batch.changes.put(Table.INSTANCES, key, instance)
+            self._batch.topics.add(job.record.id)
+
+
+def no_such_job(reference: str) -> NotFound:
+    return NotFound(f"there is no job {reference[:80]!r}; `muster jobs` lists them")
