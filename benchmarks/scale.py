@@ -27,6 +27,11 @@ from benchmarks.orchestrators import wait_until
 from muster.client.admin import AdminClient
 from muster.errors import Unavailable
 from muster.home import Endpoint, is_locked, read_text
+from muster.model.api.access import CREATE_TOKEN, TokenBody
+from muster.model.api.dashboard import TICKET
+from muster.model.api.events import EVENTS, EventsQuery
+from muster.model.api.jobs import APPLY, ApplyBody
+from muster.model.api.nodes import ROLL_CALL, RollCallBody
 from tests.support.control_plane import free_port
 from tests.support.postgres import Postgres
 
@@ -59,7 +64,7 @@ class Server:
 
 class Fleet:
     def __init__(self, server: Server, agents: int) -> None:
-        token = server.client.create_token("node", None, None, None).token
+        token = server.client.call(CREATE_TOKEN, TokenBody("node")).token
         self.process = psutil.Popen(
             [
                 sys.executable,
@@ -140,13 +145,13 @@ def burst(server: Server, fleet: Fleet, instances: int, kind: str) -> None:
 
     user = threading.Thread(target=use_meanwhile)
     began, server_s, fleet_s = time.monotonic(), cpu_s(server.process), cpu_s(fleet.process)
-    client.apply([load | {"name": name} for name in names], os.environ["PATH"], dry_run=False)
+    client.call(APPLY, ApplyBody([load | {"name": name} for name in names], os.environ["PATH"]))
     user.start()
     wait_until(lambda: fleet.counts()["started"] >= instances + len(submitting) - 1, poll_s=0.2)
     for name in names[-3:]:
         wait_until(lambda name=name: runs(client, name))
     # An answer to a roll call follows a node's reports, so all of them are then in the record.
-    rolls = client.roll_call((), stop_orphans=False)
+    rolls = client.call(ROLL_CALL, RollCallBody())
     took_s = time.monotonic() - began
     server_s, fleet_s = cpu_s(server.process) - server_s, cpu_s(fleet.process) - fleet_s
     over.set()
@@ -168,7 +173,7 @@ def at_rest(server: Server) -> None:
     say("Idle CPU", f"{(cpu_s(server.process) - before) / 30:.1%} of a core")
 
     def call_roll() -> None:
-        assert all(roll.answered for roll in server.client.roll_call((), stop_orphans=False))
+        assert all(roll.answered for roll in server.client.call(ROLL_CALL, RollCallBody()))
 
     say("Roll call, slowest of 5", f"{max(timed(call_roll) for _ in range(5)):.2f} s")
     say_memory("Server's peak RSS", server)
@@ -195,7 +200,7 @@ def look(server: Server) -> None:
 
         say(
             "Dashboard: signed in, to the whole map",
-            show(f"ticket={server.client.ticket().token}", ".map a"),
+            show(f"ticket={server.client.call(TICKET).token}", ".map a"),
         )
         say(
             "To a node; to the jobs",
@@ -211,7 +216,7 @@ def restart(server: Server, fleet: Fleet, agents: int) -> None:
 
     def all_are_back() -> bool:
         with contextlib.suppress(Unavailable):
-            rolls = server.client.roll_call((), stop_orphans=False)
+            rolls = server.client.call(ROLL_CALL, RollCallBody())
             return sum(roll.answered for roll in rolls) == agents
         return False
 
@@ -239,13 +244,13 @@ def long_queue(server: Server) -> None:
     load = {"command": "true", "count": 100, "resources": {"cpu": 2}}
     for file in range(10):
         jobs = [load | {"name": f"waiting-{file}-{n}"} for n in range(1000)]
-        client.apply(jobs, None, dry_run=False)
+        client.call(APPLY, ApplyBody(jobs, None))
     say("The same with a million tasks queued", time_to_run("after"))
 
 
 def unreachable_nodes(client: AdminClient) -> int:
     after, found = 0, 0
-    while (page := client.events(after=after)).items:
+    while (page := client.call(EVENTS, EventsQuery(after))).items:
         after, found = page.last, found + sum(e.kind == "node_unreachable" for e in page.items)
     return found
 

@@ -8,10 +8,11 @@ from pathlib import Path
 
 from muster.client.admin import AdminClient
 from muster.home import Home
+from muster.model.api.jobs import ENDPOINTS, EndpointsQuery
 
 client, answers = AdminClient(lambda: [Home().locate()]), Counter()
 while not Path("enough").exists():
-    endpoints = client.endpoints(sys.argv[1], "", 0).items
+    endpoints = client.call(ENDPOINTS, EndpointsQuery(), job=sys.argv[1]).items
     answers["no endpoint"] += not endpoints
     for endpoint in endpoints:
         try:

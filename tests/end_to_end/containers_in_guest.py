@@ -12,6 +12,7 @@ from pathlib import Path
 from muster import Client, MusterError, Output
 from muster.client.admin import AdminClient
 from muster.home import Home
+from muster.model.api.access import CREATE_TOKEN, TokenBody
 
 CGROUPS = Path("/sys/fs/cgroup")
 IMAGE = "localhost/busybox:test"
@@ -39,7 +40,7 @@ def start_agent(name, uid):
     (cgroup := CGROUPS / name).mkdir()
     for path in (cgroup, *cgroup.glob("cgroup.*")):
         os.chown(path, uid, uid)
-    env = os.environ | {"MUSTER_TOKEN": admin.create_token("node", None, None, None).token}
+    env = os.environ | {"MUSTER_TOKEN": admin.call(CREATE_TOKEN, TokenBody("node")).token}
     subprocess.Popen(
         [*MUSTER, "agent", "--name", name, "--join", ADDRESS, "--log-level", "error"],
         env=env | {"HOME": HOMES[uid]},
@@ -99,7 +100,9 @@ set_up_podman()
 (CGROUPS / "cgroup.subtree_control").write_text("+cpu +memory +cpuset +pids")
 subprocess.Popen([*MUSTER, "server", "--listen", ADDRESS, "--log-level", "error"])
 admin = AdminClient(lambda: Home().find_servers(None, None))
-ann = Client(ADDRESS, wait_for(lambda: admin.create_token("user", "ann", None, None)).token)
+ann = Client(
+    ADDRESS, wait_for(lambda: admin.call(CREATE_TOKEN, TokenBody("user", user="ann"))).token
+)
 start_agent("roots", 0)
 start_agent("anns", ANN)
 found = {

@@ -12,7 +12,7 @@ from msgspec.structs import asdict
 from muster.client.admin import AdminClient
 from muster.errors import MusterError
 from muster.home import Home
-from muster.model.api.logs import Output
+from muster.model.api.logs import LogQuery, Output
 
 CGROUPS = Path("/sys/fs/cgroup")
 client = AdminClient(lambda: Home().find_servers(None, None))
@@ -36,7 +36,7 @@ def node_named(name):
 
 def run(name, command, **keys):
     client.submit({"name": name, "command": command, **keys}, must_fit=True)
-    events = list(client.calls.log_events(name, follow=True))
+    events = list(client.calls.log_events(name, LogQuery(follow=True)))
     output = b"".join(event.data for event in events if isinstance(event, Output)).decode()
     (instance,) = next(client.instance_pages(name, fold=False))
     return asdict(instance) | {"output": output, "started_at": None, "finished_at": None}

@@ -5,6 +5,7 @@ from http.client import HTTPConnection
 
 import pytest
 
+from muster.model.api.access import TOKENS
 from tests.support.cluster import eventually, is_alive, until_file
 from tests.support.failover import FAULTS, Pair
 from tests.support.postgres import PASSWORD
@@ -72,7 +73,7 @@ def test_a_request_that_is_repeated_after_a_failover_takes_effect_once(pair):
     assert (ask(second, "/v1/jobs", job), len(pair.jobs())) == (answer, 1)
     assert ask(second, "/v1/jobs", job | {"must_fit": True})[1]["reason"] == "key_in_use"
     assert f"revoke {made['id']}" in ask(second, "/v1/tokens", {"role": "viewer"})[1]["message"]
-    assert [token.role for token in pair.client.tokens()].count("viewer") == 1
+    assert [token.role for token in pair.client.call(TOKENS)].count("viewer") == 1
 
 
 @pytest.mark.parametrize("how", ["stopped", "frozen"])

@@ -20,6 +20,7 @@ from muster.home import (
     split_addresses,
     write_text,
 )
+from muster.model.api import access as api
 from muster.model.api.access import TokenView
 from muster.model.tokens import hash_of
 from muster.model.wording import about_time
@@ -44,14 +45,14 @@ def token() -> None:
 @client_options
 def create(
     client: AdminClient,
-    role: str,
+    role: api.TokenRole,
     user: str | None,
     name: str | None,
     expires: str | None,
     output: str,
 ) -> None:
     """Print a new token. It cannot be shown again."""
-    made = client.create_token(role, user, name, expires)
+    made = client.call(api.CREATE_TOKEN, api.TokenBody(role, name=name, user=user, expires=expires))
     if output == "json":
         return show_json(made)
     show(made.token)
@@ -71,12 +72,11 @@ def create(
 @client_options
 def list_tokens(client: AdminClient, output: str) -> None:
     """List tokens, without their secrets."""
+    tokens = client.call(api.TOKENS)
     if output == "json":
-        return show_json(client.tokens())
+        return show_json(tokens)
     headings = ["ID", "NAME", "ROLE", "USER", "EXPIRES IN"]
-    show_table(
-        headings, [client.tokens()], lambda t: [t.id, t.name or None, t.role, t.user, _time_left(t)]
-    )
+    show_table(headings, [tokens], lambda t: [t.id, t.name or None, t.role, t.user, _time_left(t)])
 
 
 @token.command()
@@ -88,7 +88,8 @@ def revoke(client: AdminClient, which: str, output: str) -> None:
 
     Nodes that joined with it stay; `muster forget` revokes a node's own credential.
     """
-    gone = client.revoke_token(hash_of(which)[:12] if which.startswith("muster_") else which)
+    reference = hash_of(which)[:12] if which.startswith("muster_") else which
+    gone = client.call(api.REVOKE_TOKEN, token=reference)
     if output == "json":
         show_json(gone)
     else:
@@ -114,7 +115,7 @@ def login(where: str | None, address: str | None, token: str | None) -> None:
     servers = [endpoint._replace(token=token) for endpoint in found]
     address = ",".join(endpoint.address for endpoint in found)
     try:
-        me = AdminClient(lambda: servers).whoami()
+        me = AdminClient(lambda: servers).call(api.WHOAMI)
     except Forbidden:
         raise Forbidden("that token is for joining nodes; give it to `muster agent`") from None
     make_private_directory(home.path)

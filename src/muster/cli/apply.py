@@ -9,7 +9,7 @@ from muster.cli.output import coloured, complain, printable, show, show_json
 from muster.client.admin import AdminClient
 from muster.client.submitting import search_path
 from muster.documents.job_file import read_job_files
-from muster.model.api.jobs import Applied, Landing
+from muster.model.api.jobs import APPLY, Applied, ApplyBody, Landing
 from muster.model.codec import to_document
 
 _NODES_NAMED = 10
@@ -27,9 +27,9 @@ def apply(client: AdminClient, files: tuple[str, ...], dry_run: bool, output: st
 
     A FILE of - is standard input.
     """
-    documents = [to_document(spec) for spec in read_job_files(files)]
+    documents = tuple(to_document(spec) for spec in read_job_files(files))
     local.start_unless_configured()
-    results = client.apply(documents, search_path(), dry_run=dry_run)
+    results = client.call(APPLY, ApplyBody(documents, search_path(), dry_run))
     for result in results:
         if result.warning:
             complain(f"warning: {result.warning}. It waits until that changes.")

@@ -13,8 +13,11 @@ import click
 from muster.cli.options import client_options, complete_job, output_option, store_option
 from muster.cli.output import complain, show, show_json
 from muster.client.admin import AdminClient
+from muster.daemon.state_lock import lock_state
 from muster.errors import BadInput, MusterError, Refused, Unavailable
 from muster.home import Home
+from muster.model.api.cluster import BACKUP
+from muster.model.api.jobs import RELEASE, ReleaseBody
 from muster.model.records import Table
 from muster.model.states import Reason
 from muster.model.wording import about_size
@@ -53,7 +56,6 @@ def restore(file: str, store: str | None, force: bool) -> None:
     Nothing that runs is stopped. Jobs that may have run since the backup are held until
     `muster release`.
     """
-    from muster.daemon.state_lock import lock_state
 
     location, name = Location(Home(), store), "standard input" if file == "-" else file
     with click.open_file(file, "rb") as source:
@@ -95,7 +97,7 @@ def release(
     released = []
     for job in jobs:
         try:
-            released.append(client.release(job.id, force=force))
+            released.append(client.call(RELEASE, ReleaseBody(force), job=job.id))
         except Unavailable:
             raise
         except MusterError as error:
@@ -113,7 +115,7 @@ def release(
 def _chunks(client: AdminClient, url: str | None) -> Iterable[bytes]:
     if url is None:
         try:
-            return client.backup()
+            return client.calls.open(BACKUP, None).chunks()
         except Unavailable as error:
             path = Location(Home(), None).path if error.reason == "no_cluster" else None
             if not (path and path.exists()):

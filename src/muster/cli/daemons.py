@@ -2,13 +2,20 @@
 
 import functools
 import os
+import shlex
+import shutil
 import sys
 
 import click
 
-from muster.cli.options import Command, hardware_options, pairs, parsed, store_option, token_options
+from muster.cli.flags import pairs, parsed
+from muster.cli.options import Command, hardware_options, store_option, token_options
 from muster.errors import BadInput, MusterError
 from muster.home import Home, host_node_name, split_address, split_addresses
+from muster.model.quantities import Cpu, Duration, Size
+from muster.model.spec import Name
+from muster.model.tokens import pin_in
+from muster.model.wire.protocol import Host
 
 
 def daemon_options(command: Command) -> Command:
@@ -78,8 +85,6 @@ def server(
     Of several servers on one PostgreSQL database, one leads and the others stand by.
     """
     from muster.daemon.running import run_daemon
-    from muster.model.quantities import Duration
-    from muster.model.wire.protocol import Host
     from muster.server.main import ServerOptions, run_server
 
     if bool(tls_cert) != bool(tls_key):
@@ -189,10 +194,6 @@ def agent(
     from muster.agent.main import AgentOptions, run_agent
     from muster.daemon.running import run_daemon
     from muster.documents.node import read_node_labels, read_taints
-    from muster.model.quantities import Cpu, Duration, Size
-    from muster.model.spec import Name
-    from muster.model.tokens import pin_in
-    from muster.model.wire.protocol import Host
 
     home, node = Home(), parsed("--name", host_node_name() if name is None else name, Name)
     limits = LogLimits(
@@ -228,8 +229,6 @@ def agent(
 
 
 def _read_disks(texts: tuple[str, ...]) -> tuple[tuple[str, int | None], ...]:
-    from muster.model.quantities import Size
-
     disks: list[tuple[str, int | None]] = []
     for text in texts:
         path, _, size = (
@@ -248,8 +247,6 @@ def _read_disks(texts: tuple[str, ...]) -> tuple[tuple[str, int | None], ...]:
 
 def _read_command(text: str) -> list[str]:
     """Split as a shell would, but not run by one. A file's name may have spaces as it is."""
-    import shlex
-    import shutil
 
     try:
         argv = [text] if os.path.isfile(text) else shlex.split(text)

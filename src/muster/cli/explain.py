@@ -7,7 +7,8 @@ import click
 from muster.cli.options import client_options, complete_job, output_option
 from muster.cli.output import complain, printable, show, show_json, show_json_pages, show_table
 from muster.client.admin import AdminClient
-from muster.model.api.nodes import ChangeView
+from muster.model.api.base import PageQuery
+from muster.model.api.nodes import HISTORY, ChangeView
 from muster.model.api.why import Why
 from muster.model.decisions import Decision, Holder, NearMiss, Refusal
 from muster.model.node import IN_THOUSANDTHS, amount_in_words
@@ -40,11 +41,12 @@ def why(client: AdminClient, job: str, index: int | None, output: str) -> None:
 @client_options
 def history(client: AdminClient, node: str, output: str) -> None:
     """List the changes behind the scheduler's view of a node."""
+    pages = client.pages(HISTORY, PageQuery(), node=node)
     if output == "json":
-        show_json_pages(client.history(node))
+        show_json_pages(pages)
     else:
         headings = ["GENERATION", "TIME", "CAUSE", "FREE AFTER", "CHANGE"]
-        show_table(headings, client.history(node), _change_cells)
+        show_table(headings, pages, _change_cells)
 
 
 def _change_cells(change: ChangeView) -> list[object]:

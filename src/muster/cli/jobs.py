@@ -4,15 +4,18 @@ import time
 
 import click
 
+from muster.cli.flags import parsed
 from muster.cli.lists import tally
-from muster.cli.options import client_options, complete_job, output_option, parsed
+from muster.cli.options import client_options, complete_job, output_option
 from muster.cli.output import complain, show, show_json
 from muster.cli.waiting import wait_for
 from muster.client.admin import AdminClient
 from muster.client.client import is_over
 from muster.errors import MusterError
+from muster.model.api import jobs as api
 from muster.model.api.jobs import JobView
 from muster.model.quantities import Duration
+from muster.model.spec import Count
 from muster.model.states import EXIT_NOT_THE_JOB, EXIT_TIME_LIMIT, Reason
 
 job_argument = click.argument("job", shell_complete=complete_job)
@@ -68,8 +71,6 @@ def wait(client: AdminClient, names: tuple[str, ...], timeout: str | None, outpu
 @client_options
 def scale(client: AdminClient, job: str, count: str, output: str) -> None:
     """Set how many instances a service has."""
-    from muster.model.spec import Count
-
     view = client.scale(job, parsed("COUNT", count, Count))
     _report(view, f"scaled to {view.count}", output)
 
@@ -101,7 +102,7 @@ def stop(client: AdminClient, names: tuple[str, ...], output: str) -> None:
 @client_options
 def rerun(client: AdminClient, job: str, failed: bool, output: str) -> None:
     """Run a finished job again, under the same name and a new id."""
-    view = client.rerun(job, failed=failed)
+    view = client.call(api.RERUN, api.RerunBody(failed), job=job)
     part = f", for {view.count - view.succeeded:,} of {view.count:,}" if view.succeeded else ""
     _report(view, f"submitted again{part}", output)
 
@@ -116,11 +117,11 @@ def delete(client: AdminClient, names: tuple[str, ...], output: str) -> None:
     A name stands for every submission that has had it.
     """
     found = {job.id: job for job in map(client.job, names)}  # A wrong name deletes nothing.
-    deleted = [client.delete(job_id) for job_id in found]
+    deleted = [client.call(api.DELETE, job=job_id) for job_id in found]
     for page in client.jobs(superseded=True):
         for earlier in page:
             if earlier.name in names and earlier.id < max(found) and earlier.id not in found:
-                client.delete(earlier.id)
+                client.call(api.DELETE, job=earlier.id)
     for job in deleted:
         wait_for(client, job, "finished")
         if output != "json":

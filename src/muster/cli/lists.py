@@ -12,6 +12,7 @@ from muster.cli.output import complain, show_json_pages, show_table
 from muster.client.admin import AdminClient
 from muster.model.api.jobs import InstanceView, JobView
 from muster.model.api.nodes import NodeView
+from muster.model.hardware import id_ranges
 from muster.model.wording import about_size, about_time, counted
 
 T = TypeVar("T")
@@ -115,11 +116,8 @@ def _holdings(one: InstanceView) -> list[str]:
         f"{name}={','.join(one.devices.get(name, [str(n)]))}" for name, n in one.custom.items()
     ]
     words += [f"volume={name}" for name in one.volumes] + ["revocable"] * one.revocable
-    if one.cpu_ids or one.numa_nodes:
-        from muster.model.hardware import id_ranges
-
-        pinned = {"cpus": one.cpu_ids, "numa": one.numa_nodes}
-        words += [f"{name}={id_ranges(ids)}" for name, ids in pinned.items() if ids]
+    pinned = {"cpus": one.cpu_ids, "numa": one.numa_nodes}
+    words += [f"{name}={id_ranges(ids)}" for name, ids in pinned.items() if ids]
     cards = [
         f"{g['index']}" + (f"x{g['fraction']:g}" if g["fraction"] < 1 else "") for g in one.gpus
     ]

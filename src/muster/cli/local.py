@@ -3,10 +3,10 @@
 import contextlib
 import os
 import signal
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
 
 import click
 
@@ -23,9 +23,6 @@ from muster.home import (
     read_text,
     write_text,
 )
-
-if TYPE_CHECKING:
-    from subprocess import Popen
 
 _START_TIMEOUT_S = 120.0
 _STOP_TIMEOUT_S = 30.0
@@ -120,8 +117,7 @@ def _start(home: Home, *, with_agent: bool = True) -> bool:
         return bool(started)
 
 
-def _spawn(home: Home, role: str, *arguments: str) -> "Popen[bytes]":
-    import subprocess
+def _spawn(home: Home, role: str, *arguments: str) -> subprocess.Popen[bytes]:
 
     env = {name: value for name, value in os.environ.items() if not name.startswith("MUSTER_")}
     log_file = os.path.join(home.path, f"{role}.log")
@@ -140,7 +136,7 @@ def _last_words_file(home: Home, role: str) -> str:
     return os.path.join(home.path, f"{role}.stderr")
 
 
-def _is_ready(home: Home, node: str | None, started: "dict[str, Popen[bytes]]") -> bool:
+def _is_ready(home: Home, node: str | None, started: dict[str, subprocess.Popen[bytes]]) -> bool:
     for role, process in started.items():
         if process.poll() is not None:
             said = (read_text(_last_words_file(home, role)) or "").rpartition("\n")[2]
@@ -160,7 +156,7 @@ def _client(home: Home) -> AdminClient:
 
 
 def _end_daemon(directory: str) -> None:
-    import psutil
+    import psutil  # It is slow to load, and `run` and `apply` import this module.
 
     if pid := holder_of(directory):
         with contextlib.suppress(psutil.NoSuchProcess):

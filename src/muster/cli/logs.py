@@ -10,7 +10,7 @@ from muster.cli.output import write
 from muster.cli.waiting import Narrator
 from muster.client.admin import AdminClient
 from muster.errors import NotFound
-from muster.model.api.logs import Ended, Gap, Progress
+from muster.model.api.logs import Ended, Gap, LogQuery, Progress
 from muster.model.states import Reason
 
 
@@ -40,9 +40,8 @@ def logs(
     printer = JobOutput(prefixed=False)
     unreadable: set[str] = set()
     narrator, any_output = Narrator(), False
-    for event in client.calls.log_events(
-        job, follow=follow, index=index, attempt=attempt, all=every, tail=tail
-    ):
+    query = LogQuery(follow=follow, index=index, attempt=attempt, all=every, tail=tail)
+    for event in client.calls.log_events(job, query):
         printer.take(event)
         any_output |= not isinstance(event, Progress)
         if isinstance(event, Progress):

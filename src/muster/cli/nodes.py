@@ -5,10 +5,12 @@ import time
 
 import click
 
-from muster.cli.options import client_options, complete_node, output_option, parsed
+from muster.cli.flags import parsed
+from muster.cli.options import client_options, complete_node, output_option
 from muster.cli.output import complain, show, show_json, show_table
 from muster.client.admin import AdminClient
 from muster.errors import MusterError, NotFound, Unavailable
+from muster.model.api import nodes as api
 from muster.model.api.jobs import InstanceView
 from muster.model.api.nodes import NodeView, Roll
 from muster.model.quantities import Duration
@@ -27,7 +29,7 @@ reason_option = click.option("--reason", metavar="TEXT", default="", help="Shown
 @client_options
 def cordon(client: AdminClient, node: str, reason: str, output: str) -> None:
     """Give a node no new work. What it has stays, and a drain is called off."""
-    _report(client.maintain(node, "cordon", reason=reason), "cordoned", output)
+    _report(client.call(api.CORDON, api.CordonBody(reason), node=node), "cordoned", output)
 
 
 @click.command()
@@ -36,7 +38,7 @@ def cordon(client: AdminClient, node: str, reason: str, output: str) -> None:
 @client_options
 def uncordon(client: AdminClient, node: str, output: str) -> None:
     """Open a cordoned or drained node to work again."""
-    _report(client.maintain(node, "uncordon"), "is open", output)
+    _report(client.call(api.UNCORDON, node=node), "is open", output)
 
 
 @click.command()
@@ -54,9 +56,8 @@ def drain(
     Each service instance is stopped once its replacement is healthy. Tasks may finish. Ctrl-C only
     detaches; `muster uncordon` calls the drain off.
     """
-    if deadline is not None:
-        parsed("--deadline", deadline, Duration)
-    view = client.maintain(node, "drain", reason=reason, deadline=deadline)
+    body = api.DrainBody(reason, parsed("--deadline", deadline, Duration | None))
+    view = client.call(api.DRAIN, body, node=node)
     if detach:
         return _report(view, "is draining", output)
     try:
@@ -82,7 +83,7 @@ def forget(client: AdminClient, node: str, force: bool, output: str) -> None:
     Its tasks are lost, its services are replaced, and its credential is revoked. If it does come
     back, its agent stops everything and exits.
     """
-    view = client.forget(node, force=force)
+    view = client.call(api.FORGET, api.ForgetBody(force), node=node)
     lost = f", with {counted(view.attempts, 'attempt')}" if view.attempts else ""
     _report(view, f"forgotten{lost}", output)
 
@@ -97,7 +98,7 @@ def roll_call(client: AdminClient, nodes: tuple[str, ...], stop_orphans: bool, o
 
     This happens every few seconds anyway. Exits with 1 if a node does not answer.
     """
-    rolls = client.roll_call(nodes, stop_orphans=stop_orphans)
+    rolls = client.call(api.ROLL_CALL, api.RollCallBody(nodes, stop_orphans))
     if output == "json":
         show_json(rolls)
     elif not show_table(["NODE", "ATTEMPTS", "ORPHANS", "RESULT"], [rolls], _roll_cells):
@@ -119,7 +120,7 @@ def _watch_drain(client: AdminClient, view: NodeView, *, has_deadline: bool) -> 
     said: dict[str | None, tuple[str, InstanceView]] = {}
     while view.scheduling == "draining":
         try:
-            view = client.node(node)
+            view = client.call(api.NODE, node=node)
             said = _narrate(client, node, said)
         except Unavailable as error:
             client.calls.sit_out(error)

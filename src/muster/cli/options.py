@@ -11,6 +11,9 @@ from muster.cli.output import complain, write
 from muster.client.admin import AdminClient
 from muster.errors import BadInput, MusterError
 from muster.home import Home
+from muster.model.api.base import PageQuery
+from muster.model.api.resources import VOLUMES
+from muster.model.tokens import pin_in
 from muster.model.wording import about_size, counted
 
 Command = Callable[..., Any]
@@ -65,8 +68,6 @@ def hardware_options(command: Command) -> Command:
 
 def read_token(path: str) -> str:
     """A terminal or a mail program may have wrapped it."""
-    from muster.model.tokens import pin_in
-
     name = "standard input" if path == "-" else path
     try:
         with click.open_file(path, encoding="utf-8-sig", errors="replace") as file:
@@ -127,7 +128,7 @@ def complete_node(ctx: click.Context, parameter: click.Parameter, begun: str) ->
 
 
 def complete_volume(ctx: click.Context, parameter: click.Parameter, begun: str) -> list[str]:
-    return _complete(AdminClient.volumes, begun)
+    return _complete(lambda client: client.pages(VOLUMES, PageQuery()), begun)
 
 
 def _complete(listing: Callable[[AdminClient], Any], begun: str) -> list[str]:
@@ -137,17 +138,3 @@ def _complete(listing: Callable[[AdminClient], Any], begun: str) -> list[str]:
         return [one.name for page in pages for one in page if one.name.startswith(begun)]
     except (MusterError, OSError):
         return []
-
-
-def parsed(flag: str, text: str, kind: Any) -> Any:
-    """A flag's value, read by the same rules as a job file's."""
-    from muster.documents.convert import convert
-
-    return convert(text, kind, (flag,))
-
-
-def pairs(flag: str, texts: tuple[str, ...]) -> dict[str, str]:
-    for text in texts:
-        if "=" not in text:
-            raise BadInput(f"{flag}: expected KEY=VALUE, got {text!r}")
-    return dict(text.split("=", 1) for text in texts)

@@ -1,6 +1,7 @@
 """Data goes to stdout, as a table or JSON. Everything else goes to stderr."""
 
 import os
+import select
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
@@ -24,8 +25,6 @@ def write(descriptor: int, data: bytes) -> None:
         try:
             view = view[os.write(descriptor, view) :]
         except BlockingIOError:  # Whoever shares the descriptor made it non-blocking.
-            import select
-
             select.select((), [descriptor], ())
         except OSError as error:
             error.filename = "standard output" if descriptor == 1 else "standard error"

@@ -8,11 +8,13 @@ from datetime import UTC, datetime, timedelta
 import click
 from msgspec.structs import asdict
 
+from muster.cli.flags import parsed
 from muster.cli.lists import show_list
 from muster.cli.options import client_options, output_option
 from muster.cli.output import show, show_json, write
 from muster.client.admin import AdminClient
 from muster.errors import BadInput
+from muster.model.api import quotas as api
 from muster.model.api.quotas import QuotaView, UsageView
 from muster.model.wording import about_size
 
@@ -37,10 +39,17 @@ def quota() -> None:
 @output_option
 @client_options
 def set_quota(
-    client: AdminClient, user: str | None, everyone: bool, output: str, **limits: str
+    client: AdminClient,
+    user: str | None,
+    everyone: bool,
+    max_priority: str | None,
+    output: str,
+    **limits: str,
 ) -> None:
     """Replace a user's quota. What is left out is as for everyone. What runs already stays."""
-    view = client.set_quota(_whose(user, everyone), **limits)
+    priority = parsed("--max-priority", max_priority, api.Priority | None)
+    body = api.QuotaBody(**limits, max_priority=priority)
+    view = client.call(api.SET_QUOTA, body, user=_whose(user, everyone))
     if output == "json":
         return show_json(view)
     show_list(output, [[view]], _QUOTA_HEADINGS, _quota_cells, "")
@@ -53,7 +62,7 @@ def set_quota(
 @client_options
 def remove(client: AdminClient, user: str | None, everyone: bool, output: str) -> None:
     """Remove a user's own quota."""
-    view = client.remove_quota(_whose(user, everyone))
+    view = client.call(api.REMOVE_QUOTA, user=_whose(user, everyone))
     show_json(view) if output == "json" else show(f"the quota of {user or 'everyone'} is removed")
 
 
@@ -62,9 +71,8 @@ def remove(client: AdminClient, user: str | None, everyone: bool, output: str) -
 @client_options
 def list_quotas(client: AdminClient, output: str) -> None:
     """List what users hold, their limits and their shares."""
-    show_list(
-        output, [client.quotas()], _QUOTA_HEADINGS, _quota_cells, "nobody has a quota or work"
-    )
+    quotas = client.call(api.QUOTAS)
+    show_list(output, [quotas], _QUOTA_HEADINGS, _quota_cells, "nobody has a quota or work")
 
 
 @click.command()
@@ -76,14 +84,14 @@ def list_quotas(client: AdminClient, output: str) -> None:
 @client_options
 def usage(
     client: AdminClient,
-    by: str,
+    by: api.Grouping,
     user: str | None,
     since: str | None,
     until: str | None,
     output: str,
 ) -> None:
     """Show the CPU and GPU hours that were granted, and peak memory."""
-    rows = client.usage(by=by, user=user, since=_date(since), until=_date(until))
+    rows = client.call(api.USAGE, api.UsageQuery(by, user, _date(since), _date(until)))
     if output == "csv":
         text = io.StringIO()
         writer = csv.writer(text, lineterminator="\n")

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from muster.cli import local
+from muster.cli.flags import pairs, parsed
 from muster.cli.lists import show_list, span
 from muster.cli.options import (
     Command,
@@ -14,23 +15,26 @@ from muster.cli.options import (
     complete_node,
     complete_volume,
     output_option,
-    pairs,
-    parsed,
 )
 from muster.cli.output import complain, show, show_json
 from muster.client.admin import AdminClient
 from muster.errors import MusterError, Unavailable
+from muster.model.api import resources as api
+from muster.model.api.base import PageQuery
 from muster.model.api.resources import OperationView, VolumeView
+from muster.model.quantities import Cpu, Size
+from muster.model.spec import Custom
 from muster.model.wording import about_size
 
-_WAIT_S = 2.0
+Begun = tuple[OperationView, str]  # With the words for its success.
+_WAIT_MS = 2000
 size_option = click.option("--size", metavar="Q", required=True, help="Such as 100G.")
 user_option = click.option("--user", metavar="NAME", required=True, help="The owner of the jobs.")
 node_argument = click.argument("node", shell_complete=complete_node)
 
 
 def _operating(command: Command) -> Command:
-    """The command yields a route, a body and the words for success. This sees each through."""
+    """Gives a command an `id` for the operation that it begins, and waits for the outcome."""
 
     @click.option("--id", "chosen_id", metavar="ID", help="Makes it harmless to ask again.")
     @click.option("-d", "--detach", is_flag=True, help="Print the operation's id and return.")
@@ -40,8 +44,7 @@ def _operating(command: Command) -> Command:
     def operate(
         client: AdminClient, chosen_id: str | None, detach: bool, output: str, **arguments: Any
     ) -> int:
-        (method, *route), body, success = command(**arguments)
-        operation = client.operate(method, route, body | {"id": chosen_id or secrets.token_hex(8)})
+        operation, success = command(client, id=chosen_id or secrets.token_hex(8), **arguments)
         if not detach:
             operation = _see_through(client, operation)
         if output == "json":
@@ -66,7 +69,8 @@ def _operating(command: Command) -> Command:
 def volumes(client: AdminClient, output: str) -> None:
     """List volumes."""
     headings = ["NAME", "STATE", "NODE", "SIZE", "OWNER", "JOBS", "PATH", "MESSAGE"]
-    show_list(output, client.volumes(), headings, _volume_cells, "there are no volumes")
+    pages = client.pages(api.VOLUMES, PageQuery())
+    show_list(output, pages, headings, _volume_cells, "there are no volumes")
 
 
 @click.group()
@@ -81,33 +85,34 @@ def volume() -> None:
     "--node", metavar="NODE", shell_complete=complete_node, help="[default: the emptiest]"
 )
 @_operating
-def create(name: str, size: str, node: str | None) -> object:
+def create(client: AdminClient, id: str, name: str, size: str, node: str | None) -> Begun:
     """Make a directory on a node that outlives the jobs that use it.
 
     Its size is booked against the disk, and not enforced.
     """
-    _check_size(size)
+    body = api.CreateBody(id=id, name=name, size=parsed("--size", size, Size), node=node)
     local.start_unless_configured()
-    return ("POST", "volumes"), {"name": name, "size": size, "node": node}, f"{name} created"
+    return client.call(api.CREATE_VOLUME, body), f"{name} created"
 
 
 @volume.command()
 @click.argument("name", shell_complete=complete_volume)
 @click.option("--size", metavar="Q", required=True, help="Its new size.")
 @_operating
-def grow(name: str, size: str) -> object:
+def grow(client: AdminClient, id: str, name: str, size: str) -> Begun:
     """Book more for a volume, in use or not."""
-    _check_size(size)
-    return ("POST", "volumes", name, "grow"), {"size": size}, f"{name} has {size}"
+    body = api.GrowBody(id=id, size=parsed("--size", size, Size))
+    return client.call(api.GROW_VOLUME, body, volume=name), f"{name} has {size}"
 
 
 @volume.command()
 @click.argument("name", shell_complete=complete_volume)
 @click.option("--force", is_flag=True, help="If its disk is out of reach, remove only its record.")
 @_operating
-def delete(name: str, force: bool) -> object:
+def delete(client: AdminClient, id: str, name: str, force: bool) -> Begun:
     """Remove a volume and all its data. No live job may name it."""
-    return ("DELETE", "volumes", name), {"force": force}, f"{name} deleted"
+    body = api.DeleteBody(id=id, force=force)
+    return client.call(api.DELETE_VOLUME, body, volume=name), f"{name} deleted"
 
 
 @click.command()
@@ -118,22 +123,30 @@ def delete(name: str, force: bool) -> object:
 @click.option("--gpu", metavar="N", help="Whole cards.")
 @click.option("--custom", metavar="NAME=N", multiple=True, help="A provider's resource.")
 @_operating
-def reserve(node: str, custom: tuple[str, ...], **body: str | None) -> object:
+def reserve(client: AdminClient, id: str, node: str, user: str, **amounts: Any) -> Begun:
     """Keep part of a node for one user's jobs.
 
     It replaces what that user had there. Others' running jobs are left to finish.
     """
-    asked = body | {"custom": pairs("--custom", custom)}
-    return ("POST", "nodes", node, "reserve"), asked, f"reserved for {body['user']}"
+    body = api.ReserveBody(
+        id=id,
+        user=user,
+        cpu=parsed("--cpu", amounts["cpu"], Cpu | None),
+        memory=parsed("--memory", amounts["memory"], Size | None),
+        gpu=parsed("--gpu", amounts["gpu"], api.WholeCards | None) or 0,
+        custom=parsed("--custom", pairs("--custom", amounts["custom"]), Custom),
+    )
+    return client.call(api.RESERVE, body, node=node), f"reserved for {user}"
 
 
 @click.command()
 @node_argument
 @user_option
 @_operating
-def unreserve(node: str, user: str) -> object:
+def unreserve(client: AdminClient, id: str, node: str, user: str) -> Begun:
     """End a user's reservation on a node."""
-    return ("POST", "nodes", node, "unreserve"), {"user": user}, f"nothing is reserved for {user}"
+    body = api.UnreserveBody(id=id, user=user)
+    return client.call(api.UNRESERVE, body, node=node), f"nothing is reserved for {user}"
 
 
 @click.command()
@@ -143,10 +156,13 @@ def unreserve(node: str, user: str) -> object:
 @click.argument("parameters", metavar="[K=V]...", nargs=-1)
 @click.option("--hold", metavar="NAME=N", multiple=True, help="Keep this from jobs until it ends.")
 @_operating
-def operate(parameters: tuple[str, ...], hold: tuple[str, ...], **body: str) -> object:
+def operate(
+    client: AdminClient, parameters: tuple[str, ...], hold: tuple[str, ...], **names: str
+) -> Begun:
     """Ask a plug-in for an operation of one of its own kinds."""
-    asked = body | {"parameters": pairs("K=V", parameters), "holds": pairs("--hold", hold)}
-    return ("POST", "operations"), asked, f"{body['kind']} finished"
+    holds = parsed("--hold", pairs("--hold", hold), Custom)
+    body = api.OperateBody(**names, parameters=pairs("K=V", parameters), holds=holds)
+    return client.call(api.OPERATE, body), f"{body.kind} finished"
 
 
 @click.command()
@@ -155,7 +171,9 @@ def operate(parameters: tuple[str, ...], hold: tuple[str, ...], **body: str) -> 
 @client_options
 def operations(client: AdminClient, wanted: str | None, output: str) -> None:
     """List operations on providers, oldest first, or just one."""
-    pages = client.operations() if wanted is None else [[client.operation(wanted, 0)]]
+    pages = client.pages(api.OPERATIONS, PageQuery())
+    if wanted is not None:
+        pages = iter([[client.call(api.OPERATION, api.OperationQuery(), operation=wanted)]])
     headings = ["ID", "NODE", "PROVIDER", "KIND", "STATE", "AGE", "PARAMETERS", "MESSAGE"]
     show_list(output, pages, headings, _operation_cells, "there are no operations")
 
@@ -166,15 +184,16 @@ def operations(client: AdminClient, wanted: str | None, output: str) -> None:
 @client_options
 def abandon(client: AdminClient, operation_id: str, output: str) -> None:
     """End a pending operation as gone, when its provider will not be back."""
-    operation = client.operate("DELETE", ["operations", operation_id], {})
+    operation = client.call(api.ABANDON, operation=operation_id)
     show_json(operation) if output == "json" else show(f"{operation.id} is {operation.state}")
 
 
 def _see_through(client: AdminClient, operation: OperationView) -> OperationView:
     said = ""
     while operation.state == "pending" or operation.planned_again_as:
+        awaited = operation.planned_again_as or operation.id
         try:
-            operation = client.operation(operation.planned_again_as or operation.id, _WAIT_S)
+            operation = client.call(api.OPERATION, api.OperationQuery(_WAIT_MS), operation=awaited)
         except Unavailable as error:
             client.calls.sit_out(error)
         except KeyboardInterrupt:
@@ -184,12 +203,6 @@ def _see_through(client: AdminClient, operation: OperationView) -> OperationView
             said = operation.message
             complain(f"operation {operation.id} is waiting: {said}")
     return operation
-
-
-def _check_size(size: str) -> None:
-    from muster.model.quantities import Size
-
-    parsed("--size", size, Size)
 
 
 def _volume_cells(one: VolumeView) -> list[object]:

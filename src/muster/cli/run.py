@@ -10,8 +10,9 @@ from typing import Any
 import click
 
 from muster.cli import local
+from muster.cli.flags import pairs
 from muster.cli.job_output import JobOutput
-from muster.cli.options import client_options, output_option, pairs
+from muster.cli.options import client_options, output_option
 from muster.cli.output import complain, show, show_json
 from muster.cli.root import EXIT_BROKEN_PIPE, EXIT_INTERRUPTED
 from muster.cli.waiting import Narrator, wait_for
@@ -21,7 +22,7 @@ from muster.documents.convert import BadValue
 from muster.documents.job import read_job, with_workdir_from
 from muster.errors import BadInput, MusterError, NotFound, Unavailable
 from muster.model.api.jobs import InstanceView, JobView
-from muster.model.api.logs import Ended, LogEvent, Progress
+from muster.model.api.logs import Ended, LogEvent, LogQuery, Progress
 from muster.model.codec import to_document
 from muster.model.spec import JobSpec
 from muster.model.states import EXIT_NOT_THE_JOB, Reason, State
@@ -176,7 +177,7 @@ class _Attachment:
         signal.signal(signal.SIGINT, self._interrupt)
         self._submitted.set()
         try:
-            for event in self._client.calls.log_events(job.id, follow=True, all=True):
+            for event in self._client.calls.log_events(job.id, LogQuery(follow=True, all=True)):
                 self._take(event)
                 job = event.job if isinstance(event, Progress) else job
             self._printer.finish()

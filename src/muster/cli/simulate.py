@@ -10,6 +10,7 @@ import msgspec
 
 from muster.cli.options import numa_score_option, output_option
 from muster.cli.output import complain, printable, show, show_table, write
+from muster.model.node import amount_for_json, amount_in_words
 from muster.model.wording import counted
 
 if TYPE_CHECKING:
@@ -38,7 +39,6 @@ def simulate(
     directory, or - for standard input.
     """
     # Here, so that `muster --help` does not wait for numpy.
-    from muster.model.node import amount_for_json
     from muster.scheduler.engine import Engine
     from muster.simulate.files import Notes, read_paths
     from muster.simulate.run import find_feasible, place, use_of
@@ -84,7 +84,6 @@ def _write_json(summary: dict[str, object], outcomes: "list[Outcome]") -> None:
 def _show_report(
     outcomes: "list[Outcome]", use: "dict[str, Use]", nodes: int, seconds: float | None
 ) -> None:
-    from muster.model.node import amount_in_words
 
     total, placed = sum(len(o.work.indexes) for o in outcomes), sum(len(o.nodes) for o in outcomes)
     did = "Placed nothing of" if seconds is None else f"Placed {placed:,} of"

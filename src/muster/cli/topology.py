@@ -1,17 +1,15 @@
 """`topology`."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import click
+from msgspec.structs import asdict
 
 from muster.cli.options import hardware_options, output_option
 from muster.cli.output import printable, show, show_json
-from muster.model.hardware import NO_NUMA_NODE, id_ranges
+from muster.model.hardware import NO_NUMA_NODE, Core, Gpu, Hardware, id_ranges
 from muster.model.wording import about_size, counted
-
-if TYPE_CHECKING:
-    from muster.model.hardware import Core, Gpu, Hardware
 
 
 class _Branch(NamedTuple):
@@ -24,7 +22,6 @@ class _Branch(NamedTuple):
 @output_option
 def topology(sysfs: str | None, devices: str | None, output: str) -> None:
     """Show the hardware that an agent here would offer."""
-    from msgspec.structs import asdict
 
     from muster.agent.hardware.discovery import Discovery
 
@@ -52,7 +49,7 @@ def topology(sysfs: str | None, devices: str | None, output: str) -> None:
     )
 
 
-def _tree(hardware: "Hardware") -> _Branch:
+def _tree(hardware: Hardware) -> _Branch:
     memory = {node.id: about_size(node.memory_bytes) for node in hardware.numa_nodes}
     zones = sorted({*memory, *(core.numa_node for core in hardware.cores)})
     branches = []
@@ -70,7 +67,7 @@ def _tree(hardware: "Hardware") -> _Branch:
     return _Branch(f"{', '.join(words)}, {total}", branches)
 
 
-def _cache_groups(cores: "list[Core]") -> Iterator[_Branch]:
+def _cache_groups(cores: list[Core]) -> Iterator[_Branch]:
     for l3 in sorted({core.l3 for core in cores}):
         group = [core for core in cores if core.l3 == l3]
         kinds = []
@@ -85,7 +82,7 @@ def _cache_groups(cores: "list[Core]") -> Iterator[_Branch]:
         yield from kinds if l3 < 0 else [_Branch("L3 cache", kinds)]
 
 
-def _card(gpu: "Gpu") -> _Branch:
+def _card(gpu: Gpu) -> _Branch:
     facts = [gpu.model, about_size(gpu.memory_bytes) if gpu.memory_bytes else "", gpu.uuid]
     facts += [f"NVLink to {id_ranges(gpu.peers)}" if gpu.peers else ""]
     facts += [gpu.problem and f"not offered: {gpu.problem}"]

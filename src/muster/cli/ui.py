@@ -14,9 +14,10 @@ from muster import trust
 from muster.cli.options import client_options
 from muster.cli.output import complain, show
 from muster.client.admin import AdminClient
-from muster.client.http import Request
 from muster.errors import MusterError
 from muster.home import Endpoint
+from muster.model.api.access import WHOAMI
+from muster.model.api.dashboard import TICKET
 from muster.model.tokens import SERVER_NAME
 
 _TIMEOUT_S = 10.0
@@ -34,7 +35,7 @@ def ui(client: AdminClient, no_open: bool, port: int) -> None:
     The link works once, within two minutes. A browser does not know the cluster's certificate, so
     for a server on another machine this keeps running, and relays to it from loopback.
     """
-    ticket, server = client.ticket().token, _leader(client)
+    ticket, server = client.call(TICKET).token, _leader(client)
     if not (server.tls or port):
         return _open(f"http://{server.address}/#ticket={ticket}", no_open)
     gc.enable()
@@ -58,7 +59,7 @@ def _open(link: str, no_open: bool) -> None:
 
 
 def _leader(client: AdminClient) -> Endpoint:
-    response = client.calls.servers.open(Request("GET", "/v1/whoami"))
+    response = client.calls.open(WHOAMI, None)
     b"".join(response.chunks())
     return response.endpoint
 

@@ -7,7 +7,7 @@ from muster.cli.output import complain
 from muster.client.admin import AdminClient
 from muster.client.client import is_over
 from muster.errors import NotFound
-from muster.model.api.jobs import JobView
+from muster.model.api.jobs import JobView, Until
 
 
 class Narrator:
@@ -26,7 +26,7 @@ class Narrator:
 
 
 def wait_for(
-    client: AdminClient, job: JobView, until: str, deadline: float = float("inf")
+    client: AdminClient, job: JobView, until: Until, deadline: float = float("inf")
 ) -> JobView | None:
     """The job when it is ready or finished, or at the deadline. None if it has been deleted."""
     narrator = Narrator()

@@ -1,6 +1,7 @@
 """`endpoints` and `events`, which can both go on watching."""
 
 import itertools
+from collections.abc import Iterator
 
 import click
 import msgspec
@@ -10,10 +11,10 @@ from muster.cli.output import complain, show, show_json, show_table, write
 from muster.client.admin import AdminClient
 from muster.errors import Unavailable
 from muster.model.api.base import MAX_PAGE
-from muster.model.api.events import EventView
-from muster.model.api.jobs import EndpointView
+from muster.model.api.events import EVENTS, EventsQuery, EventView
+from muster.model.api.jobs import ENDPOINTS, EndpointsQuery, EndpointView
 
-_WAIT_S = 20.0
+_WAIT_MS = 20_000
 
 
 @click.command()
@@ -26,7 +27,7 @@ def endpoints(client: AdminClient, job: str, follow: bool, output: str) -> None:
     version = ""
     while follow or not version:
         try:
-            found = client.endpoints(job, version, _WAIT_S)
+            found = client.call(ENDPOINTS, EndpointsQuery(version, _WAIT_MS), job=job)
         except Unavailable as error:
             client.calls.sit_out(error)
             continue
@@ -63,10 +64,9 @@ def events(
     client: AdminClient, job: str | None, node: str | None, tail: int, follow: bool, output: str
 ) -> None:
     """List repairs, updates and maintenance, each with its cause."""
-    latest = client.events(job=job, node=node, limit=tail)
-    pages = itertools.chain(
-        [latest.items], client.follow_events(latest.last, job=job, node=node) if follow else ()
-    )
+    latest = client.call(EVENTS, EventsQuery(job=job, node=node, limit=tail))
+    rest = EventsQuery(after=latest.last, job=job, node=node, timeout_ms=_WAIT_MS)
+    pages = itertools.chain([latest.items], _follow_events(client, rest) if follow else ())
     if output == "table":
         if not show_table(["TIME", "KIND", "CAUSE", "MESSAGE"], pages, _event_cells):
             complain("there are no events" + (" under that name" if job or node else ""))
@@ -75,6 +75,17 @@ def events(
             write(1, msgspec.json.Encoder().encode_lines(page))
     else:
         show_json(latest.items)
+
+
+def _follow_events(client: AdminClient, query: EventsQuery) -> Iterator[list[EventView]]:
+    while True:
+        try:
+            page = client.call(EVENTS, query)
+        except Unavailable as error:
+            client.calls.sit_out(error)
+        else:
+            query.after = page.last
+            yield page.items
 
 
 def _endpoint_cells(one: EndpointView) -> list[object]:

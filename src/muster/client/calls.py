@@ -1,22 +1,28 @@
-"""Calls to the API: their routes, pages and streams, and sitting out a server's absence."""
+"""Calls the routes that `model.api` declares, follows pages and streams, and sits out outages.
+
+Each method takes a route, then its query or body if it has one, and then the parts of its path by
+name: `calls.call(jobs.SCALE, jobs.ScaleBody(3), job="web")`.
+"""
 
 import os
 import re
 import time
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar, overload
 
 import msgspec
+from msgspec.structs import fields, replace
 
-from muster.client.http import Request
+from muster.client.http import Request, Response
 from muster.client.servers import Servers
 from muster.errors import BadInput, Unavailable
 from muster.home import Endpoint
-from muster.model.api.base import MAX_BODY_BYTES, Page
-from muster.model.api.jobs import JobView
-from muster.model.api.logs import Ended, Gap, LogEvent, Progress
+from muster.model.api.base import MAX_BODY_BYTES, Answer, Input, Page, PageQuery, Route
+from muster.model.api.jobs import WAIT, JobView, Until, WaitQuery
+from muster.model.api.logs import LOGS, Ended, Gap, LogEvent, LogQuery, Progress
 
 T = TypeVar("T")
+Query = TypeVar("Query", bound=PageQuery)
 _RETRY_S = 0.2
 _OUTAGE_PATIENCE_S = 600.0
 
@@ -28,45 +34,44 @@ class Calls:
         self._answered_at: float | None = None
         self._in_outage = False
 
-    def call(self, method: str, target: str, kind: type[T], body: object = None) -> T:
-        try:
-            data = b"" if body is None else msgspec.json.encode(body)
-        except UnicodeEncodeError:
-            raise BadInput("an argument holds bytes that are not UTF-8") from None
-        if len(data) > MAX_BODY_BYTES:
-            raise BadInput(f"over {MAX_BODY_BYTES // 2**20} MiB of jobs; send fewer at once")
-        key = "" if method == "GET" else os.urandom(16).hex()
-        answer = self.servers.call(Request(method, target, data, key), kind)
+    @overload
+    def call(self, route: Route[None, Answer], /, **path: str) -> Answer: ...
+    @overload
+    def call(self, route: Route[Input, Answer], given: Input, /, **path: str) -> Answer: ...
+    def call(self, route: Route[Any, Answer], given: Any = None, /, **path: str) -> Answer:
+        answer = self.servers.call(request_for(route, given, **path), route.gives)
         self._note_answer()
         return answer
 
-    def pages(self, path: str, kind: type[T], **query: object) -> Iterator[list[T]]:
-        page_kind = Page[kind]  # type: ignore[valid-type]
-        after = None
-        while True:
-            page = self.call("GET", path + query_of(after=after, **query), page_kind)
-            yield page.items
-            if (after := page.next) is None:
-                return
+    def open(self, route: Route[Input, Any], given: Input, /, **path: str) -> Response:
+        """Returns once the answer has begun, for the caller to read it as a stream."""
+        return self.servers.open(request_for(route, given, **path))
 
-    def poll(self, job_id: str, until: str, timeout_s: float) -> JobView | None:
-        """The job as it is when the condition holds or the time is up. None in an outage."""
-        target = job_route(job_id, "/wait") + query_of(
-            until=until, timeout_ms=round(timeout_s * 1000)
-        )
+    def pages(
+        self, route: Route[Query, Page[T]], query: Query, /, **path: str
+    ) -> Iterator[list[T]]:
+        while True:
+            page = self.call(route, query, **path)
+            yield page.items
+            if page.next is None:
+                return
+            query = replace(query, after=page.next)
+
+    def poll(self, job_id: str, until: Until, timeout_s: float) -> JobView | None:
+        """Returns the job once `until` holds or the time is up, or None in an outage."""
         try:
-            return self.call("GET", target, JobView)
+            return self.call(WAIT, WaitQuery(until, round(timeout_s * 1000)), job=job_id)
         except Unavailable as error:
             self.sit_out(error)
             return None
 
-    def log_events(self, job: str, **query: object) -> Iterator[LogEvent]:
+    def log_events(self, job: str, query: LogQuery) -> Iterator[LogEvent]:
         """Rides through outages of the server, and gives each byte once."""
         sent: dict[str, int] = {}
         ended: set[str] = set()
         while True:
             try:
-                for event in self._events(job_route(job, "/logs") + query_of(**query)):
+                for event in self._events(job, query):
                     if isinstance(event, Progress):
                         job = event.job.id
                     if _is_new(event, sent, ended):
@@ -75,11 +80,11 @@ class Calls:
                         return
                 time.sleep(_RETRY_S)  # The job may be gone: asking again will tell.
             except Unavailable as error:
-                if not query.get("follow"):
+                if not query.follow:
                     raise
                 self.sit_out(error)
             if sent:
-                query["tail"] = None  # It would skip what was written meanwhile.
+                query = replace(query, tail=None)  # It would skip what was written meanwhile.
 
     def sit_out(self, error: Unavailable) -> None:
         """Only a server that has answered before is waited for."""
@@ -90,10 +95,10 @@ class Calls:
             self.on_outage()
         time.sleep(_RETRY_S)
 
-    def _events(self, target: str) -> Iterator[LogEvent]:
+    def _events(self, job: str, query: LogQuery) -> Iterator[LogEvent]:
         decoder: msgspec.json.Decoder[LogEvent] = msgspec.json.Decoder(LogEvent)
         unfinished = b""
-        for chunk in self.servers.open(Request("GET", target)).chunks():
+        for chunk in self.open(LOGS, query, job=job).chunks():
             self._note_answer()
             lines, _, unfinished = (unfinished + chunk).rpartition(b"\n")
             yield from decoder.decode_lines(lines)
@@ -122,25 +127,37 @@ def _is_new(event: LogEvent, sent: dict[str, int], ended: set[str]) -> bool:
     return bool(event.data)
 
 
-def job_route(job: str, rest: str = "") -> str:
-    if not job:
+def request_for(route: Route[Input, Any], given: Input, /, **path: str) -> Request:
+    """Fills in a route's path, and encodes its query or body."""
+    if "job" in path and not path["job"]:
         raise BadInput("expected a job's name or id, got nothing")
-    return f"/v1/jobs/{quoted(job)}{rest}"
+    # Any other empty name becomes one that is not found, so that the route stays the same.
+    target = route.path.format_map({name: _quoted(part or " ") for name, part in path.items()})
+    keys = _keys_to_send(given) if isinstance(given, msgspec.Struct) else {}
+    if route.method == "GET":
+        query = "&".join(f"{key}={_quoted(value)}" for key, value in keys.items())
+        return Request("GET", f"{target}?{query}".removesuffix("?"))
+    try:  # A quantity, or a number of numpy's, goes as its text.
+        body = given if isinstance(given, bytes) else msgspec.json.encode(keys, enc_hook=str)
+    except UnicodeEncodeError:
+        raise BadInput("an argument holds bytes that are not UTF-8") from None
+    if len(body) > MAX_BODY_BYTES:
+        raise BadInput(f"over {MAX_BODY_BYTES // 2**20} MiB of jobs; send fewer at once")
+    return Request(route.method, target, body, os.urandom(16).hex())
 
 
-def node_route(node: str, rest: str = "") -> str:
-    return f"/v1/nodes/{quoted(node or ' ')}{rest}"
+def _keys_to_send(given: msgspec.Struct) -> dict[str, object]:
+    """Leaves out what is at its default, since an older server refuses a key that it lacks."""
+    keys = {}
+    for field in fields(given):
+        make = field.default_factory
+        default = field.default if make is msgspec.NODEFAULT else make()
+        if (value := getattr(given, field.name)) != default:
+            keys[field.encode_name] = value
+    return keys
 
 
-def query_of(**values: object) -> str:
-    given = [f"{name}={quoted(value)}" for name, value in values.items() if value is not None]
-    return "?" + "&".join(given)
-
-
-def quoted(value: object) -> str:
-    text = str(value)
-    if re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]*", text):
-        return text
-    from urllib.parse import quote  # Slow to import, and names never need it.
-
-    return quote(text[:1000], safe="", errors="replace").replace(".", "%2E")
+def _quoted(value: object) -> str:
+    """Percent-encodes text for a URL, a leading dot too, so that `..` stays a name."""
+    data = str(value)[:1000].encode(errors="replace")
+    return re.sub(rb"^\.|[^\w.-]", lambda found: b"%%%02X" % found[0][0], data).decode()

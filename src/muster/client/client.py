@@ -4,16 +4,14 @@ import os
 import time
 from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import TYPE_CHECKING
 
-from muster.client.calls import Calls, job_route, query_of
+from muster.client.calls import Calls
 from muster.errors import TimedOut
 from muster.home import Home
-from muster.model.api.jobs import InstanceView, JobView
-from muster.model.api.logs import Gap, Output
-
-if TYPE_CHECKING:  # Few commands need it, and each type costs the others time.
-    from muster.model.api.why import Why
+from muster.model.api import jobs as api
+from muster.model.api.jobs import InstanceView, JobView, Until
+from muster.model.api.logs import Gap, LogQuery, Output
+from muster.model.api.why import WHY, Why, WhyQuery
 
 _POLL_S = 2.0
 
@@ -39,22 +37,19 @@ class Client:
         As with `muster run`, it gets a name if it has none, this process's `PATH`, and by default
         its directory. `upload` ships that. `must_fit` refuses what no node could ever run.
         """
-        from muster.client import submitting
+        from muster.client import submitting  # With the reader of jobs, which only this needs.
 
-        spec = submitting.spec_of(job)
-        digest = (
-            submitting.upload(self._calls, str(spec.workdir), self._on_upload) if upload else None
-        )
-        body = submitting.body_of(spec) | {"must_fit": must_fit, "upload": digest}
-        return self._calls.call("POST", "/v1/jobs", JobView, body)
+        body = submitting.prepare(self._calls, job, self._on_upload if upload else None)
+        body.must_fit = must_fit
+        return self._calls.call(api.SUBMIT, body)
 
     def job(self, job: str | JobView) -> JobView:
         """The job as it is now."""
-        return self._calls.call("GET", job_route(_id(job)), JobView)
+        return self._calls.call(api.JOB, job=_id(job))
 
     def instances(self, job: str | JobView) -> list[InstanceView]:
         """One for each index."""
-        pages = self._calls.pages("/v1/instances", InstanceView, job=self.job(job).id)
+        pages = self._calls.pages(api.INSTANCES, api.InstancesQuery(job=self.job(job).id))
         return [instance for page in pages for instance in page]
 
     def wait(self, job: str | JobView, timeout: float | None = None) -> JobView:
@@ -81,31 +76,26 @@ class Client:
 
         With `follow` it goes on until the job has finished, through outages of the server too.
         """
-        for event in self._calls.log_events(_id(job), follow=follow, index=index):
+        for event in self._calls.log_events(_id(job), LogQuery(follow=follow, index=index)):
             if isinstance(event, Output | Gap):
                 yield event
 
     def scale(self, job: str | JobView, count: int) -> JobView:
         """Sets how many instances a service has, and returns at once."""
-        return self._calls.call(
-            "POST", job_route(_id(job), "/scale"), JobView, {"count": str(count)}
-        )
+        return self._calls.call(api.SCALE, api.ScaleBody(count), job=_id(job))
 
     def stop(self, job: str | JobView, *, wait: bool = True) -> JobView:
         """With `wait`, it returns once the job's processes are gone."""
-        last = self._calls.call("POST", job_route(_id(job), "/stop"), JobView)
+        last = self._calls.call(api.STOP, job=_id(job))
         for view in self._follow(last, "finished", float("inf")) if wait else ():
             last = view
         return last
 
-    def why(self, job: str | JobView, index: int | None = None) -> "list[Why]":
+    def why(self, job: str | JobView, index: int | None = None) -> list[Why]:
         """Why instances wait, or went where they did. Of a large job, a telling few."""
-        from muster.model.api.why import Why
+        return self._calls.call(WHY, WhyQuery(index), job=_id(job))
 
-        target = job_route(_id(job), "/why") + query_of(index=index)
-        return self._calls.call("GET", target, list[Why])
-
-    def _follow(self, job: JobView, until: str, deadline: float) -> Iterator[JobView]:
+    def _follow(self, job: JobView, until: Until, deadline: float) -> Iterator[JobView]:
         """The job every few seconds, up to the moment that is waited for or the deadline."""
         while not is_over(job, until):
             left_s = max(deadline - time.monotonic(), 0)
@@ -117,7 +107,7 @@ class Client:
         """Before each piece and at the end. `sent_bytes` is None if nothing had to be sent."""
 
 
-def is_over(job: JobView, until: str) -> bool:
+def is_over(job: JobView, until: Until) -> bool:
     return job.finished_at is not None or (
         until == "ready" and (job.ready or job.reason == "update_failed")
     )

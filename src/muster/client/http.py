@@ -13,6 +13,7 @@ import httptools
 from muster.errors import BadInput, Unavailable
 from muster.home import Endpoint
 from muster.model.api.base import KEY_HEADER, LEADER_HEADER
+from muster.model.tokens import SERVER_NAME
 
 _SEND_TIMEOUT_S = 30.0
 
@@ -142,10 +143,9 @@ def _connect(endpoint: Endpoint, timeout_s: float) -> socket.socket:
 
 
 def _connect_securely(endpoint: Endpoint, timeout_s: float) -> socket.socket:
-    import ssl
+    import ssl  # With `trust` it would add a third to a command on loopback, which needs neither.
 
     from muster import trust
-    from muster.model.tokens import SERVER_NAME
 
     context = trust.context_for(trust.authority_for(endpoint, timeout_s))
     try:

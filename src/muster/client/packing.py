@@ -1,20 +1,43 @@
-"""A directory as an upload. The same files give the same bytes, whenever they were written."""
+"""Packs a directory and uploads it. The same files give the same bytes, whatever their times."""
 
 import gzip
 import io
 import os
 import stat
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from hashlib import sha256
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
+from muster.client.calls import Calls
 from muster.errors import BadInput
+from muster.home import Home
+from muster.model.api.uploads import ADD_PIECE, OFFER, OfferBody
 from muster.model.uploads import MAX_BYTES, MAX_FILES, MAX_UNPACKED_BYTES
 from muster.model.wording import about_size
 
 Rules = list[tuple[Path, GitIgnoreSpec]]  # Each with the directory that it is relative to.
+
+
+def upload(calls: Calls, directory: str, tell: Callable[[int, int | None, int], None]) -> str:
+    """Sends the pieces that the server lacks, and returns the digest to submit the job with."""
+    try:
+        archive, entries = pack(Path(directory), leave_out=Path(Home().path))
+    except OSError as error:
+        raise BadInput(
+            f"cannot upload {error.filename or directory}: {error.strerror or error}"
+        ) from None
+    digest, size = sha256(archive).hexdigest(), len(archive)
+    there = calls.call(OFFER, OfferBody(size), digest=digest)
+    offsets = range(there.pieces * there.piece_bytes, size, there.piece_bytes)
+    for number, offset in enumerate(offsets, there.pieces):
+        tell(entries, offset, size)
+        piece = archive[offset : offset + there.piece_bytes]
+        calls.call(ADD_PIECE, piece, digest=digest, piece=str(number))
+    tell(entries, size if offsets else None, size)
+    return digest
 
 
 def pack(directory: Path, leave_out: Path) -> tuple[bytes, int]:

@@ -1,14 +1,21 @@
-"""What every route shares: the check of token and role, errors as JSON, and reading requests."""
+"""Serves the routes that `model.api` declares.
+
+A request passes `guard`, which checks its token against the route's roles and turns any error into
+JSON. `RouteTable` then reads its query or body as the declared type, calls the handler, and encodes
+what that returns. A handler reads the cluster inside `CommitLoop.committed`, and changes it only
+through `change` or `ask`, which return once the change is stored.
+"""
 
 import json
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from hashlib import sha256
-from typing import Annotated, Any, NamedTuple, TypeVar
+from types import NoneType
+from typing import Any, Generic, NamedTuple, TypeVar, overload
 
 import structlog
 from aiohttp import web
-from msgspec import Meta, Struct
 
 import muster
 from muster.control import inputs
@@ -18,8 +25,19 @@ from muster.control.users.access import Caller
 from muster.documents.convert import convert
 from muster.errors import BadInput, Forbidden, MusterError, NotFound, Refused
 from muster.home import is_loopback
-from muster.model.api.base import KEY_HEADER, MAX_BODY_BYTES, MAX_PAGE, ErrorBody
+from muster.model.api.base import (
+    ADMINS,
+    ANYONE,
+    JSON,
+    KEY_HEADER,
+    MAX_BODY_BYTES,
+    Answer,
+    ErrorBody,
+    Input,
+    Route,
+)
 from muster.model.api.cluster import Health
+from muster.model.api.dashboard import SIGN_IN
 from muster.model.codec import encode
 from muster.model.records import Role, Token
 from muster.model.tokens import hash_of
@@ -29,7 +47,6 @@ from muster.server.commit_loop import CommitLoop
 log = structlog.get_logger()
 T = TypeVar("T")
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
-WaitMs = Annotated[int, Meta(ge=0, le=300_000)]
 
 
 class Self(NamedTuple):
@@ -44,47 +61,61 @@ class Self(NamedTuple):
         return join_address(self.host, self.port)
 
 
-class PageQuery(Struct):
-    after: str = ""
-    limit: Annotated[int, Meta(ge=1, le=MAX_PAGE)] = MAX_PAGE
+@dataclass
+class Encoded(Generic[T]):
+    """An answer that is JSON already, as it is stored for a repeated request."""
+
+    json: bytes
 
 
+Reply = Awaitable[Answer | Encoded[Answer] | web.StreamResponse]
+Plain = Callable[[web.Request], Reply[Answer]]
+WithInput = Callable[[web.Request, Input], Reply[Answer]]
 LOOP = web.AppKey("loop", CommitLoop)
 SELF = web.AppKey("self", Self)
-READERS = (Role.VIEWER, Role.USER, Role.ADMIN)
-USERS = (Role.USER, Role.ADMIN)
 _STATUSES = {BadInput: 400, Forbidden: 403, NotFound: 404, Refused: 409}
-SESSIONS_PATH = "/v1/sessions"
-_public: set[Handler] = set()
-_allowed: dict[Handler, tuple[Role, ...]] = {}
+DECLARATIONS: dict[Handler, Route[Any, Any]] = {}  # Of each handler that aiohttp is given.
 
 
-def allow(*roles: Role) -> Callable[[Handler], Handler]:
-    def register(handler: Handler) -> Handler:
-        _allowed[handler] = roles
-        return handler
+class RouteTable(list[web.RouteDef]):
+    """The handlers of one module, as aiohttp takes them."""
 
-    return register
+    @overload
+    def handles(
+        self, route: Route[None, Answer], **options: Any
+    ) -> Callable[[Plain[Answer]], Plain[Answer]]: ...
+    @overload
+    def handles(
+        self, route: Route[Input, Answer], **options: Any
+    ) -> Callable[[WithInput[Input, Answer]], object]: ...
+    def handles(self, route: Route[Any, Any], **options: Any) -> Callable[[Any], Any]:
+        """Decorates the handler of `route`. It is given the request, and the input if there is one.
 
+        It returns the declared answer, or for a stream a response of its own.
+        """
 
-def public(handler: Handler) -> Handler:
-    _public.add(handler)
-    return handler
+        def register(handler: Callable[..., Reply[Any]]) -> object:
+            async def serve(request: web.Request) -> web.StreamResponse:
+                given = () if route.takes is NoneType else (await _read_input(request, route),)
+                reply = await handler(request, *given)
+                return (
+                    reply if isinstance(reply, web.StreamResponse) else answer(reply, route.status)
+                )
 
+            DECLARATIONS[serve] = route
+            self.append(web.route(route.method, route.path, serve, **options))
+            return handler
 
-def roles_for(handler: Handler) -> tuple[Role, ...]:
-    """None at all if it needs no token."""
-    return () if handler in _public else _allowed.get(handler, (Role.ADMIN,))
+        return register
 
 
 @web.middleware
 async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """Closed by default: a new route is for admins without anyone remembering to say so."""
+    """Refuses a request that may not be made, and answers every error as JSON."""
     try:
         if not (request.secure or is_loopback(peer_of(request))):
             raise MusterError("needs_tls", "beyond loopback this server speaks only https")
-        if request.match_info.handler not in _public:
-            _check_role(request)
+        _check_role(request)
         if request.query and request.method != "GET":  # Such as a dry run that would not be one.
             raise BadInput(f"a {request.method} takes no query; its settings go in the body")
         return await handler(request)
@@ -108,7 +139,7 @@ async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
 
 def identify(request: web.Request) -> Token | None:
     token = request.app[LOOP].identify(secret_of(request))
-    return None if token and token.is_ticket and request.path != SESSIONS_PATH else token
+    return None if token and token.is_ticket and request.path != SIGN_IN.path else token
 
 
 def secret_of(request: web.Request) -> str:
@@ -132,7 +163,8 @@ def peer_of(request: web.Request) -> str:
 
 
 def answer(body: object, status: int = 200) -> web.Response:
-    return web.Response(body=encode(body), status=status, content_type="application/json")
+    data = body.json if isinstance(body, Encoded) else encode(body)
+    return web.Response(body=data, status=status, content_type=JSON)
 
 
 def health_of(me: Self, leader: int | None, *, has_store: bool = True) -> web.Response:
@@ -148,19 +180,16 @@ async def ask(request: web.Request, act: Callable[[Cluster], T], jobs: Sequence[
 
 
 async def change(
-    request: web.Request,
-    act: Callable[[Cluster], object],
-    jobs: Sequence[str] = (),
-    status: int = 200,
-) -> web.Response:
-    """Answers with what `act` returns. A repeat with the same key gets the first answer."""
-    body = await ask(request, await once(request, act), jobs)
-    return web.Response(body=body, status=status, content_type="application/json")
+    request: web.Request, act: Callable[[Cluster], T], jobs: Sequence[str] = ()
+) -> Encoded[T]:
+    """Has the commit loop run `act`, once: a repeat with the same key gets the first answer."""
+    return Encoded(await ask(request, await once(request, act), jobs))
 
 
 async def once(
     request: web.Request, act: Callable[[Cluster], object]
 ) -> Callable[[Cluster], bytes]:
+    """Wraps `act` so that its answer is encoded, and stored under the idempotency key if any."""
     key = request.headers.get(KEY_HEADER)
     if not key:
         return lambda cluster: encode(act(cluster))
@@ -171,29 +200,33 @@ async def once(
 
 
 def _check_role(request: web.Request) -> None:
-    role, route = token_of(request).role, request.match_info
-    roles = roles_for(route.handler)
-    if role not in roles and route.http_exception is None:
-        needed = " or ".join(one for one in roles if one is not Role.AGENT) or Role.AGENT
+    """Refuses a token of the wrong role. What has no declaration is for admins."""
+    route = DECLARATIONS.get(request.match_info.handler)
+    if (roles := route.roles if route else ADMINS) == ANYONE:
+        return
+    role = token_of(request).role
+    if role.value not in roles and request.match_info.http_exception is None:
+        needed = " or ".join(name for name in roles if name != Role.AGENT.value) or Role.AGENT
         raise Forbidden(f"this needs a token with the role {needed}, and yours has the role {role}")
 
 
-async def read_body(request: web.Request, kind: type[T]) -> T:
+async def _read_input(request: web.Request, route: Route[Any, Any]) -> Any:
+    """Reads the query or the body as its declared type, by the rules of a job file."""
+    if route.method == "GET":
+        # A name with no value, as in `?follow`, is true. An empty `after` is the first page.
+        query = {
+            name: text or ("" if name == "after" else "true")
+            for name, text in request.query.items()
+        }
+        return convert(query, route.takes)
+    body = await request.read()
+    if route.takes is bytes:
+        return body
     try:
-        document = json.loads(
-            await request.read() or b"{}", object_pairs_hook=_unique, parse_float=str
-        )
+        document = json.loads(body or b"{}", object_pairs_hook=_unique, parse_float=str)
     except (ValueError, RecursionError) as error:
         raise BadInput(f"the body is not valid JSON: {error}") from None
-    return convert(document, kind)
-
-
-def read_query(request: web.Request, kind: type[T]) -> T:
-    """A name with no value, as in `?follow`, is true. An empty `after` is the first page."""
-    query = request.query.items()
-    return convert(
-        {name: text or ("" if name == "after" else "true") for name, text in query}, kind
-    )
+    return convert(document, route.takes)
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -31,10 +31,11 @@ from muster.model.wording import join_address
 from muster.server import expiry
 from muster.server.api import (
     access,
-    backup,
     cluster,
     dashboard,
+    events,
     jobs,
+    logs,
     nodes,
     quotas,
     resources,
@@ -60,7 +61,8 @@ ROUTES = [
     *access.routes,
     *quotas.routes,
     *uploads.routes,
-    *backup.routes,
+    *events.routes,
+    *logs.routes,
     *dashboard.routes,
     *cluster.routes,
     *control.routes,

@@ -1,4 +1,6 @@
-"""The JSON that the API answers with and `-o json` prints. Fields are only ever added.
+"""The HTTP API, by subject: each route's declaration, what it takes and what it answers.
 
-States and reasons are plain strings here, so that a client can read a newer server's.
+The answers are also what `-o json` prints. Routes and fields are only ever added. States and
+reasons are plain strings here, so that a client can read a newer server's. `base.Route` says how a
+declaration is used.
 """

@@ -1,8 +1,17 @@
-"""Tokens, and signing in to the dashboard."""
+"""Tokens, and whom they identify."""
 
 from datetime import datetime
+from types import NoneType
+from typing import Literal
 
 from msgspec import Struct
+
+from muster.model.api.base import (
+    READERS,
+    Route,
+    UserName,
+)
+from muster.model.spec import Name
 
 
 class TokenView(Struct, kw_only=True):
@@ -24,8 +33,17 @@ class Identity(Struct):
     role: str
 
 
-class Pass(Struct):
-    """A ticket to the dashboard, or a session of it."""
+TokenRole = Literal["node", "viewer", "user", "admin"]
 
-    token: str
-    expires_at: datetime
+
+class TokenBody(Struct):
+    role: TokenRole
+    name: Name | None = None
+    user: UserName | None = None
+    expires: str | None = None  # A duration, or "never".
+
+
+CREATE_TOKEN = Route("POST /v1/tokens", TokenBody, NewToken, "Make a token", status=201)
+TOKENS = Route("GET /v1/tokens", NoneType, list[TokenView], "List tokens")
+REVOKE_TOKEN = Route("DELETE /v1/tokens/{token}", NoneType, TokenView, "Revoke a token")
+WHOAMI = Route("GET /v1/whoami", NoneType, Identity, "This token's user and role", READERS)

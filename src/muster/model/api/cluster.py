@@ -1,7 +1,17 @@
 """The cluster as a whole: its health, overview, queue, metrics and backups."""
 
-from msgspec import Struct
+from types import NoneType
+from typing import Annotated
 
+from msgspec import Meta, Struct
+
+from muster.model.api.base import (
+    ANYONE,
+    HEALTH_PATH,
+    MAX_PAGE,
+    READERS,
+    Route,
+)
 from muster.model.api.jobs import JobView
 
 
@@ -40,3 +50,16 @@ class Queued(Struct):
     priority: int
     share: float
     job: JobView
+
+
+class QueueQuery(Struct):
+    limit: Annotated[int, Meta(ge=1, le=MAX_PAGE)] = 100
+
+
+HEALTH = Route(f"GET {HEALTH_PATH}", NoneType, Health, "Whether it answers, and leads", ANYONE)
+OVERVIEW = Route("GET /v1/overview", NoneType, Overview, "The cluster at a glance", READERS)
+QUEUE = Route("GET /v1/queue", QueueQuery, list[Queued], "The queue", READERS)
+METRICS = Route(
+    "GET /metrics", NoneType, bytes, "Prometheus metrics", READERS, media_type="text/plain"
+)
+BACKUP = Route("GET /v1/backup", NoneType, bytes, "Take a backup", media_type="application/gzip")

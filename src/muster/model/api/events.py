@@ -1,8 +1,16 @@
 """The log of what has happened in the cluster."""
 
 from datetime import datetime
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
+
+from muster.model.api.base import (
+    MAX_PAGE,
+    READERS,
+    Route,
+    WaitMs,
+)
 
 
 class EventView(Struct, kw_only=True):
@@ -21,3 +29,14 @@ class EventView(Struct, kw_only=True):
 class Events(Struct):
     items: list[EventView]
     last: int  # Pass it as `after` for what follows.
+
+
+class EventsQuery(Struct):
+    after: Annotated[int, Meta(ge=0, le=10**14)] | None = None
+    limit: Annotated[int, Meta(ge=0, le=MAX_PAGE)] = MAX_PAGE
+    job: str | None = None
+    node: str | None = None
+    timeout_ms: WaitMs = 0
+
+
+EVENTS = Route("GET /v1/events", EventsQuery, Events, "List events", READERS)

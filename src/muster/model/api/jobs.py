@@ -1,9 +1,21 @@
 """Jobs, their instances and attempts, and where a service can be reached."""
 
 from datetime import datetime
-from typing import Any
+from types import NoneType
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
+
+from muster.model.api.base import (
+    READERS,
+    USERS,
+    Page,
+    PageQuery,
+    Route,
+    WaitMs,
+)
+from muster.model.spec import Count
+from muster.model.uploads import Digest
 
 
 class JobView(Struct, kw_only=True):
@@ -100,3 +112,77 @@ class EndpointView(Struct):
 class Endpoints(Struct):
     items: list[EndpointView]
     version: str  # Pass it as `after` to wait for a change.
+
+
+MAX_JOBS_APPLIED = 5000
+Until = Literal["ready", "finished"]
+SearchPath = Annotated[str, Meta(max_length=32_000)]
+
+
+class SubmitBody(Struct):
+    job: Any
+    path: SearchPath | None = None
+    must_fit: bool = False
+    upload: Digest | None = None
+
+
+class ApplyBody(Struct):
+    jobs: Annotated[tuple[Any, ...], Meta(max_length=MAX_JOBS_APPLIED)]
+    path: SearchPath | None = None
+    dry_run: bool = False
+
+
+class ScaleBody(Struct):
+    count: Count
+
+
+class RerunBody(Struct):
+    failed: bool = False
+
+
+class ReleaseBody(Struct):
+    force: bool = False
+
+
+class JobsQuery(PageQuery):
+    all: bool = False
+    live: bool = False
+    newest: bool = False
+
+
+class AttemptsQuery(PageQuery):
+    job: str | None = None
+
+
+class InstancesQuery(AttemptsQuery):
+    node: str | None = None
+    fold: bool = False
+
+
+class WaitQuery(Struct):
+    until: Until = "ready"
+    timeout_ms: WaitMs = 30_000
+
+
+class EndpointsQuery(Struct):
+    after: str = ""
+    timeout_ms: WaitMs = 30_000
+
+
+SUBMIT = Route("POST /v1/jobs", SubmitBody, JobView, "Submit a job", USERS, status=201)
+APPLY = Route("POST /v1/apply", ApplyBody, list[Applied], "Create or update jobs", USERS)
+SCALE = Route("POST /v1/jobs/{job}/scale", ScaleBody, JobView, "Scale a service", USERS)
+STOP = Route("POST /v1/jobs/{job}/stop", NoneType, JobView, "Begin to stop a job", USERS)
+RERUN = Route("POST /v1/jobs/{job}/rerun", RerunBody, JobView, "Submit a finished job again", USERS)
+RELEASE = Route("POST /v1/jobs/{job}/release", ReleaseBody, JobView, "Release a held job", USERS)
+DELETE = Route("DELETE /v1/jobs/{job}", NoneType, JobView, "Stop a job and remove it", USERS)
+JOBS = Route("GET /v1/jobs", JobsQuery, Page[JobView], "List jobs", READERS)
+JOB = Route("GET /v1/jobs/{job}", NoneType, JobView, "One job", READERS)
+WAIT = Route("GET /v1/jobs/{job}/wait", WaitQuery, JobView, "Wait for a job", READERS)
+ENDPOINTS = Route(
+    "GET /v1/jobs/{job}/endpoints", EndpointsQuery, Endpoints, "Where a service is", READERS
+)
+INSTANCES = Route(
+    "GET /v1/instances", InstancesQuery, Page[InstanceView], "List instances", READERS
+)
+ATTEMPTS = Route("GET /v1/attempts", AttemptsQuery, Page[InstanceView], "List attempts", READERS)

@@ -1,8 +1,15 @@
 """A job's output, as a stream of JSON lines."""
 
-from msgspec import Struct
+from typing import Annotated
 
+from msgspec import Meta, Struct
+
+from muster.model.api.base import (
+    USERS,
+    Route,
+)
 from muster.model.api.jobs import InstanceView, JobView
+from muster.model.spec import MAX_COUNT
 
 
 class LogLine(Struct, tag_field="type"):
@@ -41,3 +48,21 @@ class Progress(LogLine, tag="progress"):
 
 
 LogEvent = Output | Gap | Ended | Progress
+
+
+class LogQuery(Struct):
+    follow: bool = False
+    index: Annotated[int, Meta(ge=0, le=MAX_COUNT)] | None = None
+    attempt: Annotated[int, Meta(ge=1, le=10**9)] | None = None
+    all: bool = False  # Every attempt, not only each instance's latest.
+    tail: Annotated[int, Meta(ge=0, le=10**9)] | None = None
+
+
+LOGS = Route(
+    "GET /v1/jobs/{job}/logs",
+    LogQuery,
+    bytes,
+    "A job's output",
+    USERS,
+    media_type="application/x-ndjson",
+)

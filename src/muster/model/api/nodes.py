@@ -1,9 +1,18 @@
 """Nodes, their history and their maintenance."""
 
 from datetime import datetime
-from typing import Any
+from types import NoneType
+from typing import Annotated, Any
 
-from msgspec import Struct
+from msgspec import Meta, Struct
+
+from muster.model.api.base import (
+    READERS,
+    Page,
+    PageQuery,
+    Route,
+)
+from muster.model.quantities import Duration
 
 
 class NodeView(Struct, kw_only=True):
@@ -49,3 +58,39 @@ class Roll(Struct):
     attempts: int
     orphans: int
     repairs: int  # Made during this call.
+
+
+class CordonBody(Struct):
+    reason: Annotated[str, Meta(max_length=500)] = ""
+
+
+class DrainBody(CordonBody):
+    deadline: Duration | None = None
+
+
+class ForgetBody(Struct):
+    force: bool = False
+
+
+class RollCallBody(Struct):
+    nodes: tuple[str, ...] = ()
+    stop_orphans: bool = False
+
+
+NODES = Route("GET /v1/nodes", PageQuery, Page[NodeView], "List nodes", READERS)
+NODE = Route("GET /v1/nodes/{node}", NoneType, NodeView, "One node", READERS)
+HISTORY = Route(
+    "GET /v1/nodes/{node}/history", PageQuery, Page[ChangeView], "A node's history", READERS
+)
+TOPOLOGY = Route(
+    "GET /v1/nodes/{node}/topology",
+    NoneType,
+    list[NumaView],
+    "A node's NUMA nodes and cores",
+    READERS,
+)
+CORDON = Route("POST /v1/nodes/{node}/cordon", CordonBody, NodeView, "Close a node")
+UNCORDON = Route("POST /v1/nodes/{node}/uncordon", NoneType, NodeView, "Open a node")
+DRAIN = Route("POST /v1/nodes/{node}/drain", DrainBody, NodeView, "Begin to empty a node")
+FORGET = Route("DELETE /v1/nodes/{node}", ForgetBody, NodeView, "Forget a node")
+ROLL_CALL = Route("POST /v1/roll-call", RollCallBody, list[Roll], "Call the roll")

@@ -1,6 +1,15 @@
 """Users' quotas and usage."""
 
-from msgspec import Struct
+from types import NoneType
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from muster.model.api.base import (
+    READERS,
+    Route,
+)
+from muster.model.spec import MAX_PRIORITY
 
 
 class QuotaView(Struct, kw_only=True):
@@ -20,3 +29,29 @@ class UsageView(Struct, kw_only=True):
     cpu_hours: float
     gpu_hours: float
     peak_memory_bytes: int | None
+
+
+Priority = Annotated[int, Meta(ge=-MAX_PRIORITY, le=MAX_PRIORITY)]
+Grouping = Literal["user", "job"]
+
+
+class QuotaBody(Struct):
+    """Amounts are text, since zero is a quota though no job can ask for it."""
+
+    cpu: str | None = None
+    memory: str | None = None
+    gpu: str | None = None
+    max_priority: Priority | None = None
+
+
+class UsageQuery(Struct):
+    by: Grouping = "user"
+    user: str | None = None
+    since: str | None = None
+    until: str | None = None
+
+
+QUOTAS = Route("GET /v1/quotas", NoneType, list[QuotaView], "List quotas and shares", READERS)
+SET_QUOTA = Route("PUT /v1/quotas/{user}", QuotaBody, QuotaView, "Set a quota")
+REMOVE_QUOTA = Route("DELETE /v1/quotas/{user}", NoneType, QuotaView, "Remove a quota")
+USAGE = Route("GET /v1/usage", UsageQuery, list[UsageView], "Report usage", READERS)

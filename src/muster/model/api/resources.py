@@ -1,8 +1,27 @@
 """Volumes, reservations, and the operations that change them."""
 
 from datetime import datetime
+from types import NoneType
+from typing import Annotated, TypeVar
 
-from msgspec import Struct
+from msgspec import Meta, Struct
+
+from muster.model.api.base import (
+    ADMINS,
+    READERS,
+    USERS,
+    Page,
+    PageQuery,
+    Roles,
+    Route,
+    UserName,
+    WaitMs,
+)
+from muster.model.quantities import Cpu, Size
+from muster.model.spec import MAX_CARDS, Custom, Name
+
+Body = TypeVar("Body", bound="OperationBody")
+WholeCards = Annotated[int, Meta(ge=0, le=MAX_CARDS)]
 
 
 class VolumeView(Struct, kw_only=True):
@@ -33,3 +52,68 @@ class OperationView(Struct, kw_only=True):
     owner: str
     created_at: datetime
     finished_at: datetime | None
+
+
+class OperationBody(Struct, kw_only=True):
+    id: Name | None = None  # Given, it makes a repeat harmless.
+
+
+class GrowBody(OperationBody, kw_only=True):
+    size: Size
+
+
+class CreateBody(GrowBody, kw_only=True):
+    name: Name
+    node: str | None = None
+
+
+class DeleteBody(OperationBody, kw_only=True):
+    force: bool = False
+
+
+class UnreserveBody(OperationBody, kw_only=True):
+    user: UserName
+
+
+class ReserveBody(UnreserveBody, kw_only=True):
+    cpu: Cpu | None = None
+    memory: Size | None = None
+    gpu: WholeCards = 0
+    custom: Custom = {}
+
+
+class OperateBody(OperationBody, kw_only=True):
+    node: str
+    provider: Name
+    kind: Name
+    parameters: Annotated[
+        dict[Name, Annotated[str, Meta(max_length=500)]], Meta(max_length=16)
+    ] = {}
+    holds: Custom = {}
+
+
+class OperationQuery(Struct):
+    timeout_ms: WaitMs = 0
+
+
+def _operation(
+    line: str, takes: type[Body], summary: str, roles: Roles = ADMINS
+) -> Route[Body, OperationView]:
+    """Declares a route that begins an operation, and answers with it at once."""
+    return Route(line, takes, OperationView, summary, roles, status=202)
+
+
+VOLUMES = Route("GET /v1/volumes", PageQuery, Page[VolumeView], "List volumes", READERS)
+CREATE_VOLUME = _operation("POST /v1/volumes", CreateBody, "Make a volume", USERS)
+GROW_VOLUME = _operation("POST /v1/volumes/{volume}/grow", GrowBody, "Grow a volume", USERS)
+DELETE_VOLUME = _operation("DELETE /v1/volumes/{volume}", DeleteBody, "Delete a volume", USERS)
+RESERVE = _operation("POST /v1/nodes/{node}/reserve", ReserveBody, "Keep resources for a user")
+UNRESERVE = _operation("POST /v1/nodes/{node}/unreserve", UnreserveBody, "Give them back")
+OPERATE = _operation("POST /v1/operations", OperateBody, "Ask a plug-in")
+OPERATIONS = Route("GET /v1/operations", PageQuery, Page[OperationView], "List operations", READERS)
+OPERATION = Route(
+    "GET /v1/operations/{operation}", OperationQuery, OperationView, "One operation", READERS
+)
+ABANDON = Route(
+    "DELETE /v1/operations/{operation}", NoneType, OperationView, "Abandon an operation"
+)

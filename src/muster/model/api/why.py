@@ -4,8 +4,13 @@ from datetime import datetime
 
 from msgspec import Struct
 
+from muster.model.api.base import (
+    READERS,
+    Route,
+)
 from muster.model.api.jobs import InstanceView
 from muster.model.decisions import Decision, NearMiss, Refusal
+from muster.model.spec import Count
 
 
 class TopologyBasis(Struct):
@@ -39,3 +44,10 @@ class Why(Struct, kw_only=True):
     decision: Decision | None  # Of the attempt that `ps` shows.
     attempts: list[InstanceView]
     topology: TopologyBasis | None = None
+
+
+class WhyQuery(Struct):
+    index: Count | None = None
+
+
+WHY = Route("GET /v1/jobs/{job}/why", WhyQuery, list[Why], "Explain a job", READERS)

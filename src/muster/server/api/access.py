@@ -3,53 +3,29 @@
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated, Literal
 
 from aiohttp import web
-from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
 from muster.control.state.cluster import Cluster
 from muster.control.users import access
 from muster.documents.convert import BadValue, convert
 from muster.errors import Refused
+from muster.model.api import access as api
 from muster.model.api.access import Identity, NewToken, TokenView
 from muster.model.codec import decode
 from muster.model.quantities import Duration
 from muster.model.records import Role, Token
-from muster.model.spec import Name
 from muster.model.tokens import hash_of, new_token, pin_of
-from muster.server.http import (
-    LOOP,
-    READERS,
-    SELF,
-    allow,
-    answer,
-    ask,
-    change,
-    once,
-    read_body,
-    token_of,
-)
+from muster.server.http import LOOP, SELF, Encoded, RouteTable, ask, change, once, token_of
 from muster.server.local_token import LOCAL_TOKEN
 
 NODE_TOKEN_LIFE_S = 86_400.0
-routes = web.RouteTableDef()
-UserName = Annotated[
-    str, Meta(pattern=r"^[A-Za-z0-9_][A-Za-z0-9._@-]{0,63}$", description="a Unix user's name")
-]
+routes = RouteTable()
 
 
-class TokenBody(Struct):
-    role: Literal["node", "viewer", "user", "admin"]
-    name: Name | None = None
-    user: UserName | None = None
-    expires: str | None = None  # A duration, or "never".
-
-
-@routes.post("/v1/tokens")
-async def create(request: web.Request) -> web.Response:
-    body = await read_body(request, TokenBody)
+@routes.handles(api.CREATE_TOKEN)
+async def create(request: web.Request, body: api.TokenBody) -> NewToken:
     if body.name == access.LOCAL:
         raise BadValue(("name",), "that is the name of the token in the server's home")
     life_s = NODE_TOKEN_LIFE_S if body.role == "node" and body.expires is None else None
@@ -66,27 +42,26 @@ async def create(request: web.Request) -> web.Response:
             f"the token was made, but the answer with its secret was lost. Run `muster token "
             f"revoke {view.id}`, and make another.",
         )
-    return answer(NewToken(**asdict(view), token=secret, address=request.app[SELF].address), 201)
+    return NewToken(**asdict(view), token=secret, address=request.app[SELF].address)
 
 
-@routes.get("/v1/tokens")
-async def tokens(request: web.Request) -> web.Response:
+@routes.handles(api.TOKENS)
+async def tokens(request: web.Request) -> list[TokenView]:
     async with request.app[LOOP].committed() as cluster:
-        return answer(access.token_views(cluster))
+        return access.token_views(cluster)
 
 
-@routes.delete("/v1/tokens/{token}")
-async def revoke(request: web.Request) -> web.Response:
+@routes.handles(api.REVOKE_TOKEN)
+async def revoke(request: web.Request) -> Encoded[TokenView]:
     reference = request.match_info["token"]
     own_key = request.app[LOCAL_TOKEN].key
     return await change(request, lambda cluster: access.revoke_token(cluster, reference, own_key))
 
 
-@routes.get("/v1/whoami")
-@allow(*READERS)
-async def whoami(request: web.Request) -> web.Response:
+@routes.handles(api.WHOAMI)
+async def whoami(request: web.Request) -> Identity:
     token = token_of(request)
-    return answer(Identity(token.user, token.role))
+    return Identity(token.user, token.role)
 
 
 def plan_token(

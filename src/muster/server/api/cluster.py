@@ -1,50 +1,65 @@
-"""The routes for looking at a whole cluster: its overview, queue and metrics."""
+"""The handlers for the cluster as a whole: its health, overview, queue, metrics and backups."""
 
-from typing import Annotated
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
 
+import structlog
 from aiohttp import web
-from msgspec import Meta, Struct
 
 from muster.control.views import overview
-from muster.model.api.base import MAX_PAGE
-from muster.server.http import LOOP, READERS, allow, answer, caller_of, read_query
+from muster.errors import MusterError
+from muster.model.api import cluster as api
+from muster.server.http import LOOP, SELF, RouteTable, caller_of, health_of, token_of
+from muster.server.metrics import render
+from muster.store import backup
 
-routes = web.RouteTableDef()
+log = structlog.get_logger()
+routes = RouteTable()
+_READER_PATIENCE_S = 60.0  # While a snapshot is open, the store cannot reuse its space.
 
 
-class QueueQuery(Struct):
-    limit: Annotated[int, Meta(ge=1, le=MAX_PAGE)] = 100
+@routes.handles(api.HEALTH)
+async def health(request: web.Request) -> web.Response:
+    return health_of(request.app[SELF], request.app[LOOP].leader)
 
 
-@routes.get("/v1/overview")
-@allow(*READERS)
-async def whole_cluster(request: web.Request) -> web.Response:
+@routes.handles(api.OVERVIEW)
+async def whole_cluster(request: web.Request) -> api.Overview:
     async with request.app[LOOP].committed() as cluster:
-        return answer(overview.overview(cluster))
+        return overview.overview(cluster)
 
 
-@routes.get("/v1/queue")
-@allow(*READERS)
-async def queue(request: web.Request) -> web.Response:
-    limit = read_query(request, QueueQuery).limit
+@routes.handles(api.QUEUE)
+async def queue(request: web.Request, query: api.QueueQuery) -> list[api.Queued]:
     async with request.app[LOOP].committed() as cluster:
-        return answer(overview.queue(cluster, caller_of(request), limit))
+        return overview.queue(cluster, caller_of(request), query.limit)
 
 
-@routes.get("/v1/nodes/{node}/topology")
-@allow(*READERS)
-async def topology(request: web.Request) -> web.Response:
-    async with request.app[LOOP].committed() as cluster:
-        return answer(overview.topology(cluster.nodes.find(request.match_info["node"])))
-
-
-@routes.get("/metrics")
-@allow(*READERS)
+@routes.handles(api.METRICS)
 async def metrics(request: web.Request) -> web.Response:
-    from muster.server.metrics import render
-
     async with request.app[LOOP].committed() as cluster:
         text = render(cluster, request.app[LOOP].tallies)
     return web.Response(
         body=text, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
     )
+
+
+@routes.handles(api.BACKUP, allow_head=False)
+async def take_backup(request: web.Request) -> web.StreamResponse:
+    """Streams a backup from a store connection of its own, so that it holds up nothing."""
+    chunks = await request.app[LOOP].with_store(backup.chunks_of)
+    response = web.StreamResponse(headers={"Content-Type": api.BACKUP.media_type})
+    thread = ThreadPoolExecutor(1, "backup")
+    try:
+        await response.prepare(request)
+        while (chunk := await asyncio.wrap_future(thread.submit(next, chunks, None))) is not None:
+            await asyncio.wait_for(response.write(chunk), _READER_PATIENCE_S)
+        log.info("backup taken", user=token_of(request).user)
+    except (MusterError, OSError) as error:
+        log.warning("a backup was cut short", why=str(error))
+        if request.transport:
+            request.transport.abort()  # So that the reader cannot take it for whole.
+    finally:
+        thread.submit(chunks.close)
+        thread.shutdown(wait=False)
+    return response

@@ -12,21 +12,12 @@ from aiohttp import web
 
 from muster.control.users import sign_in
 from muster.errors import NotFound
-from muster.model.api.access import Identity, Pass
+from muster.model.api import dashboard as api
+from muster.model.api.access import Identity
 from muster.model.tokens import hash_of, new_token, pin_of
-from muster.server.http import (
-    READERS,
-    SELF,
-    SESSIONS_PATH,
-    allow,
-    answer,
-    ask,
-    public,
-    secret_of,
-    token_of,
-)
+from muster.server.http import SELF, RouteTable, ask, secret_of, token_of
 
-routes = web.RouteTableDef()
+routes = RouteTable()
 _FILES = Path(__file__).parent.with_name("dashboard")
 _TYPES = {
     ".html": "text/html",
@@ -47,9 +38,8 @@ _HEADERS = {
 }
 
 
-@routes.get("/")
-@routes.get("/ui/{file}")
-@public
+@routes.handles(api.PAGE)
+@routes.handles(api.FILE)
 async def file(request: web.Request) -> web.Response:
     name = request.match_info.get("file", "index.html")
     path = {one.name: one for one in _FILES.iterdir() if one.suffix in _TYPES}.get(name)
@@ -60,30 +50,27 @@ async def file(request: web.Request) -> web.Response:
     )
 
 
-@routes.post("/v1/tickets")
-@allow(*READERS)
-async def ticket(request: web.Request) -> web.Response:
+@routes.handles(api.TICKET)
+async def ticket(request: web.Request) -> api.Pass:
     return await _derive(request, is_ticket=True)
 
 
-@routes.post(SESSIONS_PATH)
-@allow(*READERS)
-async def session(request: web.Request) -> web.Response:
+@routes.handles(api.SIGN_IN)
+async def session(request: web.Request) -> api.Pass:
     return await _derive(request, is_ticket=False)
 
 
-@routes.delete(SESSIONS_PATH)
-@allow(*READERS)
-async def sign_out(request: web.Request) -> web.Response:
+@routes.handles(api.SIGN_OUT)
+async def sign_out(request: web.Request) -> Identity:
     token, key = token_of(request), hash_of(secret_of(request))
     await ask(request, lambda cluster: sign_in.sign_out(cluster, key))
-    return answer(Identity(token.user, token.role))
+    return Identity(token.user, token.role)
 
 
-async def _derive(request: web.Request, *, is_ticket: bool) -> web.Response:
+async def _derive(request: web.Request, *, is_ticket: bool) -> api.Pass:
     secret = new_token(pin_of(request.app[SELF].authority))
     keys = hash_of(secret_of(request)), hash_of(secret)
     token = await ask(
         request, lambda cluster: sign_in.derive(cluster, *keys, time.time(), is_ticket=is_ticket)
     )
-    return answer(Pass(secret, datetime.fromtimestamp(token.expires_at or 0, UTC)), 201)
+    return api.Pass(secret, datetime.fromtimestamp(token.expires_at or 0, UTC))

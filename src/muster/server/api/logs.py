@@ -5,26 +5,25 @@ import contextlib
 import time
 from collections.abc import Coroutine
 from functools import partial
-from typing import Annotated, Any
+from typing import Any
 
 from aiohttp import web
-from msgspec import Meta, Struct
 
 from muster.control.views import jobs as job_views
 from muster.errors import NotFound
 from muster.model.api.jobs import JobView
-from muster.model.api.logs import Ended, Gap, LogLine, Output, Progress
+from muster.model.api.logs import LOGS, Ended, Gap, LogLine, LogQuery, Output, Progress
 from muster.model.codec import encode
 from muster.model.records import Attempt, Job
-from muster.model.spec import MAX_COUNT
 from muster.model.states import State
 from muster.model.wire import protocol
 from muster.model.wording import about_size
 from muster.server.api import listing, outcomes
 from muster.server.commit_loop import Watcher
-from muster.server.http import LOOP, caller_of, identify
+from muster.server.http import LOOP, RouteTable, caller_of, identify
 from muster.server.links.streams import LOG_LINKS, LinkLost
 
+routes = RouteTable()
 KEEP_ALIVE_S = 5.0
 _PROGRESS_INTERVAL_S = 0.1
 _NODE_PATIENCE_S = 3.0
@@ -33,17 +32,10 @@ _MOST_ENDED_READERS = 256
 _INDEXES_A_READ = 500
 
 
-class LogQuery(Struct):
-    follow: bool = False
-    index: Annotated[int, Meta(ge=0, le=MAX_COUNT)] | None = None
-    attempt: Annotated[int, Meta(ge=1, le=10**9)] | None = None
-    all: bool = False  # Every attempt, not only each instance's latest.
-    tail: Annotated[int, Meta(ge=0, le=10**9)] | None = None
-
-
-async def stream_logs(request: web.Request, reference: str, query: LogQuery) -> web.StreamResponse:
-    loop = request.app[LOOP]
-    response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})
+@routes.handles(LOGS)
+async def stream_logs(request: web.Request, query: LogQuery) -> web.StreamResponse:
+    loop, reference = request.app[LOOP], request.match_info["job"]
+    response = web.StreamResponse(headers={"Content-Type": LOGS.media_type})
     with contextlib.ExitStack() as stack:
         async with loop.committed() as cluster:
             record = await listing.find_job(loop, cluster, reference)

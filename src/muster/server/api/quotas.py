@@ -4,51 +4,32 @@ import asyncio
 from collections import Counter
 from datetime import date
 from itertools import islice
-from typing import Annotated, Literal
 
 from aiohttp import web
-from msgspec import Meta, Struct
 
 from muster.control.users import quotas, usage
 from muster.documents.convert import BadValue, convert
+from muster.model.api import quotas as api
+from muster.model.api.base import UserName
 from muster.model.api.quotas import UsageView
 from muster.model.node import CPU, GPU, MEMORY
 from muster.model.quantities import Cpu, Size
 from muster.model.records import DayOfUse, Quota, Table, usage_key
-from muster.model.spec import MAX_PRIORITY
-from muster.server.api.access import UserName
-from muster.server.http import LOOP, READERS, allow, answer, change, read_body, read_query
+from muster.server.http import LOOP, Encoded, RouteTable, change
 from muster.store.base import PAGE_ROWS, key_after
 
-routes = web.RouteTableDef()
+routes = RouteTable()
 
 
-class QuotaBody(Struct):
-    """Amounts are text, since zero is a quota though no job can ask for it."""
-
-    cpu: str | None = None
-    memory: str | None = None
-    gpu: str | None = None
-    max_priority: Annotated[int, Meta(ge=-MAX_PRIORITY, le=MAX_PRIORITY)] | None = None
-
-
-class UsageQuery(Struct):
-    by: Literal["user", "job"] = "user"
-    user: str | None = None
-    since: str | None = None
-    until: str | None = None
-
-
-@routes.get("/v1/quotas")
-@allow(*READERS)
-async def list_quotas(request: web.Request) -> web.Response:
+@routes.handles(api.QUOTAS)
+async def list_quotas(request: web.Request) -> list[api.QuotaView]:
     async with request.app[LOOP].committed() as cluster:
-        return answer(quotas.views(cluster))
+        return quotas.views(cluster)
 
 
-@routes.put("/v1/quotas/{user}")
-async def put_quota(request: web.Request) -> web.Response:
-    body, user = await read_body(request, QuotaBody), _user_in(request)
+@routes.handles(api.SET_QUOTA)
+async def put_quota(request: web.Request, body: api.QuotaBody) -> Encoded[api.QuotaView]:
+    user = _user_in(request)
     given = {CPU: (body.cpu, Cpu), MEMORY: (body.memory, Size), GPU: (body.gpu, Cpu)}
     limits = {
         name: 0 if text == "0" else int(convert(text, kind, (name,)))
@@ -58,17 +39,16 @@ async def put_quota(request: web.Request) -> web.Response:
     return await change(request, lambda c: quotas.put(c, user, Quota(limits, body.max_priority)))
 
 
-@routes.delete("/v1/quotas/{user}")
-async def delete_quota(request: web.Request) -> web.Response:
+@routes.handles(api.REMOVE_QUOTA)
+async def delete_quota(request: web.Request) -> Encoded[api.QuotaView]:
     user = _user_in(request)
     return await change(request, lambda cluster: quotas.put(cluster, user, None))
 
 
-@routes.get("/v1/usage")
-@allow(*READERS)
-async def report_usage(request: web.Request) -> web.Response:
+@routes.handles(api.USAGE)
+async def report_usage(request: web.Request, query: api.UsageQuery) -> list[UsageView]:
     """What runs is counted after what is stored, so nothing that ends meanwhile counts twice."""
-    query, loop = read_query(request, UsageQuery), request.app[LOOP]
+    loop = request.app[LOOP]
     days = range(_day(query.since, "since", 0), _day(query.until, "until", 999_998) + 1)
     by_job: dict[str, DayOfUse] = {}
 
@@ -95,11 +75,11 @@ async def report_usage(request: web.Request) -> web.Response:
                 count(job_id, day, use)
         await asyncio.sleep(0)
     if query.by == "job":
-        return answer([_view(use, job_id, 1) for job_id, use in sorted(by_job.items())])
+        return [_view(use, job_id, 1) for job_id, use in sorted(by_job.items())]
     by_user, jobs = dict[str, DayOfUse](), Counter(use.user for use in by_job.values())
     for use in by_job.values():
         by_user.setdefault(use.user, DayOfUse("", use.user, 0, 0, 0)).include(use)
-    return answer([_view(use, None, jobs[user]) for user, use in sorted(by_user.items())])
+    return [_view(use, None, jobs[user]) for user, use in sorted(by_user.items())]
 
 
 def _view(use: DayOfUse, job_id: str | None, jobs: int) -> UsageView:

@@ -2,46 +2,39 @@
 
 import contextlib
 from functools import partial
-from typing import Annotated
 
 from aiohttp import web
-from msgspec import Meta, Struct
 
 from muster.control.users import uploads
 from muster.documents.convert import convert
 from muster.errors import BadInput, MusterError, NotFound
+from muster.model.api import agents
+from muster.model.api import uploads as api
 from muster.model.api.uploads import UploadView
-from muster.model.records import Role, Table, Upload, piece_key
-from muster.model.uploads import AGENT_PATH, MAX_BYTES, PIECE_BYTES, Digest, key_of
-from muster.server.http import LOOP, USERS, allow, answer, ask, read_body, token_of
+from muster.model.records import Table, Upload, piece_key
+from muster.model.uploads import PIECE_BYTES, Digest, key_of
+from muster.server.http import LOOP, RouteTable, ask, token_of
 from muster.store.base import Store
 
-routes = web.RouteTableDef()
+routes = RouteTable()
 
 
-class OfferBody(Struct):
-    size_bytes: Annotated[int, Meta(ge=1, le=MAX_BYTES)]
+@routes.handles(api.OFFER)
+async def offer(request: web.Request, body: api.OfferBody) -> UploadView:
+    key, size_bytes = _key_in(request), body.size_bytes
+    return await ask(request, lambda c: _view(uploads.offer(c, key, size_bytes)))
 
 
-@routes.put("/v1/uploads/{digest}")
-@allow(*USERS)
-async def offer(request: web.Request) -> web.Response:
-    key, size_bytes = _key_in(request), (await read_body(request, OfferBody)).size_bytes
-    return answer(await ask(request, lambda c: _view(uploads.offer(c, key, size_bytes))))
-
-
-@routes.put("/v1/uploads/{digest}/{piece}")
-@allow(*USERS)
-async def add_piece(request: web.Request) -> web.Response:
+@routes.handles(api.ADD_PIECE)
+async def add_piece(request: web.Request, data: bytes) -> UploadView:
     key, number = _key_in(request), convert(request.match_info["piece"], int, ("piece",))
-    if len(data := await request.read()) > PIECE_BYTES:
+    if len(data) > PIECE_BYTES:
         raise BadInput(f"a piece can be at most {PIECE_BYTES:,} bytes")
     add = partial(uploads.add_piece, key=key, number=number, data=data)
-    return answer(await ask(request, lambda cluster: _view(add(cluster))))
+    return await ask(request, lambda cluster: _view(add(cluster)))
 
 
-@routes.get(AGENT_PATH + "/{key}", allow_head=False)
-@allow(Role.AGENT)
+@routes.handles(agents.UPLOAD, allow_head=False)
 async def fetch(request: web.Request) -> web.StreamResponse:
     """Only for a node that is to run it."""
     key, loop = request.match_info["key"], request.app[LOOP]

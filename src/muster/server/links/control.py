@@ -14,14 +14,14 @@ from muster.control import inputs
 from muster.daemon.running import first_to_end
 from muster.errors import MusterError
 from muster.home import is_loopback
-from muster.model.records import Role
+from muster.model.api import agents
 from muster.model.wire import protocol
 from muster.server.commit_loop import CommitLoop
-from muster.server.http import LOOP, SELF, allow, peer_of, token_of
+from muster.server.http import LOOP, SELF, RouteTable, peer_of, token_of
 from muster.server.links.streams import LOG_LINKS, LogLink
 
 log = structlog.get_logger()
-routes = web.RouteTableDef()
+routes = RouteTable()
 _HELLO_TIMEOUT_S = 10.0
 _MOST_UNAPPLIED = 16  # Messages of one agent, before the server stops reading them.
 _MOST_UNSENT_BYTES = 4 * protocol.MAX_SERVER_MESSAGE_BYTES
@@ -48,8 +48,7 @@ class _Link:
             self._life.reschedule(0)
 
 
-@routes.get(protocol.CONTROL_PATH)
-@allow(Role.AGENT, Role.NODE, Role.ADMIN)
+@routes.handles(agents.CONTROL)
 async def control(request: web.Request) -> web.WebSocketResponse:
     loop, connection = request.app[LOOP], next(_connection_numbers)
     async with _agent_socket(request) as socket:
@@ -73,8 +72,7 @@ async def control(request: web.Request) -> web.WebSocketResponse:
     return socket
 
 
-@routes.get(protocol.LOGS_PATH)
-@allow(Role.AGENT)
+@routes.handles(agents.LOGS)
 async def logs(request: web.Request) -> web.WebSocketResponse:
     token = token_of(request)
     async with _agent_socket(request) as socket:

@@ -6,6 +6,7 @@ import socket
 import ssl
 from collections.abc import Callable
 
+import psutil
 import structlog
 
 from muster.daemon.sockets import bind
@@ -34,7 +35,6 @@ def own_host(bound: str) -> str:
     """A guess at where other machines reach this one."""
     if bound not in ANY_HOSTS:
         return bound
-    import psutil
 
     states = psutil.net_if_stats()
     for name, addresses in psutil.net_if_addrs().items():
