@@ -45,9 +45,10 @@ async def stream_logs(request: web.Request, query: LogQuery) -> web.StreamRespon
             live = [one for one in job.all_attempts() if one.seen] if job else []
             view = job_views.job_view(cluster, record, caller_of(request))
         listing.check_index(record, query.index)
+        stream = _LogStream(request, response, record, query, watcher)
         await response.prepare(request)
         try:
-            await _LogStream(request, response, record, query, watcher).run(view, live)
+            await stream.run(view, live)
         except* (ConnectionError, NotFound):
             pass  # The client left, or the job was deleted. A stream that lacks its end says so.
     return response
@@ -66,7 +67,7 @@ class _LogStream:
         self._links = request.app[LOG_LINKS]
         self._response = response
         self._record = record
-        self._request = request
+        self._request, self._caller = request, caller_of(request)
         self._query = query
         self._watcher = watcher
         self._absent_nodes: set[str] = set()
@@ -222,9 +223,7 @@ class _LogStream:
             result.state is not State.SUCCEEDED or result.output_bytes or result.message
         ):
             async with self._loop.committed() as cluster:
-                view = job_views.attempt_view(
-                    cluster, self._record, attempt, caller_of(self._request)
-                )
+                view = job_views.attempt_view(cluster, self._record, attempt, self._caller)
             await self._send(Ended(view))
 
     async def _keep_alive(self) -> None:
@@ -237,7 +236,7 @@ class _LogStream:
     async def _view(self) -> JobView:
         async with self._loop.committed() as cluster:
             record = await listing.find_job(self._loop, cluster, self._record.id)
-            return job_views.job_view(cluster, record, caller_of(self._request))
+            return job_views.job_view(cluster, record, self._caller)
 
     async def _send(self, *events: LogLine) -> None:
         if events:
