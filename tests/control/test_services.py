@@ -1,8 +1,8 @@
 import pytest
 
 from muster.control.jobs import commands
-from muster.control.jobs.attempts import STABLE_S
-from muster.control.jobs.converge import back_off_s
+from muster.control.jobs.attempts import back_off_s
+from muster.control.jobs.kinds.service import STABLE_S
 from muster.control.users.access import Caller
 from muster.errors import Refused
 

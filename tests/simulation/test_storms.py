@@ -6,7 +6,10 @@ import pytest
 
 from muster.agent.providers.journalled import Journalled
 from muster.control import load
-from muster.control.jobs import attempts, converge, gangs
+from muster.control.jobs import attempts
+from muster.control.jobs.kinds import gang
+from muster.control.jobs.kinds.service import Service
+from muster.control.jobs.orders import stop_attempt
 from muster.control.nodes import joining, liveness, orphans, roll_call
 from muster.control.state.jobs import Jobs
 from muster.control.users import quotas
@@ -73,8 +76,8 @@ def give_up_on_a_silent_node_s_tasks(patch):
 
 
 def drop_stops_for_a_node_that_is_away(patch):
-    send = joining.send_wish
-    patch.setattr(joining, "send_wish", lambda c, attempt: attempt.stop_reason or send(c, attempt))
+    send = joining.send_order
+    patch.setattr(joining, "send_order", lambda c, attempt: attempt.stop_reason or send(c, attempt))
 
 
 def kill_orphans(patch):
@@ -92,15 +95,15 @@ def leave_orphans_uncharged(patch):
 
 
 def stop_the_old_before_the_new_serves(patch):
-    keep_one = converge._keep_one
+    keep_one = Service._keep_one
 
-    def in_haste(cluster, job, instance, current, is_alone):
+    def in_haste(job, cluster, instance, current, is_alone):
         for attempt in job.attempts[instance.index]:
             if attempt not in current:
-                converge.stop_attempt(cluster, attempt, Reason.REPLACED)
-        keep_one(cluster, job, instance, current, is_alone)
+                stop_attempt(cluster, attempt, Reason.REPLACED)
+        keep_one(job, cluster, instance, current, is_alone)
 
-    patch.setattr(converge, "_keep_one", in_haste)
+    patch.setattr(Service, "_keep_one", in_haste)
 
 
 def list_what_is_being_stopped(patch):
@@ -113,13 +116,13 @@ def store_no_end_of_a_job(patch):
 
 
 def leave_a_failure_unsaved(patch):
-    try_again = attempts._try_again
+    try_again = attempts.try_again
 
-    def as_if_saved(cluster, job, instance, result):
-        try_again(cluster, job, instance, result)
-        job.stored_instances[instance.index] = encode(instance)
+    def as_if_saved(cluster, instance, result):
+        try_again(cluster, instance, result)
+        cluster.jobs[instance.job_id].stored_instances[instance.index] = encode(instance)
 
-    patch.setattr(attempts, "_try_again", as_if_saved)
+    patch.setattr(attempts, "try_again", as_if_saved)
 
 
 def drop_operations_in_flight_to_a_provider(patch):
@@ -159,11 +162,11 @@ def test_no_gang_is_left_half_started_and_all_work_ends(seed):
 
 
 def leave_the_rest_of_a_failed_gang(patch):
-    patch.setattr(gangs, "stop_attempt", lambda *arguments: None)
+    patch.setattr(gang, "stop_attempt", lambda *arguments: None)
 
 
 def never_tell_a_gang_to_go(patch):
-    patch.setattr(gangs, "send_wish", lambda *arguments: None)
+    patch.setattr(gang, "send_order", lambda *arguments: None)
 
 
 def overlook_quotas(patch):

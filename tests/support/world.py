@@ -6,7 +6,7 @@ from random import Random
 
 from muster.control import bugs, inputs, invariants, step
 from muster.control.jobs import apply
-from muster.control.load import load, read_finished_job
+from muster.control.load import load, read_finished
 from muster.control.resources import operations
 from muster.control.state.cluster import Settings
 from muster.control.state.quarantine import Bug
@@ -114,8 +114,7 @@ class World:
     def take(self, one):
         """Applies an input at once. The step goes on until the next `commit`."""
         self.inputs.append(one)
-        for reference in one.jobs:
-            self.recall(reference)
+        read_finished(self.store, self.cluster, one.jobs)
         try:
             step.apply(self.cluster, one)
         except Bug as bug:
@@ -260,12 +259,6 @@ class World:
 
     def endpoints(self, name):
         return [one.attempt_id for one in endpoints_of(self.cluster, self.record(name)).items]
-
-    def recall(self, name):
-        if not self.cluster.jobs.lookup(name) and (job := read_finished_job(self.store, name)):
-            self.cluster.jobs.recall(job)
-            for other in job.spec.dependencies:
-                self.recall(other)
 
     def ask(self, command, name, *arguments):
         return self.request(command.__name__, lambda c: command(c, name, *arguments), name)

@@ -2,7 +2,9 @@
 
 from random import Random
 
-from muster.control.jobs.converge import classes_of, is_outgoing, is_written_off, must_stop_first
+from muster.control.jobs.converge import (
+    queue_entries,
+)
 from muster.control.load import load
 from muster.control.nodes.orphans import charge_for
 from muster.control.state.cluster import Cluster
@@ -51,41 +53,16 @@ def _check_engine(cluster: Cluster, attempts: list[Attempt]) -> None:
 
 
 def _check_job(cluster: Cluster, job: LiveJob) -> int:
-    """Returns how many bids the job should have in the queue."""
+    """Returns how many entries the job should have in the queue."""
     record = job.record
-    assert not job.finished
     assert record.next_index == len(job.instances) + record.succeeded + record.failed
     under_way = job.attempts if record.rerun_of else job.instances
     assert len(under_way) <= (job.spec.parallel or record.next_index)
     assert all(cluster.jobs[key].dependents[record.id] is job for key in record.after)
     assert not (record.after and job.attempts)
-    if record.round and not (record.round.is_ending or record.stop_requested):
-        assert len(job.attempts) + record.round.succeeded in (0, record.count)
     assert job.attempts.keys() <= job.instances.keys()
-    assert job.updating == {index for index, one in job.instances.items() if one.updating}
-    due, without_successor = set(), set()
-    for index, instance in job.instances.items():
-        attempts = job.attempts.get(index, [])
-        wanted = index < record.count and not record.stop_requested
-        present = [attempt for attempt in attempts if not is_written_off(cluster, attempt)]
-        staying = [attempt for attempt in present if not attempt.stop_reason]
-        current = [attempt for attempt in staying if not is_outgoing(cluster, attempt)]
-        assert len(current) <= 1
-        assert instance.claim == cluster.scheduling.claims.get((job, index), [None])[0]
-        assert wanted or all(attempt.stop_reason for attempt in attempts)
-        assert record.kind == "service" or len(attempts) <= 1
-        assert instance.version == record.version or index in job.outdated or not wanted
-        paused = max(instance.not_before or 0, job.held_until.get(index, 0)) > cluster.now
-        if wanted and not (record.round or current or paused or len(staying) < len(present)):
-            if staying:
-                without_successor.add(index)
-            if not (staying and must_stop_first(job, instance, staying)):
-                due.add((instance.version, index))
-    assert without_successor == job.without_successor
-    assert due == {(version, index) for version, each in job.due.items() for index in each}
-    assert job.queue_keys == classes_of(cluster, job).keys()
-    assert all(
-        cluster.queue.class_of(record.owner, t) == queue_class
-        for t, queue_class in classes_of(cluster, job).items()
-    )
-    return len(job.queue_keys)
+    assert all(job.wants(attempt.index) or attempt.stop_reason for attempt in job.all_attempts())
+    job.check(cluster)
+    entries = queue_entries(cluster, job)
+    assert entries == {key: cluster.queue.class_of(record.owner, key) for key in job.queue_keys}
+    return len(entries)

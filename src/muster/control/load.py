@@ -1,9 +1,11 @@
-"""Rebuilds the working state from the store. Recovery is the ordinary comparison, run once."""
+"""Reads the cluster from the store. Every job is marked, so the first step converges it."""
 
+from collections.abc import Iterable
 from random import Random
 
-from muster.control.jobs import attempts, commands, dependencies, gangs, orders
-from muster.control.jobs.converge import LONGEST_BACK_OFF_S
+from muster.control.jobs import attempts, commands, dependencies, orders
+from muster.control.jobs.kinds import kind_of
+from muster.control.jobs.kinds.service import Service
 from muster.control.nodes import liveness, maintenance
 from muster.control.placement import stop_first
 from muster.control.recovery import rollback_holds
@@ -32,7 +34,7 @@ def load(
     leader: int,
     quarantine: Quarantine | None = None,
 ) -> Cluster:
-    """The clock may have been set back meanwhile, so a stored pause is cut to what it could be."""
+    """Makes the cluster. Stored pauses are cut to size, in case the clock was set back."""
     cluster = Cluster(records, settings, now, rng, leader, quarantine or Quarantine())
     for node in cluster.nodes.values():
         liveness.hear(cluster, node)
@@ -48,13 +50,8 @@ def load(
     cluster.scheduling.load_shares(records)
     for job in cluster.jobs.values():
         dependencies.track(cluster, job)
-        if job.record.round:
-            gangs.pause(cluster, job, min(job.record.round.not_before, now + LONGEST_BACK_OFF_S))
         job.instances = dict(sorted(job.instances.items()))
-        job.updating = {index for index, instance in job.instances.items() if instance.updating}
-        if not job.record.stop_requested:
-            wanted = job.record.version
-            job.outdated = [i for i, one in job.instances.items() if one.version != wanted]
+        job.set_up(cluster)
         cluster.jobs.mark(job)
     rollback_holds.begin(cluster, is_restored=bool(records.get(Table.META, "restored", bool)))
     return cluster
@@ -62,9 +59,7 @@ def load(
 
 def _load_jobs(cluster: Cluster, records: Records) -> None:
     for job_id, _ in records.scan(Table.LIVE_JOBS, str):
-        job = LiveJob(records.require(Table.JOBS, job_id, Job))
-        for _, version in records.scan(Table.VERSIONS, Version, f"{job_id}/", f"{job_id}/~"):
-            job.add_version(version)
+        job = _read_job(records, records.require(Table.JOBS, job_id, Job))
         cluster.jobs.recall(job)
         commands.announce(cluster, job, job.record.version)
 
@@ -74,10 +69,10 @@ def _load_instances(cluster: Cluster, records: Records) -> None:
         job, index = cluster.jobs[instance.job_id], instance.index
         job.instances[index], job.stored_instances[index] = instance, encode(instance)
         if instance.not_before:
-            instance.not_before = min(instance.not_before, cluster.now + LONGEST_BACK_OFF_S)
-        if instance.hold_s:
-            job.held_until[index] = cluster.now + instance.hold_s
-        if instance.claim:
+            instance.not_before = min(
+                instance.not_before, cluster.now + attempts.LONGEST_BACK_OFF_S
+            )
+        if instance.claim and isinstance(job, Service):
             stop_first.hold_claim(cluster, job, instance)
         cluster.jobs.mark(job, index)
 
@@ -87,7 +82,7 @@ def _load_attempts(cluster: Cluster, records: Records) -> None:
         job = cluster.jobs.of(attempt)
         if attempt.index not in job.instances:
             job.instances[attempt.index] = attempt.implied_instance
-        attempts.hold(cluster, job, attempt)
+        attempts.charge(cluster, job, attempt)
         if attempt.stop_at:
             latest = cluster.now + job.spec.update.linger.seconds
             orders.linger(cluster, attempt, min(attempt.stop_at, latest))
@@ -95,20 +90,39 @@ def _load_attempts(cluster: Cluster, records: Records) -> None:
             cluster.jobs.mark(job, attempt.index)
 
 
-def _needs_nothing(cluster: Cluster, job: LiveJob, only: Attempt) -> bool:
-    node = cluster.nodes[only.node].record
-    is_wanted = only.index < job.record.count and not (
-        job.record.stop_requested or only.stop_reason
-    )
-    return is_wanted and node.scheduling == "open" and not node.given_up
+def _needs_nothing(cluster: Cluster, job: LiveJob, attempt: Attempt) -> bool:
+    node = cluster.nodes[attempt.node].record
+    is_staying = job.wants(attempt.index) and not attempt.stop_reason
+    return is_staying and node.scheduling == "open" and not node.given_up
 
 
-def read_finished_job(records: Records, reference: str) -> LiveJob | None:
-    """By id or name. None for a live job too, which is in memory already."""
-    job_id = records.get(Table.NAMES, reference, str) or reference
-    record = records.get(Table.JOBS, job_id, Job)
-    if record is None or record.final_state is None:
-        return None
-    job = LiveJob(record)
-    job.add_version(records.require(Table.VERSIONS, version_key(job_id, record.version), Version))
+def read_finished(records: Records, cluster: Cluster, references: Iterable[str]) -> None:
+    """Recalls, for this step, the finished jobs that these names and ids lead to.
+
+    Those are the jobs themselves, and what a rerun of each would look up: the present bearer of its
+    name, and its dependencies.
+    """
+
+    def search(reference: str) -> LiveJob | None:
+        if not (cluster.jobs.lookup(reference) or reference in cluster.jobs.searched):
+            job_id = records.get(Table.NAMES, reference, str) or reference
+            if job_id not in cluster.jobs and (record := records.get(Table.JOBS, job_id, Job)):
+                cluster.jobs.recall(_read_job(records, record))
+        cluster.jobs.searched.add(reference)
+        return cluster.jobs.lookup(reference)
+
+    for job in list(filter(None, map(search, references))):
+        for reference in (job.record.name, *job.spec.dependencies):
+            search(reference)
+
+
+def _read_job(records: Records, record: Job) -> LiveJob:
+    rows = records.scan(Table.VERSIONS, Version, f"{record.id}/", f"{record.id}/~")
+    # With none, `require` says that the store is damaged.
+    versions = [version for _, version in rows] or [
+        records.require(Table.VERSIONS, version_key(record.id, record.version), Version)
+    ]
+    job = kind_of(versions[0].spec)(record)
+    for version in versions:
+        job.add_version(version)
     return job

@@ -32,9 +32,11 @@ def apply(cluster: Cluster, one: Input[Any]) -> None:
         return
     with blame(one.source, one.name):
         try:
+            cluster.jobs.is_strict = True
             one.result = one.action(cluster)
         except MusterError as error:
             one.error = error
+        cluster.jobs.is_strict = False
 
 
 def next_inputs(waiting: list[Input[Any]]) -> list[Input[Any]]:
@@ -80,13 +82,6 @@ def _fire_timers(cluster: Cluster) -> None:
             _NODE_TIMERS[timer.kind](cluster, node)
 
 
-def _make_way(cluster: Cluster) -> None:
-    if not cluster.queue.first():
-        for job in list(cluster.scheduling.needing_way.values()):
-            with blame(job.source):
-                make_way(cluster, job)
-
-
 # What the server does in each step after its inputs, in order. After each, marked jobs converge.
 _ACTIVITIES: list[tuple[str, Callable[[Cluster], None]]] = [
     ("liveness", liveness.excuse_own_pause),  # First, so that no node is blamed for our pause.
@@ -96,7 +91,7 @@ _ACTIVITIES: list[tuple[str, Callable[[Cluster], None]]] = [
     ("volumes", reports.uncover_volumes),
     ("replacing", settle_claims),  # Before placement, which must not get the room that they kept.
     ("placement", placing.place),
-    ("replacing", _make_way),  # Only for what placement has found no room for.
+    ("replacing", make_way),  # Only for what placement has found no room for.
     ("draining", maintenance.finish_drains),
     ("housekeeping", idempotency.drop_old),
 ]

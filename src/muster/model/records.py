@@ -259,6 +259,9 @@ class Instance(Struct, omit_defaults=True, gc=False):
     # time, so that it holds across a restart whatever became of the clock.
     hold_s: float = 0.0
 
+    def forget_failures(self) -> None:
+        self.failures, self.not_before, self.last_failure = 0, None, None
+
 
 class Attempt(Struct, omit_defaults=True, gc=False):
     id: str

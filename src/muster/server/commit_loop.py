@@ -17,10 +17,9 @@ import structlog
 
 from muster.control import bugs, step
 from muster.control.inputs import Input
-from muster.control.load import load, read_finished_job
+from muster.control.load import load, read_finished
 from muster.control.state.batch import Batch
 from muster.control.state.cluster import Cluster, Settings
-from muster.control.state.live_job import LiveJob
 from muster.control.state.quarantine import Quarantine
 from muster.control.users import access
 from muster.daemon import collector
@@ -211,20 +210,9 @@ class CommitLoop:
             self._reply_to(inputs)
 
     async def _recall(self, references: list[str]) -> None:
-        """Brings in the finished jobs that these name, and the present bearers of their names."""
-        cluster = self._cluster
-        wanted = [reference for reference in references if not cluster.jobs.lookup(reference)]
-
-        def read(store: Store) -> list[LiveJob]:
-            found = [read_finished_job(store, reference) for reference in wanted]
-            old_names = [job.record.name for job in found if job and job.record.superseded]
-            awaited = {name for job in found if job for name in job.spec.dependencies}
-            found += [read_finished_job(store, name) for name in {*old_names, *awaited}]
-            return list({job.record.id: job for job in found if job}.values())
-
-        for job in await self.with_store(read) if wanted else ():
-            if job.record.id not in cluster.jobs:
-                cluster.jobs.recall(job)
+        """Brings in the finished jobs that the inputs name. It has the cluster to itself."""
+        if references:
+            await self.with_store(lambda store: read_finished(store, self._cluster, references))
 
     async def _survive_store_failure(self, inputs: list[Input[Any]], error: MusterError) -> None:
         """Memory may now be ahead of the store, so it is dropped. Agents report again."""

@@ -2,10 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from itertools import takewhile
+from typing import Any, cast
 
-from muster.control.jobs import commands, dependencies, gangs
-from muster.control.jobs.requests import Blocked, resolve, waiting_reason
+from muster.control.jobs import commands, dependencies
+from muster.control.jobs.kinds import kind_of
+from muster.control.jobs.kinds.service import Service
+from muster.control.jobs.requests import resolve
+from muster.control.jobs.waiting import wait_for
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
 from muster.control.users import quotas
@@ -16,8 +20,11 @@ from muster.model.api.jobs import Applied, Difference, Landing
 from muster.model.codec import decode, encode, to_document
 from muster.model.pipelines import in_order
 from muster.model.placement import request_of
+from muster.model.request import Request
 from muster.model.spec import JobSpec
 from muster.model.states import JobState, Reason
+from muster.scheduler import gang
+from muster.scheduler.queue.fair_queue import Wait
 
 # A dry run holds up the server, so it tries no more instances than this.
 MAX_TRIAL_PLACEMENTS = 10_000
@@ -30,15 +37,13 @@ def apply(cluster: Cluster, specs: list[JobSpec], by: Caller) -> list[Applied]:
         plan = by_name[spec.name]
         if plan.action in ("created", "started"):
             plan.id = commands.submit(cluster, spec, by, beside=kinds).record.id
-        elif plan.action == "updated":
-            commands.update(cluster, cluster.jobs.by_name[spec.name], spec, by)
-        elif plan.action == "scaled":
-            commands.scale(cluster, spec.name, spec.count)
-        if (
-            job := cluster.jobs.by_name[spec.name]
-        ).record.rolled_back:  # File and service agree again.
-            job.record.rolled_back = ""
+        elif isinstance(job := cluster.jobs.find(spec.name), Service):
+            job.record.rolled_back = ""  # File and service agree again.
             cluster.jobs.mark(job)
+            if plan.action == "updated":
+                commands.update(cluster, job, spec, by)
+            elif plan.action == "scaled":
+                commands.scale(cluster, spec.name, spec.count)
     return plans
 
 
@@ -68,7 +73,7 @@ def _plans(cluster: Cluster, specs: list[JobSpec], by: Caller) -> list[Applied]:
 
 
 def _may_now_follow(cluster: Cluster, spec: JobSpec, plans: dict[str, Applied]) -> bool:
-    """It never ran, because a job before it failed, and that one has since run again or will."""
+    """Whether it failed only for a dependency, which has since run again or now will."""
 
     def has_hope(reference: str) -> bool:
         if reference in plans and plans[reference].action == "created":
@@ -76,8 +81,7 @@ def _may_now_follow(cluster: Cluster, spec: JobSpec, plans: dict[str, Applied]) 
         other = cluster.jobs.lookup(reference)
         return other is not None and other.record.final_state in (None, JobState.SUCCEEDED)
 
-    failure = cluster.jobs.by_name[spec.name].record.lowest_failure
-    is_unrun = failure is not None and failure.reason is Reason.DEPENDENCY_FAILED
+    is_unrun = cluster.jobs.find(spec.name).record.dependency_failed
     return is_unrun and all(map(has_hope, spec.dependencies))
 
 
@@ -105,8 +109,8 @@ def _plan(cluster: Cluster, spec: JobSpec, by: Caller) -> Applied:
 
 
 def _lacks_its_command(job: LiveJob) -> bool:
-    """Only then is another PATH a change, or each of a user's shells would roll a service."""
-    return job.record.kind == "service" and any(
+    """Whether a service cannot find its command. Only then is another PATH a change to it."""
+    return job.runs_until_stopped and any(
         instance.last_failure is not None
         and instance.last_failure.exit_code == 127
         and not any(attempt.healthy for attempt in job.attempts.get(index, ()))
@@ -118,15 +122,16 @@ def _action(job: LiveJob | None, spec: JobSpec, changed: set[str]) -> str:
     name = spec.name
     if job is None:
         return "created"
+    is_service = isinstance(job, Service) and Service.suits(spec)  # Before and after.
     if job.finished:
-        if spec.kind == job.record.kind == "service":
+        if is_service:
             return "started"
         return "created" if changed else "unchanged"
     if job.record.stop_requested:
         raise Refused("job_stopping", f"{name} is still stopping. Apply again when it has gone.")
     if not changed:
         return "unchanged"
-    if "task" in (job.record.kind, spec.kind):
+    if not is_service:
         raise Refused(
             "job_live",
             f"{name} is a live {job.record.kind} and its {min(changed)} cannot change. Run "
@@ -176,18 +181,18 @@ def _try_placing(cluster: Cluster, spec: JobSpec, by: Caller, action: str, budge
         if not all(one and one.record.final_state is JobState.SUCCEEDED for one in others):
             words = f"it runs after {', '.join(spec.dependencies[:3])}"
             return Landing({}, wanted, Reason.DEPENDENCY, words)
-    nodes: Counter[str] = Counter()
-    for index in range(spec.count - wanted, spec.count)[: min(spec.parallel or wanted, budget)]:
-        request = resolve(cluster, base, spec, by, index)
-        if isinstance(request, Blocked):
-            return Landing(nodes, wanted - nodes.total(), *request)
-        node = engine.choose(request)
-        if node is None and spec.gang and nodes:
-            return Landing({}, wanted, *gangs.too_little_room(nodes.total(), wanted))
-        if node is None:
-            return Landing(nodes, wanted - nodes.total(), *waiting_reason(engine.explain(request)))
-        engine.charge(node, request, engine.grant_on(node, request))
-        nodes[node] += 1
+    indexes = range(spec.count - wanted, spec.count)[: min(spec.parallel or wanted, budget)]
+    resolved = [resolve(cluster, base, spec, by, index) for index in indexes]
+    requests = cast(list[Request], list(takewhile(lambda one: isinstance(one, Request), resolved)))
+    if kind_of(spec).starts_together and 0 < (room := gang.fit(engine, requests).room) < len(
+        requests
+    ):
+        return Landing({}, wanted, *gang.too_little_room(room, wanted))
+    nodes = Counter(node for node, _ in gang.place_each(engine, requests))
+    if nodes.total() < len(resolved):
+        stuck = resolved[nodes.total()]
+        wait = stuck if isinstance(stuck, Wait) else wait_for(engine.explain(stuck))
+        return Landing(nodes, wanted - nodes.total(), *wait)
     if nodes.total() == wanted:
         return Landing(nodes, 0, None, "")
     if nodes.total() == spec.parallel:

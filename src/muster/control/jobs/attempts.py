@@ -1,107 +1,77 @@
-"""An attempt's life in the record: made, observed, ended, and what follows for its instance."""
+"""Takes an attempt through its `lifecycle`: makes it, records what its node sees, and frees it."""
 
 from msgspec import Raw
 from msgspec.structs import replace
 
-from muster.control.jobs import gangs, rollout
-from muster.control.jobs.converge import back_off_s
+from muster.control.jobs.lifecycle import Phase, move_of, rules_for
 from muster.control.jobs.orders import STOP_MESSAGES
-from muster.control.state.cluster import Cluster, Timer
+from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
-from muster.control.state.live_node import LiveNode
 from muster.control.state.node_sync import record_change, show_scheduler
 from muster.control.state.quarantine import blame
 from muster.control.users import usage
 from muster.model.codec import encode
 from muster.model.decisions import Decision
-from muster.model.records import (
-    MOST_LOG_NODES,
-    Attempt,
-    Failure,
-    Instance,
-    Table,
-    attempt_key,
-)
+from muster.model.records import MOST_LOG_NODES, Attempt, Instance, Table, attempt_key
 from muster.model.states import Reason, State
 from muster.model.wire.attempts import Observation, Result
 from muster.model.wire.protocol import digest_of
+from muster.scheduler.queue.fair_queue import Wait
 from muster.scheduler.queue.shares import use_of
 
-AVOID_TIMER = "avoid"
-AVOID_S = 5.0
 KEPT_ATTEMPTS = 20  # Of each instance.
-# A service that has run this long is forgiven its earlier crashes.
-STABLE_S = 60.0
-# A port that a stranger holds is no fault of the node: draw again, this many times.
-PORT_DRAWS = 100
+AVOID_S = 5.0  # How long a job is kept from a node that has refused it.
+PORT_DRAWS = 100  # A port that a stranger holds is no fault of the node, so another is drawn.
+FIRST_BACK_OFF_S = 1.0
+LONGEST_BACK_OFF_S = 60.0
+MADE_ROOM = (Reason.EVICTED, Reason.PREEMPTED)  # Ends that are no failure of the job's.
+_NOTHING_YET = Observation()
 
 
-def index_due(job: LiveJob, version: int) -> int | None:
-    """One that has run before and needs an attempt, if there is any."""
-    if not (due := job.due.get(version)):
-        return None
-    if job.updating and (updating := job.updating & due):
-        return min(updating)
-    due.add(index := due.pop())  # Unlike iterating, this does not go over emptied slots again.
-    return index
-
-
-def begin_attempt(
-    cluster: Cluster, job: LiveJob, version: int, decision: Decision, index: int | None
-) -> Attempt:
-    """With no index, for the next that has never started. Follow it with `send_wish`."""
+def begin(cluster: Cluster, job: LiveJob, version: int, index: int, decision: Decision) -> Attempt:
+    """Makes an attempt on the decision's node, and charges it. Follow it with `send_order`."""
     record, spec = job.record, job.versions[version].spec
-    node_name = decision.candidates[0].node
-    grant = cluster.engine.grant_on(node_name, job.requests[version])
+    node = cluster.nodes[name := decision.candidates[0].node]
+    grant = cluster.engine.grant_on(name, job.requests[version])
     assert grant is not None
-    if index is not None:
-        instance = job.instances[index]
-        job.due.get(version, set()).discard(index)
-        job.without_successor.discard(instance.index)
-        instance.attempts += 1
-        instance.not_before = None
-        cluster.jobs.mark(job, instance.index)
-    else:
-        instance = Instance(record.id, record.next_index, version, attempts=1)
-        job.instances[instance.index] = instance
+    if index == record.next_index:
+        job.instances[index] = Instance(record.id, index, version)
         record.next_index += 1
-        cluster.jobs.mark(job)
-    if len(record.log_nodes) < MOST_LOG_NODES and node_name not in record.log_nodes:
-        record.log_nodes.append(node_name)
-        cluster.jobs.mark(job)
+    instance = job.instances[index]
+    instance.attempts, instance.not_before = instance.attempts + 1, None
+    if len(record.log_nodes) < MOST_LOG_NODES and name not in record.log_nodes:
+        record.log_nodes.append(name)
     if spec.volumes:
-        names = spec.volume_names(instance.index)
-        providers = {name: cluster.resources.volumes[name].provider for name in names.values()}
+        names = spec.volume_names(index)
+        providers = {each: cluster.resources.volumes[each].provider for each in names.values()}
         grant = replace(grant, volumes=names, volume_providers=providers)
     attempt = Attempt(
         id=f"{cluster.rng.getrandbits(64):016x}",
         job_id=record.id,
-        index=instance.index,
+        index=index,
         number=instance.attempts,
         version=version,
-        node=node_name,
-        grant=cluster.nodes[node_name].holdings.with_ports(grant, spec, cluster.rng),
+        node=name,
+        grant=node.holdings.with_ports(grant, spec, cluster.rng),
         generation=decision.generation,
         decision=Raw(encode(decision)),
         created_at=cluster.now,
         checked=spec.health is not None,
         lease_s=cluster.settings.unreachable_after_s if spec.exclusive else None,
     )
-    facts = {"job": record.name, "index": attempt.index, "node": node_name}
     generations = {"generation": decision.generation, "report": decision.report_generation}
-    cluster.batch.log("info", "placed", **generations, **facts)
+    cluster.batch.log("info", "placed", **generations, job=record.name, index=index, node=name)
     cluster.batch.placed += 1
-    if attempt.number == 1 and record.kind == "task":
+    if attempt.number == 1 and not job.runs_until_stopped:
         cluster.batch.waits_s.append(cluster.now - record.created_at)
-    hold(cluster, job, attempt)
-    record_change(cluster, cluster.nodes[node_name], "placed", _name_of(job, attempt))
-    if record.owner in cluster.resources.reservers:
-        show_scheduler(cluster, cluster.nodes[node_name], "placed")
+    charge(cluster, job, attempt)
+    _note_on_node(cluster, job, attempt, "placed", "")
     cluster.jobs.mark_attempt(attempt)
     return attempt
 
 
-def hold(cluster: Cluster, job: LiveJob, attempt: Attempt) -> None:
+def charge(cluster: Cluster, job: LiveJob, attempt: Attempt) -> None:
+    """Lists an attempt under its job and its node, and counts what it holds."""
     node = cluster.nodes[attempt.node]
     node.attempts[attempt.id] = attempt
     node.digest ^= digest_of(attempt.id, attempt.seen)
@@ -112,172 +82,120 @@ def hold(cluster: Cluster, job: LiveJob, attempt: Attempt) -> None:
 
 
 def observe(cluster: Cluster, attempt: Attempt, seen: Observation) -> None:
-    """Nothing is recorded of a job that is set aside. Its node keeps the result until it is."""
-    job = cluster.jobs.of(attempt)
-    if not job.is_set_aside:
-        with blame(job.source):
-            _observe(cluster, job, attempt, seen)
+    """Records what its node sees of an attempt, and tells its job.
 
-
-def _observe(cluster: Cluster, job: LiveJob, attempt: Attempt, seen: Observation) -> None:
-    if seen == attempt.seen or (attempt.seen is None and seen == Observation()):
-        return None
-    has_begun = attempt.seen is not None and not attempt.seen.awaits_gang
-    if seen.refused and has_begun:
-        return lose(cluster, attempt)  # It did run, so the node has forgotten it.
-    if not (has_begun or seen.refused or seen.awaits_gang):
-        cluster.batch.begun.append(attempt)
-        job.refusals_in_a_row, job.last_refusal = 0, None
-    change = digest_of(attempt.id, attempt.seen) ^ digest_of(attempt.id, seen)
-    cluster.nodes[attempt.node].digest ^= change
-    has_only_begun = attempt.seen is None and not (seen.result or attempt.stop_reason)
-    attempt.seen = seen
-    if seen.healthy and attempt.healthy_after_s is None:
-        attempt.healthy_after_s = max(cluster.now - attempt.created_at, 0)
-        rollout.note_healthy(cluster, job, attempt.version, attempt.healthy_after_s)
-    cluster.jobs.mark_attempt(attempt)
-    if job.record.round and not seen.result:
-        return None if attempt.cleared else gangs.note_ready(cluster, job)
-    if has_only_begun and not job.updating and len(job.attempts[attempt.index]) == 1:
-        return None  # There is nothing for it to take the place of.
-    if seen.result:
-        attempt.cleared |= job.record.round is not None and seen.pid is not None
-        _release(cluster, job, attempt, seen)
-        if seen.refused:
-            _take_back(cluster, job, attempt, seen.result)
+    Nothing is recorded of a job that is set aside. Its node keeps a result until it has been.
+    """
+    job, rules = cluster.jobs.of(attempt), rules_for(attempt)
+    if seen == (attempt.seen or _NOTHING_YET) or job.is_set_aside:
+        return
+    with blame(job.source):
+        after = rules.moves[move_of(seen)]
+        if after is Phase.LOST:
+            return lose(cluster, attempt)
+        if not (rules.has_begun or after is Phase.WITHDRAWN or seen.awaits_gang):
+            cluster.batch.begun.append(attempt)
+            job.refusals_in_a_row, job.last_refusal = 0, None
+        node = cluster.nodes[attempt.node]
+        node.digest ^= digest_of(attempt.id, attempt.seen) ^ digest_of(attempt.id, seen)
+        attempt.seen = seen
+        cluster.jobs.mark_attempt(attempt)
+        if seen.result is None:
+            return job.on_report(cluster, attempt)
+        _release(cluster, job, attempt, "was refused" if seen.refused else seen.result.state)
+        if after is Phase.WITHDRAWN:
+            _withdraw(cluster, job, attempt, seen.result)
+            job.on_withdrawn(cluster, attempt, seen.result)
         else:
-            _conclude(cluster, job, attempt, seen, seen.result)
-        if job.record.round:
-            gangs.note_end(
-                cluster, job, attempt, attempt.result or seen.result, refused=seen.refused
-            )
-    if attempt.index in job.instances:
-        cluster.jobs.mark(job, attempt.index)
-    cluster.jobs.mark(job)
+            job.on_end(cluster, attempt, _file(cluster, job, attempt, seen, seen.result))
 
 
 def lose(
     cluster: Cluster, attempt: Attempt, reason: Reason = Reason.VANISHED, cause: str = ""
 ) -> None:
+    """Ends an attempt that its node no longer has, or whose node is gone."""
     message = f"{cause or f'{attempt.node} no longer has it'}, and its result is unknown"
     result = Result(State.LOST, reason, message, finished_at=cluster.now)
-    before = attempt.seen or Observation()
+    before = attempt.seen or _NOTHING_YET
     observe(cluster, attempt, Observation(before.pid, before.started_at, result=result))
 
 
-def leave_gangs(cluster: Cluster, node: LiveNode) -> None:
-    """It is unreachable, so the gangs that wait for it to start stop waiting."""
-    words = f"{node.record.name} fell silent before it started"
-    for attempt in list(node.attempts.values()):
-        job = cluster.jobs.of(attempt)
-        if job.record.round and (attempt.seen is None or attempt.seen.awaits_gang):
-            result = Result(State.FAILED, Reason.NODE_SILENT, words)
-            if attempt.cleared:
-                culprit = Failure.of(attempt.index, result)
-                gangs.end_round(cluster, job, culprit, Reason.GANG_ENDED, words)
-            else:  # It can never get the word to go now.
-                observe(cluster, attempt, Observation(result=result, refused=True))
+def try_again(cluster: Cluster, instance: Instance, result: Result) -> None:
+    """Counts a failure, and backs off before the instance's next attempt."""
+    instance.failures, instance.last_failure = instance.failures + 1, result
+    pause_s = back_off_s(instance.failures, cluster.rng.random())
+    instance.not_before = cluster.now + pause_s if pause_s else None
 
 
-def _name_of(job: LiveJob, attempt: Attempt) -> str:
-    return f"{job.record.name}[{attempt.index}] attempt {attempt.number}"
+def back_off_s(failures: int, chance: float) -> float:
+    """Nothing after one failure, and then 1, 2, 4 ... 60 s, which a `chance` of 1 cuts by half."""
+    longest = min(FIRST_BACK_OFF_S * 2.0 ** min(failures - 2, 30), LONGEST_BACK_OFF_S)
+    return longest * (1 - chance / 2) if failures > 1 else 0.0
 
 
-def _release(cluster: Cluster, job: LiveJob, attempt: Attempt, seen: Observation) -> None:
-    node = cluster.nodes[attempt.node]
+def _note_on_node(
+    cluster: Cluster, job: LiveJob, attempt: Attempt, cause: str, ending: str
+) -> None:
+    node, name = cluster.nodes[attempt.node], job.record.name
+    record_change(cluster, node, cause, f"{name}[{attempt.index}] attempt {attempt.number}{ending}")
+    if job.record.owner in cluster.resources.reservers:  # What is kept for them has changed.
+        show_scheduler(cluster, node, cause)
+
+
+def _release(cluster: Cluster, job: LiveJob, attempt: Attempt, ending: str) -> None:
+    """Undoes `charge`."""
+    node, owner = cluster.nodes[attempt.node], job.record.owner
     del node.attempts[attempt.id]
-    node.digest ^= digest_of(attempt.id, seen)
+    node.digest ^= digest_of(attempt.id, attempt.seen)
     node.holdings.release(attempt.grant)
     job.attempts[attempt.index].remove(attempt)
     if not job.attempts[attempt.index]:
         del job.attempts[attempt.index]
     cluster.engine.release(attempt.node, job.requests[attempt.version], attempt.grant)
-    cluster.scheduling.shares.charge(job.record.owner, use_of(attempt.grant), -1, cluster.now)
+    cluster.scheduling.shares.charge(owner, use_of(attempt.grant), -1, cluster.now)
     if cluster.users.quotas:
-        cluster.scheduling.relieved_users.add(job.record.owner)
-    ending = "was refused" if seen.refused else seen.result and seen.result.state
-    record_change(cluster, node, "released", f"{_name_of(job, attempt)} {ending}")
-    if job.record.owner in cluster.resources.reservers:
-        show_scheduler(cluster, node, "released")
-    cluster.jobs.mark(job, attempt.index)
+        cluster.scheduling.relieved_users.add(owner)
+    _note_on_node(cluster, job, attempt, "released", f" {ending}")
 
 
-def _take_back(cluster: Cluster, job: LiveJob, attempt: Attempt, why: Result) -> None:
-    """Nothing ran, so the attempt leaves no record and spends no retry."""
+def _withdraw(cluster: Cluster, job: LiveJob, attempt: Attempt, why: Result) -> None:
+    """Gives its number back, and keeps the job from that node for a moment."""
     instance = job.instances[attempt.index]
     if instance.attempts == attempt.number:
         instance.attempts -= 1
-        cluster.jobs.mark(job, instance.index)
     if attempt.stop_reason:
         return
     job.refusals_in_a_row += 1
     drawn = None in job.versions[attempt.version].spec.port_numbers.values()
     if not (drawn and why.reason is Reason.PORT_IN_USE and job.refusals_in_a_row <= PORT_DRAWS):
-        job.last_refusal = (str(why.reason), f"{attempt.node} refused it: {why.message}")
+        job.last_refusal = Wait(str(why.reason), f"{attempt.node} refused it: {why.message}")
         job.avoid_until[attempt.node] = cluster.now + AVOID_S
-        cluster.set_timer(Timer(cluster.now + AVOID_S, AVOID_TIMER, job.record.id))
-        cluster.batch.log("warning", "refused", job=job.record.name, why=job.last_refusal[1])
+        cluster.mark_at(cluster.now + AVOID_S, job)
+        cluster.batch.log("warning", "refused", job=job.record.name, why=job.last_refusal.message)
 
 
-def _conclude(
+def _file(
     cluster: Cluster, job: LiveJob, attempt: Attempt, seen: Observation, result: Result
-) -> None:
+) -> Result:
+    """Stores an ended attempt, and returns its result, with our reason if we had stopped it."""
     record, changes = job.record, cluster.batch.changes
     if result.state is State.LOST:
         cluster.nodes[attempt.node].repairs += 1
-        cluster.events.of_attempt(
-            job.record, attempt, "pruned", result.reason or Reason.VANISHED, result.message
-        )
+        cause = result.reason or Reason.VANISHED
+        cluster.events.of_attempt(record, attempt, "pruned", cause, result.message)
     elif result.reason in (Reason.LEASE_ENDED, Reason.EVICTED) and not attempt.fenced:
-        cluster.events.of_attempt(
-            cluster.jobs.of(attempt).record, attempt, "stopping", str(result.reason), result.message
-        )
+        cluster.events.of_attempt(record, attempt, "stopping", str(result.reason), result.message)
     elif result.state is State.STOPPED and attempt.stop_reason:
         message = attempt.stop_message or STOP_MESSAGES[attempt.stop_reason]
         result = replace(result, reason=attempt.stop_reason, message=message)
         attempt.seen = replace(seen, result=result)
+    elif result.state is State.FAILED:
+        where = {"job": record.name, "index": attempt.index, "node": attempt.node}
+        cluster.batch.log("info", "attempt failed", **where, why=result.message)
     changes.put(Table.ENDED_ATTEMPTS, attempt.key, attempt)
-    cluster.batch.ended.append(attempt)
-    usage.add(cluster, job, attempt)
     if attempt.number > KEPT_ATTEMPTS:
         oldest = attempt_key(record.id, attempt.index, attempt.number - KEPT_ATTEMPTS)
         changes.delete(Table.ENDED_ATTEMPTS, oldest)
-    if result.state is State.FAILED:
-        facts = {"index": attempt.index, "node": attempt.node, "why": result.message}
-        cluster.batch.log("info", "attempt failed", job=record.name, **facts)
-
-    instance = job.instances[attempt.index]
-    if result.reason in (Reason.EVICTED, Reason.PREEMPTED) or record.round:
-        pass  # It is due again and has not failed, or its gang decides.
-    elif record.kind == "service":
-        if attempt.version == instance.version and not attempt.stop_reason:
-            if seen.started_at and (result.finished_at or 0) - seen.started_at >= STABLE_S:
-                instance.failures = 0
-            _try_again(cluster, job, instance, result)
-            rollout.judge(cluster, job, attempt, result)
-    elif result.state is State.STOPPED and record.stop_requested:
-        pass  # It neither succeeded nor failed, so the job will end as stopped.
-    elif result.state is not State.SUCCEEDED and instance.failures < job.spec.retries:
-        _try_again(cluster, job, instance, result)
-    else:
-        _finish_instance(cluster, job, instance, result)
-
-
-def _try_again(cluster: Cluster, job: LiveJob, instance: Instance, result: Result) -> None:
-    instance.failures += 1
-    instance.last_failure = result
-    pause_s = back_off_s(instance.failures, cluster.rng.random())
-    instance.not_before = cluster.now + pause_s if pause_s else None
-    cluster.jobs.mark(job, instance.index)
-
-
-def _finish_instance(cluster: Cluster, job: LiveJob, instance: Instance, result: Result) -> None:
-    record = job.record
-    del job.instances[instance.index]
-    if result.state is State.SUCCEEDED:
-        record.succeeded += 1
-    else:
-        record.failed += 1
-        if record.lowest_failure is None or instance.index < record.lowest_failure.index:
-            record.lowest_failure = Failure.of(instance.index, result)
-    cluster.jobs.mark(job)
+    cluster.batch.ended.append(attempt)
+    usage.add(cluster, job, attempt)
+    return result

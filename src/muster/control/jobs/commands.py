@@ -1,15 +1,13 @@
-"""What users ask of jobs. The shell has first shown the cluster any finished job they name."""
+"""What users ask of jobs. A command that raises `MusterError` has changed nothing."""
 
 from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from muster.control.jobs import dependencies, gangs, retention, rollout
-from muster.control.jobs.converge import (
-    begin_update,
-    drop_unused_versions,
-)
-from muster.control.jobs.requests import Blocked, resolve
+from muster.control.jobs import dependencies, retention, rollout
+from muster.control.jobs.kinds import kind_of
+from muster.control.jobs.kinds.service import Service
+from muster.control.jobs.requests import resolve
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
 from muster.control.users import quotas, uploads
@@ -18,9 +16,11 @@ from muster.errors import Refused
 from muster.model import defaults
 from muster.model.codec import to_document
 from muster.model.placement import request_of
-from muster.model.records import Instance, Job, Round, Version
+from muster.model.records import Instance, Job, Version
 from muster.model.spec import MAX_OWN_VOLUMES, JobSpec
 from muster.model.states import Reason
+from muster.scheduler import gang
+from muster.scheduler.queue.fair_queue import Wait
 
 MOST_RERUN = 100_000
 
@@ -36,7 +36,7 @@ def submit(
     beside: Mapping[str, str] = {},
     like: Version | None = None,
 ) -> LiveJob:
-    """A new job. It takes its name from a finished one.
+    """Makes a new job, which takes its name over from any finished one.
 
     A rerun is `like` a version of an earlier job, and may be `only` some of that job's indexes.
     """
@@ -58,121 +58,98 @@ def submit(
         uploads.use(cluster, upload)
     awaited = [cluster.jobs.find(reference) for reference in spec.dependencies]
     job_id = cluster.jobs.new_id(cluster.now, cluster.rng.getrandbits(20))
-    job = LiveJob(Job(job_id, spec.name, spec.kind, by.user, spec.count, cluster.now))
-    cluster.jobs.add(job)
-    job.record.round = Round() if spec.gang else None
+    job = kind_of(spec)(Job(job_id, spec.name, spec.kind, by.user, spec.count, cluster.now))
     job.record.rerun_of, indexes = only or (None, [])
     given = like.given | {"count": spec.count} if like else to_document(spec)
     rest = like.defaults if like else defaults.todays(spec.kind)
-    _add_version(cluster, job, Version(job_id, 1, given, by.path, by.admin, upload, indexes, rest))
-    cluster.jobs.mark(job)
-    cluster.batch.log("info", "job submitted", job=spec.name, id=job_id, count=spec.count)
+    job.add_version(Version(job_id, 1, given, by.path, by.admin, upload, indexes, rest))
     if only:
         job.record.next_index, job.record.succeeded = spec.count, spec.count - len(indexes)
-    for index in indexes:
-        job.instances[index] = Instance(job_id, index, 1)
-        cluster.jobs.mark(job, index)
+        job.instances = {index: Instance(job_id, index, 1) for index in indexes}
+    cluster.jobs.add(job)
+    announce(cluster, job, 1)
+    job.set_up(cluster)
     dependencies.bind(cluster, job, awaited)
-    cluster.jobs.mark(job)
+    cluster.jobs.mark_all(job)
+    cluster.batch.log("info", "job submitted", job=spec.name, id=job_id, count=spec.count)
     return job
 
 
 def never_fits(cluster: Cluster, spec: JobSpec, by: Caller) -> str | None:
-    base, together = request_of(spec), spec.count if spec.gang else 1
+    """Why the job could not run even on an empty cluster, if that is so."""
+    base, together = request_of(spec), spec.count if kind_of(spec).starts_together else 1
     if why := quotas.never_allows(cluster, by.user, quotas.asked_by(base, together)):
         return f"{spec.name} cannot run: {why}"
     indexes = range(max(spec.count, 1) if spec.has_own_volumes else 1)
     requests = [resolve(cluster, base, spec, by, index) for index in indexes]
     for request in requests:
-        if isinstance(request, Blocked) and request.reason is Reason.NO_VOLUME:
+        if isinstance(request, Wait) and request.reason is Reason.NO_VOLUME:
             return f"{spec.name} cannot run: {request.message}"
-    request = base if isinstance(requests[0], Blocked) else requests[0]
+    request = base if isinstance(requests[0], Wait) else requests[0]
     if (refusal := cluster.engine.explain(request)).never:
         return f"no node can ever run {spec.name}: {refusal.message}"
-    if spec.gang and (why := gangs.never_fits(cluster, request, together)):
+    if together > 1 and (why := gang.never_fits(cluster.engine, [request] * together)):
         return f"{spec.name} cannot run: {why}"
     return None
 
 
-def update(cluster: Cluster, job: LiveJob, spec: JobSpec, by: Caller) -> None:
-    """Going back to a version that instances still run leaves those instances alone."""
-    new = Version(
-        job.record.id, 0, to_document(spec), by.path, by.admin, defaults=defaults.todays(spec.kind)
-    )
-    known = (
-        n for n, old in job.versions.items() if replace(old.spec, count=spec.count) == new.spec
-    )
-    new.number = next((n for n in known if n != job.record.version), max(job.versions) + 1)
-    rollout.begin(job, new)
-    _add_version(cluster, job, new)
-    job.record.version = new.number
-    set_count(cluster, job, spec.count)
-    begin_update(cluster, job)
-    cluster.jobs.mark(job)
-    drop_unused_versions(cluster, job)
+def update(cluster: Cluster, job: Service, spec: JobSpec, by: Caller) -> None:
+    """Gives a live service a new version. Going back to one that still runs reuses its number."""
+    record, rest = job.record, defaults.todays(spec.kind)
+    new = Version(record.id, 0, to_document(spec), by.path, by.admin, defaults=rest)
+    same = (n for n, old in job.versions.items() if replace(old.spec, count=spec.count) == new.spec)
+    new.number = next((n for n in same if n != record.version), max(job.versions) + 1)
+    job.add_version(new)
+    announce(cluster, job, new.number)
+    _set_count(cluster, job, spec.count)
+    rollout.begin(cluster, job, new.number)
 
 
 def scale(cluster: Cluster, reference: str, count: int) -> LiveJob:
     job = cluster.jobs.find(reference)
     name = job.record.name
-    if job.record.kind != "service":
+    if not isinstance(job, Service):
         raise Refused("not_a_service", f"{name} is a task, and only a service can be scaled")
     if job.record.stop_requested:
         raise Refused("job_stopped", f"{name} was stopped. Start it with `muster rerun {name}`.")
     if job.spec.has_own_volumes and count > MAX_OWN_VOLUMES:
         raise Refused("too_many", f"with a volume for each index, the most is {MAX_OWN_VOLUMES}")
-    set_count(cluster, job, count)
-    begin_update(cluster, job)  # An index that comes back may have last run an older version.
-    cluster.jobs.mark(job)
+    _set_count(cluster, job, count)
+    rollout.line_up(cluster, job)  # An index that comes back may have last run an older version.
     return job
-
-
-def set_count(cluster: Cluster, job: LiveJob, count: int) -> None:
-    low, high = sorted((job.record.count, count))
-    job.record.count = count
-    cluster.jobs.mark(job)
-    for index in range(low, min(high, job.record.next_index)):
-        instance = job.instances[index]
-        instance.failures, instance.not_before, instance.last_failure = 0, None, None
-        cluster.jobs.mark(job, instance.index)
-        cluster.jobs.mark(job, index)
 
 
 def stop(cluster: Cluster, reference: str) -> LiveJob:
     job = cluster.jobs.find(reference)
     try_again(cluster, job)
     if not (job.finished or job.record.stop_requested):
-        job.record.stop_requested, job.outdated = True, []
-        cluster.jobs.mark(job)
-        for index in job.instances:
-            cluster.jobs.mark(job, index)
-        cluster.jobs.mark(job)
+        job.record.stop_requested = True
+        cluster.jobs.mark_all(job)
     return job
 
 
-def try_again(cluster: Cluster, job: LiveJob) -> bool:
-    """Ends a job's time aside. False if it was not set aside."""
-    if was_aside := job.is_set_aside and cluster.quarantine.lift(job.source):
+def try_again(cluster: Cluster, job: LiveJob) -> None:
+    """Takes up a job again, if it was set aside after a bug."""
+    if job.is_set_aside and cluster.quarantine.lift(job.source):
         job.is_set_aside = False
-        for index in job.instances:
-            cluster.jobs.mark(job, index)
-        cluster.jobs.mark(job)
-    return was_aside
+        cluster.jobs.mark_all(job)
 
 
 def rerun(cluster: Cluster, reference: str, by: Caller, failed: list[int] | None = None) -> LiveJob:
-    """It stays its owner's. `failed` are the indexes that did not succeed, to run only those."""
+    """Submits a finished job again, as its owner's. With `failed`, only those indexes run."""
     job = cluster.jobs.find(reference)
     record, version = job.record, job.versions[job.record.version]
     name = record.name
     if not job.finished:
         raise Refused("job_live", f"{name} has not finished. Run `muster stop {name}` first.")
-    if failed is not None and record.kind == "service":
+    if failed is not None and record.is_service:
         raise Refused("not_a_task", f"{name} is a service; leave out --failed")
     if failed == []:
         raise Refused("none_failed", f"all of {name} succeeded; leave out --failed to run it again")
     only = (
-        (record.id, failed) if failed and len(failed) < record.count and not record.round else None
+        (record.id, failed)
+        if failed and len(failed) < record.count and not job.starts_together
+        else None
     )
     if only and len(only[1]) > MOST_RERUN:
         raise Refused("too_many", f"--failed takes at most {MOST_RERUN:,} indexes; leave it out")
@@ -184,7 +161,7 @@ def rerun(cluster: Cluster, reference: str, by: Caller, failed: list[int] | None
 
 
 def delete(cluster: Cluster, reference: str) -> LiveJob:
-    """A live job is stopped, and its record goes when its last process has."""
+    """Removes a job. A live one is stopped, and its record goes when its last process has."""
     job = cluster.jobs.find(reference)
     if job.finished:
         retention.delete(cluster, job)
@@ -195,9 +172,12 @@ def delete(cluster: Cluster, reference: str) -> LiveJob:
     return job
 
 
-def _add_version(cluster: Cluster, job: LiveJob, version: Version) -> None:
-    job.add_version(version)
-    announce(cluster, job, version.number)
+def _set_count(cluster: Cluster, job: Service, count: int) -> None:
+    low, high = sorted((job.record.count, count))
+    job.record.count = count
+    for index in range(low, min(high, job.record.next_index)):
+        job.instances[index].forget_failures()
+        cluster.jobs.mark(job, index)
 
 
 def announce(cluster: Cluster, job: LiveJob, version: int) -> None:

@@ -1,16 +1,15 @@
-"""What the server tells a node about an attempt."""
+"""What the server tells a node about an attempt: to run it, to go on with it, or to stop it."""
 
-from muster.control.state.cluster import Cluster, Timer
-from muster.control.state.live_job import LiveJob
+from muster.control.jobs.lifecycle import LIFECYCLE, Move, Phase, phase_of, rules_for
+from muster.control.state.cluster import Cluster
 from muster.control.state.live_node import Session
 from muster.model.hardware import CUDA_VARIABLE, Hardware
 from muster.model.records import Attempt
-from muster.model.spec import MASTER_PORT, Health, argv_of, variable_for
+from muster.model.spec import Health, argv_of, variable_for
 from muster.model.states import Reason
 from muster.model.wire import protocol
 from muster.model.wire.attempts import Check, Grant, Lease, Order
 
-LINGER_TIMER = "linger"
 STOP_MESSAGES = {
     Reason.STOPPED: "stopped on request",
     Reason.SCALED_DOWN: "the service was scaled down",
@@ -21,78 +20,93 @@ STOP_MESSAGES = {
 }
 
 
-def send_wish(cluster: Cluster, attempt: Attempt) -> None:
-    """A node that is away is told when it comes back. Telling it twice does no harm."""
-    node, job = cluster.nodes[attempt.node], cluster.jobs.of(attempt)
-    session = node.session
-    if session is None or attempt.stop_at:
+# A user asked for these, or they have an event of their own.
+_STOPS_WITH_NO_EVENT = (Reason.STOPPED, Reason.SCALED_DOWN, Reason.REPLACED, Reason.GANG_ENDED)
+
+
+def send_order(cluster: Cluster, attempt: Attempt) -> None:
+    """Tells the attempt's node what its phase calls for. Telling it twice does no harm.
+
+    A node that is away is told when it comes back.
+    """
+    node, job, wanted = (
+        cluster.nodes[attempt.node],
+        cluster.jobs.of(attempt),
+        rules_for(attempt).order,
+    )
+    session, needed = node.session, job.requests[attempt.version].shape.features
+    if session is None or wanted is None:
         return
-    if attempt.stop_reason:
+    if wanted == "stop":
         cluster.batch.draft_for(session).stop.append(attempt.id)
-    elif attempt.cleared or (job.record.round and job.record.round.succeeded):
+    elif job.may_have_begun(attempt):
         cluster.batch.draft_for(session).go.append(attempt.id)
-    elif not set(job.requests[attempt.version].shape.features) <= set(node.record.offer.features):
+    elif needed and not set(needed) <= set(node.record.offer.features):
         return  # Its agent has been downgraded. The roll call finds out whether it ever started.
     else:
         order = _order(cluster, attempt, node.record.offer.hardware, session)
+        order = job.complete_order(cluster, attempt, order)
         cluster.batch.draft_for(session, len(protocol.encode(order))).run.append(order)
     if attempt.seen is None:
         session.ordered.setdefault(attempt.id, session.revision)
 
 
-def stop_attempt(cluster: Cluster, attempt: Attempt, reason: Reason, message: str = "") -> None:
-    """Frees nothing: that waits for the node's proof of exit.
+def is_confirmed(attempt: Attempt) -> bool:
+    """Whether its node's last report shows that it has had its latest order."""
+    if (seen := attempt.seen) is None:
+        return False
+    return seen.stopping if attempt.stop_reason else not attempt.cleared or seen.pid is not None
 
-    What serves leaves the endpoints now, and is signalled once its clients have had time to move.
+
+def stop_attempt(cluster: Cluster, attempt: Attempt, reason: Reason, message: str = "") -> None:
+    """Asks for an attempt's end. Its resources stay charged until its node reports that.
+
+    What has clients leaves the endpoints now, and is signalled once they have had time to move.
     """
-    if reason is Reason.STOPPED and attempt.stop_at:
-        return end_linger(cluster, attempt)
-    if attempt.stop_reason:
-        return None
-    attempt.stop_reason, attempt.stop_message = reason, message
-    linger_s = cluster.jobs.of(attempt).spec.update.linger.seconds
-    is_listed = attempt.healthy and attempt.grant.ports
-    has_clients = is_listed and not cluster.nodes[attempt.node].unreachable
-    if has_clients and linger_s and reason not in (Reason.STOPPED, Reason.LEASE_ENDED):
+    job, phase = cluster.jobs.of(attempt), phase_of(attempt)
+    linger_s = job.spec.update.linger.seconds
+    has_clients = (
+        attempt.healthy and attempt.grant.ports and not cluster.nodes[attempt.node].unreachable
+    )
+    is_gentle = has_clients and linger_s and reason not in (Reason.STOPPED, Reason.LEASE_ENDED)
+    after = LIFECYCLE[phase].moves.get(Move.RETIRE if is_gentle else Move.STOP)
+    if after is None:
+        return
+    if phase is not Phase.LINGERING:  # Only the first reason counts.
+        attempt.stop_reason, attempt.stop_message = reason, message
+        if reason not in _STOPS_WITH_NO_EVENT:
+            words = message or STOP_MESSAGES[reason]
+            cluster.events.of_attempt(job.record, attempt, "stopping", reason, words)
+    if after is Phase.LINGERING:
         linger(cluster, attempt, cluster.now + linger_s)
-    cluster.jobs.mark_attempt(attempt)
-    send_wish(cluster, attempt)
-    if reason not in (Reason.STOPPED, Reason.SCALED_DOWN, Reason.REPLACED, Reason.GANG_ENDED):
-        cluster.events.of_attempt(
-            cluster.jobs.of(attempt).record,
-            attempt,
-            "stopping",
-            reason,
-            message or STOP_MESSAGES[reason],
-        )
+    else:
+        send_stop(cluster, attempt)
 
 
 def linger(cluster: Cluster, attempt: Attempt, until: float) -> None:
     attempt.stop_at = until
     cluster.jobs.mark_attempt(attempt)
-    cluster.set_timer(Timer(until, LINGER_TIMER, attempt.job_id, attempt.index))
+    cluster.mark_at(until, cluster.jobs.of(attempt), attempt.index)
 
 
-def end_linger(cluster: Cluster, attempt: Attempt) -> None:
+def send_stop(cluster: Cluster, attempt: Attempt) -> None:
     attempt.stop_at = None
     cluster.jobs.mark_attempt(attempt)
-    send_wish(cluster, attempt)
+    send_order(cluster, attempt)
+
+
+def threads_of(grant: Grant) -> int:
+    return max(len(grant.cpu_ids) or (grant.cpu_milli + grant.revocable_milli) // 1000, 1)
 
 
 def _order(cluster: Cluster, attempt: Attempt, hardware: Hardware, session: Session) -> Order:
-    job = cluster.jobs.of(attempt)
+    job, volumes = cluster.jobs.of(attempt), cluster.resources.volumes
     version = job.versions[attempt.version]
     spec, grant = version.spec, attempt.grant
-    share = (grant.cpu_milli + grant.revocable_milli) // 1000
-    processes = max(len(grant.gpus), 1) if spec.gang else 1
-    defaults = {"OMP_NUM_THREADS": str(max((len(grant.cpu_ids) or share) // processes, 1))}
-    members = [job.attempts[index][0] for index in range(spec.count)] if spec.gang else []
-    hosts = tuple(cluster.nodes[member.node].record.host for member in members)
-    if members:
-        defaults |= _gang_variables(attempt, members, hosts[0], processes)
+    defaults = {"OMP_NUM_THREADS": str(threads_of(grant))}  # The job's own `env` beats these.
     if version.path is not None and spec.image is None:
         defaults["PATH"] = version.path
-    facts = {
+    fixed = {
         "MUSTER_JOB": job.record.name,
         "MUSTER_JOB_ID": job.record.id,
         "MUSTER_INDEX": str(attempt.index),
@@ -107,53 +121,32 @@ def _order(cluster: Cluster, attempt: Attempt, hardware: Hardware, session: Sess
         attempt_id=attempt.id,
         job_id=job.record.id,
         argv=argv_of(spec.command),
-        env=defaults | spec.env | facts,
+        env=defaults | spec.env | fixed,
         grant=grant,
         grace_s=spec.grace.seconds,
         workdir=spec.workdir,
         time_limit_s=spec.time.seconds if spec.time else None,
-        service=spec.kind == "service",
-        check=_check(job, attempt, spec.health) if spec.health else None,
+        service=job.runs_until_stopped,
+        check=_check(attempt, spec.health) if spec.health else None,
         lease=Lease(session.clock_ms, attempt.lease_s) if attempt.lease_s else None,
         user=job.record.owner,
         by_admin=version.by_admin,
         image=spec.image,
         upload=version.upload,
-        hosts=hosts,
         job=job.record.name,
         index=attempt.index,
         own_volumes=tuple(
             variable
             for variable, name in grant.volumes.items()
-            if name in cluster.resources.volumes
-            and cluster.resources.volumes[name].owner == job.record.owner
+            if name in volumes and volumes[name].owner == job.record.owner
         ),
     )
 
 
-def _gang_variables(
-    attempt: Attempt, members: list[Attempt], master: str, processes: int
-) -> dict[str, str]:
-    """Scripts take `LOCAL_RANK` for a card's number, and an instance sees only its own cards."""
-    beside = [one.index for one in members if one.node == attempt.node]
-    local = [attempt.index] if attempt.grant.gpus else beside
-    port = members[0].grant.ports[MASTER_PORT]
-    facts = {
-        **dict.fromkeys(("RANK", "PET_NODE_RANK"), attempt.index),
-        **dict.fromkeys(("WORLD_SIZE", "PET_NNODES"), len(members)),
-        **dict.fromkeys(("MASTER_PORT", "PET_MASTER_PORT"), port),
-        "LOCAL_RANK": local.index(attempt.index),
-        "LOCAL_WORLD_SIZE": len(local),
-        "PET_NPROC_PER_NODE": processes,
-    }
-    addresses = dict.fromkeys(("MASTER_ADDR", "PET_MASTER_ADDR"), master)
-    return addresses | {name: str(value) for name, value in facts.items()}
-
-
 def _visible_cards(grant: Grant, hardware: Hardware) -> dict[str, str]:
-    """Always set, since unset would mean every card.
+    """The variable that lists its cards. It is always set, since unset would mean every card.
 
-    Some programs read only indexes, but those shift when a card drops off the bus.
+    Some programs read only indexes, but those shift when a card is lost. Then UUIDs serve.
     """
     shifty = any(gpu.problem for gpu in hardware.gpus)
     names = [g.uuid if shifty and g.uuid.startswith("GPU-") else str(g.index) for g in grant.gpus]
@@ -161,16 +154,13 @@ def _visible_cards(grant: Grant, hardware: Hardware) -> dict[str, str]:
     return {CUDA_VARIABLE: ""} | {variable: ",".join(names)}
 
 
-def _check(job: LiveJob, attempt: Attempt, health: Health) -> Check:
-    rollout, within_s = job.record.rollout, health.start_within.seconds
-    if rollout and not rollout.completed_at and attempt.version == job.record.version:
-        within_s = rollout.within_s if job.spec.update.rollback else within_s
+def _check(attempt: Attempt, health: Health) -> Check:
     return Check(
         kind="http" if health.http else "tcp" if health.tcp else "command",
         interval_s=health.interval.seconds,
         timeout_s=health.timeout.seconds,
         failures=health.failures,
-        start_within_s=within_s,
+        start_within_s=health.start_within.seconds,
         port=attempt.grant.ports.get(health.tcp or health.port or "", 0),
         path=health.http or "",
         argv=argv_of(health.command) if health.command else (),

@@ -1,13 +1,24 @@
-"""Judges a service's new version, and goes back to the one before if it is bad."""
+"""Moves a service from one version to the next, and back if the new one is bad.
 
-from muster.control.jobs.converge import begin_update
+An update replaces `update.parallel` instances at a time, each when the one before is healthy. It
+can go back only to a *proven* version, which is one that has served. The new version is bad if an
+attempt of it does not get healthy in time, or if attempts crash twice. That still holds for a
+minute after the last instance was replaced, if one instance keeps crashing.
+"""
+
+import heapq
+from typing import TYPE_CHECKING
+
+from muster.control.jobs.orders import stop_attempt
 from muster.control.state.cluster import Cluster
-from muster.control.state.live_job import LiveJob
-from muster.model.records import Attempt, Proven, Rollout, Version
+from muster.model.records import Attempt, Instance, Proven, Rollout, Version
 from muster.model.spec import Health
 from muster.model.states import Reason, State
 from muster.model.wire.attempts import Result
 from muster.model.wording import last_line
+
+if TYPE_CHECKING:
+    from muster.control.jobs.kinds.service import Service
 
 LEAST_PATIENCE_S = 30.0
 PATIENCE_FACTOR = 3  # Times as long as the last version took to get healthy.
@@ -17,33 +28,71 @@ PROBATION_S = 60.0
 _KILLED_FROM_OUTSIDE = (128 + 9, 128 + 15)
 
 
-def begin(job: LiveJob, new: Version) -> None:
-    """Only a version that has served is worth going back to."""
+def begin(cluster: Cluster, job: "Service", number: int) -> None:
+    """Makes that version the one to run."""
     record, proven = job.record, job.record.proven
-    record.rollout, record.rolled_back = None, ""
-    if proven and proven.version != new.number:
-        record.rollout = Rollout(proven, _patience_s(new, proven.start_s))
+    record.version, record.rollout, record.rolled_back = number, None, ""
+    if proven and proven.version != number:
+        record.rollout = Rollout(proven, _patience_s(job.versions[number], proven.start_s))
+    line_up(cluster, job)
+    _drop_unused_versions(job)
 
 
-def note_healthy(cluster: Cluster, job: LiveJob, version: int, took_s: float) -> None:
-    """One instance proves a version, except during an update, which must get through them all."""
+def line_up(cluster: Cluster, job: "Service") -> None:
+    """Queues the healthy instances of other versions for their turns. The rest move on at once."""
+    job.outdated = []
+    cluster.jobs.mark(job)
+    for index, instance in sorted(job.instances.items()):
+        if instance.version == job.record.version:
+            continue
+        if instance.updating or not any(a.healthy for a in job.attempts.get(index, ())):
+            _update_instance(cluster, job, instance)
+        else:
+            job.outdated.append(index)
+
+
+def advance(cluster: Cluster, job: "Service") -> None:
+    """Gives the next instances their turns, and completes the update after the last."""
+    record, rollout = job.record, job.record.rollout
+    if record.stop_requested:
+        job.outdated = []
+    while job.outdated and len(job.updating) < job.spec.update.parallel:
+        instance = job.instances[heapq.heappop(job.outdated)]
+        if instance.version != record.version:
+            _update_instance(cluster, job, instance)
+    if rollout and not (rollout.completed_at or job.outdated or job.updating):
+        rollout.completed_at, rollout.crashes, rollout.failure = cluster.now, [], ""
+        record.proven = _proof_of(job) or record.proven
+        if not record.stop_requested:
+            message = f"every instance runs version {record.version}"
+            cluster.events.of_job(record, "updated", Reason.REPLACED, message)
+
+
+def time_to_get_healthy_s(job: "Service", attempt: Attempt) -> float | None:
+    """For an attempt that is part of an update which can go back. None for any other."""
+    rollout = job.record.rollout
+    if rollout and not rollout.completed_at and attempt.version == job.record.version:
+        return rollout.within_s if job.spec.update.rollback else None
+    return None
+
+
+def note_healthy(job: "Service", version: int, took_s: float) -> None:
+    """One healthy instance proves a version, except in an update, which must replace them all."""
     record, proven = job.record, job.record.proven
     if version != record.version or (record.rollout and not record.rollout.completed_at):
         return
     if not proven or proven.version != version or took_s > proven.start_s + 1:
         record.proven = Proven(version, took_s)
-        cluster.jobs.mark(job)
 
 
-def judge(cluster: Cluster, job: LiveJob, attempt: Attempt, result: Result) -> None:
-    """For an attempt that ended though nobody stopped it."""
+def judge(cluster: Cluster, job: "Service", attempt: Attempt, result: Result) -> None:
+    """Counts a crash against the update, and fails the update if that makes its version bad."""
     record, rollout = job.record, job.record.rollout
     if rollout is None or attempt.version != record.version or not _is_its_own_fault(result):
         return
     if rollout.failure or cluster.now - (rollout.completed_at or cluster.now) >= PROBATION_S:
         return
     rollout.crashes.append(attempt.index)
-    cluster.jobs.mark(job)
     if rollout.completed_at:
         is_bad = (
             job.spec.update.rollback and rollout.crashes.count(attempt.index) >= BAD_AFTER_CRASHES
@@ -64,7 +113,39 @@ def judge(cluster: Cluster, job: LiveJob, attempt: Attempt, result: Result) -> N
     record.rolled_back_quote = quote
     record.version, record.proven, record.rollout = rollout.previous.version, rollout.previous, None
     cluster.events.of_job(record, "rolled_back", cause, record.rolled_back, quote)
-    begin_update(cluster, job)
+    line_up(cluster, job)
+
+
+def _update_instance(cluster: Cluster, job: "Service", instance: Instance) -> None:
+    instance.version = job.record.version
+    instance.forget_failures()
+    cluster.jobs.mark(job, instance.index)
+    job.set_updating(cluster, instance, True)
+    for attempt in job.attempts.get(instance.index, ()):
+        if attempt.version != instance.version and not attempt.healthy:
+            stop_attempt(cluster, attempt, Reason.REPLACED)
+
+
+def _proof_of(job: "Service") -> Proven | None:
+    took_s = [
+        attempt.healthy_after_s
+        for attempt in job.all_attempts()
+        if attempt.version == job.record.version and attempt.healthy_after_s is not None
+    ]
+    return Proven(job.record.version, max(took_s)) if took_s else None
+
+
+def _drop_unused_versions(job: "Service") -> None:
+    """The highest stays, so that its number is never given to another."""
+    record = job.record
+    used = {record.version, max(job.versions)}
+    used.update(p.version for p in (record.proven, record.rollout and record.rollout.previous) if p)
+    used.update(instance.claim.version for instance in job.instances.values() if instance.claim)
+    used.update(instance.version for instance in job.instances.values())
+    used.update(attempt.version for attempt in job.all_attempts())
+    for number in job.versions.keys() - used:
+        del job.versions[number], job.requests[number]
+        job.due.pop(number, None)
 
 
 def _is_its_own_fault(result: Result) -> bool:

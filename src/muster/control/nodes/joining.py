@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from muster.control.jobs.orders import send_wish
+from muster.control.jobs.orders import is_confirmed, send_order
 from muster.control.nodes import liveness
 from muster.control.recovery import leader_terms, rollback_holds
 from muster.control.resources import operations
@@ -87,13 +87,8 @@ def _repeat_orders(cluster: Cluster, node: LiveNode, session: Session) -> None:
     first.beat_now = True
     first.describe += [key for key, orphan in node.orphans.items() if orphan.holding is None]
     for attempt in node.attempts.values():
-        seen = attempt.seen
-        if (
-            seen is None
-            or (attempt.stop_reason and not seen.stopping)
-            or (attempt.cleared and not seen.pid)
-        ):
-            send_wish(cluster, attempt)
+        if not is_confirmed(attempt):
+            send_order(cluster, attempt)
     for operation in node.operations.values():
         operations.send(cluster, node, operation)
 

@@ -5,11 +5,11 @@ stays charged. Unless the brake holds, it is then *given up*: its services get r
 neither once it has come back and a roll call has agreed with it.
 """
 
-from muster.control.jobs import attempts
 from muster.control.jobs.orders import stop_attempt
 from muster.control.state.cluster import Cluster, Timer
 from muster.control.state.live_node import LiveNode
 from muster.control.state.node_sync import show_scheduler
+from muster.control.state.quarantine import blame
 from muster.model.records import Node
 from muster.model.states import Reason
 from muster.model.wire.attempts import fence_s
@@ -75,7 +75,10 @@ def check_silence(cluster: Cluster, node: LiveNode) -> None:
         cluster.events.of_node(name, "node_unreachable", Reason.NODE_SILENT, message)
     if not node.record.given_up:
         cluster.nodes.silent[node.record.name] = node
-    attempts.leave_gangs(cluster, node)
+    for attempt in list(node.attempts.values()):
+        with blame((job := cluster.jobs.of(attempt)).source):
+            if not job.is_set_aside:
+                job.on_node_unreachable(cluster, attempt)
     fence(cluster, node)
 
 
@@ -90,7 +93,6 @@ def fence(cluster: Cluster, node: LiveNode) -> None:
             attempt.fenced = True
             cluster.jobs.mark_attempt(attempt)
             stop_attempt(cluster, attempt, Reason.LEASE_ENDED)
-            cluster.jobs.mark_instances_of([attempt])
         elif node.unreachable:
             node.fence_at = min(node.fence_at or at, at)
     if node.fence_at is not None:
@@ -125,7 +127,7 @@ def decide_on_silent_nodes(cluster: Cluster) -> None:
 
 def welcome_back(cluster: Cluster, node: LiveNode) -> None:
     """The roll call has agreed, so the record of this node can be acted on again."""
-    record, was_given_up = node.record, node.record.given_up
+    record = node.record
     if record.silent_since is not None:
         message = f"{record.name} is back after {about_time(cluster.now - record.silent_since)}"
         cluster.events.of_node(record.name, "node_back", "roll_call", message)
@@ -134,15 +136,7 @@ def welcome_back(cluster: Cluster, node: LiveNode) -> None:
         cluster.nodes.save(node)
         cluster.batch.tell_watchers_of(node)
         show_scheduler(cluster, node, "back")
-    cluster.jobs.mark_instances_of(
-        [
-            attempt
-            for attempt in node.attempts.values()
-            if was_given_up
-            or cluster.jobs.of(attempt).updating
-            or len(cluster.jobs.of(attempt).attempts[attempt.index]) > 1
-        ],
-    )
+    cluster.jobs.mark_instances_of(node.attempts.values())
 
 
 def _is_counted_on(node: LiveNode) -> bool:
@@ -158,12 +152,7 @@ def _give_up(cluster: Cluster, node: LiveNode) -> None:
     cluster.nodes.save(node)
     show_scheduler(cluster, node, "given_up")
     for attempt in node.attempts.values():
-        is_service = cluster.jobs.of(attempt).record.kind == "service"
-        if is_service and not (attempt.stop_reason or attempt.lease_s):
-            message = "its node is silent, so it gets a replacement"
-            cluster.events.of_attempt(
-                cluster.jobs.of(attempt).record, attempt, "replacing", Reason.NODE_SILENT, message
-            )
+        cluster.jobs.of(attempt).on_node_given_up(cluster, attempt)
     cluster.jobs.mark_instances_of(node.attempts.values())
 
 

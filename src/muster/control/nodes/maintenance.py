@@ -13,7 +13,6 @@ from muster.control.state.live_node import LiveNode
 from muster.control.state.node_sync import show_scheduler
 from muster.errors import Refused
 from muster.model.states import Reason
-from muster.model.wire.attempts import fence_s
 from muster.model.wording import about_time, counted
 
 DRAIN_TIMER = "drain"
@@ -57,7 +56,6 @@ def enforce_deadline(cluster: Cluster, node: LiveNode) -> None:
     if not cluster.recovery.unreported:
         for attempt in node.attempts.values():
             stop_attempt(cluster, attempt, Reason.DRAINED)
-        cluster.jobs.mark_instances_of(node.attempts.values())
         orphans.stop_all(cluster, node)
     again_at = cluster.now + cluster.settings.heartbeat_s  # For orphans that turn up later.
     cluster.set_timer(Timer(again_at, DRAIN_TIMER, node.record.name))
@@ -89,11 +87,7 @@ def forget(cluster: Cluster, name: str, user: str, *, force: bool = False) -> No
         liveness.disconnect(cluster, node.session.connection)
     cluster.events.of_node(name, "node_forgotten", "operator", f"{name} was forgotten by {user}")
     for attempt in list(node.attempts.values()):
-        left_s = node.heard_at + fence_s(attempt.lease_s or 0) - cluster.now
-        if attempt.lease_s and not attempt.fenced and left_s > 0:
-            job = cluster.jobs.of(attempt)
-            job.instances[attempt.index].hold_s = left_s
-            job.held_until[attempt.index] = cluster.now + left_s
+        cluster.jobs.of(attempt).on_node_forgotten(cluster, attempt)
         attempts.lose(cluster, attempt, Reason.NODE_FORGOTTEN, f"{name} was forgotten")
     orphans.keep_only(cluster, node, set())
     reports.lose_node(cluster, node)

@@ -12,7 +12,7 @@ from muster.control.placement.room import allowed, occupants_of, taken_from
 from muster.control.state.cluster import Cluster
 from muster.model.node import CPU, MEMORY
 from muster.model.states import Reason
-from muster.model.wording import about_time, counted
+from muster.model.wording import about_time
 from muster.scheduler.queue import backfill
 from muster.scheduler.queue.backfill import BackfillReservation
 from muster.scheduler.queue.fair_queue import NO_LIMIT, QueueClass, Rank, Wait
@@ -26,7 +26,7 @@ _PLANS_PER_STEP = 4
 _RETRY_S = {"reservation": 30.0, "preemption": 1.0}
 
 
-class Watch:
+class Planner:
     """For one slice of placement."""
 
     def __init__(self, cluster: Cluster) -> None:
@@ -95,8 +95,8 @@ class Watch:
                 return False
         return True
 
-    def note_sleeper(self) -> None:
-        self._sleepers = None
+    def note_sleeper(self, queue_class: QueueClass, wait: Wait | None) -> None:
+        self.no_room[self.room_key(queue_class)], self._sleepers = wait, None
 
     def note_start(self, queue_class: QueueClass, nodes: Sequence[str]) -> None:
         cluster = self._cluster
@@ -293,17 +293,6 @@ def forecast(cluster: Cluster, queue_class: QueueClass) -> BackfillReservation |
     return backfill.plan(
         cluster.engine, queue_class, dict.fromkeys([*kept, *nodes]), in_the_way, cluster.now
     )
-
-
-def in_words(cluster: Cluster, reservation: BackfillReservation) -> str:
-    nodes = sorted(reservation.places)
-    where = nodes[0] if len(nodes) == 1 else counted(len(nodes), "node")
-    if reservation.victims is not None:
-        return f"work of lower priority is being stopped for it on {where}"
-    if reservation.start_at == NO_LIMIT:
-        return f"room is reserved for it on {where}, where some work has no time limit"
-    within = about_time(reservation.start_at - cluster.now)
-    return f"room is reserved for it on {where}, within {within}"
 
 
 def _install(cluster: Cluster, reservation: BackfillReservation) -> None:

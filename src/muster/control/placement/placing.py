@@ -1,21 +1,25 @@
-"""One slice of placement: whose turn it is, whether they may, and where."""
+"""One slice of placement: whose turn it is, whether they may start, and where.
 
-from muster.control.jobs import attempts, gangs
+The queue gives the first job of the best class that is awake. If that cannot start, nor can any of
+its class, so the class *sleeps* with the reason. It is woken only by a change that could help it.
+"""
+
+from muster.control.jobs import attempts
 from muster.control.jobs.converge import converge
-from muster.control.jobs.orders import send_wish
+from muster.control.jobs.orders import send_order
 from muster.control.placement import backfill
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
 from muster.control.state.quarantine import blame
 from muster.control.users import quotas
 from muster.model.states import Reason
-from muster.model.wire.attempts import Grant
+from muster.scheduler import gang
 from muster.scheduler.queue.fair_queue import QueueClass, Wait
 from muster.scheduler.queue.queue import QueueKey
 
 # Small enough that heartbeats and the API never wait long. A gang is never split.
 PLACEMENTS_PER_STEP = 160
-# Its instances spread, so each has a message and a page of the store to itself.
+# A service's instances spread, so each has a message and a page of the store to itself.
 _SERVICE_COST = 1.6
 
 
@@ -23,144 +27,116 @@ def place(cluster: Cluster) -> None:
     converge(cluster)  # The queue must be true.
     backfill.review(cluster)
     _wake(cluster)
-    watch, budget = backfill.Watch(cluster), float(PLACEMENTS_PER_STEP)
+    planner, budget = backfill.Planner(cluster), float(PLACEMENTS_PER_STEP)
     while budget > 0 and (first := cluster.queue.first()):
-        queue_key, queue_class = first
-        job = cluster.jobs[queue_key.job_id]
-        if (
-            watch.no_room
-            and not cluster.users.quotas
-            and (key := watch.room_key(queue_class)) in watch.no_room
-        ):
-            _sleep(cluster, watch, job, queue_class, watch.no_room[key])
-            continue
-        budget -= _SERVICE_COST if job.record.kind == "service" else queue_class.together
-        with blame(job.source):
-            (_try_gang if job.record.round else _try_one)(
-                cluster, watch, job, queue_key, queue_class
-            )
-    watch.preempt()
+        turn = _Turn(cluster, planner, *first)
+        if not turn.sleep_like_another():
+            budget -= _SERVICE_COST if turn.job.runs_until_stopped else turn.waiting.together
+            with blame(turn.job.source):
+                turn.try_together() if turn.job.starts_together else turn.try_one()
+    planner.preempt()
     converge(cluster)
-    _wake(cluster)  # What was just placed may be the company that something waits for.
+    _wake(cluster)  # What was just placed may be what something else must be `near`.
 
 
-def _try_one(
-    cluster: Cluster,
-    watch: backfill.Watch,
-    job: LiveJob,
-    queue_key: QueueKey,
-    queue_class: QueueClass,
-) -> None:
-    engine, version = cluster.engine, queue_key.version
-    index = attempts.index_due(job, version) if queue_key.instance < 0 else queue_key.instance
-    if cluster.users.quotas and _is_over_quota(
-        cluster, job, queue_class, quotas.asked_by(queue_class.request), index
-    ):
-        return
-    if (decision := engine.decide(queue_class.request, watch.closed_to(queue_class))) is None:
-        return _sleep(cluster, watch, job, queue_class, watch.in_the_way_of(queue_class))
-    node = decision.candidates[0].node
-    if cluster.users.quotas and queue_class.request.shape.cores:  # Their siblings count too.
-        asked = quotas.granted(filter(None, [engine.grant_on(node, queue_class.request)]))
-        if _is_over_quota(cluster, job, queue_class, asked, index):
-            return
-    if watch.lets_pass(queue_key, queue_class, [node]):
-        send_wish(cluster, attempts.begin_attempt(cluster, job, version, decision, index))
-        watch.note_start(queue_class, [node])
-        # While an array has more indexes to begin, its place in the queue stays as it is.
-        if index is not None or not job.can_begin_an_index:
+class _Turn:
+    """One try at starting the first in the queue. It starts, or its class goes to sleep."""
+
+    def __init__(
+        self, cluster: Cluster, planner: backfill.Planner, key: QueueKey, waiting: QueueClass
+    ) -> None:
+        self.job: LiveJob = cluster.jobs[key.job_id]
+        self.waiting, self._key = waiting, key
+        self._cluster, self._planner = cluster, planner
+
+    def sleep_like_another(self) -> bool:
+        """Sleeps untried, if a class that needs the same room has just found none."""
+        no_room = self._planner.no_room
+        if not no_room or self._cluster.users.quotas:
+            return False
+        if is_known := (room := self._planner.room_key(self.waiting)) in no_room:
+            self._sleep(no_room[room])
+        return is_known
+
+    def try_one(self) -> None:
+        cluster, job, planner, waiting = self._cluster, self.job, self._planner, self.waiting
+        engine, request, key = cluster.engine, waiting.request, self._key
+        index = job.next_to_start(key.version) if key.instance < 0 else key.instance
+        assert index is not None
+        has_quotas, is_new = bool(cluster.users.quotas), index not in job.instances
+        if has_quotas and self._is_over_quota(quotas.asked_by(request), index):
+            return None
+        if (decision := engine.decide(request, planner.closed_to(waiting))) is None:
+            return self._sleep(planner.in_the_way_of(waiting))
+        node = decision.candidates[0].node
+        if has_quotas and request.shape.cores:  # Their siblings count too.
+            asked = quotas.granted(filter(None, [engine.grant_on(node, request)]))
+            if self._is_over_quota(asked, index):
+                return None
+        if planner.lets_pass(key, waiting, [node]):
+            send_order(cluster, attempts.begin(cluster, job, key.version, index, decision))
+            planner.note_start(waiting, [node])
+            # While an array has more indexes to begin, its place in the queue stays as it is.
+            if not (is_new and job.can_begin_an_index):
+                converge(cluster)
+
+    def try_together(self) -> None:
+        cluster, planner, waiting = self._cluster, self._planner, self.waiting
+        engine, closed = cluster.engine, planner.closed_to(waiting)
+        if self._is_over_quota(quotas.asked_by(waiting.request, waiting.together)):
+            return None
+        members = [waiting.request] * waiting.together
+        places, room = gang.fit(engine, members, closed)
+        if not places:
+            return self._sleep(
+                planner.in_the_way_of(waiting) or gang.lack_of_room(engine, members, room)
+            )
+        nodes = [node for node, _ in places]
+        if self._is_over_quota(quotas.granted(grant for _, grant in places)):
+            return None
+        if planner.lets_pass(self._key, waiting, nodes):
+            begun = []
+            for index, request in enumerate(members):
+                decision = engine.decide(request, closed)
+                assert decision
+                begun.append(attempts.begin(cluster, self.job, self._key.version, index, decision))
+            for attempt in begun:  # Only now, since each is told where the others are.
+                send_order(cluster, attempt)
+            planner.note_start(waiting, nodes)
             converge(cluster)
 
+    def _is_over_quota(self, asked: list[int], index: int | None = None) -> bool:
+        """Puts the class to sleep if it is."""
+        cluster, waiting = self._cluster, self.waiting
+        why = quotas.excess(cluster, self.job, asked, index)
+        if why := why or quotas.kept_for_earlier(cluster, waiting, asked):
+            cluster.queue.sleep(waiting, Wait(Reason.QUOTA, why))
+            backfill.drop(cluster, waiting)
+        return bool(why)
 
-def _try_gang(
-    cluster: Cluster,
-    watch: backfill.Watch,
-    job: LiveJob,
-    queue_key: QueueKey,
-    queue_class: QueueClass,
-) -> None:
-    engine, request, closed = cluster.engine, queue_class.request, watch.closed_to(queue_class)
-    if _is_over_quota(cluster, job, queue_class, quotas.asked_by(request, queue_class.together)):
-        return
-    places: list[tuple[str, Grant]] = []
-    if (room := engine.most_of(request, closed)) >= queue_class.together:
-        with engine.trial():
-            while len(places) < queue_class.together and (node := engine.choose(request, closed)):
-                grant = engine.grant_on(node, request)
-                assert grant
-                engine.charge(node, request, grant)
-                places.append((node, grant))
-        room = len(places)
-    if room < queue_class.together:
-        return _sleep(
-            cluster,
-            watch,
-            job,
-            queue_class,
-            watch.in_the_way_of(queue_class) or gangs.lack_of_room(cluster, queue_class, room),
+    def _sleep(self, wait: Wait | None) -> None:
+        cluster, name = self._cluster, self.job.record.name
+        cluster.queue.sleep(self.waiting, wait)
+        self._planner.note_sleeper(self.waiting, wait)
+        cluster.batch.log(
+            "debug", "fits nowhere", generation=cluster.engine.table.generation, job=name
         )
-    nodes = [node for node, _ in places]
-    if _is_over_quota(cluster, job, queue_class, quotas.granted(grant for _, grant in places)):
-        return
-    if watch.lets_pass(queue_key, queue_class, nodes):
-        members = []
-        for index in range(queue_class.together):
-            decision = engine.decide(request, closed)
-            assert decision
-            known = index if index in job.instances else None
-            members.append(attempts.begin_attempt(cluster, job, queue_key.version, decision, known))
-        for attempt in members:  # Only now, since each is told where the others are.
-            send_wish(cluster, attempt)
-        watch.note_start(queue_class, nodes)
-        converge(cluster)
-
-
-def _is_over_quota(
-    cluster: Cluster,
-    job: LiveJob,
-    queue_class: QueueClass,
-    asked: list[int],
-    index: int | None = None,
-) -> bool:
-    if why := quotas.excess(cluster, job, asked, index) or quotas.kept_for_earlier(
-        cluster, queue_class, asked
-    ):
-        cluster.queue.sleep(queue_class, Wait(Reason.QUOTA, why))
-        backfill.drop(cluster, queue_class)
-    return bool(why)
-
-
-def _sleep(
-    cluster: Cluster,
-    watch: backfill.Watch,
-    job: LiveJob,
-    queue_class: QueueClass,
-    wait: Wait | None,
-) -> None:
-    cluster.queue.sleep(queue_class, wait)
-    watch.no_room[watch.room_key(queue_class)] = wait
-    watch.note_sleeper()
-    generation = cluster.engine.table.generation
-    cluster.batch.log("debug", "fits nowhere", generation=generation, job=job.record.name)
 
 
 def _wake(cluster: Cluster) -> None:
-    generation, users = cluster.engine.table.generation, cluster.scheduling.relieved_users
-    has_news = (
-        generation != cluster.scheduling.woken_at or users or cluster.scheduling.backfill_changed
-    )
-    if has_news and cluster.queue.asleep:
-        fits_now = cluster.engine.helped_since(cluster.scheduling.woken_at)
+    """Wakes the classes that a change since the last call may have helped."""
+    state, generation = cluster.scheduling, cluster.engine.table.generation
+    users, nodes_changed = state.relieved_users, generation != state.woken_at
+    if (nodes_changed or users or state.backfill_changed) and cluster.queue.asleep:
+        fits_now = cluster.engine.helped_since(state.woken_at)
 
-        def might_start(queue_class: QueueClass, wait: Wait | None) -> bool:
+        def might_start(waiting: QueueClass, wait: Wait | None) -> bool:
             if wait and wait.reason == Reason.QUOTA:
-                return queue_class.user in users or quotas.EVERYONE in users
-            if wait and wait.reason == Reason.RESERVED and cluster.scheduling.backfill_changed:
+                return waiting.user in users or quotas.EVERYONE in users
+            if wait and wait.reason == Reason.RESERVED and state.backfill_changed:
                 return True
-            return generation != cluster.scheduling.woken_at and fits_now(
-                queue_class.request, queue_class.avoid
-            )
+            return nodes_changed and fits_now(waiting.request, waiting.avoid)
 
         cluster.queue.wake(might_start)
-    cluster.scheduling.woken_at, cluster.scheduling.backfill_changed = generation, False
+    state.woken_at, state.backfill_changed = generation, False
     users.clear()

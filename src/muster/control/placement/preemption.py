@@ -3,7 +3,6 @@
 import heapq
 from itertools import islice
 
-from muster.control.jobs import gangs
 from muster.control.jobs.orders import stop_attempt
 from muster.control.placement.room import allowed, occupant, taken_from
 from muster.control.state.cluster import Cluster
@@ -43,9 +42,9 @@ def preempt_for(
     for node in likeliest:
         for attempt in (one for one in on_node[node] if not one.stop_reason):
             owner = cluster.jobs.of(attempt)
-            key = attempt.job_id if owner.record.round else attempt.id
+            key = attempt.job_id if owner.starts_together else attempt.id
             if key not in victims:
-                members[key] = gangs.staying(owner) if owner.record.round else [attempt]
+                members[key] = list(owner.group_of(attempt))
                 occupants = [occupant(cluster, one) for one in members[key]]
                 victims[key] = preemption.Victim(
                     key, owner.spec.priority, attempt.created_at, occupants
@@ -67,9 +66,8 @@ def preempt_for(
     others = " and jobs like it" if len(_some_keys(cluster, queue_class)) > 1 else ""
     words = f"preempted by {job.record.name}{others}, and will be queued again"
     for attempt in stopped:
-        gangs.end_round(cluster, cluster.jobs.of(attempt), None, Reason.PREEMPTED, words)
+        cluster.jobs.of(attempt).on_preempted(cluster, words)
         stop_attempt(cluster, attempt, Reason.PREEMPTED, words)
-    cluster.jobs.mark_instances_of(stopped)
     awaited = [attempt for attempt in leaving + stopped if attempt.node in places]
     if not awaited:
         return None

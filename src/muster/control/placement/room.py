@@ -18,7 +18,7 @@ def occupants_of(cluster: Cluster, node: str) -> list[Occupant]:
     return [
         occupant(cluster, attempt)
         for attempt in cluster.nodes[node].attempts.values()
-        if attempt.stop_reason or cluster.jobs.of(attempt).record.kind == "task"
+        if attempt.stop_reason or not cluster.jobs.of(attempt).runs_until_stopped
     ]
 
 

@@ -15,7 +15,7 @@ from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
 from muster.control.state.live_node import LiveNode
 from muster.errors import Refused
-from muster.model.records import Job, Table
+from muster.model.records import Table
 from muster.model.wire import protocol
 from muster.model.wire.attempts import Observation
 from muster.model.wording import counted
@@ -32,7 +32,7 @@ def begin(cluster: Cluster, *, is_restored: bool) -> None:
         if cluster.nodes:
             hold(cluster, "restored")
     if any(job.record.held == "restored" for job in cluster.jobs.values()):
-        cluster.recovery.awaited = set(cluster.nodes)
+        cluster.recovery.awaited = dict.fromkeys(sorted(cluster.nodes))
 
 
 def end_first_moment(cluster: Cluster) -> None:
@@ -50,7 +50,7 @@ def end_first_moment(cluster: Cluster) -> None:
 
 def stop_awaiting(cluster: Cluster, node: str) -> None:
     if node in cluster.recovery.awaited:
-        cluster.recovery.awaited.remove(node)
+        del cluster.recovery.awaited[node]
         if not cluster.recovery.awaited:
             for job in [job for job in cluster.jobs.values() if job.record.held == "restored"]:
                 _set_hold(cluster, job, "")
@@ -84,7 +84,11 @@ def find_rollback(cluster: Cluster, node: LiveNode, mark: protocol.Mark) -> None
 def hold(cluster: Cluster, why: Literal["restored", "rolled_back"]) -> int:
     cluster.recovery.awaited.clear()
     jobs = [cluster.jobs[job_id] for job_id in sorted(cluster.recovery.inherited)]
-    jobs = [job for job in jobs if job.record.held or _may_run_twice(job)]
+    jobs = [
+        job
+        for job in jobs
+        if job.record.held or (job.may_run_twice() and not job.record.stop_requested)
+    ]
     for job in jobs:
         _set_hold(cluster, job, why)
     return len(jobs)
@@ -117,34 +121,13 @@ def release(cluster: Cluster, reference: str, user: str, force: bool) -> LiveJob
     return job
 
 
-def why_held(cluster: Cluster, record: Job) -> str:
-    if record.held == "restored":
-        node = min(cluster.recovery.awaited)
-        cause = f"the record was restored, and {node} has yet to say what it ran"
-    else:
-        cause = "the record was restored, and this may have run since the backup"
-    return f"{cause}; `muster release {record.name}` lets it start, and `muster stop` ends it"
-
-
 def _has_told_all(node: LiveNode) -> bool:
     has_agreed = node.session is not None and node.session.agreed_at > 0
     return has_agreed and all(orphan.holding for orphan in node.orphans.values())
 
 
-def _may_run_twice(job: LiveJob) -> bool:
-    record, spec = job.record, job.spec
-    if job.finished or record.stop_requested:
-        return False
-    if record.kind == "service":
-        return bool(spec.exclusive or spec.volumes or job.updating or job.outdated)
-    unstarted = record.next_index < record.count or len(job.attempts) < len(job.instances)
-    uncleared = record.round and not all(a.cleared for a in job.all_attempts())
-    return bool(unstarted or uncleared or spec.retries)
-
-
 def _set_hold(cluster: Cluster, job: LiveJob, why: Literal["", "restored", "rolled_back"]) -> None:
-    job.record.held, job.way_tried = why, None
-    cluster.jobs.mark(job)
+    job.record.held = why
     cluster.jobs.mark(job)
 
 

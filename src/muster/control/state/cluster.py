@@ -8,6 +8,7 @@ from typing import NamedTuple
 from muster.control.state.batch import Batch
 from muster.control.state.events import Events
 from muster.control.state.jobs import Jobs
+from muster.control.state.live_job import LiveJob
 from muster.control.state.nodes import Nodes
 from muster.control.state.quarantine import Quarantine
 from muster.control.state.recovery import Recovery
@@ -67,6 +68,10 @@ class Cluster:
 
     def set_timer(self, timer: Timer) -> None:
         heapq.heappush(self.timers, timer)
+
+    def mark_at(self, at: float, job: LiveJob, index: int = -1) -> None:
+        """Has the job, or that instance of it, converged again at that time."""
+        self.set_timer(Timer(at, "job", job.record.id, index))
 
     def due_timers(self) -> Iterator[Timer]:
         while self.timers and self.timers[0].at <= self.now:

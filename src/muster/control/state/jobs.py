@@ -29,6 +29,10 @@ class Jobs(Registry[LiveJob]):
         self.volume_users: dict[str, LiveJob] = {}  # Likewise.
         self.referenced_names = ReferencedNames()
         self._leaving: list[LiveJob] = []  # Finished, and here until the step ends.
+        # What the store was searched for in this step. While an input is applied, looking for
+        # anything else is a bug, since a finished job would be taken for none.
+        self.searched: set[str] = set()
+        self.is_strict = False
         # The marks, each with the indexes of the instances that changed.
         self._to_converge: dict[LiveJob, set[int]] = {}
         self._to_save: dict[LiveJob, set[int]] = {}
@@ -36,10 +40,12 @@ class Jobs(Registry[LiveJob]):
 
     def lookup(self, reference: str) -> LiveJob | None:
         """By id or name."""
-        return self._items.get(reference) or self.by_name.get(reference)
+        return self._items.get(reference) or self.named(reference)
 
     def named(self, name: str) -> LiveJob | None:
-        return self.by_name.get(name)
+        job = self.by_name.get(name)
+        assert job or not self.is_strict or name in self.searched, f"its input does not name {name}"
+        return job
 
     def find(self, reference: str) -> LiveJob:
         if job := self.lookup(reference):
@@ -117,8 +123,12 @@ class Jobs(Registry[LiveJob]):
         self._attempts_to_save[attempt.id] = attempt
         self.mark(self._items[attempt.job_id], attempt.index)
 
+    def mark_all(self, job: LiveJob) -> None:
+        for index in [None, *job.instances]:
+            self.mark(job, index)
+
     def mark_instances_of(self, attempts: Iterable[Attempt]) -> None:
-        """For a change in their node."""
+        """Marks the instances of these attempts, as after a change in their node."""
         for attempt in attempts:
             self.mark(self._items[attempt.job_id], attempt.index)
 
@@ -147,7 +157,7 @@ class Jobs(Registry[LiveJob]):
                     self._save_instance(job, index)
             else:
                 has_changed = True  # It was erased.
-        self._attempts_to_save, self._to_save = {}, {}
+        self._attempts_to_save, self._to_save, self.searched = {}, {}, set()
         while self._leaving:
             self._dismiss(self._leaving.pop())
         return has_changed

@@ -1,49 +1,57 @@
-"""A job as the server holds it in memory: its record, its instances and what is due."""
+"""A job in memory, and the questions that each kind of job answers for itself.
 
-from collections.abc import Iterator
+A job has one *instance* for each index, and an instance is run by *attempts*. A kind (task, gang,
+service) is a subclass in `jobs.kinds`, with all of its policy. The rest of the server asks the
+methods below, and the defaults are those of work that runs to an end.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 from itertools import chain
+from typing import TYPE_CHECKING, ClassVar
 
 from muster.control.state.quarantine import Source
 from muster.model.placement import request_of
 from muster.model.records import Attempt, DayOfUse, Instance, Job, Version
 from muster.model.request import Request
 from muster.model.spec import MAX_PRIORITY, JobSpec
-from muster.scheduler.queue.fair_queue import NO_LIMIT
+from muster.model.states import JobState
+from muster.model.wire.attempts import Order, Result
+from muster.scheduler.queue.fair_queue import NO_LIMIT, Wait
 from muster.scheduler.queue.queue import QueueKey
 
+if TYPE_CHECKING:
+    from muster.control.state.cluster import Cluster
 
-class LiveJob:
+
+class LiveJob(ABC):
+    runs_until_stopped: ClassVar[bool] = False  # Then nobody can count on its room coming free.
+    starts_together: ClassVar[bool] = False  # Its instances are placed all at once, or not at all.
+
     def __init__(self, record: Job) -> None:
         self.record = record
-        self.source = Source(
-            "job", record.name
-        )  # By name: a submission that is tried again has a new id.
-        self.is_set_aside = False
         self.versions: dict[int, Version] = {}
-        self.requests: dict[int, Request] = {}
-        self.instances: dict[int, Instance] = {}
+        self.requests: dict[int, Request] = {}  # By version.
+        self.instances: dict[int, Instance] = {}  # Those that have started, and may run again.
         self.attempts: dict[int, list[Attempt]] = {}  # By index, oldest first, never empty.
-        self.queue_keys: set[QueueKey] = set()
         self.due: dict[int, set[int]] = {}  # By version: instances that need an attempt now.
-        self.outdated: list[int] = []  # A heap of the indexes that an update has yet to reach.
-        self.updating: set[int] = set()
-        self.without_successor: set[int] = set()  # Their attempts are outgoing.
-        self.way_tried: tuple[float, int] | None = None  # When to try again, and the generation.
-        self.held_until: dict[int, float] = {}  # See `Instance.hold_s`.
+        self.queue_keys: set[QueueKey] = set()
         self.dependents: dict[str, LiveJob] = {}
         self.usage: dict[int, DayOfUse] = {}  # By day, since the record was read.
+        # By name, since a submission that is tried again after a bug gets a new id.
+        self.source, self.is_set_aside = Source("job", record.name), False
         # As they are in the store, so that only what differs is written.
         self.stored = b""
         self.stored_versions: dict[int, Version] = {}
         self.stored_instances: dict[int, bytes] = {}
         # Refusals are not stored: after a restart the worst outcome is one more of them.
-        self.avoid_until: dict[str, float] = {}
+        self.avoid_until: dict[str, float] = {}  # By node.
         self.refusals_in_a_row = 0
-        self.last_refusal: tuple[str, str] | None = None  # Reason and message.
+        self.last_refusal: Wait | None = None
 
     @property
     def spec(self) -> JobSpec:
-        """Its `count` is as first applied. `record.count` is the present one."""
+        """The present version's. Its `count` is as first applied: use `record.count`."""
         return self.versions[self.record.version].spec
 
     @property
@@ -52,8 +60,13 @@ class LiveJob:
 
     @property
     def longest_s(self) -> float:
+        """How long an attempt can hold its resources."""
         spec = self.spec
         return spec.time.seconds + spec.grace.seconds if spec.time else NO_LIMIT
+
+    @property
+    def together(self) -> int:
+        return self.record.count if self.starts_together else 1
 
     @property
     def at_parallel_limit(self) -> bool:
@@ -62,39 +75,145 @@ class LiveJob:
 
     @property
     def can_begin_an_index(self) -> bool:
-        record = self.record
-        return not (
-            record.stop_requested or record.next_index >= record.count or self.at_parallel_limit
-        )
+        return self.wants(self.record.next_index) and not self.at_parallel_limit
+
+    def wants(self, index: int) -> bool:
+        return index < self.record.count and not self.record.stop_requested
+
+    def version_of(self, index: int) -> int:
+        """The one that this instance should run."""
+        instance = self.instances.get(index)
+        return instance.version if instance else self.record.version
+
+    def all_attempts(self) -> Iterator[Attempt]:
+        return chain.from_iterable(self.attempts.values())
+
+    def add_version(self, version: Version) -> None:
+        self.versions[version.number] = version
+        self.requests[version.number] = request_of(version.spec, version.number)
 
     def is_implied(self, instance: Instance) -> bool:
         """Whether its first attempt, which is live, says all that there is to say of it."""
         attempts = self.attempts.get(instance.index)
         return attempts is not None and instance == attempts[0].implied_instance
 
-    def all_attempts(self) -> Iterator[Attempt]:
-        return chain.from_iterable(self.attempts.values())
-
-    def queue_key(self, version: int, index: int | None) -> QueueKey:
-        """A replacement goes before all other work, which must not get the room it has made."""
-        replacing = self.awaits_replacement(version) if index is None else index in self.updating
-        priority = MAX_PRIORITY + 1 if replacing else self.versions[version].spec.priority
-        return QueueKey(-priority, self.record.id, version, -1 if index is None else index)
+    def queue_key(self, version: int, index: int) -> QueueKey:
+        """Instances wait under one key, unless each has a volume of its own to go to."""
+        spec = self.versions[version].spec
+        own = index if spec.has_own_volumes else -1
+        priority = MAX_PRIORITY + 1 if self.goes_first(version, own) else spec.priority
+        return QueueKey(-priority, self.record.id, version, own)
 
     def volume_names(self) -> set[str]:
         """Those that it holds or may yet ask for."""
         if self.finished:
             return set()
         names = {name for one in self.all_attempts() for name in one.grant.volumes.values()}
-        specs = {self.record.version, *(instance.version for instance in self.instances.values())}
-        for spec in (self.versions[number].spec for number in specs):
+        versions = {self.record.version, *(one.version for one in self.instances.values())}
+        for spec in (self.versions[number].spec for number in versions):
             for index in range(self.record.count if spec.has_own_volumes else 1):
                 names.update(spec.volume_names(index).values())
         return names
 
-    def awaits_replacement(self, version: int) -> bool:
-        return not self.updating.isdisjoint(self.due.get(version, ()))
+    # The policy of a kind. First, what it wants.
 
-    def add_version(self, version: Version) -> None:
-        self.versions[version.number] = version
-        self.requests[version.number] = request_of(version.spec, version.number)
+    @classmethod
+    @abstractmethod
+    def suits(cls, spec: JobSpec) -> bool:
+        """Whether a job with this spec is of this kind."""
+
+    def set_up(self, cluster: "Cluster") -> None:
+        """Makes the kind's own state, for a job that was just submitted or read from the store."""
+
+    @abstractmethod
+    def converge_instance(self, cluster: "Cluster", instance: Instance) -> bool:
+        """Stops the instance's attempts that should go, and says whether it needs a new one now."""
+
+    def converge(self, cluster: "Cluster") -> None:
+        """Does what spans its instances, after those that were marked have converged."""
+
+    def outcome(self) -> JobState | None:
+        """Its final state, if it has nothing left to do. It is asked only when nothing runs."""
+        record = self.record
+        if record.succeeded + record.failed == record.count:
+            return JobState.FAILED if record.failed else JobState.SUCCEEDED
+        return JobState.STOPPED if record.stop_requested else None
+
+    def may_run_twice(self) -> bool:
+        """Whether going on from an older record of it could repeat something that has run."""
+        record = self.record
+        has_unstarted = record.next_index < record.count or len(self.attempts) < len(self.instances)
+        return has_unstarted or self.spec.retries > 0
+
+    # How it waits.
+
+    def paused_until(self, index: int) -> float:
+        """The time before which this instance gets no attempt."""
+        instance = self.instances.get(index)
+        return (instance and instance.not_before) or 0.0
+
+    def obstacle(self, cluster: "Cluster", index: int) -> Wait | None:
+        """The kind's own reason, if any, for which this instance may not start now."""
+        return None
+
+    def next_to_start(self, version: int) -> int | None:
+        """The index that would get this version's next attempt."""
+        if due := self.due.get(version):
+            due.add(index := due.pop())  # Unlike iterating, this passes over emptied slots once.
+            return index
+        is_new = version == self.record.version and self.wants(self.record.next_index)
+        return self.record.next_index if is_new else None
+
+    def goes_first(self, version: int, index: int) -> bool:
+        """Whether it goes before all other work. `index` is -1 for any of that version."""
+        return False
+
+    def queued_request(self, cluster: "Cluster", request: Request) -> Request:
+        """What it waits as. Equal requests are one class in the queue."""
+        return request
+
+    # Its attempts.
+
+    def complete_order(self, cluster: "Cluster", attempt: Attempt, order: Order) -> Order:
+        return order
+
+    def may_have_begun(self, attempt: Attempt) -> bool:
+        """Whether its node must be told only to go on, and never again to accept it."""
+        return False
+
+    def group_of(self, attempt: Attempt) -> Iterable[Attempt]:
+        """The attempts that are stopped with this one."""
+        return [attempt]
+
+    def is_outgoing(self, cluster: "Cluster", attempt: Attempt) -> bool:
+        """Whether it runs only until it has a successor."""
+        return False
+
+    def is_written_off(self, cluster: "Cluster", attempt: Attempt) -> bool:
+        """Whether its instance has stopped waiting for it. It is charged until it ends."""
+        return False
+
+    def on_report(self, cluster: "Cluster", attempt: Attempt) -> None:
+        """Its node has reported a change in an attempt that has not ended."""
+
+    @abstractmethod
+    def on_end(self, cluster: "Cluster", attempt: Attempt, result: Result) -> None:
+        """Decides what follows from an attempt's result."""
+
+    def on_withdrawn(self, cluster: "Cluster", attempt: Attempt, why: Result) -> None:
+        """An attempt has gone without running."""
+
+    def on_preempted(self, cluster: "Cluster", message: str) -> None:
+        """Some of its attempts are about to be stopped for other work."""
+
+    def on_node_unreachable(self, cluster: "Cluster", attempt: Attempt) -> None:
+        """The node of an attempt has fallen silent. See `nodes.liveness`."""
+
+    def on_node_given_up(self, cluster: "Cluster", attempt: Attempt) -> None:
+        """That node has been silent for long enough to act on it."""
+
+    def on_node_forgotten(self, cluster: "Cluster", attempt: Attempt) -> None:
+        """An operator has said that its node is gone. The attempt is about to be lost."""
+
+    def check(self, cluster: "Cluster") -> None:
+        """Asserts what must hold of this kind after each step. Only tests call it."""

@@ -21,7 +21,8 @@ class Recovery:
         self.began_with, self.first_generation = self.serial.value, generation
         self.inherited: set[str] = set()  # The jobs that were live then.
         self.unreported: list[str] = []  # Nodes that have yet to say what they run, since then.
-        self.awaited: set[str] = set()  # Nodes that have yet to connect, after `muster restore`.
+        # Nodes that have yet to connect after `muster restore`, in order.
+        self.awaited: dict[str, None] = {}
         terms = StoredTable(Table.TERMS, int, records, batch)
         if number_key(leader) not in terms:
             terms.put(number_key(leader), self.serial.value)

@@ -4,9 +4,9 @@ Only the generation and users' recent use are stored. The rest follows from jobs
 """
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from muster.control.state.batch import Batch
-from muster.control.state.live_job import LiveJob
 from muster.control.state.stored import Records, StoredNumber
 from muster.model.records import Claim, RecentUse, Table
 from muster.model.request import Request
@@ -15,6 +15,9 @@ from muster.scheduler.engine import Engine
 from muster.scheduler.queue.backfill import BackfillReservation
 from muster.scheduler.queue.fair_queue import FairQueue, QueueClass
 from muster.scheduler.queue.shares import NOTHING, Shares
+
+if TYPE_CHECKING:
+    from muster.control.jobs.kinds.service import Service
 
 _SAVE_SHARES_S = 60.0
 
@@ -36,8 +39,8 @@ class Scheduling:
         self.planned: dict[tuple[str, QueueClass], tuple[float, int]] = {}  # Time and generation.
         self.hopeless: dict[QueueClass, float] = {}  # Not worth planning for until then.
         # See `placement.stop_first`.
-        self.needing_way: dict[str, LiveJob] = {}
-        self.claims: dict[tuple[LiveJob, int], tuple[Claim, Request]] = {}  # By index.
+        self.replacing: dict[str, Service] = {}
+        self.claims: dict[tuple[Service, int], tuple[Claim, Request]] = {}  # By index.
 
     def load_shares(self, records: Records) -> None:
         """Call it once all attempts are charged, so that they count for the time since the save."""

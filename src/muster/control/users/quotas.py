@@ -106,9 +106,7 @@ def kept_for_earlier(cluster: Cluster, queue_class: QueueClass, asked: list[int]
 
 
 def _held_by_services(cluster: Cluster, user: str) -> list[int]:
-    jobs = (
-        j for j in cluster.jobs.values() if (j.record.owner, j.record.kind) == (user, "service")
-    )
+    jobs = (j for j in cluster.jobs.values() if j.record.owner == user and j.runs_until_stopped)
     return granted(a.grant for job in jobs for a in job.all_attempts())
 
 

@@ -12,7 +12,7 @@ from muster.model.wording import join_address
 
 
 def endpoints_of(cluster: Cluster, record: Job) -> Endpoints:
-    if record.kind != "service":
+    if not record.is_service:
         raise Refused("not_a_service", f"{record.name} is a task, and only a service has endpoints")
     job, items = cluster.jobs.get(record.id), []
     for index, attempts in sorted(job.attempts.items()) if job else ():

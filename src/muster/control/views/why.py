@@ -1,8 +1,10 @@
 """Why an instance waits, or went where it did."""
 
-from collections import Counter
+from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import partial
 
+from muster.control.jobs.waiting import why_waiting
 from muster.control.placement import backfill
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
@@ -10,16 +12,13 @@ from muster.control.users.access import Caller
 from muster.control.views import jobs as job_views
 from muster.model.api.why import Turn, Why
 from muster.model.codec import decode
-from muster.model.decisions import Decision, Holder, Miss, NearMiss
-from muster.model.node import CPU, amount_for_json
+from muster.model.decisions import Decision
 from muster.model.records import Attempt, Job
-from muster.model.request import Request
 from muster.model.states import Reason
+from muster.scheduler.explain import Resident
 from muster.scheduler.queue.fair_queue import NO_LIMIT, QueueClass
 from muster.scheduler.queue.queue import QueueKey
-from muster.scheduler.rules.base import Filter
 
-MOST_HOLDERS = 5
 ALL_INSTANCES_UP_TO = 5
 
 
@@ -67,23 +66,24 @@ def why(
         attempts=[job_views.attempt_view(cluster, record, attempt, reader) for attempt in attempts],
     )
     if job and waits:
-        version = job.instances[index].version if index in job.instances else record.version
-        if queue_class := job_views.class_of(cluster, job, version, index):
-            answer.queue = _turn(
-                cluster, job, job_views.queue_key_of(job, version, index), queue_class
+        key = job.queue_key(job.version_of(index), index)
+        if waiting := cluster.queue.class_of(record.owner, key):
+            answer.queue = _turn(cluster, job, key, waiting)
+            refusal = cluster.engine.explain(waiting.request)
+            has_no_place = why_waiting(cluster, job, index).reason in (
+                Reason.NO_ROOM,
+                Reason.NEVER_FITS,
             )
-            no_place = (Reason.NO_ROOM, Reason.NEVER_FITS)
-            refusal = cluster.engine.explain(queue_class.request)
-            if (
-                job_views.pending_view(cluster, job, index).reason in no_place
-                and not refusal.feasible
-            ):
-                answer.refusal, answer.nearest = refusal, _nearest(cluster, queue_class.request)
+            if has_no_place and not refusal.feasible:
+                answer.refusal = refusal
+                answer.nearest = cluster.engine.nearest(
+                    waiting.request, partial(_residents, cluster)
+                )
     return answer
 
 
 def _turn(cluster: Cluster, job: LiveJob, queue_key: QueueKey, queue_class: QueueClass) -> Turn:
-    """Time limits tell when it starts only if nothing can take the room first."""
+    """Its place in the queue. A start is foreseen only if nothing can take the room first."""
     queue, user = cluster.queue, job.record.owner
     position, wait = queue.position(user, queue_key), queue.asleep.get(queue_class)
     reservation = plan = (
@@ -103,40 +103,19 @@ def _turn(cluster: Cluster, job: LiveJob, queue_key: QueueKey, queue_class: Queu
 
 
 def _waits(cluster: Cluster, job: LiveJob, index: int) -> bool:
-    """An instance that is being replaced can both run and wait."""
-    if job.record.stop_requested or index >= job.record.count:
+    """Whether the instance lacks an attempt that will last. It may run an old one meanwhile."""
+    if not job.wants(index):
         return False
-    if job.record.round:
+    if job.starts_together:
         return not job.attempts
-    if instance := job.instances.get(index):
-        return job_views.successor_of(cluster, job.attempts.get(instance.index, [])) is None
+    if index in job.instances:
+        return job_views.successor_of(cluster, job, index) is None
     return index >= job.record.next_index
 
 
-def _nearest(cluster: Cluster, request: Request) -> list[NearMiss]:
-    found = []
-    for row, refusals in cluster.engine.near_misses(request):
-        for rule, miss in refusals:
-            miss.holders = _holders(cluster, rule, miss, row)
-        found.append(NearMiss(cluster.engine.table.nodes[row].name, [miss for _, miss in refusals]))
-    return found
-
-
-def _holders(cluster: Cluster, rule: Filter, miss: Miss, row: int) -> list[Holder]:
-    amounts: Counter[str] = Counter()
-    instances: Counter[str] = Counter()
-    for neighbour in rule.neighbours(row):
-        for attempt in cluster.nodes[cluster.engine.table.nodes[neighbour].name].attempts.values():
-            if held := rule.held_by(cluster.jobs.of(attempt).requests[attempt.version]):
-                # Only the grant knows how many threads its cores came to.
-                amounts[attempt.job_id] += attempt.grant.cpu_milli if miss.resource == CPU else held
-                instances[attempt.job_id] += 1
-    return [
-        Holder(
-            job=cluster.jobs[job_id].record.name,
-            owner=cluster.jobs[job_id].record.owner,
-            instances=instances[job_id],
-            amount=amount_for_json(miss.resource, amount) if miss.resource else None,
+def _residents(cluster: Cluster, node: str) -> Iterator[Resident]:
+    for attempt in cluster.nodes[node].attempts.values():
+        job = cluster.jobs.of(attempt)
+        yield Resident(
+            job.record.name, job.record.owner, job.requests[attempt.version], attempt.grant
         )
-        for job_id, amount in amounts.most_common(MOST_HOLDERS)
-    ]

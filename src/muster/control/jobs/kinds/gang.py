@@ -1,0 +1,172 @@
+"""A gang: a task whose instances start, fail and try again together.
+
+It runs in *rounds*, each with one attempt for every index. A node first accepts its attempts and
+says that they are ready. Only when all are ready are they *cleared* to go, so a refusal, or a node
+that falls silent before that, costs nothing. The first attempt to fail ends the round and is its
+*culprit*. A round with a culprit spends a retry, and the next begins when all of it has gone.
+"""
+
+from msgspec.structs import replace
+
+from muster.control.jobs import attempts
+from muster.control.jobs.lifecycle import rules_for
+from muster.control.jobs.orders import send_order, stop_attempt, threads_of
+from muster.control.state.cluster import Cluster
+from muster.control.state.live_job import LiveJob
+from muster.model.records import Attempt, Failure, Instance, Round
+from muster.model.spec import MASTER_PORT, JobSpec
+from muster.model.states import Reason, State
+from muster.model.wire.attempts import Observation, Order, Result
+from muster.scheduler.queue.fair_queue import Wait
+
+
+class Gang(LiveJob):
+    starts_together = True
+
+    @classmethod
+    def suits(cls, spec: JobSpec) -> bool:
+        return spec.gang
+
+    @property
+    def round(self) -> Round:
+        assert self.record.round
+        return self.record.round
+
+    def set_up(self, cluster: Cluster) -> None:
+        self.record.round = self.record.round or Round()
+        self._pause(cluster, min(self.round.not_before, cluster.now + attempts.LONGEST_BACK_OFF_S))
+
+    def converge_instance(self, cluster: Cluster, instance: Instance) -> bool:
+        return False  # Its instances are never due one by one.
+
+    def may_run_twice(self) -> bool:
+        return super().may_run_twice() or not all(one.cleared for one in self.all_attempts())
+
+    def paused_until(self, index: int) -> float:
+        return self.round.not_before
+
+    def obstacle(self, cluster: Cluster, index: int) -> Wait | None:
+        if self.attempts:
+            return Wait(Reason.GANG_ENDED, "waiting for the rest of its gang to end")
+        if self.round.not_before > cluster.now:
+            failures = self.round.failures
+            return Wait(Reason.BACK_OFF, f"its gang is backing off after {failures} failures")
+        return None
+
+    def next_to_start(self, version: int) -> int | None:
+        return 0 if self.wants(0) else None
+
+    def complete_order(self, cluster: Cluster, attempt: Attempt, order: Order) -> Order:
+        """Adds where the others are, and the variables that PyTorch and its launchers read."""
+        members = [self.attempts[index][0] for index in range(self.record.count)]
+        hosts = tuple(cluster.nodes[member.node].record.host for member in members)
+        processes = max(len(attempt.grant.gpus), 1)
+        # Scripts take `LOCAL_RANK` for a card's number, and an instance sees only its own cards.
+        beside = [member.index for member in members if member.node == attempt.node]
+        local = [attempt.index] if attempt.grant.gpus else beside
+        port = members[0].grant.ports[MASTER_PORT]
+        variables = {
+            **dict.fromkeys(("MASTER_ADDR", "PET_MASTER_ADDR"), hosts[0]),
+            **dict.fromkeys(("MASTER_PORT", "PET_MASTER_PORT"), port),
+            **dict.fromkeys(("RANK", "PET_NODE_RANK"), attempt.index),
+            **dict.fromkeys(("WORLD_SIZE", "PET_NNODES"), len(members)),
+            "LOCAL_RANK": local.index(attempt.index),
+            "LOCAL_WORLD_SIZE": len(local),
+            "PET_NPROC_PER_NODE": processes,
+            "OMP_NUM_THREADS": max(threads_of(attempt.grant) // processes, 1),
+        }
+        ours = {name: str(value) for name, value in variables.items() if name not in self.spec.env}
+        return replace(order, env=order.env | ours, hosts=hosts)
+
+    def may_have_begun(self, attempt: Attempt) -> bool:
+        return attempt.cleared or self.round.succeeded > 0
+
+    def group_of(self, attempt: Attempt) -> list[Attempt]:
+        return self._staying()
+
+    def on_report(self, cluster: Cluster, attempt: Attempt) -> None:
+        """Clears the round to go once all of it is ready."""
+        members = [] if attempt.cleared else self._staying()
+        # One can have started unknown to us, if the record is from the past.
+        has_begun = any(member.seen and member.seen.pid for member in members)
+        if has_begun or (len(members) == self.record.count and all(m.seen for m in members)):
+            for member in [member for member in members if not member.cleared]:
+                member.cleared = True
+                cluster.jobs.mark_attempt(member)
+                send_order(cluster, member)
+
+    def on_end(self, cluster: Cluster, attempt: Attempt, result: Result) -> None:
+        attempt.cleared |= attempt.seen is not None and attempt.seen.pid is not None
+        if result.state is State.SUCCEEDED:
+            self.round.succeeded += 1
+        else:
+            never_ran = result.state is State.LOST and not attempt.cleared
+            is_blameless = never_ran or result.reason is Reason.EVICTED
+            self._fail_round(cluster, attempt, result, is_culprit=not is_blameless)
+        self._close_round(cluster)
+
+    def on_withdrawn(self, cluster: Cluster, attempt: Attempt, why: Result) -> None:
+        """Once the round was cleared, the others may have run, so it counts as a failure."""
+        self._fail_round(cluster, attempt, why, is_culprit=attempt.cleared)
+        self._close_round(cluster)
+
+    def on_preempted(self, cluster: Cluster, message: str) -> None:
+        self._end_round(cluster, None, Reason.PREEMPTED, message)
+
+    def on_node_unreachable(self, cluster: Cluster, attempt: Attempt) -> None:
+        """The round stops waiting for an attempt that has not begun."""
+        if rules_for(attempt).has_begun:
+            return
+        words = f"{attempt.node} fell silent before it started"
+        result = Result(State.FAILED, Reason.NODE_SILENT, words)
+        if attempt.cleared:
+            self._end_round(cluster, Failure.of(attempt.index, result), Reason.GANG_ENDED, words)
+        else:  # It can never be cleared now, so it will never run.
+            attempts.observe(cluster, attempt, Observation(result=result, refused=True))
+
+    def check(self, cluster: Cluster) -> None:
+        assert all(len(each) == 1 for each in self.attempts.values())
+        if not (self.round.is_ending or self.record.stop_requested):
+            assert len(self.attempts) + self.round.succeeded in (0, self.record.count)
+
+    def _staying(self) -> list[Attempt]:
+        return [attempt for attempt in self.all_attempts() if not attempt.stop_reason]
+
+    def _fail_round(
+        self, cluster: Cluster, attempt: Attempt, result: Result, *, is_culprit: bool
+    ) -> None:
+        words = f"index {attempt.index} of its gang ended: {result.reason}, status {result.status}"
+        culprit = Failure.of(attempt.index, result) if is_culprit else None
+        self._end_round(cluster, culprit, Reason.GANG_ENDED, words)
+
+    def _end_round(
+        self, cluster: Cluster, culprit: Failure | None, reason: Reason, words: str
+    ) -> None:
+        """Stops what is left of the round. Only the first cause counts."""
+        if not (self.round.is_ending or self.record.stop_requested):
+            self.round.is_ending, self.round.culprit = True, culprit
+            cluster.jobs.mark(self)
+            for attempt in self._staying():
+                stop_attempt(cluster, attempt, reason, words)
+
+    def _close_round(self, cluster: Cluster) -> None:
+        """When the last attempt has gone: the gang succeeds, fails, or gets another round."""
+        record, round = self.record, self.round
+        if self.attempts or record.stop_requested:
+            return
+        if round.succeeded == record.count:
+            record.succeeded = record.count
+        elif round.culprit and round.failures >= self.spec.retries:
+            record.failed, record.lowest_failure = record.count, round.culprit
+        else:
+            round.failures += round.culprit is not None
+            pause_s = attempts.back_off_s(
+                round.failures if round.culprit else 0, cluster.rng.random()
+            )
+            round.is_ending, round.culprit, round.succeeded = False, None, 0
+            self._pause(cluster, cluster.now + pause_s)
+
+    def _pause(self, cluster: Cluster, until: float) -> None:
+        self.round.not_before = until
+        if until > cluster.now:
+            cluster.mark_at(until, self)

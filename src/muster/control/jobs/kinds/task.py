@@ -1,0 +1,45 @@
+"""A task: each instance runs to its end by itself, at most once unless it has retries."""
+
+from muster.control.jobs import attempts
+from muster.control.state.cluster import Cluster
+from muster.control.state.live_job import LiveJob
+from muster.model.records import Attempt, Failure, Instance
+from muster.model.request import Request
+from muster.model.spec import JobSpec
+from muster.model.states import State
+from muster.model.wire.attempts import Result
+
+
+class Task(LiveJob):
+    @classmethod
+    def suits(cls, spec: JobSpec) -> bool:
+        return spec.kind == "task"
+
+    def converge_instance(self, cluster: Cluster, instance: Instance) -> bool:
+        return instance.index not in self.attempts
+
+    def queued_request(self, cluster: Cluster, request: Request) -> Request:
+        return cluster.jobs.referenced_names.as_it_waits(self.record.name, request)
+
+    def on_end(self, cluster: Cluster, attempt: Attempt, result: Result) -> None:
+        record, instance = self.record, self.instances[attempt.index]
+        if result.reason in attempts.MADE_ROOM:
+            pass  # It is due again, and has not failed.
+        elif result.state is State.STOPPED and record.stop_requested:
+            pass  # It neither succeeded nor failed, so the job will end as stopped.
+        elif result.state is State.SUCCEEDED:
+            del self.instances[attempt.index]
+            record.succeeded += 1
+        elif instance.failures < self.spec.retries:
+            attempts.try_again(cluster, instance, result)
+        else:
+            del self.instances[attempt.index]
+            record.failed += 1
+            if record.lowest_failure is None or attempt.index < record.lowest_failure.index:
+                record.lowest_failure = Failure.of(attempt.index, result)
+
+    def check(self, cluster: Cluster) -> None:
+        assert all(len(each) == 1 for each in self.attempts.values())
+        idle = {index for index in self.instances if index not in self.attempts}
+        due = {i for i in idle if self.wants(i) and self.paused_until(i) <= cluster.now}
+        assert self.due.get(self.record.version, set()) == due
