@@ -59,3 +59,14 @@ def test_simulate_needs_no_cluster_and_gives_the_same_without_its_cache(fresh):
     )
     assert json.loads(piped.stdout)["placements"][0]["feasible"] == []
     assert not fresh.home.exists()
+
+
+def test_a_wait_points_to_the_nodes_only_for_a_cordon(fresh):
+    fresh.muster("run", "-d", "--name", "huge", "--cpu", "9999", "true")
+    (node,) = fresh.json("nodes")
+    fresh.muster("cordon", node["name"])
+    fresh.muster("run", "-d", "--name", "small", "true")
+    for job, is_hinted in (("small", True), ("huge", False)):
+        said = fresh.muster("wait", "--timeout", "3s", job, status=124).stderr
+        assert said.count(f"{job} is waiting") == 1
+        assert ("see `muster nodes`" in said) == is_hinted

@@ -39,7 +39,7 @@ def logs(
     gc.enable()
     printer = JobOutput(prefixed=False)
     unreadable: set[str] = set()
-    narrator, any_output = Narrator(), False
+    narrator, any_output = Narrator(client), False
     query = LogQuery(follow=follow, index=index, attempt=attempt, all=every, tail=tail)
     for event in client.calls.log_events(job, query):
         printer.take(event)

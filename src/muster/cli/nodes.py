@@ -1,6 +1,5 @@
 """`cordon`, `uncordon`, `drain`, `forget` and `roll-call`."""
 
-import re
 import time
 
 import click
@@ -8,6 +7,7 @@ import click
 from muster.cli.flags import parsed
 from muster.cli.options import client_options, complete_node, output_option
 from muster.cli.output import complain, show, show_json, show_table
+from muster.cli.waiting import NO_PLACE, News
 from muster.client.admin import AdminClient
 from muster.errors import MusterError, NotFound, Unavailable
 from muster.model.api import nodes as api
@@ -16,8 +16,8 @@ from muster.model.api.nodes import NodeView, Roll
 from muster.model.quantities import Duration
 from muster.model.wording import counted
 
+Watched = dict[str | None, tuple[InstanceView, News]]  # By attempt.
 _POLL_S = 0.2
-_NO_PLACE = ("no_room", "never_fits")
 node_argument = click.argument("node", shell_complete=complete_node)
 reason_option = click.option("--reason", metavar="TEXT", default="", help="Shown by `nodes`.")
 
@@ -117,17 +117,19 @@ def _roll_cells(roll: Roll) -> list[object]:
 
 def _watch_drain(client: AdminClient, view: NodeView, *, has_deadline: bool) -> NodeView:
     node, hinted = view.name, set()
-    said: dict[str | None, tuple[str, InstanceView]] = {}
+    watched: Watched = {}
     while view.scheduling == "draining":
         try:
             view = client.call(api.NODE, node=node)
-            said = _narrate(client, node, said)
+            watched = _narrate(client, node, watched)
         except Unavailable as error:
             client.calls.sit_out(error)
         hint = ""
         if view.state == "unreachable":
             hint = f"{node} is not empty until it is back and says so, or `muster forget {node}`"
-        elif not has_deadline and any(one.reason in _NO_PLACE for _, one in said.values()):
+        elif not has_deadline and any(
+            attempt.reason in NO_PLACE for attempt, _ in watched.values()
+        ):
             hint = "what has no place elsewhere stays until it has; --deadline would stop it"
         if hint and hint not in hinted:
             hinted.add(hint)
@@ -137,32 +139,30 @@ def _watch_drain(client: AdminClient, view: NodeView, *, has_deadline: bool) -> 
     return view
 
 
-def _narrate(
-    client: AdminClient, node: str, said: dict[str | None, tuple[str, InstanceView]]
-) -> dict[str | None, tuple[str, InstanceView]]:
-    now = {}
+def _narrate(client: AdminClient, node: str, before: Watched) -> Watched:
+    """Prints what is new about the attempts on a node, and returns those that are still there."""
+    now: Watched = {}
     for page in client.instance_pages(None, fold=False, node=node):
-        for one in page:
-            gist = re.sub(r"[0-9.]+", "", one.state + one.message)  # A countdown is not news.
-            now[one.attempt_id] = (gist, one)
-            if said.get(one.attempt_id, ("",))[0] != gist:
-                complain(
-                    f"{one.job}[{one.index}] is {one.state}" + (one.message and f": {one.message}")
-                )
-    for attempt_id, (_, one) in said.items():
+        for attempt in page:
+            _, news = before.get(attempt.attempt_id, (attempt, News()))
+            now[attempt.attempt_id] = (attempt, news)
+            words = attempt.state + (attempt.message and f": {attempt.message}")
+            if news.is_due(words, attempt.state, attempt.reason, bool(attempt.message)):
+                complain(f"{attempt.job}[{attempt.index}] is {words}")
+    for attempt_id, (attempt, _) in before.items():
         if attempt_id not in now:
-            complain(f"{one.job}[{one.index}] {_ending(client, one)}")
+            complain(f"{attempt.job}[{attempt.index}] {_ending(client, attempt)}")
     return now
 
 
-def _ending(client: AdminClient, one: InstanceView) -> str:
+def _ending(client: AdminClient, gone: InstanceView) -> str:
     try:
-        (answer,) = client.why(one.job_id, one.index)
+        (why,) = client.why(gone.job_id, gone.index)
     except MusterError:  # An orphan, or its job has been deleted.
         return "has gone"
-    ended = next((a for a in answer.attempts if a.attempt_id == one.attempt_id), None)
+    ended = next((a for a in why.attempts if a.attempt_id == gone.attempt_id), None)
     words = f"{ended.state}" + (ended.message and f": {ended.message}") if ended else "has gone"
-    return words + (f"; it is now on {answer.node}" if answer.node not in (None, one.node) else "")
+    return words + (f"; it is now on {why.node}" if why.node not in (None, gone.node) else "")
 
 
 def _report(view: NodeView, what: str, output: str) -> None:

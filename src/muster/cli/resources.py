@@ -17,6 +17,7 @@ from muster.cli.options import (
     output_option,
 )
 from muster.cli.output import complain, show, show_json
+from muster.cli.waiting import News
 from muster.client.admin import AdminClient
 from muster.errors import MusterError, Unavailable
 from muster.model.api import resources as api
@@ -189,7 +190,7 @@ def abandon(client: AdminClient, operation_id: str, output: str) -> None:
 
 
 def _see_through(client: AdminClient, operation: OperationView) -> OperationView:
-    said = ""
+    news = News()
     while operation.state == "pending" or operation.planned_again_as:
         awaited = operation.planned_again_as or operation.id
         try:
@@ -199,9 +200,10 @@ def _see_through(client: AdminClient, operation: OperationView) -> OperationView
         except KeyboardInterrupt:
             complain(f"it goes on; `muster operations {operation.id}` will show how it ends")
             raise
-        if operation.state == "pending" and operation.message not in ("", said):
-            said = operation.message
-            complain(f"operation {operation.id} is waiting: {said}")
+        if operation.state == "pending" and news.is_due(
+            operation.message, operation.id, operation.reason
+        ):
+            complain(f"operation {operation.id} is waiting: {operation.message}")
     return operation
 
 

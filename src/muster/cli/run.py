@@ -166,7 +166,7 @@ class _Attachment:
         self._job: JobView | None = None
         self._submitted = threading.Event()
         self._interrupted = False
-        self._narrator = Narrator()
+        self._narrator = Narrator(client)
         self._began = time.monotonic()
         client.calls.on_outage = lambda: self._printer.say("lost the server; the job goes on")
 
