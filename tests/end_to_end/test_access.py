@@ -96,6 +96,36 @@ def test_a_user_can_change_and_read_only_their_own_jobs(cluster):
     assert "SECRET" not in plan.stdout
 
 
+@pytest.mark.parametrize(("first", "second"), [("ann", "bob"), ("bob", "ann")])
+def test_deleting_a_name_that_two_users_have_had_takes_only_the_callers(cluster, first, second):
+    tokens = {who: {"MUSTER_TOKEN": cluster.token("user", "--user", who)} for who in ("ann", "bob")}
+
+    def submit(name, *owners):
+        for owner in owners:
+            cluster.muster("run", "-d", "--name", name, "--cpu", "9999", "true", env=tokens[owner])
+            cluster.muster("stop", name, env=tokens[owner])
+
+    def owners(name):
+        return [job["owner"] for job in cluster.json("jobs", "--all") if job["name"] == name]
+
+    submit("train", "bob", "ann", "bob")
+    submit("other", second)
+    refused = cluster.muster("delete", "train", "other", env=tokens[first], status=1)
+    assert f"other belongs to {second}" in refused.stderr
+    assert len(owners("train")) == 3
+    assert cluster.muster("delete", "train", env=tokens[first]).stdout == "train deleted\n"
+    assert set(owners("train")) == {second}
+    refused = cluster.muster("delete", "train", env=tokens[first], status=1)
+    assert f"train belongs to {second}" in refused.stderr
+    if second == "bob":  # The name still leads to his latest.
+        cluster.muster("logs", "train", env=tokens[second])
+    cluster.muster("delete", "train", env=tokens[second])
+    assert owners("train") == []
+    submit("other", first)
+    cluster.muster("delete", "other")  # An admin's takes everyone's.
+    assert owners("other") == []
+
+
 def test_a_token_expires_or_is_revoked_and_is_nowhere_in_the_home(cluster):
     brief, named = (
         cluster.token("viewer", "--expires", "1ms"),

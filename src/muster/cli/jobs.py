@@ -1,5 +1,6 @@
 """`wait`, `scale`, `stop`, `rerun` and `delete`."""
 
+import contextlib
 import time
 
 import click
@@ -11,8 +12,9 @@ from muster.cli.output import complain, show, show_json
 from muster.cli.waiting import wait_for
 from muster.client.admin import AdminClient
 from muster.client.client import is_over
-from muster.errors import MusterError
+from muster.errors import Forbidden, MusterError, NotFound
 from muster.model.api import jobs as api
+from muster.model.api.access import WHOAMI
 from muster.model.api.jobs import JobView
 from muster.model.quantities import Duration
 from muster.model.spec import Count
@@ -114,14 +116,22 @@ def rerun(client: AdminClient, job: str, failed: bool, output: str) -> None:
 def delete(client: AdminClient, names: tuple[str, ...], output: str) -> None:
     """Remove jobs with their records and logs, stopping them first.
 
-    A name stands for every submission that has had it.
+    A name stands for each of your submissions that has had it, or for an admin, everyone's.
     """
-    found = {job.id: job for job in map(client.job, names)}  # A wrong name deletes nothing.
-    deleted = [client.call(api.DELETE, job=job_id) for job_id in found]
-    for page in client.jobs(superseded=True):
-        for earlier in page:
-            if earlier.name in names and earlier.id < max(found) and earlier.id not in found:
-                client.call(api.DELETE, job=earlier.id)
+    me = client.call(WHOAMI)
+    named = [job for page in client.jobs(superseded=True) for job in page if job.name in names]
+    chosen = []  # For each name, oldest first.
+    for name in names:  # A wrong name deletes nothing.
+        meant = [job for job in named if job.name == name] or [client.job(name)]
+        chosen.append([job.id for job in meant if me.role == "admin" or job.owner == me.user])
+        if not chosen[-1]:
+            owner = meant[-1].owner
+            raise Forbidden(f"{name} belongs to {owner}; only they or an admin can delete it")
+    latest = dict.fromkeys(ids[-1] for ids in chosen)
+    deleted = [client.call(api.DELETE, job=job_id) for job_id in latest]
+    for job_id in set().union(*chosen).difference(latest):
+        with contextlib.suppress(NotFound):  # It has expired since it was listed.
+            client.call(api.DELETE, job=job_id)
     for job in deleted:
         wait_for(client, job, "finished")
         if output != "json":
