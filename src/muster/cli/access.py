@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import click
 
 from muster.cli.options import client_options, output_option, read_token, token_options
-from muster.cli.output import complain, show, show_json, show_table
+from muster.cli.output import complain, report, show, show_json, show_table
 from muster.client.admin import AdminClient
 from muster.client.servers import ask_health
 from muster.errors import BadInput, Forbidden
@@ -90,10 +90,7 @@ def revoke(client: AdminClient, which: str, output: str) -> None:
     """
     reference = hash_of(which)[:12] if which.startswith("muster_") else which
     gone = client.call(api.REVOKE_TOKEN, token=reference)
-    if output == "json":
-        show_json(gone)
-    else:
-        show(f"token {gone.id} revoked")
+    report(output, gone, f"token {gone.id} revoked")
 
 
 @click.command()
@@ -108,7 +105,7 @@ def login(where: str | None, address: str | None, token: str | None) -> None:
     if not (address := where or address):
         raise BadInput("which server? Give its address, as in `muster login 10.0.0.1:7420`.")
     home = Home()
-    found = [home.locate(one) for one in split_addresses(address)]
+    found = [home.locate(part) for part in split_addresses(address)]
     if token is None and sys.stdin.isatty():
         token = click.prompt("Token", hide_input=True, err=True)
     token = (token or read_token("-")).strip()

@@ -65,10 +65,8 @@ def restore(file: str, store: str | None, force: bool) -> None:
             lock_state(directory, "a server")
         with contextlib.closing(location.open()) as opened:
             if opened.get(Table.META, "cluster_id", str) and not force:
-                message = (
-                    f"{opened.name} holds a record already. Stop its servers, and give --force."
-                )
-                raise Refused("store_not_empty", message)
+                advice = "Stop its servers, and give --force."
+                raise Refused("store_not_empty", f"{opened.name} holds a record already. {advice}")
             mark = (Table.META, "restored", b"true")
             others = ([row for row in page if row != mark] for page in pages)
             opened.load(header.muster_backup, chain(others, [[mark]]))
@@ -136,7 +134,7 @@ def _read(location: Location) -> Iterator[bytes]:
 
 @contextlib.contextmanager
 def _whole_or_not_at_all(path: str) -> Iterator[BinaryIO]:
-    """An earlier backup of this name stays until the new one is on the disk."""
+    """Opens a draft that replaces `path` only once it is whole and on the disk."""
     if path == "-" or (os.path.exists(path) and not os.path.isfile(path)):
         with click.open_file(path, "wb") as stream:
             yield stream  # type: ignore[misc]

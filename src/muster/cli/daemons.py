@@ -1,4 +1,4 @@
-"""`server` and `agent`, which run in the foreground."""
+"""`server` and `agent`. Each imports its daemon when it runs, so `--help` loads neither."""
 
 import functools
 import os
@@ -238,7 +238,7 @@ def _read_disks(texts: tuple[str, ...]) -> tuple[tuple[str, int | None], ...]:
         if not (path and root.isprintable() and len(root) < 500):
             raise BadInput(f"--disk: expected a directory, got {text[:80]!r}")
         for other, _ in disks:
-            real = [os.path.realpath(one) for one in (root, other)]
+            real = [os.path.realpath(directory) for directory in (root, other)]
             if os.path.commonpath(real) in real:
                 raise BadInput(f"--disk: {root} and {other} overlap")
         disks.append((root, int(parsed("--disk", size, Size)) if size else None))
@@ -246,7 +246,7 @@ def _read_disks(texts: tuple[str, ...]) -> tuple[tuple[str, int | None], ...]:
 
 
 def _read_command(text: str) -> list[str]:
-    """Split as a shell would, but not run by one. A file's name may have spaces as it is."""
+    """Splits a command as a shell would. A file's name is kept whole, spaces and all."""
 
     try:
         argv = [text] if os.path.isfile(text) else shlex.split(text)
@@ -254,9 +254,6 @@ def _read_command(text: str) -> list[str]:
         raise BadInput(f"--provider: {error}") from None
     if not argv:
         raise BadInput("--provider: expected a command, got nothing")
-    return [
-        os.path.abspath(argv[0])
-        if os.path.isfile(argv[0]) and not shutil.which(argv[0])
-        else argv[0],
-        *argv[1:],
-    ]
+    if os.path.isfile(argv[0]) and not shutil.which(argv[0]):
+        argv[0] = os.path.abspath(argv[0])
+    return argv

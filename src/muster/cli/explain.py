@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import click
 
-from muster.cli.options import client_options, complete_job, output_option
+from muster.cli.options import client_options, job_argument, output_option
 from muster.cli.output import complain, printable, show, show_json, show_json_pages, show_table
 from muster.client.admin import AdminClient
 from muster.model.api.base import PageQuery
@@ -16,7 +16,7 @@ from muster.model.wording import counted
 
 
 @click.command()
-@click.argument("job", shell_complete=complete_job)
+@job_argument
 @click.option("-i", "--index", type=int, metavar="N", help="This instance.")
 @output_option
 @client_options
@@ -72,18 +72,15 @@ def _lines(answer: Why) -> Iterator[str]:
     if answer.decision:
         yield from _decision_lines(answer.decision)
     if (basis := answer.topology) and (basis.generation or basis.report):
-        report = (
-            f", with that node's NodeResourceTopology at version {basis.report}"
-            if basis.report
-            else ""
-        )
+        version = f", with that node's NodeResourceTopology at version {basis.report}"
+        report = version if basis.report else ""
         yield f"  Topology generation {basis.generation} ({basis.cache}){report}."
     if answer.attempts:
         yield "  Attempts:"
-    for one in answer.attempts:
-        ending = f": {one.message}" if one.message and one.finished_at else ""
-        where = f"on {one.node}, generation {one.generation}"
-        yield f"    {one.attempt_number}. {one.state} {where}{ending}"
+    for attempt in answer.attempts:
+        ending = f": {attempt.message}" if attempt.message and attempt.finished_at else ""
+        where = f"on {attempt.node}, generation {attempt.generation}"
+        yield f"    {attempt.attempt_number}. {attempt.state} {where}{ending}"
 
 
 def _refusal_lines(refusal: Refusal, nearest: list[NearMiss], *, updating: bool) -> Iterator[str]:
@@ -103,16 +100,15 @@ def _refusal_lines(refusal: Refusal, nearest: list[NearMiss], *, updating: bool)
         for miss in near.misses:
             yield f"    {near.node}: {miss.message}"
             if miss.holders:
-                yield "      held by " + ", ".join(
-                    _holder(one, miss.resource) for one in miss.holders
-                )
+                holders = [_holder(holder, miss.resource) for holder in miss.holders]
+                yield f"      held by {', '.join(holders)}"
 
 
 def _holder(holder: Holder, resource: str | None) -> str:
-    facts = [holder.owner, counted(holder.instances, "instance")]
+    details = [holder.owner, counted(holder.instances, "instance")]
     if resource and holder.amount is not None:
-        facts.append(f"{_amount(resource, holder.amount)} {resource}")
-    return f"{holder.job} ({', '.join(facts)})"
+        details.append(f"{_amount(resource, holder.amount)} {resource}")
+    return f"{holder.job} ({', '.join(details)})"
 
 
 def _decision_lines(decision: Decision) -> Iterator[str]:

@@ -14,7 +14,7 @@ _BAR_WIDTH = 30
 
 
 class JobOutput:
-    """Byte for byte, or with `prefixed`, in whole lines that start with their index."""
+    """Prints output byte for byte, or with `prefixed` in lines that start with their index."""
 
     def __init__(self, *, prefixed: bool) -> None:
         self.prefixed = prefixed

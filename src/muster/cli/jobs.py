@@ -7,20 +7,18 @@ import click
 
 from muster.cli.flags import parsed
 from muster.cli.lists import tally
-from muster.cli.options import client_options, complete_job, output_option
-from muster.cli.output import complain, show, show_json
+from muster.cli.options import client_options, complete_job, job_argument, output_option
+from muster.cli.output import complain, report, show, show_json
 from muster.cli.waiting import wait_for
 from muster.client.admin import AdminClient
 from muster.client.client import is_over
 from muster.errors import Forbidden, MusterError, NotFound
 from muster.model.api import jobs as api
 from muster.model.api.access import WHOAMI
-from muster.model.api.jobs import JobView
 from muster.model.quantities import Duration
 from muster.model.spec import Count
 from muster.model.states import EXIT_NOT_THE_JOB, EXIT_TIME_LIMIT, Reason
 
-job_argument = click.argument("job", shell_complete=complete_job)
 jobs_argument = click.argument(
     "names", metavar="JOB...", nargs=-1, required=True, shell_complete=complete_job
 )
@@ -74,7 +72,7 @@ def wait(client: AdminClient, names: tuple[str, ...], timeout: str | None, outpu
 def scale(client: AdminClient, job: str, count: str, output: str) -> None:
     """Set how many instances a service has."""
     view = client.scale(job, parsed("COUNT", count, Count))
-    _report(view, f"scaled to {view.count}", output)
+    report(output, view, f"{view.name} scaled to {view.count}")
 
 
 @click.command()
@@ -106,7 +104,7 @@ def rerun(client: AdminClient, job: str, failed: bool, output: str) -> None:
     """Run a finished job again, under the same name and a new id."""
     view = client.call(api.RERUN, api.RerunBody(failed), job=job)
     part = f", for {view.count - view.succeeded:,} of {view.count:,}" if view.succeeded else ""
-    _report(view, f"submitted again{part}", output)
+    report(output, view, f"{view.name} submitted again{part}")
 
 
 @click.command()
@@ -138,10 +136,3 @@ def delete(client: AdminClient, names: tuple[str, ...], output: str) -> None:
             show(f"{job.name} deleted")
     if output == "json":
         show_json(deleted)
-
-
-def _report(job: JobView, what: str, output: str) -> None:
-    if output == "json":
-        show_json(job)
-    else:
-        show(f"{job.name} {what}")

@@ -54,18 +54,8 @@ def ps(client: AdminClient, job: str | None, every: bool, node: str | None, outp
 @client_options
 def nodes(client: AdminClient, output: str) -> None:
     """List nodes, with what is free on each."""
-    headings = [
-        "NAME",
-        "STATE",
-        "SCHEDULING",
-        "CPU FREE",
-        "MEMORY FREE",
-        "GPU FREE",
-        "OTHER FREE",
-        "RUNNING",
-        "LABELS",
-        "MESSAGE",
-    ]
+    free = [f"{resource} FREE" for resource in ("CPU", "MEMORY", "GPU", "OTHER")]
+    headings = ["NAME", "STATE", "SCHEDULING", *free, "RUNNING", "LABELS", "MESSAGE"]
     nothing = "no node has joined; start one with `muster agent`"
     show_list(output, client.nodes(), headings, _node_cells, nothing)
 
@@ -92,40 +82,44 @@ def tally(job: JobView) -> str:
 
 
 def _job_cells(job: JobView) -> list[object]:
-    facts = [job.name, job.owner, job.kind, job.state, tally(job)]
-    return [*facts, span(job.created_at), job.id, job.message]
+    cells = [job.name, job.owner, job.kind, job.state, tally(job)]
+    return [*cells, span(job.created_at), job.id, job.message]
 
 
-def _instance_cells(one: InstanceView) -> list[object]:
+def _instance_cells(instance: InstanceView) -> list[object]:
     return [
-        one.job,
-        one.index if one.index == one.last_index else f"{one.index}-{one.last_index}",
-        one.state,
-        one.attempt_number,
-        one.node,
-        one.pid,
-        " ".join(_holdings(one)) or None,
-        one.started_at and span(one.started_at, one.finished_at),
-        one.message or ("healthy" if one.healthy else ""),
+        instance.job,
+        instance.index
+        if instance.index == instance.last_index
+        else f"{instance.index}-{instance.last_index}",
+        instance.state,
+        instance.attempt_number,
+        instance.node,
+        instance.pid,
+        " ".join(_holdings(instance)) or None,
+        instance.started_at and span(instance.started_at, instance.finished_at),
+        instance.message or ("healthy" if instance.healthy else ""),
     ]
 
 
-def _holdings(one: InstanceView) -> list[str]:
-    words = [f"{name}={port}" for name, port in one.ports.items()]
+def _holdings(instance: InstanceView) -> list[str]:
+    words = [f"{name}={port}" for name, port in instance.ports.items()]
     words += [
-        f"{name}={','.join(one.devices.get(name, [str(n)]))}" for name, n in one.custom.items()
+        f"{name}={','.join(instance.devices.get(name, [str(n)]))}"
+        for name, n in instance.custom.items()
     ]
-    words += [f"volume={name}" for name in one.volumes] + ["revocable"] * one.revocable
-    pinned = {"cpus": one.cpu_ids, "numa": one.numa_nodes}
+    words += [f"volume={name}" for name in instance.volumes] + ["revocable"] * instance.revocable
+    pinned = {"cpus": instance.cpu_ids, "numa": instance.numa_nodes}
     words += [f"{name}={id_ranges(ids)}" for name, ids in pinned.items() if ids]
     cards = [
-        f"{g['index']}" + (f"x{g['fraction']:g}" if g["fraction"] < 1 else "") for g in one.gpus
+        f"{g['index']}" + (f"x{g['fraction']:g}" if g["fraction"] < 1 else "")
+        for g in instance.gpus
     ]
     return [*words, f"gpus={','.join(cards)}"] if cards else words
 
 
 def _node_cells(node: NodeView) -> list[object]:
-    notes = [
+    remarks = [
         node.message,
         f"{counted(node.orphans, 'orphan')}, shown by `muster ps`" if node.orphans else "",
         *node.problems,
@@ -143,7 +137,7 @@ def _node_cells(node: NodeView) -> list[object]:
         " ".join(_other_free(node)) or None,
         node.attempts,
         ",".join(f"{key}={value}" for key, value in node.labels.items()) or None,
-        "; ".join(filter(None, notes)),
+        "; ".join(filter(None, remarks)),
     ]
 
 

@@ -62,7 +62,7 @@ def down() -> None:
     if node is None or not os.path.exists(home.up_file):
         return complain("no cluster is running")
     _start(home, with_agent=False)  # Work outlives killed daemons, and only they can stop it.
-    if any(one.name == node for page in _client(home).nodes() for one in page):
+    if any(view.name == node for page in _client(home).nodes() for view in page):
         _start(home)
     client = _client(home)
     with _one_at_a_time(home):
@@ -76,7 +76,7 @@ def down() -> None:
 
 
 def start_unless_configured() -> None:
-    """A server that was started by hand counts as configured, even while it is not running."""
+    """Does `up`, unless there is an address, a login, or a server that is started by hand."""
     home = Home()
     node = read_text(home.local_node_file)
     if click.get_current_context().params["address"] or os.path.exists(home.login_file):
@@ -91,7 +91,7 @@ def start_unless_configured() -> None:
 
 
 def _start(home: Home, *, with_agent: bool = True) -> bool:
-    """False if everything was running."""
+    """Starts the daemons that are not running, and returns whether there were any."""
     if sys.platform != "linux":
         raise MusterError("needs_linux", "a local cluster needs Linux; set MUSTER_ADDRESS")
     with _one_at_a_time(home):
@@ -145,7 +145,7 @@ def _is_ready(home: Home, node: str | None, started: dict[str, subprocess.Popen[
     try:
         if not is_locked(home.address_file):  # Until then, a `muster kube` here would answer.
             return False
-        connected = [one.name for page in _client(home).nodes() for one in page if one.connected]
+        connected = [view.name for page in _client(home).nodes() for view in page if view.connected]
         return node is None or node in connected
     except Unavailable:
         return False
@@ -173,10 +173,8 @@ def _wait_until(condition: Callable[[], bool], timeout_s: float, verb: str) -> N
     deadline = time.monotonic() + timeout_s
     while not condition():
         if time.monotonic() > deadline:
-            message = (
-                f"the daemons did not {verb} within {timeout_s:.0f}s; see their logs in the home"
-            )
-            raise Unavailable("timed_out", message)
+            message = f"the daemons did not {verb} within {timeout_s:.0f}s"
+            raise Unavailable("timed_out", f"{message}; see their logs in the home")
         time.sleep(_POLL_S)
 
 

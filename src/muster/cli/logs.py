@@ -5,7 +5,7 @@ import gc
 import click
 
 from muster.cli.job_output import JobOutput
-from muster.cli.options import client_options, complete_job
+from muster.cli.options import client_options, job_argument
 from muster.cli.output import write
 from muster.cli.waiting import Narrator
 from muster.client.admin import AdminClient
@@ -15,7 +15,7 @@ from muster.model.states import Reason
 
 
 @click.command()
-@click.argument("job", shell_complete=complete_job)
+@job_argument
 @click.option("-f", "--follow", is_flag=True, help="Go on until the job ends. Ctrl-C detaches.")
 @click.option("-i", "--index", type=int, metavar="N", help="One instance, with no prefix.")
 @click.option("--attempt", type=int, metavar="N", help="That attempt, counting from 1.")
@@ -58,7 +58,7 @@ def logs(
                 write(2, ended.output_tail.removesuffix("\n").encode() + b"\n")
     printer.finish()
     if attempt and not any_output:
-        numbers = (one.attempt_number for page in client.attempts(job) for one in page)
+        numbers = (view.attempt_number for page in client.attempts(job) for view in page)
         if attempt not in numbers:
             raise NotFound(f"{job} has no attempt {attempt}; `muster ps --all {job}` lists them")
     return 1 if unreadable else 0

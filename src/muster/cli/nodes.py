@@ -5,8 +5,8 @@ import time
 import click
 
 from muster.cli.flags import parsed
-from muster.cli.options import client_options, complete_node, output_option
-from muster.cli.output import complain, show, show_json, show_table
+from muster.cli.options import client_options, complete_node, node_argument, output_option
+from muster.cli.output import complain, report, show_json, show_table
 from muster.cli.waiting import NO_PLACE, News
 from muster.client.admin import AdminClient
 from muster.errors import MusterError, NotFound, Unavailable
@@ -18,7 +18,6 @@ from muster.model.wording import counted
 
 Watched = dict[str | None, tuple[InstanceView, News]]  # By attempt.
 _POLL_S = 0.2
-node_argument = click.argument("node", shell_complete=complete_node)
 reason_option = click.option("--reason", metavar="TEXT", default="", help="Shown by `nodes`.")
 
 
@@ -29,7 +28,7 @@ reason_option = click.option("--reason", metavar="TEXT", default="", help="Shown
 @client_options
 def cordon(client: AdminClient, node: str, reason: str, output: str) -> None:
     """Give a node no new work. What it has stays, and a drain is called off."""
-    _report(client.call(api.CORDON, api.CordonBody(reason), node=node), "cordoned", output)
+    report(output, client.call(api.CORDON, api.CordonBody(reason), node=node), f"{node} cordoned")
 
 
 @click.command()
@@ -38,7 +37,7 @@ def cordon(client: AdminClient, node: str, reason: str, output: str) -> None:
 @client_options
 def uncordon(client: AdminClient, node: str, output: str) -> None:
     """Open a cordoned or drained node to work again."""
-    _report(client.call(api.UNCORDON, node=node), "is open", output)
+    report(output, client.call(api.UNCORDON, node=node), f"{node} is open")
 
 
 @click.command()
@@ -59,17 +58,17 @@ def drain(
     body = api.DrainBody(reason, parsed("--deadline", deadline, Duration | None))
     view = client.call(api.DRAIN, body, node=node)
     if detach:
-        return _report(view, "is draining", output)
+        return report(output, view, f"{view.name} is draining")
     try:
         view = _watch_drain(client, view, has_deadline=deadline is not None)
     except KeyboardInterrupt:
         complain(f"the drain goes on; `muster uncordon {node}` calls it off")
         raise
     except NotFound:
-        return _report(view, "was forgotten", output)
+        return report(output, view, f"{view.name} was forgotten")
     if view.scheduling == "open" or view.attempts or view.orphans:
         raise MusterError("called_off", f"the drain of {node} was called off")
-    _report(view, f"is drained; `muster uncordon {node}` opens it again", output)
+    report(output, view, f"{view.name} is drained; `muster uncordon {node}` opens it again")
 
 
 @click.command()
@@ -85,7 +84,7 @@ def forget(client: AdminClient, node: str, force: bool, output: str) -> None:
     """
     view = client.call(api.FORGET, api.ForgetBody(force), node=node)
     lost = f", with {counted(view.attempts, 'attempt')}" if view.attempts else ""
-    _report(view, f"forgotten{lost}", output)
+    report(output, view, f"{view.name} forgotten{lost}")
 
 
 @click.command()
@@ -163,10 +162,3 @@ def _ending(client: AdminClient, gone: InstanceView) -> str:
     ended = next((a for a in why.attempts if a.attempt_id == gone.attempt_id), None)
     words = f"{ended.state}" + (ended.message and f": {ended.message}") if ended else "has gone"
     return words + (f"; it is now on {why.node}" if why.node not in (None, gone.node) else "")
-
-
-def _report(view: NodeView, what: str, output: str) -> None:
-    if output == "json":
-        show_json(view)
-    else:
-        show(f"{view.name} {what}")

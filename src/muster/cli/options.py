@@ -25,15 +25,11 @@ output_option = click.option(
     default="table",
     help="Tables are for people; scripts should read json.",
 )
-
-
 store_option = click.option(
     "--store",
     metavar="URL",
     help="postgresql://USER@HOST/DATABASE or an SQLite file. [default: in MUSTER_HOME]",
 )
-
-
 numa_score_option = click.option(
     "--numa-score",
     type=click.Choice(["fewest-nodes", "least-allocated", "most-allocated", "balanced"]),
@@ -43,7 +39,7 @@ numa_score_option = click.option(
 )
 
 
-class _Talkative(AdminClient):
+class _ReportingClient(AdminClient):
     def _on_upload(self, entries: int, sent_bytes: int | None, size_bytes: int) -> None:
         files, size = counted(entries, "file"), about_size(size_bytes)
         if os.isatty(2):
@@ -67,7 +63,7 @@ def hardware_options(command: Command) -> Command:
 
 
 def read_token(path: str) -> str:
-    """A terminal or a mail program may have wrapped it."""
+    """Reads a token from a file, joining the lines that a terminal or mail may have wrapped."""
     name = "standard input" if path == "-" else path
     try:
         with click.open_file(path, encoding="utf-8-sig", errors="replace") as file:
@@ -111,7 +107,7 @@ def client_options(command: Command) -> Command:
     @token_options
     @functools.wraps(command)
     def with_client(address: str | None, token: str | None, **arguments: Any) -> Any:
-        client = _Talkative(functools.partial(Home().find_servers, address, token))
+        client = _ReportingClient(functools.partial(Home().find_servers, address, token))
         client.calls.on_outage = lambda: complain("lost the server; waiting for it to come back")
         client.calls.servers.on_delay = lambda error: complain(f"{error.message} Still trying.")
         return command(client=client, **arguments)
@@ -119,22 +115,20 @@ def client_options(command: Command) -> Command:
     return with_client
 
 
-def complete_job(ctx: click.Context, parameter: click.Parameter, begun: str) -> list[str]:
-    return _complete(AdminClient.jobs, begun)
-
-
-def complete_node(ctx: click.Context, parameter: click.Parameter, begun: str) -> list[str]:
-    return _complete(AdminClient.nodes, begun)
-
-
-def complete_volume(ctx: click.Context, parameter: click.Parameter, begun: str) -> list[str]:
-    return _complete(lambda client: client.pages(VOLUMES, PageQuery()), begun)
-
-
-def _complete(listing: Callable[[AdminClient], Any], begun: str) -> list[str]:
+def _complete(
+    listing: Callable[[AdminClient], Any], _ctx: object, _parameter: object, begun: str
+) -> list[str]:
+    """Lists the names that a shell may complete `begun` to."""
     where = (os.environ.get("MUSTER_ADDRESS"), os.environ.get("MUSTER_TOKEN"))
     try:
         pages = listing(AdminClient(lambda: Home().find_servers(*where)))
-        return [one.name for page in pages for one in page if one.name.startswith(begun)]
+        return [view.name for page in pages for view in page if view.name.startswith(begun)]
     except (MusterError, OSError):
         return []
+
+
+complete_job = functools.partial(_complete, AdminClient.jobs)
+complete_node = functools.partial(_complete, AdminClient.nodes)
+complete_volume = functools.partial(_complete, lambda client: client.pages(VOLUMES, PageQuery()))
+job_argument = click.argument("job", shell_complete=complete_job)
+node_argument = click.argument("node", shell_complete=complete_node)

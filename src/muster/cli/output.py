@@ -19,7 +19,7 @@ _COLOURS = {
 
 
 def write(descriptor: int, data: bytes) -> None:
-    """Unbuffered, so that the two streams keep their order."""
+    """Writes all of `data` unbuffered, so that stdout and stderr keep their order."""
     view = memoryview(data)
     while view:
         try:
@@ -41,7 +41,7 @@ def complain(message: str) -> None:
 
 
 def printable(text: str) -> str:
-    """A job's words must not move the cursor or start a row of their own."""
+    """Escapes control characters, so that a job's words cannot move the cursor."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
@@ -57,8 +57,13 @@ def show_json(value: object) -> None:
     write(1, msgspec.json.format(msgspec.json.encode(value), indent=2) + b"\n")
 
 
+def report(output: str, value: object, words: str) -> None:
+    """Prints one result: `value` as JSON, or `words` for people."""
+    show_json(value) if output == "json" else show(words)
+
+
 def show_json_pages(pages: Iterable[Sequence[object]]) -> None:
-    """One list, written as its pages arrive."""
+    """Prints one JSON list, a page at a time as they arrive."""
     opening = b"["
     for page in pages:
         if page:
@@ -70,7 +75,7 @@ def show_json_pages(pages: Iterable[Sequence[object]]) -> None:
 def show_table(
     headings: Sequence[str], pages: Iterable[Sequence[T]], cells: Callable[[T], Sequence[object]]
 ) -> bool:
-    """Written as its pages arrive, so a later page can widen a column. False if it is empty."""
+    """Prints pages as they arrive, widening columns as needed. Returns whether it had any rows."""
     widths = [len(heading) for heading in headings]
     rows, any_shown = [list(headings)], False
     for page in filter(None, pages):

@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 from muster.cli.flags import parsed
 from muster.cli.lists import show_list
 from muster.cli.options import client_options, output_option
-from muster.cli.output import show, show_json, write
+from muster.cli.output import report, show_json, write
 from muster.client.admin import AdminClient
 from muster.errors import BadInput
 from muster.model.api import quotas as api
@@ -63,7 +63,7 @@ def set_quota(
 def remove(client: AdminClient, user: str | None, everyone: bool, output: str) -> None:
     """Remove a user's own quota."""
     view = client.call(api.REMOVE_QUOTA, user=_whose(user, everyone))
-    show_json(view) if output == "json" else show(f"the quota of {user or 'everyone'} is removed")
+    report(output, view, f"the quota of {user or 'everyone'} is removed")
 
 
 @quota.command("list")
@@ -137,7 +137,7 @@ def _date(text: str | None) -> str | None:
 
 
 def _as_text(value: object) -> object:
-    """A spreadsheet would take some text for a formula."""
+    """Formats a CSV cell, quoting text that a spreadsheet would take for a formula."""
     if isinstance(value, float):
         return f"{value:.6f}"
     return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value

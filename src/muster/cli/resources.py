@@ -14,12 +14,13 @@ from muster.cli.options import (
     client_options,
     complete_node,
     complete_volume,
+    node_argument,
     output_option,
 )
-from muster.cli.output import complain, show, show_json
+from muster.cli.output import complain, report, show, show_json
 from muster.cli.waiting import News
 from muster.client.admin import AdminClient
-from muster.errors import MusterError, Unavailable
+from muster.errors import MusterError
 from muster.model.api import resources as api
 from muster.model.api.base import PageQuery
 from muster.model.api.resources import OperationView, VolumeView
@@ -31,7 +32,6 @@ Begun = tuple[OperationView, str]  # With the words for its success.
 _WAIT_MS = 2000
 size_option = click.option("--size", metavar="Q", required=True, help="Such as 100G.")
 user_option = click.option("--user", metavar="NAME", required=True, help="The owner of the jobs.")
-node_argument = click.argument("node", shell_complete=complete_node)
 
 
 def _operating(command: Command) -> Command:
@@ -186,17 +186,15 @@ def operations(client: AdminClient, wanted: str | None, output: str) -> None:
 def abandon(client: AdminClient, operation_id: str, output: str) -> None:
     """End a pending operation as gone, when its provider will not be back."""
     operation = client.call(api.ABANDON, operation=operation_id)
-    show_json(operation) if output == "json" else show(f"{operation.id} is {operation.state}")
+    report(output, operation, f"{operation.id} is {operation.state}")
 
 
 def _see_through(client: AdminClient, operation: OperationView) -> OperationView:
-    news = News()
+    news, query = News(), api.OperationQuery(_WAIT_MS)
     while operation.state == "pending" or operation.planned_again_as:
         awaited = operation.planned_again_as or operation.id
         try:
-            operation = client.call(api.OPERATION, api.OperationQuery(_WAIT_MS), operation=awaited)
-        except Unavailable as error:
-            client.calls.sit_out(error)
+            operation = client.calls.insist(api.OPERATION, query, operation=awaited)
         except KeyboardInterrupt:
             complain(f"it goes on; `muster operations {operation.id}` will show how it ends")
             raise
@@ -207,13 +205,22 @@ def _see_through(client: AdminClient, operation: OperationView) -> OperationView
     return operation
 
 
-def _volume_cells(one: VolumeView) -> list[object]:
-    size, jobs = about_size(one.size_bytes), ",".join(one.jobs) or None
-    return [one.name, one.state, one.node, size, one.owner or None, jobs, one.path, one.message]
+def _volume_cells(view: VolumeView) -> list[object]:
+    size, jobs = about_size(view.size_bytes), ",".join(view.jobs) or None
+    return [
+        view.name,
+        view.state,
+        view.node,
+        size,
+        view.owner or None,
+        jobs,
+        view.path,
+        view.message,
+    ]
 
 
-def _operation_cells(one: OperationView) -> list[object]:
-    parameters = " ".join(f"{key}={value}" for key, value in one.parameters.items()) or None
-    again = f"; planned again as {one.planned_again_as}" if one.planned_again_as else ""
-    what = [one.id, one.node, one.provider, one.kind, one.state]
-    return [*what, span(one.created_at), parameters, one.message + again]
+def _operation_cells(view: OperationView) -> list[object]:
+    parameters = " ".join(f"{key}={value}" for key, value in view.parameters.items()) or None
+    again = f"; planned again as {view.planned_again_as}" if view.planned_again_as else ""
+    what = [view.id, view.node, view.provider, view.kind, view.state]
+    return [*what, span(view.created_at), parameters, view.message + again]

@@ -14,44 +14,23 @@ from muster.errors import MusterError
 EXIT_INTERRUPTED = 130
 EXIT_BROKEN_PIPE = 141
 
+# The sections of `muster --help`, with each command as MODULE.NAME.
 _SECTIONS = {
-    "Run work": {"run": "run", "apply": "apply", "wait": "jobs", "logs": "logs"},
-    "Look": {
-        "jobs": "lists",
-        "ps": "lists",
-        "nodes": "lists",
-        "endpoints": "watch",
-        "topology": "topology",
-        "ui": "ui",
-    },
-    "Explain": {"why": "explain", "history": "explain", "events": "watch", "simulate": "simulate"},
-    "Change": {"scale": "jobs", "stop": "jobs", "rerun": "jobs", "delete": "jobs"},
-    "Volumes and providers": dict.fromkeys(
-        ("volumes", "volume", "reserve", "unreserve", "operate", "operations", "abandon"),
-        "resources",
-    ),
-    "Run a cluster": {
-        "up": "local",
-        "down": "local",
-        "server": "daemons",
-        "agent": "daemons",
-        "kube": "kube",
-    },
-    "Share a cluster": dict.fromkeys(("quota", "usage"), "quotas"),
-    "Keep the record": dict.fromkeys(("backup", "restore", "release"), "backups"),
-    "Get access": dict.fromkeys(("token", "login", "logout"), "access"),
-    "Maintain nodes": dict.fromkeys(
-        ("cordon", "uncordon", "drain", "forget", "roll-call"), "nodes"
-    ),
+    "Run work": "run.run apply.apply jobs.wait logs.logs",
+    "Look": "lists.jobs lists.ps lists.nodes watch.endpoints topology.topology ui.ui",
+    "Explain": "explain.why explain.history watch.events simulate.simulate",
+    "Change": "jobs.scale jobs.stop jobs.rerun jobs.delete",
+    "Volumes and providers": "resources.volumes resources.volume resources.reserve "
+    "resources.unreserve resources.operate resources.operations resources.abandon",
+    "Run a cluster": "local.up local.down daemons.server daemons.agent kube.kube",
+    "Share a cluster": "quotas.quota quotas.usage",
+    "Keep the record": "backups.backup backups.restore backups.release",
+    "Get access": "access.token access.login access.logout",
+    "Maintain nodes": "nodes.cordon nodes.uncordon nodes.drain nodes.forget nodes.roll-call",
 }
-_KNOWN_ELSEWHERE_AS = {
-    "cancel": "stop",
-    "kill": "stop",
-    "submit": "run",
-    "status": "jobs",
-    "queue": "jobs",
-}
-_MODULES = {name: module for section in _SECTIONS.values() for name, module in section.items()}
+_SYNONYMS = {"cancel": "stop", "kill": "stop", "submit": "run", "status": "jobs", "queue": "jobs"}
+_PLACES = [place.split(".") for section in _SECTIONS.values() for place in section.split()]
+_MODULES = {name: module for module, name in _PLACES}
 
 
 class _Commands(click.Group):
@@ -66,13 +45,14 @@ class _Commands(click.Group):
             return command
         if ctx.resilient_parsing or cmd_name.startswith("-"):
             return None
-        from muster.documents.convert import suggestion
+        from muster.documents.convert import suggestion  # Only a mistake pays for it.
 
-        meant = _KNOWN_ELSEWHERE_AS.get(cmd_name, cmd_name)
+        meant = _SYNONYMS.get(cmd_name, cmd_name)
         ctx.fail(f"there is no command {cmd_name!r}{suggestion(meant, _MODULES)}")
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, names in _SECTIONS.items():
+        for title, section in _SECTIONS.items():
+            names = [place.partition(".")[2] for place in section.split()]
             commands = [(name, self.get_command(ctx, name)) for name in names]
             with formatter.section(title):
                 formatter.write_dl([(n, c.get_short_help_str(70)) for n, c in commands if c])

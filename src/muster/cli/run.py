@@ -13,7 +13,7 @@ from muster.cli import local
 from muster.cli.flags import pairs
 from muster.cli.job_output import JobOutput
 from muster.cli.options import client_options, output_option
-from muster.cli.output import complain, show, show_json
+from muster.cli.output import complain, report
 from muster.cli.root import EXIT_BROKEN_PIPE, EXIT_INTERRUPTED
 from muster.cli.waiting import Narrator, wait_for
 from muster.client.admin import AdminClient
@@ -30,6 +30,7 @@ from muster.model.wording import exited_with, last_line, with_quote
 
 _RESOURCE_FLAGS = ("cpu", "cores", "memory", "gpu", "gpu_model", "numa")
 _PLACEMENT_FLAGS = ("nodes", "prefer", "tolerate", "spread", "apart_from", "near")
+_FLAG_OF = {"command": "COMMAND", "labels": "--label", "ports": "--port", "volumes": "--volume"}
 _QUIET_WAIT_S = 1.0
 
 
@@ -87,7 +88,7 @@ def run(client: AdminClient, detach: bool, upload: bool, output: str, **flags: A
         job = client.submit(to_document(spec), upload=upload)
         if job.reason in (Reason.NEVER_FITS, Reason.NO_VOLUME):
             complain(f"warning: {job.name} is queued, but cannot run as things are: {job.message}")
-        show_json(job) if output == "json" else show(job.name)
+        report(output, job, job.name)
         return 0
     gc.enable()
     return _Attachment(client, spec).run(upload=upload)
@@ -122,13 +123,7 @@ def _spec_from(
     except BadValue as error:
         nested = error.path[:1] in [("resources",), ("placement",)]
         key, *rest = error.path[nested:] or ["command"]
-        named = {
-            "command": "COMMAND",
-            "labels": "--label",
-            "ports": "--port",
-            "volumes": "--volume",
-        }
-        flag = named.get(str(key), f"--{key}".replace("_", "-"))
+        flag = _FLAG_OF.get(str(key), f"--{key}".replace("_", "-"))
         which = f" {rest[0]!a}" if key in ("env", "labels", "custom") and rest else ""
         raise BadInput(f"{flag}{which}: {error.problem}") from None
 
@@ -146,18 +141,15 @@ def _environment(settings: tuple[str, ...], export_all: bool) -> dict[str, str]:
     for setting in settings:
         name, is_given, value = setting.partition("=")
         if not is_given and name not in ours:
-            cause = (
-                "holds Muster's token, which no job inherits"
-                if name in os.environ
-                else "is not set"
-            )
+            is_secret = name in os.environ
+            cause = "holds Muster's token, which no job inherits" if is_secret else "is not set"
             raise BadInput(f"--env {name}: that variable {cause}; give a value as {name}=VALUE")
         env[name] = value if is_given else ours[name]
     return env
 
 
 class _Attachment:
-    """Submits a task and stays with it."""
+    """Submits a task, streams its output until it ends, and stops it on Ctrl-C."""
 
     def __init__(self, client: AdminClient, spec: JobSpec) -> None:
         self._client = client
@@ -231,7 +223,7 @@ class _Attachment:
         return EXIT_NOT_THE_JOB
 
     def _interrupt(self, number: int, frame: object) -> None:
-        """Output keeps flowing while the job stops, so the request is made from a thread."""
+        """Stops the job on the first Ctrl-C, from a thread so that output keeps flowing."""
         name = self._spec.name
         if self._interrupted:
             self._printer.finish()

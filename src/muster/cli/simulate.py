@@ -57,8 +57,11 @@ def simulate(
     if output == "table":
         return _show_report(outcomes, use, len(engine.table.nodes), None if feasible else seconds)
     resources = {
-        name: {"used": amount_for_json(name, one.used), "total": amount_for_json(name, one.total)}
-        for name, one in use.items()
+        name: {
+            "used": amount_for_json(name, amounts.used),
+            "total": amount_for_json(name, amounts.total),
+        }
+        for name, amounts in use.items()
     }
     summary = {
         "seconds": seconds,
@@ -71,7 +74,7 @@ def simulate(
 
 
 def _write_json(summary: dict[str, object], outcomes: "list[Outcome]") -> None:
-    """A placement a line, and never all of them in memory."""
+    """Prints the JSON with a placement a line, never holding all of them in memory."""
     write(1, msgspec.json.format(msgspec.json.encode(summary))[:-2] + b',\n  "placements": [')
     placements = (placement for outcome in outcomes for placement in outcome.placements())
     before = b"\n    "
@@ -89,9 +92,9 @@ def _show_report(
     did = "Placed nothing of" if seconds is None else f"Placed {placed:,} of"
     show(f"{did} {counted(total, 'instance')} on {counted(nodes, 'node')}.")
     resources = [
-        [name, amount_in_words(name, one.used), amount_in_words(name, one.total), share]
-        for name, one in use.items()
-        for share in [f"{one.used / one.total:.1%}" if one.total else None]
+        [name, amount_in_words(name, amounts.used), amount_in_words(name, amounts.total), share]
+        for name, amounts in use.items()
+        for share in [f"{amounts.used / amounts.total:.1%}" if amounts.total else None]
     ]
     _section(["RESOURCE", "USED", "TOTAL", "SHARE"], resources)
     where: dict[str, Counter[str]] = {}

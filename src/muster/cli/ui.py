@@ -65,7 +65,7 @@ def _leader(client: AdminClient) -> Endpoint:
 
 
 async def _relay(listener: socket.socket, client: AdminClient) -> None:
-    """It adds no token, so whoever else on this machine connects gains nothing."""
+    """Relays connections to the leader. It adds no token, so other local users gain nothing."""
 
     async def copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(OSError):

@@ -6,10 +6,15 @@ from collections.abc import Iterator
 import click
 import msgspec
 
-from muster.cli.options import client_options, complete_job, complete_node, output_option
+from muster.cli.options import (
+    client_options,
+    complete_job,
+    complete_node,
+    job_argument,
+    output_option,
+)
 from muster.cli.output import complain, show, show_json, show_table, write
 from muster.client.admin import AdminClient
-from muster.errors import Unavailable
 from muster.model.api.base import MAX_PAGE
 from muster.model.api.events import EVENTS, EventsQuery, EventView
 from muster.model.api.jobs import ENDPOINTS, EndpointsQuery, EndpointView
@@ -18,7 +23,7 @@ _WAIT_MS = 20_000
 
 
 @click.command()
-@click.argument("job", shell_complete=complete_job)
+@job_argument
 @click.option("-f", "--follow", is_flag=True, help="Print again at each change; JSON on one line.")
 @output_option
 @client_options
@@ -26,11 +31,7 @@ def endpoints(client: AdminClient, job: str, follow: bool, output: str) -> None:
     """List where a service's healthy instances can be reached."""
     version = ""
     while follow or not version:
-        try:
-            found = client.call(ENDPOINTS, EndpointsQuery(version, _WAIT_MS), job=job)
-        except Unavailable as error:
-            client.calls.sit_out(error)
-            continue
+        found = client.calls.insist(ENDPOINTS, EndpointsQuery(version, _WAIT_MS), job=job)
         if found.version == version:
             continue
         if output == "json" and follow:
@@ -79,19 +80,15 @@ def events(
 
 def _follow_events(client: AdminClient, query: EventsQuery) -> Iterator[list[EventView]]:
     while True:
-        try:
-            page = client.call(EVENTS, query)
-        except Unavailable as error:
-            client.calls.sit_out(error)
-        else:
-            query.after = page.last
-            yield page.items
+        page = client.calls.insist(EVENTS, query)
+        query.after = page.last
+        yield page.items
 
 
-def _endpoint_cells(one: EndpointView) -> list[object]:
-    several = len(one.addresses) > 1
-    words = [f"{name}={where}" if several else where for name, where in one.addresses.items()]
-    return [one.index, one.node, " ".join(words) or one.host]
+def _endpoint_cells(endpoint: EndpointView) -> list[object]:
+    several = len(endpoint.addresses) > 1
+    words = [f"{name}={where}" if several else where for name, where in endpoint.addresses.items()]
+    return [endpoint.index, endpoint.node, " ".join(words) or endpoint.host]
 
 
 def _event_cells(event: EventView) -> list[object]:

@@ -1,1 +1,1 @@
-"""The API, as the commands call it."""
+"""Calls the API: `client` and `admin` on `calls`, that on `servers`, and that on `http`."""

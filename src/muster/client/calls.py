@@ -43,6 +43,14 @@ class Calls:
         self._note_answer()
         return answer
 
+    def insist(self, route: Route[Input, Answer], given: Input, /, **path: str) -> Answer:
+        """Calls a route, sitting out any outage."""
+        while True:
+            try:
+                return self.call(route, given, **path)
+            except Unavailable as error:
+                self.sit_out(error)
+
     def open(self, route: Route[Input, Any], given: Input, /, **path: str) -> Response:
         """Returns once the answer has begun, for the caller to read it as a stream."""
         return self.servers.open(request_for(route, given, **path))
@@ -66,7 +74,7 @@ class Calls:
             return None
 
     def log_events(self, job: str, query: LogQuery) -> Iterator[LogEvent]:
-        """Rides through outages of the server, and gives each byte once."""
+        """Yields a job's log stream, each byte once. A follower reconnects after an outage."""
         sent: dict[str, int] = {}
         ended: set[str] = set()
         while True:
@@ -87,7 +95,7 @@ class Calls:
                 query = replace(query, tail=None)  # It would skip what was written meanwhile.
 
     def sit_out(self, error: Unavailable) -> None:
-        """Only a server that has answered before is waited for."""
+        """Pauses before a retry. It raises unless the server has answered within 10 minutes."""
         if self._answered_at is None or time.monotonic() - self._answered_at > _OUTAGE_PATIENCE_S:
             raise error
         if not self._in_outage:
@@ -108,7 +116,7 @@ class Calls:
 
 
 def _is_new(event: LogEvent, sent: dict[str, int], ended: set[str]) -> bool:
-    """Also trims from output what was given before a reconnection."""
+    """Says whether an event is new after a reconnection, and trims output already given."""
     if isinstance(event, Progress):
         return True
     attempt_id = str(event.attempt.attempt_id) if isinstance(event, Ended) else event.attempt_id

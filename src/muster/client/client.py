@@ -44,16 +44,16 @@ class Client:
         return self._calls.call(api.SUBMIT, body)
 
     def job(self, job: str | JobView) -> JobView:
-        """The job as it is now."""
+        """Returns the job as it is now."""
         return self._calls.call(api.JOB, job=_id(job))
 
     def instances(self, job: str | JobView) -> list[InstanceView]:
-        """One for each index."""
+        """Returns the job's instances, one for each index."""
         pages = self._calls.pages(api.INSTANCES, api.InstancesQuery(job=self.job(job).id))
         return [instance for page in pages for instance in page]
 
     def wait(self, job: str | JobView, timeout: float | None = None) -> JobView:
-        """Until a task has finished, well or not, or a service is healthy or its update has failed.
+        """Waits until a task has finished, or a service is healthy or its update has failed.
 
         Raises `TimedOut` after `timeout` seconds, and the job goes on.
         """
@@ -72,7 +72,7 @@ class Client:
     def logs(
         self, job: str | JobView, *, follow: bool = False, index: int | None = None
     ) -> Iterator[Output | Gap]:
-        """The output of each instance's present or last attempt, with a `Gap` for any that is gone.
+        """Yields the output of each instance's present or last attempt, or a `Gap` if it is gone.
 
         With `follow` it goes on until the job has finished, through outages of the server too.
         """
@@ -85,18 +85,18 @@ class Client:
         return self._calls.call(api.SCALE, api.ScaleBody(count), job=_id(job))
 
     def stop(self, job: str | JobView, *, wait: bool = True) -> JobView:
-        """With `wait`, it returns once the job's processes are gone."""
+        """Stops the job. With `wait`, it returns once the processes are gone."""
         last = self._calls.call(api.STOP, job=_id(job))
         for view in self._follow(last, "finished", float("inf")) if wait else ():
             last = view
         return last
 
     def why(self, job: str | JobView, index: int | None = None) -> list[Why]:
-        """Why instances wait, or went where they did. Of a large job, a telling few."""
+        """Says why instances wait, or went where they did. Of a large job, a telling few."""
         return self._calls.call(WHY, WhyQuery(index), job=_id(job))
 
     def _follow(self, job: JobView, until: Until, deadline: float) -> Iterator[JobView]:
-        """The job every few seconds, up to the moment that is waited for or the deadline."""
+        """Yields the job every few seconds, until `until` holds or the deadline passes."""
         while not is_over(job, until):
             left_s = max(deadline - time.monotonic(), 0)
             yield (job := self._calls.poll(job.id, until, min(left_s, _POLL_S)) or job)
@@ -104,7 +104,7 @@ class Client:
                 return
 
     def _on_upload(self, entries: int, sent_bytes: int | None, size_bytes: int) -> None:
-        """Before each piece and at the end. `sent_bytes` is None if nothing had to be sent."""
+        """Is called before each piece and at the end; `sent_bytes` is None if none was needed."""
 
 
 def is_over(job: JobView, until: Until) -> bool:

@@ -24,15 +24,15 @@ class Unreachable(Unavailable):
 
 
 class Silent(Unreachable):
-    """It may only be busy."""
+    """Connecting timed out. The server may only be busy."""
 
 
 class Dropped(Unreachable):
-    """It took the connection and closed it unused, as a server does when it changes its role."""
+    """The server closed the connection unused, as it does when it changes its role."""
 
 
 class AnswerLost(Unreachable):
-    """The request may have arrived."""
+    """The request was sent and no answer came, so it may have taken effect."""
 
 
 class Request(NamedTuple):
@@ -125,7 +125,7 @@ class Response:
 
 
 def _kind_of(error: OSError) -> type[Unreachable]:
-    """Of a failure to connect."""
+    """Classifies a failure to connect."""
     if isinstance(error, TimeoutError):
         return Silent
     # `ssl` is not imported unless it is used, and its errors are known by their `reason`.

@@ -41,13 +41,13 @@ def upload(calls: Calls, directory: str, tell: Callable[[int, int | None, int], 
 
 
 def pack(directory: Path, leave_out: Path) -> tuple[bytes, int]:
-    """The archive, and how many entries it has."""
+    """Returns the archive, and how many entries it has."""
     if not directory.is_dir():
         raise BadInput(f"cannot upload {directory}: it is not a directory")
     directory, entries, size_bytes = directory.resolve(), [], 0
-    for path, facts in _walk(directory, _rules_above(directory), leave_out.resolve()):
-        entries.append((path, facts))
-        size_bytes += _size(facts)
+    for path, status in _walk(directory, _rules_above(directory), leave_out.resolve()):
+        entries.append((path, status))
+        size_bytes += _size(status)
         if len(entries) > MAX_FILES:
             raise _too_large(directory, entries, f"{MAX_FILES:,} files")
         if size_bytes > MAX_UNPACKED_BYTES:
@@ -57,13 +57,16 @@ def pack(directory: Path, leave_out: Path) -> tuple[bytes, int]:
         gzip.GzipFile(fileobj=out, mode="wb", compresslevel=3, mtime=0) as packed,
         tarfile.open(fileobj=packed, mode="w|") as tar,
     ):
-        for path, facts in entries:
+        for path, status in entries:
             member = tarfile.TarInfo(path.relative_to(directory).as_posix())
-            if stat.S_ISREG(facts.st_mode):
-                member.mode, member.size = 0o755 if facts.st_mode & 0o100 else 0o644, facts.st_size
+            if stat.S_ISREG(status.st_mode):
+                member.mode, member.size = (
+                    0o755 if status.st_mode & 0o100 else 0o644,
+                    status.st_size,
+                )
                 with open(path, "rb") as file:
                     tar.addfile(member, file)
-            elif stat.S_ISLNK(facts.st_mode):
+            elif stat.S_ISLNK(status.st_mode):
                 member.type, member.linkname = tarfile.SYMTYPE, os.readlink(path)
                 tar.addfile(member)
             else:
@@ -77,18 +80,18 @@ def pack(directory: Path, leave_out: Path) -> tuple[bytes, int]:
 def _walk(directory: Path, rules: Rules, leave_out: Path) -> Iterator[tuple[Path, os.stat_result]]:
     rules = rules + _rules_in(directory, ".gitignore")
     for path in sorted(directory.iterdir()):
-        facts = path.lstat()
-        is_directory = stat.S_ISDIR(facts.st_mode)
+        status = path.lstat()
+        is_directory = stat.S_ISDIR(status.st_mode)
         if path.name == ".git" or path == leave_out or _is_ignored(path, is_directory, rules):
             continue
-        if is_directory or stat.S_ISREG(facts.st_mode) or stat.S_ISLNK(facts.st_mode):
-            yield path, facts
+        if is_directory or stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
+            yield path, status
         if is_directory:
             yield from _walk(path, rules, leave_out)
 
 
 def _is_ignored(path: Path, is_directory: bool, rules: Rules) -> bool:
-    """The nearest file that has a word on it decides."""
+    """Applies the ignore files. The nearest one that mentions the path decides."""
     for base, spec in reversed(rules):
         verdict = spec.check_file(path.relative_to(base).as_posix() + "/" * is_directory).include
         if verdict is not None:
@@ -97,8 +100,10 @@ def _is_ignored(path: Path, is_directory: bool, rules: Rules) -> bool:
 
 
 def _rules_above(directory: Path) -> Rules:
-    """Those of the repository that it is in, unless they leave out the directory itself."""
-    root = next((one for one in (directory, *directory.parents) if (one / ".git").exists()), None)
+    """Returns the enclosing repository's ignore rules, unless they exclude `directory` itself."""
+    root = next(
+        (path for path in (directory, *directory.parents) if (path / ".git").exists()), None
+    )
     if root is None:
         return []
     rules = _rules_in(root, ".git/info/exclude")
@@ -119,15 +124,15 @@ def _rules_in(directory: Path, name: str) -> Rules:
         raise BadInput(f"{file}: {cause}") from None
 
 
-def _size(facts: os.stat_result) -> int:
-    return facts.st_size if stat.S_ISREG(facts.st_mode) else 0
+def _size(status: os.stat_result) -> int:
+    return status.st_size if stat.S_ISREG(status.st_mode) else 0
 
 
 def _too_large(directory: Path, entries: list[tuple[Path, os.stat_result]], limit: str) -> BadInput:
     sizes: dict[str, int] = {}
-    for path, facts in entries:
+    for path, status in entries:
         top = path.relative_to(directory).parts[0]
-        sizes[top] = sizes.get(top, 0) + max(_size(facts), 512)
+        sizes[top] = sizes.get(top, 0) + max(_size(status), 512)
     largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:3]
     named = ", ".join(f"{name} ({about_size(sizes[name])})" for name in largest)
     return BadInput(

@@ -1,4 +1,9 @@
-"""Brings a request to the leader, whichever server that is, and again if its answer is lost."""
+"""Brings a request to the leader, whichever server that is, and again if its answer is lost.
+
+A round tries each known server, going first wherever a standby points. Rounds repeat while the
+errors may pass, as in an election. A change carries an idempotency key, so it is safe to send
+again; if it may have arrived and no answer ever comes, the error is `outcome_unknown`.
+"""
 
 import time
 from collections.abc import Callable
@@ -22,7 +27,7 @@ _PATIENCE_S = {"store_away": 5.0, "no_leader": 30.0}
 
 
 class Servers:
-    """`find` is asked before each try, since a restarted server may have moved."""
+    """A cluster's servers. `find` is asked each round, since a restarted server may have moved."""
 
     def __init__(self, find: Callable[[], list[Endpoint]]) -> None:
         self.find = find
@@ -50,10 +55,12 @@ class Servers:
             except Unavailable as last:
                 if last not in errors and last.reason != "no_cluster":
                     raise  # The leader's own word.
-                error = min([*errors, last], key=lambda one: _PATIENCE_S.get(one.reason, 99))
+                error = min(
+                    [*errors, last], key=lambda failure: _PATIENCE_S.get(failure.reason, 99)
+                )
             is_in_doubt |= bool(request.key) and any(map(_leaves_doubt, errors))
             patience_s = _PATIENCE_S.get(error.reason, 0.0)
-            was_dropped = any(isinstance(one, Dropped | AnswerLost) for one in errors)
+            was_dropped = any(isinstance(failure, Dropped | AnswerLost) for failure in errors)
             drops += was_dropped
             if is_in_doubt or (was_dropped and drops <= _MOST_DROPS):
                 patience_s = _TIMEOUT_S
@@ -74,15 +81,15 @@ class Servers:
         errors: list[Unavailable],
         waited_s: float,
     ) -> T:
-        """Each failure that another server or a later try might mend goes into `errors`."""
+        """Makes one round, adding to `errors` each failure that a later try might mend."""
         known = self.find()
-        by_address = {one.address: one for one in filter(None, [self._last_leader, *known])}
+        by_address = {peer.address: peer for peer in filter(None, [self._last_leader, *known])}
         line, tried, self._last_leader = list(by_address.values()), set(), None
         while line:
             if (server := line.pop(0)).address in tried:
                 continue
             tried.add(server.address)
-            others = [one for one in known if one.address != server.address]
+            others = [peer for peer in known if peer.address != server.address]
             try:
                 response = Response(server, request, _patience(server, others, request, waited_s))
                 if response.status < 300:
@@ -123,7 +130,7 @@ def _leads(server: Endpoint) -> bool:
 
 
 def ask_health(server: Endpoint) -> dict[str, Any]:
-    """Empty unless it answers."""
+    """Returns a server's health, or nothing if it does not answer."""
     try:
         response = Response(server, Request("GET", HEALTH_PATH), Patience(_QUICK_S, _QUICK_S))
         return _decode(response, dict[str, Any])

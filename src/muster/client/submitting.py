@@ -1,4 +1,4 @@
-"""From what a caller wrote to what is submitted: a name, a directory, a `PATH` and an upload."""
+"""Completes a job for submission, with a name, a directory, a `PATH` and an upload."""
 
 import json
 import os
@@ -44,7 +44,7 @@ def _spec_of(job: Mapping[str, object]) -> JobSpec:
 
 
 def search_path() -> str | None:
-    """The submitter's PATH, less any directory whose name cannot travel as text."""
+    """Returns the submitter's PATH, less any bytes that cannot travel as text."""
     path = os.environ.get("PATH")
     return path and os.fsencode(path).decode(errors="ignore")
 

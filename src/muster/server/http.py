@@ -49,7 +49,7 @@ T = TypeVar("T")
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 
-class Self(NamedTuple):
+class ThisServer(NamedTuple):
     """How others reach and recognise this server."""
 
     host: str
@@ -72,7 +72,7 @@ Reply = Awaitable[Answer | Encoded[Answer] | web.StreamResponse]
 Plain = Callable[[web.Request], Reply[Answer]]
 WithInput = Callable[[web.Request, Input], Reply[Answer]]
 LOOP = web.AppKey("loop", CommitLoop)
-SELF = web.AppKey("self", Self)
+THIS_SERVER = web.AppKey("this_server", ThisServer)
 _STATUSES = {BadInput: 400, Forbidden: 403, NotFound: 404, Refused: 409}
 DECLARATIONS: dict[Handler, Route[Any, Any]] = {}  # Of each handler that aiohttp is given.
 
@@ -167,7 +167,7 @@ def answer(body: object, status: int = 200) -> web.Response:
     return web.Response(body=data, status=status, content_type=JSON)
 
 
-def health_of(me: Self, leader: int | None, *, has_store: bool = True) -> web.Response:
+def health_of(me: ThisServer, leader: int | None, *, has_store: bool = True) -> web.Response:
     role = "leader" if leader else "standby"
     status, code = ("ok", 200) if has_store else ("store_away", 503)
     return answer(Health(status, muster.__version__, me.authority, role, leader), code)

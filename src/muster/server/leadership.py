@@ -1,11 +1,14 @@
-"""On a shared store: what a standby answers, and how the leader shows that it is alive."""
+"""What a standby answers, and how the leader keeps its place, on a shared store.
+
+The store elects a leader, which renews its claim every `POLL_S`. It stops answering once its last
+renewal is `SILENT_POLLS` polls old, when another may take over. A standby only sends callers on.
+"""
 
 import asyncio
 import threading
 import time
 from collections.abc import Callable
-from typing import Self as Same
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import structlog
 from aiohttp import web
@@ -13,7 +16,7 @@ from aiohttp import web
 from muster.errors import MusterError, Unavailable
 from muster.home import is_loopback, split_address
 from muster.model.api.base import HEALTH_PATH, LEADER_HEADER, ErrorBody
-from muster.server.http import Handler, Self, answer, health_of
+from muster.server.http import Handler, ThisServer, answer, health_of
 from muster.store.base import POLL_S, SILENT_POLLS, Election
 
 log = structlog.get_logger()
@@ -37,7 +40,7 @@ class Standby:
             log.warning("the store is away; still trying", problem=error.message)
         self._leader, self.problem = None, error
 
-    def application(self, me: Self) -> web.Application:
+    def application(self, me: ThisServer) -> web.Application:
         async def handle(request: web.Request) -> web.Response:
             if request.path == HEALTH_PATH:
                 return health_of(me, None, has_store=not self._store_problem())
@@ -68,7 +71,7 @@ class Standby:
 
 
 class Renewal:
-    """On a thread of its own, so that a long step does not cost the leader its place."""
+    """Renews the leader's claim, on a thread of its own so that a long step does not lose it."""
 
     def __init__(self, election: Election) -> None:
         self._election = election
@@ -78,7 +81,7 @@ class Renewal:
         self._introduction = ""
         self._error: MusterError | None = None
 
-    def __enter__(self) -> Same:
+    def __enter__(self) -> Self:
         self._thread.start()
         return self
 
@@ -101,7 +104,7 @@ class Renewal:
 
     @web.middleware
     async def check(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        """A leader that has been frozen must not answer from what it remembers."""
+        """Refuses requests after a late renewal: a frozen leader must not answer from memory."""
         if _now() - self._renewed_at > SILENT_POLLS * POLL_S:
             raise Unavailable("no_leader", "this server is not sure that it is still the leader.")
         return await handler(request)
@@ -118,7 +121,7 @@ class Renewal:
 
 
 async def in_time(election: Election, use: Callable[[], T]) -> T:
-    """For a standby's call to a database that may be frozen or cut off."""
+    """Runs a standby's call to the database, and gives up if that is frozen or cut off."""
     call = asyncio.ensure_future(asyncio.to_thread(use))
     try:
         for _ in range(_STORE_PATIENCE_POLLS):

@@ -45,7 +45,7 @@ class LocalToken:
         write_text(self._file, self._secret)
 
     def introduce(self, store: Store, election: Election) -> bool:
-        """A standby cannot write, so it asks the leader to. True once that has."""
+        """Asks the leader to store our token, as a standby cannot write. True once it has."""
         if not self._is_stored:
             if not self._is_in(store):
                 election.introduce(self._introduction)
@@ -73,7 +73,7 @@ def introduction(words: str) -> inputs.Input[None]:
 
 
 def own_user_name() -> str:
-    """Not from the environment: jobs will run as this user."""
+    """Returns this process's user, by uid and not the environment, since jobs will run as it."""
     try:
         return pwd.getpwuid(os.getuid()).pw_name
     except KeyError:  # A uid with no account, as in many containers.

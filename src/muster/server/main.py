@@ -42,7 +42,7 @@ from muster.server.api import (
     uploads,
 )
 from muster.server.commit_loop import CommitLoop
-from muster.server.http import LOOP, SELF, Self, guard
+from muster.server.http import LOOP, THIS_SERVER, ThisServer, guard
 from muster.server.leadership import Renewal, Standby, in_time
 from muster.server.links import control
 from muster.server.links.streams import LOG_LINKS, LogLinks
@@ -54,19 +54,8 @@ from muster.store.location import Location
 log = structlog.get_logger()
 
 _LONGEST_PAUSE_S = 4.0
-ROUTES = [
-    *jobs.routes,
-    *nodes.routes,
-    *resources.routes,
-    *access.routes,
-    *quotas.routes,
-    *uploads.routes,
-    *events.routes,
-    *logs.routes,
-    *dashboard.routes,
-    *cluster.routes,
-    *control.routes,
-]
+_SUBJECTS = (access, cluster, dashboard, events, jobs, logs, nodes, quotas, resources, uploads)
+ROUTES = [route for module in (*_SUBJECTS, control) for route in module.routes]
 
 
 @dataclass(frozen=True)
@@ -96,7 +85,7 @@ async def run_server(home: Home, options: ServerOptions) -> None:
 
 
 class _Server:
-    _me: Self
+    _me: ThisServer
     _context: ssl.SSLContext
     _token: LocalToken
 
@@ -116,7 +105,7 @@ class _Server:
         )
         bound_host, port = listener.getsockname()[:2]
         self._bound = join_address(bound_host, port)
-        self._me = Self(options.advertise or listening.own_host(bound_host), port, "")
+        self._me = ThisServer(options.advertise or listening.own_host(bound_host), port, "")
         self._standby = Standby()
         self._is_announced = False
 
@@ -138,7 +127,7 @@ class _Server:
             pause_s = min(max(2 * pause_s, POLL_S), _LONGEST_PAUSE_S) if was_brief else 0.0
 
     async def _stand_by(self, pause_s: float) -> int:
-        """Until we are elected. It answers nobody before the cluster has its certificates."""
+        """Answers as a standby until elected, once the cluster has its certificates."""
         number = None
         while not (number or self._me.authority):
             await asyncio.sleep(pause_s)
@@ -156,14 +145,14 @@ class _Server:
         return number
 
     async def _stand(self) -> int | None:
-        """One try, and the pause after it."""
+        """Stands for election once, and pauses if it loses."""
         try:
             if self._standby.problem:
                 self._store.close()
                 self._store = await asyncio.to_thread(self._location.open)
             election = self._store.election
             assert election
-            if number := await in_time(election, partial(self._look_at, election)):
+            if number := await in_time(election, partial(self._stand_for, election)):
                 return number
             self._standby.follow(election.leader_address, self._me.address)
         except Unavailable as error:
@@ -171,7 +160,7 @@ class _Server:
         await asyncio.sleep(POLL_S)
         return None
 
-    def _look_at(self, election: Election) -> int | None:
+    def _stand_for(self, election: Election) -> int | None:
         if number := election.stand(self._me.address, _next_leader(self._store)):
             return number
         if not self._me.authority and (kept := tls.stored_certificates(self._store)):
@@ -187,7 +176,7 @@ class _Server:
         async def serve() -> None:
             await loop.with_store(self._prepare)
             await loop.load()
-            app[LOOP], app[SELF], app[LOCAL_TOKEN] = loop, self._me, self._token
+            app[LOOP], app[THIS_SERVER], app[LOCAL_TOKEN] = loop, self._me, self._token
             app[LOG_LINKS] = LogLinks(
                 lambda name: loop.tell(
                     inputs.housekeeping("opening logs", partial(joining.ask_for_logs, name=name))
@@ -229,17 +218,21 @@ class _Server:
         await expiry.run(app[LOOP], self._settings)
 
     def _announce(self) -> bool:
-        """To the clients of this home, once. Their token is ready."""
+        """Tells this home's clients where the server is. True only the first time."""
         if is_news := not self._is_announced:
             home, self._is_announced = self._home, True
             write_text(home.address_file, self._bound)
             os.lockf(os.open(home.address_file, os.O_RDWR), os.F_LOCK, 0)
-            facts = {"store": self._store.name, "token_file": home.token_file}
-            log.info("server ready", address=self._bound, **facts)
+            log.info(
+                "server ready",
+                address=self._bound,
+                store=self._store.name,
+                token_file=home.token_file,
+            )
         return is_news
 
     async def _serve(self, app: web.Application, work: Coroutine[Any, Any, None]) -> None:
-        """Until `work` ends. Between two applications, those who connect wait in the backlog."""
+        """Serves `app` until `work` ends. Between two apps, callers wait in the backlog."""
         runner = web.AppRunner(
             app, access_log=None, handler_cancellation=True, shutdown_timeout=0.05
         )
@@ -259,8 +252,8 @@ def _next_leader(store: Store) -> int:
 
 
 async def _show_how_to_join(app: web.Application) -> None:
-    """With a token only for a person to see. Anything else that takes our output is a log."""
-    me = app[SELF]
+    """Shows the command that joins a node, with a token only on a terminal, never in a log."""
+    me = app[THIS_SERVER]
     line = f"muster agent --join {me.address} --token"
     where = "another home on this machine" if is_loopback(me.host) else "another machine"
     if sys.stderr.isatty():

@@ -18,12 +18,12 @@ class NoteLog:
         now, left_out = time.monotonic(), 0
         self._room = min(self._room + (now - self._as_of) * _LINES_A_SECOND, _MOST_AT_ONCE)
         self._as_of, wants_all = now, log.is_enabled_for(logging.DEBUG)
-        for level, event, facts in notes:
+        for level, event, fields in notes:
             if level == "info" and not wants_all:
                 if self._room < 1:
                     left_out += 1
                     continue
                 self._room -= 1
-            getattr(log, level)(event, **facts)
+            getattr(log, level)(event, **fields)
         if left_out:
             log.info("lines left out; --log-level debug shows all", lines=left_out)

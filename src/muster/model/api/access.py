@@ -6,11 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from muster.model.api.base import (
-    READERS,
-    Route,
-    UserName,
-)
+from muster.model.api.base import READERS, Route, UserName
 from muster.model.spec import Name
 
 

@@ -5,13 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from muster.model.api.base import (
-    ANYONE,
-    HEALTH_PATH,
-    MAX_PAGE,
-    READERS,
-    Route,
-)
+from muster.model.api.base import ANYONE, HEALTH_PATH, MAX_PAGE, READERS, Route
 from muster.model.api.jobs import JobView
 
 

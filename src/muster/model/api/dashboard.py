@@ -6,11 +6,7 @@ from types import NoneType
 from msgspec import Struct
 
 from muster.model.api.access import Identity
-from muster.model.api.base import (
-    ANYONE,
-    READERS,
-    Route,
-)
+from muster.model.api.base import ANYONE, READERS, Route
 
 
 class Pass(Struct):

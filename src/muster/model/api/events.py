@@ -5,12 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from muster.model.api.base import (
-    MAX_PAGE,
-    READERS,
-    Route,
-    WaitMs,
-)
+from muster.model.api.base import MAX_PAGE, READERS, Route, WaitMs
 
 
 class EventView(Struct, kw_only=True):

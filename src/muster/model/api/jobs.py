@@ -6,14 +6,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from muster.model.api.base import (
-    READERS,
-    USERS,
-    Page,
-    PageQuery,
-    Route,
-    WaitMs,
-)
+from muster.model.api.base import READERS, USERS, Page, PageQuery, Route, WaitMs
 from muster.model.spec import Count
 from muster.model.uploads import Digest
 

@@ -4,10 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from muster.model.api.base import (
-    USERS,
-    Route,
-)
+from muster.model.api.base import USERS, Route
 from muster.model.api.jobs import InstanceView, JobView
 from muster.model.spec import MAX_COUNT
 

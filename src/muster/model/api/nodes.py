@@ -6,12 +6,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from muster.model.api.base import (
-    READERS,
-    Page,
-    PageQuery,
-    Route,
-)
+from muster.model.api.base import READERS, Page, PageQuery, Route
 from muster.model.quantities import Duration
 
 

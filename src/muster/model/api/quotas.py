@@ -5,10 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from muster.model.api.base import (
-    READERS,
-    Route,
-)
+from muster.model.api.base import READERS, Route
 from muster.model.spec import MAX_PRIORITY
 
 
@@ -36,7 +33,7 @@ Grouping = Literal["user", "job"]
 
 
 class QuotaBody(Struct):
-    """Amounts are text, since zero is a quota though no job can ask for it."""
+    """A user's limits. Amounts are text, since zero is a quota though no job can ask for it."""
 
     cpu: str | None = None
     memory: str | None = None

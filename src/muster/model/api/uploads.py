@@ -4,10 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from muster.model.api.base import (
-    USERS,
-    Route,
-)
+from muster.model.api.base import USERS, Route
 from muster.model.uploads import MAX_BYTES
 
 

@@ -4,10 +4,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from muster.model.api.base import (
-    READERS,
-    Route,
-)
+from muster.model.api.base import READERS, Route
 from muster.model.api.jobs import InstanceView
 from muster.model.decisions import Decision, NearMiss, Refusal
 from muster.model.spec import Count
@@ -22,7 +19,7 @@ class TopologyBasis(Struct):
 
 
 class Turn(Struct):
-    """Of a job that waits in the queue."""
+    """The place of a job that waits in the queue."""
 
     position: int  # Among such jobs, from 1.
     share: float  # Its owner's.

@@ -1,1 +1,1 @@
-"""The handlers of the HTTP API, by subject."""
+"""The handlers of the routes that `model.api` declares, by subject."""

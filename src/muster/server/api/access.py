@@ -1,4 +1,4 @@
-"""The routes for tokens."""
+"""The handlers for tokens."""
 
 import time
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from muster.model.codec import decode
 from muster.model.quantities import Duration
 from muster.model.records import Role, Token
 from muster.model.tokens import hash_of, new_token, pin_of
-from muster.server.http import LOOP, SELF, Encoded, RouteTable, ask, change, once, token_of
+from muster.server.http import LOOP, THIS_SERVER, Encoded, RouteTable, ask, change, once, token_of
 from muster.server.local_token import LOCAL_TOKEN
 
 NODE_TOKEN_LIFE_S = 86_400.0
@@ -42,7 +42,7 @@ async def create(request: web.Request, body: api.TokenBody) -> NewToken:
             f"the token was made, but the answer with its secret was lost. Run `muster token "
             f"revoke {view.id}`, and make another.",
         )
-    return NewToken(**asdict(view), token=secret, address=request.app[SELF].address)
+    return NewToken(**asdict(view), token=secret, address=request.app[THIS_SERVER].address)
 
 
 @routes.handles(api.TOKENS)
@@ -67,7 +67,7 @@ async def whoami(request: web.Request) -> Identity:
 def plan_token(
     app: web.Application, role: Role, name: str, user: str, life_s: float | None
 ) -> tuple[str, Callable[[Cluster], TokenView]]:
-    """A secret, and what makes it a token."""
-    secret, now = new_token(pin_of(app[SELF].authority)), time.time()
+    """Returns a new secret, and the change that records it as a token."""
+    secret, now = new_token(pin_of(app[THIS_SERVER].authority)), time.time()
     token = Token(name, user, role, now, now + life_s if life_s else None)
     return secret, partial(access.create_token, new_key=hash_of(secret), token=token)

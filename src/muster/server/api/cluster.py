@@ -9,7 +9,7 @@ from aiohttp import web
 from muster.control.views import overview
 from muster.errors import MusterError
 from muster.model.api import cluster as api
-from muster.server.http import LOOP, SELF, RouteTable, caller_of, health_of, token_of
+from muster.server.http import LOOP, THIS_SERVER, RouteTable, caller_of, health_of, token_of
 from muster.server.metrics import render
 from muster.store import backup
 
@@ -20,7 +20,7 @@ _READER_PATIENCE_S = 60.0  # While a snapshot is open, the store cannot reuse it
 
 @routes.handles(api.HEALTH)
 async def health(request: web.Request) -> web.Response:
-    return health_of(request.app[SELF], request.app[LOOP].leader)
+    return health_of(request.app[THIS_SERVER], request.app[LOOP].leader)
 
 
 @routes.handles(api.OVERVIEW)

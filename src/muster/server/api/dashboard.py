@@ -15,7 +15,7 @@ from muster.errors import NotFound
 from muster.model.api import dashboard as api
 from muster.model.api.access import Identity
 from muster.model.tokens import hash_of, new_token, pin_of
-from muster.server.http import SELF, RouteTable, ask, secret_of, token_of
+from muster.server.http import THIS_SERVER, RouteTable, ask, secret_of, token_of
 
 routes = RouteTable()
 _FILES = Path(__file__).parent.with_name("dashboard")
@@ -42,7 +42,7 @@ _HEADERS = {
 @routes.handles(api.FILE)
 async def file(request: web.Request) -> web.Response:
     name = request.match_info.get("file", "index.html")
-    path = {one.name: one for one in _FILES.iterdir() if one.suffix in _TYPES}.get(name)
+    path = {entry.name: entry for entry in _FILES.iterdir() if entry.suffix in _TYPES}.get(name)
     if path is None:
         raise NotFound("the dashboard has no such file")
     return web.Response(
@@ -68,7 +68,7 @@ async def sign_out(request: web.Request) -> Identity:
 
 
 async def _derive(request: web.Request, *, is_ticket: bool) -> api.Pass:
-    secret = new_token(pin_of(request.app[SELF].authority))
+    secret = new_token(pin_of(request.app[THIS_SERVER].authority))
     keys = hash_of(secret_of(request)), hash_of(secret)
     token = await ask(
         request, lambda cluster: sign_in.derive(cluster, *keys, time.time(), is_ticket=is_ticket)

@@ -18,7 +18,7 @@ _EVENTS_A_READ = 5000
 
 @routes.handles(EVENTS)
 async def list_events(request: web.Request, query: EventsQuery) -> Events:
-    """With no `after`, the latest. Otherwise it waits up to `timeout_ms` for the next."""
+    """Lists the latest events, or those past `after`, waiting up to `timeout_ms` for one."""
     loop = request.app[LOOP]
     deadline = time.monotonic() + query.timeout_ms / 1000
     after, items = query.after, list[EventView]()

@@ -1,4 +1,4 @@
-"""The routes for jobs. docs/api.md describes every route."""
+"""The handlers for jobs, their instances and attempts, and `why`."""
 
 import contextlib
 import time
@@ -94,16 +94,7 @@ async def delete(request: web.Request) -> Encoded[JobView]:
 async def jobs(request: web.Request, query: api.JobsQuery) -> Page[JobView]:
     loop = request.app[LOOP]
     async with loop.committed() as cluster:
-        return await listing.jobs_page(
-            loop,
-            cluster,
-            caller_of(request),
-            query.after,
-            query.limit,
-            superseded=query.all,
-            newest=query.newest,
-            live=query.live,
-        )
+        return await listing.jobs_page(loop, cluster, caller_of(request), query)
 
 
 @routes.handles(api.JOB)
@@ -152,7 +143,7 @@ async def explain(request: web.Request, query: WhyQuery) -> list[Why]:
 
 @routes.handles(api.ENDPOINTS)
 async def endpoints(request: web.Request, query: api.EndpointsQuery) -> api.Endpoints:
-    """Follows the name, so that a watcher keeps up with a service that is stopped and started."""
+    """Waits for a service's endpoints to change. It follows the name, across a restart too."""
     loop = request.app[LOOP]
     deadline = time.monotonic() + query.timeout_ms / 1000
     while True:
@@ -181,9 +172,7 @@ async def instances(request: web.Request, query: api.InstancesQuery) -> Page[api
                 cluster, caller_of(request), after, limit, fold=fold
             )
         record = await listing.find_job(loop, cluster, query.job)
-        return await listing.instances_page(
-            loop, cluster, caller_of(request), record, after, limit, fold=fold
-        )
+        return await listing.instances_page(loop, cluster, caller_of(request), record, query)
 
 
 @routes.handles(api.ATTEMPTS)

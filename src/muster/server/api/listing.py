@@ -20,7 +20,7 @@ from muster.control.views import nodes as node_views
 from muster.documents.convert import convert
 from muster.errors import BadInput, NotFound
 from muster.model.api.base import Page
-from muster.model.api.jobs import InstanceView, JobView
+from muster.model.api.jobs import InstancesQuery, InstanceView, JobsQuery, JobView
 from muster.model.api.nodes import ChangeView
 from muster.model.decisions import Change
 from muster.model.records import Attempt, Job, Table
@@ -33,7 +33,7 @@ T = TypeVar("T")
 
 
 def page_by_name(names: Iterable[str], view: Callable[[str], T], after: str, limit: int) -> Page[T]:
-    """The cursor is a name."""
+    """Returns a page in order of name. The cursor is a name."""
     later = sorted(name for name in names if name > after)
     cursor = later[limit - 1] if len(later) > limit else None
     return Page([view(name) for name in later[:limit]], cursor)
@@ -52,17 +52,10 @@ async def find_job(loop: CommitLoop, cluster: Cluster, reference: str) -> Job:
 
 
 async def jobs_page(
-    loop: CommitLoop,
-    cluster: Cluster,
-    reader: Caller,
-    after: str,
-    limit: int,
-    *,
-    superseded: bool,
-    newest: bool,
-    live: bool,
+    loop: CommitLoop, cluster: Cluster, reader: Caller, query: JobsQuery
 ) -> Page[JobView]:
-    if live:
+    after, limit, newest = query.after, query.limit, query.newest
+    if query.live:
         ids = (i for i in cluster.jobs if not after or (i < after if newest else i > after))
         chosen = (heapq.nlargest if newest else heapq.nsmallest)(limit + 1, ids)
         records = [cluster.jobs[job_id].record for job_id in chosen]
@@ -72,7 +65,7 @@ async def jobs_page(
         )
     else:
         records = await loop.with_store(lambda s: _jobs_from(s, key_after(after), limit + 1))
-    shown = [record for record in records[:limit] if superseded or not record.superseded]
+    shown = [record for record in records[:limit] if query.all or not record.superseded]
     cursor = records[limit - 1].id if len(records) > limit else None
     return Page([job_views.job_view(cluster, record, reader) for record in shown], cursor)
 
@@ -98,7 +91,7 @@ def unfinished_instances_page(
 def node_instances_page(
     cluster: Cluster, reader: Caller, node: LiveNode, after: str, limit: int
 ) -> Page[InstanceView]:
-    """`limit` counts instances, as it does for attempts."""
+    """Returns a page of the attempts on a node. `limit` counts instances."""
     start = _read_cursor(after)
     keys = sorted({key for a in node.attempts.values() if (key := (a.job_id, a.index)) >= start})
     items = [
@@ -113,20 +106,13 @@ def node_instances_page(
 
 
 async def instances_page(
-    loop: CommitLoop,
-    cluster: Cluster,
-    reader: Caller,
-    record: Job,
-    after: str,
-    limit: int,
-    *,
-    fold: bool,
+    loop: CommitLoop, cluster: Cluster, reader: Caller, record: Job, query: InstancesQuery
 ) -> Page[InstanceView]:
-    _, start = _read_cursor(after)
+    _, start = _read_cursor(query.after)
     job = cluster.jobs.get(record.id)
     # A service that was scaled down may still be stopping instances beyond its count.
     total = max(record.count, max(job.attempts, default=-1) + 1 if job else 0)
-    end = min(start + limit, total)
+    end = min(start + query.limit, total)
     ended: dict[int, Attempt] = {}
     if record.kind == "task" or job is None:
         found = await loop.with_store(lambda store: ended_attempts(store, record.id, start, end))
@@ -146,7 +132,7 @@ async def instances_page(
             items.append(job_views.attempt_view(cluster, record, ended[index], reader))
         elif index < record.count:
             items.append(job_views.unstarted_view(record, index))
-        if fold and index >= record.next_index:
+        if query.fold and index >= record.next_index:
             items[-1].last_index = record.count - 1
             return Page(items, None)
     return Page(items, f"{record.id}/{end - 1}" if end < total else None)
@@ -155,7 +141,7 @@ async def instances_page(
 async def attempts_page(
     loop: CommitLoop, cluster: Cluster, reader: Caller, only: Job | None, after: str, limit: int
 ) -> Page[InstanceView]:
-    """`limit` counts instances, so that a page never splits one's attempts."""
+    """Returns a page of attempts. `limit` counts instances, so that no page splits one."""
     after_job, start = _read_cursor(after)
 
     def read(store: Store) -> tuple[list[tuple[Job, range, list[Attempt]]], bool]:
@@ -175,19 +161,17 @@ async def attempts_page(
     items = []
     for record, span, attempts in spans:
         if job := cluster.jobs.get(record.id):
-            attempts.extend(one for index in span for one in job.attempts.get(index, ()))
+            attempts.extend(live for index in span for live in job.attempts.get(index, ()))
         attempts.sort(key=lambda attempt: (attempt.index, attempt.number))
         items += [job_views.attempt_view(cluster, record, attempt, reader) for attempt in attempts]
     return Page(items, f"{spans[-1][0].id}/{max(spans[-1][1].stop - 1, 0)}" if more else None)
 
 
 async def history_page(loop: CommitLoop, node: str, after: str, limit: int) -> Page[ChangeView]:
-    """The cursor is a generation."""
-    since = convert(after or 0, int, ("after",))
-    kept = await loop.with_store(
-        lambda store: [one for _, one in store.scan(Table.HISTORY, Change, f"{node}/", f"{node}/~")]
-    )
-    changes = [one for one in kept[-KEPT_CHANGES:] if one.generation > since]
+    """Returns a page of a node's history. The cursor is a generation."""
+    since, start = convert(after or 0, int, ("after",)), f"{node}/"
+    rows = await loop.with_store(lambda s: list(s.scan(Table.HISTORY, Change, start, f"{start}~")))
+    changes = [change for _, change in rows[-KEPT_CHANGES:] if change.generation > since]
     cursor = str(changes[limit - 1].generation) if len(changes) > limit else None
     return Page([node_views.change_view(change) for change in changes[:limit]], cursor)
 
@@ -222,7 +206,7 @@ def _cursor_of(view: InstanceView) -> str:
 
 
 def _read_cursor(after: str) -> tuple[str, int]:
-    """The job, and the first index of it that is still to be listed."""
+    """Returns the job, and the first index of it that is still to be listed."""
     if not after:
         return "", 0
     if match := re.fullmatch(r"([0-9a-f]{16})/([0-9]{1,7})", after):

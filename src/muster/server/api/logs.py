@@ -1,4 +1,9 @@
-"""One response that carries the output of all a job's attempts, from whichever nodes have it."""
+"""Streams the output of a job's attempts in one response, from whichever nodes have it.
+
+The server keeps no logs: it reads each attempt's over its node's `LogLink`. Attempts that have
+ended go first, in order of index. For a follower, each live attempt then gets a reader task, which
+goes on from its offset if the link is lost. Only a stream that is complete ends with `last`.
+"""
 
 import asyncio
 import contextlib
@@ -42,7 +47,7 @@ async def stream_logs(request: web.Request, query: LogQuery) -> web.StreamRespon
             caller_of(request).check_owns(record, "read its logs")
             watcher = stack.enter_context(loop.watch(record.id, attempts=True))
             job = cluster.jobs.get(record.id)
-            live = [one for one in job.all_attempts() if one.seen] if job else []
+            live = [attempt for attempt in job.all_attempts() if attempt.seen] if job else []
             view = job_views.job_view(cluster, record, caller_of(request))
         listing.check_index(record, query.index)
         stream = _LogStream(request, response, record, query, watcher)
@@ -81,12 +86,12 @@ class _LogStream:
             keep_alive = self._tasks.create_task(self._keep_alive())
             await self._send_past(live)
             if self._query.follow:
-                await self._follow([one for one in live if self._selected(one)])
+                await self._follow([a for a in live if self._selected(a)])
             keep_alive.cancel()
         await self._send(Progress(await self._view(), last=True))
 
     async def _send_past(self, live: list[Attempt]) -> None:
-        """In order of index. A follower gets what is still running afterwards."""
+        """Sends what is already written, by index. A follower gets live attempts afterwards."""
         query, record = self._query, self._record
         first, end = (
             (0, record.next_index) if query.index is None else (query.index, query.index + 1)
@@ -96,18 +101,16 @@ class _LogStream:
             read = partial(outcomes.ended_attempts, job_id=record.id, start=start, end=span.stop)
             async with self._loop.committed():
                 ended = await self._loop.with_store(read)
-                current = {
-                    one.id: one for one in [*live, *self._watcher.begun] if one.index in span
-                }
-            merged = ({one.id: one for one in ended} | current).values()
-            chosen = sorted(filter(self._selected, merged), key=lambda one: (one.index, one.number))
+                current = {a.id: a for a in [*live, *self._watcher.begun] if a.index in span}
+            merged = ({a.id: a for a in ended} | current).values()
+            chosen = sorted(filter(self._selected, merged), key=lambda a: (a.index, a.number))
             if not (query.all or query.attempt):
-                latest = {one.index: one for one in chosen}
+                latest = {a.index: a for a in chosen}
                 # After an update is undone, the attempt that runs is not the last one made.
-                latest |= {one.index: one for one in reversed(chosen) if one.id in current}
+                latest |= {a.index: a for a in reversed(chosen) if a.id in current}
                 chosen = list(latest.values())
                 if query.index is None and record.count:  # Leave out what was scaled away.
-                    chosen = [one for one in chosen if one.index < record.count]
+                    chosen = [a for a in chosen if a.index < record.count]
             for attempt in chosen:
                 if attempt.id not in current:
                     await self._send_output(attempt, follow=False, tail=query.tail)
@@ -125,11 +128,11 @@ class _LogStream:
                     raise ConnectionAbortedError("the client must connect again to catch up")
                 finished = self._record.id not in cluster.jobs
                 begun = list(filter(self._selected, watcher.begun))
-                ended = {one.id: one for one in watcher.ended if self._selected(one)}
+                ended = {a.id: a for a in watcher.ended if self._selected(a)}
                 watcher.begun, watcher.ended = [], []
             self._ended_ids.update(ended)
             new = {attempt.id for attempt in begun}
-            for attempt in [*(one for one in ended.values() if one.id not in new), *begun]:
+            for attempt in [*(a for a in ended.values() if a.id not in new), *begun]:
                 while len(self._readers) > running + _MOST_ENDED_READERS:
                     await asyncio.wait(self._readers, return_when=asyncio.FIRST_COMPLETED)
                 if attempt.id in new:
@@ -147,7 +150,7 @@ class _LogStream:
             await asyncio.wait(self._readers)
 
     def _line_up(self, attempt: Attempt, work: Coroutine[Any, Any, None]) -> None:
-        """A task's attempts are sent one after another. A service's may run side by side."""
+        """Starts `work` after that on the same task's index. A service's attempts run at once."""
         line = attempt.index if self._record.kind == "task" else attempt.id
         ahead = self._last_in_line.get(line)
 
@@ -190,23 +193,14 @@ class _LogStream:
     async def _pass_on(
         self, attempt: Attempt, request: protocol.OpenLog, chunk: protocol.LogChunk
     ) -> None:
-        """Keeps `request` at the place to go on from if the link is lost."""
-        events: list[LogLine] = []
+        """Sends a chunk on, and moves `request` to where to resume if the link is lost."""
+        events, index, number = list[LogLine](), attempt.index, attempt.number
         for piece in chunk.pieces:
             if piece.offset > request.offset and request.tail_lines is None:
                 message = f"{about_size(piece.offset - request.offset)} of output was not kept"
-                span = (request.offset, piece.offset)
-                events.append(Gap(attempt.index, attempt.id, *span, "log_capped", message))
-            events.append(
-                Output(
-                    attempt.index,
-                    attempt.id,
-                    attempt.number,
-                    piece.offset,
-                    piece.stream,
-                    piece.data,
-                )
-            )
+                gap = Gap(index, attempt.id, request.offset, piece.offset, "log_capped", message)
+                events.append(gap)
+            events.append(Output(index, attempt.id, number, piece.offset, piece.stream, piece.data))
             request.offset, request.tail_lines = piece.offset + len(piece.data), None
         await self._send(*events)
         if chunk.missing and attempt.result and (attempt.result.output_bytes or 0) > request.offset:

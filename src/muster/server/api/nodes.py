@@ -107,8 +107,8 @@ async def call_roll(request: web.Request, body: api.RollCallBody) -> list[Roll]:
 
 
 def _roll(node: LiveNode, answered: bool, repairs_before: int) -> Roll:
-    counts = len(node.attempts), len(node.orphans), node.repairs - repairs_before
-    return Roll(node.record.name, answered, *counts)
+    repairs = node.repairs - repairs_before
+    return Roll(node.record.name, answered, len(node.attempts), len(node.orphans), repairs)
 
 
 async def _maintain(

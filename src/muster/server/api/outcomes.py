@@ -25,7 +25,7 @@ async def left_out_of(loop: CommitLoop, record: Job) -> Callable[[int], bool]:
 
 
 async def unsuccessful(loop: CommitLoop, record: Job) -> list[int]:
-    """Of a job that has finished."""
+    """Returns the indexes of a finished job that did not succeed."""
     if record.round:  # One instance's success is not the gang's.
         return list(range(record.succeeded, record.count))
     is_left_out = await left_out_of(loop, record)

@@ -1,4 +1,4 @@
-"""The routes for quotas and usage."""
+"""The handlers for quotas and usage."""
 
 import asyncio
 from collections import Counter
@@ -19,6 +19,7 @@ from muster.server.http import LOOP, Encoded, RouteTable, change
 from muster.store.base import PAGE_ROWS, key_after
 
 routes = RouteTable()
+_LAST_DAY = 999_998  # The day after it still fits the six digits of a key.
 
 
 @routes.handles(api.QUOTAS)
@@ -47,9 +48,9 @@ async def delete_quota(request: web.Request) -> Encoded[api.QuotaView]:
 
 @routes.handles(api.USAGE)
 async def report_usage(request: web.Request, query: api.UsageQuery) -> list[UsageView]:
-    """What runs is counted after what is stored, so nothing that ends meanwhile counts twice."""
+    """Sums stored use and then that of running work, so nothing that ends counts twice."""
     loop = request.app[LOOP]
-    days = range(_day(query.since, "since", 0), _day(query.until, "until", 999_998) + 1)
+    days = range(_day(query.since, "since", 0), _day(query.until, "until", _LAST_DAY) + 1)
     by_job: dict[str, DayOfUse] = {}
 
     def count(job_id: str, day: int, use: DayOfUse) -> None:
@@ -95,16 +96,13 @@ def _view(use: DayOfUse, job_id: str | None, jobs: int) -> UsageView:
 
 
 def _day(text: str | None, name: str, default: int) -> int:
+    """Reads a date as days since 1970."""
     try:
-        return (
-            min(max((date.fromisoformat(text) - date(1970, 1, 1)).days, 0), 999_998)
-            if text
-            else default
-        )
+        day = (date.fromisoformat(text) - date(1970, 1, 1)).days if text else default
     except ValueError:
-        raise BadValue(
-            (name,), f"expected a date such as 2030-01-31, got {str(text)[:40]!a}"
-        ) from None
+        problem = f"expected a date such as 2030-01-31, got {str(text)[:40]!a}"
+        raise BadValue((name,), problem) from None
+    return min(max(day, 0), _LAST_DAY)
 
 
 def _user_in(request: web.Request) -> str:

@@ -1,4 +1,4 @@
-"""The routes for volumes, reservations and operations. Each change answers with its operation."""
+"""The handlers for volumes, reservations and operations. A change answers with its operation."""
 
 import secrets
 import time
@@ -71,27 +71,19 @@ async def unreserve(request: web.Request, body: api.UnreserveBody) -> Encoded[Op
 
 @routes.handles(api.OPERATE)
 async def operate(request: web.Request, body: api.OperateBody) -> Encoded[OperationView]:
-    return await _begin(
-        request,
-        body,
-        plans.operate,
-        body.node,
-        body.provider,
-        body.kind,
-        body.parameters,
-        body.holds,
-    )
+    arguments = (body.node, body.provider, body.kind, body.parameters, body.holds)
+    return await _begin(request, body, plans.operate, *arguments)
 
 
 @routes.handles(api.OPERATIONS)
 async def list_operations(request: web.Request, query: PageQuery) -> Page[OperationView]:
-    """Oldest first."""
+    """Lists operations, oldest first."""
     async with request.app[LOOP].committed() as cluster:
         every = [
             *cluster.resources.ended_operations.values(),
             *cluster.resources.operations.values(),
         ]
-        by_cursor = {f"{one.created_at:017.6f}-{one.id}": one for one in every}
+        by_cursor = {f"{found.created_at:017.6f}-{found.id}": found for found in every}
         return listing.page_by_name(
             by_cursor, lambda key: operation_view(cluster, by_cursor[key]), query.after, query.limit
         )

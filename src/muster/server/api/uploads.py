@@ -1,4 +1,4 @@
-"""The routes by which a user's files reach the server, and from there a node."""
+"""The handlers by which a user's files reach the server, and from there a node."""
 
 import contextlib
 from functools import partial
@@ -36,7 +36,7 @@ async def add_piece(request: web.Request, data: bytes) -> UploadView:
 
 @routes.handles(agents.UPLOAD, allow_head=False)
 async def fetch(request: web.Request) -> web.StreamResponse:
-    """Only for a node that is to run it."""
+    """Streams an upload to an agent, if an attempt on its node needs it."""
     key, loop = request.match_info["key"], request.app[LOOP]
     async with loop.committed() as cluster:
         node = cluster.nodes.get(token_of(request).name)

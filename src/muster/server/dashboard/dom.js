@@ -17,8 +17,8 @@ const HANDLERS = ["onclick", "oninput", "onchange", "onkeydown", "onsubmit"];
 // In place, so that focus, selection, scrolling and what is being typed all outlast a refresh.
 export function patch(parent, children) {
   let old = parent.firstChild;
-  const keyed = new Map([...parent.children].filter((one) => one.dataset.key).map((one) => [one.dataset.key, one]));
-  const wanted = new Set(children.map((one) => one.dataset?.key));
+  const keyed = new Map([...parent.children].filter((child) => child.dataset.key).map((child) => [child.dataset.key, child]));
+  const wanted = new Set(children.map((child) => child.dataset?.key));
   for (const fresh of children) {
     const same = keyed.get(fresh.dataset?.key);
     keyed.delete(fresh.dataset?.key);

@@ -22,7 +22,7 @@ export async function load(view) {
 export function render({ job, instances, why }, view) {
   const { index } = view.state;
   const isOurs = view.me.role === "admin" || (view.me.role === "user" && view.me.user === job.owner);
-  const telling = why.find((one) => one.state === "failed")?.index ?? 0;
+  const telling = why.find((answer) => answer.state === "failed")?.index ?? 0;
   const shown = index ?? (job.count > MOST_FOLLOWED ? telling : undefined);
   const only = shown !== undefined && h("p", { class: "controls" }, `Only index ${shown}. Choose another in the table.`,
     index !== undefined && h("button", { onclick: () => view.change({ index: undefined }) }, "Reset"));
@@ -35,14 +35,14 @@ export function render({ job, instances, why }, view) {
       figure(job.finished_at ? "Took" : "Age", span(job.created_at, job.finished_at), h("small", null, when(job.created_at))),
       job.exit_code !== null && figure("Exit code", String(job.exit_code))),
     section("Instances", table(instances.items, {
-      Index: (one) => h("button", { class: "link", title: "Show its output and why", onclick: () => view.change({ index: one.index }) },
-        one.index === one.last_index ? String(one.index) : `${one.index}–${one.last_index}`),
-      State: (one) => badge(one.state),
-      Attempt: (one) => String(one.attempt_number ?? ""),
-      Node: (one) => nodeLink(one.node),
+      Index: (instance) => h("button", { class: "link", title: "Show its output and why", onclick: () => view.change({ index: instance.index }) },
+        instance.index === instance.last_index ? String(instance.index) : `${instance.index}–${instance.last_index}`),
+      State: (instance) => badge(instance.state),
+      Attempt: (instance) => String(instance.attempt_number ?? ""),
+      Node: (instance) => nodeLink(instance.node),
       Holds: holdings,
-      Time: (one) => span(one.started_at, one.finished_at),
-      Message: (one) => one.message || (one.healthy ? "healthy" : ""),
+      Time: (instance) => span(instance.started_at, instance.finished_at),
+      Message: (instance) => instance.message || (instance.healthy ? "healthy" : ""),
     }, "It has none."), pager(view, instances.next)),
     section("Output", h("div", null, only), isOurs ? logPane(job, shown, view) : quiet("Only its owner or an admin can read it.")),
     section("Why", why.length ? why.map(explanation) : quiet("It has no instances.")),
@@ -51,7 +51,7 @@ export function render({ job, instances, why }, view) {
 
 function explanation({ index, state, node, message, queue, refusal, nearest, decision }) {
   const list = (items) => h("ul", null, items.map((item) => h("li", null, item)));
-  const holders = (miss) => miss.holders.length > 0 && `, held by ${miss.holders.map((one) => `${one.job} (${one.owner})`).join(", ")}`;
+  const holders = (miss) => miss.holders.length > 0 && `, held by ${miss.holders.map((holder) => `${holder.job} (${holder.owner})`).join(", ")}`;
   return h("div", { class: "why" },
     h("h3", null, `Index ${index} `, badge(state), node && [" on ", nodeLink(node)]),
     !refusal && message && h("p", null, message),
@@ -66,7 +66,7 @@ function explanation({ index, state, node, message, queue, refusal, nearest, dec
     ],
     decision && [
       h("p", null, `Placed at generation ${number(decision.generation)}, when ${number(decision.feasible)} of ${counted(decision.nodes, "node")} could take it:`),
-      list(decision.candidates.map((one) => [nodeLink(one.node), ` scored ${one.score}: `, one.parts.map((part) => part.message).join("; ")])),
+      list(decision.candidates.map((candidate) => [nodeLink(candidate.node), ` scored ${candidate.score}: `, candidate.parts.map((part) => part.message).join("; ")])),
     ]);
 }
 

@@ -28,15 +28,15 @@ export const queue = {
   render: (queued) => [
     heading("Queue"),
     h("section", null, quiet("The first 100 that wait for room or quota, by priority, then by their owners' shares, then by age."), table(queued, {
-      Place: (one) => number(one.position),
-      Job: (one) => jobLink(one.job.id, one.job.name),
-      Owner: (one) => one.job.owner,
-      Priority: (one) => number(one.priority),
-      Share: (one) => `${(100 * one.share).toFixed(1)}%`,
-      Waiting: (one) => number(one.job.pending),
-      Age: (one) => span(one.job.created_at),
-      Why: (one) => one.job.message,
-    }, "Nothing waits.", (one) => one.job.id)),
+      Place: (queued) => number(queued.position),
+      Job: (queued) => jobLink(queued.job.id, queued.job.name),
+      Owner: (queued) => queued.job.owner,
+      Priority: (queued) => number(queued.priority),
+      Share: (queued) => `${(100 * queued.share).toFixed(1)}%`,
+      Waiting: (queued) => number(queued.job.pending),
+      Age: (queued) => span(queued.job.created_at),
+      Why: (queued) => queued.job.message,
+    }, "Nothing waits.", (queued) => queued.job.id)),
   ],
 };
 

@@ -16,8 +16,8 @@ export async function load({ name }) {
 
 export function render({ node, zones, instances, history }, view) {
   const granted = Object.fromEntries(Object.entries(node.total).map(([name, total]) => [name, total - node.free[name]]));
-  const jobs = [...new Set(instances.map((one) => one.job_id))];
-  const colourOf = (one) => jobs.indexOf(one.job_id) % COLOURS;
+  const jobs = [...new Set(instances.map((instance) => instance.job_id))];
+  const colourOf = (instance) => jobs.indexOf(instance.job_id) % COLOURS;
   const loose = node.gpus.filter((gpu) => !zones.some((zone) => zone.id === gpu.numa_node));
   const changes = history.toReversed();
   return [
@@ -35,13 +35,13 @@ export function render({ node, zones, instances, history }, view) {
         loose.length > 0 && h("div", { class: "zone" }, h("h3", null, "Cards"), loose.map((gpu) => card(gpu, instances, colourOf)))),
       quiet("A coloured core is held whole. Jobs with a share of CPU run on the rest.")),
     section("What it holds", table(instances, {
-      Job: (one) => [h("i", { class: "dot", "data-colour": colourOf(one) }), jobLink(one.job_id, `${one.job}[${one.index}]`)],
-      Owner: (one) => one.owner,
-      State: (one) => badge(one.state),
+      Job: (instance) => [h("i", { class: "dot", "data-colour": colourOf(instance) }), jobLink(instance.job_id, `${instance.job}[${instance.index}]`)],
+      Owner: (instance) => instance.owner,
+      State: (instance) => badge(instance.state),
       Holds: holdings,
-      Time: (one) => span(one.started_at),
-      Message: (one) => one.message,
-    }, "Nothing.", (one) => one.attempt_id)),
+      Time: (instance) => span(instance.started_at),
+      Message: (instance) => instance.message,
+    }, "Nothing.", (instance) => instance.attempt_id)),
     section("History", table(view.state.allHistory ? changes : changes.slice(0, CHANGES_SHOWN), {
       Generation: (change) => number(change.generation),
       Time: (change) => when(change.time),
@@ -55,16 +55,16 @@ export function render({ node, zones, instances, history }, view) {
 }
 
 function core(threads, instances, colourOf) {
-  const holder = instances.find((one) => one.cpu_ids.includes(threads[0]));
+  const holder = instances.find((instance) => instance.cpu_ids.includes(threads[0]));
   const title = `Threads ${threads.join(", ")}: ${holder ? `${holder.job}[${holder.index}]` : "shared"}`;
   return h("span", { class: "core", title, "data-colour": holder && colourOf(holder) }, String(threads[0]));
 }
 
 function card(gpu, instances, colourOf) {
-  const holders = instances.flatMap((one) => one.gpus.filter((share) => share.uuid === gpu.uuid).map((share) => [one, share.fraction]));
+  const holders = instances.flatMap((instance) => instance.gpus.filter((share) => share.uuid === gpu.uuid).map((share) => [instance, share.fraction]));
   return h("div", { class: "card" }, h("b", null, `GPU ${gpu.index}`), h("small", null, gpu.model),
-    h("span", { class: "holders" }, gpu.problem || (holders.length ? holders.map(([one, fraction]) =>
-      h("span", { "data-colour": colourOf(one) }, `${one.job}[${one.index}]`, fraction < 1 && ` ${Math.round(100 * fraction)}%`)) : "free")));
+    h("span", { class: "holders" }, gpu.problem || (holders.length ? holders.map(([instance, fraction]) =>
+      h("span", { "data-colour": colourOf(instance) }, `${instance.job}[${instance.index}]`, fraction < 1 && ` ${Math.round(100 * fraction)}%`)) : "free")));
 }
 
 function buttons({ name, scheduling }, view) {

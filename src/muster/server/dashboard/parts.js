@@ -55,13 +55,13 @@ export function tally(job) {
   return `${number(job.succeeded)}/${number(job.count)} succeeded${more.join("")}`;
 }
 
-export function holdings(one) {
+export function holdings(instance) {
   return [
-    one.cpu_ids.length ? `threads ${one.cpu_ids.join(",")}` : one.cpu && `${number(one.cpu)} CPU`,
-    one.memory_bytes && size(one.memory_bytes),
-    one.gpus.length && `GPU ${one.gpus.map((gpu) => gpu.index + (gpu.fraction < 1 ? ` (${gpu.fraction})` : ""))}`,
-    ...Object.entries(one.ports).map(([name, port]) => `${name} ${port}`),
-    ...one.volumes.map((name) => `volume ${name}`),
+    instance.cpu_ids.length ? `threads ${instance.cpu_ids.join(",")}` : instance.cpu && `${number(instance.cpu)} CPU`,
+    instance.memory_bytes && size(instance.memory_bytes),
+    instance.gpus.length && `GPU ${instance.gpus.map((gpu) => gpu.index + (gpu.fraction < 1 ? ` (${gpu.fraction})` : ""))}`,
+    ...Object.entries(instance.ports).map(([name, port]) => `${name} ${port}`),
+    ...instance.volumes.map((name) => `volume ${name}`),
   ].filter(Boolean).join(" · ");
 }
 

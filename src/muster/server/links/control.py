@@ -17,7 +17,7 @@ from muster.home import is_loopback
 from muster.model.api import agents
 from muster.model.wire import protocol
 from muster.server.commit_loop import CommitLoop
-from muster.server.http import LOOP, SELF, RouteTable, peer_of, token_of
+from muster.server.http import LOOP, THIS_SERVER, RouteTable, peer_of, token_of
 from muster.server.links.streams import LOG_LINKS, LogLink
 
 log = structlog.get_logger()
@@ -94,7 +94,7 @@ async def _deliver_logs(socket: web.WebSocketResponse, link: LogLink) -> None:
 
 @contextlib.asynccontextmanager
 async def _agent_socket(request: web.Request) -> AsyncIterator[web.WebSocketResponse]:
-    """A malformed message costs its sender the connection, and nobody else anything."""
+    """Opens an agent's WebSocket. A malformed message closes it, and harms nobody else."""
     socket = web.WebSocketResponse(
         max_msg_size=protocol.MAX_AGENT_MESSAGE_BYTES,
         compress=False,
@@ -144,7 +144,7 @@ async def _listen(
 ) -> None:
     loop = request.app[LOOP]
     # A node on the server's own machine is reached where the server is.
-    peer = request.app[SELF].host if is_loopback(peer_of(request)) else peer_of(request)
+    peer = request.app[THIS_SERVER].host if is_loopback(peer_of(request)) else peer_of(request)
     await loop.ask(inputs.hello(connection, hello, token_of(request), peer))
     request.app[LOG_LINKS].greet(hello.name)
     try:
@@ -159,13 +159,13 @@ async def _pass_on(
     unapplied, steps = 0, loop.steps
     async for message in incoming:
         if isinstance(message, protocol.Beat):
-            one = inputs.heartbeat(node, connection, message)
+            received = inputs.heartbeat(node, connection, message)
         elif isinstance(message, protocol.Report):
-            one = inputs.report(node, connection, message)
+            received = inputs.report(node, connection, message)
         else:
             return
         unapplied, steps = unapplied + 1 if steps == loop.steps else 1, loop.steps
         if unapplied < _MOST_UNAPPLIED:
-            loop.tell(one, is_urgent=isinstance(message, protocol.Report))
+            loop.tell(received, is_urgent=isinstance(message, protocol.Report))
         else:
-            await loop.ask(one)
+            await loop.ask(received)

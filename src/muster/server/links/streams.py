@@ -1,4 +1,8 @@
-"""Reads logs from nodes, over the connections that their agents open when asked to."""
+"""Reads logs from nodes, over a second connection that an agent opens when asked to.
+
+Numbered readers share a node's link. Each asks for one chunk at a time, so that a slow client
+holds up only itself and the server buffers little.
+"""
 
 import asyncio
 import contextlib
@@ -33,7 +37,7 @@ class LogLink:
             await asyncio.sleep(seconds)
 
     def deliver(self, chunk: protocol.LogChunk) -> bool:
-        """False for a node that sends more than it was asked for."""
+        """Hands a chunk to its reader. False if the node has sent more than it was asked for."""
         if reader := self._readers.get(chunk.reader):
             reader.put_nowait(chunk)
         return reader is None or reader.qsize() <= 2
@@ -94,12 +98,12 @@ class LogLinks:
                 del self._links[node]
 
     def drop(self, node: str, connection: int) -> None:
-        """Across a partition, nothing else would tell that the link has gone too."""
+        """Ends a link with its control connection. Across a partition, nothing else would."""
         if (link := self._links.get(node)) and link.connection == connection:
             self._links.pop(node).end()
 
     def greet(self, node: str) -> None:
-        """It has connected, perhaps while a reader waits."""
+        """Asks a node that has just connected to open its link, if a reader is waiting."""
         if node in self._arrivals:
             self._ask_to_open(node)
 

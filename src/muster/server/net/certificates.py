@@ -22,7 +22,7 @@ _VALIDITY = datetime(1970, 1, 1, tzinfo=UTC), datetime(9999, 12, 31, 23, 59, 59,
 
 
 def make(names: list[str], authority: str, authority_key: str) -> dict[str, object]:
-    """With no authority given, it makes one."""
+    """Makes the server's certificate, and an authority to sign it if none is given."""
     if authority:
         signer = serialization.load_pem_private_key(authority_key.encode(), None)
         assert isinstance(signer, ec.EllipticCurvePrivateKey)

@@ -20,7 +20,7 @@ _ACCEPT_RETRY_S = 0.1
 
 
 def listen(home: Home, address: tuple[str, int] | None) -> socket.socket:
-    """By default where it last did, so that agents find a restarted server."""
+    """Binds the port, by default the last one used, so that agents find a restarted server."""
     if address:
         return bind(*address)
     if last := read_text(home.address_file):
@@ -32,16 +32,16 @@ def listen(home: Home, address: tuple[str, int] | None) -> socket.socket:
 
 
 def own_host(bound: str) -> str:
-    """A guess at where other machines reach this one."""
+    """Guesses where other machines reach this one."""
     if bound not in ANY_HOSTS:
         return bound
 
     states = psutil.net_if_stats()
     for name, addresses in psutil.net_if_addrs().items():
-        for one in addresses:
+        for entry in addresses:
             is_up = name in states and states[name].isup
-            if is_up and one.family == socket.AF_INET and not one.address.startswith("127."):
-                return one.address
+            if is_up and entry.family == socket.AF_INET and not entry.address.startswith("127."):
+                return entry.address
     return "127.0.0.1"
 
 

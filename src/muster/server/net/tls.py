@@ -17,7 +17,7 @@ from muster.store.base import Store
 
 
 class Certificates(Struct):
-    """In PEM."""
+    """The cluster's authority and the server's certificate, with their keys, in PEM."""
 
     authority: str = ""
     authority_key: str = ""
@@ -40,7 +40,7 @@ def ensure_certificates(store: Store, host: str) -> Certificates:
 
 
 def certificates_for(host: str, kept: Certificates) -> Certificates:
-    """Muster's own clients need only the first name. The others are for curl and browsers."""
+    """Makes the certificate cover `host`. Names after the first are for curl and browsers."""
     names = {SERVER_NAME, "localhost", "127.0.0.1", "::1", host_node_name(), host}
     if names <= set(kept.names):
         return kept
