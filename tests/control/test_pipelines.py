@@ -97,3 +97,86 @@ def test_usage_is_split_by_day_adds_up_across_restarts_and_outlasts_the_job(worl
     rows = list(world.store.scan(Table.USAGE, DayOfUse))
     assert len({key.partition("/")[0] for key, _ in rows}) == 3
     assert sum(use.cpu_s for _, use in rows) == pytest.approx(2 * 3 * usage.DAY_S)
+
+
+def release(world, number, **keys):
+    """Applies a migration, and a service that runs after it."""
+    web = {"name": "web", "kind": "service", "after": "migrate", "env": {"V": str(number)}}
+    return world.apply({"name": "migrate", "env": {"V": str(number)}}, web, **keys)
+
+
+@pytest.fixture
+def serving(world):
+    release(world, 1)
+    finish(world, "migrate")
+    world.make_healthy(*world.attempts("web"))
+    return world
+
+
+def versions(world):
+    world.settle()
+    return [attempt.version for attempt in world.attempts("web")]
+
+
+def test_an_update_waits_for_its_dependencies_while_the_old_version_serves(serving):
+    assert release(serving, 2, dry_run=True)[1].landing.reason == "dependency"
+    release(serving, 2)
+    view = serving.job("web")
+    assert (view.ready, view.healthy, view.message) == (False, 1, "version 2 runs after migrate")
+    assert release(serving, 2)[1].action == "unchanged"
+    serving.restart_server()
+    serving.reconnect()
+    serving.end(*serving.attempts("web"), 1)
+    serving.make_healthy(*serving.attempts("web"))
+    assert versions(serving) == [1]
+    finish(serving, "migrate")
+    assert versions(serving) == [1, 2]
+
+
+def test_an_update_whose_dependency_fails_leaves_the_service_as_it_was(serving):
+    release(serving, 2)
+    finish(serving, "migrate", 1)
+    for _ in range(2):  # The same files fail again at once.
+        view = serving.job("web")
+        assert (view.ready, view.reason, versions(serving)) == (True, "rolled_back", [1])
+        assert "was to run after migrate, which failed" in view.message
+        assert release(serving, 2)[1].action == "updated"
+    release(serving, 3)
+    finish(serving, "migrate")
+    assert [order.env["V"] for order in serving.nodes["a"].orders.values() if order.service] == [
+        "1",
+        "3",
+    ]
+
+
+def test_an_update_that_waits_can_be_taken_back(serving):
+    release(serving, 2)
+    serving.run("web", kind="service", after="migrate", env={"V": "1"})
+    finish(serving, "migrate")
+    assert (serving.job("web").ready, versions(serving)) == (True, [1])
+
+
+@pytest.mark.parametrize(
+    ("after", "reason"), [("nonexistent", "no_such_dependency"), ("api", "bad_dependency")]
+)
+def test_an_update_is_refused_a_dependency_that_cannot_be_met(serving, after, reason):
+    serving.run("api", kind="service")
+    with pytest.raises(Refused) as caught:
+        serving.run("web", kind="service", after=after)
+    assert (caught.value.reason, versions(serving)) == (reason, [1])
+
+
+def test_a_dependency_that_was_met_and_has_expired_holds_up_no_update(serving):
+    serving.ask(commands.delete, "migrate")
+    serving.run("web", kind="service", after="migrate")
+    assert versions(serving) == [1, 2]
+
+
+def test_a_service_that_has_never_started_waits_for_what_its_update_names(world):
+    release(world, 1)
+    world.run("other")
+    world.run("web", kind="service", after="other")
+    finish(world, "migrate", 1)
+    assert (world.job("web").message, versions(world)) == ("it runs after other", [])
+    finish(world, "other")
+    assert versions(world) == [2]

@@ -436,4 +436,5 @@ def random_job(rng, name):
         "exclusive": name == "solo" or (name == "api" and rng.random() < 0.2),
         "env": {"BAD": "1"} if rng.random() < 0.2 else {},
         "update": {"parallel": rng.randint(1, 2)},
+        "after": "retried" if name == "api" and rng.random() < 0.5 else [],
     }

@@ -59,7 +59,7 @@ def _check_job(cluster: Cluster, job: LiveJob) -> int:
     under_way = job.attempts if record.rerun_of else job.instances
     assert len(under_way) <= (job.spec.parallel or record.next_index)
     assert all(cluster.jobs[key].dependents[record.id] is job for key in record.after)
-    assert not (record.after and job.attempts)
+    assert record.next_version or not (record.after and job.attempts)
     assert job.attempts.keys() <= job.instances.keys()
     assert all(job.wants(attempt.index) or attempt.stop_reason for attempt in job.all_attempts())
     job.check(cluster)

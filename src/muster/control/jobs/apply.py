@@ -49,11 +49,11 @@ def apply(cluster: Cluster, specs: list[JobSpec], by: Caller) -> list[Applied]:
 
 def dry_run(cluster: Cluster, specs: list[JobSpec], by: Caller) -> list[Applied]:
     plans = _plans(cluster, specs, by)
-    budget = MAX_TRIAL_PLACEMENTS
+    budget, created = MAX_TRIAL_PLACEMENTS, {p.name for p in plans if p.action == "created"}
     with cluster.engine.trial():
         for spec, plan in sorted(zip(specs, plans, strict=True), key=lambda p: -p[0].priority):
             if plan.action != "unchanged":
-                plan.landing = _try_placing(cluster, spec, by, plan.action, budget)
+                plan.landing = _try_placing(cluster, spec, by, plan.action, budget, created)
                 budget -= sum(plan.landing.nodes.values())
     return plans
 
@@ -68,7 +68,12 @@ def _plans(cluster: Cluster, specs: list[JobSpec], by: Caller) -> list[Applied]:
         if plan.action not in ("unchanged", "scaled"):
             quotas.check_priority(cluster, spec, by)
         if plan.action in ("created", "started"):
-            dependencies.check(cluster, spec, by.user, kinds)
+            dependencies.check(cluster, spec, [by.user], kinds)
+        elif plan.action == "updated":
+            job = cluster.jobs.find(spec.name)
+            dependencies.check(
+                cluster, spec, [by.user, job.record.owner], kinds, job.spec.dependencies
+            )
     return [plans[spec.name] for spec in specs]
 
 
@@ -92,11 +97,7 @@ def _plan(cluster: Cluster, spec: JobSpec, by: Caller) -> Applied:
     elif job:
         by.check_owns(job.record, "change it")
     differences = list(_differences(job, spec))
-    if (
-        job
-        and _lacks_its_command(job)
-        and (path := job.versions[job.record.version].path) != by.path
-    ):
+    if job and _lacks_its_command(job) and (path := job.latest.path) != by.path:
         differences.append(Difference("PATH", path, by.path))
     action = _action(job, spec, {difference.key for difference in differences})
     return Applied(
@@ -146,7 +147,7 @@ def _differences(job: LiveJob | None, spec: JobSpec) -> Iterator[Difference]:
     new_meaning = _flat(defaults.todays(spec.kind)) | new
     old, old_meaning = dict[str, Any](), dict[str, Any]()
     if job:
-        version = job.versions[job.record.version]
+        version = job.latest
         old = _flat(version.given | {"kind": job.record.kind, "count": job.record.count})
         old_meaning = _flat(version.defaults) | old
     for key in sorted((new | old).keys() - {"name"}):
@@ -165,7 +166,9 @@ def _flat(document: defaults.Document) -> dict[str, Any]:
     return flat
 
 
-def _try_placing(cluster: Cluster, spec: JobSpec, by: Caller, action: str, budget: int) -> Landing:
+def _try_placing(
+    cluster: Cluster, spec: JobSpec, by: Caller, action: str, budget: int, created: set[str]
+) -> Landing:
     engine, base, wanted = cluster.engine, request_of(spec), spec.count
     if action in ("scaled", "updated"):
         job = cluster.jobs.by_name[spec.name]
@@ -176,11 +179,11 @@ def _try_placing(cluster: Cluster, spec: JobSpec, by: Caller, action: str, budge
             else:
                 for attempt in attempts:
                     engine.release(attempt.node, job.requests[attempt.version], attempt.grant)
-    if spec.after and action in ("created", "started"):
-        others = map(cluster.jobs.lookup, spec.dependencies)
-        if not all(one and one.record.final_state is JobState.SUCCEEDED for one in others):
-            words = f"it runs after {', '.join(spec.dependencies[:3])}"
-            return Landing({}, wanted, Reason.DEPENDENCY, words)
+    others = filter(None, map(cluster.jobs.lookup, spec.dependencies))
+    is_met = all(other.record.final_state is JobState.SUCCEEDED for other in others)
+    if action != "scaled" and not (is_met and created.isdisjoint(spec.dependencies)):
+        words = f"it runs after {', '.join(spec.dependencies[:3])}"
+        return Landing({}, wanted, Reason.DEPENDENCY, words)
     indexes = range(spec.count - wanted, spec.count)[: min(spec.parallel or wanted, budget)]
     resolved = [resolve(cluster, base, spec, by, index) for index in indexes]
     requests = cast(list[Request], list(takewhile(lambda one: isinstance(one, Request), resolved)))

@@ -51,12 +51,11 @@ def submit(
             "another name.",
         )
     quotas.check_priority(cluster, spec, by)
-    dependencies.check(cluster, spec, by.user, beside)
+    dependencies.check(cluster, spec, [by.user], beside)
     if must_fit and (why := never_fits(cluster, spec, by)):
         raise Refused(Reason.NEVER_FITS, why)
     if upload:
         uploads.use(cluster, upload)
-    awaited = [cluster.jobs.find(reference) for reference in spec.dependencies]
     job_id = cluster.jobs.new_id(cluster.now, cluster.rng.getrandbits(20))
     job = kind_of(spec)(Job(job_id, spec.name, spec.kind, by.user, spec.count, cluster.now))
     job.record.rerun_of, indexes = only or (None, [])
@@ -69,7 +68,7 @@ def submit(
     cluster.jobs.add(job)
     announce(cluster, job, 1)
     job.set_up(cluster)
-    dependencies.bind(cluster, job, awaited)
+    dependencies.bind(cluster, job, spec)
     cluster.jobs.mark_all(job)
     cluster.batch.log("info", "job submitted", job=spec.name, id=job_id, count=spec.count)
     return job
@@ -98,11 +97,18 @@ def update(cluster: Cluster, job: Service, spec: JobSpec, by: Caller) -> None:
     record, rest = job.record, defaults.todays(spec.kind)
     new = Version(record.id, 0, to_document(spec), by.path, by.admin, defaults=rest)
     same = (n for n, old in job.versions.items() if replace(old.spec, count=spec.count) == new.spec)
-    new.number = next((n for n in same if n != record.version), max(job.versions) + 1)
+    new.number = next((n for n in same if n != job.latest.number), max(job.versions) + 1)
     job.add_version(new)
     announce(cluster, job, new.number)
     _set_count(cluster, job, spec.count)
-    rollout.begin(cluster, job, new.number)
+    has_started = record.next_version or not record.after
+    is_called_off = new.number == record.version  # It goes back on an update that was waiting.
+    record.next_version = new.number if has_started and not is_called_off else None
+    dependencies.bind(cluster, job, replace(spec, after=()) if is_called_off else spec)
+    if not has_started or (record.next_version and not record.after):
+        rollout.begin(cluster, job, new.number)
+    else:
+        rollout.line_up(cluster, job)  # For a new count.
 
 
 def scale(cluster: Cluster, reference: str, count: int) -> LiveJob:

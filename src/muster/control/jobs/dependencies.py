@@ -1,6 +1,9 @@
-"""`after`: a job starts once others have succeeded, and fails if one of them does not."""
+"""`after`: a job starts once others have succeeded, and fails if one of them does not.
 
-from collections.abc import Mapping
+In an update of a running service, the new version waits or fails, and the old one serves on.
+"""
+
+from collections.abc import Container, Mapping
 
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
@@ -10,18 +13,30 @@ from muster.model.spec import JobSpec
 from muster.model.states import EXIT_NOT_THE_JOB, JobState, Reason
 
 
-def check(cluster: Cluster, spec: JobSpec, user: str, kinds_beside: Mapping[str, str] = {}) -> None:
-    """`kinds_beside` are those of the jobs that are applied with it, by name."""
+def check(
+    cluster: Cluster,
+    spec: JobSpec,
+    users: Container[str],
+    kinds_beside: Mapping[str, str] = {},
+    met: Container[str] = (),
+) -> None:
+    """Refuses an `after` that could never be met, or that names a job of none of these users.
+
+    `kinds_beside` are those of the jobs that are applied with it, by name. Dependencies that were
+    `met` for an earlier version may have expired since.
+    """
     for reference in spec.dependencies:
         other = cluster.jobs.lookup(reference)
         kind = kinds_beside.get(reference) or (other and other.record.kind)
         words = f"{spec.name} is to run after {reference}"
+        if kind is None and reference in met:
+            continue
         if kind is None:
             raise Refused(
                 "no_such_dependency", f"{words}, and there is no such job; see `muster jobs`"
             )
         is_by_name = other and reference != other.record.id and reference not in kinds_beside
-        if other and is_by_name and other.record.owner != user:
+        if other and is_by_name and other.record.owner not in users:
             whose = f"a name that is now {other.record.owner}'s"
             raise Refused(
                 "bad_dependency", f"{words}, {whose}. Give an id, from `muster jobs --all`."
@@ -30,7 +45,10 @@ def check(cluster: Cluster, spec: JobSpec, user: str, kinds_beside: Mapping[str,
             raise Refused("bad_dependency", f"{words}, which is a service and so never succeeds")
 
 
-def bind(cluster: Cluster, job: LiveJob, earlier: list[LiveJob]) -> None:
+def bind(cluster: Cluster, job: LiveJob, spec: JobSpec) -> None:
+    """Makes the job wait for the submissions that now bear the names in its `after`."""
+    _unbind(cluster, job)
+    earlier = list(filter(None, map(cluster.jobs.lookup, spec.dependencies)))
     job.record.after = sorted({one.record.id for one in earlier if not one.finished})
     track(cluster, job)
     for one in earlier:
@@ -45,9 +63,7 @@ def track(cluster: Cluster, job: LiveJob) -> None:
 
 def pass_on_result(cluster: Cluster, ended: LiveJob) -> None:
     """Tells the jobs that wait for one which has just finished."""
-    for job_id in ended.record.after:
-        if awaited := cluster.jobs.get(job_id):
-            awaited.dependents.pop(ended.record.id, None)
+    _unbind(cluster, ended)
     for job in ended.dependents.values():
         job.record.after.remove(ended.record.id)
         if ended.record.final_state is not JobState.SUCCEEDED:
@@ -56,13 +72,28 @@ def pass_on_result(cluster: Cluster, ended: LiveJob) -> None:
 
 
 def in_words(cluster: Cluster, job: LiveJob) -> str:
-    names = [cluster.jobs[key].record.name for key in job.record.after[:3] if key in cluster.jobs]
+    names = [cluster.jobs[key].record.name for key in job.record.after[:3]]
     more = len(job.record.after) - len(names)
-    return f"it runs after {', '.join(names)}" + (f" and {more:,} more" if more else "")
+    what = f"version {job.record.next_version}" if job.record.next_version else "it"
+    return f"{what} runs after {', '.join(names)}" + (f" and {more:,} more" if more else "")
+
+
+def _unbind(cluster: Cluster, job: LiveJob) -> None:
+    while job.record.after:
+        cluster.jobs[job.record.after.pop()].dependents.pop(job.record.id)
 
 
 def _fail(cluster: Cluster, job: LiveJob, other: LiveJob) -> None:
     state = "was stopped" if other.record.final_state is JobState.STOPPED else "failed"
-    words = f"it was to run after {other.record.name}, which {state}"
-    failure = Failure(0, EXIT_NOT_THE_JOB, Reason.DEPENDENCY_FAILED, words)
-    job.record.lowest_failure = job.record.lowest_failure or failure
+    record, words = job.record, f"was to run after {other.record.name}, which {state}"
+    _unbind(cluster, job)
+    if record.next_version is None:
+        record.lowest_failure = Failure(
+            0, EXIT_NOT_THE_JOB, Reason.DEPENDENCY_FAILED, f"it {words}"
+        )
+        return
+    record.rolled_back = (
+        f"stays at version {record.version}, since version {record.next_version} {words}"
+    )
+    record.next_version, record.rolled_back_quote = None, ""
+    cluster.events.of_job(record, "update_failed", Reason.DEPENDENCY_FAILED, record.rolled_back)

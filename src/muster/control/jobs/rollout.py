@@ -3,7 +3,8 @@
 An update replaces `update.parallel` instances at a time, each when the one before is healthy. It
 can go back only to a *proven* version, which is one that has served. The new version is bad if an
 attempt of it does not get healthy in time, or if attempts crash twice. That still holds for a
-minute after the last instance was replaced, if one instance keeps crashing.
+minute after the last instance was replaced, if one instance keeps crashing. An update whose `after`
+is not yet met has not begun, and is only the job's `next_version`.
 """
 
 import heapq
@@ -31,11 +32,10 @@ _KILLED_FROM_OUTSIDE = (128 + 9, 128 + 15)
 def begin(cluster: Cluster, job: "Service", number: int) -> None:
     """Makes that version the one to run."""
     record, proven = job.record, job.record.proven
-    record.version, record.rollout, record.rolled_back = number, None, ""
+    record.version, record.next_version, record.rollout, record.rolled_back = number, None, None, ""
     if proven and proven.version != number:
         record.rollout = Rollout(proven, _patience_s(job.versions[number], proven.start_s))
     line_up(cluster, job)
-    _drop_unused_versions(job)
 
 
 def line_up(cluster: Cluster, job: "Service") -> None:
@@ -49,13 +49,17 @@ def line_up(cluster: Cluster, job: "Service") -> None:
             _update_instance(cluster, job, instance)
         else:
             job.outdated.append(index)
+    _drop_unused_versions(job)
 
 
 def advance(cluster: Cluster, job: "Service") -> None:
     """Gives the next instances their turns, and completes the update after the last."""
-    record, rollout = job.record, job.record.rollout
+    record = job.record
     if record.stop_requested:
         job.outdated = []
+    elif record.next_version and not record.after:
+        begin(cluster, job, record.next_version)
+    rollout = record.rollout
     while job.outdated and len(job.updating) < job.spec.update.parallel:
         instance = job.instances[heapq.heappop(job.outdated)]
         if instance.version != record.version:
@@ -138,7 +142,7 @@ def _proof_of(job: "Service") -> Proven | None:
 def _drop_unused_versions(job: "Service") -> None:
     """The highest stays, so that its number is never given to another."""
     record = job.record
-    used = {record.version, max(job.versions)}
+    used = {record.version, job.latest.number, max(job.versions)}
     used.update(p.version for p in (record.proven, record.rollout and record.rollout.previous) if p)
     used.update(instance.claim.version for instance in job.instances.values() if instance.claim)
     used.update(instance.version for instance in job.instances.values())

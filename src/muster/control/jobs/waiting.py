@@ -72,7 +72,7 @@ def obstacle_to_job(cluster: Cluster, job: LiveJob) -> Wait | None:
             cause = "this may have run since the backup"
         remedy = f"`muster release {record.name}` lets it start, and `muster stop` ends it"
         return Wait(Reason.HELD, f"the record was restored, and {cause}; {remedy}")
-    if record.after:
+    if record.after and not record.next_version:
         return Wait(Reason.DEPENDENCY, dependencies.in_words(cluster, job))
     if is_exclusive and cluster.nodes.orphans_named(record.name):
         remedy = "`muster roll-call --stop-orphans` ends it"

@@ -55,6 +55,11 @@ class LiveJob(ABC):
         return self.versions[self.record.version].spec
 
     @property
+    def latest(self) -> Version:
+        """The version that was last applied, which may have yet to begin."""
+        return self.versions[self.record.next_version or self.record.version]
+
+    @property
     def finished(self) -> bool:
         return self.record.final_state is not None
 
@@ -109,7 +114,8 @@ class LiveJob(ABC):
         if self.finished:
             return set()
         names = {name for one in self.all_attempts() for name in one.grant.volumes.values()}
-        versions = {self.record.version, *(one.version for one in self.instances.values())}
+        versions = {self.record.version, self.latest.number}
+        versions.update(instance.version for instance in self.instances.values())
         for spec in (self.versions[number].spec for number in versions):
             for index in range(self.record.count if spec.has_own_volumes else 1):
                 names.update(spec.volume_names(index).values())

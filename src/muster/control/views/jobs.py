@@ -6,6 +6,7 @@ What a job printed is shown only to a `reader` who owns it, and the default read
 from datetime import UTC, datetime
 from typing import Any
 
+from muster.control.jobs import dependencies
 from muster.control.jobs.kinds.service import Service
 from muster.control.jobs.lifecycle import Phase, phase_of, rules_for
 from muster.control.jobs.waiting import obstacle_to_job, why_waiting
@@ -65,7 +66,7 @@ def is_ready(cluster: Cluster, job: LiveJob) -> bool:
     record = job.record
     return (
         isinstance(job, Service)
-        and not (record.stop_requested or job.updating or job.outdated)
+        and not (record.stop_requested or record.after or job.updating or job.outdated)
         and _healthy_instances(cluster, job) == record.count
         and all(
             job.is_written_off(cluster, attempt)
@@ -245,7 +246,7 @@ def _trouble(cluster: Cluster, job: LiveJob, reader: Caller) -> tuple[str | None
     is_held = record.held and not record.stop_requested
     if (job.is_set_aside or is_held) and (wait := obstacle_to_job(cluster, job)):
         return wait
-    if service and (wait := _trouble_of_service(service, reader)):
+    if service and (wait := _trouble_of_service(cluster, service, reader)):
         return wait
     replacing = service.updating | service.without_successor if service else ()
     for index in job.instances:
@@ -265,11 +266,13 @@ def _trouble(cluster: Cluster, job: LiveJob, reader: Caller) -> tuple[str | None
     return why_waiting(cluster, job, record.next_index) if job.can_begin_an_index else (None, "")
 
 
-def _trouble_of_service(job: Service, reader: Caller) -> Wait | None:
+def _trouble_of_service(cluster: Cluster, job: Service, reader: Caller) -> Wait | None:
     record, rollout = job.record, job.record.rollout
     if record.stop_requested:
         words = "the lease of an attempt on a forgotten node has yet to end"
         return Wait(Reason.NODE_FORGOTTEN, words) if job.held_until else None
+    if record.next_version:
+        return Wait(Reason.DEPENDENCY, dependencies.in_words(cluster, job))
     if record.rolled_back:
         quote = reader.sees(record, record.rolled_back_quote)
         return Wait(Reason.ROLLED_BACK, with_quote(record.rolled_back, quote))
