@@ -180,3 +180,11 @@ def test_a_service_that_has_never_started_waits_for_what_its_update_names(world)
     assert (world.job("web").message, versions(world)) == ("it runs after other", [])
     finish(world, "other")
     assert versions(world) == [2]
+
+
+def test_a_service_that_has_failed_cannot_be_scaled(world):
+    release(world, 1)
+    finish(world, "migrate", 1)
+    with pytest.raises(Refused, match=r"web has failed.*muster rerun web"):
+        world.ask(commands.scale, "web", 3)
+    assert (world.job("web").state, world.job("web").count) == ("failed", 1)

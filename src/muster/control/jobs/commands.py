@@ -118,7 +118,11 @@ def scale(cluster: Cluster, reference: str, count: int) -> LiveJob:
         raise Refused("not_a_service", f"{name} is a task, and only a service can be scaled")
     if job.record.stop_requested:
         raise Refused("job_stopped", f"{name} was stopped. Start it with `muster rerun {name}`.")
-    if job.spec.has_own_volumes and count > MAX_OWN_VOLUMES:
+    if job.finished:
+        raise Refused(
+            "job_failed", f"{name} has failed. Start it again with `muster rerun {name}`."
+        )
+    if (job.spec.has_own_volumes or job.latest.spec.has_own_volumes) and count > MAX_OWN_VOLUMES:
         raise Refused("too_many", f"with a volume for each index, the most is {MAX_OWN_VOLUMES}")
     _set_count(cluster, job, count)
     rollout.line_up(cluster, job)  # An index that comes back may have last run an older version.
