@@ -158,3 +158,18 @@ def test_a_service_that_cannot_find_its_command_takes_a_new_path(world):
     world.settle()
     world.end(world.attempts("web")[0])
     assert world.nodes["a"].accepted[world.attempts("web")[0].id].env["PATH"] == "/venv/bin"
+
+
+@pytest.mark.parametrize("is_stopped", [True, False])
+def test_a_service_stays_its_owners_when_an_admin_applies_it(world, is_stopped):
+    world.run("web", by=Caller("ann"), kind="service")
+    if is_stopped:
+        world.ask(commands.stop, "web")
+        world.settle()
+        world.end(*world.attempts("web"))
+    applied = world.run("web", by=Caller("root", admin=True), kind="service", env={"NEW": "1"})
+    assert ("belongs to ann" in str(applied.warning)) == is_stopped
+    assert world.job("web").owner == "ann"
+    if not is_stopped:
+        world.end(world.attempts("web")[0])
+    assert [order.user for order in world.nodes["a"].orders.values()] == ["ann", "ann"]

@@ -36,7 +36,9 @@ def apply(cluster: Cluster, specs: list[JobSpec], by: Caller) -> list[Applied]:
     for spec in in_order(specs):
         plan = by_name[spec.name]
         if plan.action in ("created", "started"):
-            plan.id = commands.submit(cluster, spec, by, beside=kinds).record.id
+            plan.id = commands.submit(
+                cluster, spec, _submitter(cluster, spec, by), beside=kinds
+            ).record.id
         elif isinstance(job := cluster.jobs.find(spec.name), Service):
             job.record.rolled_back = ""  # File and service agree again.
             cluster.jobs.mark(job)
@@ -53,7 +55,9 @@ def dry_run(cluster: Cluster, specs: list[JobSpec], by: Caller) -> list[Applied]
     with cluster.engine.trial():
         for spec, plan in sorted(zip(specs, plans, strict=True), key=lambda p: -p[0].priority):
             if plan.action != "unchanged":
-                plan.landing = _try_placing(cluster, spec, by, plan.action, budget, created)
+                plan.landing = _try_placing(
+                    cluster, spec, _submitter(cluster, spec, by), plan.action, budget, created
+                )
                 budget -= sum(plan.landing.nodes.values())
     return plans
 
@@ -68,7 +72,7 @@ def _plans(cluster: Cluster, specs: list[JobSpec], by: Caller) -> list[Applied]:
         if plan.action not in ("unchanged", "scaled"):
             quotas.check_priority(cluster, spec, by)
         if plan.action in ("created", "started"):
-            dependencies.check(cluster, spec, [by.user], kinds)
+            dependencies.check(cluster, spec, [_submitter(cluster, spec, by).user], kinds)
         elif plan.action == "updated":
             job = cluster.jobs.find(spec.name)
             dependencies.check(
@@ -100,13 +104,26 @@ def _plan(cluster: Cluster, spec: JobSpec, by: Caller) -> Applied:
     if job and _lacks_its_command(job) and (path := job.latest.path) != by.path:
         differences.append(Difference("PATH", path, by.path))
     action = _action(job, spec, {difference.key for difference in differences})
+    owner = _submitter(cluster, spec, by)
+    warning = None if action == "unchanged" else commands.never_fits(cluster, spec, owner)
+    if action == "started" and owner.user != by.user:
+        remedy = f"To have one of your own, run `muster delete {spec.name}` first"
+        warning = warning or f"{spec.name} belongs to {owner.user}, and runs as them. {remedy}."
     return Applied(
         name=spec.name,
         id=job.record.id if job and action not in ("created", "started") else None,
         action=action,
         differences=differences,
-        warning=None if action == "unchanged" else commands.never_fits(cluster, spec, by),
+        warning=warning,
     )
+
+
+def _submitter(cluster: Cluster, spec: JobSpec, by: Caller) -> Caller:
+    """A service stays its owner's, even when an admin starts it again."""
+    job = cluster.jobs.named(spec.name)
+    if by.admin and isinstance(job, Service) and Service.suits(spec):
+        return Caller(job.record.owner, by.path, admin=True)
+    return by
 
 
 def _lacks_its_command(job: LiveJob) -> bool:
@@ -172,7 +189,7 @@ def _try_placing(
     engine, base, wanted = cluster.engine, request_of(spec), spec.count
     if action in ("scaled", "updated"):
         job = cluster.jobs.by_name[spec.name]
-        base, by = request_of(spec, job.record.version), Caller(job.record.owner, admin=by.admin)
+        base = request_of(spec, job.record.version)
         for index, attempts in job.attempts.items():
             if action == "scaled" and index < spec.count:
                 wanted -= 1
