@@ -134,6 +134,7 @@ def _schemas(kinds: list[Any], reference: str) -> tuple[list[Any], dict[str, Any
     text = json.dumps(made).replace("\\\\Z", "$")
     # Two types are called Health, so each is named by its module. This is the released name.
     text = text.replace("muster.model.api.cluster.Health", "muster.model.operating.Health")
+    text = re.sub(r'(?<=["/])Preferences"', 'Wishes"', text)  # Likewise.
     schemas, components = json.loads(text)
     for name, component in components.items():
         component.pop("description", None)  # A docstring, which is for those who change the code.

@@ -153,7 +153,7 @@ class Cluster:
         elif roll < 0.55 and self.placed:
             engine.release(*self.placed.pop(rng.randrange(len(self.placed))))
         elif node := engine.choose(request := rng.choice(self.requests)):
-            engine.notice(request)
+            engine.add_to_mix(request)
             self.placed.append((node, request, engine.grant_on(node, request)))
             engine.charge(*self.placed[-1])
 

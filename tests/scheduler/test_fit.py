@@ -138,7 +138,7 @@ def test_a_model_is_matched_by_whole_words(engine, model, fits):
 def test_cpu_work_keeps_off_what_idle_cards_need(seen):
     plain = Hardware((NumaNode(0, 512 * GIB),), tuple(Core((n,), 0, 0) for n in range(256)))
     engine = engine_of(node(two_sockets(), "cards"), node(plain, "plain"))
-    engine.notice(asking(gpu=1, cpu=8), seen)
+    engine.add_to_mix(asking(gpu=1, cpu=8), seen)
     assert engine.choose(asking(cpu=16)) == "plain"
 
 
@@ -147,7 +147,7 @@ def test_the_mix_that_is_learnt_decides_which_card_a_fraction_goes_to():
         engine = engine_of(node(two_sockets(2)))
         place(engine, gpu=0.5, cpu=0.1)
         place(engine, gpu=0.7, cpu=0.1)
-        engine.notice(asking(gpu=usual, cpu=0.1), 50)
+        engine.add_to_mix(asking(gpu=usual, cpu=0.1), 50)
         return place(engine, gpu=0.2, cpu=0.1).gpus[0].index
 
     assert (card_after_seeing(0.5), card_after_seeing(0.3)) == (1, 0)

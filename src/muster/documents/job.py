@@ -21,7 +21,7 @@ from muster.model.spec import (
     Command,
     Health,
     JobSpec,
-    Wishes,
+    Preferences,
     variable_for,
 )
 from muster.model.wire.attempts import ID_PATTERN
@@ -124,7 +124,7 @@ def _check_placement(spec: JobSpec) -> None:
     parse_each(placement.tolerate, parse_toleration, ("placement", "tolerate"))
     for key, parse in parsers.items():
         parse_each(getattr(placement, key), parse, ("placement", key))
-        inner = (key,) if isinstance(placement.prefer, Wishes) else ()
+        inner = (key,) if isinstance(placement.prefer, Preferences) else ()
         path = ("placement", "prefer", *inner)
         parse_each(getattr(placement.preferences, key), parse, path)
 

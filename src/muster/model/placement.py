@@ -26,7 +26,7 @@ from muster.model.selectors import (
     parse_toleration,
     selector_of,
 )
-from muster.model.spec import JobSpec, Several, Wishes
+from muster.model.spec import JobSpec, Preferences, Several
 from muster.model.wire import features
 
 NAMESPACE = "default"  # Jobs are all in this one.
@@ -133,7 +133,7 @@ def parse_affinity(text: str, job: str) -> AffinityTerm:
     return AffinityTerm(_peers(selector), _node_key(match[2] or "node"))
 
 
-def _preferred_affinity(prefer: Wishes, job: str) -> tuple[tuple[int, AffinityTerm], ...]:
+def _preferred_affinity(prefer: Preferences, job: str) -> tuple[tuple[int, AffinityTerm], ...]:
     return (
         *((PREFERENCE_WEIGHT, parse_affinity(text, job)) for text in each(prefer.near)),
         *((-PREFERENCE_WEIGHT, parse_affinity(text, job)) for text in each(prefer.apart_from)),

@@ -120,7 +120,7 @@ class Update(Section, frozen=True):
     linger: Duration = Duration(2_000)
 
 
-class Wishes(Section, frozen=True):
+class Preferences(Section, frozen=True):
     """The placement rules that can be either required or preferred, as text."""
 
     nodes: Several = ()
@@ -129,14 +129,15 @@ class Wishes(Section, frozen=True):
     near: Several = ()
 
 
-class Placement(Wishes, frozen=True):
+class Placement(Preferences, frozen=True):
     tolerate: Several = ()
-    prefer: Several | Wishes = ()
+    prefer: Several | Preferences = ()
     strategy: Literal["pack", "spread"] | None = None
 
     @property
-    def preferences(self) -> Wishes:
-        return self.prefer if isinstance(self.prefer, Wishes) else Wishes(nodes=self.prefer)
+    def preferences(self) -> Preferences:
+        prefer = self.prefer
+        return prefer if isinstance(prefer, Preferences) else Preferences(nodes=prefer)
 
 
 class JobSpec(Section, frozen=True):

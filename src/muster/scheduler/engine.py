@@ -84,9 +84,9 @@ class Engine:
         if self.topology_counts.set_namespace(name, labels):
             self.table.note_change_elsewhere()
 
-    def notice(self, request: Request, times: int = 1) -> None:
+    def add_to_mix(self, request: Request, times: int = 1) -> None:
         """Adds work to the GPU mix that stranding is judged by, whether or not it will fit."""
-        if request.shape.gpus and times and (mix := self._learner.notice(request.shape, times)):
+        if request.shape.gpus and times and (mix := self._learner.add(request.shape, times)):
             self.cache.configure(replace(self.cache.policy, gauge=Gauge(mix)))
 
     def charge(
@@ -208,14 +208,14 @@ class Engine:
         The engine does not know whose its charges are, so the caller says who is on a node.
         """
         nodes, found = self.table.nodes, []
-        for row, misses in self.near_misses(request):
+        for row, misses in self._near_misses(request):
             for rule, miss in misses:
                 residents = (r for n in rule.neighbours(row) for r in residents_of(nodes[n].name))
                 miss.holders = explain.holders(rule, miss.resource, residents)
             found.append(NearMiss(nodes[row].name, [miss for _, miss in misses]))
         return found
 
-    def near_misses(self, request: Request) -> Iterable[tuple[int, list[tuple[Filter, Miss]]]]:
+    def _near_misses(self, request: Request) -> Iterable[tuple[int, list[tuple[Filter, Miss]]]]:
         if not self.table.count:
             return []
         filters = self.cache.entry(request.shape).filters + self._plan(request).filters

@@ -75,13 +75,13 @@ def _place(engine: Engine, outcome: Outcome) -> None:
     exact, aligned = request.shape.needs_exact_fit, request.shape.aligned
     if work.is_gang:
         members = [request] * len(work.indexes)
-        engine.notice(request, len(members))
+        engine.add_to_mix(request, len(members))
         if (room := gang.fit(engine, members).room) < len(members):
             outcome.unplaced = gang.lack_of_room(engine, members, room) or _why_not(engine, work)
             return
     for _ in work.indexes:
         if exact and not work.is_gang:
-            engine.notice(request)  # As it arrives: the GPU mix knows nothing in advance.
+            engine.add_to_mix(request)  # As it arrives: the GPU mix knows nothing in advance.
         if (node := engine.choose(request)) is None:
             outcome.unplaced = _why_not(engine, work)
             return

@@ -167,7 +167,7 @@ class Scenario:
 
     def _charge(self, load: _Load, title: str) -> None:
         if load.node in self.engine.table.rows:
-            self.engine.notice(load.request)
+            self.engine.add_to_mix(load.request)
             self.engine.charge(*load, cards_for(self.engine, *load))
         else:
             self._notes.warn("a pod on a node that is not given is left out", lambda: title)

@@ -52,7 +52,7 @@ def begin(cluster: Cluster, job: LiveJob, version: int, index: int, decision: De
         number=instance.attempts,
         version=version,
         node=name,
-        grant=node.holdings.with_ports(grant, spec, cluster.rng),
+        grant=node.ports.with_ports(grant, spec, cluster.rng),
         generation=decision.generation,
         decision=Raw(encode(decision)),
         created_at=cluster.now,
@@ -75,7 +75,7 @@ def charge(cluster: Cluster, job: LiveJob, attempt: Attempt) -> None:
     node = cluster.nodes[attempt.node]
     node.attempts[attempt.id] = attempt
     node.digest ^= digest_of(attempt.id, attempt.seen)
-    node.holdings.hold(attempt.grant)
+    node.ports.hold(attempt.grant)
     job.attempts.setdefault(attempt.index, []).append(attempt)
     cluster.engine.charge(attempt.node, job.requests[attempt.version], attempt.grant)
     cluster.scheduling.shares.charge(job.record.owner, use_of(attempt.grant), 1, cluster.now)
@@ -147,7 +147,7 @@ def _release(cluster: Cluster, job: LiveJob, attempt: Attempt, ending: str) -> N
     node, owner = cluster.nodes[attempt.node], job.record.owner
     del node.attempts[attempt.id]
     node.digest ^= digest_of(attempt.id, attempt.seen)
-    node.holdings.release(attempt.grant)
+    node.ports.release(attempt.grant)
     job.attempts[attempt.index].remove(attempt)
     if not job.attempts[attempt.index]:
         del job.attempts[attempt.index]

@@ -195,5 +195,5 @@ def announce(cluster: Cluster, job: LiveJob, version: int) -> None:
 
     An array counts as at most 100 in the mix, so that a huge one does not drown out the rest.
     """
-    cluster.engine.notice(job.requests[version], min(job.record.count, 100))
+    cluster.engine.add_to_mix(job.requests[version], min(job.record.count, 100))
     cluster.jobs.index_versions(job)

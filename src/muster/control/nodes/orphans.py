@@ -46,10 +46,10 @@ def charge(cluster: Cluster, node: LiveNode, attempt_id: str, holding: Holding) 
     grant = replace(
         grant, custom=custom, revocable_milli=min(grant.revocable_milli, _LARGEST_AMOUNT)
     )
-    if len(node.holdings.ports) >= _MOST_PORTS:
+    if len(node.ports.counts) >= _MOST_PORTS:
         grant = replace(grant, ports={})  # The node will refuse to give them out again.
     orphan.holding = replace(holding, grant=grant)
-    node.holdings.hold(grant)
+    node.ports.hold(grant)
     node.repairs += 1
     cluster.nodes.count_orphan(holding.job, 1)
     cluster.jobs.mark_named([holding.job])
@@ -89,7 +89,7 @@ def charge_for(grant: Grant) -> Request:
 def _drop(cluster: Cluster, node: LiveNode, attempt_id: str, ending: str) -> None:
     cluster.batch.topics.add(node.topic)
     if holding := node.orphans.pop(attempt_id).holding:
-        node.holdings.release(holding.grant)
+        node.ports.release(holding.grant)
         cluster.nodes.count_orphan(holding.job, -1)
         cluster.jobs.mark_named([holding.job])
         cluster.engine.release(node.record.name, charge_for(holding.grant), holding.grant)

@@ -9,7 +9,7 @@ from muster.model.wire import protocol
 from muster.model.wire.attempts import Grant, Holding, Observation
 from muster.model.wire.providers import Kind, VolumeState
 from muster.model.wire.supply import Provider, Share
-from muster.scheduler.hardware.ports import Holdings
+from muster.scheduler.hardware.ports import HeldPorts
 
 
 @dataclass(eq=False)
@@ -51,7 +51,7 @@ class LiveNode:
     attempts: dict[str, Attempt] = field(default_factory=dict)
     digest: int = 0  # Of those attempts.
     orphans: dict[str, Orphan] = field(default_factory=dict)
-    holdings: Holdings = field(default_factory=Holdings)
+    ports: HeldPorts = field(default_factory=HeldPorts)
     revocable_milli: int = 0
     volumes: dict[str, Volume] = field(default_factory=dict)
     shares: tuple[Share, ...] = ()  # As last reported, while some of its volumes are hidden.
@@ -92,7 +92,7 @@ class LiveNode:
 
     def check(self) -> None:
         grants = [*(attempt.grant for attempt in self.attempts.values()), *self.orphan_grants()]
-        assert self.holdings.ports == Counter(p for grant in grants for p in grant.ports.values())
+        assert self.ports.counts == Counter(p for grant in grants for p in grant.ports.values())
         states = ((key, attempt.seen or Observation()) for key, attempt in self.attempts.items())
         assert self.digest == protocol.digest(states)
         assert self.unreachable or not self.record.given_up

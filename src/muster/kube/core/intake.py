@@ -70,7 +70,7 @@ def take_pod(view: ClusterView, key: str, source: objects.Pod | None, unreadable
             claims=claims_of(source),
             phase=source.status.phase or "Pending",
         )
-        view.engine.notice(request)
+        view.engine.add_to_mix(request)
         view.volumes.note_user(pod, uses=True)
     if spec.node_name:
         return _take_bound(view, pod, source, request)

@@ -10,10 +10,10 @@ from muster.model.spec import JobSpec
 from muster.model.wire.attempts import Grant
 
 
-class Holdings:
+class HeldPorts:
     def __init__(self) -> None:
         # A fixed port can be one that was drawn for another job. The node then refuses it.
-        self.ports: Counter[int] = Counter()
+        self.counts: Counter[int] = Counter()
 
     def with_ports(self, grant: Grant, spec: JobSpec, rng: Random) -> Grant:
         """Adds the job's ports. Dynamic ones are random, so clusters on one host rarely clash."""
@@ -23,16 +23,16 @@ class Holdings:
         for name in ports:
             while not ports[name]:
                 drawn = rng.choice(DYNAMIC_PORTS)
-                if not self.ports[drawn] and drawn not in ports.values():
+                if not self.counts[drawn] and drawn not in ports.values():
                     ports[name] = drawn
         return replace(grant, ports=ports)
 
     def hold(self, grant: Grant) -> None:
         if grant.ports:
-            self.ports.update(grant.ports.values())
+            self.counts.update(grant.ports.values())
 
     def release(self, grant: Grant) -> None:
         for port in grant.ports.values():
-            self.ports[port] -= 1
-            if not self.ports[port]:
-                del self.ports[port]
+            self.counts[port] -= 1
+            if not self.counts[port]:
+                del self.counts[port]

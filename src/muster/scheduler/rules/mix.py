@@ -29,7 +29,7 @@ class MixLearner:
         self._total = 0
         self._next_mix_at = 1
 
-    def notice(self, shape: Shape, times: int) -> Mix | None:
+    def add(self, shape: Shape, times: int) -> Mix | None:
         """Counts instances of a shape. Returns a new mix when one is due."""
         amounts = dict(shape.amounts)
         feeding = (amounts.get(CPU, 0), amounts.get(MEMORY, 0))
