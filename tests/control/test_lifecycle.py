@@ -7,6 +7,7 @@ from muster.control.jobs.lifecycle import LIFECYCLE, Move, Phase, phase_of
 from muster.control.jobs.orders import stop_attempt
 from muster.model.states import Reason, State
 from muster.model.wire.attempts import Observation, Result
+from tests.support.needs import REPOSITORY
 
 FAILURE = Result(State.FAILED, Reason.NODE_ERROR)
 REPORTS = {
@@ -48,3 +49,11 @@ def test_a_move_leads_where_the_table_says(world, phase, move):
     moves = LIFECYCLE[phase].moves
     assert move in moves or move not in REPORTS, "a node may report anything"
     assert make(move, world.cluster, attempt) is moves.get(move, phase)
+
+
+def test_the_architecture_page_shows_this_table():
+    page = (REPOSITORY / "docs" / "architecture.md").read_text()
+    for phase, rules in LIFECYCLE.items():
+        cells = [rules.moves.get(move, phase) for move in Move]
+        row = " | ".join("" if after is phase else after for after in cells)
+        assert f"| **{phase}** | `{rules.shown_as}` | {row} |".replace("  ", " ") in page
