@@ -94,7 +94,9 @@ class World:
     def close_link(self, link):
         if self.links.pop(link.number, None):
             link.closed_by_server = True
-            self.take(inputs.disconnect(self.names_of.get(link.number, ""), link.number))
+            self.take(
+                inputs.FromAgent(self.names_of.get(link.number, ""), link.number).disconnect()
+            )
 
     def deliver_up(self, link):
         data = on_the_wire(link.up.popleft(), protocol.MAX_AGENT_MESSAGE_BYTES)
@@ -103,13 +105,14 @@ class World:
 
     def receive(self, connection, message):
         node = self.names_of.setdefault(connection, getattr(message, "name", ""))
+        agent = inputs.FromAgent(node, connection)
         match message:
             case protocol.Hello():
-                self.take(inputs.hello(connection, message, JOIN_TOKEN, f"host-{node}"))
+                self.take(agent.hello(message, JOIN_TOKEN, f"host-{node}"))
             case protocol.Report():
-                self.take(inputs.report(node, connection, message))
+                self.take(agent.report(message))
             case protocol.Beat():
-                self.take(inputs.heartbeat(node, connection, message))
+                self.take(agent.heartbeat(message))
 
     def take(self, one):
         """Applies an input at once. The step goes on until the next `commit`."""

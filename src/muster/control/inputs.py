@@ -27,7 +27,7 @@ class Input(Generic[T]):
     action: Callable[[Cluster], T]
     jobs: Sequence[str] = ()  # The names and ids that it will look up.
     connection: int = 0  # Of the agent that it came from.
-    echo: protocol.Echo | None = None  # Answers a heartbeat while the cluster is being reloaded.
+    clock_ms: int = 0  # Of a heartbeat, so that it can be echoed even during a reload.
     is_suspect: bool = False  # It must have a step to itself.
     result: Any = None
     error: MusterError | None = None
@@ -51,30 +51,26 @@ def housekeeping(name: str, action: Callable[[Cluster], T], jobs: Sequence[str] 
     return Input(name, Source("activity", name), action, jobs)
 
 
-def hello(connection: int, message: protocol.Hello, token: Token, peer: str) -> Input[None]:
-    def action(cluster: Cluster) -> None:
-        joining.hello(cluster, connection, message, token, peer)
+class FromAgent:
+    """Makes the inputs of one agent's connection."""
 
-    return Input("hello", Source("node", message.name), action, (), connection)
+    def __init__(self, node: str, connection: int) -> None:
+        self._source, self._connection = Source("node", node), connection
 
+    def hello(self, message: protocol.Hello, token: Token, peer: str) -> Input[None]:
+        return self._input("hello", joining.hello, message, token, peer)
 
-def report(node: str, connection: int, message: protocol.Report) -> Input[None]:
-    def action(cluster: Cluster) -> None:
-        roll_call.report(cluster, connection, message)
+    def report(self, message: protocol.Report) -> Input[None]:
+        return self._input("report", roll_call.report, message)
 
-    return Input("report", Source("node", node), action, (), connection)
+    def heartbeat(self, message: protocol.Beat) -> Input[None]:
+        beat = self._input("heartbeat", roll_call.beat, message)
+        beat.clock_ms = message.clock_ms
+        return beat
 
+    def disconnect(self) -> Input[None]:
+        return self._input("disconnect", liveness.disconnect)
 
-def heartbeat(node: str, connection: int, message: protocol.Beat) -> Input[None]:
-    def action(cluster: Cluster) -> None:
-        roll_call.beat(cluster, connection, message)
-
-    echo = protocol.Echo(message.clock_ms)
-    return Input("heartbeat", Source("node", node), action, (), connection, echo)
-
-
-def disconnect(node: str, connection: int) -> Input[None]:
-    def action(cluster: Cluster) -> None:
-        liveness.disconnect(cluster, connection)
-
-    return Input("disconnect", Source("node", node), action, (), connection)
+    def _input(self, name: str, handle: Callable[..., None], *arguments: object) -> Input[None]:
+        number = self._connection
+        return Input(name, self._source, lambda c: handle(c, number, *arguments), (), number)

@@ -13,7 +13,7 @@ from muster.control.recovery import rollback_holds
 from muster.control.resources import reports
 from muster.control.state.batch import Batch
 from muster.control.state.cluster import Cluster
-from muster.control.state.quarantine import Source, blame
+from muster.control.state.quarantine import Source, raise_bug
 from muster.control.users import idempotency
 from muster.errors import MusterError, Unavailable
 from muster.model.records import Event
@@ -28,15 +28,15 @@ _NODE_TIMERS = {
 
 def apply(cluster: Cluster, one: Input[Any]) -> None:
     """Runs an input, and leaves its result or its refusal in it. Raises `Bug`."""
-    if not cluster.quarantine.is_empty and _turn_away(cluster, one):
-        return
-    with blame(one.source, one.name):
-        try:
+    try:
+        if not (cluster.quarantine.aside_until and _turn_away(cluster, one)):
             cluster.jobs.is_strict = True
             one.result = one.action(cluster)
-        except MusterError as error:
-            one.error = error
-        cluster.jobs.is_strict = False
+    except MusterError as error:
+        one.error = error
+    except Exception as error:
+        raise_bug(error, one.source, one.name)
+    cluster.jobs.is_strict = False
 
 
 def next_inputs(waiting: list[Input[Any]]) -> list[Input[Any]]:
@@ -101,7 +101,8 @@ def finish_step(cluster: Cluster) -> Batch:
     """Does what is due, and returns what to store and then to say. Raises `Bug`."""
     for name, activity in _ACTIVITIES:
         _run(cluster, name, activity)
-        _run(cluster, "converging", converge)
+        if cluster.jobs.has_marks:
+            _run(cluster, "converging", converge)
     _announce(cluster)
     work_changed = cluster.jobs.save()
     cluster.scheduling.save(work_changed=work_changed)
@@ -117,9 +118,12 @@ def after_commit(cluster: Cluster) -> None:
 
 
 def _run(cluster: Cluster, name: str, activity: Callable[[Cluster], None]) -> None:
-    if (source := Source("activity", name)) not in cluster.quarantine:
-        with blame(source, name):
+    aside = cluster.quarantine.aside_until
+    try:
+        if not (aside and Source("activity", name) in aside):
             activity(cluster)
+    except Exception as error:
+        raise_bug(error, Source("activity", name), name)
 
 
 def next_step_at(cluster: Cluster) -> float:

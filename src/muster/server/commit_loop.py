@@ -246,13 +246,13 @@ class CommitLoop:
 
     async def _echo_heartbeats(self) -> None:
         """Renews leases without a step, since reloading a large cluster can take as long as one."""
-        beats = [one for one in self._waiting if one.echo]
+        beats = [one for one in self._waiting if one.clock_ms]
         if beats and self._store.election:  # As in a step, only while we still lead.
             await asyncio.to_thread(self._store.election.renew)
         for one in beats:
-            if one.echo and (link := self.links.get(one.connection)):
-                await link.send(one.echo)
-            one.echo = None
+            if link := self.links.get(one.connection):
+                await link.send(protocol.Echo(one.clock_ms))
+            one.clock_ms = 0
 
     def _lose_store(self, inputs: list[Input[Any]], cause: str) -> None:
         self._ending = Unavailable("no_leader", cause)

@@ -8,7 +8,6 @@ from muster.control.jobs.orders import STOP_MESSAGES
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
 from muster.control.state.node_sync import record_change, show_scheduler
-from muster.control.state.quarantine import blame
 from muster.control.users import usage
 from muster.model.codec import encode
 from muster.model.decisions import Decision
@@ -89,7 +88,7 @@ def observe(cluster: Cluster, attempt: Attempt, seen: Observation) -> None:
     job, rules = cluster.jobs.of(attempt), rules_for(attempt)
     if seen == (attempt.seen or _NOTHING_YET) or job.is_set_aside:
         return
-    with blame(job.source):
+    with job.blame:
         after = rules.moves[move_of(seen)]
         if after is Phase.LOST:
             return lose(cluster, attempt)

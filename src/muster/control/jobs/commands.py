@@ -140,7 +140,7 @@ def stop(cluster: Cluster, reference: str) -> LiveJob:
 
 def try_again(cluster: Cluster, job: LiveJob) -> None:
     """Takes up a job again, if it was set aside after a bug."""
-    if job.is_set_aside and cluster.quarantine.lift(job.source):
+    if job.is_set_aside and cluster.quarantine.lift(job.blame.source):
         job.is_set_aside = False
         cluster.jobs.mark_all(job)
 

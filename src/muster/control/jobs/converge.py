@@ -12,7 +12,6 @@ from muster.control.jobs.requests import request_for
 from muster.control.jobs.waiting import obstacle
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
-from muster.control.state.quarantine import blame
 from muster.model.records import Instance
 from muster.model.request import Request
 from muster.model.states import JobState, Reason
@@ -25,7 +24,7 @@ def converge(cluster: Cluster) -> None:
     while marked := cluster.jobs.take_marked():
         for job, indexes in marked.items():
             if not (job.finished or job.is_set_aside):
-                with blame(job.source):
+                with job.blame:
                     for instance in filter(None, map(job.instances.get, sorted(indexes))):
                         _converge_instance(cluster, job, instance)
                     _converge_job(cluster, job)

@@ -9,7 +9,6 @@ from muster.control.jobs.orders import stop_attempt
 from muster.control.state.cluster import Cluster, Timer
 from muster.control.state.live_node import LiveNode
 from muster.control.state.node_sync import show_scheduler
-from muster.control.state.quarantine import blame
 from muster.model.records import Node
 from muster.model.states import Reason
 from muster.model.wire.attempts import fence_s
@@ -76,7 +75,7 @@ def check_silence(cluster: Cluster, node: LiveNode) -> None:
     if not node.record.given_up:
         cluster.nodes.silent[node.record.name] = node
     for attempt in list(node.attempts.values()):
-        with blame((job := cluster.jobs.of(attempt)).source):
+        with (job := cluster.jobs.of(attempt)).blame:
             if not job.is_set_aside:
                 job.on_node_unreachable(cluster, attempt)
     fence(cluster, node)

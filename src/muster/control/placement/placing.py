@@ -10,7 +10,6 @@ from muster.control.jobs.orders import send_order
 from muster.control.placement import backfill
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
-from muster.control.state.quarantine import blame
 from muster.control.users import quotas
 from muster.model.states import Reason
 from muster.scheduler import gang
@@ -32,7 +31,7 @@ def place(cluster: Cluster) -> None:
         turn = _Turn(cluster, planner, *first)
         if not turn.sleep_like_another():
             budget -= _SERVICE_COST if turn.job.runs_until_stopped else turn.waiting.together
-            with blame(turn.job.source):
+            with turn.job.blame:
                 turn.try_together() if turn.job.starts_together else turn.try_one()
     planner.preempt()
     converge(cluster)

@@ -14,7 +14,6 @@ from muster.control.jobs.requests import request_for
 from muster.control.jobs.waiting import obstacle_to_job
 from muster.control.state.cluster import Cluster
 from muster.control.state.node_sync import record_change
-from muster.control.state.quarantine import blame
 from muster.control.users import quotas
 from muster.model.records import Attempt, Claim, Instance
 from muster.model.request import Request
@@ -24,7 +23,7 @@ from muster.model.states import Reason
 def make_way(cluster: Cluster) -> None:
     """Stops what is in the way of successors. It waits until everything that fits is placed."""
     for job in [] if cluster.queue.first() else list(cluster.scheduling.replacing.values()):
-        with blame(job.source):
+        with job.blame:
             _make_way_in(cluster, job)
 
 
@@ -73,7 +72,7 @@ def hold_claim(cluster: Cluster, job: Service, instance: Instance) -> None:
 def settle_claims(cluster: Cluster) -> None:
     """Starts each successor whose way is clear, and drops the claims that no longer serve."""
     for (job, index), (claim, _) in list(cluster.scheduling.claims.items()):
-        with blame(job.source):
+        with job.blame:
             _settle_claim(cluster, job, index, claim.version)
 
 

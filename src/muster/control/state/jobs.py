@@ -114,10 +114,11 @@ class Jobs(Registry[LiveJob]):
 
     def mark(self, job: LiveJob, index: int | None = None) -> None:
         """Says that the job, or that instance of it, has changed or may now want something else."""
-        for marks in (self._to_converge, self._to_save):
-            indexes = marks.get(job) or marks.setdefault(job, set())
-            if index is not None:
-                indexes.add(index)
+        indexes = self._to_converge.get(job)
+        if indexes is None:
+            indexes = self._to_converge[job] = set()
+        if index is not None:
+            indexes.add(index)
 
     def mark_attempt(self, attempt: Attempt) -> None:
         self._attempts_to_save[attempt.id] = attempt
@@ -136,9 +137,15 @@ class Jobs(Registry[LiveJob]):
         for job in filter(None, map(self.by_name.get, sorted(names))):
             self.mark(job)
 
+    @property
+    def has_marks(self) -> bool:
+        return bool(self._to_converge)
+
     def take_marked(self) -> dict[LiveJob, set[int]]:
         """The jobs to converge, in the order in which they were marked."""
         marked, self._to_converge = self._to_converge, {}
+        for job, indexes in marked.items():
+            self._to_save.setdefault(job, set()).update(indexes)
         return marked
 
     def save(self) -> bool:
@@ -150,6 +157,8 @@ class Jobs(Registry[LiveJob]):
                 changes.delete(Table.ATTEMPTS, attempt.key)
             else:
                 changes.put(Table.ATTEMPTS, attempt.key, attempt)
+        for job, indexes in self._to_converge.items():  # Only while converging is set aside.
+            self._to_save.setdefault(job, set()).update(indexes)
         for job, indexes in self._to_save.items():
             if job.record.id in self._items:
                 has_changed |= self._save_job(job)
@@ -177,11 +186,11 @@ class Jobs(Registry[LiveJob]):
     def check(self) -> None:
         assert self.by_name == {job.record.name: job for job in self.values()}
         assert not any(job.finished for job in self.values())
-        assert not self._to_save
+        assert not self._to_converge
 
     def _admit(self, job: LiveJob) -> None:
         self._items[job.record.id] = job
-        job.is_set_aside = job.source in self._quarantine
+        job.is_set_aside = job.blame.source in self._quarantine
         if not job.record.superseded:
             self.by_name[job.record.name] = job
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import TYPE_CHECKING, ClassVar
 
-from muster.control.state.quarantine import Source
+from muster.control.state.quarantine import Blame, Source
 from muster.model.placement import request_of
 from muster.model.records import Attempt, DayOfUse, Instance, Job, Version
 from muster.model.request import Request
@@ -39,7 +39,7 @@ class LiveJob(ABC):
         self.dependents: dict[str, LiveJob] = {}
         self.usage: dict[int, DayOfUse] = {}  # By day, since the record was read.
         # By name, since a submission that is tried again after a bug gets a new id.
-        self.source, self.is_set_aside = Source("job", record.name), False
+        self.blame, self.is_set_aside = Blame(Source("job", record.name)), False
         # As they are in the store, so that only what differs is written.
         self.stored = b""
         self.stored_versions: dict[int, Version] = {}

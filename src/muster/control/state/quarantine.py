@@ -1,12 +1,12 @@
 """Who is to blame for a bug, and what has been set aside because it keeps meeting one.
 
-All work in a step runs inside `blame(source)`. An exception leaves it as a `Bug` that names the
-innermost source. A source that fails twice is *set aside*: its work is passed over, so that the
-rest of the cluster goes on. None of this is stored, so a restart, as for an upgrade, tries afresh.
+An exception in a step becomes a `Bug` that names the input or activity that it came from, or the
+job if it came from inside `with job.blame`. A source that fails twice is *set aside*: its work is
+passed over, so that the rest of the cluster goes on. None of this is stored, so a restart, as for
+an upgrade, tries afresh.
 """
 
-from types import TracebackType
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, NoReturn
 
 FORGIVEN_AFTER_S = 3600.0
 # A job stays aside until someone asks for it again, since each further failure costs a reload.
@@ -34,24 +34,25 @@ class Bug(Exception):
         return f"{self.__cause__!r} from {self.source}, in {self.during}"
 
 
-class blame:
-    """A context in which any exception is this source's. `during` names the outermost one."""
+def raise_bug(error: Exception, source: Source, during: str = "") -> NoReturn:
+    """Raises the error as this source's, unless one further in has been blamed already."""
+    bug = error if isinstance(error, Bug) else Bug(source)
+    bug.during = during or bug.during
+    raise bug from (bug.__cause__ or error)
 
-    __slots__ = ("_during", "_source")
 
-    def __init__(self, source: Source, during: str = "") -> None:
-        self._source, self._during = source, during
+class Blame:
+    """A context in which any exception is this source's."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
 
     def __enter__(self) -> None:
         pass
 
-    def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> None:
-        if isinstance(error, Bug):
-            error.during = self._during or error.during
-        elif isinstance(error, Exception):
-            bug = Bug(self._source)
-            bug.during = self._during or bug.during
-            raise bug from error
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error and isinstance(error, Exception):
+            raise_bug(error, self.source)
 
 
 class Quarantine:
@@ -61,14 +62,10 @@ class Quarantine:
         self.failures_in_a_row = 0  # Of the step that is being tried.
         self.unannounced: list[tuple[Source, str]] = []  # Just set aside, each with its error.
         self._failed_at: dict[Source, float] = {}
-        self._aside_until: dict[Source, float] = {}
-
-    @property
-    def is_empty(self) -> bool:
-        return not self._aside_until
+        self.aside_until: dict[Source, float] = {}  # All that is set aside.
 
     def __contains__(self, source: Source) -> bool:
-        return source in self._aside_until
+        return source in self.aside_until
 
     def count_failure(self, source: Source, error: str, now: float) -> None:
         """Sets the source aside if it has failed before."""
@@ -80,17 +77,17 @@ class Quarantine:
         self._failed_at[source] = now
 
     def set_aside(self, source: Source, error: str, now: float) -> None:
-        self._aside_until[source] = now + ASIDE_FOR_S[source.kind]
+        self.aside_until[source] = now + ASIDE_FOR_S[source.kind]
         self.unannounced.append((source, error))
 
     def lift(self, source: Source) -> bool:
         """False if it was not set aside, or if it has just failed in this very step."""
         if any(source == one for one, _ in self.unannounced):
             return False
-        return self._aside_until.pop(source, None) is not None
+        return self.aside_until.pop(source, None) is not None
 
     def end_step(self, now: float) -> None:
         """The step has gone through."""
         self.failures_in_a_row, self.unannounced = 0, []
-        if self._aside_until:
-            self._aside_until = {s: at for s, at in self._aside_until.items() if at > now}
+        if self.aside_until:
+            self.aside_until = {s: at for s, at in self.aside_until.items() if at > now}

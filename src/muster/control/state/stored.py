@@ -29,6 +29,12 @@ class Registry(Mapping[str, T]):
     def __getitem__(self, key: str) -> T:
         return self._items[key]
 
+    def __contains__(self, key: object) -> bool:
+        return key in self._items
+
+    def get(self, key: str) -> T | None:  # type: ignore[override]
+        return self._items.get(key)
+
     def __iter__(self) -> Iterator[str]:
         return iter(self._items)
 

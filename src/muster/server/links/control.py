@@ -68,7 +68,7 @@ async def control(request: web.Request) -> web.WebSocketResponse:
                 await _listen(request, hello, incoming, connection)
             finally:
                 del loop.links[connection]
-                loop.tell(inputs.disconnect(hello.name, connection))
+                loop.tell(inputs.FromAgent(hello.name, connection).disconnect())
     return socket
 
 
@@ -145,7 +145,7 @@ async def _listen(
     loop = request.app[LOOP]
     # A node on the server's own machine is reached where the server is.
     peer = request.app[THIS_SERVER].host if is_loopback(peer_of(request)) else peer_of(request)
-    await loop.ask(inputs.hello(connection, hello, token_of(request), peer))
+    await loop.ask(inputs.FromAgent(hello.name, connection).hello(hello, token_of(request), peer))
     request.app[LOG_LINKS].greet(hello.name)
     try:
         await _pass_on(loop, incoming, hello.name, connection)
@@ -156,12 +156,12 @@ async def _listen(
 async def _pass_on(
     loop: CommitLoop, incoming: AsyncIterator[protocol.Message], node: str, connection: int
 ) -> None:
-    unapplied, steps = 0, loop.steps
+    agent, unapplied, steps = inputs.FromAgent(node, connection), 0, loop.steps
     async for message in incoming:
         if isinstance(message, protocol.Beat):
-            received = inputs.heartbeat(node, connection, message)
+            received = agent.heartbeat(message)
         elif isinstance(message, protocol.Report):
-            received = inputs.report(node, connection, message)
+            received = agent.report(message)
         else:
             return
         unapplied, steps = unapplied + 1 if steps == loop.steps else 1, loop.steps
