@@ -1,6 +1,6 @@
 """JSON for values that hold quantities, which are written as a user would type them."""
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -17,7 +17,13 @@ def _write_quantity(value: object) -> str:
 
 
 def _read_quantity(kind: type[Quantity], value: object) -> Quantity:
-    return kind.parse(str(value))
+    return _parse(kind, str(value))
+
+
+@lru_cache(maxsize=1024)
+def _parse(kind: type[Quantity], text: str) -> Quantity:
+    """Parsing is slow, and most jobs have the same few values: their defaults."""
+    return kind.parse(text)
 
 
 @cache
