@@ -1,6 +1,13 @@
-"""Keeps room for work that would otherwise be passed for ever, and makes room for urgent work.
+"""Backfill: keeps small work from passing large work for ever, without leaving nodes idle.
 
-Nothing here is stored. After a restart the same waiting work earns the same earmarks.
+Work may start ahead of a class that sleeps for lack of room. But before it takes anything that the
+sleeper is short of, the sleeper gets a *backfill reservation*: nodes, and a time by which they will
+have room. Those nodes then take only work that would not delay it (`scheduler.queue.backfill`). If
+stopping work of lower priority would make the room, `preemption` does so, and the reservation lists
+its `victims`.
+
+Planning is costly, so a step makes only a few plans, and a class is planned for again only after a
+pause and a change. Nothing is stored: after a restart, the same work earns the same reservations.
 """
 
 from collections import Counter
@@ -8,7 +15,7 @@ from collections.abc import Collection, Hashable, Iterator, Sequence
 from functools import cached_property, partial
 
 from muster.control.placement.preemption import instances_waiting, preempt_for
-from muster.control.placement.room import allowed, occupants_of, taken_from
+from muster.control.placement.room import occupants_of, reserved_by_others, within_quota
 from muster.control.state.cluster import Cluster
 from muster.model.node import CPU, MEMORY
 from muster.model.states import Reason
@@ -19,7 +26,7 @@ from muster.scheduler.queue.fair_queue import NO_LIMIT, QueueClass, Rank, Wait
 from muster.scheduler.queue.queue import QueueKey
 
 REPLAN_S = 300.0
-RESERVED_SHARE = 0.2  # Of the nodes, beyond which no more earmarks are made,
+RESERVED_SHARE = 0.2  # Of the nodes, beyond which no more reservations are made,
 FEWEST_RESERVATIONS = 3  # once there are this many.
 _MOST_WATCHED = 100
 _PLANS_PER_STEP = 4
@@ -27,203 +34,158 @@ _RETRY_S = {"reservation": 30.0, "preemption": 1.0}
 
 
 class Planner:
-    """For one slice of placement."""
+    """Makes and enforces the reservations during one slice of placement, caching as it goes."""
 
     def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+        self._cluster, self._state = cluster, cluster.scheduling
+        self._reservations = cluster.scheduling.backfill_reservations
         self._closed: dict[QueueClass, dict[str, BackfillReservation]] = {}
         self._sleepers: list[tuple[Rank, QueueClass]] | None = None
         self._plans_left = _PLANS_PER_STEP
-        # Since the last start. Classes that differ only in user or time limit mostly fare alike.
+        # By `room_key`, why work has found no room since the last start.
         self.no_room: dict[Hashable, Wait | None] = {}
 
-    def room_key(self, queue_class: QueueClass) -> Hashable:
-        return (
-            queue_class.request,
-            queue_class.together,
-            queue_class.avoid,
-            frozenset(self._reserved_from(queue_class)),
-        )
+    def room_key(self, waiting: QueueClass) -> Hashable:
+        """What decides whether a class finds room. Many differ only in user or time limit."""
+        closed = frozenset(self._reserved_from(waiting))
+        return waiting.request, waiting.together, waiting.avoid, closed
 
-    def closed_to(self, queue_class: QueueClass) -> Collection[str]:
-        return (
-            queue_class.avoid | self._reserved_from(queue_class).keys()
-            if self._cluster.scheduling.backfill_reservations
-            else queue_class.avoid
-        )
+    def closed_to(self, waiting: QueueClass) -> Collection[str]:
+        """The nodes that a class may not use: those it avoids, and those reserved against it."""
+        if not self._reservations:
+            return waiting.avoid
+        return waiting.avoid | self._reserved_from(waiting).keys()
 
-    def in_the_way_of(self, queue_class: QueueClass) -> Wait | None:
-        """If it would start but for an earmark."""
-        cluster, closed = self._cluster, self._reserved_from(queue_class)
-        if (
-            not closed
-            or cluster.engine.most_of(queue_class.request, queue_class.avoid) < queue_class.together
-        ):
+    def in_the_way_of(self, waiting: QueueClass) -> Wait | None:
+        """Says whose reservation a class waits behind, if it would start but for that."""
+        cluster, engine, closed = self._cluster, self._cluster.engine, self._reserved_from(waiting)
+        if not closed or engine.most_of(waiting.request, waiting.avoid) < waiting.together:
             return None
-        node = cluster.engine.choose(queue_class.request, queue_class.avoid)
-        if node is None:
+        if (node := engine.choose(waiting.request, waiting.avoid)) is None:
             return None
         reservation = closed.get(node) or next(iter(closed.values()))
-        queue_key = cluster.queue.head_of(reservation.queue_class)
-        holder = cluster.jobs[queue_key.job_id].record.name if queue_key else "another job"
+        key = cluster.queue.head_of(reservation.queue_class)
+        name = cluster.jobs[key.job_id].record.name if key else "another job"
         where = node if node in closed else min(reservation.places)
-        words = f"the room on {where} is reserved for {holder}"
+        words = f"the room on {where} is reserved for {name}"
         if reservation.victims is None and cluster.now < reservation.start_at < NO_LIMIT:
             words += f", which needs it within {about_time(reservation.start_at - cluster.now)}"
             words += "; a task whose `time` and `grace` end sooner would start"
         return Wait(Reason.RESERVED, words)
 
-    def lets_pass(self, queue_key: QueueKey, queue_class: QueueClass, nodes: Sequence[str]) -> bool:
-        """False if work ahead of it has just been given an earmark, so that it must look again."""
+    def lets_pass(self, key: QueueKey, waiting: QueueClass, nodes: Sequence[str]) -> bool:
+        """Whether work may start there. If not, a sleeper ahead of it has just reserved room."""
         cluster = self._cluster
-        if (
-            not cluster.queue.asleep
-            or queue_class.service
-            or queue_class in cluster.scheduling.backfill_reservations
-        ):
+        if not cluster.queue.asleep or waiting.service or waiting in self._reservations:
             return True
-        ours = cluster.queue.rank(queue_class.user, queue_key)
+        ours = cluster.queue.rank(waiting.user, key)
         for rank, ahead in self._watched():
             if not self._plans_left:
                 break
-            is_passed = (
-                rank < ours
-                and ahead not in cluster.scheduling.backfill_reservations
-                and _competes(cluster, queue_class, nodes, ahead)
-            )
-            if is_passed and (self._make_room(ahead) or self._reserve(ahead)):
+            is_passed = rank < ours and ahead not in self._reservations
+            is_delayed = is_passed and _competes(cluster, waiting, nodes, ahead)
+            if is_delayed and (self._preempt_for(ahead) or self._reserve(ahead)):
                 return False
         return True
 
-    def note_sleeper(self, queue_class: QueueClass, wait: Wait | None) -> None:
-        self.no_room[self.room_key(queue_class)], self._sleepers = wait, None
+    def note_sleeper(self, waiting: QueueClass, wait: Wait | None) -> None:
+        self.no_room[self.room_key(waiting)], self._sleepers = wait, None
 
-    def note_start(self, queue_class: QueueClass, nodes: Sequence[str]) -> None:
-        cluster = self._cluster
+    def note_start(self, waiting: QueueClass, nodes: Sequence[str]) -> None:
+        """Uses up the class's reserved places, and forgets what the start has made stale."""
         self.no_room.clear()
-        if reservation := cluster.scheduling.backfill_reservations.get(queue_class):
+        if reservation := self._reservations.get(waiting):
             for node in nodes:
                 if reservation.places:
                     reservation.take_place(node)
             if not reservation.places:
-                drop(cluster, queue_class)
-            cluster.scheduling.backfill_changed = True
+                drop(self._cluster, waiting)
+            self._state.backfill_changed = True
             self._closed.clear()
-        elif any(
-            node in one.places
-            for one in cluster.scheduling.backfill_reservations.values()
-            for node in nodes
-        ):
+        elif any(node in other.places for other in self._reservations.values() for node in nodes):
             self._closed.clear()
 
     def preempt(self) -> None:
-        """What was planned for longest ago comes first, so that all get their turn."""
-        cluster = self._cluster
-        if cluster.jobs.preemptible and cluster.queue.asleep:
-            never = (-NO_LIMIT, 0)
-            line = [
-                (
-                    rank.precedence,
-                    cluster.scheduling.planned.get(("preemption", queue_class), never)[0],
-                    rank,
-                    queue_class,
-                )
-                for rank, queue_class in self._waiting_for_room()
-                if queue_class.priority > self._lowest_preemptible
-            ]
-            for *_, queue_class in sorted(line, key=lambda one: one[:3]):
+        """Tries preemption for sleepers. Of equals, the one tried longest ago goes first."""
+        if self._cluster.jobs.preemptible and self._cluster.queue.asleep:
+            planned, never = self._state.planned, (-NO_LIMIT, 0)
+            turns = {
+                waiting: (rank.precedence, planned.get(("preemption", waiting), never)[0], rank)
+                for rank, waiting in self._waiting_for_room()
+                if waiting.priority > self._lowest_preemptible
+            }
+            for waiting in sorted(turns, key=turns.__getitem__):
                 if self._plans_left:
-                    self._make_room(queue_class)
+                    self._preempt_for(waiting)
 
     @cached_property
     def _lowest_preemptible(self) -> float:
-        jobs = self._cluster.jobs.preemptible.values()
-        return min(
-            (j.spec.priority for j in jobs if j.attempts and j.spec.preemptible), default=NO_LIMIT
-        )
+        specs = (job.spec for job in self._cluster.jobs.preemptible.values() if job.attempts)
+        return min((spec.priority for spec in specs if spec.preemptible), default=NO_LIMIT)
 
     def _waiting_for_room(self) -> Iterator[tuple[Rank, QueueClass]]:
-        cluster = self._cluster
-        for rank, queue_class in cluster.queue.sleepers():
-            wait = cluster.queue.asleep[queue_class]
+        for rank, waiting in self._cluster.queue.sleepers():
+            wait = self._cluster.queue.asleep[waiting]
             if not (wait and wait.reason == Reason.QUOTA):
-                yield rank, queue_class
+                yield rank, waiting
 
-    def _reserved_from(self, queue_class: QueueClass) -> dict[str, BackfillReservation]:
-        cluster = self._cluster
-        if queue_class not in self._closed:
-            facts = (queue_class, cluster.now, cluster.engine.table, partial(occupants_of, cluster))
-            each = cluster.scheduling.backfill_reservations.values()
-            self._closed[queue_class] = {
-                node: one for one in each for node in one.closed_to(*facts)
+    def _reserved_from(self, waiting: QueueClass) -> dict[str, BackfillReservation]:
+        """The nodes where a class would delay a reservation, each with that reservation."""
+        if waiting not in self._closed:
+            now, table = self._cluster.now, self._cluster.engine.table
+            occupants = partial(occupants_of, self._cluster)
+            self._closed[waiting] = {
+                node: reservation
+                for reservation in self._reservations.values()
+                for node in reservation.closed_to(waiting, now, table, occupants)
             }
-        return self._closed[queue_class]
+        return self._closed[waiting]
 
     def _watched(self) -> list[tuple[Rank, QueueClass]]:
-        """Those that could do with an earmark, by priority and then age, and a few of each kind."""
-        cluster = self._cluster
+        """The sleepers that may get a reservation, by priority and age, and at most two alike."""
         if self._sleepers is None:
-            self._sleepers, kinds = [], Counter[Hashable]()
-            for rank, queue_class in sorted(
-                self._waiting_for_room(), key=lambda one: one[0].queue_key
-            ):
-                if (
-                    queue_class not in cluster.scheduling.backfill_reservations
-                    and cluster.scheduling.hopeless.get(queue_class, 0) <= cluster.now
-                ):
-                    kinds[
-                        kind := (queue_class.request.shape, queue_class.together, queue_class.user)
-                    ] += 1
-                    if kinds[kind] <= 2 and len(self._sleepers) < _MOST_WATCHED:
-                        self._sleepers.append((rank, queue_class))
+            self._sleepers, alike = [], Counter[Hashable]()
+            for rank, waiting in sorted(self._waiting_for_room(), key=lambda s: s[0].queue_key):
+                is_hopeless = self._state.hopeless.get(waiting, 0) > self._cluster.now
+                if not (is_hopeless or waiting in self._reservations):
+                    alike[kind := (waiting.request.shape, waiting.together, waiting.user)] += 1
+                    if alike[kind] <= 2 and len(self._sleepers) < _MOST_WATCHED:
+                        self._sleepers.append((rank, waiting))
         return self._sleepers
 
-    def _reserve(self, queue_class: QueueClass) -> bool:
+    def _reserve(self, waiting: QueueClass) -> bool:
         cluster = self._cluster
-        peers = [
-            one
-            for one in cluster.scheduling.backfill_reservations.values()
-            if one.queue_class.priority >= queue_class.priority
-        ]
-        taken = sum(len(one.places) for one in peers)
+        peers = [r for other, r in self._reservations.items() if other.priority >= waiting.priority]
+        taken = sum(len(peer.places) for peer in peers)
         if len(peers) >= FEWEST_RESERVATIONS and taken >= RESERVED_SHARE * len(cluster.nodes):
             return False
-        if not self._may_plan("reservation", queue_class):
+        if not self._spend_plan("reservation", waiting):
             return False
-        if (reservation := forecast(cluster, queue_class)) is None:
-            cluster.scheduling.hopeless[queue_class] = cluster.now + _RETRY_S["reservation"]
+        if (reservation := forecast(cluster, waiting)) is None:
+            self._state.hopeless[waiting] = cluster.now + _RETRY_S["reservation"]
         return self._keep(reservation)
 
-    def _make_room(self, queue_class: QueueClass) -> bool:
-        cluster, own = (
-            self._cluster,
-            self._cluster.scheduling.backfill_reservations.get(queue_class),
-        )
-        if (own and own.victims is not None) or queue_class.priority <= self._lowest_preemptible:
+    def _preempt_for(self, waiting: QueueClass) -> bool:
+        own = self._reservations.get(waiting)
+        if (own and own.victims is not None) or waiting.priority <= self._lowest_preemptible:
             return False
-        if not self._may_plan("preemption", queue_class):
+        if not self._spend_plan("preemption", waiting):
             return False
-        each = cluster.jobs.preemptible.values()
-        lower = [
-            job for job in each if job.spec.preemptible and job.spec.priority < queue_class.priority
-        ]
-        return self._keep(preempt_for(cluster, queue_class, lower))
+        return self._keep(preempt_for(self._cluster, waiting))
 
-    def _may_plan(self, kind: str, queue_class: QueueClass) -> bool:
+    def _spend_plan(self, kind: str, waiting: QueueClass) -> bool:
+        """Takes one of this step's plans for a class, unless planning now would be in vain."""
         cluster, generation = self._cluster, self._cluster.engine.table.generation
-        at, then = cluster.scheduling.planned.get((kind, queue_class), (-NO_LIMIT, -1))
+        at, then = self._state.planned.get((kind, waiting), (-NO_LIMIT, -1))
         if not self._plans_left or cluster.now < at + _RETRY_S[kind] or then == generation:
             return False
-        if (
-            not cluster.queue.head_of(queue_class)
-            or cluster.engine.explain(queue_class.request).never
-        ):
-            cluster.scheduling.hopeless[queue_class] = cluster.now + _RETRY_S["reservation"]
+        if not cluster.queue.head_of(waiting) or cluster.engine.explain(waiting.request).never:
+            self._state.hopeless[waiting] = cluster.now + _RETRY_S["reservation"]
             return False
-        if allowed(cluster, queue_class, queue_class.together) < queue_class.together:
+        if within_quota(cluster, waiting, waiting.together) < waiting.together:
             return False
         self._plans_left -= 1
-        cluster.scheduling.planned[kind, queue_class] = (cluster.now, generation)
+        self._state.planned[kind, waiting] = (cluster.now, generation)
         return True
 
     def _keep(self, reservation: BackfillReservation | None) -> bool:
@@ -234,82 +196,68 @@ class Planner:
 
 
 def review(cluster: Cluster) -> None:
-    """Drops the earmarks that no longer hold, and plans an old one afresh."""
-    table, now = cluster.engine.table, cluster.now
-    for queue_class, reservation in list(cluster.scheduling.backfill_reservations.items()):
+    """Drops the reservations that no longer serve, updates the rest, and replans an old one."""
+    state, table, now = cluster.scheduling, cluster.engine.table, cluster.now
+    reservations, asleep = state.backfill_reservations, cluster.queue.asleep
+    for waiting, reservation in list(reservations.items()):
         rows = [table.rows[node] for node in reservation.places]
         is_open = all(table.connected[row] and not table.cordoned[row] for row in rows)
-        if not (is_open and cluster.queue.head_of(queue_class)):
-            drop(cluster, queue_class)
-        elif reservation.victims and instances_waiting(cluster, queue_class) > reservation.wanted:
-            drop(cluster, queue_class)  # It is planned again at once, for the newcomers too.
+        if not (is_open and cluster.queue.head_of(waiting)):
+            drop(cluster, waiting)
+        elif reservation.victims and instances_waiting(cluster, waiting) > reservation.wanted:
+            drop(cluster, waiting)  # It is planned again at once, for the newcomers too.
         elif reservation.victims:
-            awaited = [
-                (node, key) for node, key in reservation.victims if node in reservation.places
-            ]
+            awaited = [victim for victim in reservation.victims if victim[0] in reservation.places]
             if not any(key in cluster.nodes[node].attempts for node, key in awaited):
                 reservation.victims = []
-        elif reservation.victims is not None and queue_class in cluster.queue.asleep:
-            drop(
-                cluster, queue_class
-            )  # It has had a step to take the room, which is no longer there.
         elif reservation.victims is None:
             reservation.bring_forward(now, table, partial(occupants_of, cluster))
-    old = [one for one in cluster.scheduling.backfill_reservations.values() if one.victims is None]
-    if due := next((one for one in old if one.planned_at + REPLAN_S <= now), None):
+        elif waiting in asleep:
+            drop(cluster, waiting)  # It has had a step to take the room, which is no longer there.
+    old = (r for r in reservations.values() if r.victims is None and r.planned_at + REPLAN_S <= now)
+    if due := next(old, None):
         again = forecast(cluster, due.queue_class)
         drop(cluster, due.queue_class)
         if again:
             _install(cluster, again)
-    if (
-        len(cluster.scheduling.planned) + len(cluster.scheduling.hopeless)
-        > 2 * len(cluster.queue.asleep) + 100
-    ):
-        asleep = cluster.queue.asleep
-        cluster.scheduling.planned = {
-            key: one for key, one in cluster.scheduling.planned.items() if key[1] in asleep
-        }
-        cluster.scheduling.hopeless = {
-            queue_class: at for queue_class, at in cluster.scheduling.hopeless.items() if at > now
-        }
+    if len(state.planned) + len(state.hopeless) > 2 * len(asleep) + 100:
+        state.planned = {key: when for key, when in state.planned.items() if key[1] in asleep}
+        state.hopeless = {waiting: at for waiting, at in state.hopeless.items() if at > now}
 
 
-def drop(cluster: Cluster, queue_class: QueueClass) -> None:
-    if cluster.scheduling.backfill_reservations.pop(queue_class, None):
-        cluster.scheduling.backfill_changed = True
-        cluster.scheduling.planned = {
-            key: (at, -1) for key, (at, _) in cluster.scheduling.planned.items()
-        }
+def drop(cluster: Cluster, waiting: QueueClass) -> None:
+    """Removes a class's reservation. To every other plan, that counts as a change in the nodes."""
+    state = cluster.scheduling
+    if state.backfill_reservations.pop(waiting, None):
+        state.backfill_changed = True
+        state.planned = {key: (at, -1) for key, (at, _) in state.planned.items()}
         for kind in _RETRY_S:
-            cluster.scheduling.planned.pop((kind, queue_class), None)
+            state.planned.pop((kind, waiting), None)
 
 
-def forecast(cluster: Cluster, queue_class: QueueClass) -> BackfillReservation | None:
-    """Where and when it could start, if nothing else did. It changes nothing."""
-    own = cluster.scheduling.backfill_reservations.get(queue_class)
-    nodes = backfill.nearest_nodes(cluster.engine, queue_class, taken_from(cluster, queue_class))
-    kept = [node for node in own.places if node in nodes] if own else []
-    in_the_way = partial(occupants_of, cluster)
-    return backfill.plan(
-        cluster.engine, queue_class, dict.fromkeys([*kept, *nodes]), in_the_way, cluster.now
-    )
+def forecast(cluster: Cluster, waiting: QueueClass) -> BackfillReservation | None:
+    """Works out where and when a class could start, if nothing else did. It changes nothing."""
+    own = cluster.scheduling.backfill_reservations.get(waiting)
+    nearest = backfill.nearest_nodes(cluster.engine, waiting, reserved_by_others(cluster, waiting))
+    kept = [node for node in own.places if node in nearest] if own else []
+    nodes, occupants = dict.fromkeys([*kept, *nearest]), partial(occupants_of, cluster)
+    return backfill.plan(cluster.engine, waiting, nodes, occupants, cluster.now)
 
 
-def _install(cluster: Cluster, reservation: BackfillReservation) -> None:
-    for queue_class, other in list(cluster.scheduling.backfill_reservations.items()):
-        if (
-            queue_class == reservation.queue_class
-            or other.places.keys() & reservation.places.keys()
-        ):
-            drop(cluster, queue_class)
-    cluster.scheduling.backfill_reservations[reservation.queue_class] = reservation
+def _install(cluster: Cluster, new: BackfillReservation) -> None:
+    """Adds a reservation in place of its class's last one, and of any that shares a node."""
+    reservations = cluster.scheduling.backfill_reservations
+    for waiting, other in list(reservations.items()):
+        if waiting == new.queue_class or other.places.keys() & new.places.keys():
+            drop(cluster, waiting)
+    reservations[new.queue_class] = new
 
 
 def _competes(
-    cluster: Cluster, queue_class: QueueClass, nodes: Sequence[str], ahead: QueueClass
+    cluster: Cluster, waiting: QueueClass, nodes: Sequence[str], ahead: QueueClass
 ) -> bool:
     """Whether starting there would leave less of something that the one ahead is short of."""
-    table, asked = cluster.engine.table, dict(queue_class.request.shape.amounts)
+    table, asked = cluster.engine.table, dict(waiting.request.shape.amounts)
     is_plain = ahead.together == 1 and ahead.request.shape.numa != "single"
     return bool(ahead.request.affinity.apart) or any(
         name not in (CPU, MEMORY)

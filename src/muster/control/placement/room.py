@@ -1,4 +1,4 @@
-"""What a plan for waiting work has to go by: who is in the way, and what is spoken for."""
+"""What backfill and preemption plan with: who is on a node, what is reserved, and quotas."""
 
 from muster.control.state.cluster import Cluster
 from muster.control.users import quotas
@@ -15,6 +15,7 @@ def occupant(cluster: Cluster, attempt: Attempt) -> Occupant:
 
 
 def occupants_of(cluster: Cluster, node: str) -> list[Occupant]:
+    """The attempts on a node that will end by themselves."""
     return [
         occupant(cluster, attempt)
         for attempt in cluster.nodes[node].attempts.values()
@@ -22,31 +23,27 @@ def occupants_of(cluster: Cluster, node: str) -> list[Occupant]:
     ]
 
 
-def taken_from(cluster: Cluster, queue_class: QueueClass) -> set[str]:
+def reserved_by_others(cluster: Cluster, waiting: QueueClass) -> set[str]:
+    """The nodes that other classes of at least this one's priority have reserved."""
     return {
         node
         for other, reservation in cluster.scheduling.backfill_reservations.items()
-        if other != queue_class and other.priority >= queue_class.priority
+        if other != waiting and other.priority >= waiting.priority
         for node in reservation.places
     }
 
 
-def allowed(cluster: Cluster, queue_class: QueueClass, wanted: int) -> int:
-    """How many of so many instances its owner's quota has room for."""
-    queue_key = cluster.queue.head_of(queue_class)
-    kept = [
+def within_quota(cluster: Cluster, waiting: QueueClass, wanted: int) -> int:
+    """How many of `wanted` instances fit in the owner's quota, beside their other preemptions."""
+    key = cluster.queue.head_of(waiting)
+    promised = [
         quotas.asked_by(other.request, sum(map(len, reservation.places.values())))
         for other, reservation in cluster.scheduling.backfill_reservations.items()
-        if other.user == queue_class.user
-        and other != queue_class
-        and reservation.victims is not None
+        if other.user == waiting.user and other != waiting and reservation.victims is not None
     ]
-    while queue_key and wanted and not queue_class.service:
-        asked = [
-            sum(each)
-            for each in zip(quotas.asked_by(queue_class.request, wanted), *kept, strict=True)
-        ]
-        if not quotas.excess(cluster, cluster.jobs[queue_key.job_id], asked):
+    while key and wanted and not waiting.service:
+        asked = quotas.total([quotas.asked_by(waiting.request, wanted), *promised])
+        if not quotas.excess(cluster, cluster.jobs[key.job_id], asked):
             break
         wanted -= 1
     return wanted

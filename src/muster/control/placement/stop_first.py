@@ -1,13 +1,14 @@
-"""Stops an old attempt before its successor starts, where the two cannot run side by side.
+"""Stop-first replacement: ends a service's old attempt before its successor starts.
 
-It does so only if that gives the successor a place, and claims that place at once, so that nothing
-else takes it while the old one ends. Otherwise the old one goes on serving.
+A successor normally starts beside the old attempt. It cannot if the service is exclusive or has
+volumes, or if the only room is what the old one takes. Then `make_way` releases the old attempt in
+a trial. If the successor would fit, that place is charged to it as a *claim*, which is stored, so
+that nothing else takes it, and the old attempt is stopped. Otherwise the old one goes on serving.
+When it has ended, `settle_claims` trades the claim for an attempt.
 """
 
 from muster.control.jobs import attempts
-from muster.control.jobs.converge import (
-    converge,
-)
+from muster.control.jobs.converge import converge
 from muster.control.jobs.kinds.service import Service
 from muster.control.jobs.orders import send_order, stop_attempt
 from muster.control.jobs.requests import request_for
@@ -52,9 +53,8 @@ def _make_way_in(cluster: Cluster, job: Service) -> None:
         if claim is None:
             if is_update or job.spec.has_own_volumes:
                 continue
-            break  # Nor have the others a place.
+            break  # The other instances ask for the same, so they have no place either.
         instance.claim = claim
-        cluster.jobs.mark(job, instance.index)
         hold_claim(cluster, job, instance)
         record_change(cluster, cluster.nodes[claim.node], "claimed", _for_whom(job, index))
         job.set_updating(cluster, instance, True)
@@ -63,6 +63,7 @@ def _make_way_in(cluster: Cluster, job: Service) -> None:
 
 
 def hold_claim(cluster: Cluster, job: Service, instance: Instance) -> None:
+    """Charges an instance's claim to its node."""
     assert instance.claim
     request = job.requests[instance.claim.version]
     cluster.scheduling.claims[job, instance.index] = (instance.claim, request)
@@ -93,7 +94,7 @@ def drop_claim(cluster: Cluster, job: Service, index: int) -> None:
     record_change(cluster, cluster.nodes[claim.node], "released", _for_whom(job, index))
     if instance := job.instances.get(index):
         instance.claim = None
-        cluster.jobs.mark(job, instance.index)
+        cluster.jobs.mark(job, index)
 
 
 def _for_whom(job: Service, index: int) -> str:
@@ -119,6 +120,7 @@ def _nodes_are_coming_back(cluster: Cluster) -> bool:
 def _place_without(
     cluster: Cluster, job: Service, instance: Instance, old: list[Attempt]
 ) -> Claim | None:
+    """Finds the place that the successor would have if the old attempts were gone."""
     engine, request = cluster.engine, request_for(cluster, job, instance.version, instance.index)
     if not isinstance(request, Request):
         return None

@@ -27,7 +27,7 @@ class Caller:
             raise Forbidden(f"{job.name} belongs to {job.owner}; only they or an admin can {deed}")
 
     def sees(self, job: Job, output: str) -> str:
-        """That output of the job's if they may read it, and otherwise nothing."""
+        """Returns the job's output if they may read it, and otherwise nothing."""
         return output if self.owns(job) else ""
 
 
@@ -43,23 +43,24 @@ def valid_token(cluster: Cluster, key: str, now: float) -> Token | None:
 
 
 def create_token(cluster: Cluster, new_key: str, token: Token) -> TokenView:
-    now, named = token.created_at, cluster.users.tokens.items() if token.name else ()
+    now, tokens = token.created_at, cluster.users.tokens
+    named = tokens.items() if token.name else ()
     same = [(k, t) for k, t in named if (t.name, t.home) == (token.name, token.home)]
     for key, old in [(k, t) for k, t in same if t.role is not Role.AGENT]:
         if token.name != LOCAL and (old.expires_at is None or old.expires_at > now):
             raise Refused("name_in_use", f"a token is named {token.name} already; revoke it first")
-        cluster.users.tokens.drop(key)
-    for key, old in list(cluster.users.tokens.items()):
+        tokens.drop(key)
+    for key, old in list(tokens.items()):
         if old.expires_at and old.expires_at + _LISTED_AFTER_EXPIRY_S < now:
-            cluster.users.tokens.drop(key)
-    cluster.users.tokens.put(new_key, token)
+            tokens.drop(key)
+    tokens.put(new_key, token)
     view = _view(new_key, token)
     cluster.batch.log("info", "token created", id=view.id, role=view.role, user=view.user)
     return view
 
 
 def revoke_token(cluster: Cluster, reference: str, own_key: str) -> TokenView:
-    """By id or name. `own_key` is that of the token in this server's home."""
+    """Revokes a token by id or name, unless it is `own_key`, the one in this server's home."""
     found = [view for view in token_views(cluster) if reference in (view.id, view.name or None)]
     if not found:
         raise NotFound("there is no token of that id or name; `muster token list` shows them")
@@ -69,20 +70,15 @@ def revoke_token(cluster: Cluster, reference: str, own_key: str) -> TokenView:
             "that is the token in the server's home. To replace it, remove the file `token` there "
             "and restart the server.",
         )
-    cluster.users.tokens.drop(
-        next(key for key in cluster.users.tokens if key.startswith(found[0].id))
-    )
+    tokens = cluster.users.tokens
+    tokens.drop(next(key for key in tokens if key.startswith(found[0].id)))
     cluster.batch.log("info", "token revoked", id=found[0].id)
     return found[0]
 
 
 def token_views(cluster: Cluster) -> list[TokenView]:
-    listed = {
-        k: one
-        for k, one in cluster.users.tokens.items()
-        if one.role is not Role.AGENT and not one.parent
-    }
-    views = [_view(key, one) for key, one in listed.items()]
+    tokens = cluster.users.tokens.items()
+    views = [_view(key, t) for key, t in tokens if t.role is not Role.AGENT and not t.parent]
     return sorted(views, key=lambda view: view.created_at)
 
 

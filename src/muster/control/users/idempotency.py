@@ -14,7 +14,10 @@ KEPT_BYTES = 64 * 1024 * 1024
 
 
 def once(cluster: Cluster, key: str, request: str, act: Callable[[Cluster], object]) -> bytes:
-    """`request` sums up what was asked. A refusal changes nothing, and so is not kept."""
+    """Runs `act` and stores its answer, or returns the answer that this key already has.
+
+    `request` is a digest of what was asked. A refusal changes nothing, and so is not stored.
+    """
     answer = cluster.users.answers.get(key)
     if answer is None:
         answer = Answer(cluster.now, request, Raw(encode(act(cluster))))

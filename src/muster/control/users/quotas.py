@@ -1,6 +1,9 @@
-"""Limits on what a user may hold at once, and on the priority that they may ask for."""
+"""Limits on what a user may hold at once, and on the priority that they may ask for.
 
-from collections.abc import Iterable
+Amounts are lists in the order of `shares.RESOURCES`. A check returns why not, or else "".
+"""
+
+from collections.abc import Iterable, Sequence
 
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
@@ -20,17 +23,16 @@ EVERYONE = "*"
 
 
 def quota_of(cluster: Cluster, user: str) -> Quota | None:
-    """What one's own leaves out is as for everyone."""
+    """The user's own quota, with whatever it leaves out taken from the one for everyone."""
     own, common = cluster.users.quotas.get(user), cluster.users.quotas.get(EVERYONE)
     if not (own and common):
         return own or common
-    return Quota(
-        common.limits | own.limits, common.priority if own.priority is None else own.priority
-    )
+    priority = common.priority if own.priority is None else own.priority
+    return Quota(common.limits | own.limits, priority)
 
 
 def put(cluster: Cluster, user: str, quota: Quota | None) -> QuotaView:
-    """What runs already stays."""
+    """Sets a user's quota, or with None removes it. It stops nothing that already runs."""
     if quota:
         cluster.users.quotas.put(user, quota)
     elif not cluster.users.quotas.drop(user):
@@ -55,10 +57,15 @@ def asked_by(request: Request, times: int = 1) -> list[int]:
 
 
 def granted(grants: Iterable[Grant]) -> list[int]:
-    return [sum(each) for each in zip(NOTHING, *map(use_of, grants), strict=True)]
+    return total(map(use_of, grants))
+
+
+def total(amounts: Iterable[Sequence[int]]) -> list[int]:
+    return [sum(each) for each in zip(NOTHING, *amounts, strict=True)]
 
 
 def never_allows(cluster: Cluster, user: str, asked: list[int]) -> str:
+    """Says why the quota would refuse this even if the user had nothing else."""
     quota = quota_of(cluster, user)
     for name, amount in zip(RESOURCES, asked, strict=True):
         if quota and amount > quota.limits.get(name, amount):
@@ -68,7 +75,7 @@ def never_allows(cluster: Cluster, user: str, asked: list[int]) -> str:
 
 
 def excess(cluster: Cluster, job: LiveJob, asked: list[int], index: int | None = None) -> str:
-    """Why the owner may not have this too. A replacement counts instead of what it replaces."""
+    """Says why the job's owner may not have this too. What `index` has now is not counted."""
     user = job.record.owner
     if not (quota := quota_of(cluster, user)):
         return ""
@@ -82,26 +89,24 @@ def excess(cluster: Cluster, job: LiveJob, asked: list[int], index: int | None =
     return ""
 
 
-def kept_for_earlier(cluster: Cluster, queue_class: QueueClass, asked: list[int]) -> str:
-    """Small work must not keep refilling a quota that its owner's earlier, larger job waits for."""
-    queue, quota = cluster.queue, quota_of(cluster, queue_class.user)
-    ours = queue.head_of(queue_class)
-    if not (quota and ours) or queue_class.service:
+def kept_for_earlier(cluster: Cluster, waiting: QueueClass, asked: list[int]) -> str:
+    """Says which earlier job the quota is kept for, lest its owner's small work starve it."""
+    queue, user = cluster.queue, waiting.user
+    quota, ours = quota_of(cluster, user), queue.head_of(waiting)
+    if not (quota and ours) or waiting.service:
         return ""
+    held = cluster.scheduling.shares.held.get(user, NOTHING)
+    limits = [quota.limits.get(name, float("inf")) for name in RESOURCES]
     for other, wait in queue.asleep.items():
-        theirs = queue.head_of(other) if other.user == queue_class.user else None
+        theirs = queue.head_of(other) if other.user == user else None
         if theirs and theirs < ours and wait and wait.reason == Reason.QUOTA and not other.service:
             wanted = asked_by(other.request, other.together)
-            held = cluster.scheduling.shares.held.get(queue_class.user, NOTHING)
-            limits = [quota.limits.get(name, float("inf")) for name in RESOURCES]
-            facts = list(zip(asked, wanted, held, limits, strict=True))
-            if any(a and w and h + w > most for a, w, h, most in facts):
-                lasting = zip(
-                    wanted, _held_by_services(cluster, queue_class.user), limits, strict=True
-                )
-                if all(w + s <= most for w, s, most in lasting):
+            amounts = zip(asked, wanted, held, limits, strict=True)
+            if any(a and w and h + w > most for a, w, h, most in amounts):
+                lasting = zip(wanted, _held_by_services(cluster, user), limits, strict=True)
+                if all(w + s <= most for w, s, most in lasting):  # Or it would wait for ever.
                     name = cluster.jobs[theirs.job_id].record.name
-                    return f"the quota of {queue_class.user} is kept for {name}"
+                    return f"the quota of {user} is kept for {name}"
     return ""
 
 
@@ -112,10 +117,8 @@ def _held_by_services(cluster: Cluster, user: str) -> list[int]:
 
 def views(cluster: Cluster) -> list[QuotaView]:
     active = {user for user, held in cluster.scheduling.shares.held.items() if any(held)}
-    users = (
-        cluster.users.quotas.keys() | active | {job.record.owner for job in cluster.jobs.values()}
-    )
-    return [view(cluster, user) for user in sorted(users)]
+    owners = {job.record.owner for job in cluster.jobs.values()}
+    return [view(cluster, user) for user in sorted(cluster.users.quotas.keys() | active | owners)]
 
 
 def view(cluster: Cluster, user: str) -> QuotaView:

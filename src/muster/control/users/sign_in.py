@@ -11,26 +11,24 @@ _MOST_OF_EACH = 20  # For one token.
 
 
 def derive(cluster: Cluster, from_key: str, key: str, now: float, *, is_ticket: bool) -> Token:
+    """Makes a ticket from a token, or a session from a ticket, which it uses up."""
     source = valid_token(cluster, from_key, now)
     if source is None:
         raise MusterError("unauthorized", "that link has been used or is too old; run `muster ui`")
     if source.is_ticket == is_ticket or (is_ticket and source.parent):
         raise Forbidden("a ticket is made with a token, and a session with a ticket")
+    tokens, parent = cluster.users.tokens, source.parent or from_key
     if source.is_ticket:
-        cluster.users.tokens.drop(from_key)
-    parent = source.parent or from_key
-    derived = {k: one for k, one in cluster.users.tokens.items() if one.parent}
-    alike = [k for k, one in derived.items() if (one.parent, one.is_ticket) == (parent, is_ticket)]
-    alike.sort(key=lambda k: -derived[k].created_at)
-    for old in [
-        *alike[_MOST_OF_EACH - 1 :],
-        *(k for k in derived if not valid_token(cluster, k, now)),
-    ]:
-        cluster.users.tokens.drop(old)
+        tokens.drop(from_key)
+    alike = [k for k, t in tokens.items() if (t.parent, t.is_ticket) == (parent, is_ticket)]
+    alike.sort(key=lambda k: -tokens[k].created_at)
+    invalid = [k for k in tokens if tokens[k].parent and not valid_token(cluster, k, now)]
+    for old in alike[_MOST_OF_EACH - 1 :] + invalid:
+        tokens.drop(old)
     ends_at = now + (TICKET_LIFE_S if is_ticket else SESSION_LIFE_S)
-    ends_at = min(ends_at, cluster.users.tokens[parent].expires_at or ends_at)
+    ends_at = min(ends_at, tokens[parent].expires_at or ends_at)
     token = Token("", source.user, source.role, now, ends_at, parent=parent, is_ticket=is_ticket)
-    cluster.users.tokens.put(key, token)
+    tokens.put(key, token)
     return token
 
 

@@ -12,7 +12,7 @@ _SPARED_S = 600.0  # So that one is still there when its job is submitted.
 
 
 def offer(cluster: Cluster, key: str, size_bytes: int) -> Upload:
-    """Its `pieces` are those that need not be sent."""
+    """Begins or resumes an upload. The result's `pieces` have arrived, and need not be sent."""
     upload = cluster.users.uploads.get(key)
     if upload is None or upload.size_bytes != size_bytes:
         if upload and key in _in_use(cluster):
@@ -33,11 +33,11 @@ def add_piece(cluster: Cluster, key: str, number: int, data: bytes) -> Upload:
 
 
 def use(cluster: Cluster, key: str) -> None:
+    """Checks that an upload is complete, and notes that a job has just used it."""
     upload = cluster.users.uploads.get(key)
     if upload is None or upload.pieces < pieces_in(upload.size_bytes):
-        raise Refused(
-            "no_upload", "its uploaded files are not there; use `muster run --upload` again"
-        )
+        words = "its uploaded files are not there; use `muster run --upload` again"
+        raise Refused("no_upload", words)
     _touch(cluster, key, upload)
 
 
@@ -47,29 +47,25 @@ def drop_old(cluster: Cluster) -> None:
 
 
 def _make_room(cluster: Cluster, size_bytes: int) -> None:
-    excess = sum(one.size_bytes for one in cluster.users.uploads.values()) + size_bytes - KEPT_BYTES
+    uploads = cluster.users.uploads
+    excess = sum(upload.size_bytes for upload in uploads.values()) + size_bytes - KEPT_BYTES
     unused = _unused(cluster, _SPARED_S) if excess > 0 else []
-    if excess > sum(cluster.users.uploads[key].size_bytes for key in unused):
-        message = (
-            f"unfinished jobs' uploads fill the {about_size(KEPT_BYTES)} that the server keeps"
-        )
-        raise Refused("uploads_full", f"{message}. Try again when some have finished.")
+    if excess > sum(uploads[key].size_bytes for key in unused):
+        words = f"unfinished jobs' uploads fill the {about_size(KEPT_BYTES)} that the server keeps"
+        raise Refused("uploads_full", f"{words}. Try again when some have finished.")
     while excess > 0:
-        excess -= cluster.users.uploads[unused[0]].size_bytes
+        excess -= uploads[unused[0]].size_bytes
         _drop(cluster, unused.pop(0))
 
 
 def _in_use(cluster: Cluster) -> set[str | None]:
-    return {one.upload for job in cluster.jobs.values() for one in job.versions.values()}
+    return {version.upload for job in cluster.jobs.values() for version in job.versions.values()}
 
 
 def _unused(cluster: Cluster, for_s: float) -> list[str]:
-    """The least recent first."""
-    old = {
-        key: one.used_at
-        for key, one in cluster.users.uploads.items()
-        if one.used_at + for_s < cluster.now
-    }
+    """The uploads that no live job has and nobody has used for so long, least recent first."""
+    uploads = cluster.users.uploads.items()
+    old = {key: upload.used_at for key, upload in uploads if upload.used_at + for_s < cluster.now}
     return sorted(set(old).difference(_in_use(cluster)), key=old.__getitem__) if old else []
 
 

@@ -12,25 +12,25 @@ KEPT_DAYS = 400
 
 
 def add(cluster: Cluster, job: LiveJob, attempt: Attempt) -> None:
-    """It has ended. Each start of the server has rows of its own, and so need read none."""
+    """Stores an ended attempt's use. Each start of the server has its own rows, and reads none."""
     for day, part in days_of(cluster, job, attempt):
         if total := job.usage.get(day):
             part.include(total)
         job.usage[day] = part
-        cluster.batch.changes.put(
-            Table.USAGE, usage_key(day, job.record.id, cluster.recovery.began_with), part
-        )
+        key = usage_key(day, job.record.id, cluster.recovery.began_with)
+        cluster.batch.changes.put(Table.USAGE, key, part)
     for day in [day for day in job.usage if day < cluster.now // DAY_S - KEPT_DAYS]:
         del job.usage[day]
 
 
 def so_far(cluster: Cluster, job: LiveJob) -> Iterator[tuple[int, DayOfUse]]:
+    """The use of the job's live attempts, which is not stored yet."""
     for attempt in job.all_attempts():
         yield from days_of(cluster, job, attempt)
 
 
 def days_of(cluster: Cluster, job: LiveJob, attempt: Attempt) -> Iterator[tuple[int, DayOfUse]]:
-    """Only the length is taken from its node's clock, which may be set wrong."""
+    """Splits an attempt's use by day. Its node's clock may be wrong, so gives only the length."""
     seen, result = attempt.seen, attempt.result
     if seen is None or seen.started_at is None:
         return
@@ -41,11 +41,8 @@ def days_of(cluster: Cluster, job: LiveJob, attempt: Attempt) -> Iterator[tuple[
     for day in range(int(begin // DAY_S), int(end // DAY_S) + 1)[-KEPT_DAYS:]:
         span_s = min(end, (day + 1) * DAY_S) - max(begin, day * DAY_S)
         cpu_s = (cpu_milli + attempt.grant.revocable_milli) * span_s / 1000
-        peak = (result and result.peak_memory_bytes) or 0
-        yield (
-            day,
-            DayOfUse(job.record.name, job.record.owner, cpu_s, gpu_milli * span_s / 1000, peak),
-        )
+        gpu_s, peak = gpu_milli * span_s / 1000, (result and result.peak_memory_bytes) or 0
+        yield day, DayOfUse(job.record.name, job.record.owner, cpu_s, gpu_s, peak)
 
 
 def drop_if_old(cluster: Cluster, day: int) -> None:
