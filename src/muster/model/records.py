@@ -96,7 +96,7 @@ class Token(Struct, omit_defaults=True):
 
 
 class Answer(Struct):
-    """To a request that changed something and may be made again."""
+    """The reply to a request that changed something, kept in case the request is repeated."""
 
     at: float
     request: str  # A digest, to tell a repeat from another use of the key.
@@ -113,7 +113,7 @@ class Node(Struct, omit_defaults=True):
     reason: str = ""  # The operator's, for not being open.
     drain_deadline: float | None = None
     silent_since: float | None = None  # Set while it is unreachable.
-    given_up: bool = False  # It is unreachable, and the brake did not hold its services there.
+    given_up: bool = False  # It is unreachable, and the brake did not keep its services there.
 
 
 class Version(Struct, omit_defaults=True, dict=True):
@@ -170,7 +170,7 @@ class Rollout(Struct, omit_defaults=True):
 
 
 class Round(Struct, omit_defaults=True):
-    """Of a gang: its present attempts, one for each index."""
+    """One try of a whole gang, with an attempt for each index."""
 
     failures: int = 0  # Of earlier rounds.
     not_before: float = 0.0
@@ -204,7 +204,7 @@ class Job(Struct, omit_defaults=True):
     stop_requested: bool = False
     delete_requested: bool = False
     superseded: bool = False
-    # It starts nothing: the record was restored and its nodes are awaited, or has lost changes.
+    # Why it may start nothing. See `control.recovery.rollback_holds`.
     held: Literal["", "restored", "rolled_back"] = ""
     log_nodes: list[str] = []  # Where it has run. With `MOST_LOG_NODES` of them, anywhere.
     final_state: JobState | None = None
@@ -229,7 +229,7 @@ class Job(Struct, omit_defaults=True):
 
     @property
     def size(self) -> int:
-        """What it counts for against the limit on finished work."""
+        """How many instances it counts for against the limit on finished work."""
         return max(self.next_index, 1)
 
 
@@ -256,8 +256,8 @@ class Instance(Struct, omit_defaults=True, gc=False):
     last_failure: Result | None = None
     updating: bool = False  # It is one of the `update.parallel` that are being replaced.
     claim: Claim | None = None
-    # Its exclusive attempt was on a forgotten node, and may run this much longer. A span and not a
-    # time, so that it holds across a restart whatever became of the clock.
+    # How long its next attempt must wait, since an exclusive one on a forgotten node may still run.
+    # A span and not a time, so that it is right after a restart whatever became of the clock.
     hold_s: float = 0.0
 
     def forget_failures(self) -> None:
@@ -325,10 +325,10 @@ class Operation(Struct, omit_defaults=True):
     owner: str  # Empty for one that only its node knew of.
     created_at: float
     parameters: dict[str, str] = {}
-    holds: dict[str, int] = {}
+    holds: dict[str, int] = {}  # The resources that are booked for it while it is pending.
     request: str = ""  # A digest, to tell a repeat from another use of the id.
     replans: int = 0
-    was_listed: bool = False  # By its provider.
+    was_listed: bool = False  # Its provider has had it, so it is never passed on again.
     state: str = "pending"
     reason: str | None = None
     message: str = ""

@@ -10,7 +10,7 @@ INDEXES_A_SLICE = 1000
 
 
 def due_of(cluster: Cluster, oldest: list[Job]) -> list[Job]:
-    """Of the jobs that finished first, in that order."""
+    """Picks the jobs to delete, for their age or for room, from those that finished first."""
     due, excess = [], cluster.jobs.finished_instances.value - KEPT_INSTANCES
     for record in oldest:
         age_s = cluster.now - (record.finished_at or 0)

@@ -17,20 +17,16 @@ from muster.model.wire import protocol
 def hello(
     cluster: Cluster, connection: int, message: protocol.Hello, token: Token, peer: str
 ) -> None:
-    """`token` is what the connection was opened with, and `peer` where it comes from."""
-    credential = hash_of(message.credential)
+    """Welcomes or rejects an agent, which connected with `token` from the address `peer`."""
+    name, host, credential = message.name, message.host or peer, hash_of(message.credential)
     if rejection := _rejection(cluster, message, credential, token):
-        facts = {"node": message.name, "peer": peer, "why": rejection.message}
-        cluster.batch.log("warning", "agent rejected", **facts)
+        cluster.batch.log("warning", "agent rejected", node=name, peer=peer, why=rejection.message)
         cluster.batch.messages.append((connection, rejection))
         cluster.batch.hang_up.append(connection)
-        if rejection.reason == protocol.NAME_BUSY and (
-            holder := cluster.nodes[message.name].session
-        ):
+        if rejection.reason == protocol.NAME_BUSY and (rival := cluster.nodes[name].session):
             # A machine that has rebooted answers this by resetting the old connection.
-            cluster.batch.draft_for(holder).beat_now = True
+            cluster.batch.draft_for(rival).beat_now = True
         return
-    name, host = message.name, message.host or peer
     node = cluster.nodes.get(name) or liveness.add_node(cluster, Node(name, message.offer))
     if node.session:
         liveness.disconnect(cluster, node.session.connection)
@@ -51,12 +47,11 @@ def hello(
     liveness.hear(cluster, node)
     show_scheduler(cluster, node, "joined" if is_new else "connected")
     if leader_terms.has_lost(cluster, message.mark):
-        rollback_holds.find_rollback(cluster, node, message.mark)
+        rollback_holds.on_rollback(cluster, node, message.mark)
     rollback_holds.stop_awaiting(cluster, name)
     mark = protocol.Mark(cluster.recovery.leader, cluster.recovery.serial.value)
-    welcome = protocol.Welcome(
-        cluster.id, connection, cluster.settings.heartbeat_s, mark, takes_any_reason=True
-    )
+    heartbeat_s = cluster.settings.heartbeat_s
+    welcome = protocol.Welcome(cluster.id, connection, heartbeat_s, mark, takes_any_reason=True)
     cluster.batch.messages.append((connection, welcome))
     _repeat_orders(cluster, node, session)
 
@@ -116,7 +111,7 @@ def _rejection(
     if known and known.forgotten:
         return forgotten(name)
     if message.mark.leader > cluster.recovery.leader:
-        return leader_terms.make_room_above(cluster, message.mark)
+        return leader_terms.reject_later_mark(cluster, message.mark)
     if node is None:
         return None
     taken = f"another agent is the node {name}. Stop that one, or use another --name."

@@ -20,9 +20,7 @@ FENCE_TIMER = "fence"
 
 def add_node(cluster: Cluster, record: Node) -> LiveNode:
     node = cluster.nodes.add(record, cluster.now)
-    node.volumes = {
-        name: one for name, one in cluster.resources.volumes.items() if one.node == record.name
-    }
+    node.volumes = {k: v for k, v in cluster.resources.volumes.items() if v.node == record.name}
     hear(cluster, node)
     return node
 
@@ -47,7 +45,7 @@ def disconnect(cluster: Cluster, connection: int) -> None:
 
 
 def excuse_own_pause(cluster: Cluster) -> None:
-    """A step comes at least once a heartbeat, so a longer gap is the server's own doing."""
+    """Takes a stall of the server off every node's silence. A step is due each heartbeat."""
     gap_s, cluster.stepped_at = cluster.now - cluster.stepped_at, cluster.now
     if gap_s > 1.5 * cluster.settings.heartbeat_s and cluster.nodes:
         for node in cluster.nodes.values():
@@ -56,6 +54,7 @@ def excuse_own_pause(cluster: Cluster) -> None:
 
 
 def check_silence(cluster: Cluster, node: LiveNode) -> None:
+    """Makes a node unreachable if it has been silent too long, or else sets the next check."""
     if node.check_at is None or node.check_at > cluster.now:
         return  # The timer of an earlier node of this name.
     deadline = node.heard_at + cluster.settings.unreachable_after_s
@@ -86,11 +85,11 @@ def fence(cluster: Cluster, node: LiveNode) -> None:
     if node.fence_at is not None and node.fence_at > cluster.now:
         return
     node.fence_at = None
-    for attempt in [one for one in node.attempts.values() if one.lease_s and not one.fenced]:
+    for attempt in [a for a in node.attempts.values() if a.lease_s and not a.fenced]:
         at = node.heard_at + fence_s(attempt.lease_s or 0)
         if cluster.now >= at:
             attempt.fenced = True
-            cluster.jobs.mark_attempt(attempt)
+            cluster.jobs.mark_attempt(attempt)  # It may be stopping already.
             stop_attempt(cluster, attempt, Reason.LEASE_ENDED)
         elif node.unreachable:
             node.fence_at = min(node.fence_at or at, at)
@@ -99,6 +98,7 @@ def fence(cluster: Cluster, node: LiveNode) -> None:
 
 
 def decide_on_silent_nodes(cluster: Cluster) -> None:
+    """Sets or lifts the brake, which is on while most nodes are silent, and gives nodes up."""
     if not (cluster.nodes.silent or cluster.nodes.braking):
         return
     # Nodes that fell silent together reach their deadlines a heartbeat apart, so those count
@@ -114,18 +114,16 @@ def decide_on_silent_nodes(cluster: Cluster) -> None:
             message = f"{silent}, so the fault may be the server's network; nothing is replaced"
             cluster.events.of_node(None, "brake_on", Reason.NODE_SILENT, message)
         else:
-            cluster.nodes.patient_until = (
-                cluster.now + limit_s
-            )  # The rest may be on their way back.
+            cluster.nodes.patient_until = cluster.now + limit_s  # The rest may be on their way.
             cluster.events.of_node(None, "brake_off", "fewer_silent", f"only {silent}")
-    held = braking or cluster.now < cluster.nodes.patient_until
+    is_patient = braking or cluster.now < cluster.nodes.patient_until
     for node in list(cluster.nodes.silent.values()):
-        if not _is_counted_on(node) or not (held or node.session):
+        if not _is_counted_on(node) or not (is_patient or node.session):
             _give_up(cluster, node)
 
 
 def welcome_back(cluster: Cluster, node: LiveNode) -> None:
-    """The roll call has agreed, so the record of this node can be acted on again."""
+    """Makes a node reachable and marks its work, now that a roll call has agreed with it."""
     record = node.record
     if record.silent_since is not None:
         message = f"{record.name} is back after {about_time(cluster.now - record.silent_since)}"
@@ -139,7 +137,7 @@ def welcome_back(cluster: Cluster, node: LiveNode) -> None:
 
 
 def _is_counted_on(node: LiveNode) -> bool:
-    """One that is drained may well have been switched off on purpose."""
+    """Whether the brake counts this node. A drained one may have been switched off on purpose."""
     scheduling = node.record.scheduling
     in_use = scheduling == "open" or (scheduling == "cordoned" and bool(node.attempts))
     return in_use and not node.record.given_up

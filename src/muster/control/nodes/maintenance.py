@@ -19,7 +19,7 @@ DRAIN_TIMER = "drain"
 
 
 def cordon(cluster: Cluster, name: str, user: str, reason: str) -> LiveNode:
-    """It also calls off a drain."""
+    """Closes a node to new work and leaves what runs there, so it also calls off a drain."""
     node = cluster.nodes.find(name)
     node.record = replace(node.record, scheduling="cordoned", drain_deadline=None)
     return _changed(cluster, node, "cordoned", user, reason)
@@ -34,7 +34,7 @@ def uncordon(cluster: Cluster, name: str, user: str) -> LiveNode:
 
 
 def drain(cluster: Cluster, name: str, user: str, reason: str, within_s: float | None) -> LiveNode:
-    """Asking again, as one does to watch, keeps the deadline and reason that are not given anew."""
+    """Closes a node and moves its work off. Asked again, it keeps whatever is not given anew."""
     node = cluster.nodes.find(name)
     if node.record.scheduling == "draining" and not reason and within_s is None:
         return node
@@ -45,6 +45,7 @@ def drain(cluster: Cluster, name: str, user: str, reason: str, within_s: float |
 
 
 def resume_drain(cluster: Cluster, node: LiveNode) -> None:
+    """Sets the timer for the node's drain, if that has a deadline."""
     record = node.record
     if record.drain_deadline is not None:
         cluster.set_timer(Timer(record.drain_deadline, DRAIN_TIMER, record.name))
@@ -70,12 +71,13 @@ def finish_drains(cluster: Cluster) -> None:
 
 
 def forget(cluster: Cluster, name: str, user: str, *, force: bool = False) -> None:
+    """Removes a node for good. Its attempts are lost, and its agent is refused if it returns."""
     node = cluster.nodes.find(name)
     if node.session and (node.attempts or node.orphans) and not force:
-        held = counted(len(node.attempts) + len(node.orphans), "attempt")
+        work = counted(len(node.attempts) + len(node.orphans), "attempt")
         raise Refused(
             "node_alive",
-            f"{name} is connected and has {held}. Run `muster drain {name}` first, or give --force "
+            f"{name} is connected and has {work}. Run `muster drain {name}` first, or give --force "
             "to end them.",
         )
     for job in (cluster.jobs.of(attempt) for attempt in node.attempts.values()):
@@ -91,19 +93,19 @@ def forget(cluster: Cluster, name: str, user: str, *, force: bool = False) -> No
         attempts.lose(cluster, attempt, Reason.NODE_FORGOTTEN, f"{name} was forgotten")
     orphans.keep_only(cluster, node, set())
     reports.lose_node(cluster, node)
-    for job, index in [
-        key for key, (claim, _) in cluster.scheduling.claims.items() if claim.node == name
-    ]:
-        drop_claim(cluster, job, index)
+    for (job, index), (claim, _) in list(cluster.scheduling.claims.items()):
+        if claim.node == name:
+            drop_claim(cluster, job, index)
     if token := cluster.users.tokens.get(node.record.credential):
         cluster.users.tokens.put(node.record.credential, replace(token, forgotten=True))
     cluster.nodes.remove(node)
     if name in cluster.recovery.awaited:
-        rollback_holds.hold(cluster, "rolled_back")  # What it ran will never be known.
+        rollback_holds.hold_jobs(cluster, "rolled_back")  # What it ran will never be known.
     cluster.engine.table.remove_node(name)
 
 
 def _changed(cluster: Cluster, node: LiveNode, deed: str, user: str, reason: str) -> LiveNode:
+    """Saves and announces what an operator did to a node, and marks the work on it."""
     record = node.record
     if reason or not record.reason or record.scheduling == "open":
         record.reason = "" if record.scheduling == "open" else reason or f"closed by {user}"

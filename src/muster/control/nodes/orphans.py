@@ -22,6 +22,7 @@ _LARGEST_AMOUNT = 2**48  # So that no number of them overflows a column.
 def observe(
     cluster: Cluster, node: LiveNode, session: Session, attempt_id: str, seen: Observation
 ) -> None:
+    """Records a report of an unknown attempt, and asks the node what resources it has."""
     if seen.result:
         if attempt_id in node.orphans:
             _drop(cluster, node, attempt_id, seen.result.message or seen.result.state)
@@ -35,16 +36,17 @@ def observe(
 
 
 def charge(cluster: Cluster, node: LiveNode, attempt_id: str, holding: Holding) -> None:
+    """Counts an orphan's resources as its node describes them, within bounds."""
     orphan = node.orphans.get(attempt_id)
     if orphan is None or orphan.holding:
         return
-    sizes = (holding.grant.cpu_milli, holding.grant.memory_bytes)
-    cpu_milli, memory_bytes = (min(size, _LARGEST_AMOUNT) for size in sizes)
-    grant = replace(holding.grant, cpu_milli=max(cpu_milli, 1), memory_bytes=memory_bytes)
-    offered = node.record.offer.total.keys() - BUILT_IN
-    custom = {name: min(n, _LARGEST_AMOUNT) for name, n in grant.custom.items() if name in offered}
+    grant, offered = holding.grant, node.record.offer.total.keys() - BUILT_IN
     grant = replace(
-        grant, custom=custom, revocable_milli=min(grant.revocable_milli, _LARGEST_AMOUNT)
+        grant,
+        cpu_milli=max(min(grant.cpu_milli, _LARGEST_AMOUNT), 1),
+        memory_bytes=min(grant.memory_bytes, _LARGEST_AMOUNT),
+        revocable_milli=min(grant.revocable_milli, _LARGEST_AMOUNT),
+        custom={k: min(n, _LARGEST_AMOUNT) for k, n in grant.custom.items() if k in offered},
     )
     if len(node.ports.counts) >= _MOST_PORTS:
         grant = replace(grant, ports={})  # The node will refuse to give them out again.
@@ -59,29 +61,28 @@ def charge(cluster: Cluster, node: LiveNode, attempt_id: str, holding: Holding) 
     _tell(cluster, node, attempt_id, holding, "orphan_found", words)
 
 
-def keep_only(cluster: Cluster, node: LiveNode, held: set[str]) -> None:
-    for attempt_id in sorted(node.orphans.keys() - held):
+def keep_only(cluster: Cluster, node: LiveNode, listed: set[str]) -> None:
+    for attempt_id in sorted(node.orphans.keys() - listed):
         _drop(cluster, node, attempt_id, "its node no longer has it")
 
 
 def stop_all(cluster: Cluster, node: LiveNode) -> None:
-    if node.session:
-        going = [key for key, orphan in node.orphans.items() if not orphan.seen.stopping]
-        if going:
-            cluster.batch.draft_for(node.session).stop += going
+    going = [key for key, orphan in node.orphans.items() if not orphan.seen.stopping]
+    if node.session and going:
+        cluster.batch.draft_for(node.session).stop += going
 
 
 def charge_for(grant: Grant) -> Request:
+    """The request that the engine is charged with for an orphan's grant."""
     amounts = {CPU: grant.cpu_milli, MEMORY: grant.memory_bytes}
     amounts |= {CORES: len(grant.cpu_ids), GPU: sum(share.milli for share in grant.gpus)}
     amounts |= {REVOCABLE: grant.revocable_milli} | grant.custom
     amounts[PORTS] = sum(number in DYNAMIC_PORTS for number in grant.ports.values())
+    is_pinned = grant.cpu_ids or grant.gpus or grant.numa_nodes or grant.devices
     shape = Shape(
         amounts=tuple(sorted(item for item in amounts.items() if item[1])),
         host_ports=tuple(sorted(HostPort(number) for number in grant.ports.values())),
-        numa="single"
-        if grant.cpu_ids or grant.gpus or grant.numa_nodes or grant.devices
-        else "any",
+        numa="single" if is_pinned else "any",
     )
     return Request(shape)
 
@@ -100,6 +101,7 @@ def _drop(cluster: Cluster, node: LiveNode, attempt_id: str, ending: str) -> Non
 def _tell(
     cluster: Cluster, node: LiveNode, attempt_id: str, holding: Holding, kind: str, words: str
 ) -> None:
-    message = f"{holding.job}[{holding.index}] on {node.record.name}: {words}"
-    subject = (node.record.name, holding.job, holding.job_id, holding.index, attempt_id)
-    cluster.events.add(Event(cluster.now, kind, Reason.ORPHAN, message, *subject))
+    name, job, job_id, index = node.record.name, holding.job, holding.job_id, holding.index
+    message = f"{job}[{index}] on {name}: {words}"
+    event = Event(cluster.now, kind, Reason.ORPHAN, message, name, job, job_id, index, attempt_id)
+    cluster.events.add(event)

@@ -1,7 +1,11 @@
 """What nodes report, and the roll call that keeps the record true to them.
 
-Each heartbeat carries a digest of what is alive on the node. Only if that differs from the
-record's is the node asked for its list.
+A node reports each change in its attempts. In case one is missed, every heartbeat carries a
+*digest* of what is alive there. If the record's differs, the node is asked for its whole list: what
+it lacks is lost, and what only it has is an orphan. Then the two have *agreed*.
+
+Our messages are numbered by *revision*, and the node tells the last that it has read. An order in a
+later one is *in flight*, so its absence proves nothing.
 """
 
 from muster.control.jobs import attempts
@@ -27,14 +31,12 @@ def report(cluster: Cluster, connection: int, message: protocol.Report) -> None:
     for attempt_id, seen in message.changes.items():
         session.ordered.pop(attempt_id, None)
         if attempt := node.attempts.get(attempt_id):
-            if cluster.jobs.of(attempt).is_set_aside:
+            if (job := cluster.jobs.of(attempt)).is_set_aside:
                 continue
             if session.list_asked and attempt.seen not in (None, seen) and not seen.result:
                 node.repairs += 1
                 words = "the record now has what its node sees"
-                cluster.events.of_attempt(
-                    cluster.jobs.of(attempt).record, attempt, "corrected", "roll_call", words
-                )
+                cluster.events.of_attempt(job.record, attempt, "corrected", "roll_call", words)
             attempts.observe(cluster, attempt, seen)
         else:
             orphans.observe(cluster, node, session, attempt_id, seen)
@@ -52,16 +54,15 @@ def report(cluster: Cluster, connection: int, message: protocol.Report) -> None:
 
 
 def beat(cluster: Cluster, connection: int, message: protocol.Beat) -> None:
+    """Answers a heartbeat, and asks for the node's list if its digest is not the record's."""
     node = cluster.nodes.connections.get(connection)
     if node is None or node.session is None:
         return
     session = node.session
     liveness.hear(cluster, node)
     session.clock_ms, session.used = message.clock_ms, message.used or session.used
-    news = (
-        cluster.recovery.serial.value if cluster.recovery.serial.value != session.serial_told else 0
-    )
-    session.serial_told = cluster.recovery.serial.value
+    serial = cluster.recovery.serial.value
+    news, session.serial_told = serial if serial != session.serial_told else 0, serial
     cluster.batch.messages.append((connection, protocol.Echo(message.clock_ms, news)))
     if session.list_asked:
         return
@@ -78,11 +79,11 @@ def beat(cluster: Cluster, connection: int, message: protocol.Beat) -> None:
 
 
 def call(cluster: Cluster, session: Session) -> int:
-    """It has been answered when the session's `agreed_at` reaches what this returns."""
-    if not session.list_asked:
+    """Starts a roll call now. It is over when `session.agreed_at` reaches what this returns."""
+    if session.list_asked:  # A heartbeat would be ignored until the list has come.
+        cluster.batch.draft_for(session).list_all = True
+    else:
         cluster.batch.draft_for(session).beat_now = True
-        return session.revision
-    cluster.batch.draft_for(session).list_all = True  # A beat would be passed over meanwhile.
     return session.revision
 
 
@@ -100,10 +101,10 @@ def _agree(cluster: Cluster, node: LiveNode, session: Session, revision: int) ->
 
 
 def _prune_absent(
-    cluster: Cluster, node: LiveNode, session: Session, held: set[str], revision: int
+    cluster: Cluster, node: LiveNode, session: Session, listed: set[str], revision: int
 ) -> None:
-    orphans.keep_only(cluster, node, held)
+    orphans.keep_only(cluster, node, listed)
     for attempt in list(node.attempts.values()):
-        if attempt.id not in held and not _in_flight(session, attempt.id, revision):
+        if attempt.id not in listed and not _in_flight(session, attempt.id, revision):
             session.ordered.pop(attempt.id, None)
             attempts.lose(cluster, attempt)

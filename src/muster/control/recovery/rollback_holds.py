@@ -1,8 +1,14 @@
-"""Holds back what a record from the past would start a second time.
+"""Keeps a store that was rolled back from starting work a second time.
 
-After `muster restore` such jobs wait until every node has been heard. If one of them then, or at
-any start, knows of changes that the record has lost, they wait for an operator. Nothing is stopped.
-Since any start may prove to be such a one, each first gives the nodes a moment to say so.
+A *held* job starts nothing, and nothing of it is stopped. Only jobs that were live when the store
+was read, and that could repeat something, are held. `Job.held` says why:
+
+- "restored": after `muster restore`, until every node has connected and none knows of more.
+- "rolled_back": a node has proved that changes were lost (see `leader_terms`), or was forgotten
+  before it could tell. Only `muster release` lifts this.
+
+Any start of the server may prove to be from an old store. So in its *first moment*, until the nodes
+have reported, no earlier task and no exclusive service starts, and no drain stops anything.
 """
 
 from typing import Literal
@@ -24,31 +30,32 @@ _CAUSE = "restore"
 
 
 def begin(cluster: Cluster, *, is_restored: bool) -> None:
-    """Call it at each start. `is_restored` is for the first after `muster restore`."""
+    """Begins the first moment, and the holds too if `muster restore` has just made the store."""
     cluster.recovery.inherited, cluster.recovery.unreported = set(cluster.jobs), list(cluster.nodes)
     if is_restored:
         cluster.batch.changes.delete(Table.META, "restored")
         _call_off_drains(cluster)
         if cluster.nodes:
-            hold(cluster, "restored")
+            hold_jobs(cluster, "restored")
     if any(job.record.held == "restored" for job in cluster.jobs.values()):
         cluster.recovery.awaited = dict.fromkeys(sorted(cluster.nodes))
 
 
 def end_first_moment(cluster: Cluster) -> None:
-    """When every node has answered a roll call, or those that are there seem to have."""
-    if cluster.recovery.unreported:
+    """Ends it once every node has reported, or a heartbeat after the latest one came back."""
+    if unreported := cluster.recovery.unreported:
         has_waited = 0 < cluster.nodes.last_return_at <= cluster.now - cluster.settings.heartbeat_s
-        while cluster.recovery.unreported:
-            node = cluster.nodes.get(cluster.recovery.unreported[-1])
+        while unreported:
+            node = cluster.nodes.get(unreported[-1])
             if node and not (has_waited or node.unreachable or _has_told_all(node)):
                 return
-            cluster.recovery.unreported.pop()
+            unreported.pop()
         for job in cluster.jobs.values():
             cluster.jobs.mark(job)
 
 
 def stop_awaiting(cluster: Cluster, node: str) -> None:
+    """Notes that a node has connected since the restore. The last one lifts the holds."""
     if node in cluster.recovery.awaited:
         del cluster.recovery.awaited[node]
         if not cluster.recovery.awaited:
@@ -58,16 +65,14 @@ def stop_awaiting(cluster: Cluster, node: str) -> None:
             cluster.events.of_node(None, "record_current", _CAUSE, words)
 
 
-def find_rollback(cluster: Cluster, node: LiveNode, mark: protocol.Mark) -> None:
-    """This node knows of changes that the record has lost."""
-    # It may have carried these out and been told to forget them, so they are not sent again.
+def on_rollback(cluster: Cluster, node: LiveNode, mark: protocol.Mark) -> None:
+    """Holds jobs and calls off drains, since this node knows of changes that the store has lost."""
+    # It may have carried out these orders and been told to forget them, so none is sent again.
     for attempt in node.attempts.values():
         if attempt.seen is None and attempt.generation < cluster.recovery.first_generation:
             attempt.seen = Observation()
             cluster.jobs.mark_attempt(attempt)
-    for operation in [
-        one for one in node.operations.values() if one.created_at < cluster.started_at
-    ]:
+    for operation in [op for op in node.operations.values() if op.created_at < cluster.started_at]:
         operation.was_listed, operation.replans = True, MOST_REPLANS
         cluster.resources.save_operation(operation)
     if mark.leader < cluster.recovery.rollback_found_by.value:
@@ -75,26 +80,24 @@ def find_rollback(cluster: Cluster, node: LiveNode, mark: protocol.Mark) -> None
     cluster.recovery.rollback_found_by.value = cluster.recovery.leader
     _call_off_drains(cluster)
     words = f"{node.record.name} knows of changes that the record has lost"
-    if held := hold(cluster, "rolled_back"):
+    if held := hold_jobs(cluster, "rolled_back"):
         words += f"; {counted(held, 'job')} held until `muster release`"
     cluster.events.of_node(node.record.name, "record_rolled_back", _CAUSE, words)
     cluster.batch.log("warning", "the record is older than its nodes", held=held)
 
 
-def hold(cluster: Cluster, why: Literal["restored", "rolled_back"]) -> int:
+def hold_jobs(cluster: Cluster, why: Literal["restored", "rolled_back"]) -> int:
+    """Holds each inherited job that could run something twice, and returns how many are held."""
     cluster.recovery.awaited.clear()
     jobs = [cluster.jobs[job_id] for job_id in sorted(cluster.recovery.inherited)]
-    jobs = [
-        job
-        for job in jobs
-        if job.record.held or (job.may_run_twice() and not job.record.stop_requested)
-    ]
+    jobs = [j for j in jobs if j.record.held or (j.may_run_twice() and not j.record.stop_requested)]
     for job in jobs:
         _set_hold(cluster, job, why)
     return len(jobs)
 
 
 def release(cluster: Cluster, reference: str, user: str, force: bool) -> LiveJob:
+    """Lifts a job's hold, or tries again a job that was set aside after a bug."""
     job = cluster.jobs.find(reference)
     record = job.record
     if job.is_set_aside:  # A hold after a restore stays, since it guards against something else.
@@ -132,7 +135,7 @@ def _set_hold(cluster: Cluster, job: LiveJob, why: Literal["", "restored", "roll
 
 
 def _call_off_drains(cluster: Cluster) -> None:
-    """They may have ended since, and a deadline would stop whatever the node was then given."""
+    """Turns drains into cordons. One may have ended since, and its deadline would stop new work."""
     for name, node in list(cluster.nodes.draining.items()):
         node.record = replace(node.record, scheduling="cordoned", drain_deadline=None)
         cluster.nodes.save(node)

@@ -1,4 +1,10 @@
-"""An operation's life in the record: planned on a provider's version, sent, and ended once."""
+"""Operations: changes to a provider's resources, such as making a volume. Each ends exactly once.
+
+An operation is planned on one version of a provider (see `plans`), stored as *pending*, and sent to
+its node, again on each connection. Meanwhile its `holds` are booked there. It ends as the provider
+reports, or as *dropped* if it was never applied, or as *gone* if its outcome will never be known.
+One of Muster's own that was dropped as stale or lost is planned again under a new id.
+"""
 
 from collections.abc import Callable
 
@@ -18,7 +24,7 @@ MOST_REPLANS = 5
 def once(
     cluster: Cluster, operation_id: str, request: str, plan: Callable[[], Operation]
 ) -> Operation:
-    """`request` sums up what was asked, and by whom. Asking again gives the same operation."""
+    """Plans and begins an operation, unless this id has one. `request` sums up who asked what."""
     if known := lookup(cluster, operation_id):
         if known.request != request:
             raise Refused("id_in_use", f"the operation {operation_id} was another request")
@@ -29,9 +35,8 @@ def once(
 
 
 def lookup(cluster: Cluster, operation_id: str) -> Operation | None:
-    return cluster.resources.operations.get(operation_id) or cluster.resources.ended_operations.get(
-        operation_id
-    )
+    resources = cluster.resources
+    return resources.operations.get(operation_id) or resources.ended_operations.get(operation_id)
 
 
 def find(cluster: Cluster, operation_id: str) -> Operation:
@@ -49,12 +54,12 @@ def plan_on(
     parameters: dict[str, str],
     holds: dict[str, int],
 ) -> Operation:
+    """Makes an operation on the provider's present version. It has no id yet."""
     name = node.record.name
     if provider.problem:
-        raise Refused(
-            "provider_down", f"{provider.name} on {name} is not available: {provider.problem}"
-        )
-    if sum(one.provider == provider.name for one in node.operations.values()) >= MAX_OPERATIONS:
+        words = f"{provider.name} on {name} is not available: {provider.problem}"
+        raise Refused("provider_down", words)
+    if sum(op.provider == provider.name for op in node.operations.values()) >= MAX_OPERATIONS:
         words = f"{provider.name} on {name} has {MAX_OPERATIONS} operations pending; let some end"
         raise Refused("provider_busy", words)
     return Operation(
@@ -63,28 +68,24 @@ def plan_on(
 
 
 def begin(cluster: Cluster, operation: Operation) -> Operation:
-    """One that has its outcome already only removes the record of a volume."""
+    """Stores an operation and sends it. One that is born finished only erases a volume's record."""
+    resources, name = cluster.resources, operation.parameters.get("name", "")
     if operation.state != "pending":
         home = cluster.nodes.get(operation.node)
-        for other in list(home.operations.values()) if home else ():
-            if (
-                other.kind in VOLUME_KINDS
-                and other.parameters.get("name") == operation.parameters["name"]
-            ):
-                end(cluster, other, "gone", "operator", f"{operation.owner} removed its volume")
+        for other in home.operations_on(name) if home else ():
+            end(cluster, other, "gone", "operator", f"{operation.owner} removed its volume")
         _settle_volume(cluster, operation)
         if home:
             show_scheduler(cluster, home, "operation")
         return _file(cluster, operation)
     node = cluster.nodes[operation.node]
     track(cluster, operation)
-    name = operation.parameters.get("name", "")
-    if operation.kind == Kind.CREATE_VOLUME and name not in cluster.resources.volumes:
-        size = int(operation.parameters["size_bytes"])
-        where = (operation.node, operation.provider)
-        cluster.resources.save_volume(Volume(name, *where, size, operation.owner, cluster.now))
+    if operation.kind == Kind.CREATE_VOLUME and name not in resources.volumes:
+        size, owner = int(operation.parameters["size_bytes"]), operation.owner
+        volume = Volume(name, operation.node, operation.provider, size, owner, cluster.now)
+        resources.save_volume(volume)
     elif operation.kind == Kind.DELETE_VOLUME:
-        cluster.resources.save_volume(replace(cluster.resources.volumes[name], deleting=True))
+        resources.save_volume(replace(resources.volumes[name], deleting=True))
     send(cluster, node, operation)
     show_scheduler(cluster, node, "operation")
     return operation
@@ -96,26 +97,20 @@ def track(cluster: Cluster, operation: Operation) -> None:
         cluster.resources.note_reserver(operation.parameters.get("user", ""))
 
 
-def send(cluster: Cluster, node: LiveNode, operation: Operation) -> None:
-    """A node that is away is told when it comes back. Telling it twice does no harm."""
+def send(cluster: Cluster, node: LiveNode, op: Operation) -> None:
+    """Orders an operation, which is safe to repeat. A node that is away is told on its return."""
     if session := node.session:
-        what = (
-            operation.kind,
-            operation.version,
-            operation.parameters,
-            operation.holds,
-            operation.was_listed,
+        order = OperationOrder(
+            op.id, op.provider, op.kind, op.version, op.parameters, op.holds, op.was_listed
         )
-        cluster.batch.draft_for(session).operations.append(
-            OperationOrder(operation.id, operation.provider, *what)
-        )
-        session.operations_ordered.setdefault(operation.id, session.revision)
+        cluster.batch.draft_for(session).operations.append(order)
+        session.operations_ordered.setdefault(op.id, session.revision)
 
 
 def end(
     cluster: Cluster, operation: Operation, state: str, reason: str | None, message: str
 ) -> None:
-    """Follow it with `show_scheduler`."""
+    """Ends a pending operation, and perhaps plans it again. Follow it with `show_scheduler`."""
     node = cluster.nodes[operation.node]
     del node.operations[operation.id]  # So that it does not count against what is planned below.
     if node.session:
@@ -129,15 +124,10 @@ def end(
     provider = node.provider(operation.provider)
     if state == "dropped" and provider and _can_plan_again(operation, node):
         # Dropped means untouched, and the provider checks Muster's own kinds afresh.
-        again = replace(
-            operation, id=f"{cluster.rng.getrandbits(64):016x}", version=provider.version
-        )
-        again.state, again.reason, again.message, again.request = "pending", None, "", ""
-        again.created_at, again.replans, again.was_listed = (
-            cluster.now,
-            operation.replans + 1,
-            False,
-        )
+        again = replace(operation, version=provider.version, replans=operation.replans + 1)
+        again.id, again.created_at = f"{cluster.rng.getrandbits(64):016x}", cluster.now
+        again.state, again.reason, again.message = "pending", None, ""
+        again.request, again.was_listed = "", False
         operation.planned_again_as = again.id
         track(cluster, again)
         send(cluster, node, again)
@@ -147,7 +137,7 @@ def end(
 
 
 def abandon(cluster: Cluster, operation_id: str, user: str) -> Operation:
-    """For one whose provider will not be back."""
+    """Ends a pending operation as gone, for an operator who has given up on its provider."""
     operation = find(cluster, operation_id)
     if operation.state == "pending":
         node = cluster.nodes[operation.node]
@@ -161,28 +151,19 @@ def abandon(cluster: Cluster, operation_id: str, user: str) -> Operation:
 
 def _can_plan_again(operation: Operation, node: LiveNode) -> bool:
     is_ours = bool(operation.owner) and operation.kind in tuple(Kind)
-    if (
-        not is_ours
-        or operation.replans >= MOST_REPLANS
-        or operation.reason not in (STALE, "not_listed")
-    ):
+    was_missed = operation.reason in (STALE, "not_listed")
+    if not (is_ours and was_missed and operation.replans < MOST_REPLANS):
         return False
     return operation.kind != Kind.RESERVE or fits_beside_other_reservations(node, operation)
 
 
 def fits_beside_other_reservations(node: LiveNode, operation: Operation) -> bool:
-    others = [
-        held for user, held in node.reservations().items() if user != operation.parameters["user"]
-    ]
-    total = node.record.offer.total
-    return all(
-        amount + sum(held.get(name, 0) for held in others) <= total.get(name, 0)
-        for name, amount in operation.holds.items()
-    )
+    left = node.unreserved(but_for=operation.parameters["user"])
+    return all(amount <= left[name] for name, amount in operation.holds.items())
 
 
 def _settle_volume(cluster: Cluster, operation: Operation) -> None:
-    """The provider's list says the same, if it is there to be read."""
+    """Applies an operation's outcome to its volume, since the provider's list may never come."""
     volume = cluster.resources.volumes.get(operation.parameters.get("name", ""))
     if volume is None or operation.kind not in VOLUME_KINDS or not operation.owner:
         return

@@ -7,7 +7,7 @@ from muster.model.node import BUILT_IN, DISK
 from muster.model.records import Attempt, Node, Operation, Volume
 from muster.model.wire import protocol
 from muster.model.wire.attempts import Grant, Holding, Observation
-from muster.model.wire.providers import Kind, VolumeState
+from muster.model.wire.providers import VOLUME_KINDS, Kind, VolumeState
 from muster.model.wire.supply import Provider, Share
 from muster.scheduler.hardware.ports import HeldPorts
 
@@ -19,14 +19,14 @@ class Session:
     connection: int
     run_id: str
     clock_ms: int  # The agent's, as it last told it.
-    revision: int = 0
-    draft: protocol.Assign | None = None
+    revision: int = 0  # Numbers our messages. The agent tells the last that it has read.
+    draft: protocol.Assign | None = None  # The message that this step is filling.
     draft_bytes: int = 0
     # The revision that carried each order which the node has not reported on yet.
     ordered: dict[str, int] = field(default_factory=dict)
     operations_ordered: dict[str, int] = field(default_factory=dict)  # Likewise.
     agreed_at: int = 0  # The revision at which record and node were last found to agree.
-    list_asked: bool = False
+    list_asked: bool = False  # The digests differed, and its full list is awaited.
     serial_told: int = 0
     used: tuple[int, int] = (0, 0)  # See `protocol.Beat`.
 
@@ -43,11 +43,11 @@ class LiveNode:
     heard_at: float
     session: Session | None = None
     check_at: float | None = None  # When its silence is next looked at.
-    fence_at: float | None = None
+    fence_at: float | None = None  # When the next of its leases has surely ended.
     has_connected: bool = False  # Since the server began.
-    repairs: int = 0
+    repairs: int = 0  # How often the record of it had to be corrected.
     changes: int = 0  # How long its history would be if nothing were dropped,
-    last_change: int = 0  # and the generation of its last link.
+    last_change: int = 0  # and the generation of its last entry.
     attempts: dict[str, Attempt] = field(default_factory=dict)
     digest: int = 0  # Of those attempts.
     orphans: dict[str, Orphan] = field(default_factory=dict)
@@ -55,37 +55,42 @@ class LiveNode:
     revocable_milli: int = 0
     volumes: dict[str, Volume] = field(default_factory=dict)
     shares: tuple[Share, ...] = ()  # As last reported, while some of its volumes are hidden.
-    # With their providers. Other volumes have their names.
+    # By provider, the volumes on its disks that are unused because another has the same name.
     hidden_volumes: list[tuple[str, VolumeState]] = field(default_factory=list)
     operations: dict[str, Operation] = field(default_factory=dict)  # Those that are pending.
 
     def provider(self, name: str) -> Provider | None:
-        return next((one for one in self.record.providers if one.name == name), None)
+        return next((p for p in self.record.providers if p.name == name), None)
 
     def booked(self, provider: str) -> Counter[str]:
         """What volumes and pending operations take of one provider's resources."""
-        sizes = [
-            one.size_bytes for one in self.volumes.values() if one.made and one.provider == provider
-        ]
-        sizes += [one.size_bytes for where, one in self.hidden_volumes if where == provider]
+        sizes = [v.size_bytes for v in self.volumes.values() if v.made and v.provider == provider]
+        sizes += [v.size_bytes for where, v in self.hidden_volumes if where == provider]
         booked = Counter({DISK: sum(sizes)})
-        for operation in self.operations.values():
-            if operation.provider == provider and operation.kind != Kind.RESERVE:
-                booked.update(
-                    {k: n for k, n in operation.holds.items() if k == DISK or k not in BUILT_IN}
-                )
+        for op in self.operations.values():
+            if op.provider == provider and op.kind != Kind.RESERVE:
+                booked.update({k: n for k, n in op.holds.items() if k == DISK or k not in BUILT_IN})
         return booked
 
+    def operations_on(self, volume: str) -> list[Operation]:
+        pending = (op for op in self.operations.values() if op.kind in VOLUME_KINDS)
+        return [op for op in pending if op.parameters.get("name") == volume]
+
     def reservations(self) -> dict[str, dict[str, int]]:
-        """By user. While one is being changed, the larger of the old and the new."""
-        held = {
-            u: dict(each) for one in self.record.providers for u, each in one.reservations.items()
-        }
+        """What is reserved for each user. During a change, the larger of the old and the new."""
+        by_user = {u: dict(r) for p in self.record.providers for u, r in p.reservations.items()}
         for operation in self.operations.values():
             if operation.kind == Kind.RESERVE and operation.owner:
                 user = operation.parameters.get("user", "")
-                held[user] = Counter(held.get(user)) | Counter(operation.holds)
-        return held
+                by_user[user] = Counter(by_user.get(user)) | Counter(operation.holds)
+        return by_user
+
+    def unreserved(self, *, but_for: str) -> Counter[str]:
+        """What it offers, less the reservations of every user but this one."""
+        left = Counter(self.record.offer.total)
+        for user, amounts in self.reservations().items():
+            left.subtract(amounts if user != but_for else {})
+        return left
 
     def orphan_grants(self) -> list[Grant]:
         return [orphan.holding.grant for orphan in self.orphans.values() if orphan.holding]

@@ -1,4 +1,4 @@
-"""The scheduler's view of each node, and the chain of the latest changes to it."""
+"""Keeps the scheduler's view of each node up to date, with a stored history of the changes."""
 
 from collections import Counter
 
@@ -15,6 +15,7 @@ KEPT_CHANGES = 500
 
 
 def traits_of(cluster: Cluster, node: LiveNode) -> NodeTraits:
+    """All that the scheduler knows of a node, apart from what is charged to it."""
     record, offer = node.record, node.record.offer
     lent = {REVOCABLE: node.revocable_milli} if node.revocable_milli else {}
     booked: Counter[str] = Counter()
@@ -30,11 +31,7 @@ def traits_of(cluster: Cluster, node: LiveNode) -> NodeTraits:
         connected=node.session is not None and not node.unreachable,
         hardware=offer.hardware,
         withdrawn=record.scheduling != "open" or record.given_up,
-        booked={
-            name: min(amount, 2**60)
-            for name, amount in booked.items()
-            if amount and name in offer.total
-        },
+        booked={k: min(n, 2**60) for k, n in booked.items() if n and k in offer.total},
         containers=offer.containers,
         lacks=lacked_by(offer.features),
         kept=_unused_reservations(cluster, node),
@@ -42,9 +39,8 @@ def traits_of(cluster: Cluster, node: LiveNode) -> NodeTraits:
 
 
 def _unused_reservations(cluster: Cluster, node: LiveNode) -> dict[tuple[str, str], int]:
-    unused = Counter(
-        {(u, name): n for u, held in node.reservations().items() for name, n in held.items() if u}
-    )
+    reserved = node.reservations().items()
+    unused = Counter({(u, name): n for u, amounts in reserved for name, n in amounts.items() if u})
     for attempt in node.attempts.values() if unused else ():
         user, grant = cluster.jobs.of(attempt).record.owner, attempt.grant
         used = {CPU: grant.cpu_milli, MEMORY: grant.memory_bytes} | grant.custom
@@ -54,6 +50,7 @@ def _unused_reservations(cluster: Cluster, node: LiveNode) -> dict[tuple[str, st
 
 
 def show_scheduler(cluster: Cluster, node: LiveNode, cause: str) -> None:
+    """Gives the engine the node's present traits, and adds any difference to its history."""
     table, traits = cluster.engine.table, traits_of(cluster, node)
     row = table.rows.get(traits.name)
     before = table.nodes[row] if row is not None and table.present[row] else None
@@ -62,7 +59,7 @@ def show_scheduler(cluster: Cluster, node: LiveNode, cause: str) -> None:
 
 
 def record_change(cluster: Cluster, node: LiveNode, cause: str, message: str) -> None:
-    """Call it after each change that the engine is told of."""
+    """Adds an entry to a node's history. Call it after each change that the engine is told of."""
     table, name = cluster.engine.table, node.record.name
     row = table.rows[name]
     free = {resource: int(table.free[resource][row]) for resource in node.record.offer.total}
@@ -96,17 +93,16 @@ def _difference(before: NodeTraits | None, after: NodeTraits) -> str:
             words.append(f"{amount_in_words(name, after.booked.get(name, 0))} {name} booked")
     for user, name in sorted(old.kept.keys() | after.kept.keys()):
         if old.kept.get((user, name)) != after.kept.get((user, name)):
-            words.append(
-                f"{amount_in_words(name, after.kept.get((user, name), 0))} {name} kept for {user}"
-            )
-    for kind, lost, gained in (
+            amount = amount_in_words(name, after.kept.get((user, name), 0))
+            words.append(f"{amount} {name} kept for {user}")
+    for kind, had, has in (
         ("label", _labels(old), _labels(after)),
         ("fault", set(faults_of(old.hardware)), set(faults_of(after.hardware))),
         ("need of a newer agent for", set(old.lacks), set(after.lacks)),
         ("taint", set(map(str, old.taints)), set(map(str, after.taints))),
     ):
-        words += [f"lost {kind} {text}" for text in sorted(lost - gained)]
-        words += [f"{kind} {text}" for text in sorted(gained - lost)]
+        words += [f"lost {kind} {text}" for text in sorted(had - has)]
+        words += [f"{kind} {text}" for text in sorted(has - had)]
     return ", ".join(words) or "its hardware is laid out differently"
 
 

@@ -14,11 +14,11 @@ from muster.model.selectors import JOB_NAME
 
 class ReferencedNames:
     def __init__(self) -> None:
-        self._by_name: dict[str, set[str]] = {}  # The ids of the jobs that mention each.
+        self._by_name: dict[str, set[str]] = {}  # The ids of the jobs that refer to each.
         self._by_job: dict[str, set[str]] = {}
 
     def add(self, job_id: str, requests: Iterable[Request]) -> set[str]:
-        """Returns the names that nobody mentioned before."""
+        """Notes the names that a job refers to, and returns those that no job did before."""
         names = {name for request in requests for name in _names_in(request)}
         new = names - self._by_name.keys()
         for name in names:
@@ -27,7 +27,7 @@ class ReferencedNames:
         return new
 
     def remove(self, job_id: str) -> set[str]:
-        """Returns the names that nobody mentions any longer."""
+        """Forgets a job, and returns the names that no job refers to any longer."""
         gone = set()
         for name in self._by_job.pop(job_id, ()):
             self._by_name[name].remove(job_id)
@@ -37,11 +37,10 @@ class ReferencedNames:
         return gone
 
     def as_it_waits(self, name: str, request: Request) -> Request:
+        """Blanks the job's name in its request, unless some rule refers to that name."""
         if name in self._by_name:
             return request
-        labels = tuple(
-            (key, "" if key == JOB_NAME else text) for key, text in request.affinity.labels
-        )
+        labels = tuple((k, "" if k == JOB_NAME else text) for k, text in request.affinity.labels)
         return Request(request.shape, replace(request.affinity, labels=labels))
 
 
@@ -49,5 +48,5 @@ def _names_in(request: Request) -> set[str]:
     affinity = request.affinity
     terms = [*affinity.near, *affinity.apart, *(term for _, term in affinity.preferred)]
     terms += [spread.term for spread in affinity.spreads]
-    requirements = (one for term in terms for one in term.peers.selector or ())
-    return {name for one in requirements if one.key == JOB_NAME for name in one.values}
+    requirements = (req for term in terms for req in term.peers.selector or ())
+    return {name for req in requirements if req.key == JOB_NAME for name in req.values}

@@ -18,8 +18,9 @@ def endpoints_of(cluster: Cluster, record: Job) -> Endpoints:
     for index, attempts in sorted(job.attempts.items()) if job else ():
         for attempt in attempts:
             if is_serving(cluster, attempt):
-                host, ports = cluster.nodes[attempt.node].record.host, attempt.grant.ports
+                node, ports = attempt.node, attempt.grant.ports
+                host = cluster.nodes[node].record.host
                 addresses = {name: join_address(host, port) for name, port in ports.items()}
-                where = (attempt.node, host, ports, addresses)
-                items.append(EndpointView(record.name, index, attempt.id, *where))
+                view = EndpointView(record.name, index, attempt.id, node, host, ports, addresses)
+                items.append(view)
     return Endpoints(items, blake2b(encode(items), digest_size=8).hexdigest())

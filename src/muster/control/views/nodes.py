@@ -22,15 +22,13 @@ from muster.model.wording import about_time
 def node_view(cluster: Cluster, node: LiveNode) -> NodeView:
     table, record, offer = cluster.engine.table, node.record, node.record.offer
     row = table.rows[record.name]
-
     free = {name: int(table.free[name][row]) for name in offer.total}
     for (_, name), amount in table.nodes[row].kept.items():
         if free.get(name, 0) > 0:
             free[name] = max(free[name] - amount, 0)
-    problems = [f"provider {one.name}: {one.problem}" for one in record.providers if one.problem]
-    problems += [
-        f"{one.path} is not used: another volume has its name" for _, one in node.hidden_volumes[:5]
-    ]
+    problems = [f"provider {p.name}: {p.problem}" for p in record.providers if p.problem]
+    for _, hidden in node.hidden_volumes[:5]:
+        problems.append(f"{hidden.path} is not used: another volume has its name")
     words = [record.reason]
     if node.unreachable:
         words.append(silence_in_words(cluster, node))
@@ -53,11 +51,11 @@ def node_view(cluster: Cluster, node: LiveNode) -> NodeView:
         total=_for_json(offer.total),
         free=_for_json(free),
         revocable=_for_json({CPU: node.revocable_milli} if node.revocable_milli else {}),
-        reserved={user: _for_json(held) for user, held in node.reservations().items()},
+        reserved={user: _for_json(amounts) for user, amounts in node.reservations().items()},
         providers=[
-            {"name": one.name, "version": one.version, "kinds": one.kinds, "problem": one.problem}
-            | {"total": _for_json({} if one.problem else one.total)}
-            for one in record.providers
+            {"name": p.name, "version": p.version, "kinds": p.kinds, "problem": p.problem}
+            | {"total": _for_json({} if p.problem else p.total)}
+            for p in record.providers
         ],
         attempts=len(node.attempts),
         orphans=len(node.orphans),

@@ -1,4 +1,4 @@
-"""A whole cluster at a glance. It is read often, so it goes by columns where it can."""
+"""A whole cluster at a glance. It is read often, so it sums the engine's columns where it can."""
 
 import heapq
 
@@ -8,7 +8,7 @@ from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
 from muster.control.state.live_node import LiveNode
 from muster.control.users.access import Caller
-from muster.control.views import jobs as job_views
+from muster.control.views.jobs import job_view
 from muster.model.api.cluster import Overview, Queued, Tile
 from muster.model.api.nodes import NumaView
 from muster.model.node import CPU, MEMORY, amount_for_json
@@ -27,7 +27,7 @@ def overview(cluster: Cluster, *, with_nodes: bool = True) -> Overview:
         generation=table.generation,
         total={name: amount_for_json(name, int(total[name].sum())) for name in RESOURCES},
         granted={name: amount_for_json(name, int(granted[name].sum())) for name in RESOURCES},
-        used={CPU: sum(one[0] for one in used) / 1000, MEMORY: sum(one[1] for one in used) << 20},
+        used={CPU: sum(cpu for cpu, _ in used) / 1000, MEMORY: sum(mib for _, mib in used) << 20},
         attempts=sum(len(node.attempts) for node in cluster.nodes.values()),
         live_jobs=len(cluster.jobs),
         queued_jobs=len(queued),
@@ -64,32 +64,21 @@ def condition_of(node: LiveNode) -> str:
 
 
 def queue(cluster: Cluster, reader: Caller, limit: int) -> list[Queued]:
-    best: dict[str, Rank] = {}  # A job may have several bids.
+    """The first jobs in the queue, in the order of their turns."""
+    best: dict[str, Rank] = {}  # A job may have several keys in the queue.
     for rank, _ in cluster.queue.ranked():
         best[rank.queue_key.job_id] = min(rank, best.get(rank.queue_key.job_id, rank))
-    shares = {
-        queue_key.job_id: share for _, share, queue_key in heapq.nsmallest(limit, best.values())
-    }
-    jobs = [cluster.jobs[job_id] for job_id in shares]
+    first = [(cluster.jobs[k.job_id], s) for _, s, k in heapq.nsmallest(limit, best.values())]
     return [
-        Queued(
-            number,
-            job.spec.priority,
-            shares[job.record.id],
-            job_views.job_view(cluster, job.record, reader),
-        )
-        for number, job in enumerate(jobs, 1)
+        Queued(position, job.spec.priority, share, job_view(cluster, job.record, reader))
+        for position, (job, share) in enumerate(first, 1)
     ]
 
 
 def topology(node: LiveNode) -> list[NumaView]:
     hardware = node.record.offer.hardware
     memory = {zone.id: zone.memory_bytes for zone in hardware.numa_nodes}
-    return [
-        NumaView(
-            zone,
-            memory.get(zone, 0),
-            [list(c.cpu_ids) for c in hardware.cores if c.numa_node == zone],
-        )
-        for zone in sorted({*memory, *(core.numa_node for core in hardware.cores)})
-    ]
+    cores: dict[int, list[list[int]]] = {zone: [] for zone in memory}
+    for core in hardware.cores:
+        cores.setdefault(core.numa_node, []).append(list(core.cpu_ids))
+    return [NumaView(zone, memory.get(zone, 0), cores[zone]) for zone in sorted(cores)]

@@ -23,7 +23,7 @@ ALL_INSTANCES_UP_TO = 5
 
 
 def telling_indexes(cluster: Cluster, record: Job) -> list[int]:
-    """All of a small job. Of a large one, the first that waits, that is placed, and that failed."""
+    """The indexes to explain: all of a few, or else the first waiting, placed and failed ones."""
     if record.count <= ALL_INSTANCES_UP_TO:
         return list(range(record.count))
     chosen = {record.lowest_failure.index} if record.lowest_failure else set()
@@ -53,7 +53,7 @@ def why(
     else:
         instance = job_views.unstarted_view(record, index, was_left_out=was_left_out)
     attempts = sorted([*ended, *live], key=lambda attempt: attempt.number)
-    shown = next((one for one in attempts if one.id == instance.attempt_id), None)
+    shown = next((attempt for attempt in attempts if attempt.id == instance.attempt_id), None)
     answer = Why(
         job=record.name,
         owner=record.owner,
@@ -70,29 +70,21 @@ def why(
         if waiting := cluster.queue.class_of(record.owner, key):
             answer.queue = _turn(cluster, job, key, waiting)
             refusal = cluster.engine.explain(waiting.request)
-            has_no_place = why_waiting(cluster, job, index).reason in (
-                Reason.NO_ROOM,
-                Reason.NEVER_FITS,
-            )
-            if has_no_place and not refusal.feasible:
-                answer.refusal = refusal
-                answer.nearest = cluster.engine.nearest(
-                    waiting.request, partial(_residents, cluster)
-                )
+            reason = why_waiting(cluster, job, index).reason
+            if reason in (Reason.NO_ROOM, Reason.NEVER_FITS) and not refusal.feasible:
+                answer.refusal, residents = refusal, partial(_residents, cluster)
+                answer.nearest = cluster.engine.nearest(waiting.request, residents)
     return answer
 
 
-def _turn(cluster: Cluster, job: LiveJob, queue_key: QueueKey, queue_class: QueueClass) -> Turn:
+def _turn(cluster: Cluster, job: LiveJob, key: QueueKey, waiting: QueueClass) -> Turn:
     """Its place in the queue. A start is foreseen only if nothing can take the room first."""
     queue, user = cluster.queue, job.record.owner
-    position, wait = queue.position(user, queue_key), queue.asleep.get(queue_class)
-    reservation = plan = (
-        cluster.scheduling.backfill_reservations.get(queue_class)
-        if queue.head_of(queue_class) == queue_key
-        else None
-    )
+    position, wait = queue.position(user, key), queue.asleep.get(waiting)
+    is_head = queue.head_of(waiting) == key
+    reservation = plan = cluster.scheduling.backfill_reservations.get(waiting) if is_head else None
     if plan is None and position == 1 and not (wait and wait.reason == Reason.QUOTA):
-        plan = backfill.forecast(cluster, queue_class)
+        plan = backfill.forecast(cluster, waiting)
     start_at = max(plan.start_at, cluster.now) if plan else NO_LIMIT
     return Turn(
         position=position,
@@ -116,6 +108,5 @@ def _waits(cluster: Cluster, job: LiveJob, index: int) -> bool:
 def _residents(cluster: Cluster, node: str) -> Iterator[Resident]:
     for attempt in cluster.nodes[node].attempts.values():
         job = cluster.jobs.of(attempt)
-        yield Resident(
-            job.record.name, job.record.owner, job.requests[attempt.version], attempt.grant
-        )
+        request = job.requests[attempt.version]
+        yield Resident(job.record.name, job.record.owner, request, attempt.grant)
