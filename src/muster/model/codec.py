@@ -16,7 +16,7 @@ def _write_quantity(value: object) -> str:
     raise NotImplementedError(type(value))
 
 
-def _read_quantity(kind: type[Quantity], value: object) -> Quantity:
+def _read_quantity(kind: Any, value: object) -> Quantity:
     return _parse(kind, str(value))
 
 
