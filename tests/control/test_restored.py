@@ -152,3 +152,15 @@ def test_a_release_waits_for_every_node_and_a_new_job_survives_a_lost_welcome(wo
     assert world.job("new").state == "running"
     with pytest.raises(Refused, match="b has yet to say"):
         release(world, "array")
+
+
+def test_room_that_was_claimed_for_a_successor_is_kept_through_a_restore(world):
+    world.run("web", kind="service", resources={"cpu": 3})
+    world.make_healthy(*world.attempts("web"))
+    world.run("web", kind="service", resources={"cpu": 4})
+    world.put_back(world.back_up())
+    world.reconnect()
+    world.run("newcomer")
+    world.end(*world.attempts("web"))
+    world.let_pass(10)
+    assert [world.job(name).state for name in ("web", "newcomer")] == ["running", "pending"]

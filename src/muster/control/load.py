@@ -73,7 +73,7 @@ def _load_instances(cluster: Cluster, records: Records) -> None:
                 instance.not_before, cluster.now + attempts.LONGEST_BACK_OFF_S
             )
         if instance.claim and isinstance(job, Service):
-            stop_first.hold_claim(cluster, job, instance)
+            stop_first.charge_claim(cluster, job, instance)
         cluster.jobs.mark(job, index)
 
 

@@ -55,14 +55,14 @@ def _make_way_in(cluster: Cluster, job: Service) -> None:
                 continue
             break  # The other instances ask for the same, so they have no place either.
         instance.claim = claim
-        hold_claim(cluster, job, instance)
+        charge_claim(cluster, job, instance)
         record_change(cluster, cluster.nodes[claim.node], "claimed", _for_whom(job, index))
         job.set_updating(cluster, instance, True)
         for attempt in old:
             stop_attempt(cluster, attempt, Reason.REPLACED if is_update else Reason.DRAINED)
 
 
-def hold_claim(cluster: Cluster, job: Service, instance: Instance) -> None:
+def charge_claim(cluster: Cluster, job: Service, instance: Instance) -> None:
     """Charges an instance's claim to its node."""
     assert instance.claim
     request = job.requests[instance.claim.version]
@@ -78,7 +78,7 @@ def settle_claims(cluster: Cluster) -> None:
 
 
 def _settle_claim(cluster: Cluster, job: Service, index: int, version: int) -> None:
-    is_wanted = job.wants(index) and job.version_of(index) == version and not job.record.held
+    is_wanted = job.wants(index) and job.version_of(index) == version
     may_go = index in job.due.get(version, ()) and not obstacle_to_job(cluster, job)
     if is_wanted and not may_go and all(old.stop_reason for old in job.attempts.get(index, ())):
         return
