@@ -58,6 +58,17 @@ def test_a_result_that_cannot_be_recorded_waits_on_its_node_for_a_release(world)
     assert (world.job("bad").exit_code, sum(world.starts.values())) == (3, 1)
 
 
+def test_preemption_passes_over_a_job_that_is_set_aside(world):
+    world.run("bad", count=2, preemptible=True, labels={"fails": "release"}, resources={"cpu": 2})
+    world.end(world.attempts("bad")[0])
+    world.let_pass(30)
+    world.run("willing", preemptible=True, priority=1, resources={"cpu": 4})
+    world.run("urgent", priority=5, resources={"cpu": 2})
+    assert [attempt.stop_reason for attempt in world.attempts("bad")] == [None, None]
+    world.end(*world.attempts("willing"))
+    assert world.job("urgent").state == "running"
+
+
 def test_stop_is_a_way_out(world):
     world.run("bad", labels={"fails": "charge"})
     world.ask(commands.stop, "bad")

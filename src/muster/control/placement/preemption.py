@@ -10,7 +10,7 @@ import heapq
 from itertools import islice
 
 from muster.control.jobs.orders import stop_attempt
-from muster.control.placement.room import occupant, reserved_by_others, within_quota
+from muster.control.placement.room import ending_on, occupant, reserved_by_others, within_quota
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
 from muster.model.records import Attempt
@@ -33,7 +33,7 @@ def preempt_for(cluster: Cluster, waiting: QueueClass) -> BackfillReservation | 
     lacks = backfill.nearest_nodes(cluster.engine, waiting, barred)
     lower: dict[str, list[Attempt]] = {}  # By node.
     for job in cluster.jobs.preemptible.values():
-        if job.spec.preemptible and job.spec.priority < waiting.priority:
+        if job.spec.preemptible and job.spec.priority < waiting.priority and not job.is_set_aside:
             for attempt in (a for a in job.all_attempts() if a.node in lacks):
                 lower.setdefault(attempt.node, []).append(attempt)
     most = instances_waiting(cluster, waiting)
@@ -52,7 +52,7 @@ def preempt_for(cluster: Cluster, waiting: QueueClass) -> BackfillReservation | 
         if all(victim.key != key for victim in victims_on.setdefault(attempt.node, [])):
             victims_on[attempt.node].append(victims[key])
     nearest = dict.fromkeys([*likeliest, *islice(lacks, _MOST_SEARCHED)])
-    stopping = [a for n in nearest for a in cluster.nodes[n].attempts.values() if a.stop_reason]
+    stopping = [a for node in nearest for a in ending_on(cluster, node) if a.stop_reason]
     allowed = max(within_quota(cluster, waiting, most), waiting.together)
     how_many = range(waiting.together, allowed + 1)
     leaving = [occupant(cluster, attempt) for attempt in stopping]

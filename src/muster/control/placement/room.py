@@ -1,5 +1,7 @@
 """What backfill and preemption plan with: who is on a node, what is reserved, and quotas."""
 
+from collections.abc import Iterator
+
 from muster.control.state.cluster import Cluster
 from muster.control.users import quotas
 from muster.model.records import Attempt
@@ -15,12 +17,15 @@ def occupant(cluster: Cluster, attempt: Attempt) -> Occupant:
 
 
 def occupants_of(cluster: Cluster, node: str) -> list[Occupant]:
-    """The attempts on a node that will end by themselves."""
-    return [
-        occupant(cluster, attempt)
-        for attempt in cluster.nodes[node].attempts.values()
-        if attempt.stop_reason or not cluster.jobs.of(attempt).runs_until_stopped
-    ]
+    return [occupant(cluster, attempt) for attempt in ending_on(cluster, node)]
+
+
+def ending_on(cluster: Cluster, node: str) -> Iterator[Attempt]:
+    """The attempts there whose room will come free. That of a job which is set aside will not."""
+    for attempt in cluster.nodes[node].attempts.values():
+        job = cluster.jobs.of(attempt)
+        if (attempt.stop_reason or not job.runs_until_stopped) and not job.is_set_aside:
+            yield attempt
 
 
 def reserved_by_others(cluster: Cluster, waiting: QueueClass) -> set[str]:
