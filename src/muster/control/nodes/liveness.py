@@ -124,7 +124,7 @@ def decide_on_silent_nodes(cluster: Cluster) -> None:
 
 def welcome_back(cluster: Cluster, node: LiveNode) -> None:
     """Makes a node reachable and marks its work, now that a roll call has agreed with it."""
-    record = node.record
+    record, was_given_up = node.record, node.record.given_up
     if record.silent_since is not None:
         message = f"{record.name} is back after {about_time(cluster.now - record.silent_since)}"
         cluster.events.of_node(record.name, "node_back", "roll_call", message)
@@ -133,7 +133,10 @@ def welcome_back(cluster: Cluster, node: LiveNode) -> None:
         cluster.nodes.save(node)
         cluster.batch.tell_watchers_of(node)
         show_scheduler(cluster, node, "back")
-    cluster.jobs.mark_instances_of(node.attempts.values())
+    for attempt in node.attempts.values():  # After a restart, nearly all need nothing.
+        job, index = cluster.jobs.of(attempt), attempt.index
+        if was_given_up or len(job.attempts[index]) > 1 or job.instances[index].updating:
+            cluster.jobs.mark(job, index)
 
 
 def _is_counted_on(node: LiveNode) -> bool:
