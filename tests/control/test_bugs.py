@@ -4,8 +4,10 @@ import pytest
 
 from muster.control import bugs, inputs, step
 from muster.control.jobs import commands
+from muster.control.jobs.kinds.task import Task
 from muster.control.placement import placing
 from muster.control.recovery import rollback_holds
+from muster.control.state.jobs import Jobs
 from muster.control.state.quarantine import ASIDE_FOR_S, Source
 from muster.control.views.nodes import node_view
 from muster.errors import MusterError
@@ -122,10 +124,68 @@ def test_an_activity_that_fails_by_itself_is_tried_again_later(world, monkeypatc
     assert (world.reloads, world.job("job").running) == (2, 1)
 
 
-def test_after_a_failure_with_no_source_each_input_has_a_step_to_itself(world):
+def test_a_failure_with_no_source_is_pinned_on_an_input_only_after_a_good_step(world):
+    def fail(tried):
+        culprit = bugs.judge(world.cluster, tried, Planted())
+        waiting[:0] = bugs.carry_on(world.cluster, world.cluster, tried, culprit)
+        return culprit and culprit.name
+
+    def names():
+        return [one.name for one in waiting]
+
     waiting = [inputs.request(name, "me", lambda cluster: None) for name in "ab"]
-    assert bugs.judge(world.cluster, waiting, Planted()) is None
-    waiting += [inputs.request(name, "me", lambda cluster: None) for name in "cd"]
-    steps = [step.next_inputs(waiting) for _ in range(3)]
-    assert [[one.name for one in each] for each in steps] == [["a"], ["b"], ["c", "d"]]
-    assert bugs.judge(world.cluster, steps[1], Planted()) == steps[1][0].source
+    for _ in range(3):  # If even an empty step fails, nobody is blamed.
+        assert (fail(step.next_inputs(waiting)), names()) == (None, ["probe", "a", "b"])
+    step.next_inputs(waiting)
+    world.step()
+    assert (fail(step.next_inputs(waiting)), names()) == ("a by me", ["b"])
+
+
+def test_many_bad_jobs_on_one_node_cost_no_node_its_connection(world):
+    bad = {"labels": {"fails": "release"}, "resources": {"cpu": 0.1}}
+    world.apply(*({"name": f"bad-{n}"} | bad for n in range(2 * bugs.MOST_TRIES)))
+    world.settle()
+    links, node = dict(world.links), world.nodes["a"]
+    for attempt_id in node.alive():
+        node.exit(attempt_id)
+    world.let_pass(30)
+    world.run("good")
+    world.end(*world.attempts("good"))
+    assert (world.job("good").state, world.links) == ("succeeded", links)
+
+
+def test_a_job_that_cannot_be_converged_can_still_be_stopped(world, monkeypatch):
+    def fail(job, cluster):
+        raise Planted
+
+    world.run("bad")
+    monkeypatch.setattr(Task, "converge", fail)
+    world.ask(commands.stop, "bad")
+    world.settle()
+    assert (world.job("bad").reason, len(world.nodes["a"].stop_causes)) == ("set_aside", 1)
+
+
+def test_a_job_that_cannot_be_saved_is_blamed_alone(world, monkeypatch):
+    def fail_for_bad(jobs, job):
+        if job.record.name == "bad":
+            raise Planted
+        return save(jobs, job)
+
+    world.run("bad")
+    save = Jobs._save_job
+    monkeypatch.setattr(Jobs, "_save_job", fail_for_bad)
+    world.end(*world.attempts("bad"))
+    world.let_pass(10)
+    world.run("good")
+    assert list(world.cluster.quarantine.aside_until) == [Source("job", "bad")]
+    assert world.job("good").running == 1
+
+
+def test_an_older_job_of_its_name_is_not_taken_for_the_one_that_is_set_aside(world):
+    old = world.run("bad").id
+    world.end(*world.attempts("bad"))
+    world.run("bad", labels={"fails": "charge"})
+    world.ask(commands.stop, old)
+    world.has_bugs = False
+    world.ask(rollback_holds.release, "bad", "me", False)
+    assert world.job("bad").running == 1

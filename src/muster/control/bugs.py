@@ -4,36 +4,45 @@ Nothing of the failed step was stored or said, so the innocent inputs can simply
 Agents stay connected. `quarantine` has the rule for what is set aside.
 """
 
-from muster.control.inputs import Input
+from muster.control.inputs import Input, housekeeping
 from muster.control.nodes import joining, liveness
 from muster.control.state.cluster import Cluster
 from muster.control.state.quarantine import Bug, Source
 from muster.errors import Unavailable
 from muster.model.wire import protocol
 
-# After so many failures of one step, the bug is taken to be in the activity and not in one source.
-MOST_TRIES = 8
+# Each try costs a reload. After so many of one step, a source is set aside at its first failure,
+HASTY_AFTER_TRIES = 4
+# and after so many, the bug is taken to be in the activity and not in its sources.
+MOST_TRIES = 16
+_PROBE = "probe"
 
 
 def judge(failed: Cluster, inputs: list[Input[object]], error: Exception) -> Source | None:
     """Counts the failure against its source, and returns that if it is known.
 
-    One that has none, as in writing the batch, belongs to an input only if that had the step to
-    itself. Otherwise each is given one.
+    Some have none, as in writing the batch. Each input then gets a step to itself, and is blamed
+    only if that fails just after a step has gone through.
     """
-    quarantine, words = failed.quarantine, repr(error.__cause__ or error)[:200]
+    quarantine, now, words = failed.quarantine, failed.now, repr(error.__cause__ or error)[:200]
     quarantine.failures_in_a_row += 1
+    source, tries = None, quarantine.failures_in_a_row
     if isinstance(error, Bug):
-        source = error.source
-        if quarantine.failures_in_a_row >= MOST_TRIES:
-            quarantine.set_aside(Source("activity", error.during), words, failed.now)
-    elif len(inputs) == 1:
+        activity = Source("activity", error.during)
+        is_known = error.source in quarantine  # Passing it over has not helped.
+        source = (activity if error.in_activity else None) if is_known else error.source
+        # Bad jobs are no reason to turn away a whole kind of input, such as every node's reports.
+        if tries >= MOST_TRIES and (error.in_activity or error.source.kind != "job"):
+            quarantine.set_aside(activity, words, now)
+    if source is None and len(inputs) == 1 and tries == 1:
         source = inputs[0].source
+    if source is None:
+        for suspect in inputs:
+            suspect.is_suspect = True
+    elif tries > HASTY_AFTER_TRIES:
+        quarantine.set_aside(source, words, now)
     else:
-        for one in inputs:
-            one.is_suspect = True
-        return None
-    quarantine.count_failure(source, words, failed.now)
+        quarantine.count_failure(source, words, now)
     return source
 
 
@@ -61,7 +70,13 @@ def carry_on(
     fresh.batch.hang_up += sorted(closed)
     for one in inputs:
         one.result, one.error = None, internal_error() if one.source == culprit else None
-    return [one for one in inputs if one.error is None]
+    again = [one for one in inputs if one.error is None]
+    if culprit is None and again and again[0].name != _PROBE:
+        # It shows whether an empty step works.
+        probe: Input[object] = housekeeping(_PROBE, lambda cluster: None)
+        probe.is_suspect = True
+        return [probe, *again]
+    return again
 
 
 def internal_error() -> Unavailable:

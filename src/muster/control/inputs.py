@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from muster.control.jobs.converge import converge
 from muster.control.nodes import joining, liveness, roll_call
 from muster.control.state.cluster import Cluster
 from muster.control.state.quarantine import Source
@@ -38,12 +37,7 @@ def request(
 ) -> Input[T]:
     """A user's request to change something. `name` is its method and path."""
     about = f" for {jobs[0]}" if jobs and jobs[0] not in name else ""
-
-    def on_converged_jobs(cluster: Cluster) -> T:
-        converge(cluster)  # So that it sees what the inputs before it have led to.
-        return action(cluster)
-
-    return Input(name, Source("request", f"{name}{about} by {user}"), on_converged_jobs, jobs)
+    return Input(name, Source("request", f"{name}{about} by {user}"), action, jobs)
 
 
 def housekeeping(name: str, action: Callable[[Cluster], T], jobs: Sequence[str] = ()) -> Input[T]:

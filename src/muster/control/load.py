@@ -53,6 +53,7 @@ def load(
         job.instances = dict(sorted(job.instances.items()))
         job.set_up(cluster)
         cluster.jobs.mark(job)
+    cluster.jobs.unmark_set_aside()
     rollback_holds.begin(cluster, is_restored=bool(records.get(Table.META, "restored", bool)))
     return cluster
 

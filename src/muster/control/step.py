@@ -1,4 +1,4 @@
-"""The end of each step: deadlines, a slice of placement, and the batch to commit."""
+"""One step of the server: its inputs, its own activities, and then the batch to commit."""
 
 from collections.abc import Callable
 from copy import copy
@@ -28,6 +28,8 @@ _NODE_TIMERS = {
 
 def apply(cluster: Cluster, one: Input[Any]) -> None:
     """Runs an input, and leaves its result or its refusal in it. Raises `Bug`."""
+    if one.source.kind == "request":  # It must see what the inputs before it have led to.
+        _run(cluster, "converging", converge)
     try:
         if not (cluster.quarantine.aside_until and _turn_away(cluster, one)):
             cluster.jobs.is_strict = True
@@ -127,7 +129,7 @@ def _run(cluster: Cluster, name: str, activity: Callable[[Cluster], None]) -> No
 
 
 def next_step_at(cluster: Cluster) -> float:
-    """When a step is due even if no event comes."""
+    """When a step is due even if no input comes."""
     aside = cluster.quarantine
     if Source("activity", "placement") not in aside and cluster.queue.first():
         return cluster.now

@@ -1,4 +1,4 @@
-"""The one writer. It applies every waiting event, stores the outcome, and only then speaks.
+"""The one writer. It applies every waiting input, stores the outcome, and only then speaks.
 
 Between applying and storing, memory is ahead of the store. Readers take turns with the loop, so
 they never see that.
@@ -230,23 +230,34 @@ class CommitLoop:
         failed, culprit = self._cluster, bugs.judge(self._cluster, inputs, error)
         log.error("a step failed", blamed=str(culprit or "nothing yet"), exc_info=error)
         self._waiting[:0] = inputs  # So that they are answered if we cease to lead meanwhile.
-        pause_s = 0 if inputs or culprit else _PAUSE_AFTER_BUG_S
+        is_stuck = culprit is None and failed.quarantine.failures_in_a_row > 1
+        pause_s = _PAUSE_AFTER_BUG_S if is_stuck else 0
         reload = asyncio.gather(self.load(failed.quarantine), asyncio.sleep(pause_s))
         try:
             while not reload.done():
-                await self._echo_heartbeats()
+                await self._echo_heartbeats(failed)
                 await asyncio.wait([reload], timeout=_ECHO_INTERVAL_S)
             await reload
         finally:
             reload.cancel()
         self._cluster.now = self._now()
         self._waiting[: len(inputs)] = bugs.carry_on(failed, self._cluster, inputs, culprit)
+        if is_stuck:  # Heartbeats would pile up. Each was echoed, and `carry_on` asks for more.
+            beats = [one for one in self._waiting if one.name == "heartbeat"]
+            self._waiting = [one for one in self._waiting if one.name != "heartbeat"]
+            self._reply_to(beats)
         self._reply_to([one for one in inputs if one.error])
+        for link in filter(None, map(self.links.get, self._cluster.batch.hang_up)):
+            link.hang_up()
         self._step_due.set()
 
-    async def _echo_heartbeats(self) -> None:
-        """Renews leases without a step, since reloading a large cluster can take as long as one."""
-        beats = [one for one in self._waiting if one.clock_ms]
+    async def _echo_heartbeats(self, failed: Cluster) -> None:
+        """Renews leases without a step, since reloading a large cluster can take as long as one.
+
+        Only a node that still has its connection is answered, since only that will count as heard.
+        """
+        connected = failed.nodes.connections
+        beats = [one for one in self._waiting if one.clock_ms and one.connection in connected]
         if beats and self._store.election:  # As in a step, only while we still lead.
             await asyncio.to_thread(self._store.election.renew)
         for one in beats:

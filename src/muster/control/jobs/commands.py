@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from muster.control.jobs import dependencies, retention, rollout
 from muster.control.jobs.kinds import kind_of
 from muster.control.jobs.kinds.service import Service
+from muster.control.jobs.orders import stop_attempt
 from muster.control.jobs.requests import resolve
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
@@ -135,6 +136,8 @@ def stop(cluster: Cluster, reference: str) -> LiveJob:
     if not (job.finished or job.record.stop_requested):
         job.record.stop_requested = True
         cluster.jobs.mark_all(job)
+    for attempt in job.all_attempts() if job.is_set_aside else ():  # It will not be converged.
+        stop_attempt(cluster, attempt, Reason.STOPPED)
     return job
 
 

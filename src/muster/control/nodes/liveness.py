@@ -32,8 +32,11 @@ def hear(cluster: Cluster, node: LiveNode) -> None:
 
 
 def remember(cluster: Cluster, node: LiveNode, old: LiveNode) -> None:
-    """Keeps a node's silence through a reload, so that a bug which recurs cannot hide it."""
-    node.has_connected = old.has_connected
+    """Keeps a node's silence through a reload, so that a bug which recurs cannot hide it.
+
+    One that was connected counts as just heard, since its lease was renewed during the reload.
+    """
+    node.has_connected, node.heard_at = old.has_connected, cluster.now
     if old.session is None:
         node.heard_at = old.heard_at
         _check_at(cluster, node, node.heard_at + cluster.settings.unreachable_after_s)

@@ -83,7 +83,9 @@ def forget(cluster: Cluster, name: str, user: str, *, force: bool = False) -> No
     for job in (cluster.jobs.of(attempt) for attempt in node.attempts.values()):
         if job.is_set_aside:
             words = f"{name} has an attempt of {job.record.name}, which is set aside"
-            raise Refused(Reason.SET_ASIDE, f"{words}. Release or stop that job first.")
+            raise Refused(
+                Reason.SET_ASIDE, f"{words}. `muster release {job.record.name}` must succeed first."
+            )
     if node.session:
         cluster.batch.messages.append((node.session.connection, joining.forgotten(name)))
         liveness.disconnect(cluster, node.session.connection)

@@ -73,8 +73,9 @@ def charge_claim(cluster: Cluster, job: Service, instance: Instance) -> None:
 def settle_claims(cluster: Cluster) -> None:
     """Starts each successor whose way is clear, and drops the claims that no longer serve."""
     for (job, index), (claim, _) in list(cluster.scheduling.claims.items()):
-        with job.blame:
-            _settle_claim(cluster, job, index, claim.version)
+        if not job.is_set_aside:
+            with job.blame:
+                _settle_claim(cluster, job, index, claim.version)
 
 
 def _settle_claim(cluster: Cluster, job: Service, index: int, version: int) -> None:

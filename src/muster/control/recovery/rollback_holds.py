@@ -51,7 +51,8 @@ def end_first_moment(cluster: Cluster) -> None:
                 return
             unreported.pop()
         for job in cluster.jobs.values():
-            cluster.jobs.mark(job)
+            if not job.is_set_aside:
+                cluster.jobs.mark(job)
 
 
 def stop_awaiting(cluster: Cluster, node: str) -> None:

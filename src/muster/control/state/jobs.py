@@ -137,6 +137,10 @@ class Jobs(Registry[LiveJob]):
         for job in filter(None, map(self.by_name.get, sorted(names))):
             self.mark(job)
 
+    def unmark_set_aside(self) -> None:
+        """For jobs that were just read, and so have nothing to save."""
+        self._to_converge = {j: each for j, each in self._to_converge.items() if not j.is_set_aside}
+
     @property
     def has_marks(self) -> bool:
         return bool(self._to_converge)
@@ -161,9 +165,10 @@ class Jobs(Registry[LiveJob]):
             self._to_save.setdefault(job, set()).update(indexes)
         for job, indexes in self._to_save.items():
             if job.record.id in self._items:
-                has_changed |= self._save_job(job)
-                for index in indexes:
-                    self._save_instance(job, index)
+                with job.blame:
+                    has_changed |= self._save_job(job)
+                    for index in indexes:
+                        self._save_instance(job, index)
             else:
                 has_changed = True  # It was erased.
         self._attempts_to_save, self._to_save, self.searched = {}, {}, set()
@@ -190,7 +195,7 @@ class Jobs(Registry[LiveJob]):
 
     def _admit(self, job: LiveJob) -> None:
         self._items[job.record.id] = job
-        job.is_set_aside = job.blame.source in self._quarantine
+        job.is_set_aside = not job.finished and job.blame.source in self._quarantine
         if not job.record.superseded:
             self.by_name[job.record.name] = job
 

@@ -29,6 +29,7 @@ class Bug(Exception):
     def __init__(self, source: Source) -> None:
         self.source = source
         self.during = source.name  # The name of the input or activity.
+        self.in_activity = False
 
     def __str__(self) -> str:
         return f"{self.__cause__!r} from {self.source}, in {self.during}"
@@ -37,7 +38,7 @@ class Bug(Exception):
 def raise_bug(error: Exception, source: Source, during: str = "") -> NoReturn:
     """Raises the error as this source's, unless one further in has been blamed already."""
     bug = error if isinstance(error, Bug) else Bug(source)
-    bug.during = during or bug.during
+    bug.during, bug.in_activity = during or bug.during, source.kind == "activity"
     raise bug from (bug.__cause__ or error)
 
 
@@ -77,8 +78,9 @@ class Quarantine:
         self._failed_at[source] = now
 
     def set_aside(self, source: Source, error: str, now: float) -> None:
+        if source not in self:
+            self.unannounced.append((source, error))
         self.aside_until[source] = now + ASIDE_FOR_S[source.kind]
-        self.unannounced.append((source, error))
 
     def lift(self, source: Source) -> bool:
         """False if it was not set aside, or if it has just failed in this very step."""
