@@ -68,7 +68,7 @@ def _announce(cluster: Cluster) -> None:
             "internal_error",
             f"{source} keeps meeting a bug in the server, and is set aside; see the server's log",
             node=source.name if source.kind == "node" else None,
-            job=job.record.name if job else None,
+            job=source.name if source.kind == "job" else None,  # It may be yet to be submitted.
             job_id=job.record.id if job else None,
         )
         cluster.events.add(event)
