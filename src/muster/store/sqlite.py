@@ -125,7 +125,8 @@ class SqliteStore(Store):
             yield
         except (sqlite3.OperationalError, OSError) as error:
             message = f"cannot {verb} {self.name}: {error}."
-            if isinstance(error, OSError) or error.sqlite_errorname.startswith(_DISK_ERRORS):
+            name = getattr(error, "sqlite_errorname", "")  # Python's own errors have none.
+            if isinstance(error, OSError) or name.startswith(_DISK_ERRORS):
                 message += " Check that disk's free space and health."
             raise Unavailable("store_failed", message) from None
         except sqlite3.DatabaseError as error:
