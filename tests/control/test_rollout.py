@@ -89,6 +89,7 @@ def test_a_second_bad_version_goes_back_to_the_last_good_one(world, good):
         (90, {}, 270),
         (300, {}, 600),
         (1, {"health": {"command": "true", "start_within": "20m"}}, 1200),
+        (1, {"health": {"command": "true", "start_within": "600s"}}, 30),
         (1, {"update": {"within": "5s"}}, 5),
         (1, {"update": {"rollback": False}}, 600),
     ],

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 
 from muster.control.jobs.orders import stop_attempt
 from muster.control.state.cluster import Cluster
+from muster.model.quantities import Duration
 from muster.model.records import Attempt, Instance, Proven, Rollout, Version
-from muster.model.spec import Health
 from muster.model.states import Reason, State
 from muster.model.wire.attempts import Result
 from muster.model.wording import last_line
@@ -161,7 +161,7 @@ def _patience_s(version: Version, last_took_s: float) -> float:
     spec = version.spec
     if spec.update.within is not None:
         return spec.update.within.seconds
-    limit = (spec.health or Health()).start_within
-    if "start_within" in version.given.get("health", ()):  # The user has said how long it may take.
-        return limit.seconds
+    limit = Duration.parse(version.defaults["health"]["start_within"])
+    if spec.health and spec.health.start_within != limit:
+        return spec.health.start_within.seconds  # The user has said how long it may take.
     return min(max(LEAST_PATIENCE_S, round(PATIENCE_FACTOR * last_took_s)), limit.seconds)
