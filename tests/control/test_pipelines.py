@@ -2,6 +2,7 @@ import pytest
 
 from muster.control.jobs import commands
 from muster.control.users import usage
+from muster.control.users.access import Caller
 from muster.errors import BadInput, Refused
 from muster.model.records import DayOfUse, Table
 from tests.support.world import ME
@@ -99,10 +100,11 @@ def test_usage_is_split_by_day_adds_up_across_restarts_and_outlasts_the_job(worl
     assert sum(use.cpu_s for _, use in rows) == pytest.approx(2 * 3 * usage.DAY_S)
 
 
-def release(world, number, **keys):
+def release(world, number, count=1, **keys):
     """Applies a migration, and a service that runs after it."""
-    web = {"name": "web", "kind": "service", "after": "migrate", "env": {"V": str(number)}}
-    return world.apply({"name": "migrate", "env": {"V": str(number)}}, web, **keys)
+    web = {"name": "web", "kind": "service", "after": "migrate", "count": count}
+    env = {"env": {"V": str(number)}}
+    return world.apply({"name": "migrate"} | env, web | env, **keys)
 
 
 @pytest.fixture
@@ -147,6 +149,46 @@ def test_an_update_whose_dependency_fails_leaves_the_service_as_it_was(serving):
         "1",
         "3",
     ]
+
+
+@pytest.mark.parametrize(("exit_code", "count"), [(0, 0), (1, 1)])
+def test_the_count_of_an_update_waits_with_it(serving, exit_code, count):
+    release(serving, 2, count=2)
+    assert release(serving, 2, count=0)[1].action == "scaled"
+    assert release(serving, 2, count=0)[1].action == "unchanged"
+    serving.restart_server()
+    serving.reconnect()
+    assert (serving.job("web").count, serving.job("web").healthy) == (1, 1)
+    finish(serving, "migrate", exit_code)
+    assert serving.job("web").count == count
+
+
+def test_scale_does_not_wait_for_an_update_and_outlasts_it(serving):
+    release(serving, 2, count=3)
+    serving.ask(commands.scale, "web", 2)
+    assert versions(serving) == [1, 1]
+    finish(serving, "migrate")
+    assert serving.job("web").count == 2
+
+
+def test_a_plan_warns_of_a_dependency_that_has_already_failed(serving):
+    assert release(serving, 2)[1].warning is None
+    finish(serving, "migrate", 1)
+    assert "cannot be updated, since migrate did not succeed" in release(serving, 2)[1].warning
+    assert release(serving, 3)[1].warning is None
+
+
+def test_a_name_that_another_user_has_taken_holds_up_no_update(serving):
+    serving.run("migrate", by=Caller("eve", "/bin"))
+    serving.run("web", kind="service", after="migrate")
+    assert versions(serving) == [1, 2]
+
+
+def test_an_admin_is_told_of_taking_over_the_name_of_a_task(world):
+    world.run("train", by=Caller("eve", "/bin"))
+    finish(world, "train")
+    (plan,) = world.apply({"name": "train", "retries": 1}, by=Caller("root", "/bin", admin=True))
+    assert "was eve's. The new one is yours" in plan.warning
 
 
 def test_an_update_that_waits_can_be_taken_back(serving):

@@ -60,6 +60,7 @@ def _check_job(cluster: Cluster, job: LiveJob) -> int:
     assert len(under_way) <= (job.spec.parallel or record.next_index)
     assert all(cluster.jobs[key].dependents[record.id] is job for key in record.after)
     assert record.next_version or not (record.after and job.attempts)
+    assert record.next_version or record.next_count is None
     assert job.attempts.keys() <= job.instances.keys()
     assert all(job.wants(attempt.index) or attempt.stop_reason for attempt in job.all_attempts())
     job.check(cluster)

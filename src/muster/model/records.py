@@ -210,9 +210,15 @@ class Job(Struct, omit_defaults=True):
     final_state: JobState | None = None
     finished_at: float | None = None
     rolled_back_quote: str = ""  # See `Result.quote`.
+    next_count: int | None = None  # The count that comes with `next_version`.
 
     def __post_init__(self) -> None:
         lift_quote(self, "rolled_back", "rolled_back_quote")
+
+    @property
+    def latest_count(self) -> int:
+        """The one that was last asked for, which may be waiting with its version."""
+        return self.count if self.next_count is None else self.next_count
 
     @property
     def is_service(self) -> bool:

@@ -1,7 +1,7 @@
 """`apply`: makes jobs match their files, all or none, or shows what that would do."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import takewhile
 from typing import Any, cast
 
@@ -44,6 +44,8 @@ def apply(cluster: Cluster, specs: list[JobSpec], by: Caller) -> list[Applied]:
             cluster.jobs.mark(job)
             if plan.action == "updated":
                 commands.update(cluster, job, spec, by)
+            elif plan.action == "scaled" and job.record.next_version:
+                job.record.next_count = spec.count
             elif plan.action == "scaled":
                 commands.scale(cluster, spec.name, spec.count)
     return plans
@@ -71,14 +73,26 @@ def _plans(cluster: Cluster, specs: list[JobSpec], by: Caller) -> list[Applied]:
             plan.action, plan.id = "created", None
         if plan.action not in ("unchanged", "scaled"):
             quotas.check_priority(cluster, spec, by)
-        if plan.action in ("created", "started"):
-            dependencies.check(cluster, spec, [_submitter(cluster, spec, by).user], kinds)
-        elif plan.action == "updated":
-            job = cluster.jobs.find(spec.name)
-            dependencies.check(
-                cluster, spec, [by.user, job.record.owner], kinds, job.spec.dependencies
-            )
+            _check_dependencies(cluster, spec, by, plans, kinds)
     return [plans[spec.name] for spec in specs]
+
+
+def _check_dependencies(
+    cluster: Cluster, spec: JobSpec, by: Caller, plans: dict[str, Applied], kinds: Mapping[str, str]
+) -> None:
+    """Refuses those that cannot be met, and warns in the job's plan of one that has failed."""
+    plan, after = plans[spec.name], list(spec.dependencies)
+    users = [_submitter(cluster, spec, by).user]
+    if plan.action == "updated":
+        after = dependencies.of_update(cluster, cluster.jobs.find(spec.name), spec, by.user, kinds)
+        users.append(by.user)
+    dependencies.check(cluster, spec.name, after, users, kinds)
+    for reference in after:
+        runs_again = reference in plans and plans[reference].action == "created"
+        if dependencies.has_failed(cluster, reference) and not runs_again:
+            outcome = "be updated" if plan.action == "updated" else "run"
+            words = f"{spec.name} cannot {outcome}, since {reference} did not succeed"
+            plan.warning = plan.warning or f"{words}; see `muster why {reference}`"
 
 
 def _may_now_follow(cluster: Cluster, spec: JobSpec, plans: dict[str, Applied]) -> bool:
@@ -87,8 +101,8 @@ def _may_now_follow(cluster: Cluster, spec: JobSpec, plans: dict[str, Applied]) 
     def has_hope(reference: str) -> bool:
         if reference in plans and plans[reference].action == "created":
             return True
-        other = cluster.jobs.lookup(reference)
-        return other is not None and other.record.final_state in (None, JobState.SUCCEEDED)
+        exists = cluster.jobs.lookup(reference) is not None
+        return exists and not dependencies.has_failed(cluster, reference)
 
     is_unrun = cluster.jobs.find(spec.name).record.dependency_failed
     return is_unrun and all(map(has_hope, spec.dependencies))
@@ -109,6 +123,9 @@ def _plan(cluster: Cluster, spec: JobSpec, by: Caller) -> Applied:
     if action == "started" and owner.user != by.user:
         remedy = f"To have one of your own, run `muster delete {spec.name}` first"
         warning = warning or f"{spec.name} belongs to {owner.user}, and runs as them. {remedy}."
+    elif job and action == "created" and job.record.owner != by.user:
+        words = f"{spec.name} was {job.record.owner}'s. The new one is yours, and runs as you"
+        warning = warning or f"{words}; `muster rerun` runs a job as its owner."
     return Applied(
         name=spec.name,
         id=job.record.id if job and action not in ("created", "started") else None,
@@ -165,7 +182,7 @@ def _differences(job: LiveJob | None, spec: JobSpec) -> Iterator[Difference]:
     old, old_meaning = dict[str, Any](), dict[str, Any]()
     if job:
         version = job.latest
-        old = _flat(version.given | {"kind": job.record.kind, "count": job.record.count})
+        old = _flat(version.given | {"kind": job.record.kind, "count": job.record.latest_count})
         old_meaning = _flat(version.defaults) | old
     for key in sorted((new | old).keys() - {"name"}):
         if old.get(key) != new.get(key) and old_meaning.get(key) != new_meaning.get(key):

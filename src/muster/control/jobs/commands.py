@@ -52,7 +52,7 @@ def submit(
             "another name.",
         )
     quotas.check_priority(cluster, spec, by)
-    dependencies.check(cluster, spec, [by.user], beside)
+    dependencies.check(cluster, spec.name, spec.dependencies, [by.user], beside)
     if must_fit and (why := never_fits(cluster, spec, by)):
         raise Refused(Reason.NEVER_FITS, why)
     if upload:
@@ -69,7 +69,7 @@ def submit(
     cluster.jobs.add(job)
     announce(cluster, job, 1)
     job.set_up(cluster)
-    dependencies.bind(cluster, job, spec)
+    dependencies.bind(cluster, job, spec.dependencies)
     cluster.jobs.mark_all(job)
     cluster.batch.log("info", "job submitted", job=spec.name, id=job_id, count=spec.count)
     return job
@@ -101,15 +101,19 @@ def update(cluster: Cluster, job: Service, spec: JobSpec, by: Caller) -> None:
     new.number = next((n for n in same if n != job.latest.number), max(job.versions) + 1)
     job.add_version(new)
     announce(cluster, job, new.number)
-    _set_count(cluster, job, spec.count)
-    has_started = record.next_version or not record.after
-    is_called_off = new.number == record.version  # It goes back on an update that was waiting.
-    record.next_version = new.number if has_started and not is_called_off else None
-    dependencies.bind(cluster, job, replace(spec, after=()) if is_called_off else spec)
-    if not has_started or (record.next_version and not record.after):
-        rollout.begin(cluster, job, new.number)
+    after = dependencies.of_update(cluster, job, spec, by.user)
+    if new.number == record.version:  # It goes back on an update that was waiting.
+        record.next_version = record.next_count = None
+        dependencies.bind(cluster, job, ())
+        rollout.set_count(cluster, job, spec.count)
+    elif record.after and not record.next_version:  # It has never started, so nothing serves.
+        dependencies.bind(cluster, job, after)
+        rollout.begin(cluster, job, new.number, spec.count)
     else:
-        rollout.line_up(cluster, job)  # For a new count.
+        record.next_version, record.next_count = new.number, spec.count
+        dependencies.bind(cluster, job, after)
+        cluster.jobs.mark(job)
+        rollout.begin_if_due(cluster, job)
 
 
 def scale(cluster: Cluster, reference: str, count: int) -> LiveJob:
@@ -125,8 +129,8 @@ def scale(cluster: Cluster, reference: str, count: int) -> LiveJob:
         )
     if (job.spec.has_own_volumes or job.latest.spec.has_own_volumes) and count > MAX_OWN_VOLUMES:
         raise Refused("too_many", f"with a volume for each index, the most is {MAX_OWN_VOLUMES}")
-    _set_count(cluster, job, count)
-    rollout.line_up(cluster, job)  # An index that comes back may have last run an older version.
+    job.record.next_count = None
+    rollout.set_count(cluster, job, count)
     return job
 
 
@@ -183,14 +187,6 @@ def delete(cluster: Cluster, reference: str) -> LiveJob:
         cluster.jobs.mark(job)
         stop(cluster, reference)
     return job
-
-
-def _set_count(cluster: Cluster, job: Service, count: int) -> None:
-    low, high = sorted((job.record.count, count))
-    job.record.count = count
-    for index in range(low, min(high, job.record.next_index)):
-        job.instances[index].forget_failures()
-        cluster.jobs.mark(job, index)
 
 
 def announce(cluster: Cluster, job: LiveJob, version: int) -> None:

@@ -3,7 +3,7 @@
 In an update of a running service, the new version waits or fails, and the old one serves on.
 """
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
@@ -15,28 +15,24 @@ from muster.model.states import EXIT_NOT_THE_JOB, JobState, Reason
 
 def check(
     cluster: Cluster,
-    spec: JobSpec,
+    name: str,
+    after: Iterable[str],
     users: Container[str],
     kinds_beside: Mapping[str, str] = {},
-    met: Container[str] = (),
 ) -> None:
     """Refuses an `after` that could never be met, or that names a job of none of these users.
 
-    `kinds_beside` are those of the jobs that are applied with it, by name. Dependencies that were
-    `met` for an earlier version may have expired since.
+    `kinds_beside` are those of the jobs that are applied with it, by name.
     """
-    for reference in spec.dependencies:
-        other = cluster.jobs.lookup(reference)
-        kind = kinds_beside.get(reference) or (other and other.record.kind)
-        words = f"{spec.name} is to run after {reference}"
-        if kind is None and reference in met:
-            continue
+    for reference in after:
+        other = None if reference in kinds_beside else cluster.jobs.lookup(reference)
+        kind = other.record.kind if other else kinds_beside.get(reference)
+        words = f"{name} is to run after {reference}"
         if kind is None:
             raise Refused(
                 "no_such_dependency", f"{words}, and there is no such job; see `muster jobs`"
             )
-        is_by_name = other and reference != other.record.id and reference not in kinds_beside
-        if other and is_by_name and other.record.owner not in users:
+        if other and not _may_mean(reference, other, users):
             whose = f"a name that is now {other.record.owner}'s"
             raise Refused(
                 "bad_dependency", f"{words}, {whose}. Give an id, from `muster jobs --all`."
@@ -45,10 +41,33 @@ def check(
             raise Refused("bad_dependency", f"{words}, which is a service and so never succeeds")
 
 
-def bind(cluster: Cluster, job: LiveJob, spec: JobSpec) -> None:
-    """Makes the job wait for the submissions that now bear the names in its `after`."""
+def of_update(
+    cluster: Cluster, job: LiveJob, spec: JobSpec, user: str, beside: Container[str] = ()
+) -> list[str]:
+    """The new `after`, less what the running version has met and which has since gone.
+
+    It may have expired, or another user may have taken its name. Neither should lock the owner out.
+    """
+
+    def has_gone(reference: str) -> bool:
+        other = cluster.jobs.lookup(reference)
+        return not (other and _may_mean(reference, other, [user, job.record.owner]))
+
+    met = job.spec.dependencies
+    return [
+        one for one in spec.dependencies if one in beside or one not in met or not has_gone(one)
+    ]
+
+
+def has_failed(cluster: Cluster, reference: str) -> bool:
+    other = cluster.jobs.lookup(reference)
+    return other is not None and other.record.final_state not in (None, JobState.SUCCEEDED)
+
+
+def bind(cluster: Cluster, job: LiveJob, after: Iterable[str]) -> None:
+    """Makes the job wait for the submissions that now bear these names."""
     _unbind(cluster, job)
-    earlier = list(filter(None, map(cluster.jobs.lookup, spec.dependencies)))
+    earlier = list(filter(None, map(cluster.jobs.lookup, after)))
     job.record.after = sorted({one.record.id for one in earlier if not one.finished})
     track(cluster, job)
     for one in earlier:
@@ -78,6 +97,11 @@ def in_words(cluster: Cluster, job: LiveJob) -> str:
     return f"{what} runs after {', '.join(names)}" + (f" and {more:,} more" if more else "")
 
 
+def _may_mean(reference: str, other: LiveJob, users: Container[str]) -> bool:
+    """An id means any user's job, but a name only one of these users'."""
+    return reference == other.record.id or other.record.owner in users
+
+
 def _unbind(cluster: Cluster, job: LiveJob) -> None:
     while job.record.after:
         cluster.jobs[job.record.after.pop()].dependents.pop(job.record.id)
@@ -95,5 +119,5 @@ def _fail(cluster: Cluster, job: LiveJob, other: LiveJob) -> None:
     record.rolled_back = (
         f"stays at version {record.version}, since version {record.next_version} {words}"
     )
-    record.next_version, record.rolled_back_quote = None, ""
+    record.next_version, record.next_count, record.rolled_back_quote = None, None, ""
     cluster.events.of_job(record, "update_failed", Reason.DEPENDENCY_FAILED, record.rolled_back)

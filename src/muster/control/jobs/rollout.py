@@ -4,7 +4,7 @@ An update replaces `update.parallel` instances at a time, each when the one befo
 can go back only to a *proven* version, which is one that has served. The new version is bad if an
 attempt of it does not get healthy in time, or if attempts crash twice. That still holds for a
 minute after the last instance was replaced, if one instance keeps crashing. An update whose `after`
-is not yet met has not begun, and is only the job's `next_version`.
+is not yet met has not begun, and is only the job's `next_version` and `next_count`.
 """
 
 import heapq
@@ -29,13 +29,30 @@ PROBATION_S = 60.0
 _KILLED_FROM_OUTSIDE = (128 + 9, 128 + 15)
 
 
-def begin(cluster: Cluster, job: "Service", number: int) -> None:
-    """Makes that version the one to run."""
+def begin(cluster: Cluster, job: "Service", number: int, count: int) -> None:
+    """Makes that version the one to run, with so many instances."""
     record, proven = job.record, job.record.proven
-    record.version, record.next_version, record.rollout, record.rolled_back = number, None, None, ""
+    record.version, record.rollout, record.rolled_back = number, None, ""
+    record.next_version = record.next_count = None
     if proven and proven.version != number:
         record.rollout = Rollout(proven, _patience_s(job.versions[number], proven.start_s))
-    line_up(cluster, job)
+    set_count(cluster, job, count)
+
+
+def begin_if_due(cluster: Cluster, job: "Service") -> None:
+    """Begins the update that waits, if its dependencies have all succeeded."""
+    record = job.record
+    if record.next_version and not record.after:
+        begin(cluster, job, record.next_version, record.latest_count)
+
+
+def set_count(cluster: Cluster, job: "Service", count: int) -> None:
+    low, high = sorted((job.record.count, count))
+    job.record.count = count
+    for index in range(low, min(high, job.record.next_index)):
+        job.instances[index].forget_failures()
+        cluster.jobs.mark(job, index)
+    line_up(cluster, job)  # An index that comes back may have last run an older version.
 
 
 def line_up(cluster: Cluster, job: "Service") -> None:
@@ -57,8 +74,8 @@ def advance(cluster: Cluster, job: "Service") -> None:
     record = job.record
     if record.stop_requested:
         job.outdated = []
-    elif record.next_version and not record.after:
-        begin(cluster, job, record.next_version)
+    else:
+        begin_if_due(cluster, job)
     rollout = record.rollout
     while job.outdated and len(job.updating) < job.spec.update.parallel:
         instance = job.instances[heapq.heappop(job.outdated)]
