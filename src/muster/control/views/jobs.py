@@ -194,7 +194,7 @@ def _pending_view(cluster: Cluster, job: LiveJob, index: int, reader: Caller) ->
     view.reason, view.message = why_waiting(cluster, job, index)
     if view.reason in (Reason.BACK_OFF, Reason.NODE_FORGOTTEN):
         view.restart_at = _time(job.paused_until(index))
-    if instance and (failure := instance.last_failure):
+    if instance and (failure := instance.last_failure) and not obstacle_to_job(cluster, job):
         view.attempt_number, view.exit_code = instance.attempts, failure.exit_code
         view.output_tail = reader.sees(record, failure.output_tail)
         if view.reason == Reason.BACK_OFF:
