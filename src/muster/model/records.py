@@ -205,7 +205,7 @@ class Job(Struct, omit_defaults=True):
     delete_requested: bool = False
     superseded: bool = False
     # Why it may start nothing. See `control.recovery.rollback_holds`.
-    held: Literal["", "restored", "rolled_back"] = ""
+    restore_hold: Literal["", "restored", "rolled_back"] = field(default="", name="held")
     log_nodes: list[str] = []  # Where it has run. With `MOST_LOG_NODES` of them, anywhere.
     final_state: JobState | None = None
     finished_at: float | None = None

@@ -65,8 +65,8 @@ def obstacle_to_job(cluster: Cluster, job: LiveJob) -> Wait | None:
             "the server met a bug in handling it, and has set it aside; what runs goes on, but its "
             f"state here may be out of date. `muster release {record.name}` tries again",
         )
-    if record.held:
-        if record.held == "restored":
+    if record.restore_hold:
+        if record.restore_hold == "restored":
             cause = f"{next(iter(cluster.recovery.awaited), 'a node')} has yet to say what it ran"
         else:
             cause = "this may have run since the backup"

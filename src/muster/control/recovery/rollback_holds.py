@@ -1,7 +1,7 @@
 """Keeps a store that was rolled back from starting work a second time.
 
 A *held* job starts nothing, and nothing of it is stopped. Only jobs that were live when the store
-was read, and that could repeat something, are held. `Job.held` says why:
+was read, and that could repeat something, are held. `Job.restore_hold` says why:
 
 - "restored": after `muster restore`, until every node has connected and none knows of more.
 - "rolled_back": a node has proved that changes were lost (see `leader_terms`), or was forgotten
@@ -37,7 +37,7 @@ def begin(cluster: Cluster, *, is_restored: bool) -> None:
         _call_off_drains(cluster)
         if cluster.nodes:
             hold_jobs(cluster, "restored")
-    if any(job.record.held == "restored" for job in cluster.jobs.values()):
+    if any(job.record.restore_hold == "restored" for job in cluster.jobs.values()):
         cluster.recovery.awaited = dict.fromkeys(sorted(cluster.nodes))
 
 
@@ -60,7 +60,9 @@ def stop_awaiting(cluster: Cluster, node: str) -> None:
     if node in cluster.recovery.awaited:
         del cluster.recovery.awaited[node]
         if not cluster.recovery.awaited:
-            for job in [job for job in cluster.jobs.values() if job.record.held == "restored"]:
+            for job in [
+                job for job in cluster.jobs.values() if job.record.restore_hold == "restored"
+            ]:
                 _set_hold(cluster, job, "")
             words = "no node knows of anything since the backup, so work goes on"
             cluster.events.of_node(None, "record_current", _CAUSE, words)
@@ -91,7 +93,11 @@ def hold_jobs(cluster: Cluster, why: Literal["restored", "rolled_back"]) -> int:
     """Holds each inherited job that could run something twice, and returns how many are held."""
     cluster.recovery.awaited.clear()
     jobs = [cluster.jobs[job_id] for job_id in sorted(cluster.recovery.inherited)]
-    jobs = [j for j in jobs if j.record.held or (j.may_run_twice() and not j.record.stop_requested)]
+    jobs = [
+        j
+        for j in jobs
+        if j.record.restore_hold or (j.may_run_twice() and not j.record.stop_requested)
+    ]
     for job in jobs:
         _set_hold(cluster, job, why)
     return len(jobs)
@@ -104,7 +110,7 @@ def release(cluster: Cluster, reference: str, user: str, force: bool) -> LiveJob
     if job.is_set_aside:  # A hold after a restore stays, since it guards against something else.
         commands.try_again(cluster, job)
         return job
-    if job.finished or not record.held:
+    if job.finished or not record.restore_hold:
         raise Refused("not_held", f"{record.name} is not held")
     untold = [name for name, node in cluster.nodes.items() if not _has_told_all(node)]
     if untold and not force:
@@ -131,7 +137,7 @@ def _has_told_all(node: LiveNode) -> bool:
 
 
 def _set_hold(cluster: Cluster, job: LiveJob, why: Literal["", "restored", "rolled_back"]) -> None:
-    job.record.held = why
+    job.record.restore_hold = why
     cluster.jobs.mark(job)
 
 

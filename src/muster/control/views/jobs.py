@@ -243,7 +243,7 @@ def _healthy_instances(cluster: Cluster, job: LiveJob) -> int:
 def _trouble(cluster: Cluster, job: LiveJob, reader: Caller) -> tuple[str | None, str]:
     """The first thing that keeps the job from running in full."""
     record, service = job.record, job if isinstance(job, Service) else None
-    is_held = record.held and not record.stop_requested
+    is_held = record.restore_hold and not record.stop_requested
     if (job.is_set_aside or is_held) and (wait := obstacle_to_job(cluster, job)):
         return wait
     if service and (wait := _trouble_of_service(cluster, service, reader)):
