@@ -15,17 +15,19 @@ from statistics import mean
 from typing import NamedTuple
 
 from muster.control.jobs import commands
+from muster.control.load import load
 from muster.control.nodes import joining, roll_call
-from muster.control.state.cluster import Cluster, Settings
+from muster.control.state.cluster import Settings
 from muster.control.step import after_commit, finish_step
 from muster.control.users.access import Caller
 from muster.documents.job import read_job
 from muster.model.hardware import Gpu, Hardware
 from muster.model.node import Enforcement, Offer
-from muster.model.records import Role, Token
+from muster.model.records import Changes, Role, Table, Token
 from muster.model.states import State
 from muster.model.wire import protocol
 from muster.model.wire.attempts import Observation, Result
+from tests.support.world import MemoryStore
 
 NODES, CARDS, USERS = 100, 8, 10
 HOUR = 3600.0
@@ -51,10 +53,10 @@ class Work(NamedTuple):
 Starts = dict[int, float]
 
 
-def arrivals(rng: Random, load: float) -> Iterator[Work]:
+def arrivals(rng: Random, overload: float) -> Iterator[Work]:
     mean_cards = sum(cards * n * share for (cards, n), share in MIX.items()) / sum(MIX.values())
     mean_length = (LONGEST - SHORTEST) / math.log(LONGEST / SHORTEST)
-    rate, at, number = load * NODES * CARDS / (mean_cards * mean_length), 0.0, 0
+    rate, at, number = overload * NODES * CARDS / (mean_cards * mean_length), 0.0, 0
     while (at := at + rng.expovariate(rate)) < WEEK:
         (size,) = rng.choices(list(MIX), list(MIX.values()))
         length = SHORTEST * (LONGEST / SHORTEST) ** rng.random()
@@ -92,7 +94,10 @@ def by_rule(works: list[Work], *, may_pass: bool) -> Starts:
 
 
 def by_muster(works: list[Work]) -> Starts:
-    cluster = Cluster("week", Settings(unreachable_after_s=10 * WEEK), 0.0, Random(0), 0)
+    store, changes = MemoryStore(), Changes()
+    changes.put(Table.META, "cluster_id", "week")
+    store.commit(changes)
+    cluster = load(store, Settings(unreachable_after_s=10 * WEEK), 0.0, Random(0), 0)
     for node in range(NODES):
         cards = Hardware(gpus=tuple(Gpu(n, f"GPU-{node}-{n}", "A100") for n in range(CARDS)))
         total = {"cpu": 96_000, "memory": 2**40, "gpu": CARDS * 1000}
