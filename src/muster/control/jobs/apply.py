@@ -166,7 +166,7 @@ def _action(job: LiveJob | None, spec: JobSpec, changed: set[str]) -> str:
         raise Refused("job_stopping", f"{name} is still stopping. Apply again when it has gone.")
     if not changed:
         return "unchanged"
-    if not is_service:
+    if not is_service or type(job) is not kind_of(spec):
         raise Refused(
             "job_live",
             f"{name} is a live {job.record.kind} and its {min(changed)} cannot change. Run "
