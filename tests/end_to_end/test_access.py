@@ -83,6 +83,18 @@ def test_every_route_is_tried_with_no_token_and_with_each_role(cluster):
     assert admitted == WHO_MAY
 
 
+def test_every_route_that_changes_a_job_refuses_another_user(cluster):
+    ann, bob = (cluster.token("user", "--user", name) for name in ("ann", "bob"))
+    cluster.muster("run", "-d", "--name", "x", "--cpu", "9999", "true", env={"MUSTER_TOKEN": ann})
+    routes = [one for one in ROUTES if one.method != "GET" and "{job}" in one.path]
+    assert routes
+    for route in routes:
+        body = {"count": 1} if route.path.endswith("/scale") else None
+        status, answer = cluster.api(route.method, route.path.format(job="x"), body, token=bob)
+        assert (status, "belongs to ann" in answer["message"]) == (403, True), route.path
+    cluster.muster("delete", "x")
+
+
 def test_a_user_can_change_and_read_only_their_own_jobs(cluster):
     ann, bob = ({"MUSTER_TOKEN": cluster.token("user", "--user", name)} for name in ("ann", "bob"))
     job = b"{name: hers, kind: service, command: exec sleep 600, env: {SECRET: x}}"
