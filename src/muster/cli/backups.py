@@ -76,16 +76,18 @@ def restore(file: str, store: str | None, force: bool) -> None:
 
 @click.command()
 @click.argument("names", metavar="[JOB]...", nargs=-1, shell_complete=complete_job)
-@click.option("--all", "every", is_flag=True, help="Every job that is held.")
+@click.option(
+    "--all", "every", is_flag=True, help="Every job that is held, but none that is set aside."
+)
 @click.option("--force", is_flag=True, help="Even if the job has orphans that still run.")
 @output_option
 @client_options
 def release(
     client: AdminClient, names: tuple[str, ...], every: bool, force: bool, output: str
 ) -> int:
-    """Let jobs go on that were held after a restore.
+    """Let jobs go on that were held after a restore, or set aside after a bug.
 
-    What they ran since the backup is not in the record, and will run again.
+    What a held job ran since the backup is not in the record, and will run again.
     """
     if every == bool(names):
         raise BadInput("name the jobs to release, or give --all")
