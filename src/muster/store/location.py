@@ -8,7 +8,13 @@ from muster.home import Home, read_text
 from muster.store.base import Format, Store
 from muster.store.sqlite import SqliteStore
 
-FORMAT = Format("a Muster server's store", application_id=int.from_bytes(b"MUSS"))
+FORMAT = Format(
+    "a Muster server's store",
+    application_id=int.from_bytes(b"MUSS"),
+    # Each raises the version by one. `lambda store: Changes()` does only that, which is enough to
+    # tell an older server that it cannot read this store.
+    migrations=[],
+)
 
 
 class Location:
