@@ -75,8 +75,9 @@ class LiveJob(ABC):
 
     @property
     def at_parallel_limit(self) -> bool:
-        under_way = self.attempts if self.record.rerun_of else self.instances
-        return self.spec.parallel is not None and len(under_way) >= self.spec.parallel
+        if (most := self.spec.parallel) is None:
+            return False
+        return len(self.attempts if self.record.rerun_of else self.instances) >= most
 
     @property
     def can_begin_an_index(self) -> bool:
