@@ -89,6 +89,10 @@ def test_commits_are_synced_whatever_the_database_is_set_to(postgres, url):
         (lambda url: url + "x", "does not exist"),
         (lambda url: url + "?colour=red", "expected postgresql://"),
         (lambda url: url.replace("@", "%@"), "expected postgresql://"),
+        # What libpq takes for the host is then loopback, so that no name is looked up.
+        (lambda url: f"postgresql://127.0.0.1:{PASSWORD}/x@127.0.0.1/db", "write / as %2F"),
+        (lambda url: f"postgresql://127.0.0.1:1/{PASSWORD}@127.0.0.1/db", "write / as %2F"),
+        (lambda url: f"postgresql://me:x@127.0.0.1:1/{PASSWORD}@127.0.0.1/db", "@ as %40"),
     ],
 )
 def test_an_error_names_the_cause_and_not_the_password(url, spoil, words):

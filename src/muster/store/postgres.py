@@ -6,6 +6,7 @@ write is one statement that checks the leader's number, and locks it until it co
 """
 
 import os
+import re
 import socket
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -91,6 +92,10 @@ class PostgresStore(Store, Election):
             raise BadInput("--store: expected postgresql://USER@HOST:PORT/DATABASE") from None
         where = ":".join(str(given[key]) for key in ("host", "port") if key in given)
         self.name = f"PostgreSQL at {where or 'its default address'}/{given.get('dbname', '')}"
+        # libpq ends the password at the first `/` or `@`, and takes its rest for the address.
+        self._is_misread = "@" in re.sub(r"^\w+://([^/@]*@)?", "", url).partition("?")[0]
+        if self._is_misread:
+            self.name = "the PostgreSQL database of --store"
         self.election = self
         self._parameters: dict[str, Any] = _DEFAULTS | given
         self._format = format
@@ -250,7 +255,9 @@ class PostgresStore(Store, Election):
             yield
         except psycopg.Error as error:
             cause = str(error).partition("\n")[0].rpartition("failed: ")[2].strip(" .")
-            if isinstance(error, psycopg.errors.InsufficientPrivilege):
+            if self._is_misread:
+                cause = "its URL has a stray @; in a password, write / as %2F and @ as %40"
+            elif isinstance(error, psycopg.errors.InsufficientPrivilege):
                 cause += "; make its role the database's owner"
             raise Unavailable("store_failed", f"cannot {verb} {self.name}: {cause}.") from None
 
