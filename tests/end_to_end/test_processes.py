@@ -47,6 +47,15 @@ def test_a_child_gets_its_grace_though_its_shell_dies_at_once(anyones_cluster):
     assert (anyones_cluster.work / "saved").exists()
 
 
+def test_a_job_that_was_paused_gets_its_grace(anyones_cluster):
+    script = "trap 'echo > resumed; exit' TERM; kill -STOP $$; sleep 600"
+    anyones_cluster.detach("paused", script)
+    process = psutil.Process(anyones_cluster.when("paused", "running")[0]["pid"])
+    eventually(lambda: process.status() == psutil.STATUS_STOPPED)
+    anyones_cluster.muster("stop", "paused")
+    assert (anyones_cluster.work / "resumed").exists()
+
+
 def test_pid_is_the_user_s_process(anyones_cluster):
     anyones_cluster.detach("who", "echo $$ > who; exec sleep 600")
     assert [str(anyones_cluster.when("who", "running")[0]["pid"])] == anyones_cluster.lines_of(

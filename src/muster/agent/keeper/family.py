@@ -5,6 +5,7 @@ leaves the family. That holds without cgroups and without privilege.
 """
 
 import os
+import signal
 
 _PARENT = 1
 _START_TICKS = 19
@@ -16,7 +17,12 @@ def start_ticks(pid: int) -> int | None:
     return int(fields[_START_TICKS]) if fields else None
 
 
-def signal_descendants(number: int, spared: tuple[bytes, ...] = ()) -> None:
+def ask_descendants_to_end(spared: tuple[bytes, ...]) -> None:
+    """Sends SIGTERM, and then SIGCONT, without which a stopped process would never see it."""
+    signal_descendants(signal.SIGTERM, signal.SIGCONT, spared=spared)
+
+
+def signal_descendants(*numbers: int, spared: tuple[bytes, ...] = ()) -> None:
     children: dict[int, list[int]] = {}
     for name in os.listdir("/proc"):
         if name.isdigit() and (fields := _stat(int(name))):
@@ -27,7 +33,8 @@ def signal_descendants(number: int, spared: tuple[bytes, ...] = ()) -> None:
     for pid in family:
         try:
             if not spared or _name(pid) not in spared:
-                os.kill(pid, number)
+                for number in numbers:
+                    os.kill(pid, number)
         except OSError:
             pass  # Gone since the scan, or not ours to signal.
 

@@ -155,7 +155,7 @@ class Keeper:
             self._record(pid=self._pid, start_ticks=ticks, started_at=time.time())
             self._send_news()
             if self._kill_at != NEVER:
-                family.signal_descendants(signal.SIGTERM, self._launch.helpers)
+                family.ask_descendants_to_end(self._launch.helpers)
 
     def _copy_output(self, pipe: int) -> bool:
         try:
@@ -197,7 +197,7 @@ class Keeper:
     def _terminate_family(self, grace_s: float) -> None:
         self._stop_at, self._kill_at = NEVER, time.monotonic() + grace_s
         if self._start_errors < 0:  # Until its exec, the command has our handler and would miss it.
-            family.signal_descendants(signal.SIGTERM, self._launch.helpers)
+            family.ask_descendants_to_end(self._launch.helpers)
 
     def _kill_family(self) -> None:
         try:
