@@ -6,19 +6,17 @@ import os
 import stat
 import tarfile
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from hashlib import sha256
 from pathlib import Path
 
-from pathspec import GitIgnoreSpec
-
 from muster.client.calls import Calls
+from muster.client.ignoring import Rules, check_encoding, rules_for
 from muster.errors import BadInput
 from muster.home import Home
 from muster.model.api.uploads import ADD_PIECE, OFFER, OfferBody
-from muster.model.uploads import MAX_BYTES, MAX_FILES, MAX_UNPACKED_BYTES
+from muster.model.uploads import MAX_BYTES, MAX_DEPTH, MAX_FILES, MAX_UNPACKED_BYTES
 from muster.model.wording import about_size
-
-Rules = list[tuple[Path, GitIgnoreSpec]]  # Each with the directory that it is relative to.
 
 
 def upload(calls: Calls, directory: str, tell: Callable[[int, int | None, int], None]) -> str:
@@ -45,7 +43,7 @@ def pack(directory: Path, leave_out: Path) -> tuple[bytes, int]:
     if not directory.is_dir():
         raise BadInput(f"cannot upload {directory}: it is not a directory")
     directory, entries, size_bytes = directory.resolve(), [], 0
-    for path, status in _walk(directory, _rules_above(directory), leave_out.resolve()):
+    for path, status in _walk(directory, leave_out.resolve()):
         entries.append((path, status))
         size_bytes += _size(status)
         if len(entries) > MAX_FILES:
@@ -57,7 +55,7 @@ def pack(directory: Path, leave_out: Path) -> tuple[bytes, int]:
         gzip.GzipFile(fileobj=out, mode="wb", compresslevel=3, mtime=0) as packed,
         tarfile.open(fileobj=packed, mode="w|") as tar,
     ):
-        for path, status in entries:
+        for path, status in sorted(entries):
             member = tarfile.TarInfo(path.relative_to(directory).as_posix())
             if stat.S_ISREG(status.st_mode):
                 member.mode, member.size = (
@@ -77,51 +75,34 @@ def pack(directory: Path, leave_out: Path) -> tuple[bytes, int]:
     return out.getvalue(), len(entries)
 
 
-def _walk(directory: Path, rules: Rules, leave_out: Path) -> Iterator[tuple[Path, os.stat_result]]:
-    rules = rules + _rules_in(directory, ".gitignore")
-    for path in sorted(directory.iterdir()):
-        status = path.lstat()
-        is_directory = stat.S_ISDIR(status.st_mode)
-        if path.name == ".git" or path == leave_out or _is_ignored(path, is_directory, rules):
-            continue
-        if is_directory or stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
-            yield path, status
-        if is_directory:
-            yield from _walk(path, rules, leave_out)
+def _walk(top: Path, leave_out: Path) -> Iterator[tuple[Path, os.stat_result]]:
+    """Yields what to upload, one level of the tree at a time, so that git is seldom called."""
+    with ExitStack() as stack:
+        level, depth = {rules_for(top, stack): [top]}, 0
+        while level:
+            below: dict[Rules, list[Path]] = {}
+            depth += 1
+            for rules, directories in level.items():
+                for path in _wanted_in(directories, rules, leave_out):
+                    if depth > MAX_DEPTH:
+                        first = top / path.relative_to(top).parts[0]
+                        raise BadInput(f"{first} is over an upload's limit of {MAX_DEPTH} levels")
+                    mode = (status := path.lstat()).st_mode
+                    if stat.S_ISDIR(mode) or stat.S_ISREG(mode) or stat.S_ISLNK(mode):
+                        yield path, status
+                    if stat.S_ISDIR(mode):  # A submodule has rules of its own.
+                        inner = rules_for(path, stack) if (path / ".git").exists() else rules
+                        below.setdefault(inner, []).append(path)
+            level = below
 
 
-def _is_ignored(path: Path, is_directory: bool, rules: Rules) -> bool:
-    """Applies the ignore files. The nearest one that mentions the path decides."""
-    for base, spec in reversed(rules):
-        verdict = spec.check_file(path.relative_to(base).as_posix() + "/" * is_directory).include
-        if verdict is not None:
-            return verdict
-    return False
-
-
-def _rules_above(directory: Path) -> Rules:
-    """Returns the enclosing repository's ignore rules, unless they exclude `directory` itself."""
-    root = next(
-        (path for path in (directory, *directory.parents) if (path / ".git").exists()), None
-    )
-    if root is None:
-        return []
-    rules = _rules_in(root, ".git/info/exclude")
-    for parent in reversed(directory.parents):
-        if parent.is_relative_to(root):
-            rules += _rules_in(parent, ".gitignore")
-    return [] if directory != root and _is_ignored(directory, True, rules) else rules
-
-
-def _rules_in(directory: Path, name: str) -> Rules:
-    if not (file := directory / name).is_file():
-        return []
-    try:
-        lines = file.read_text("utf-8-sig").splitlines()
-        return [(directory, GitIgnoreSpec.from_lines(lines))]
-    except ValueError as error:
-        cause = "it is not in UTF-8" if isinstance(error, UnicodeError) else error
-        raise BadInput(f"{file}: {cause}") from None
+def _wanted_in(directories: list[Path], rules: Rules, leave_out: Path) -> list[Path]:
+    paths = [path for directory in directories for path in directory.iterdir()]
+    paths = [path for path in paths if path.name != ".git" and path != leave_out]
+    for path in paths:
+        if path.name == ".gitignore" and path.is_file():
+            check_encoding(path)
+    return sorted(set(paths) - rules.ignored(paths))
 
 
 def _size(status: os.stat_result) -> int:

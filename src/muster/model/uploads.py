@@ -9,6 +9,7 @@ from muster.model.tokens import hash_of
 MAX_BYTES = 100 * 2**20
 MAX_UNPACKED_BYTES = 2**30
 MAX_FILES = 100_000
+MAX_DEPTH = 199
 PIECE_BYTES = 2**20
 AGENT_PATH = "/v1/agent/uploads"
 Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z", description="a SHA-256, in hexadecimal")]

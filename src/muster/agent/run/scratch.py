@@ -20,7 +20,7 @@ from muster.agent.run.accounts import Account
 from muster.errors import MusterError
 from muster.home import read_text, write_text
 from muster.model.states import Reason
-from muster.model.uploads import MAX_FILES, MAX_UNPACKED_BYTES
+from muster.model.uploads import MAX_DEPTH, MAX_FILES, MAX_UNPACKED_BYTES
 
 _LONGEST_HEADER = 65_536
 _ALL_HEADERS = 4096 * MAX_FILES
@@ -113,7 +113,7 @@ def unpack(archive: str, target: str, account: Account | None) -> None:
     try:
         for member, content in _members(archive):
             name = PurePosixPath(member.name)
-            if name.is_absolute() or ".." in name.parts or not 0 < len(name.parts) < 200:
+            if name.is_absolute() or ".." in name.parts or not 0 < len(name.parts) <= MAX_DEPTH:
                 raise ValueError(f"{member.name[:100]!a} is not a path inside it")
             path = os.path.join(target, name)
             os.makedirs(path if member.isdir() else os.path.dirname(path), 0o755, exist_ok=True)
