@@ -9,7 +9,10 @@ from tests.compatibility.recorded import all_releases
 # Each field of an order that the first release lacks is in one of these two. A nested one goes by
 # its path, such as "grant.pids".
 GUARDED_BY_FEATURE = {}  # The field, and the feature that keeps such an order from older agents.
-SAFE_TO_IGNORE = {"job", "index"}  # An older agent reads these from the order's variables.
+SAFE_TO_IGNORE = {
+    *("job", "index"),  # An older agent reads these from the order's variables.
+    "check.host",  # It probes only loopback, as it always has.
+}
 
 ORDER_FIELD = re.compile(r"stored accepted_order\.order\.(\S+): exists")
 JOB_KEY = re.compile(r"stored versions\.spec\.(\S+): exists")

@@ -86,6 +86,19 @@ def test_a_tcp_check_passes_once_the_port_is_open(cluster, serve):
     socket.create_connection(("127.0.0.1", cluster.instances("web")[0]["ports"]["http"])).close()
 
 
+@pytest.mark.parametrize("check", [{"http": "/"}, {"tcp": "http"}], ids=str)
+def test_a_service_may_listen_only_on_the_address_of_its_endpoints(fresh, check):
+    fresh.start_server()
+    fresh.start_agent("node", "--advertise", "127.0.0.2")
+    for name, host in (("there", "127.0.0.2"), ("elsewhere", "127.0.0.3")):
+        command = f"exec python -m http.server --bind {host} $PORT_HTTP"
+        keys = {"kind": "service", "command": command, "ports": ["http"], "health": check}
+        fresh.apply({"name": name} | keys)
+    fresh.muster("wait", "there")
+    words = "of 127.0.0.1 and 127.0.0.2: Connection refused"
+    eventually(lambda: words in fresh.instances("elsewhere")[0]["message"])
+
+
 def test_a_service_that_never_gets_healthy_is_restarted(cluster, serve):
     serve(ports=["http"], health={"tcp": "http", "start_within": "100ms"})
     eventually(lambda: cluster.instances("web")[0]["attempt_number"] > 1)

@@ -73,6 +73,7 @@ ORDER = BARE_ORDER | {
         "port": 20001,
         "path": "/health",
         "argv": ["true"],
+        "host": "alpha.example",
     },
     "lease": {"confirmed_ms": 1234, "seconds": 15.0},
     "service": True,

@@ -10,10 +10,11 @@ import aiohttp
 
 from muster.model.quantities import Duration
 from muster.model.wire.attempts import Check
+from muster.model.wording import join_address
 
 # A service with no check is healthy once it has not crashed for this long.
 SETTLE_S = 1.0
-_HOST = "127.0.0.1"
+_LOOPBACK = "127.0.0.1"
 _FIRST_PROBE_S = 0.05
 _STARTING_INTERVAL_S = 1.0
 
@@ -49,26 +50,39 @@ async def watch(
 
 
 async def probe_port(check: Check) -> Problem:
+    """Probes loopback, and if that fails, the address in the service's endpoints."""
+    hosts = dict.fromkeys([_LOOPBACK, check.host or _LOOPBACK])
+    found: dict[str, list[str]] = {}
+    for host in hosts:
+        if not (problem := await _probe(check, host)):
+            return Problem()
+        found.setdefault(problem, []).append(host)
     what = f"GET {check.path}" if check.kind == "http" else "connect"
+    words = "; ".join(f"of {' and '.join(where)}: {problem}" for problem, where in found.items())
+    return Problem(f"{what} on port {check.port} {words}")
+
+
+async def _probe(check: Check, host: str) -> str:
     try:
         async with asyncio.timeout(check.timeout_s):
-            problem = await (_get(check) if check.kind == "http" else _connect(check))
+            return await (_get if check.kind == "http" else _connect)(check, host)
     except TimeoutError:
-        problem = f"no answer within {check.timeout_s:g}s"
+        return f"no answer within {check.timeout_s:g}s"
     except OSError as error:
-        problem = os.strerror(error.errno) if error.errno else "connection failed"
+        if error.errno and error.errno > 0:
+            return os.strerror(error.errno)
+        return "connection failed"
     except (aiohttp.ClientError, ValueError):
-        problem = "the answer was not HTTP"
-    return Problem(problem and f"{what} on port {check.port}: {problem}")
+        return "the answer was not HTTP"
 
 
-async def _get(check: Check) -> str:
-    url = f"http://{_HOST}:{check.port}{check.path}"
+async def _get(check: Check, host: str) -> str:
+    url = f"http://{join_address(host, check.port)}{check.path}"
     async with aiohttp.request("GET", url, allow_redirects=False) as response:
         return "" if 200 <= response.status < 400 else f"status {response.status}"
 
 
-async def _connect(check: Check) -> str:
-    _, writer = await asyncio.open_connection(_HOST, check.port)
+async def _connect(check: Check, host: str) -> str:
+    _, writer = await asyncio.open_connection(host, check.port)
     writer.close()
     return ""

@@ -127,7 +127,7 @@ def _order(cluster: Cluster, attempt: Attempt, hardware: Hardware, session: Sess
         workdir=spec.workdir,
         time_limit_s=spec.time.seconds if spec.time else None,
         service=job.runs_until_stopped,
-        check=_check(attempt, spec.health) if spec.health else None,
+        check=_check(cluster, attempt, spec.health) if spec.health else None,
         lease=Lease(session.clock_ms, attempt.lease_s) if attempt.lease_s else None,
         user=job.record.owner,
         by_admin=version.by_admin,
@@ -154,7 +154,7 @@ def _visible_cards(grant: Grant, hardware: Hardware) -> dict[str, str]:
     return {CUDA_VARIABLE: ""} | {variable: ",".join(names)}
 
 
-def _check(attempt: Attempt, health: Health) -> Check:
+def _check(cluster: Cluster, attempt: Attempt, health: Health) -> Check:
     return Check(
         kind="http" if health.http else "tcp" if health.tcp else "command",
         interval_s=health.interval.seconds,
@@ -164,4 +164,5 @@ def _check(attempt: Attempt, health: Health) -> Check:
         port=attempt.grant.ports.get(health.tcp or health.port or "", 0),
         path=health.http or "",
         argv=argv_of(health.command) if health.command else (),
+        host=cluster.nodes[attempt.node].record.host,
     )

@@ -55,6 +55,7 @@ class Check(Struct, frozen=True):
     port: int = 0
     path: str = ""
     argv: tuple[str, ...] = ()
+    host: str = ""  # The address in its endpoints, where it may listen instead of on 127.0.0.1.
 
 
 class Lease(Struct, frozen=True):
