@@ -49,7 +49,7 @@ class MemoryState:
     def __init__(self) -> None:
         self.credential = f"muster_node_{secrets.token_hex(24)}"
 
-    def join(self, cluster_id, authority, addresses, mark) -> None:
+    async def join(self, cluster_id, authority, addresses, mark) -> None:
         self.cluster_id, self.authority = cluster_id, authority
 
 

@@ -1,5 +1,7 @@
 import itertools
 
+from msgspec.structs import replace
+
 from muster.ledger.ledger import Ledger
 from muster.model.hardware import Core, Gpu, Hardware
 from muster.model.node import Enforcement, Offer
@@ -63,6 +65,30 @@ def test_live_work_cannot_be_forgotten():
     ledger = ledger_of(state(1000), [order(A)])
     effects = tell(ledger, forget=[A], list_all=True)
     assert (effects.forget, list(effects.reports[0].changes)) == ([], [A])
+
+
+def test_while_the_disk_is_busy_heartbeats_and_stops_go_on_and_starts_wait():
+    first, second, third = (order(f"{n:016x}") for n in range(3))
+    ledger = ledger_of(state(4000), [order(A)])
+    assert tell(ledger, run=[first]).start == [first]
+    stops = [A, first.attempt_id, third.attempt_id]
+    ledger.assign(Assign(next(REVISIONS), run=[second, third], stop=stops, beat_now=True))
+    meanwhile = ledger.take_effects(0, is_storing=True)
+    report, beat = meanwhile.reports
+    assert (meanwhile.start, meanwhile.stop, type(beat)) == ([], [A], protocol.Beat)
+    assert report.changes[third.attempt_id].refused
+    afterwards = ledger.take_effects(0)
+    assert (afterwards.start, afterwards.stop) == ([second], [first.attempt_id])
+
+
+def test_a_small_job_does_not_wait_for_the_whole_of_an_array():
+    array, small = [order(f"{n:016x}", 1) for n in range(500)], replace(order(A), job_id=B)
+    ledger = ledger_of(state(4000))
+    started = tell(ledger, run=[*array, small]).start
+    assert small in started[:2]
+    while more := ledger.take_effects(0).start:
+        started += more
+    assert [one for one in started if one != small] == array
 
 
 def test_a_result_never_changes():

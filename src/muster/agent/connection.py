@@ -176,7 +176,7 @@ class Uplink:
             if not self._ledger.follow(welcome):
                 raise Rejected(protocol.OLD_LEADER, f"the server at {server.address} was succeeded")
             addresses = self._joining.addresses if authority else ()
-            state.join(welcome.cluster_id, authority, addresses, welcome.mark)
+            await state.join(welcome.cluster_id, authority, addresses, welcome.mark)
             log.info("joined", server=server.address, connection=welcome.connection)
             self.socket, self._was_welcomed, self._unanswered = socket, True, 0
             self._problems.clear()

@@ -24,10 +24,11 @@ from muster.agent.providers.disk import DiskProvider
 from muster.agent.providers.machine import GpuProvider, HostProvider
 from muster.agent.providers.plug_in import PlugIn
 from muster.agent.providers.supervisor import Channel, Supervisor
-from muster.agent.run.attempt import NodeContext, RunningAttempt
+from muster.agent.run.attempt import NodeContext
 from muster.agent.run.containers import find_podman
 from muster.agent.run.keeper_link import Forker
 from muster.agent.run.pinning import CpuPool
+from muster.agent.run.running import RunningAttempts
 from muster.agent.run.sandbox import SandboxContext
 from muster.agent.run.upload_cache import UploadCache
 from muster.agent.state import Accepted, AgentState
@@ -143,7 +144,8 @@ class Agent:
             self._observe,
             self._lease_file,
         )
-        self._attempts: dict[str, RunningAttempt] = {}
+        self._attempts = RunningAttempts(self._node, roots, self._in_background)
+        self._is_storing = False
         self._work_due = asyncio.Event()
         providers, wake = self._ledger.providers, self._work_due.set
         self._supervisors = [Supervisor(channel, providers, wake) for channel in _channels(options)]
@@ -163,7 +165,7 @@ class Agent:
     async def run(self) -> None:
         lease.open_for_this_boot(self._lease_file)
         while self._state.accepted:
-            self._watch(RunningAttempt(self._state.accepted.pop(), self._node))
+            self._attempts.adopt(self._state.accepted.pop())
         cgroups.remove_unused(self._roots, self._attempts)
         log.info("agent started", node=self._options.name, adopted=len(self._attempts))
         await first_to_end(
@@ -190,9 +192,8 @@ class Agent:
             self._work_due.set()
             while not self._ledger.is_idle:
                 await asyncio.sleep(_IDLE_CHECK_S)
-            self._state.commit([], list(self._attempts), self._ledger.mark)
-            for attempt in self._attempts.values():
-                attempt.forget()
+            await self._state.commit([], list(self._attempts), self._ledger.mark)
+            await self._attempts.forget(list(self._attempts))
             raise Rejected(
                 error.reason,
                 f"{error.message}, and its work has been stopped. To join as a new node, remove "
@@ -207,14 +208,14 @@ class Agent:
         self._work_due.set()
 
     async def _apply_effects(self) -> None:
+        """Carries out the ledger's effects. It waits for no disk, since it sends the heartbeats."""
         while True:
             await self._work_due.wait()
             self._work_due.clear()
             # Taken together, since a report is valid only on the connection that it was made for.
-            effects, socket = self._ledger.take_effects(lease.clock_ms()), self._uplink.socket
-            for number, message in effects.to_providers:
-                self._supervisors[number].channel.send(message)
-            self._act(effects, await self._store(effects))
+            effects = self._ledger.take_effects(lease.clock_ms(), is_storing=self._is_storing)
+            socket = self._uplink.socket
+            self._act(effects)
             if socket:
                 with contextlib.suppress(ConnectionError):
                     for report in effects.reports:
@@ -222,56 +223,39 @@ class Agent:
                             log.info("supply sent", supply=str(report.supply))
                         await socket.send_bytes(protocol.encode(report))
 
-    async def _store(self, effects: Effects) -> list[Accepted]:
-        """Stores the orders to start, and returns them. If the disk fails, refuses them."""
+    def _act(self, effects: Effects) -> None:
+        if effects.confirmed_ms and any(each.order.lease for each in self._attempts.values()):
+            lease.confirm(self._lease_file, effects.confirmed_ms)
+        for number, message in effects.to_providers:
+            self._supervisors[number].channel.send(message)
+        self._attempts.follow_grants(self._ledger.grants())
+        self._attempts.signal(effects)
+        if effects.start or effects.forget:
+            self._is_storing = True
+            self._in_background(self._start_and_forget(effects))
+        for job_id in effects.deleted_jobs:
+            self._in_background(asyncio.to_thread(self._logs.delete_job, job_id))
+
+    async def _start_and_forget(self, effects: Effects) -> None:
+        """Stores the change and then makes it. If the disk fails, the orders are refused."""
         boot_id, requests = self._node.boot_id, "".join(keeper.REQUESTS)
         accepted = [
             Accepted(order, boot_id, self._roots, self._options.scratch, requests)
             for order in effects.start
         ]
         try:
-            if accepted or effects.forget:
-                await asyncio.to_thread(
-                    self._state.commit, accepted, effects.forget, self._ledger.mark
-                )
+            await self._state.commit(accepted, effects.forget, self._ledger.mark)
         except Unavailable as error:
             log.error("cannot store", error=error.message)
             for order in effects.start:
                 self._observe(order.attempt_id, refusal(Reason.NODE_ERROR, error.message))
-            return []
-        return accepted
-
-    def _act(self, effects: Effects, accepted: list[Accepted]) -> None:
-        # First, so that nothing else is on a job's cores when it starts.
-        if self._node.pool and self._node.pool.update(self._ledger.grants()):
-            for running in self._attempts.values():
-                running.follow_pool()
-        for record in accepted:
-            attempt = RunningAttempt(record, self._node)
-            attempt.start()
-            self._watch(attempt)
-        for attempt_id in self._attempts.keys() & effects.stop:
-            self._attempts[attempt_id].stop()
-        for attempt_id in self._attempts.keys() & effects.go:
-            self._attempts[attempt_id].go()
-        for attempt_id in self._attempts.keys() & effects.evict:
-            self._attempts[attempt_id].stop(keeper.STOP_EVICTED)
-        if effects.confirmed_ms and any(each.order.lease for each in self._attempts.values()):
-            lease.confirm(self._lease_file, effects.confirmed_ms)
-        for attempt_id in self._attempts.keys() & effects.forget:
-            attempt = self._attempts.pop(attempt_id)
-            attempt.forget()
-            if attempt.accepted.cgroup_roots != self._roots:
-                cgroups.release_subtree(attempt.accepted.cgroup_roots)
-        for job_id in effects.deleted_jobs:
-            self._in_background(asyncio.to_thread(self._logs.delete_job, job_id))
+        else:
+            await self._attempts.start(accepted)
+        await self._attempts.forget(effects.forget)
         if self._logs.retired_bytes > self._logs.limits.total_bytes // 20:
             self._sweep_due.set()
-
-    def _watch(self, attempt: RunningAttempt) -> None:
-        self._attempts[attempt.order.attempt_id] = attempt
-        attempt.attach()
-        self._in_background(attempt.watch())
+        self._is_storing = False
+        self._work_due.set()
 
     def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)

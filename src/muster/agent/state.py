@@ -1,7 +1,9 @@
 """What an agent stores: who it is, and the orders that it has accepted."""
 
+import asyncio
 import contextlib
 import secrets
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from msgspec import Struct
@@ -30,7 +32,9 @@ class Accepted(Struct, frozen=True):
 
 class AgentState:
     def __init__(self, directory: Path) -> None:
-        self._store = SqliteStore(directory / "state.db", FORMAT)
+        # The thread is its own and starts now, so that no job can take it or keep it from starting.
+        self._thread = ThreadPoolExecutor(1, "state")
+        self._store = self._thread.submit(SqliteStore, directory / "state.db", FORMAT).result()
         self.accepted = [record for _, record in self._store.scan(_ACCEPTED, Accepted)]
         self.cluster_id = self._store.get(_META, "cluster_id", str)
         self.node_id = self._store.get(_META, "node_id", str) or ""
@@ -45,31 +49,39 @@ class AgentState:
             self.credential = f"muster_node_{secrets.token_hex(24)}"
             self._remember("credential", self.credential)
 
-    def join(
+    async def join(
         self, cluster_id: str, authority: str | None, addresses: tuple[str, ...], mark: Mark
     ) -> None:
+        news = Changes()
+        if addresses and addresses != self.addresses:
+            news.put(_META, "addresses", addresses)
+        if authority and self.authority is None:
+            news.put(_META, "authority", authority)
+        if self.cluster_id is None:
+            news.put(_META, "cluster_id", cluster_id)
+        if news:
+            await self._write(news)
+            self.addresses, self.authority = (
+                addresses or self.addresses,
+                self.authority or authority,
+            )
+            self.cluster_id = self.cluster_id or cluster_id
         if mark.leader != self.mark.leader:
             with contextlib.suppress(Unavailable):  # A full disk must not keep the node away.
-                self._remember("mark", mark)
+                await self.commit([], [], mark)
                 self.mark = mark
-        if addresses and addresses != self.addresses:
-            self._remember("addresses", addresses)
-            self.addresses = addresses
-        if authority and self.authority is None:
-            self._remember("authority", authority)
-            self.authority = authority
-        if self.cluster_id is None:
-            self._remember("cluster_id", cluster_id)
-            self.cluster_id = cluster_id
 
-    def commit(self, accepted: list[Accepted], forgotten: list[str], mark: Mark) -> None:
+    async def commit(self, accepted: list[Accepted], forgotten: list[str], mark: Mark) -> None:
         changes = Changes()
         changes.put(_META, "mark", mark)
         for record in accepted:
             changes.put(_ACCEPTED, record.order.attempt_id, record)
         for attempt_id in forgotten:
             changes.delete(_ACCEPTED, attempt_id)
-        self._store.commit(changes)
+        await self._write(changes)
+
+    async def _write(self, changes: Changes) -> None:
+        await asyncio.wrap_future(self._thread.submit(self._store.commit, changes))
 
     def _remember(self, key: str, value: object) -> None:
         changes = Changes()

@@ -4,7 +4,8 @@ Only the acceptance of an order is stored, and before anything is started. That 
 run an id twice: everything else is seen again after a restart, in the keepers' own files.
 
 The ledger never judges the server's record. It starts what fits, stops what it is told to stop,
-and keeps each result until the server has committed it.
+and keeps each result until the server has committed it. Heartbeats, reports and stops never wait
+for the disk: an order that was not stored has not run, and the server sends it again.
 """
 
 from collections import Counter
@@ -24,13 +25,14 @@ from muster.model.wire.providers import ToProvider
 from muster.model.wire.supply import Supply
 
 _REVOCABLE_STEP_MILLI = 100
+_MOST_STARTS = 64  # At a time, so that another job's order need not wait for a whole array.
 
 
 @dataclass
 class Effects:
-    """What the agent must do, in order: store `start` and `forget`, act, renew leases, report."""
+    """What the agent must do. `start` and `forget` are stored first, and the rest never waits."""
 
-    to_providers: list[tuple[int, ToProvider]] = field(default_factory=list)  # Send these at once.
+    to_providers: list[tuple[int, ToProvider]] = field(default_factory=list)
     start: list[Order] = field(default_factory=list)
     go: list[str] = field(default_factory=list)
     stop: list[str] = field(default_factory=list)
@@ -63,6 +65,8 @@ class Ledger:
         self._changed: set[str] = set()
         self._to_describe: set[str] = set()
         self._effects = Effects()
+        self._to_start: dict[str, dict[str, Order]] = {}  # By job and attempt. Jobs take turns.
+        self._being_stored: set[str] = set()
         self._revision = 0  # Zero until a connection's first `Assign`.
         self._server_takes_any_reason = False
         self._beat_due = False
@@ -111,7 +115,7 @@ class Ledger:
         self._effects.go += [attempt_id for attempt_id in message.go if attempt_id in self._live]
         for attempt_id in message.stop:
             if attempt_id in self._live:
-                self._effects.stop.append(attempt_id)
+                self._stop(attempt_id)
             elif attempt_id not in self._seen:
                 self._record(attempt_id, refusal(Reason.STOPPED, "stopped before it started"))
         for operation in message.operations:
@@ -139,15 +143,26 @@ class Ledger:
         self._beat_due, self._machine_use = True, used
 
     def stop_everything(self) -> None:
-        self._effects.stop += self._live
+        for attempt_id in list(self._live):
+            self._stop(attempt_id)
 
     @property
     def is_idle(self) -> bool:
         return not self._live
 
-    def take_effects(self, clock_ms: int) -> Effects:
+    def take_effects(self, clock_ms: int, *, is_storing: bool = False) -> Effects:
+        """`is_storing` until the last `start` and `forget` are done. No more of those come then."""
         self._evict()
         effects, self._effects = self._effects, Effects()
+        if is_storing:
+            effects.forget, self._effects.forget = [], effects.forget
+        else:
+            effects.start = self._take_starts()
+            self._being_stored = {order.attempt_id for order in effects.start}
+        if self._being_stored or self._to_start:
+            effects.go, self._effects.go = self._now_and_later(effects.go)
+            effects.stop, self._effects.stop = self._now_and_later(effects.stop)
+            effects.evict, self._effects.evict = self._now_and_later(effects.evict)
         effects.to_providers = self.providers.take_messages()
         if self._revision:
             effects.reports += self._reports()
@@ -169,6 +184,31 @@ class Ledger:
         assert sorted(ports) == sorted(self._ports)
         assert self._changed <= set(self._seen)
         self.providers.check()
+
+    def _take_starts(self) -> list[Order]:
+        starts: list[Order] = []
+        while self._to_start and len(starts) < _MOST_STARTS:
+            orders = self._to_start.pop(job_id := next(iter(self._to_start)))
+            if orders:
+                starts.append(orders.pop(next(iter(orders))))
+                self._to_start[job_id] = orders
+        return starts
+
+    def _now_and_later(self, attempt_ids: list[str]) -> tuple[list[str], list[str]]:
+        """Parts the attempts that the agent has in hand from those that it has yet to start."""
+        later = [key for key in attempt_ids if key in self._being_stored or self._is_in_line(key)]
+        return [key for key in attempt_ids if key not in later], later
+
+    def _is_in_line(self, attempt_id: str) -> bool:
+        holding = self._live.get(attempt_id)
+        return holding is not None and attempt_id in self._to_start.get(holding.job_id, ())
+
+    def _stop(self, attempt_id: str) -> None:
+        if self._is_in_line(attempt_id):
+            del self._to_start[self._live[attempt_id].job_id][attempt_id]
+            self.observe(attempt_id, refusal(Reason.STOPPED, "stopped before it started"))
+        else:
+            self._effects.stop.append(attempt_id)
 
     def _advance(self, serial: int) -> None:
         if serial > self.mark.serial:
@@ -263,7 +303,7 @@ class Ledger:
                 env |= {variable: volume.path for variable, volume in volumes.items() if volume}
                 order = replace(order, env=order.env | env)
             self._add_live(order)
-            self._effects.start.append(order)
+            self._to_start.setdefault(order.job_id, {})[order.attempt_id] = order
 
     def _limit(self, name: str) -> int:
         kind, _, which = name.partition(" ") if " " in name else ("", "", "")

@@ -183,11 +183,12 @@ def remove_unused(roots: Roots, attempt_ids: Collection[str]) -> None:
                     _remove_tree(entry.path)
 
 
-def release_subtree(roots: Roots) -> None:
-    shared = [f"{roots.cpuset}/{_SHARED_CPUSET}"] if roots.cpuset else []
-    for directory in [*shared, *roots.directories]:
-        with contextlib.suppress(OSError):
-            os.rmdir(directory)
+def release_subtree(roots: Roots, *, but: Roots | None = None) -> None:
+    """Removes the subtree where it is empty, `but` for what it shares with these other roots."""
+    for root in set(roots.directories).difference(but.directories if but else ()):
+        for directory in (f"{root}/{_SHARED_CPUSET}", root):
+            with contextlib.suppress(OSError):
+                os.rmdir(directory)
 
 
 def own_limits() -> dict[str, int]:
