@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import AsyncIterator, Coroutine
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,10 +31,12 @@ from muster.agent.run.keeper_link import Forker
 from muster.agent.run.pinning import CpuPool
 from muster.agent.run.running import RunningAttempts
 from muster.agent.run.sandbox import SandboxContext
+from muster.agent.run.scratch_disk import ScratchDisk
 from muster.agent.run.upload_cache import UploadCache
 from muster.agent.state import Accepted, AgentState
 from muster.daemon.running import first_to_end
 from muster.daemon.state_lock import lock_state
+from muster.daemon.threads import Lanes
 from muster.errors import BadInput, MusterError, Unavailable
 from muster.ledger.ledger import Effects, Ledger, refusal
 from muster.model.node import Offer
@@ -131,12 +134,18 @@ class Agent:
         except ValueError as error:
             raise BadInput(str(error)) from None
         uploads = UploadCache(Path(options.directory, "uploads"), self._fetch_upload)
+        self._scratch = ScratchDisk(options.scratch)
         is_real = options.discovery.is_this_machine
         self._node = NodeContext(
             options.name,
             host.boot_id(),
             SandboxContext(
-                options.name, host.default_environment(), options.joining.home.path, uploads
+                options.name,
+                host.default_environment(),
+                options.joining.home.path,
+                uploads,
+                self._scratch,
+                Lanes(),
             ),
             self._logs,
             forker,
@@ -173,6 +182,7 @@ class Agent:
             self._stay_connected(),
             self._sweep(),
             self._lend_idle_cpu(),
+            self._scratch.watch(partial(self._note_problem, "scratch")),
             *(supervisor.run() for supervisor in self._supervisors),
             self._crashed(),
         )
@@ -206,6 +216,11 @@ class Agent:
     def _observe(self, attempt_id: str, seen: Observation) -> None:
         self._ledger.observe(attempt_id, seen)
         self._work_due.set()
+
+    def _note_problem(self, subject: str, words: str) -> None:
+        if self._ledger.note_problem(subject, words):
+            log.warning(words) if words else log.info("a problem has passed", subject=subject)
+            self._work_due.set()
 
     async def _apply_effects(self) -> None:
         """Carries out the ledger's effects. It waits for no disk, since it sends the heartbeats."""

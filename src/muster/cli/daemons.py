@@ -17,6 +17,8 @@ from muster.model.spec import Name
 from muster.model.tokens import pin_in
 from muster.model.wire.protocol import Host
 
+_SCRATCH = "/var/tmp"
+
 
 def daemon_options(command: Command) -> Command:
     @click.option("--log-file", metavar="FILE", help="Log here, rotated at 10 MiB, not to stderr.")
@@ -143,7 +145,7 @@ def server(
     "--scratch",
     metavar="DIR",
     type=click.Path(file_okay=False, resolve_path=True),
-    default="/var/tmp",
+    default=_SCRATCH,
     show_default=True,
     help="Where uploaded code is unpacked.",
 )
@@ -205,6 +207,9 @@ def agent(
         raise BadInput("--job-log-cap: expected at least 64Ki")
     if len(disks) + len(providers) > 16:
         raise BadInput("an agent can have at most 16 disks and plug-ins")
+    # The default may be missing on a node that never runs an upload.
+    if scratch != os.path.realpath(_SCRATCH) and not os.path.isdir(scratch):
+        raise BadInput(f"--scratch: expected a directory that exists, got {scratch}")
     addresses = tuple(split_addresses(join)) if join else ()
     if token:
         pin_in(token)

@@ -56,6 +56,8 @@ class Ledger:
         self.mark = mark or protocol.Mark()  # Store it with whatever else is stored.
         self._reported_supply: Supply | None = None
         self._reported_revocable = 0
+        self._problems: dict[str, str] = {}  # By subject.
+        self._reported_problems: list[str] = []
         self._idle: dict[str, int] | None = None  # Reserved CPU, by attempt, once it is known.
         self._evicted: set[str] = set()
         self._seen: dict[str, Observation] = {}
@@ -82,6 +84,7 @@ class Ledger:
     def disconnect(self) -> None:
         """Ends a connection. Results are reported again on the next, as the digest omits them."""
         self._revision, self._reported_supply, self._reported_revocable = 0, None, 0
+        self._reported_problems = []
         self._changed.update(self._seen.keys() - self._live.keys())
 
     def follow(self, message: protocol.Welcome) -> bool:
@@ -135,6 +138,11 @@ class Ledger:
     def set_idle(self, idle_milli: dict[str, int]) -> None:
         """Notes each attempt's idle CPU. Eviction waits for this, so a restart evicts nothing."""
         self._idle = idle_milli
+
+    def note_problem(self, subject: str, words: str) -> bool:
+        """Notes what is wrong with one thing on the node, or "" for nothing. True if it is news."""
+        before, self._problems[subject] = self._problems.get(subject, ""), words
+        return words != before
 
     def grants(self) -> Iterable[Grant]:
         return [holding.grant for holding in self._live.values()]
@@ -219,7 +227,8 @@ class Ledger:
         described = sorted(self._to_describe & self._live.keys())
         most = protocol.MAX_CHANGES_REPORTED
         supply, revocable = self._supply_if_changed(), self._revocable_if_changed()
-        is_due = self._list_due or supply is not None or revocable is not None
+        problems = self._problems_if_changed()
+        is_due = self._list_due or (supply, revocable, problems) != (None, None, None)
         needed = max(len(changed), len(described), is_due)
         reports = [
             protocol.Report(
@@ -231,6 +240,7 @@ class Ledger:
         ]
         if reports:
             reports[0].supply, reports[0].revocable_milli = supply, revocable
+            reports[0].problems = problems
         if self._list_due:
             reports[-1].held = changed
         return reports
@@ -243,6 +253,14 @@ class Ledger:
         supply, before = self.providers.supply(), self._reported_supply
         self._reported_supply = supply
         return None if supply is before or supply == before else supply
+
+    def _problems_if_changed(self) -> list[str] | None:
+        problems, before = (
+            [*map(_clip, filter(None, self._problems.values()))],
+            self._reported_problems,
+        )
+        self._reported_problems = problems
+        return None if problems == before else problems
 
     def _revocable_if_changed(self) -> int | None:
         """The CPU to lend, if it fell or rose by a tenth: each report costs a generation."""

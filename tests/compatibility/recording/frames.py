@@ -134,6 +134,7 @@ EXAMPLES = {
             "revision": 2,
             "revocable_milli": 900,
             "held": [ATTEMPT],
+            "problems": ["its disk is full"],
             "changes": {ATTEMPT: RUNNING, OTHER: {"result": RESULT, "refused": True}},
             "described": {ATTEMPT: {"job": "web", "job_id": JOB, "index": 1, "grant": GRANT}},
             "supply": {"offer": OFFER, "shares": [SHARE, {"provider": {"name": "gpus"}}]},

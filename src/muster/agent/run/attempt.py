@@ -290,6 +290,8 @@ class RunningAttempt:
             await self._sandbox.look_up_account()  # An agent that has adopted it does not know yet.
         except MusterError as error:
             return Problem(error.message)
+        except OSError:
+            return self._no_verdict()
         if container := self._sandbox.container:
             launch = self._launch(*container.exec_command(check.argv))
             launch.cgroup_join_files = []  # It joins the container's, which is below.
@@ -308,8 +310,7 @@ class RunningAttempt:
         finally:
             shutil.rmtree(launch.directory, ignore_errors=True)
         if "ended_at" not in status:
-            # The node's trouble, such as a full disk, is no reason to kill a healthy service.
-            return Problem("" if self._seen.healthy else "the command could not be started")
+            return self._no_verdict()
         if "start_error" in status:
             number = int(status["start_error"].split()[1])
             return Problem(f"{check.argv[0]}: {os.strerror(number)}")
@@ -318,6 +319,10 @@ class RunningAttempt:
         if status["exit_code"] == "0":
             return Problem()
         return Problem(f"the command exited with code {status['exit_code']}", printed)
+
+    def _no_verdict(self) -> Problem:
+        """The node's trouble, such as a full disk, is no reason to kill a healthy service."""
+        return Problem("" if self._seen.healthy else "its node could not make the check")
 
     def _report(self, seen: Observation) -> None:
         self._seen = seen

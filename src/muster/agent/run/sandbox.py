@@ -1,14 +1,16 @@
 """All that an attempt's command runs in: its account, files, environment and container."""
 
-import asyncio
 import contextlib
 import os
 from dataclasses import dataclass
+from functools import partial
 
 from muster.agent.run import accounts
 from muster.agent.run.containers import Container
 from muster.agent.run.scratch import Scratch
+from muster.agent.run.scratch_disk import ScratchDisk
 from muster.agent.run.upload_cache import UploadCache
+from muster.daemon.threads import Lanes
 from muster.errors import MusterError
 from muster.model.wire.attempts import Order
 
@@ -19,6 +21,8 @@ class SandboxContext:
     default_env: dict[str, str]
     home: str  # The agent's MUSTER_HOME.
     uploads: UploadCache
+    scratch: ScratchDisk
+    lanes: Lanes  # By user, for their account and their volumes.
 
 
 class Sandbox:
@@ -27,6 +31,7 @@ class Sandbox:
         self._order, self._context = order, context
         self._has_files = bool(order.upload or order.hosts)
         self._scratch = Scratch(scratch_root, order.attempt_id)
+        self._may_have_files = self._has_files  # An attempt that was adopted may.
         self._knows_account = not accounts.may_need_account(order)
 
     @property
@@ -61,37 +66,45 @@ class Sandbox:
 
     async def look_up_account(self) -> None:
         if not self._knows_account:
-            node = self._context.node
-            self.account = await asyncio.to_thread(accounts.account_for, self._order, node)
+            look_up = partial(accounts.account_for, self._order, self._context.node)
+            self.account = await self._context.lanes.run(self._order.user, look_up)
             self._knows_account = True
 
     async def prepare(self) -> None:
         """Sets it all up. Raises `MusterError` if the job is at fault, OSError if the node is."""
+        order, context, self._may_have_files = self._order, self._context, False
         await self.look_up_account()
-        order, account, context = self._order, self.account, self._context
-        if account:
-            for variable in order.grant.volumes:
-                accounts.open_way_to(order.env[variable], context.home)
-                if variable in order.own_volumes:
-                    accounts.hand_over(order.env[variable], account)
+        if self.account and order.grant.volumes:
+            await context.lanes.run(order.user, partial(self._open_volumes, self.account))
         if self._has_files:
             archive = order.upload and await context.uploads.path_of(order.upload, order.user)
-            making = asyncio.to_thread(self._scratch.make, order.hosts, archive, account)
-            task = asyncio.ensure_future(making)
-            try:
-                await asyncio.shield(task)
-            finally:  # A thread cannot be called off, and `clear` must come after it.
-                await asyncio.gather(task, return_exceptions=True)
+            context.scratch.check_answers()
+            self._may_have_files = True
+            making = partial(self._scratch.make, order.hosts, archive, self.account)
+            await context.scratch.run(order.user, making)
         if container := self.container:
             await container.pull(context.node)
 
     async def clear(self, *, ended_well: bool) -> str:
         """Removes the container and scratch files. Returns a note of any that the job wrote."""
         if self._order.image and not ended_well:
-            with contextlib.suppress(MusterError):
+            with contextlib.suppress(MusterError, OSError):
                 await self.look_up_account()
                 await Container(self._order, self.account, self.default_env).remove()
-        if self._has_files and await asyncio.to_thread(self._scratch.clear):
-            where = os.path.normpath(self._scratch.work)
-            return f"the files that it wrote are in {where} on {self._context.node}"
+        where = f"{os.path.normpath(self._scratch.work)} on {self._context.node}"
+        try:
+            # In the owner's lane, this comes after any unpacking that is still under way.
+            if self._may_have_files and await self._context.scratch.run(
+                self._order.user, self._scratch.clear, must_happen=True
+            ):
+                return f"the files that it wrote are in {where}"
+        except OSError:
+            return f"any files that it wrote are in {where}"
         return ""
+
+    def _open_volumes(self, account: accounts.Account) -> None:
+        order = self._order
+        for variable in order.grant.volumes:
+            accounts.open_way_to(order.env[variable], self._context.home)
+            if variable in order.own_volumes:
+                accounts.hand_over(order.env[variable], account)

@@ -61,6 +61,7 @@ def resume(cluster: Cluster, node: LiveNode, old: LiveNode) -> None:
     assert old.session
     was = old.session
     session = Session(was.connection, was.run_id, was.clock_ms, was.revision, used=was.used)
+    session.problems = was.problems
     cluster.nodes.connect(node, session)
     cluster.nodes.last_return_at = cluster.now
     # The agent tells of these only when they change.

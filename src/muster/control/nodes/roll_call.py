@@ -25,6 +25,8 @@ def report(cluster: Cluster, connection: int, message: protocol.Report) -> None:
     liveness.hear(cluster, node)
     if message.supply:
         reports.take_in(cluster, node, session, message.supply, message.revision)
+    if message.problems is not None:
+        session.problems = message.problems
     if message.revocable_milli is not None:
         node.revocable_milli = message.revocable_milli
         show_scheduler(cluster, node, "reported")

@@ -29,6 +29,7 @@ class Session:
     list_asked: bool = False  # The digests differed, and its full list is awaited.
     serial_told: int = 0
     used: tuple[int, int] = (0, 0)  # See `protocol.Beat`.
+    problems: list[str] = field(default_factory=list)  # As its agent last told them.
 
 
 @dataclass

@@ -27,6 +27,7 @@ def node_view(cluster: Cluster, node: LiveNode) -> NodeView:
         if free.get(name, 0) > 0:
             free[name] = max(free[name] - amount, 0)
     problems = [f"provider {p.name}: {p.problem}" for p in record.providers if p.problem]
+    problems += node.session.problems if node.session else []
     for _, hidden in node.hidden_volumes[:5]:
         problems.append(f"{hidden.path} is not used: another volume has its name")
     words = [record.reason]

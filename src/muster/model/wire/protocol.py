@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from muster.model.node import Offer, check_offer
 from muster.model.spec import Name
 from muster.model.states import FINAL_STATES, Reason, State
-from muster.model.wire.attempts import Amount, Holding, Id, Observation, Order
+from muster.model.wire.attempts import Amount, Holding, Id, Observation, Order, Words
 from muster.model.wire.supply import OperationOrder, Supply
 
 VERSION = 1
@@ -138,6 +138,8 @@ class Report(Message):
     supply: Supply | None = None  # First on each connection, and then whenever it differs.
     revocable_milli: Amount | None = None  # Likewise.
     held: list[Id] | None = None  # Answers `list_all`, after their states have been sent.
+    # What is wrong with the node, such as a full disk. All of them, whenever they differ.
+    problems: Annotated[list[Words], Meta(max_length=16)] | None = None
 
     def __post_init__(self) -> None:
         for seen in self.changes.values():
