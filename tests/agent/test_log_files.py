@@ -24,8 +24,8 @@ writes = st.lists(
 
 @contextlib.contextmanager
 def written(pieces):
-    with tempfile.TemporaryDirectory() as directory, contextlib.chdir(directory):
-        writer = LogWriter(cap_bytes=SEGMENTS * 64)
+    with tempfile.TemporaryDirectory() as directory:
+        writer = LogWriter(directory, cap_bytes=SEGMENTS * 64)
         for stream, text in pieces:
             writer.write(stream, text.encode())
         yield directory
@@ -55,9 +55,8 @@ def test_the_last_lines_are_those_that_tail_would_print(pieces, lines):
 
 @pytest.fixture
 def full_log(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(output, "ATTACH_PATIENCE_S", 0)
-    writer = LogWriter(cap_bytes=SEGMENTS * 64)
+    writer = LogWriter(str(tmp_path), cap_bytes=SEGMENTS * 64)
     for _ in range(SEGMENTS):
         writer.write(1, b"x" * 59)
     return writer

@@ -27,6 +27,7 @@ from muster.agent.providers.plug_in import PlugIn
 from muster.agent.providers.supervisor import Channel, Supervisor
 from muster.agent.run.attempt import NodeContext
 from muster.agent.run.containers import find_podman
+from muster.agent.run.keeper_index import KeeperIndex
 from muster.agent.run.keeper_link import Forker
 from muster.agent.run.pinning import CpuPool
 from muster.agent.run.running import RunningAttempts
@@ -148,6 +149,7 @@ class Agent:
                 Lanes(),
             ),
             self._logs,
+            KeeperIndex(options.directory),
             forker,
             CpuPool(options.discovery.topology, self._ledger.grants()) if is_real else None,
             self._observe,
@@ -175,6 +177,7 @@ class Agent:
         lease.open_for_this_boot(self._lease_file)
         while self._state.accepted:
             self._attempts.adopt(self._state.accepted.pop())
+        self._adopt_unknown()
         cgroups.remove_unused(self._roots, self._attempts)
         log.info("agent started", node=self._options.name, adopted=len(self._attempts))
         await first_to_end(
@@ -210,6 +213,12 @@ class Agent:
                 f"{self._options.directory} first.",
             ) from None
 
+    def _adopt_unknown(self) -> None:
+        for accepted in self._attempts.find_unknown():
+            if self._ledger.adopt(accepted.order):
+                log.warning("found work that was not stored", attempt=accepted.order.attempt_id)
+                self._attempts.adopt(accepted)
+
     def _fetch_upload(self, key: str) -> AsyncIterator[bytes]:
         return self._uplink.fetch(f"{AGENT_PATH}/{key}")
 
@@ -227,6 +236,8 @@ class Agent:
         while True:
             await self._work_due.wait()
             self._work_due.clear()
+            if self._ledger.is_called:
+                self._adopt_unknown()
             # Taken together, since a report is valid only on the connection that it was made for.
             effects = self._ledger.take_effects(lease.clock_ms(), is_storing=self._is_storing)
             socket = self._uplink.socket

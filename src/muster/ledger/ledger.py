@@ -54,6 +54,7 @@ class Ledger:
         """`base` has all of the offer but the total and the hardware, which providers bring."""
         self.providers = Providers(base, self._uses_volume)
         self.mark = mark or protocol.Mark()  # Store it with whatever else is stored.
+        self.is_called = False  # A roll call waits for the next effects.
         self._reported_supply: Supply | None = None
         self._reported_revocable = 0
         self._problems: dict[str, str] = {}  # By subject.
@@ -101,6 +102,7 @@ class Ledger:
         if message.revision <= self._revision:
             return
         self._beat_due |= message.beat_now
+        self.is_called |= message.beat_now or message.list_all
         self._to_describe.update(message.describe)
         self._list_due |= message.list_all
         self._revision = message.revision
@@ -134,6 +136,12 @@ class Ledger:
             self._evicted.discard(attempt_id)
             self._used.subtract(_amounts(grant))
             self._ports.difference_update(grant.ports.values())
+
+    def adopt(self, order: Order) -> bool:
+        """Takes in an attempt that was found on the node. False if it is known already."""
+        if is_new := order.attempt_id not in self._seen:
+            self._add_live(order)
+        return is_new
 
     def set_idle(self, idle_milli: dict[str, int]) -> None:
         """Notes each attempt's idle CPU. Eviction waits for this, so a restart evicts nothing."""
@@ -181,7 +189,7 @@ class Ledger:
                 )
             self._changed.clear()
             self._to_describe.clear()
-            self._beat_due = self._list_due = False
+            self._beat_due = self._list_due = self.is_called = False
         return effects
 
     def check(self) -> None:

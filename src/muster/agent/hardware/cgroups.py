@@ -6,7 +6,8 @@ v1 is absent from v2. Otherwise it is v2. Nothing here is needed to run or stop 
 
 import contextlib
 import os
-from collections.abc import Collection, Iterable
+import re
+from collections.abc import Collection, Container, Iterable
 from pathlib import Path
 
 from msgspec import Struct
@@ -15,7 +16,7 @@ from muster.daemon.mounts import mounts
 from muster.errors import BadInput
 from muster.model.hardware import id_ranges
 from muster.model.node import CPU, MEMORY, Enforcement
-from muster.model.wire.attempts import Grant
+from muster.model.wire.attempts import ID_PATTERN, Grant
 
 _CONTROLLERS = ("cpu", "memory", "cpuset")
 _LIMIT_NAMES = {"cpu": "CPU shares", "memory": "memory limits"}
@@ -172,6 +173,17 @@ def claim_subtree(
         cores="cpuset" if "cpuset" in made else "affinity",
         message=f"{' and '.join(missing)} are not enforced: {problem}" if missing else "",
     )
+
+
+def populated(roots: Roots, known: Container[str]) -> set[str]:
+    """The attempts, other than the known ones, whose cgroups have processes."""
+    return {
+        name
+        for root in roots.directories
+        for name in os.listdir(root)
+        if name not in known and re.match(ID_PATTERN, name)
+        if Cgroup(roots, name, Grant(0), may_nest=True).pids()
+    }
 
 
 def remove_unused(roots: Roots, attempt_ids: Collection[str]) -> None:

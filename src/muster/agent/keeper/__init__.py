@@ -14,6 +14,8 @@ versioned part of the agent's state:
     control   a FIFO of one-byte requests to the keeper
     log.N     output (see `output`)
 
+The agent reaches the first three through links of its own (see `run.keeper_index`).
+
 A keeper runs for weeks and is never upgraded, and those of the first release take any request that
 they do not know for a stop. So the agent stores with each order which requests its keeper serves,
 and sends no other.

@@ -1,7 +1,7 @@
 """The bare interpreter that forks a keeper for each request. It ends with its agent.
 
-A request is three descriptors on the socket that is its standard input: a file that holds the
-`Launch`, and the keeper's ends of `news` and `control`.
+A request is four descriptors on the socket that is its standard input: a file that holds the
+`Launch`, the `status` file, and the keeper's ends of `news` and `control`.
 """
 
 import _socket  # The `socket` module would add a megabyte for one call.
@@ -33,7 +33,7 @@ def main() -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     gc.disable()  # A collection would write to every shared page. Keepers make no cycles.
     while True:
-        _, ancillary, _, _ = requests.recvmsg(1, _socket.CMSG_SPACE(12), _socket.MSG_CMSG_CLOEXEC)
+        _, ancillary, _, _ = requests.recvmsg(1, _socket.CMSG_SPACE(16), _socket.MSG_CMSG_CLOEXEC)
         if not ancillary:
             return
         descriptors = memoryview(ancillary[0][2]).cast("i").tolist()
@@ -50,17 +50,16 @@ def _do_nothing(number: int, frame: object) -> None:
     pass
 
 
-def _keep(requests: int, launch_file: int, news: int, control: int) -> None:
+def _keep(requests: int, launch_file: int, status_file: int, news: int, control: int) -> None:
     try:
         os.close(requests)
         os.setsid()
         _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         launch = Launch(**marshal.loads(os.pread(launch_file, os.fstat(launch_file).st_size, 0)))
         os.close(launch_file)
-        os.chdir(launch.directory)
         child_signals, wake_up = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake_up, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, _do_nothing)
-        Keeper(launch, news, control, child_signals).run()
+        Keeper(launch, status_file, news, control, child_signals).run()
     finally:
         os._exit(0)

@@ -21,7 +21,8 @@ ATTACH_PATIENCE_S = 3.0
 
 
 class LogWriter:
-    def __init__(self, cap_bytes: int) -> None:
+    def __init__(self, directory: str, cap_bytes: int) -> None:
+        self._directory = directory
         self.offset = 0
         self.unwritten_bytes = 0
         self.segment_bytes = cap_bytes // SEGMENTS
@@ -34,7 +35,8 @@ class LogWriter:
     def write(self, stream: int, data: bytes) -> None:
         frame = (stream << 32 | len(data)).to_bytes(HEADER_BYTES) + data
         try:
-            if self._file < 0 or self._file_bytes + len(frame) > self.segment_bytes:
+            has_room = self._file >= 0 and self._file_bytes + len(frame) <= self.segment_bytes
+            if not (has_room and os.fstat(self._file).st_nlink):  # Someone may have removed it.
                 self._start_segment()
             while frame:
                 written = os.write(self._file, frame)
@@ -73,7 +75,9 @@ class LogWriter:
 
     def _start_segment(self) -> None:
         self._end_segment()
-        name = f"{SEGMENT_PREFIX}{self.offset}"
+        if not os.access(self._directory, os.F_OK):
+            os.makedirs(self._directory, 0o700)
+        name = f"{self._directory}/{SEGMENT_PREFIX}{self.offset}"
         self._file = os.open(name, os.O_WRONLY | os.O_CREAT, 0o600)
         self._file_bytes = 0
         self._names.append(name)

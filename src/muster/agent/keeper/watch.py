@@ -10,7 +10,6 @@ import signal
 import time
 
 from muster.agent.keeper import (
-    STATUS,
     STOP,
     STOP_AT_LEASE_END,
     STOP_AT_TIME_LIMIT,
@@ -33,13 +32,15 @@ _RETRY_S = 0.02
 
 
 class Keeper:
-    def __init__(self, launch: Launch, news: int, control: int, child_signals: int) -> None:
+    def __init__(
+        self, launch: Launch, status_file: int, news: int, control: int, child_signals: int
+    ) -> None:
         self._launch = launch
         self._news = news
         self._control = control
         self._child_signals = child_signals
-        self._status = os.open(STATUS, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-        self._log = LogWriter(launch.log_cap_bytes)
+        self._status = status_file
+        self._log = LogWriter(launch.directory, launch.log_cap_bytes)
         self._read_bytes = min(_READ_BYTES, self._log.segment_bytes - HEADER_BYTES)
         self._streams: dict[int, int] = {}
         self._start_errors = -1

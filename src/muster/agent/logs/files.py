@@ -156,6 +156,9 @@ class LogDirectory:
     def of_attempt(self, job_id: str, attempt_id: str) -> str:
         return f"{self._root}/{job_id}/{attempt_id}"
 
+    def job_of(self, attempt_id: str) -> str | None:
+        return next(map(os.path.dirname, glob.iglob(f"*/{attempt_id}", root_dir=self._root)), None)
+
     def retire(self, directory: str) -> None:
         with contextlib.suppress(OSError):
             for entry in list(os.scandir(directory)):

@@ -27,6 +27,7 @@ from muster.agent.keeper.launch import Launch
 from muster.agent.logs.files import LogDirectory, read_tail
 from muster.agent.run import containers, health, leftovers
 from muster.agent.run.health import Problem
+from muster.agent.run.keeper_index import KeeperIndex
 from muster.agent.run.keeper_link import Forker, KeeperLink
 from muster.agent.run.pinning import CpuPool, move_family
 from muster.agent.run.results import result_of
@@ -51,6 +52,7 @@ class NodeContext:
     boot_id: str
     sandbox_context: SandboxContext
     logs: LogDirectory
+    keepers: KeeperIndex
     forker: Forker
     pool: CpuPool | None  # None where the hardware that is offered is not this machine's.
     observe: Callable[[str, Observation], None]
@@ -94,7 +96,8 @@ class RunningAttempt:
     def attach(self) -> None:
         """Opens the link to its keeper, and reports the attempt's present state."""
         if self._seen.result is None and self._preparing is None:
-            self._link = KeeperLink(self._directory, self.accepted.keeper_requests)
+            entry = self._node.keepers.enter(self.accepted, self._directory)
+            self._link = KeeperLink(entry, self.accepted.keeper_requests)
             self._seen = Observation(healthy=os.path.exists(f"{self._directory}/{_HEALTHY_MARK}"))
             self._sync_status(self._link)
 
@@ -156,6 +159,7 @@ class RunningAttempt:
     def forget(self) -> None:
         """Removes its cgroup and its files, all but the log."""
         self._cgroup.remove()
+        self._node.keepers.remove(self.order.attempt_id)
         self._node.logs.retire(self._directory)
 
     async def _prepare(self) -> None:
@@ -191,7 +195,6 @@ class RunningAttempt:
         if refused := self._port_refusal():
             return refused
         try:
-            os.makedirs(os.path.dirname(self._directory), 0o700, exist_ok=True)
             self._cgroup.create(self.order.grant)
             self._confined_to = self._node.pool and self._node.pool.confinement(self.order.grant)
             if self._confined_to:
@@ -214,8 +217,7 @@ class RunningAttempt:
 
     async def _conclude(self, status: dict[str, str]) -> Observation:
         same_boot = self.accepted.boot_id == self._node.boot_id
-        if same_boot:
-            await leftovers.empty_cgroup(self._cgroup)
+        had_processes = same_boot and await leftovers.empty_cgroup(self._cgroup)
         step, _, number = status.get("start_error", "").partition(" ")
         if step == "lease":
             return refusal(Reason.LEASE_ENDED, "its lease had ended before it could start")
@@ -234,11 +236,12 @@ class RunningAttempt:
         elif not same_boot:
             message = f"{self._node.name} was restarted while this ran"
             result = Result(State.LOST, Reason.NODE_REBOOTED, message, finished_at=time.time())
-        elif not status and not self._seen.pid:
+        elif not (status or self._seen.pid or had_processes):
             return refusal(Reason.NODE_ERROR, "no process was started; check the node's free disk")
         else:
             await leftovers.end_strays(self.order.attempt_id, status)
-            message = "its keeper process was killed, so it was ended and its result is unknown"
+            fate = "process was killed" if status else "could not be reached"
+            message = f"its keeper {fate}, so it was ended and its result is unknown"
             result = Result(State.LOST, Reason.VANISHED, message, finished_at=time.time())
         return Observation(self._seen.pid, self._seen.started_at, result=result)
 

@@ -32,12 +32,16 @@ class Forker:
         The FIFOs count as held open while they travel. So even if the agent dies here, its
         successor cannot mistake a keeper that is about to start for one that never will.
         """
+        os.makedirs(os.path.dirname(launch.directory), 0o700, exist_ok=True)
         os.mkdir(launch.directory, 0o700)
         with contextlib.ExitStack() as stack:
             file = stack.enter_context(tempfile.TemporaryFile(dir=launch.directory))
             marshal.dump(vars(launch), file)
             file.flush()
             descriptors = [file.fileno()]
+            status_file = f"{launch.directory}/{keeper.STATUS}"
+            descriptors.append(os.open(status_file, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600))
+            stack.callback(os.close, descriptors[-1])
             for name in (keeper.NEWS, keeper.CONTROL):
                 os.mkfifo(f"{launch.directory}/{name}", 0o600)
                 descriptors.append(os.open(f"{launch.directory}/{name}", os.O_RDWR | os.O_NONBLOCK))
@@ -107,13 +111,17 @@ class KeeperLink:
                 f"an older Muster started this attempt, and its keeper cannot "
                 f"{keeper.REQUESTS[request]}. An attempt that starts now can.",
             )
-        # A keeper that cannot be reached has ended, which is all that any request wants.
-        with contextlib.suppress(OSError):
+        try:
             control = os.open(f"{self._directory}/{keeper.CONTROL}", os.O_WRONLY | os.O_NONBLOCK)
             try:
                 os.write(control, request.encode())
             finally:
                 os.close(control)
+        except FileNotFoundError:
+            if request != keeper.TELL_OF_OUTPUT:
+                self.close()  # Its files were removed. As for a dead keeper, its work is killed.
+        except OSError:
+            pass  # It has ended, which is all that any request wants.
 
     def close(self) -> None:
         if self._news is not None:

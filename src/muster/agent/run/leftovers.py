@@ -13,9 +13,13 @@ from muster.agent.keeper.family import start_ticks
 _POLL_S = 0.02
 
 
-async def empty_cgroup(cgroup: Cgroup) -> None:
+async def empty_cgroup(cgroup: Cgroup) -> bool:
+    """Returns whether there was anything in it."""
+    had_any = False
     while pids := cgroup.pids():
+        had_any = True
         await _kill(pids)
+    return had_any
 
 
 async def end_strays(attempt_id: str, status: dict[str, str]) -> None:

@@ -1,7 +1,8 @@
 """All the attempts that this agent has in hand, by id. It carries out the ledger's effects."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterable
+import contextlib
+from collections.abc import Callable, Coroutine, Iterable, Iterator
 from typing import Any
 
 from muster.agent import keeper
@@ -9,7 +10,7 @@ from muster.agent.hardware import cgroups
 from muster.agent.run.attempt import NodeContext, RunningAttempt
 from muster.agent.state import Accepted
 from muster.ledger.ledger import Effects
-from muster.model.wire.attempts import Grant
+from muster.model.wire.attempts import Grant, Order
 
 
 class RunningAttempts(dict[str, RunningAttempt]):
@@ -24,6 +25,18 @@ class RunningAttempts(dict[str, RunningAttempt]):
     def adopt(self, accepted: Accepted) -> None:
         """Takes over an attempt that an earlier agent accepted."""
         self._watch(RunningAttempt(accepted, self._node))
+
+    def find_unknown(self) -> Iterator[Accepted]:
+        """The work on this node that is not in hand, as after the store has lost its last commits.
+
+        Keepers and cgroups are the truth. Of one with only a cgroup, little but the id is known.
+        """
+        with contextlib.suppress(OSError):  # The next roll call looks again.
+            yield from self._node.keepers.all_but(self)
+            for attempt_id in cgroups.populated(self._roots, self):
+                job_id = self._node.logs.job_of(attempt_id) or attempt_id
+                order = Order(attempt_id, job_id, ("unknown",), {}, Grant(0), 0, job="unknown")
+                yield Accepted(order, self._node.boot_id, self._roots, "")
 
     async def start(self, accepted: list[Accepted]) -> None:
         for record in accepted:

@@ -1,0 +1,83 @@
+"""Files are damaged or removed under running work, and the record stays true."""
+
+import os
+import shutil
+
+import pytest
+
+from tests.support import needs
+from tests.support.cluster import eventually, is_alive, until_file
+
+
+@pytest.fixture
+def node(fresh):
+    fresh.server, fresh.agent = fresh.start_server(), fresh.start_agent()
+    fresh.state = fresh.home / "agents" / "node"
+    return fresh
+
+
+def zero_the_end(path, size):
+    with open(path, "r+b") as file:
+        file.seek(-size, os.SEEK_END)
+        file.write(bytes(size))
+
+
+def run_long(cluster, name, *flags):
+    script = f"echo >> {name}.runs; {until_file(f'{name}.go')}; echo late"
+    cluster.detach(name, script, *flags)
+    return cluster.when(name, "running")[0]
+
+
+def restart_agent(cluster):
+    cluster.start_agent()
+    cluster.muster("roll-call")
+
+
+def test_work_that_the_agent_s_store_has_lost_is_found_by_its_keeper(node):
+    before = run_long(node, "long", "--retries", "1")
+    node.kill("agent")
+    zero_the_end(node.state / "state.db-wal", 4096)
+    restart_agent(node)
+    assert "found work that was not stored" in (node.work / "agent-node.log").read_text()
+    assert node.instances("long") == [before]
+    node.muster("stop", "long")
+    assert (is_alive(before["pid"]), node.lines_of("long.runs")) == (False, [""])
+
+
+@pytest.mark.parametrize("removed", [["keepers"], ["keepers", "attempts"]], ids="+".join)
+def test_work_that_has_only_its_cgroup_left_is_not_missed(node, removed):
+    needs.root("make cgroups")
+    before = run_long(node, "long")
+    node.kill("agent")
+    zero_the_end(node.state / "state.db-wal", 4096)
+    for name in removed:
+        shutil.rmtree(node.state / name)
+    restart_agent(node)
+    (after,) = node.when("long", "lost" if "attempts" in removed else "running")
+    assert is_alive(before["pid"]) == (after["state"] == "running")
+    node.muster("stop", "long")
+    assert not is_alive(before["pid"])
+
+
+@pytest.mark.parametrize("agent_restarts", [False, True])
+def test_removing_the_logs_costs_only_the_logs(node, agent_restarts):
+    stopped, _ = run_long(node, "stopped"), run_long(node, "finishing")
+    for directory in (node.state / "attempts").iterdir():
+        shutil.rmtree(directory)
+    if agent_restarts:
+        node.kill("agent")
+        restart_agent(node)
+    node.muster("stop", "stopped")
+    assert (node.instances("stopped")[0]["state"], is_alive(stopped["pid"])) == ("stopped", False)
+    (node.work / "finishing.go").touch()
+    node.muster("wait", "finishing")
+    assert node.muster("logs", "finishing").stdout == "late\n"
+    eventually(lambda: not list((node.state / "keepers").iterdir()))
+
+
+def test_a_job_whose_keeper_s_files_are_all_gone_can_still_be_stopped(node):
+    before = run_long(node, "long")
+    for name in ("attempts", "keepers"):
+        shutil.rmtree(node.state / name)
+    node.muster("stop", "long")
+    assert (node.instances("long")[0]["state"], is_alive(before["pid"])) == ("lost", False)
