@@ -2,7 +2,7 @@
 
 import pytest
 
-from muster.control import bugs, inputs, step
+from muster.control import bugs, inputs
 from muster.control.jobs import commands
 from muster.control.jobs.kinds.task import Task
 from muster.control.placement import placing
@@ -135,10 +135,10 @@ def test_a_failure_with_no_source_is_pinned_on_an_input_only_after_a_good_step(w
 
     waiting = [inputs.request(name, "me", lambda cluster: None) for name in "ab"]
     for _ in range(3):  # If even an empty step fails, nobody is blamed.
-        assert (fail(step.next_inputs(waiting)), names()) == (None, ["probe", "a", "b"])
-    step.next_inputs(waiting)
+        assert (fail(inputs.take_for_step(waiting)), names()) == (None, ["probe", "a", "b"])
+    inputs.take_for_step(waiting)
     world.step()
-    assert (fail(step.next_inputs(waiting)), names()) == ("a by me", ["b"])
+    assert (fail(inputs.take_for_step(waiting)), names()) == ("a by me", ["b"])
 
 
 def test_many_bad_jobs_on_one_node_cost_no_node_its_connection(world):

@@ -1,8 +1,10 @@
 import pytest
 
+from muster.control import inputs
 from muster.control.jobs import commands
-from muster.control.nodes import maintenance
+from muster.control.nodes import liveness, maintenance
 from muster.errors import Refused
+from muster.model.wire import protocol
 from tests.support.world import World
 
 
@@ -140,3 +142,36 @@ def test_drained_nodes_that_are_switched_off_do_not_hold_the_brake():
         ["a", "b"],
         [],
     )
+
+
+def test_a_node_that_may_be_waiting_to_connect_is_not_silent(world):
+    world.nodes["a"].disconnect()
+    for _ in range(20):
+        world.advance(3)
+        liveness.note_backlog(world.cluster, [])
+        world.step()
+    assert not world.cluster.nodes["a"].unreachable
+    world.let_pass(9)
+    assert world.cluster.nodes["a"].unreachable
+
+
+def test_a_node_whose_messages_wait_for_a_step_is_not_silent_but_another_is(world):
+    world.add_node("b")
+    for _ in range(20):
+        world.advance(3)
+        liveness.note_backlog(world.cluster, [world.nodes["a"].connection])
+        world.step()
+    assert [node.unreachable for node in world.cluster.nodes.values()] == [False, True]
+
+
+def test_a_step_takes_a_share_of_each_user_s_requests_and_of_the_nodes_messages():
+    agent = inputs.FromAgent("a", 1)
+    beats = [agent.heartbeat(protocol.Beat(1, 0, clock_ms)) for clock_ms in range(5000)]
+    flood = [inputs.request("many", "ann", print) for _ in range(1000)]
+    waiting = [*beats, *flood, small := inputs.request("one", "bob", print)]
+    taken = inputs.take_for_step(waiting)
+    assert (small in taken, flood[0] in taken, beats[-1] in taken) == (True, True, False)
+    while waiting:
+        taken += inputs.take_for_step(waiting)
+    assert [one for one in taken if one.connection] == beats
+    assert [one for one in taken if one.user == "ann"] == flood

@@ -23,7 +23,7 @@ _SILENCE_S = 6.0  # More than lies between the lines of a stream.
 _RETRY_S = 0.1
 _MOST_DROPS = 3  # Tries that a server closes on, before it is taken for broken.
 # How long it keeps trying, by what it was told.
-_PATIENCE_S = {"store_away": 5.0, "no_leader": 30.0}
+_PATIENCE_S = {"store_away": 5.0, "no_leader": 30.0, "too_many_requests": 30.0}
 
 
 class Servers:

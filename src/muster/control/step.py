@@ -41,13 +41,6 @@ def apply(cluster: Cluster, one: Input[Any]) -> None:
     cluster.jobs.is_strict = False
 
 
-def next_inputs(waiting: list[Input[Any]]) -> list[Input[Any]]:
-    """Removes and returns those for the next step: all, unless a suspect must have it alone."""
-    count = 1 if waiting and waiting[0].is_suspect else len(waiting)
-    taken, waiting[:count] = waiting[:count], []
-    return taken
-
-
 def _turn_away(cluster: Cluster, one: Input[Any]) -> bool:
     aside = [s for s in (one.source, Source("activity", one.name)) if s in cluster.quarantine]
     if aside:

@@ -16,17 +16,20 @@ from typing import Any, Protocol, TypeVar
 import structlog
 
 from muster.control import bugs, step
-from muster.control.inputs import Input
+from muster.control.inputs import Input, take_for_step
 from muster.control.load import load, read_finished
+from muster.control.nodes import liveness
 from muster.control.state.batch import Batch
 from muster.control.state.cluster import Cluster, Settings
 from muster.control.state.quarantine import Quarantine
 from muster.control.users import access
 from muster.daemon import collector
+from muster.daemon.running import first_to_end
 from muster.errors import MusterError, Unavailable
 from muster.model.records import Attempt, Token
 from muster.model.tokens import hash_of
 from muster.model.wire import protocol
+from muster.server.late_echoes import LateEchoes
 from muster.server.note_log import NoteLog
 from muster.server.tallies import Tallies
 from muster.store.base import Store
@@ -38,7 +41,6 @@ _MOST_UNREAD_ATTEMPTS = 50_000
 # A heartbeat waits for company, so that an idle cluster does not take a step for each.
 _LINGER_S_PER_NODE = 20e-6
 _LONGEST_LINGER_S = 0.1
-_ECHO_INTERVAL_S = 0.25  # During a reload.
 _PAUSE_AFTER_BUG_S = 1.0  # If nothing can be blamed for it, so that it may come again at once.
 
 
@@ -70,10 +72,12 @@ class CommitLoop:
 
     _cluster: Cluster
 
-    def __init__(self, store: Store, settings: Settings, leader: int) -> None:
+    def __init__(
+        self, store: Store, settings: Settings, leader: int, is_crowded: Callable[[], bool]
+    ) -> None:
+        """`is_crowded` says whether new connections are having to wait."""
         self.links: dict[int, AgentLink] = {}  # By connection.
         self.leader = leader
-        self.steps = 0
         self.tallies = Tallies()
         self._store = store
         self._store_thread = ThreadPoolExecutor(1, "store")
@@ -87,6 +91,8 @@ class CommitLoop:
         self._linger: asyncio.TimerHandle | None = None
         self._watchers: dict[str, set[Watcher]] = {}
         self._notes = NoteLog()
+        self._is_crowded = is_crowded
+        self._late_echoes = LateEchoes(settings.heartbeat_s / 6, store.election)
         self._ending: Unavailable | None = None
 
     async def load(self, quarantine: Quarantine | None = None) -> None:
@@ -107,6 +113,8 @@ class CommitLoop:
     def tell(self, one: Input[Any], *, is_urgent: bool = True) -> None:
         """Applies an input in the next step."""
         self._waiting.append(one)
+        if one.clock_ms:
+            self._late_echoes.add(one)
         if is_urgent:
             self._step_due.set()
         elif self._linger is None:
@@ -156,6 +164,16 @@ class CommitLoop:
 
     async def run(self) -> None:
         """Raises `Unavailable` if a shared store fails, since another may then be the leader."""
+        await first_to_end(self._take_steps(), self._late_echoes.run(self._echo))
+
+    def close(self) -> None:
+        self._ending = self._ending or Unavailable("no_leader", "this server has ceased to lead")
+        self._reply_to(self._waiting, self._ending)
+        if self._store.election:
+            self._store.election.interrupt()
+        self._store_thread.shutdown()
+
+    async def _take_steps(self) -> None:
         while True:
             async with self._turn:
                 await self._step()
@@ -166,21 +184,16 @@ class CommitLoop:
                     async with asyncio.timeout(max(timeout_s, 0.001)):
                         await self._step_due.wait()
 
-    def close(self) -> None:
-        self._ending = self._ending or Unavailable("no_leader", "this server has ceased to lead")
-        self._reply_to(self._waiting, self._ending)
-        if self._store.election:
-            self._store.election.interrupt()
-        self._store_thread.shutdown()
-
     def _check_running(self) -> None:
         if self._ending:
             raise Unavailable(self._ending.reason, self._ending.message)
 
     async def _step(self) -> None:
-        inputs = step.next_inputs(self._waiting)
-        self.steps += 1
-        if not self._waiting:
+        inputs = take_for_step(self._waiting)
+        behind = {one.connection for one in self._waiting if one.connection}
+        if self._waiting:
+            self._drop_echoed_heartbeats()
+        else:
             self._step_due.clear()
         if self._linger:
             self._linger.cancel()
@@ -188,6 +201,7 @@ class CommitLoop:
         try:
             await self._recall([reference for one in inputs for reference in one.jobs])
             self._cluster.now = self._now()
+            self._note_backlog(behind)
             for one in inputs:
                 step.apply(self._cluster, one)
             began = time.perf_counter()
@@ -208,6 +222,16 @@ class CommitLoop:
             self.tallies.count(batch, decided - began, time.perf_counter() - decided)
             await self._publish(batch)
             self._reply_to(inputs)
+
+    def _note_backlog(self, behind: set[int]) -> None:
+        if behind or self._is_crowded():
+            liveness.note_backlog(self._cluster, behind)
+
+    def _drop_echoed_heartbeats(self) -> None:
+        """Spares a server that is behind their digests. A later heartbeat has another."""
+        beats = {one for one in self._waiting if one.name == "heartbeat" and not one.clock_ms}
+        self._waiting = [one for one in self._waiting if one not in beats]
+        self._reply_to(list(beats))
 
     async def _recall(self, references: list[str]) -> None:
         """Brings in the finished jobs that the inputs name. It has the cluster to itself."""
@@ -232,45 +256,30 @@ class CommitLoop:
         self._waiting[:0] = inputs  # So that they are answered if we cease to lead meanwhile.
         is_stuck = culprit is None and failed.quarantine.failures_in_a_row > 1
         pause_s = _PAUSE_AFTER_BUG_S if is_stuck else 0
-        reload = asyncio.gather(self.load(failed.quarantine), asyncio.sleep(pause_s))
-        try:
-            while not reload.done():
-                await self._echo_heartbeats(failed)
-                await asyncio.wait([reload], timeout=_ECHO_INTERVAL_S)
-            await reload
-        finally:
-            reload.cancel()
+        await asyncio.sleep(pause_s)
+        await self.load(failed.quarantine)
         self._cluster.now = self._now()
         self._waiting[: len(inputs)] = bugs.carry_on(failed, self._cluster, inputs, culprit)
-        if is_stuck:  # Heartbeats would pile up. Each was echoed, and `carry_on` asks for more.
-            beats = [one for one in self._waiting if one.name == "heartbeat"]
-            self._waiting = [one for one in self._waiting if one.name != "heartbeat"]
-            self._reply_to(beats)
+        if is_stuck:  # They would pile up.
+            self._drop_echoed_heartbeats()
         self._reply_to([one for one in inputs if one.error])
         for link in filter(None, map(self.links.get, self._cluster.batch.hang_up)):
             link.hang_up()
         self._step_due.set()
 
-    async def _echo_heartbeats(self, failed: Cluster) -> None:
-        """Renews leases without a step, since reloading a large cluster can take as long as one.
-
-        Only a node that still has its connection is answered, since only that will count as heard.
-        """
-        connected = failed.nodes.connections
-        beats = [one for one in self._waiting if one.clock_ms and one.connection in connected]
-        if beats and self._store.election:  # As in a step, only while we still lead.
-            await asyncio.to_thread(self._store.election.renew)
-        for one in beats:
-            if link := self.links.get(one.connection):
-                await link.send(protocol.Echo(one.clock_ms))
-            one.clock_ms = 0
+    async def _echo(self, beat: Input[Any]) -> None:
+        is_heard = liveness.hear_ahead(self._cluster, beat.connection, beat.clock_ms, self._now())
+        if is_heard and (link := self.links.get(beat.connection)):
+            await link.send(protocol.Echo(beat.clock_ms))
+        beat.clock_ms = 0
 
     def _lose_store(self, inputs: list[Input[Any]], cause: str) -> None:
         self._ending = Unavailable("no_leader", cause)
         self._reply_to(inputs, Unavailable("outcome_unknown", cause))
 
     def _reply_to(self, inputs: list[Input[Any]], instead: MusterError | None = None) -> None:
-        for one in inputs if self._replies else ():
+        for one in inputs:
+            one.clock_ms, one.is_done = 0, True
             if (reply := self._replies.pop(one, None)) and not reply.done():
                 if error := instead or one.error:
                     reply.set_exception(error)

@@ -6,8 +6,10 @@ what that returns. A handler reads the cluster inside `CommitLoop.committed`, an
 through `change` or `ask`, which return once the change is stored.
 """
 
+import contextlib
 import json
-from collections.abc import Awaitable, Callable, Sequence
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from hashlib import sha256
@@ -23,7 +25,7 @@ from muster.control.state.cluster import Cluster
 from muster.control.users import idempotency
 from muster.control.users.access import Caller
 from muster.documents.convert import convert
-from muster.errors import BadInput, Forbidden, MusterError, NotFound, Refused
+from muster.errors import BadInput, Forbidden, MusterError, NotFound, Refused, Unavailable
 from muster.home import is_loopback
 from muster.model.api.base import (
     ADMINS,
@@ -43,6 +45,7 @@ from muster.model.records import Role, Token
 from muster.model.tokens import hash_of
 from muster.model.wording import join_address
 from muster.server.commit_loop import CommitLoop
+from muster.server.net.connections import CONNECTIONS, file_limit
 
 log = structlog.get_logger()
 T = TypeVar("T")
@@ -73,6 +76,8 @@ Plain = Callable[[web.Request], Reply[Answer]]
 WithInput = Callable[[web.Request, Input], Reply[Answer]]
 LOOP = web.AppKey("loop", CommitLoop)
 THIS_SERVER = web.AppKey("this_server", ThisServer)
+OPEN_REQUESTS = web.AppKey("open_requests", Counter[tuple[str, object]])  # By user and route.
+MOST_OPEN_REQUESTS = 1000
 _STATUSES = {BadInput: 400, Forbidden: 403, NotFound: 404, Refused: 409}
 DECLARATIONS: dict[Handler, Route[Any, Any]] = {}  # Of each handler that aiohttp is given.
 
@@ -118,7 +123,8 @@ async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         _check_role(request)
         if request.query and request.method != "GET":  # Such as a dry run that would not be one.
             raise BadInput(f"a {request.method} takes no query; its settings go in the body")
-        return await handler(request)
+        with _counted(request), request.app[CONNECTIONS].in_use(request.protocol):
+            return await handler(request)
     except MusterError as error:
         status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 503)
         status = {"unauthorized": 401, "needs_tls": 403}.get(error.reason, status)
@@ -197,6 +203,24 @@ async def once(
     asked = sha256(f"{request.method} {request.path!a} ".encode() + await request.read())
     key = hash_of(f"{token.role} {token.user} {key}")[:32]
     return partial(idempotency.once, key=key, request=asked.hexdigest()[:16], act=act)
+
+
+@contextlib.contextmanager
+def _counted(request: web.Request) -> Iterator[None]:
+    """Bounds the requests that a user has open for one route, so that they can still use others."""
+    token, counts = identify(request), request.app[OPEN_REQUESTS]
+    if token is None or token.role in (Role.AGENT, Role.NODE):
+        yield
+        return
+    key = token.user, request.match_info.route.resource
+    if counts[key] >= (most := min(MOST_OPEN_REQUESTS, file_limit() // 8)):
+        words = f"{token.user} already has {most:,} such requests open, as from `run` or `logs -f`"
+        raise Unavailable("too_many_requests", f"{words}. End some, or use `run --detach`.")
+    counts[key] += 1
+    try:
+        yield
+    finally:
+        counts[key] -= 1
 
 
 def _check_role(request: web.Request) -> None:

@@ -8,6 +8,7 @@ import socket
 import ssl
 import sys
 import time
+from collections import Counter
 from collections.abc import Coroutine
 from dataclasses import dataclass
 from functools import partial
@@ -42,12 +43,13 @@ from muster.server.api import (
     uploads,
 )
 from muster.server.commit_loop import CommitLoop
-from muster.server.http import LOOP, THIS_SERVER, ThisServer, guard
+from muster.server.http import LOOP, OPEN_REQUESTS, THIS_SERVER, ThisServer, guard
 from muster.server.leadership import Renewal, Standby, in_time
 from muster.server.links import control
 from muster.server.links.streams import LOG_LINKS, LogLinks
 from muster.server.local_token import LOCAL_TOKEN, LocalToken, introduction, own_user_name
 from muster.server.net import listening, tls
+from muster.server.net.connections import CONNECTIONS, Connections
 from muster.store.base import POLL_S, Election, Store
 from muster.store.location import Location
 
@@ -106,7 +108,7 @@ class _Server:
         bound_host, port = listener.getsockname()[:2]
         self._bound = join_address(bound_host, port)
         self._me = ThisServer(options.advertise or listening.own_host(bound_host), port, "")
-        self._standby = Standby()
+        self._standby, self._connections = Standby(), Connections()
         self._is_announced = False
 
     async def run(self) -> None:
@@ -170,13 +172,16 @@ class _Server:
         return None
 
     async def _lead(self, number: int, renewal: Renewal | None) -> None:
-        loop = CommitLoop(self._store, self._settings, number)
+        loop = CommitLoop(
+            self._store, self._settings, number, self._connections.handshakes.is_crowded
+        )
         app = web.Application(middlewares=[guard], client_max_size=MAX_BODY_BYTES)
 
         async def serve() -> None:
             await loop.with_store(self._prepare)
             await loop.load()
             app[LOOP], app[THIS_SERVER], app[LOCAL_TOKEN] = loop, self._me, self._token
+            app[CONNECTIONS], app[OPEN_REQUESTS] = self._connections, Counter()
             app[LOG_LINKS] = LogLinks(
                 lambda name: loop.tell(
                     inputs.housekeeping("opening logs", partial(joining.ask_for_logs, name=name))
@@ -239,7 +244,7 @@ class _Server:
         await runner.setup()
         assert runner.server
         try:
-            accept = listening.accept_forever(self._listener, runner.server, self._context)
+            accept = self._connections.accept_forever(self._listener, runner.server, self._context)
             await first_to_end(work, accept)
         finally:
             await runner.cleanup()

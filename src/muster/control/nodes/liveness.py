@@ -5,6 +5,8 @@ stays charged. Unless the brake holds, it is then *given up*: its services get r
 neither once it has come back and a roll call has agreed with it.
 """
 
+from collections.abc import Iterable
+
 from muster.control.jobs.orders import stop_attempt
 from muster.control.state.cluster import Cluster, Timer
 from muster.control.state.live_node import LiveNode
@@ -26,9 +28,31 @@ def add_node(cluster: Cluster, record: Node) -> LiveNode:
 
 
 def hear(cluster: Cluster, node: LiveNode) -> None:
-    node.heard_at = cluster.now
+    node.heard_at = max(node.heard_at, cluster.now)
     if node.check_at is None:
         _check_at(cluster, node, cluster.now + cluster.settings.unreachable_after_s)
+
+
+def hear_ahead(cluster: Cluster, connection: int, clock_ms: int, now: float) -> bool:
+    """Hears a heartbeat that has yet to get its step. Only if this is true may it be echoed.
+
+    It changes nothing that is stored, so it is safe at any time, even in the middle of a step.
+    """
+    node = cluster.nodes.connections.get(connection)
+    if node and node.session:
+        node.session.clock_ms = max(node.session.clock_ms, clock_ms)
+        node.heard_at = now
+    return node is not None
+
+
+def note_backlog(cluster: Cluster, connections: Iterable[int]) -> None:
+    """Notes that the server is behind, with these connections' messages or with new connections.
+
+    That is no node's silence: those are heard, and one with no connection may be waiting for it.
+    """
+    cluster.nodes.backlog_at = cluster.now
+    for node in filter(None, map(cluster.nodes.connections.get, connections)):
+        hear(cluster, node)
 
 
 def remember(cluster: Cluster, node: LiveNode, old: LiveNode) -> None:
@@ -63,6 +87,8 @@ def check_silence(cluster: Cluster, node: LiveNode) -> None:
     deadline = node.heard_at + cluster.settings.unreachable_after_s
     if not node.has_connected:  # After a restart it may be far back in the line.
         deadline = max(deadline, cluster.nodes.last_return_at + cluster.settings.heartbeat_s)
+    if node.session is None:  # Time enough to try again, if it was turned away.
+        deadline = max(deadline, cluster.nodes.backlog_at + 2 * cluster.settings.heartbeat_s)
     if cluster.now < deadline:
         return _check_at(cluster, node, deadline)
     node.check_at = None

@@ -62,7 +62,8 @@ def beat(cluster: Cluster, connection: int, message: protocol.Beat) -> None:
         return
     session = node.session
     liveness.hear(cluster, node)
-    session.clock_ms, session.used = message.clock_ms, message.used or session.used
+    session.clock_ms = max(session.clock_ms, message.clock_ms)
+    session.used = message.used or session.used
     serial = cluster.recovery.serial.value
     news, session.serial_told = serial if serial != session.serial_told else 0, serial
     cluster.batch.messages.append((connection, protocol.Echo(message.clock_ms, news)))

@@ -27,6 +27,8 @@ def place(cluster: Cluster) -> None:
     backfill.review(cluster)
     _wake(cluster)
     planner, budget = backfill.Planner(cluster), float(PLACEMENTS_PER_STEP)
+    if cluster.nodes.backlog_at == cluster.now:  # Each start brings more to be behind with.
+        budget /= 4
     while budget > 0 and (first := cluster.queue.first()):
         turn = _Turn(cluster, planner, *first)
         if not turn.sleep_like_another():

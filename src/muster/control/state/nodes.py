@@ -1,5 +1,6 @@
 """Every node, by name, and the indexes over them."""
 
+import math
 from collections import Counter
 
 from muster.control.state.batch import Batch
@@ -21,6 +22,7 @@ class Nodes(Registry[LiveNode]):
         self.braking = False
         self.patient_until = 0.0  # After the brake is off.
         self.last_return_at = 0.0  # Of a node that had not connected since we began.
+        self.backlog_at = -math.inf  # When connections or agents' messages last had to wait for us.
         for name, record in records.scan(Table.NODES, Node):
             node = self.add(record, now)
             if last := records.last_key(Table.HISTORY, f"{name}/"):

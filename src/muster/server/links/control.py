@@ -22,11 +22,13 @@ from muster.server.links.streams import LOG_LINKS, LogLink
 
 log = structlog.get_logger()
 routes = RouteTable()
-_HELLO_TIMEOUT_S = 10.0
-_MOST_UNAPPLIED = 16  # Messages of one agent, before the server stops reading them.
+_HELLO_TIMEOUT_S = 30.0
+_MOST_UNAPPLIED = 3000  # One agent's inputs, by weight, before the server stops reading them.
+_BYTES_A_WEIGHT = 4096  # Of a message, since that is memory too.
 _MOST_UNSENT_BYTES = 4 * protocol.MAX_SERVER_MESSAGE_BYTES
 _IDLE_LOGS_S = 600.0
 _connection_numbers = itertools.count(1)
+_Incoming = AsyncIterator[tuple[protocol.Message, int]]  # Each with its size in bytes.
 
 
 class _Link:
@@ -34,8 +36,13 @@ class _Link:
         self, socket: web.WebSocketResponse, transport: asyncio.Transport, life: asyncio.Timeout
     ) -> None:
         self._socket, self._transport, self._life = socket, transport, life
+        self._echoed_ms = 0
 
     async def send(self, message: protocol.Message) -> None:
+        if isinstance(message, protocol.Echo):  # A late one may have gone ahead of its step's.
+            if message.clock_ms < self._echoed_ms:
+                message = protocol.Echo(self._echoed_ms, message.serial)
+            self._echoed_ms = message.clock_ms
         try:
             await self._socket.send_bytes(protocol.encode(message))
             if self._transport.get_write_buffer_size() > _MOST_UNSENT_BYTES:
@@ -59,7 +66,7 @@ async def control(request: web.Request) -> web.WebSocketResponse:
             )
             return socket
         incoming = _messages(socket)
-        hello = await asyncio.wait_for(anext(incoming, None), _HELLO_TIMEOUT_S)
+        hello, _ = await asyncio.wait_for(anext(incoming, (None, 0)), _HELLO_TIMEOUT_S)
         if not isinstance(hello, protocol.Hello) or request.transport is None:
             return socket
         async with asyncio.timeout(None) as life:
@@ -87,7 +94,7 @@ async def logs(request: web.Request) -> web.WebSocketResponse:
 
 
 async def _deliver_logs(socket: web.WebSocketResponse, link: LogLink) -> None:
-    async for message in _messages(socket):
+    async for message, _ in _messages(socket):
         if not (isinstance(message, protocol.LogChunk) and link.deliver(message)):
             return
 
@@ -127,19 +134,19 @@ async def _reject(socket: web.WebSocketResponse, problem: str) -> None:
         )
 
 
-async def _messages(socket: web.WebSocketResponse) -> AsyncIterator[protocol.Message]:
+async def _messages(socket: web.WebSocketResponse) -> _Incoming:
     async for frame in socket:
         if isinstance(frame.data, OSError):
             return
         if frame.type is not WSMsgType.BINARY:
             raise msgspec.DecodeError(str(frame.data) if frame.type is WSMsgType.ERROR else "text")
-        yield protocol.decode_from_agent(frame.data)
+        yield protocol.decode_from_agent(frame.data), len(frame.data)
 
 
 async def _listen(
     request: web.Request,
     hello: protocol.Hello,
-    incoming: AsyncIterator[protocol.Message],
+    incoming: _Incoming,
     connection: int,
 ) -> None:
     loop = request.app[LOOP]
@@ -153,19 +160,21 @@ async def _listen(
         request.app[LOG_LINKS].drop(hello.name, connection)
 
 
-async def _pass_on(
-    loop: CommitLoop, incoming: AsyncIterator[protocol.Message], node: str, connection: int
-) -> None:
-    agent, unapplied, steps = inputs.FromAgent(node, connection), 0, loop.steps
-    async for message in incoming:
+async def _pass_on(loop: CommitLoop, incoming: _Incoming, node: str, connection: int) -> None:
+    agent, weight = inputs.FromAgent(node, connection), 0
+    unapplied: list[inputs.Input[None]] = []
+    async for message, size_bytes in incoming:
         if isinstance(message, protocol.Beat):
             received = agent.heartbeat(message)
         elif isinstance(message, protocol.Report):
             received = agent.report(message)
         else:
             return
-        unapplied, steps = unapplied + 1 if steps == loop.steps else 1, loop.steps
-        if unapplied < _MOST_UNAPPLIED:
+        received.weight += size_bytes // _BYTES_A_WEIGHT
+        while unapplied and unapplied[0].is_done:
+            weight -= unapplied.pop(0).weight
+        unapplied.append(received)
+        if (weight := weight + received.weight) < _MOST_UNAPPLIED:
             loop.tell(received, is_urgent=isinstance(message, protocol.Report))
         else:
             await loop.ask(received)
