@@ -103,7 +103,7 @@ def test_forgetting_an_awaited_node_leaves_the_word_to_the_operator(world):
     world.put_back(world.back_up())
     world.maintain(maintenance.forget, "a")
     world.add_node("b")
-    assert "may have run since" in world.job("array").message
+    assert "may have run" in world.job("array").message
 
 
 def test_an_exclusive_service_does_not_start_beside_an_orphan_of_its_name(world):

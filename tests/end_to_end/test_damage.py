@@ -81,3 +81,29 @@ def test_a_job_whose_keeper_s_files_are_all_gone_can_still_be_stopped(node):
         shutil.rmtree(node.state / name)
     node.muster("stop", "long")
     assert (node.instances("long")[0]["state"], is_alive(before["pid"])) == ("lost", False)
+
+
+def test_a_server_s_store_that_has_lost_its_last_commits_is_found_out(node):
+    node.muster("cordon", "node")
+    node.detach("stopped", "echo >> ran")
+    node.kill("agent")
+    node.muster("uncordon", "node")
+    log = node.home / "server" / "store.db-wal"
+    before = log.stat().st_size
+    node.muster("stop", "stopped")
+    node.detach("gone", "true")
+    node.kill("server")
+    with open(log, "r+b") as file:
+        file.seek(before)
+        file.write(bytes(8192))
+    node.start_server()
+    assert [(job["name"], job["reason"]) for job in node.json("jobs")] == [("stopped", "held")]
+    restart_agent(node)
+    (event,) = [one for one in node.json("events") if one["kind"] == "record_rolled_back"]
+    assert "the store has lost its last" in event["message"]
+    assert "rolled back" in (node.work / "server.log").read_text()
+    assert not (node.work / "ran").exists()
+
+    node.kill("server")
+    node.start_server()
+    assert [one["kind"] for one in node.json("events")].count("record_rolled_back") == 1

@@ -12,8 +12,7 @@ from http.client import HTTPException
 import psutil
 import pytest
 
-from tests.support import needs
-from tests.support.cluster import Cluster, eventually, is_alive, until_file
+from tests.support.cluster import eventually, is_alive, until_file
 
 
 @pytest.mark.parametrize("victims", [["agent"], ["server"], ["agent", "server"]], ids="+".join)
@@ -117,48 +116,3 @@ def test_sigterm_to_an_agent_leaves_its_work_to_the_next(fresh):
     fresh.start_agent()
     (fresh.work / "go").touch()
     fresh.muster("wait", "long", status=5)
-
-
-@pytest.fixture
-def on_small_disk(tmp_path):
-    needs.root("mount a small file system")
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "small", tmp_path], check=True)
-    try:
-        with contextlib.closing(Cluster(home=tmp_path / "home")) as cluster:
-            yield cluster
-            (tmp_path / "filler").unlink(missing_ok=True)
-    finally:
-        subprocess.run(["umount", "--lazy", tmp_path], check=True)
-
-
-def fill(cluster):
-    with contextlib.suppress(OSError):
-        (cluster.home.parent / "filler").write_bytes(bytes(16 * 2**20))
-
-
-def test_a_full_disk_is_an_error_to_the_caller_and_loses_no_result(on_small_disk):
-    cluster = on_small_disk
-    cluster.detach("running", f"{until_file('go')}; seq 100000; echo > ended; exit 4")
-    cluster.when("running", "running")
-    fill(cluster)
-    refused = cluster.muster("run", "-d", "--name", "refused", "true", status=1)
-    assert "disk is full" in refused.stderr
-    (cluster.work / "go").touch()
-    cluster.lines_of("ended")
-    assert [job["name"] for job in cluster.json("jobs")] == ["running"]
-
-    (cluster.home.parent / "filler").unlink()
-    assert "could not be written" in cluster.muster("wait", "running", status=4).stderr
-    assert cluster.muster("run", "echo", "again").stdout == "again\n"
-
-
-def test_a_node_whose_disk_is_full_says_so_and_runs_the_work_later(on_small_disk):
-    cluster = on_small_disk
-    cluster.start_server("--store", cluster.work / "elsewhere.db")
-    cluster.start_agent()
-    fill(cluster)
-    cluster.detach("patient", "echo >> ran")
-    eventually(lambda: "disk is full" in cluster.instances("patient")[0]["message"])
-    (cluster.home.parent / "filler").unlink()
-    cluster.muster("wait", "patient")
-    assert len(cluster.lines_of("ran")) == 1

@@ -48,6 +48,7 @@ class AgentState:
         if not self.credential:
             self.credential = f"muster_node_{secrets.token_hex(24)}"
             self._remember("credential", self.credential)
+            self._store.checkpoint()  # So that no damage to the log can make it another node.
 
     async def join(
         self, cluster_id: str, authority: str | None, addresses: tuple[str, ...], mark: Mark

@@ -53,7 +53,23 @@ def carry_on(
 
     The others get their errors. A node that is to blame is hung up on, so it reports afresh.
     """
-    unsent = failed.batch
+    keep_connections(failed, fresh, inputs, culprit)
+    for one in inputs:
+        one.result, one.error = None, internal_error() if one.source == culprit else None
+    again = [one for one in inputs if one.error is None]
+    if culprit is None and again and again[0].name != _PROBE:
+        # It shows whether an empty step works.
+        probe: Input[object] = housekeeping(_PROBE, lambda cluster: None)
+        probe.is_suspect = True
+        return [probe, *again]
+    return again
+
+
+def keep_connections(
+    failed: Cluster, fresh: Cluster, inputs: list[Input[object]], culprit: Source | None = None
+) -> None:
+    """Gives a reloaded cluster what only memory had, after a step with these inputs has failed."""
+    unsent, fresh.lack_of_room = failed.batch, failed.lack_of_room
     unwelcomed = {number for number, one in unsent.messages if isinstance(one, protocol.Welcome)}
     closed = {one.connection for one in inputs if one.source == culprit and one.connection}
     # A hello that was refused is applied again, so that its agent hears why.
@@ -68,15 +84,6 @@ def carry_on(
             ):
                 joining.resume(fresh, node, old)
     fresh.batch.hang_up += sorted(closed)
-    for one in inputs:
-        one.result, one.error = None, internal_error() if one.source == culprit else None
-    again = [one for one in inputs if one.error is None]
-    if culprit is None and again and again[0].name != _PROBE:
-        # It shows whether an empty step works.
-        probe: Input[object] = housekeeping(_PROBE, lambda cluster: None)
-        probe.is_suspect = True
-        return [probe, *again]
-    return again
 
 
 def internal_error() -> Unavailable:

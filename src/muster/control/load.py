@@ -55,6 +55,8 @@ def load(
         cluster.jobs.mark(job)
     cluster.jobs.unmark_set_aside()
     rollback_holds.begin(cluster, is_restored=bool(records.get(Table.META, "restored", bool)))
+    if lost := records.get(Table.META, "lost_commits", int):
+        rollback_holds.on_lost_commits(cluster, lost)
     return cluster
 
 

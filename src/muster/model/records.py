@@ -18,8 +18,8 @@ class Table(StrEnum):
     """The store is a set of tables from ordered keys to records."""
 
     # "cluster_id", "certificates", "restored", "recent_use", and the numbers "generation",
-    # "serial", "last_event", "last_job_id", "finished_instances", "rollback_found_by" and
-    # "highest_leader_heard_of".
+    # "serial", "last_event", "last_job_id", "finished_instances", "rollback_found_by",
+    # "lost_commits" and "highest_leader_heard_of".
     META = "meta"
     TERMS = "terms"  # number_key of a leader -> the serial that it began with
     ANSWERS = "answers"  # A hash of a user and their key for a request -> Answer

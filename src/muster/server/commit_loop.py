@@ -15,7 +15,7 @@ from typing import Any, Protocol, TypeVar
 
 import structlog
 
-from muster.control import bugs, step
+from muster.control import bugs, step, store_trouble
 from muster.control.inputs import Input, take_for_step
 from muster.control.load import load, read_finished
 from muster.control.nodes import liveness
@@ -26,7 +26,7 @@ from muster.control.users import access
 from muster.daemon import collector
 from muster.daemon.running import first_to_end
 from muster.errors import MusterError, Unavailable
-from muster.model.records import Attempt, Token
+from muster.model.records import Attempt, Changes, Table, Token
 from muster.model.tokens import hash_of
 from muster.model.wire import protocol
 from muster.server.late_echoes import LateEchoes
@@ -41,6 +41,8 @@ _MOST_UNREAD_ATTEMPTS = 50_000
 # A heartbeat waits for company, so that an idle cluster does not take a step for each.
 _LINGER_S_PER_NODE = 20e-6
 _LONGEST_LINGER_S = 0.1
+_ROOM_CHECK_S = 1.0
+_FIRST_RETRY_S, _LONGEST_RETRY_S = 0.5, 30.0  # After a failed commit, each of which costs a reload.
 _PAUSE_AFTER_BUG_S = 1.0  # If nothing can be blamed for it, so that it may come again at once.
 
 
@@ -94,6 +96,9 @@ class CommitLoop:
         self._is_crowded = is_crowded
         self._late_echoes = LateEchoes(settings.heartbeat_s / 6, store.election)
         self._ending: Unavailable | None = None
+        self._room_asked_at = 0.0
+        self._store_failure: MusterError | None = None
+        self._retry_pause_s = self._retry_at = 0.0
 
     async def load(self, quarantine: Quarantine | None = None) -> None:
         def read(store: Store) -> Cluster:
@@ -176,8 +181,12 @@ class CommitLoop:
     async def _take_steps(self) -> None:
         while True:
             async with self._turn:
-                await self._step()
-                timeout_s = step.next_step_at(self._cluster) - self._now()
+                if self._store_failure:
+                    await self._wait_for_store(self._store_failure)
+                else:
+                    await self._step()
+                due_at = self._retry_at if self._store_failure else step.next_step_at(self._cluster)
+                timeout_s = due_at - self._now()
             await asyncio.sleep(0)
             if timeout_s > 0 and not self._step_due.is_set():
                 with contextlib.suppress(TimeoutError):
@@ -199,8 +208,9 @@ class CommitLoop:
             self._linger.cancel()
             self._linger = None
         try:
-            await self._recall([reference for one in inputs for reference in one.jobs])
+            lack_of_room = await self._consult_store(inputs)
             self._cluster.now = self._now()
+            store_trouble.note_room(self._cluster, lack_of_room)
             self._note_backlog(behind)
             for one in inputs:
                 step.apply(self._cluster, one)
@@ -219,6 +229,7 @@ class CommitLoop:
             await self._survive_bug(inputs, error)
         else:
             step.after_commit(self._cluster)
+            self._retry_pause_s = 0.0
             self.tallies.count(batch, decided - began, time.perf_counter() - decided)
             await self._publish(batch)
             self._reply_to(inputs)
@@ -233,21 +244,53 @@ class CommitLoop:
         self._waiting = [one for one in self._waiting if one not in beats]
         self._reply_to(list(beats))
 
-    async def _recall(self, references: list[str]) -> None:
-        """Brings in the finished jobs that the inputs name. It has the cluster to itself."""
-        if references:
-            await self.with_store(lambda store: read_finished(store, self._cluster, references))
+    async def _consult_store(self, inputs: list[Input[Any]]) -> str:
+        """Brings in the finished jobs that the inputs name, and returns any lack of room."""
+        references = [reference for one in inputs for reference in one.jobs]
+
+        def consult(store: Store) -> str:
+            read_finished(store, self._cluster, references)  # It has the cluster to itself.
+            return store.lack_of_room()
+
+        if not references and self._now() < self._room_asked_at + _ROOM_CHECK_S:
+            return self._cluster.lack_of_room
+        self._room_asked_at = self._now()
+        return await self.with_store(consult)
 
     async def _survive_store_failure(self, inputs: list[Input[Any]], error: MusterError) -> None:
-        """Memory may now be ahead of the store, so it is dropped. Agents report again."""
+        """Memory may now be ahead of the store, so it is dropped. See `control.store_trouble`."""
         if isinstance(error, Unavailable) and self._store.election:
             self._lose_store(inputs, error.message)
             raise error
-        log.error("a step was not stored", error=error.message)
-        self._reply_to(inputs, error)
-        await self.load(self._cluster.quarantine)
-        for link in self.links.values():
-            link.hang_up()
+        log.error("a step was not stored; work goes on", error=error.message)
+        failed, self._store_failure = self._cluster, error
+        self._waiting[:0] = inputs
+        await self.load(failed.quarantine)
+        self._cluster.now = self._now()
+        store_trouble.begin_failure(failed, self._cluster, inputs, error)
+        self._retry_at = self._now() + self._retry_pause_s
+        self._retry_pause_s = min(2 * self._retry_pause_s or _FIRST_RETRY_S, _LONGEST_RETRY_S)
+        await self._step_without_store(error)
+
+    async def _wait_for_store(self, error: MusterError) -> None:
+        """Tries a small commit if it is time to, and ends the failure if that works."""
+        if self._now() >= self._retry_at:
+            self._retry_at, probe = self._now() + _FIRST_RETRY_S, Changes()
+            probe.put(Table.META, "cluster_id", self._cluster.id)
+            with contextlib.suppress(MusterError):
+                await self.with_store(lambda store: store.commit(probe))
+                log.info("the store takes commits again")
+                self._store_failure, self._cluster.store_failure = None, ""
+                return self._step_due.set()
+        await self._step_without_store(error)
+
+    async def _step_without_store(self, error: MusterError) -> None:
+        self._step_due.clear()
+        self._linger, self._cluster.now = None, self._now()
+        self._drop_echoed_heartbeats()
+        done, said = store_trouble.step_without_store(self._cluster, self._waiting, error)
+        await self._publish(said)
+        self._reply_to(done)
 
     async def _survive_bug(self, inputs: list[Input[Any]], error: Exception) -> None:
         """Reloads the cluster, and queues the innocent inputs again. See `control.bugs`."""

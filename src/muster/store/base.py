@@ -112,6 +112,10 @@ class Store(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def lack_of_room(self) -> str:
+        """Says so if only a reserve is left, which new work must not use. Ask it now and then."""
+        return ""
+
     def get(self, table: str, key: str, kind: type[T]) -> T | None:
         for found, body in self.rows(table, key, key_after(key), 1):
             if found == key:

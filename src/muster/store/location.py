@@ -6,7 +6,7 @@ from pathlib import Path
 from muster.errors import BadInput, MusterError
 from muster.home import Home, read_text
 from muster.store.base import Format, Store
-from muster.store.sqlite import SqliteStore
+from muster.store.server_file import ServerFile
 
 FORMAT = Format(
     "a Muster server's store",
@@ -44,7 +44,7 @@ class Location:
 
     def open(self) -> Store:
         if self.path:
-            return SqliteStore(self.path, FORMAT)
+            return ServerFile(self.path, FORMAT)
         try:
             from muster.store.postgres import PostgresStore
         except ImportError:

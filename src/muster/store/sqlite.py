@@ -23,12 +23,15 @@ DELETE FROM records WHERE (tbl, key) IN (
     ON tbl = column1 AND key >= column2 AND key < column3
 )
 """
+# A row beyond a quarter of a page takes a further page, and an attempt is 1 to 2 KB.
+PAGE_BYTES = 8192
 _MOST_ROWS = 2048  # In one statement.
 _DISK_ERRORS = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN", "SQLITE_READONLY")
 
 
 class SqliteStore(Store):
-    def __init__(self, path: Path, format: Format) -> None:
+    def __init__(self, path: Path, format: Format, log_bytes: int = 2**20) -> None:
+        """`log_bytes` is how far the write-ahead log grows before it is copied into the file."""
         self.name, self.version, self._path = str(path), format.version, path
         with self._translated("open"):
             if not path.exists():
@@ -38,9 +41,9 @@ class SqliteStore(Store):
             self._db.execute("PRAGMA journal_mode = WAL")
             self._db.execute("PRAGMA synchronous = FULL")
             # Under load each commit touches hundreds of pages, many of them again and again.
-            self._db.execute("PRAGMA cache_size = -65536")
-            self._db.execute("PRAGMA wal_autocheckpoint = 6000")
-            self._db.execute(f"PRAGMA journal_size_limit = {64 * 2**20}")
+            self._db.execute(f"PRAGMA cache_size = -{log_bytes * 4 // 3 // 1024}")
+            self._db.execute(f"PRAGMA wal_autocheckpoint = {log_bytes // PAGE_BYTES}")
+            self._db.execute(f"PRAGMA journal_size_limit = {log_bytes * 4 // 3}")
             for number, migrate in enumerate(format.migrations[version - 1 :], start=version + 1):
                 with self._transaction():
                     self._apply(migrate(self))
@@ -73,6 +76,11 @@ class SqliteStore(Store):
             self._db.execute(f"PRAGMA user_version = {version:d}")
             for page in pages:
                 self._execute_for(_PUT, page)
+
+    def checkpoint(self) -> None:
+        """Copies the log into the file, so that the log can start over."""
+        with self._translated("write"):
+            self._db.execute("PRAGMA wal_checkpoint(PASSIVE)")
 
     def close(self) -> None:
         self._db.close()
@@ -141,8 +149,7 @@ def _create(path: Path, format: Format) -> None:
         leftover.unlink(missing_ok=True)
     draft.touch(0o600)
     with closing(sqlite3.connect(draft, isolation_level=None)) as db:
-        # A row beyond a quarter of a page takes a further page, and an attempt is 1 to 2 KB.
-        db.execute("PRAGMA page_size = 8192")
+        db.execute(f"PRAGMA page_size = {PAGE_BYTES}")
         db.execute(f"PRAGMA application_id = {format.application_id}")
         db.execute(f"PRAGMA user_version = {format.version}")
         db.execute(_SCHEMA)

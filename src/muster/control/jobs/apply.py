@@ -32,6 +32,8 @@ MAX_TRIAL_PLACEMENTS = 10_000
 
 def apply(cluster: Cluster, specs: list[JobSpec], by: Caller) -> list[Applied]:
     plans = _plans(cluster, specs, by)  # Any refusal comes before any change.
+    if any(plan.action not in ("unchanged", "scaled") for plan in plans):
+        cluster.check_room()
     by_name, kinds = {plan.name: plan for plan in plans}, {spec.name: spec.kind for spec in specs}
     for spec in in_order(specs):
         plan = by_name[spec.name]

@@ -41,6 +41,7 @@ def submit(
 
     A rerun is `like` a version of an earlier job, and may be `only` some of that job's indexes.
     """
+    cluster.check_room()
     earlier = cluster.jobs.named(spec.name)
     if earlier and not earlier.finished:
         if earlier.record.owner != by.user:

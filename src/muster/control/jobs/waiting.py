@@ -50,6 +50,8 @@ def obstacle(cluster: Cluster, job: LiveJob, index: int) -> Wait | None:
     if instance and instance.not_before and (left_s := instance.not_before - cluster.now) > 0:
         failures, soon = instance.failures, about_time(left_s + 0.5)
         return Wait(Reason.BACK_OFF, f"backing off after {failures} failures, restarts in {soon}")
+    if cluster.lack_of_room and not (instance and job.runs_until_stopped):
+        return Wait(Reason.QUEUED, f"{cluster.lack_of_room}, so nothing new starts")
     if (instance is None or job.record.rerun_of) and job.at_parallel_limit:
         return Wait(Reason.PARALLEL_LIMIT, f"{job.spec.parallel} run at a time")
     request = request_for(cluster, job, job.version_of(index), index)
@@ -67,11 +69,12 @@ def obstacle_to_job(cluster: Cluster, job: LiveJob) -> Wait | None:
         )
     if record.restore_hold:
         if record.restore_hold == "restored":
-            cause = f"{next(iter(cluster.recovery.awaited), 'a node')} has yet to say what it ran"
+            node = next(iter(cluster.recovery.awaited), "a node")
+            cause = f"the record was restored, and {node} has yet to say what it ran"
         else:
-            cause = "this may have run since the backup"
+            cause = "the record has lost its latest changes, and this may have run or been stopped"
         remedy = f"`muster release {record.name}` lets it start, and `muster stop` ends it"
-        return Wait(Reason.HELD, f"the record was restored, and {cause}; {remedy}")
+        return Wait(Reason.HELD, f"{cause}; {remedy}")
     if record.after and not record.next_version:
         return Wait(Reason.DEPENDENCY, dependencies.in_words(cluster, job))
     if is_exclusive and cluster.nodes.orphans_named(record.name):

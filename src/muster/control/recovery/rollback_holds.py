@@ -4,8 +4,8 @@ A *held* job starts nothing, and nothing of it is stopped. Only jobs that were l
 was read, and that could repeat something, are held. `Job.restore_hold` says why:
 
 - "restored": after `muster restore`, until every node has connected and none knows of more.
-- "rolled_back": a node has proved that changes were lost (see `leader_terms`), or was forgotten
-  before it could tell. Only `muster release` lifts this.
+- "rolled_back": the store or a node has proved that changes were lost (see `leader_terms`), or a
+  node was forgotten before it could tell. Only `muster release` lifts this.
 
 Any start of the server may prove to be from an old store. So in its *first moment*, until the nodes
 have reported, no earlier task and no exclusive service starts, and no drain stops anything.
@@ -70,7 +70,26 @@ def stop_awaiting(cluster: Cluster, node: str) -> None:
 
 def on_rollback(cluster: Cluster, node: LiveNode, mark: protocol.Mark) -> None:
     """Holds jobs and calls off drains, since this node knows of changes that the store has lost."""
-    # It may have carried out these orders and been told to forget them, so none is sent again.
+    _doubt_orders(cluster, node)
+    # Otherwise it has been found already, and the operator may have answered.
+    if mark.leader >= cluster.recovery.rollback_found_by.value:
+        name = node.record.name
+        _hold_and_tell(cluster, name, f"{name} knows of changes that the record has lost")
+
+
+def on_lost_commits(cluster: Cluster, count: int) -> None:
+    """Does the same, since the store itself has found on opening that it lacks its last commits."""
+    cluster.batch.changes.delete(Table.META, "lost_commits")
+    for node in cluster.nodes.values():
+        _doubt_orders(cluster, node)
+    words = (
+        f"the store has lost its last {counted(count, 'commit')}, with any jobs and stops in them"
+    )
+    _hold_and_tell(cluster, None, words)
+
+
+def _doubt_orders(cluster: Cluster, node: LiveNode) -> None:
+    """Sends no earlier order again: the node may have carried it out and been told to forget it."""
     for attempt in node.attempts.values():
         if attempt.seen is None and attempt.generation < cluster.recovery.first_generation:
             attempt.seen = Observation()
@@ -78,15 +97,15 @@ def on_rollback(cluster: Cluster, node: LiveNode, mark: protocol.Mark) -> None:
     for operation in [op for op in node.operations.values() if op.created_at < cluster.started_at]:
         operation.was_listed, operation.replans = True, MOST_REPLANS
         cluster.resources.save_operation(operation)
-    if mark.leader < cluster.recovery.rollback_found_by.value:
-        return  # Another node has told of it, and the operator may have answered.
+
+
+def _hold_and_tell(cluster: Cluster, node: str | None, words: str) -> None:
     cluster.recovery.rollback_found_by.value = cluster.recovery.leader
     _call_off_drains(cluster)
-    words = f"{node.record.name} knows of changes that the record has lost"
     if held := hold_jobs(cluster, "rolled_back"):
         words += f"; {counted(held, 'job')} held until `muster release`"
-    cluster.events.of_node(node.record.name, "record_rolled_back", _CAUSE, words)
-    cluster.batch.log("warning", "the record is older than its nodes", held=held)
+    cluster.events.of_node(node, "record_rolled_back", _CAUSE, words)
+    cluster.batch.log("warning", "the record has been rolled back", why=words)
 
 
 def hold_jobs(cluster: Cluster, why: Literal["restored", "rolled_back"]) -> int:

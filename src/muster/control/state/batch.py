@@ -43,6 +43,14 @@ class Batch:
         session.draft_bytes += adding_bytes
         return session.draft
 
+    def take_messages(self, serial: int) -> "Batch":
+        """Removes what is to be said to agents, and returns it as a batch of its own."""
+        self.close_drafts(serial)
+        said = Batch()
+        said.messages, said.hang_up = self.messages, self.hang_up
+        self.messages, self.hang_up, self._drafts = [], [], []
+        return said
+
     def close_drafts(self, serial: int) -> None:
         """Stamps each message with the serial of the commit that it follows."""
         for session, draft in self._drafts:

@@ -16,6 +16,7 @@ from muster.control.state.resources import Resources
 from muster.control.state.scheduling import Scheduling
 from muster.control.state.stored import Records
 from muster.control.state.users import Users
+from muster.errors import Unavailable
 from muster.model.records import Table
 from muster.model.wire import protocol
 
@@ -56,6 +57,8 @@ class Cluster:
         self.now = self.stepped_at = self.started_at = now
         self.timers: list[Timer] = []  # A heap.
         self.batch = batch = Batch()
+        # In words, or else empty. See `control.store_trouble`.
+        self.lack_of_room = self.store_failure = ""
 
         self.users = Users(records, batch, now)
         self.nodes = Nodes(records, batch, now)
@@ -65,6 +68,12 @@ class Cluster:
         self.engine, self.queue = self.scheduling.engine, self.scheduling.queue
         self.recovery = Recovery(records, batch, leader, self.engine.table.generation)
         self.events = Events(records, batch, lambda: self.now)
+
+    def check_room(self) -> None:
+        """Refuses what would add to a store that is down to its reserve."""
+        if self.lack_of_room:
+            remedy = "Work goes on. Make room on it, or with `muster delete`"
+            raise Unavailable("store_full", f"{self.lack_of_room}. {remedy}.")
 
     def set_timer(self, timer: Timer) -> None:
         heapq.heappush(self.timers, timer)

@@ -13,6 +13,7 @@ _SPARED_S = 600.0  # So that one is still there when its job is submitted.
 
 def offer(cluster: Cluster, key: str, size_bytes: int) -> Upload:
     """Begins or resumes an upload. The result's `pieces` have arrived, and need not be sent."""
+    cluster.check_room()
     upload = cluster.users.uploads.get(key)
     if upload is None or upload.size_bytes != size_bytes:
         if upload and key in _in_use(cluster):
@@ -23,6 +24,7 @@ def offer(cluster: Cluster, key: str, size_bytes: int) -> Upload:
 
 
 def add_piece(cluster: Cluster, key: str, number: int, data: bytes) -> Upload:
+    cluster.check_room()
     upload = cluster.users.uploads.get(key)
     if upload is None or not 0 <= number <= upload.pieces or number >= pieces_in(upload.size_bytes):
         raise NotFound("no upload is waiting for that piece; offer it again")
@@ -42,7 +44,7 @@ def use(cluster: Cluster, key: str) -> None:
 
 
 def drop_old(cluster: Cluster) -> None:
-    for key in _unused(cluster, KEPT_S):
+    for key in _unused(cluster, 0 if cluster.lack_of_room else KEPT_S):
         _drop(cluster, key)
 
 

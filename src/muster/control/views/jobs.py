@@ -213,6 +213,8 @@ def _absence(cluster: Cluster, name: str) -> str:
 def _remark(cluster: Cluster, job: LiveJob, attempt: Attempt) -> str:
     """What there is to say of a live attempt, beside its state."""
     node, phase = cluster.nodes[attempt.node], phase_of(attempt)
+    if cluster.store_failure:
+        return f"this may be out of date, since the server {cluster.store_failure}"
     if node.session is None:
         words = _absence(cluster, attempt.node)
         has_left = node.has_connected or node.unreachable

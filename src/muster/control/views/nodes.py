@@ -35,6 +35,10 @@ def node_view(cluster: Cluster, node: LiveNode) -> NodeView:
         words.append(silence_in_words(cluster, node))
     elif node.session is None:
         words.append("its agent is not connected")
+    words += [
+        cluster.lack_of_room,
+        cluster.store_failure and "the server cannot write to its store",
+    ]
     if Source("node", record.name) in cluster.quarantine:
         words.append("the server met a bug in handling it, and has set it aside for a while")
     return NodeView(
