@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from muster.documents.job import read_job
 from muster.documents.job_file import MAX_FILE_BYTES, read_job_files
 from muster.errors import BadInput
 from muster.model.codec import decode, encode
@@ -184,3 +185,17 @@ def test_a_job_from_a_pipe_runs_in_the_current_directory(tmp_path, monkeypatch):
         file.write(CLEAN)
     assert read_job_files([f"/dev/fd/{pipe}"])[0].workdir == str(tmp_path)
     os.close(pipe)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"command": ["x", *[None] * 200_000]},
+        {"command": "x", "health": {"command": [None] * 200_000}},
+        {"command": "x", "env": dict.fromkeys(map(str, range(200_000)))},
+    ],
+    ids=["command", "health", "env"],
+)
+def test_a_job_that_is_too_large_is_refused_before_its_values_are_read(keys):
+    with pytest.raises(BadInput, match="at most 512 KiB"):
+        read_job({"name": "huge"} | keys)

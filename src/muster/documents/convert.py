@@ -64,9 +64,12 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 
 _type_info = cache(types.type_info)
+_ANY_TEXT = types.StrType()
 
 
 def _convert(value: Any, kind: types.Type, path: Path, expected: str | None = None) -> Any:
+    if type(value) is str and kind == _ANY_TEXT and value.isprintable():  # By far the most common.
+        return value
     match kind:
         case types.Metadata():
             return _convert(value, kind.type, path, (kind.extra_json_schema or {})["description"])

@@ -37,6 +37,8 @@ def read_job(document: object) -> JobSpec:
     if isinstance(document, dict):
         # As in Compose files, these keys are there to hold anchors.
         document = {key: value for key, value in document.items() if not key.startswith("x-")}
+    if _entries_in(document) * len('"",') > MAX_SPEC_BYTES:  # Reading them would take seconds.
+        raise _too_large()
     spec = convert(document, JobSpec)
     if re.match(ID_PATTERN, spec.name):
         raise BadValue(("name",), "16 hexadecimal digits would be taken for a job's id")
@@ -80,7 +82,7 @@ def read_job(document: object) -> JobSpec:
     if spec.health:
         spec = replace(spec, health=_checked_health(spec.health, spec))
     if len(encode(spec)) > MAX_SPEC_BYTES:
-        raise BadValue((), f"a job can take at most {MAX_SPEC_BYTES // 1024} KiB as JSON")
+        raise _too_large()
     return spec
 
 
@@ -98,6 +100,17 @@ def with_workdir_from(directory: str, spec: JobSpec) -> JobSpec:
     except UnicodeEncodeError:
         raise BadInput(f"the directory {workdir!r} is not named in UTF-8; rename it") from None
     return replace(spec, workdir=workdir)
+
+
+def _entries_in(value: object, depth: int = 3) -> int:
+    """Counts the entries of a job's lists and mappings. It looks inside only the small mappings."""
+    if isinstance(value, dict) and len(value) < 100 and depth:
+        return sum(_entries_in(inner, depth - 1) for inner in value.values())
+    return len(value) if isinstance(value, dict | list | tuple) else 0
+
+
+def _too_large() -> BadValue:
+    return BadValue((), f"a job can take at most {MAX_SPEC_BYTES // 1024} KiB as JSON")
 
 
 def _check_gang(spec: JobSpec) -> None:
@@ -133,7 +146,7 @@ def _check_command(command: Command, path: Path) -> None:
     words = (command,) if isinstance(command, str) else command
     if not words or not words[0].strip():
         raise BadValue(path, "expected a command, got nothing")
-    for word in words:
+    for word in filter(None, words):
         _check_length(word, path)
 
 
