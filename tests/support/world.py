@@ -269,8 +269,9 @@ class World:
     def apply(self, *documents, dry_run=False, by=ME):
         specs = [read_job({"command": "true"} | document) for document in documents]
         names = [name for spec in specs for name in (spec.name, *spec.dependencies)]
+        wanted = list(map(apply.Wanted, specs))
         command = apply.dry_run if dry_run else apply.apply
-        return self.request("apply", lambda cluster: command(cluster, specs, by), *names)
+        return self.request("apply", lambda cluster: command(cluster, wanted, by), *names)
 
     def run(self, name, by=ME, **keys):
         (applied,) = self.apply({"name": name} | keys, by=by)

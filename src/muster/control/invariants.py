@@ -62,8 +62,9 @@ def _check_job(cluster: Cluster, job: LiveJob) -> int:
     assert record.next_version or not (record.after and job.attempts)
     assert record.next_version or record.next_count is None
     assert job.attempts.keys() <= job.instances.keys()
-    assert all(job.wants(attempt.index) or attempt.stop_reason for attempt in job.all_attempts())
-    job.check(cluster)
+    if job not in cluster.jobs.to_mark_later:
+        assert all(job.wants(one.index) or one.stop_reason for one in job.all_attempts())
+        job.check(cluster)
     entries = queue_entries(cluster, job)
     assert entries == {key: cluster.queue.class_of(record.owner, key) for key in job.queue_keys}
     return len(entries)

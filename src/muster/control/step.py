@@ -81,6 +81,7 @@ def _fire_timers(cluster: Cluster) -> None:
 _ACTIVITIES: list[tuple[str, Callable[[Cluster], None]]] = [
     ("liveness", liveness.excuse_own_pause),  # First, so that no node is blamed for our pause.
     ("timers", _fire_timers),
+    ("stopping", lambda cluster: cluster.jobs.mark_some_more()),
     ("liveness", liveness.decide_on_silent_nodes),
     ("recovery", rollback_holds.end_first_moment),
     ("volumes", reports.uncover_volumes),
@@ -125,6 +126,8 @@ def next_step_at(cluster: Cluster) -> float:
     """When a step is due even if no input comes."""
     aside = cluster.quarantine
     if Source("activity", "placement") not in aside and cluster.queue.first():
+        return cluster.now
+    if Source("activity", "stopping") not in aside and cluster.jobs.to_mark_later:
         return cluster.now
     tick = cluster.now + cluster.settings.heartbeat_s
     if Source("activity", "timers") in aside:

@@ -29,6 +29,7 @@ from muster.errors import MusterError, Unavailable
 from muster.model.records import Attempt, Changes, Table, Token
 from muster.model.tokens import hash_of
 from muster.model.wire import protocol
+from muster.server import pacing
 from muster.server.late_echoes import LateEchoes
 from muster.server.note_log import NoteLog
 from muster.server.tallies import Tallies
@@ -133,7 +134,7 @@ class CommitLoop:
     @contextlib.asynccontextmanager
     async def committed(self) -> AsyncIterator[Cluster]:
         """Holds off the loop, so be brief. Inside, memory and the store agree."""
-        async with self._turn:
+        async with pacing.one_slice(self._turn):
             self._check_running()
             self._cluster.now = self._now()
             yield self._cluster

@@ -27,16 +27,18 @@ async def run(loop: CommitLoop, settings: Settings) -> None:
                 pass
 
 
+async def shrink(loop: CommitLoop, record: Job) -> None:
+    """Removes most attempts of a large job that is about to be erased, a slice in each step."""
+    for first in range(0, record.next_index, retention.INDEXES_A_SLICE)[1:]:
+        remove = partial(retention.shrink, job_id=record.id, first_index=first)
+        await loop.ask(inputs.housekeeping("expiry", remove))
+
+
 async def _expire_some(loop: CommitLoop) -> bool:
     async with loop.committed() as cluster:
         due = retention.due_of(cluster, await loop.with_store(_oldest))
     for record in due:
-        for first in range(0, record.next_index, retention.INDEXES_A_SLICE)[1:]:
-            await loop.ask(
-                inputs.housekeeping(
-                    "expiry", partial(retention.shrink, job_id=record.id, first_index=first)
-                )
-            )
+        await shrink(loop, record)
     ids = [record.id for record in due]
 
     def expire(cluster: Cluster) -> None:

@@ -44,6 +44,7 @@ from muster.model.codec import encode
 from muster.model.records import Role, Token
 from muster.model.tokens import hash_of
 from muster.model.wording import join_address
+from muster.server import pacing
 from muster.server.commit_loop import CommitLoop
 from muster.server.net.connections import CONNECTIONS, file_limit
 
@@ -78,6 +79,8 @@ LOOP = web.AppKey("loop", CommitLoop)
 THIS_SERVER = web.AppKey("this_server", ThisServer)
 OPEN_REQUESTS = web.AppKey("open_requests", Counter[tuple[str, object]])  # By user and route.
 MOST_OPEN_REQUESTS = 1000
+MOST_LARGE_REQUESTS = 32  # Each is held in memory whole.
+_LARGE_BODY_BYTES = 64 * 1024
 _STATUSES = {BadInput: 400, Forbidden: 403, NotFound: 404, Refused: 409}
 DECLARATIONS: dict[Handler, Route[Any, Any]] = {}  # Of each handler that aiohttp is given.
 
@@ -212,10 +215,13 @@ def _counted(request: web.Request) -> Iterator[None]:
     if token is None or token.role in (Role.AGENT, Role.NODE):
         yield
         return
-    key = token.user, request.match_info.route.resource
-    if counts[key] >= (most := min(MOST_OPEN_REQUESTS, file_limit() // 8)):
-        words = f"{token.user} already has {most:,} such requests open, as from `run` or `logs -f`"
-        raise Unavailable("too_many_requests", f"{words}. End some, or use `run --detach`.")
+    pacing.USER.set(token.user)
+    key, most = (token.user, request.match_info.route.resource), MOST_OPEN_REQUESTS
+    if request.body_exists and (request.content_length or MAX_BODY_BYTES) > _LARGE_BODY_BYTES:
+        key, most = (token.user, None), MOST_LARGE_REQUESTS
+    if counts[key] >= (most := min(most, file_limit() // 8)):
+        words = f"{token.user} already has {most:,} such requests open"
+        raise Unavailable("too_many_requests", f"{words}. Use fewer at once, or `run --detach`.")
     counts[key] += 1
     try:
         yield
@@ -246,17 +252,16 @@ async def _read_input(request: web.Request, route: Route[Any, Any]) -> Any:
     body = await request.read()
     if route.takes is bytes:
         return body
-    try:
-        document = json.loads(body or b"{}", object_pairs_hook=_unique, parse_float=str)
-    except (ValueError, RecursionError) as error:
-        raise BadInput(f"the body is not valid JSON: {error}") from None
-    return convert(document, route.takes)
+    async with pacing.one_slice():
+        try:
+            document = json.loads(body or b"{}", object_pairs_hook=_unique, parse_float=str)
+        except (ValueError, RecursionError) as error:
+            raise BadInput(f"the body is not valid JSON: {error}") from None
+        return convert(document, route.takes)
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    mapping: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in mapping:
-            raise ValueError(f"duplicate key {key[:80]!a}")
-        mapping[key] = value
+    if len(mapping := dict(pairs)) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"duplicate key {key[:80]!a}")
     return mapping

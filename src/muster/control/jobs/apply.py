@@ -1,40 +1,57 @@
 """`apply`: makes jobs match their files, all or none, or shows what that would do."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
-from itertools import takewhile
-from typing import Any, cast
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from muster.control.jobs import commands, dependencies
+from muster.control.jobs.dry_run import Trial
 from muster.control.jobs.kinds import kind_of
 from muster.control.jobs.kinds.service import Service
-from muster.control.jobs.requests import resolve
-from muster.control.jobs.waiting import wait_for
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
-from muster.control.users import quotas
+from muster.control.users import limits, quotas
 from muster.control.users.access import Caller
 from muster.errors import Refused
 from muster.model import defaults
-from muster.model.api.jobs import Applied, Difference, Landing
+from muster.model.api.jobs import Applied, Difference
 from muster.model.codec import decode, encode, to_document
 from muster.model.pipelines import in_order
 from muster.model.placement import request_of
-from muster.model.request import Request
 from muster.model.spec import JobSpec
-from muster.model.states import JobState, Reason
-from muster.scheduler import gang
-from muster.scheduler.queue.fair_queue import Wait
-
-# A dry run holds up the server, so it tries no more instances than this.
-MAX_TRIAL_PLACEMENTS = 10_000
 
 
-def apply(cluster: Cluster, specs: list[JobSpec], by: Caller) -> list[Applied]:
-    plans = _plans(cluster, specs, by)  # Any refusal comes before any change.
-    if any(plan.action not in ("unchanged", "scaled") for plan in plans):
-        cluster.check_room()
+class Wanted:
+    """One job of an `apply`. It keeps the slow parts of its plan, which can be done ahead."""
+
+    def __init__(self, spec: JobSpec) -> None:
+        self.spec, self.request = spec, request_of(spec)
+        self._differences: dict[object, list[Difference]] = {}  # By what they are from.
+        self._never_fits: dict[str, str | None] = {}  # By owner. It is only a warning.
+
+    def differences(self, job: LiveJob | None) -> list[Difference]:
+        key = job and (job.record.id, job.latest.number, job.record.latest_count)
+        if key not in self._differences:
+            self._differences[key] = list(_differences(job, self.spec))
+        return list(self._differences[key])
+
+    def never_fits(self, cluster: Cluster, owner: Caller) -> str | None:
+        if owner.user not in self._never_fits:
+            self._never_fits[owner.user] = commands.never_fits(cluster, self.spec, owner)
+        return self._never_fits[owner.user]
+
+
+def prepare(cluster: Cluster, wanted: Sequence[Wanted], by: Caller) -> None:
+    """Does ahead what it can for some jobs of a large `apply`, which must itself be one step."""
+    for one in wanted:
+        _plan(cluster, one, by)
+
+
+def apply(cluster: Cluster, wanted: Sequence[Wanted], by: Caller) -> list[Applied]:
+    plans, specs = _plans(cluster, wanted, by), [one.spec for one in wanted]
     by_name, kinds = {plan.name: plan for plan in plans}, {spec.name: spec.kind for spec in specs}
+    growing = [s for s in specs if by_name[s.name].action not in ("unchanged", "scaled")]
+    if growing:  # Any refusal comes before any change.
+        limits.check_may_add(cluster, by.user, growing)
     for spec in in_order(specs):
         plan = by_name[spec.name]
         if plan.action in ("created", "started"):
@@ -53,30 +70,29 @@ def apply(cluster: Cluster, specs: list[JobSpec], by: Caller) -> list[Applied]:
     return plans
 
 
-def dry_run(cluster: Cluster, specs: list[JobSpec], by: Caller) -> list[Applied]:
-    plans = _plans(cluster, specs, by)
-    budget, created = MAX_TRIAL_PLACEMENTS, {p.name for p in plans if p.action == "created"}
+def dry_run(cluster: Cluster, wanted: Sequence[Wanted], by: Caller) -> list[Applied]:
+    plans = _plans(cluster, wanted, by)
+    trial = Trial(cluster, created={plan.name for plan in plans if plan.action == "created"})
     with cluster.engine.trial():
-        for spec, plan in sorted(zip(specs, plans, strict=True), key=lambda p: -p[0].priority):
+        for one, plan in sorted(zip(wanted, plans, strict=True), key=lambda p: -p[0].spec.priority):
             if plan.action != "unchanged":
-                plan.landing = _try_placing(
-                    cluster, spec, _submitter(cluster, spec, by), plan.action, budget, created
-                )
-                budget -= sum(plan.landing.nodes.values())
+                owner = _submitter(cluster, one.spec, by)
+                plan.landing = trial.place(one.spec, one.request, owner, plan.action)
     return plans
 
 
-def _plans(cluster: Cluster, specs: list[JobSpec], by: Caller) -> list[Applied]:
+def _plans(cluster: Cluster, wanted: Sequence[Wanted], by: Caller) -> list[Applied]:
     plans: dict[str, Applied] = {}
-    kinds = {spec.name: spec.kind for spec in specs}
-    for spec in in_order(specs):
-        plan = plans[spec.name] = _plan(cluster, spec, by)
+    by_name = {one.spec.name: one for one in wanted}
+    kinds = {name: one.spec.kind for name, one in by_name.items()}
+    for spec in in_order([one.spec for one in wanted]):
+        plan = plans[spec.name] = _plan(cluster, by_name[spec.name], by)
         if plan.action == "unchanged" and _may_now_follow(cluster, spec, plans):
             plan.action, plan.id = "created", None
         if plan.action not in ("unchanged", "scaled"):
             quotas.check_priority(cluster, spec, by)
             _check_dependencies(cluster, spec, by, plans, kinds)
-    return [plans[spec.name] for spec in specs]
+    return [plans[name] for name in by_name]
 
 
 def _check_dependencies(
@@ -110,18 +126,18 @@ def _may_now_follow(cluster: Cluster, spec: JobSpec, plans: dict[str, Applied]) 
     return is_unrun and all(map(has_hope, spec.dependencies))
 
 
-def _plan(cluster: Cluster, spec: JobSpec, by: Caller) -> Applied:
-    job = cluster.jobs.named(spec.name)
+def _plan(cluster: Cluster, wanted: Wanted, by: Caller) -> Applied:
+    spec, job = wanted.spec, cluster.jobs.named(wanted.spec.name)
     if job and job.finished and not by.admin and job.record.owner != by.user:
         job = None  # Its name is free, and its environment is not for them to see.
     elif job:
         by.check_owns(job.record, "change it")
-    differences = list(_differences(job, spec))
+    differences = wanted.differences(job)
     if job and _lacks_its_command(job) and (path := job.latest.path) != by.path:
         differences.append(Difference("PATH", path, by.path))
     action = _action(job, spec, {difference.key for difference in differences})
     owner = _submitter(cluster, spec, by)
-    warning = None if action == "unchanged" else commands.never_fits(cluster, spec, owner)
+    warning = None if action == "unchanged" else wanted.never_fits(cluster, owner)
     if action == "started" and owner.user != by.user:
         remedy = f"To have one of your own, run `muster delete {spec.name}` first"
         warning = warning or f"{spec.name} belongs to {owner.user}, and runs as them. {remedy}."
@@ -200,42 +216,3 @@ def _flat(document: defaults.Document) -> dict[str, Any]:
         else:
             flat[key] = value
     return flat
-
-
-def _try_placing(
-    cluster: Cluster, spec: JobSpec, by: Caller, action: str, budget: int, created: set[str]
-) -> Landing:
-    engine, base, wanted = cluster.engine, request_of(spec), spec.count
-    if action in ("scaled", "updated"):
-        job = cluster.jobs.by_name[spec.name]
-        base = request_of(spec, job.record.version)
-        for index, attempts in job.attempts.items():
-            if action == "scaled" and index < spec.count:
-                wanted -= 1
-            else:
-                for attempt in attempts:
-                    engine.release(attempt.node, job.requests[attempt.version], attempt.grant)
-    others = filter(None, map(cluster.jobs.lookup, spec.dependencies))
-    is_met = all(other.record.final_state is JobState.SUCCEEDED for other in others)
-    if action != "scaled" and not (is_met and created.isdisjoint(spec.dependencies)):
-        words = f"it runs after {', '.join(spec.dependencies[:3])}"
-        return Landing({}, wanted, Reason.DEPENDENCY, words)
-    indexes = range(spec.count - wanted, spec.count)[: min(spec.parallel or wanted, budget)]
-    resolved = [resolve(cluster, base, spec, by, index) for index in indexes]
-    requests = cast(list[Request], list(takewhile(lambda one: isinstance(one, Request), resolved)))
-    if kind_of(spec).starts_together and 0 < (room := gang.fit(engine, requests).room) < len(
-        requests
-    ):
-        return Landing({}, wanted, *gang.too_little_room(room, wanted))
-    nodes = Counter(node for node, _ in gang.place_each(engine, requests))
-    if nodes.total() < len(resolved):
-        stuck = resolved[nodes.total()]
-        wait = stuck if isinstance(stuck, Wait) else wait_for(engine.explain(stuck))
-        return Landing(nodes, wanted - nodes.total(), *wait)
-    if nodes.total() == wanted:
-        return Landing(nodes, 0, None, "")
-    if nodes.total() == spec.parallel:
-        message = f"at most {spec.parallel} run at a time"
-        return Landing(nodes, wanted - nodes.total(), "parallel_limit", message)
-    message = f"a dry run tries only {MAX_TRIAL_PLACEMENTS:,} instances"
-    return Landing(nodes, wanted - nodes.total(), "not_tried", message)

@@ -11,7 +11,7 @@ from muster.control.jobs.orders import stop_attempt
 from muster.control.jobs.requests import resolve
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
-from muster.control.users import quotas, uploads
+from muster.control.users import limits, quotas, uploads
 from muster.control.users.access import Caller
 from muster.errors import Refused
 from muster.model import defaults
@@ -41,7 +41,8 @@ def submit(
 
     A rerun is `like` a version of an earlier job, and may be `only` some of that job's indexes.
     """
-    cluster.check_room()
+    if not beside:  # `apply` has checked all of its jobs together.
+        limits.check_may_add(cluster, by.user, [spec])
     earlier = cluster.jobs.named(spec.name)
     if earlier and not earlier.finished:
         if earlier.record.owner != by.user:
@@ -140,7 +141,7 @@ def stop(cluster: Cluster, reference: str) -> LiveJob:
     try_again(cluster, job)
     if not (job.finished or job.record.stop_requested):
         job.record.stop_requested = True
-        cluster.jobs.mark_all(job)
+        cluster.jobs.mark_unwanted(job, job.instances)
     for attempt in job.all_attempts() if job.is_set_aside else ():  # It will not be converged.
         stop_attempt(cluster, attempt, Reason.STOPPED)
     return job

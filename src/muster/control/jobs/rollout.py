@@ -49,9 +49,13 @@ def begin_if_due(cluster: Cluster, job: "Service") -> None:
 def set_count(cluster: Cluster, job: "Service", count: int) -> None:
     low, high = sorted((job.record.count, count))
     job.record.count = count
-    for index in range(low, min(high, job.record.next_index)):
-        job.instances[index].forget_failures()
-        cluster.jobs.mark(job, index)
+    changed, is_fewer = range(low, min(high, job.record.next_index)), count == low
+    for index in changed:
+        instance = job.instances[index]
+        if not is_fewer or instance.last_failure or index in job.without_successor:
+            instance.forget_failures()
+            cluster.jobs.mark(job, index)
+    cluster.jobs.mark_unwanted(job, changed if is_fewer else ())
     line_up(cluster, job)  # An index that comes back may have last run an older version.
 
 

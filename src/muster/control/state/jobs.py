@@ -6,7 +6,8 @@ ends, each marked job is converged (see `jobs.converge`), and then what differs 
 A finished job is only in the store. It is *recalled* for the one step whose inputs name it.
 """
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable
 
 from muster.control.state.batch import Batch
 from muster.control.state.live_job import LiveJob
@@ -16,6 +17,10 @@ from muster.control.state.stored import Records, Registry, StoredNumber
 from muster.errors import NotFound
 from muster.model.codec import encode
 from muster.model.records import Attempt, Table, finished_key, instance_key, version_key
+
+_STOPS_AT_ONCE = 1024  # Enough for any gang.
+_STOPS_A_STEP = 200
+_MOST_ROWS_DELETED_SINGLY = 1000
 
 
 class Jobs(Registry[LiveJob]):
@@ -27,6 +32,7 @@ class Jobs(Registry[LiveJob]):
         self.by_name: dict[str, LiveJob] = {}
         self.preemptible: dict[str, LiveJob] = {}  # Those that have, or had, such a version.
         self.volume_users: dict[str, LiveJob] = {}  # Likewise.
+        self.count_of, self.bytes_of = Counter[str](), Counter[str]()  # By owner.
         self.referenced_names = ReferencedNames()
         self._leaving: list[LiveJob] = []  # Finished, and here until the step ends.
         # What the store was searched for in this step. While an input is applied, looking for
@@ -37,6 +43,7 @@ class Jobs(Registry[LiveJob]):
         self._to_converge: dict[LiveJob, set[int]] = {}
         self._to_save: dict[LiveJob, set[int]] = {}
         self._attempts_to_save: dict[str, Attempt] = {}
+        self.to_mark_later: dict[LiveJob, list[int]] = {}
 
     def lookup(self, reference: str) -> LiveJob | None:
         """By id or name."""
@@ -81,6 +88,7 @@ class Jobs(Registry[LiveJob]):
     def index_versions(self, job: LiveJob) -> None:
         """Call it when a live job has gained a version."""
         specs, job_id = [version.spec for version in job.versions.values()], job.record.id
+        self._count(job, sum(len(encode(spec)) for spec in specs))
         if any(spec.preemptible for spec in specs):
             self.preemptible[job_id] = job
         if any(spec.volumes for spec in specs):
@@ -95,7 +103,12 @@ class Jobs(Registry[LiveJob]):
         self.finished_instances.value += record.size
         self._leaving.append(job)
         self.mark_named(self.referenced_names.remove(record.id))
+        self._count(job, 0)
+        self.to_mark_later.pop(job, None)
         job.instances.clear()
+        if len(job.stored_instances) > _MOST_ROWS_DELETED_SINGLY:
+            changes.purge(Table.INSTANCES, f"{record.id}/")
+            job.stored_instances.clear()
         for index in [*job.stored_instances, None]:
             self.mark(job, index)
 
@@ -127,6 +140,26 @@ class Jobs(Registry[LiveJob]):
     def mark_all(self, job: LiveJob) -> None:
         for index in [None, *job.instances]:
             self.mark(job, index)
+
+    def mark_unwanted(self, job: LiveJob, indexes: Collection[int]) -> None:
+        """Marks instances that are to stop. If many run, most wait for `mark_some_more`.
+
+        One that only runs on meanwhile does no harm. One that might start is marked at once.
+        """
+        running = job.attempts.keys() - {index for due in job.due.values() for index in due}
+        later = [index for index in indexes if index in running][_STOPS_AT_ONCE:]
+        for index in [None, *set(indexes).difference(later)]:
+            self.mark(job, index)
+        if later:
+            self.to_mark_later.setdefault(job, []).extend(reversed(later))
+
+    def mark_some_more(self) -> None:
+        if job := next(iter(self.to_mark_later), None):
+            later = self.to_mark_later.pop(job)
+            for _ in range(min(_STOPS_A_STEP, len(later))):
+                self.mark(job, later.pop())
+            if later:
+                self.to_mark_later[job] = later  # At the end, so that jobs take turns.
 
     def mark_instances_of(self, attempts: Iterable[Attempt]) -> None:
         """Marks the instances of these attempts, as after a change in their node."""
@@ -192,6 +225,13 @@ class Jobs(Registry[LiveJob]):
         assert self.by_name == {job.record.name: job for job in self.values()}
         assert not any(job.finished for job in self.values())
         assert not self._to_converge
+        assert +self.count_of == Counter(job.record.owner for job in self.values())
+
+    def _count(self, job: LiveJob, size_bytes: int) -> None:
+        """Counts a job against its owner. A finished one has no size, and does not count."""
+        self.count_of[job.record.owner] += bool(size_bytes) - bool(job.size_bytes)
+        self.bytes_of[job.record.owner] += size_bytes - job.size_bytes
+        job.size_bytes = size_bytes
 
     def _admit(self, job: LiveJob) -> None:
         self._items[job.record.id] = job

@@ -35,6 +35,7 @@ class LiveJob(ABC):
         self.instances: dict[int, Instance] = {}  # Those that have started, and may run again.
         self.attempts: dict[int, list[Attempt]] = {}  # By index, oldest first, never empty.
         self.due: dict[int, set[int]] = {}  # By version: instances that need an attempt now.
+        self.size_bytes = 0  # Of its versions, as counted against its owner.
         self.queue_keys: set[QueueKey] = set()
         self.dependents: dict[str, LiveJob] = {}
         self.usage: dict[int, DayOfUse] = {}  # By day, since the record was read.

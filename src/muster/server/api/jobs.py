@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections import Counter
+from functools import partial
 from typing import Any
 
 from aiohttp import web
@@ -16,22 +17,26 @@ from muster.control.views import why
 from muster.control.views.endpoints import endpoints_of
 from muster.documents.convert import BadValue
 from muster.documents.job import read_job
-from muster.errors import BadInput
+from muster.errors import BadInput, Forbidden, NotFound, Refused
 from muster.model.api import jobs as api
 from muster.model.api.base import Page
 from muster.model.api.jobs import JobView
 from muster.model.api.why import WHY, Why, WhyQuery
 from muster.model.spec import JobSpec
 from muster.model.uploads import key_of
+from muster.server import expiry
 from muster.server.api import listing, outcomes
-from muster.server.http import LOOP, Encoded, RouteTable, caller_of, change
+from muster.server.http import LOOP, Encoded, RouteTable, ask, caller_of, change
+from muster.server.pacing import map_in_slices, one_slice
 
 routes = RouteTable()
+_JOBS_A_STEP = 50  # Of a large `apply`, while it is being prepared.
 
 
 @routes.handles(api.SUBMIT)
 async def submit(request: web.Request, body: api.SubmitBody) -> Encoded[JobView]:
-    spec = _read_spec(body.job, "job")
+    async with one_slice():
+        spec = _read_spec(body.job, "job")
     by = caller_of(request, body.path)
 
     def act(cluster: Cluster) -> JobView:
@@ -44,18 +49,27 @@ async def submit(request: web.Request, body: api.SubmitBody) -> Encoded[JobView]
 
 
 @routes.handles(api.APPLY)
-async def apply_jobs(request: web.Request, body: api.ApplyBody) -> Encoded[list[api.Applied]]:
-    specs = [_read_spec(document, "jobs", number) for number, document in enumerate(body.jobs)]
-    names = [spec.name for spec in specs]
+async def apply_jobs(
+    request: web.Request, body: api.ApplyBody
+) -> Encoded[list[api.Applied]] | list[api.Applied]:
+    wanted = await map_in_slices(
+        lambda numbered: apply.Wanted(_read_spec(numbered[1], "jobs", numbered[0])),
+        enumerate(body.jobs),
+    )
+    names = [one.spec.name for one in wanted]
     if repeated := [name for name, times in Counter(names).items() if times > 1]:
         raise BadValue(("jobs",), f"two jobs are named {repeated[0]!r}")
     by = caller_of(request, body.path)
-
-    def act(cluster: Cluster) -> list[api.Applied]:
-        return (apply.dry_run if body.dry_run else apply.apply)(cluster, specs, by)
-
-    awaited = {reference for spec in specs for reference in spec.dependencies}
-    return await change(request, act, [*names, *awaited.difference(names)])
+    for start in range(0, len(wanted), _JOBS_A_STEP) if len(wanted) > _JOBS_A_STEP else ():
+        some = slice(start, start + _JOBS_A_STEP)
+        with contextlib.suppress(Refused, Forbidden):  # It may be a repeat, which has its answer.
+            async with one_slice():
+                await ask(request, partial(apply.prepare, wanted=wanted[some], by=by), names[some])
+    awaited = {reference for one in wanted for reference in one.spec.dependencies}
+    names += awaited.difference(names)
+    if body.dry_run:  # Its answer may be large, and need not be stored.
+        return await ask(request, partial(apply.dry_run, wanted=wanted, by=by), names)
+    return await change(request, partial(apply.apply, wanted=wanted, by=by), names)
 
 
 @routes.handles(api.SCALE)
@@ -87,6 +101,13 @@ async def release(request: web.Request, body: api.ReleaseBody) -> Encoded[JobVie
 
 @routes.handles(api.DELETE)
 async def delete(request: web.Request) -> Encoded[JobView]:
+    loop = request.app[LOOP]
+    with contextlib.suppress(NotFound, Forbidden):  # It may be a repeat, which has its answer.
+        async with loop.committed() as cluster:
+            record = await listing.find_job(loop, cluster, request.match_info["job"])
+            caller_of(request).check_owns(record, "delete it")
+        if record.final_state:
+            await expiry.shrink(loop, record)
     return await _command(request, commands.delete)
 
 

@@ -111,7 +111,9 @@ async def instances_page(
     _, start = _read_cursor(query.after)
     job = cluster.jobs.get(record.id)
     # A service that was scaled down may still be stopping instances beyond its count.
-    total = max(record.count, max(job.attempts, default=-1) + 1 if job else 0)
+    total = record.count
+    if job and record.next_index > total:
+        total = max(total, max(job.attempts, default=-1) + 1)
     end = min(start + query.limit, total)
     ended: dict[int, Attempt] = {}
     if record.kind == "task" or job is None:
@@ -190,7 +192,10 @@ def _unfinished(
 ) -> Iterator[InstanceView]:
     record = job.record
     count = 0 if record.stop_requested else record.count
-    for index in sorted(index for index in job.instances if index >= start):
+    is_dense = 2 * len(job.instances) > record.next_index  # Then a page need not sort them all.
+    for index in range(start, record.next_index) if is_dense else sorted(job.instances):
+        if index < start or index not in job.instances:
+            continue
         if index in job.attempts or (index < count and not (record.round and job.attempts)):
             yield job_views.live_instance_view(cluster, job, index, reader)
     for index in range(max(record.next_index, start), count):

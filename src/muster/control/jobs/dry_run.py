@@ -1,0 +1,76 @@
+"""Where the jobs of a dry run would land."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from muster.control.jobs.kinds import kind_of
+from muster.control.jobs.requests import resolve
+from muster.control.jobs.waiting import wait_for
+from muster.control.state.cluster import Cluster
+from muster.control.users.access import Caller
+from muster.model.api.jobs import Landing
+from muster.model.placement import request_of
+from muster.model.request import Request
+from muster.model.spec import JobSpec
+from muster.model.states import JobState, Reason
+from muster.scheduler import gang
+from muster.scheduler.queue.fair_queue import Wait
+
+# A dry run holds up the server, so it tries no more instances than this.
+MAX_TRIAL_PLACEMENTS = 10_000
+
+
+class Trial:
+    """Places jobs one after another. Use it inside `Engine.trial`."""
+
+    def __init__(self, cluster: Cluster, created: set[str]) -> None:
+        self._cluster, self._created, self._budget = cluster, created, MAX_TRIAL_PLACEMENTS
+
+    def place(self, spec: JobSpec, base: Request, by: Caller, action: str) -> Landing:
+        cluster, wanted = self._cluster, spec.count
+        if action in ("scaled", "updated"):
+            base = request_of(spec, cluster.jobs.by_name[spec.name].record.version)
+            wanted -= self._make_way(spec, action)
+        others = filter(None, map(cluster.jobs.lookup, spec.dependencies))
+        is_met = all(other.record.final_state is JobState.SUCCEEDED for other in others)
+        if action != "scaled" and not (is_met and self._created.isdisjoint(spec.dependencies)):
+            words = f"it runs after {', '.join(spec.dependencies[:3])}"
+            return Landing({}, wanted, Reason.DEPENDENCY, words)
+        indexes = range(spec.count - wanted, spec.count)[
+            : min(spec.parallel or wanted, self._budget)
+        ]
+        landing = self._land(spec, (resolve(cluster, base, spec, by, i) for i in indexes), wanted)
+        self._budget -= sum(landing.nodes.values())
+        return landing
+
+    def _make_way(self, spec: JobSpec, action: str) -> int:
+        """Frees what a live service would give up, and returns how many instances would stay."""
+        job, staying, freed = self._cluster.jobs.by_name[spec.name], 0, 0
+        for index, attempts in job.attempts.items():
+            if action == "scaled" and index < spec.count:
+                staying += 1
+            elif (freed := freed + 1) <= self._budget:
+                for one in attempts:
+                    self._cluster.engine.release(one.node, job.requests[one.version], one.grant)
+        return staying
+
+    def _land(self, spec: JobSpec, resolved: Iterable[Request | Wait], wanted: int) -> Landing:
+        engine, nodes = self._cluster.engine, Counter[str]()
+        if kind_of(spec).starts_together:
+            resolved = list(resolved)
+            members = [request for request in resolved if isinstance(request, Request)]
+            if 0 < (room := gang.fit(engine, members).room) < len(members):
+                return Landing({}, wanted, *gang.too_little_room(room, wanted))
+        for request in resolved:
+            if isinstance(request, Wait):
+                return Landing(nodes, wanted - nodes.total(), *request)
+            if (place := next(gang.place_each(engine, [request]), None)) is None:
+                return Landing(nodes, wanted - nodes.total(), *wait_for(engine.explain(request)))
+            nodes[place[0]] += 1
+        left = wanted - nodes.total()
+        if not left:
+            return Landing(nodes, 0, None, "")
+        if nodes.total() == spec.parallel:
+            return Landing(nodes, left, "parallel_limit", f"at most {spec.parallel} run at a time")
+        message = f"a dry run tries only {MAX_TRIAL_PLACEMENTS:,} instances"
+        return Landing(nodes, left, "not_tried", message)

@@ -1,0 +1,26 @@
+"""What one user may keep in the server's memory, whatever their quota."""
+
+from collections.abc import Sequence
+
+from muster.control.state.cluster import Cluster
+from muster.errors import Refused
+from muster.model.codec import encode
+from muster.model.spec import JobSpec
+from muster.model.wording import about_size
+
+MOST_JOBS = 100_000
+MOST_JOB_BYTES = 256 * 2**20
+
+
+def check_may_add(cluster: Cluster, user: str, specs: Sequence[JobSpec]) -> None:
+    """Refuses new jobs if the server's disk is full, or if their owner has too many unfinished."""
+    cluster.check_room()
+    count, size_bytes = cluster.jobs.count_of[user], cluster.jobs.bytes_of[user]
+    if count + len(specs) > MOST_JOBS:
+        limit = f"{MOST_JOBS:,} unfinished jobs"
+    elif size_bytes + len(encode(specs)) > MOST_JOB_BYTES:
+        limit = f"{about_size(MOST_JOB_BYTES)} of unfinished jobs, as JSON"
+    else:
+        return
+    remedy = "Wait for some or stop them. One job with a `count` can stand for many"
+    raise Refused("too_many", f"{user} may have at most {limit}. {remedy}.")

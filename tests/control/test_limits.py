@@ -1,0 +1,55 @@
+"""What one user can hold is bounded, and large work goes a slice at a time."""
+
+import pytest
+
+from muster.control.jobs import commands
+from muster.control.state import jobs
+from muster.control.users import limits
+from muster.control.users.access import Caller
+from muster.errors import Refused
+
+BOB = Caller("bob", "/bin")
+
+
+@pytest.mark.parametrize("kind", ["task", "service"])
+def test_a_large_job_is_stopped_over_several_steps_and_starts_nothing_more(
+    world, monkeypatch, kind
+):
+    monkeypatch.setattr(jobs, "_STOPS_AT_ONCE", 4)
+    monkeypatch.setattr(jobs, "_STOPS_A_STEP", 2)
+    monkeypatch.setattr(jobs, "_MOST_ROWS_DELETED_SINGLY", 2)
+    world.run("large", kind=kind, count=30, resources={"cpu": 0.2})
+    world.ask(commands.stop, "large")
+    assert sum(bool(one.stop_reason) for one in world.attempts("large")) == 6
+    world.settle()
+    assert all(one.seen.stopping for one in world.attempts("large"))
+    for attempt in world.attempts("large"):
+        world.end(attempt)
+    assert (world.job("large").state, world.starts.total()) == ("stopped", 20)
+
+
+def test_a_service_that_is_scaled_back_up_meanwhile_keeps_what_still_runs(world, monkeypatch):
+    monkeypatch.setattr(jobs, "_STOPS_AT_ONCE", 4)
+    monkeypatch.setattr(jobs, "_STOPS_A_STEP", 1)
+    world.run("web", kind="service", count=20)
+    world.ask(commands.scale, "web", 0)
+    world.ask(commands.scale, "web", 20)
+    world.settle()
+    assert sum(bool(one.stop_reason) for one in world.attempts("web")) == 5
+
+
+@pytest.mark.parametrize(("limit", "most"), [("MOST_JOBS", 2), ("MOST_JOB_BYTES", 2500)])
+def test_a_user_s_unfinished_jobs_are_bounded_and_nobody_else_s(world, monkeypatch, limit, most):
+    monkeypatch.setattr(limits, limit, most)
+    a, b, c = ({"name": name, "env": {"V": "x" * 1000}} for name in "abc")
+    world.apply(a)
+    with pytest.raises(Refused, match="me may have at most"):
+        world.apply(b, c)
+    world.apply(b)
+    world.restart_server()
+    with pytest.raises(Refused, match="me may have at most"):
+        world.apply(c)
+    world.apply(c | {"name": "his"}, by=BOB)
+    world.reconnect()
+    world.end(*world.attempts("a"))
+    assert world.apply(c)[0].action == "created"
