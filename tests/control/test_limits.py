@@ -4,7 +4,7 @@ import pytest
 
 from muster.control.jobs import commands
 from muster.control.state import jobs
-from muster.control.users import limits
+from muster.control.users import limits, uploads
 from muster.control.users.access import Caller
 from muster.errors import Refused
 
@@ -53,3 +53,31 @@ def test_a_user_s_unfinished_jobs_are_bounded_and_nobody_else_s(world, monkeypat
     world.reconnect()
     world.end(*world.attempts("a"))
     assert world.apply(c)[0].action == "created"
+
+
+def send(world, user, key, pieces):
+    """Offers 100 MiB, and sends so many of its pieces."""
+    uploads.offer(world.cluster, user, key, 100 * 2**20)
+    for number in range(pieces):
+        uploads.add_piece(world.cluster, key, number, b"")
+    world.step()
+
+
+def test_offers_with_no_bytes_keep_out_nobody_and_are_bounded(world):
+    send(world, "me", "begun", 1)
+    for number in range(100):
+        send(world, "me", f"empty-{number}", 0)
+    send(world, "bob", "his", 100)
+    assert len(world.cluster.users.uploads) == 21
+    assert world.cluster.users.uploads["begun"].pieces == 1
+
+
+def test_a_user_s_uploads_fill_only_their_own_room(world):
+    for number in range(20):
+        send(world, "me", f"mine-{number}", 100)
+    with pytest.raises(Refused, match="uploads of me"):
+        send(world, "me", "one more", 100)
+    send(world, "bob", "his", 100)
+    world.let_pass(601)
+    send(world, "bob", "his second", 100)
+    assert {"mine-0", "mine-1", "mine-2"} & set(world.cluster.users.uploads) == {"mine-2"}

@@ -368,6 +368,7 @@ class Upload(Struct):
     size_bytes: int
     used_at: float
     pieces: int = 0  # That have arrived.
+    owner: str = ""  # Empty in the first release's.
 
 
 class Event(Struct, omit_defaults=True):

@@ -1,25 +1,29 @@
-"""Archives of users' directories. They are in the store, so that a failover keeps them."""
+"""Archives of users' directories. They are in the store, so that a failover keeps them.
+
+Each user has room of their own, so nobody's uploads can keep out another's.
+"""
 
 from muster.control.state.cluster import Cluster
 from muster.errors import NotFound, Refused
 from muster.model.records import Table, Upload, piece_key
-from muster.model.uploads import pieces_in
+from muster.model.uploads import PIECE_BYTES, pieces_in
 from muster.model.wording import about_size
 
 KEPT_S = 7 * 86_400.0  # Since it was last used.
-KEPT_BYTES = 2 * 2**30
+MOST_BYTES = 2 * 2**30  # Of one user's. Also of everyone's together, as far as unused ones can go.
+_SMALLEST_BYTES = 64 * 1024  # What any counts as, so that their number is bounded too.
 _SPARED_S = 600.0  # So that one is still there when its job is submitted.
 
 
-def offer(cluster: Cluster, key: str, size_bytes: int) -> Upload:
+def offer(cluster: Cluster, user: str, key: str, size_bytes: int) -> Upload:
     """Begins or resumes an upload. The result's `pieces` have arrived, and need not be sent."""
     cluster.check_room()
     upload = cluster.users.uploads.get(key)
     if upload is None or upload.size_bytes != size_bytes:
         if upload and key in _in_use(cluster):
             raise Refused("upload_in_use", "an upload of that digest has another size")
-        _make_room(cluster, size_bytes)
-        upload = Upload(size_bytes, cluster.now)
+        _make_room(cluster, user, size_bytes)
+        upload = Upload(size_bytes, cluster.now, owner=user)
     return _touch(cluster, key, upload)
 
 
@@ -48,16 +52,27 @@ def drop_old(cluster: Cluster) -> None:
         _drop(cluster, key)
 
 
-def _make_room(cluster: Cluster, size_bytes: int) -> None:
+def _make_room(cluster: Cluster, user: str, size_bytes: int) -> None:
     uploads = cluster.users.uploads
-    excess = sum(upload.size_bytes for upload in uploads.values()) + size_bytes - KEPT_BYTES
-    unused = _unused(cluster, _SPARED_S) if excess > 0 else []
-    if excess > sum(uploads[key].size_bytes for key in unused):
-        words = f"unfinished jobs' uploads fill the {about_size(KEPT_BYTES)} that the server keeps"
-        raise Refused("uploads_full", f"{words}. Try again when some have finished.")
-    while excess > 0:
-        excess -= uploads[unused[0]].size_bytes
-        _drop(cluster, unused.pop(0))
+    theirs = {k: max(u.size_bytes, _SMALLEST_BYTES) for k, u in uploads.items() if u.owner == user}
+    unused = _unused(cluster, _SPARED_S)
+    spare = [key for key in unused if key in theirs and uploads[key].pieces]
+    spare += [key for key in theirs if not uploads[key].pieces]  # Nothing of these was sent.
+    excess = sum(theirs.values()) + size_bytes - MOST_BYTES
+    if excess > sum(map(theirs.__getitem__, spare)):
+        words = f"the recent uploads of {user}, and those of their unfinished jobs, fill their"
+        raise Refused("uploads_full", f"{words} {about_size(MOST_BYTES)}. Try again in a while.")
+    _drop_first(cluster, {key: theirs[key] for key in spare}, excess)
+    stored = {key: min(u.size_bytes, u.pieces * PIECE_BYTES) for key, u in uploads.items()}
+    excess = sum(stored.values()) + size_bytes - MOST_BYTES
+    _drop_first(cluster, {key: stored[key] for key in unused if key in stored}, excess)
+
+
+def _drop_first(cluster: Cluster, sizes: dict[str, int], excess_bytes: int) -> None:
+    for key, size_bytes in sizes.items():
+        if excess_bytes > 0:
+            excess_bytes -= size_bytes
+            _drop(cluster, key)
 
 
 def _in_use(cluster: Cluster) -> set[str | None]:

@@ -21,8 +21,8 @@ routes = RouteTable()
 
 @routes.handles(api.OFFER)
 async def offer(request: web.Request, body: api.OfferBody) -> UploadView:
-    key, size_bytes = _key_in(request), body.size_bytes
-    return await ask(request, lambda c: _view(uploads.offer(c, key, size_bytes)))
+    user, key, size_bytes = token_of(request).user, _key_in(request), body.size_bytes
+    return await ask(request, lambda c: _view(uploads.offer(c, user, key, size_bytes)))
 
 
 @routes.handles(api.ADD_PIECE)
