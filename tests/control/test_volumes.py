@@ -7,8 +7,10 @@ from muster.control.jobs import commands
 from muster.control.jobs.requests import state_of
 from muster.control.nodes import maintenance
 from muster.control.resources import plans
+from muster.control.users import quotas
 from muster.control.users.access import Caller
 from muster.errors import Forbidden, Refused
+from muster.model.records import Quota
 
 
 @pytest.fixture
@@ -195,3 +197,21 @@ def test_20_a_checkpoint_that_was_cut_short_leaves_the_one_before(world, disks):
     world.nodes["a"].poll(world.nodes["a"].disk)
     world.settle()
     assert "is damaged, and was left untouched" in world.cluster.resources.volumes["data"].problem
+
+
+def test_a_quota_bounds_a_user_s_volumes_with_those_that_are_being_made_or_grown(world, disks):
+    quotas.put(world.cluster, "*", Quota({"disk": 50}))
+    create(world, "first", 20)
+    world.operate(plans.grow_volume, "first", 30)
+    world.operate(plans.create_volume, "second", 15, None)
+    with pytest.raises(Refused, match="beyond their quota of 50"):
+        world.operate(plans.create_volume, "third", 6, None)
+    world.settle()
+    with pytest.raises(Refused, match="beyond their quota of 50"):
+        world.operate(plans.grow_volume, "second", 21, by=Caller("root", admin=True))
+    world.operate(plans.create_volume, "his", 50, None, by=Caller("bob"))
+    assert {one.user: one.held["disk"] for one in quotas.views(world.cluster)} == {
+        "*": 0,
+        "bob": 50,
+        "me": 45,
+    }

@@ -66,7 +66,11 @@ def test_a_victim_gets_its_grace_and_runs_again(pair):
 
 def test_a_quota_is_set_shown_explained_and_removed_and_usage_is_counted(pair):
     ann = {"MUSTER_TOKEN": pair.token("user", "--user", "ann")}
-    pair.muster("quota", "set", "ann", "--cpu", "0.5", "--gpu", "0", "--max-priority", "0")
+    pair.muster(
+        "quota", "set", "ann", "--cpu", "0.5", "--gpu", "0", "--disk", "1M", "--max-priority", "0"
+    )
+    big = pair.muster("volume", "create", "big", "--size", "2M", env=ann, status=1)
+    assert "beyond their quota of 1Mi" in big.stderr
     assert "quota of ann" in pair.muster("run", "--", "true", env=ann, status=1).stderr
     flags = ("-d", "--name", "hers", "--cpu", "0.5", "--count", "2")
     assert (

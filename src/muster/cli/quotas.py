@@ -35,6 +35,7 @@ def quota() -> None:
 @click.option("--cpu", metavar="X", help="Threads.")
 @click.option("--memory", metavar="Q", help="Memory that is asked for.")
 @click.option("--gpu", metavar="X", help="Cards.")
+@click.option("--disk", metavar="Q", help="The size of all their volumes.")
 @click.option("--max-priority", metavar="N", help="The highest that they may ask for.")
 @output_option
 @client_options
@@ -103,7 +104,7 @@ def usage(
     show_list(output, [rows], headings, _usage_cells, "nothing ran in that time")
 
 
-_QUOTA_HEADINGS = ["USER", "CPU", "MEMORY", "GPU", "MAX PRIORITY", "SHARE"]
+_QUOTA_HEADINGS = ["USER", "CPU", "MEMORY", "GPU", "DISK", "MAX PRIORITY", "SHARE"]
 
 
 def _whose(user: str | None, everyone: bool) -> str:
@@ -114,10 +115,12 @@ def _whose(user: str | None, everyone: bool) -> str:
 
 def _quota_cells(view: QuotaView) -> list[object]:
     def of(name: str) -> str:
-        amounts = [view.held[name], *([view.limits[name]] if name in view.limits else [])]
-        return "/".join(about_size(int(n)) if name == "memory" else f"{n:g}" for n in amounts)
+        amounts = [view.held.get(name, 0), *([view.limits[name]] if name in view.limits else [])]
+        is_size = name in ("memory", "disk")
+        return "/".join(about_size(int(n)) if is_size else f"{n:g}" for n in amounts)
 
-    return [view.user, of("cpu"), of("memory"), of("gpu"), view.max_priority, f"{view.share:.1%}"]
+    amounts = map(of, ("cpu", "memory", "gpu", "disk"))
+    return [view.user, *amounts, view.max_priority, f"{view.share:.1%}"]
 
 
 def _usage_cells(row: UsageView) -> list[object]:

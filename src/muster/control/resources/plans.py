@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from muster.control.resources.operations import plan_on
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_node import LiveNode
+from muster.control.users import quotas
 from muster.control.users.access import Caller
 from muster.errors import BadInput, Forbidden, NotFound, Refused
 from muster.model.node import BUILT_IN, DISK, amount_in_words
@@ -20,6 +21,8 @@ def create_volume(
     """Plans a volume on the node `on`, or else on the emptiest disk of an open node."""
     if existing := cluster.resources.volumes.get(name):
         raise Refused("name_in_use", f"there is a volume {name} already, on {existing.node}")
+    cluster.check_room()
+    quotas.check_disk(cluster, by.user, size_bytes)
     nodes = [n for n in cluster.nodes.values() if n.record.scheduling == "open"]
     nodes = [n for n in nodes if not n.unreachable] if on is None else [cluster.nodes.find(on)]
     disks = [(n, p) for n in nodes for p in n.record.providers if Kind.CREATE_VOLUME in p.kinds]
@@ -49,6 +52,7 @@ def grow_volume(cluster: Cluster, by: Caller, name: str, size_bytes: int) -> Ope
         raise Refused("cannot_shrink", words)
     if volume.problem:
         raise Refused("volume_not_ready", f"{name} has failed: {volume.problem}")
+    quotas.check_disk(cluster, volume.owner, more)
     if more > (free := max(_free_bytes(node, provider), 0)):
         words = f"{name} needs {about_size(more)} more, and {about_size(free)} is free on its disk"
         raise Refused("no_room", words)

@@ -8,14 +8,16 @@ from collections.abc import Iterable, Sequence
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
 from muster.control.users.access import Caller
-from muster.errors import Forbidden, NotFound
+from muster.errors import Forbidden, NotFound, Refused
 from muster.model.api.quotas import QuotaView
-from muster.model.node import amount_for_json, amount_in_words
+from muster.model.node import DISK, amount_for_json, amount_in_words
 from muster.model.records import Quota
 from muster.model.request import Request
 from muster.model.spec import JobSpec
 from muster.model.states import Reason
 from muster.model.wire.attempts import Grant
+from muster.model.wire.providers import Kind
+from muster.model.wording import about_size
 from muster.scheduler.queue.fair_queue import QueueClass
 from muster.scheduler.queue.shares import NOTHING, RESOURCES, use_of
 
@@ -49,6 +51,27 @@ def check_priority(cluster: Cluster, spec: JobSpec, by: Caller) -> None:
             f"{spec.name} has priority {spec.priority}, and {by.user} may ask for at most "
             f"{quota.priority}. Lower it, or ask an admin."
         )
+
+
+def disk_held(cluster: Cluster, user: str) -> int:
+    """The size of the user's volumes, with what they are about to grow by."""
+    volumes, pending = cluster.resources.volumes, cluster.resources.operations.values()
+    theirs = {name: volume.size_bytes for name, volume in volumes.items() if volume.owner == user}
+    growing = (op for op in pending if op.kind == Kind.GROW_VOLUME)
+    more = (op.holds.get(DISK, 0) for op in growing if op.parameters.get("name") in theirs)
+    return sum(theirs.values()) + sum(more)
+
+
+def check_disk(cluster: Cluster, user: str, more_bytes: int) -> None:
+    quota = quota_of(cluster, user)
+    if quota and DISK in quota.limits and more_bytes:
+        held, most = disk_held(cluster, user), quota.limits[DISK]
+        if held + more_bytes > most:
+            raise Refused(
+                Reason.QUOTA,
+                f"another {about_size(more_bytes)} would take the volumes of {user} beyond their "
+                f"quota of {about_size(most)}. They have {about_size(held)}.",
+            )
 
 
 def asked_by(request: Request, times: int = 1) -> list[int]:
@@ -118,6 +141,7 @@ def _held_by_services(cluster: Cluster, user: str) -> list[int]:
 def views(cluster: Cluster) -> list[QuotaView]:
     active = {user for user, held in cluster.scheduling.shares.held.items() if any(held)}
     owners = {job.record.owner for job in cluster.jobs.values()}
+    owners |= {volume.owner for volume in cluster.resources.volumes.values() if volume.owner}
     return [view(cluster, user) for user in sorted(cluster.users.quotas.keys() | active | owners)]
 
 
@@ -129,6 +153,7 @@ def view(cluster: Cluster, user: str) -> QuotaView:
         limits={name: amount_for_json(name, most) for name, most in quota.limits.items()},
         max_priority=quota.priority,
         own=user in cluster.users.quotas,
-        held={name: amount_for_json(name, amount) for name, amount in held},
+        held={name: amount_for_json(name, amount) for name, amount in held}
+        | {DISK: disk_held(cluster, user)},
         share=round(cluster.scheduling.shares.of(user, cluster.now), 6),
     )

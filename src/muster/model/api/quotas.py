@@ -39,6 +39,7 @@ class QuotaBody(Struct):
     memory: str | None = None
     gpu: str | None = None
     max_priority: Priority | None = None
+    disk: str | None = None
 
 
 class UsageQuery(Struct):

@@ -12,7 +12,7 @@ from muster.documents.convert import BadValue, convert
 from muster.model.api import quotas as api
 from muster.model.api.base import UserName
 from muster.model.api.quotas import UsageView
-from muster.model.node import CPU, GPU, MEMORY
+from muster.model.node import CPU, DISK, GPU, MEMORY
 from muster.model.quantities import Cpu, Size
 from muster.model.records import DayOfUse, Quota, Table, usage_key
 from muster.server.http import LOOP, Encoded, RouteTable, change
@@ -32,6 +32,7 @@ async def list_quotas(request: web.Request) -> list[api.QuotaView]:
 async def put_quota(request: web.Request, body: api.QuotaBody) -> Encoded[api.QuotaView]:
     user = _user_in(request)
     given = {CPU: (body.cpu, Cpu), MEMORY: (body.memory, Size), GPU: (body.gpu, Cpu)}
+    given[DISK] = (body.disk, Size)
     limits = {
         name: 0 if text == "0" else int(convert(text, kind, (name,)))
         for name, (text, kind) in given.items()
