@@ -9,13 +9,8 @@ from hypothesis import strategies as st
 
 from muster.agent.keeper import output
 from muster.agent.keeper.output import SEGMENTS, LogWriter
-from muster.agent.logs.files import (
-    LogDirectory,
-    LogLimits,
-    LogReader,
-    read_tail,
-    span_of_last_lines,
-)
+from muster.agent.logs.directory import LogDirectory, LogLimits
+from muster.agent.logs.files import LogReader, read_tail, span_of_last_lines
 
 writes = st.lists(
     st.tuples(st.sampled_from([1, 2]), st.text("ab\n", min_size=1, max_size=30)), max_size=30
@@ -95,3 +90,20 @@ def test_a_sweep_removes_the_old_and_then_the_oldest_but_nothing_that_is_held(tm
     assert sorted(os.listdir(tmp_path / "job")) == ["held", "new", "newest"]
     logs.sweep({"held"}, now=6001.5)
     assert sorted(os.listdir(tmp_path / "job")) == ["held", "newest"]
+
+
+def test_over_the_total_the_largest_user_s_logs_go_first(tmp_path):
+    logs = LogDirectory(tmp_path, LogLimits(attempt_bytes=0, total_bytes=250_000, age_s=1000))
+    jobs = [("hers", "ann", 10), *((f"his-{n}", "bob", 100_000) for n in range(4))]
+    for ended_at, (job, owner, size) in enumerate(jobs):
+        directory = Path(logs.of_attempt(job, "attempt"))
+        directory.mkdir(parents=True)
+        (directory / "log.0").write_bytes(os.urandom(size))
+        logs.retire(str(directory), owner)
+        os.utime(directory, (ended_at, ended_at))
+    logs.sweep((), now=10)
+    assert sorted(path.parts[-3] for path in tmp_path.glob("*/*/log.0")) == [
+        "hers",
+        "his-2",
+        "his-3",
+    ]

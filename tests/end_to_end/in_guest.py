@@ -42,13 +42,16 @@ def run(name, command, **keys):
     return asdict(instance) | {"output": output, "started_at": None, "finished_at": None}
 
 
-(CGROUPS / "cgroup.subtree_control").write_text("+cpu +memory +cpuset")
+(CGROUPS / "cgroup.subtree_control").write_text("+cpu +memory +cpuset +pids")
 start("server", "--log-level", "error")
 start("agent", "--name", "alone", "--log-level", "error", cgroup=CGROUPS / "delegated")
 found = {"alone": node_named("alone").enforcement}
 own = "cd /sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup); pwd; cat cpu.weight memory.max"
 found["limits"] = run("limits", own, resources={"cpu": 0.5, "memory": "32M"})
 found["hog"] = run("hog", "dd if=/dev/zero of=/dev/null bs=100M", resources={"memory": "32M"})
+found["careless"] = run(
+    "careless", f"{own} pids.max /proc/self/oom_score_adj /proc/$PPID/oom_score_adj"
+)
 run("leaver", "trap '' TERM; setsid sleep 600 & true", grace="10ms")
 found["left"] = subprocess.run(
     ["pidof", "sleep"], capture_output=True, text=True, check=False

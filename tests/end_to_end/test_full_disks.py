@@ -143,6 +143,21 @@ def test_a_node_whose_disk_is_full_says_so_and_runs_the_work_later(small_home, d
     filler = disks.fill(disk)
     cluster.detach("patient", "echo >> ran")
     eventually(lambda: "disk is full" in cluster.instances("patient")[0]["message"])
+    eventually(lambda: "the disk of its state has under" in cluster.muster("nodes").stdout)
     filler.unlink()
     cluster.muster("wait", "patient")
     assert len(cluster.lines_of("ran")) == 1
+
+
+def test_a_flood_of_output_on_a_small_disk_costs_only_its_own_log(small_home):
+    cluster = small_home
+    cluster.start_server("--store", cluster.work / "elsewhere.db")
+    cluster.start_agent()
+    nobody = {"MUSTER_TOKEN": cluster.token("user", "--user", "nobody")}
+    cluster.muster("run", "--name", "small", "echo", "one line", env=nobody, cwd="/")
+    for number in range(3):
+        cluster.detach(f"flood-{number}", "head -c 100M /dev/zero")
+        assert "could not be written" not in cluster.muster("wait", f"flood-{number}").stderr
+        assert cluster.muster("run", "echo", "next").stdout == "next\n"
+    eventually(lambda: not cluster.json("nodes")[0]["problems"])
+    assert cluster.muster("logs", "small").stdout == "one line\n"

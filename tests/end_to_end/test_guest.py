@@ -40,6 +40,11 @@ def test_out_of_memory_is_reported_with_peak_and_limit(found, job):
     assert re.search(r"peak 3[12][.0-9]*Mi, limit 32Mi", found[job]["message"])
 
 
+def test_processes_are_limited_and_a_job_with_no_memory_is_killed_long_before_its_keeper(found):
+    *_, most_processes, own_score, keepers_score = found["careless"]["output"].split()
+    assert (0 < int(most_processes) <= 32_768, own_score, keepers_score) == (True, "1000", "-900")
+
+
 def allowed(job):
     """By its own /proc: its CPUs, its memory nodes and its memory policy."""
     words = job["output"].split()

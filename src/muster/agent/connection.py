@@ -72,7 +72,7 @@ class Uplink:
         ledger: Ledger,
         work_due: asyncio.Event,
         serve_logs: Callable[[Socket], Coroutine[Any, Any, None]],
-        measure: Callable[[], tuple[int, int]],
+        measure: Callable[[], tuple[int, int] | None],
     ) -> None:
         self._measure = measure
         self.socket: Socket | None = None

@@ -13,12 +13,12 @@ from typing import Any
 import structlog
 from msgspec.structs import replace
 
-from muster.agent import keeper
+from muster.agent import keeper, upkeep
 from muster.agent.connection import Joining, Rejected, Uplink
-from muster.agent.hardware import cgroups, host, idle_cpu
+from muster.agent.hardware import cgroups, host, idle_cpu, shortages
 from muster.agent.hardware.discovery import Discovery
 from muster.agent.keeper import lease
-from muster.agent.logs.files import LogDirectory, LogLimits
+from muster.agent.logs.directory import LogDirectory, LogLimits
 from muster.agent.logs.service import serve_logs
 from muster.agent.providers.built_in import InThread
 from muster.agent.providers.disk import DiskProvider
@@ -40,7 +40,7 @@ from muster.daemon.state_lock import lock_state
 from muster.daemon.threads import Lanes
 from muster.errors import BadInput, MusterError, Unavailable
 from muster.ledger.ledger import Effects, Ledger, refusal
-from muster.model.node import Offer
+from muster.model.node import MEMORY, Offer
 from muster.model.selectors import Taint
 from muster.model.states import Reason
 from muster.model.uploads import AGENT_PATH
@@ -52,7 +52,6 @@ log = structlog.get_logger()
 
 _PROVIDER_PATIENCE_S = 3.0
 _IDLE_CHECK_S = 0.1
-_SWEEP_INTERVAL_S = 600.0
 
 
 @dataclass(frozen=True)
@@ -71,6 +70,7 @@ class AgentOptions:
     oversubscribe: bool
     scratch: str
     log_limits: LogLimits
+    job_processes: int | None
 
 
 async def run_agent(options: AgentOptions) -> None:
@@ -129,12 +129,15 @@ class Agent:
         self._state = state
         self._roots = roots
         self._lease_file = os.path.join(options.directory, "lease")
+        self._lease = lease.open_for_this_boot(self._lease_file)
         self._logs = LogDirectory(Path(options.directory, "attempts"), options.log_limits)
         try:
             self._ledger = Ledger(base, [accepted.order for accepted in state.accepted], state.mark)
         except ValueError as error:
             raise BadInput(str(error)) from None
-        uploads = UploadCache(Path(options.directory, "uploads"), self._fetch_upload)
+        self._uploads = uploads = UploadCache(
+            Path(options.directory, "uploads"), self._fetch_upload
+        )
         self._scratch = ScratchDisk(options.scratch)
         is_real = options.discovery.is_this_machine
         self._node = NodeContext(
@@ -154,9 +157,11 @@ class Agent:
             CpuPool(options.discovery.topology, self._ledger.grants()) if is_real else None,
             self._observe,
             self._lease_file,
+            shortages.Processes(roots, options.job_processes),
+            lambda: self._ledger.offer.total.get(MEMORY, 0),
         )
         self._attempts = RunningAttempts(self._node, roots, self._in_background)
-        self._is_storing = False
+        self._is_storing, self._deleting = False, Lanes()
         self._work_due = asyncio.Event()
         providers, wake = self._ledger.providers, self._work_due.set
         self._supervisors = [Supervisor(channel, providers, wake) for channel in _channels(options)]
@@ -169,12 +174,10 @@ class Agent:
             lambda socket: serve_logs(socket, self._logs, self._attempts),
             host.in_use,
         )
-        self._sweep_due = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
         self._crash: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     async def run(self) -> None:
-        lease.open_for_this_boot(self._lease_file)
         while self._state.accepted:
             self._attempts.adopt(self._state.accepted.pop())
         self._adopt_unknown()
@@ -183,7 +186,8 @@ class Agent:
         await first_to_end(
             self._apply_effects(),
             self._stay_connected(),
-            self._sweep(),
+            upkeep.clear_disk(self._logs, self._uploads, self._attempts, self._note_problem),
+            upkeep.tell_of_shortages(self._node.processes, self._note_problem),
             self._lend_idle_cpu(),
             self._scratch.watch(partial(self._note_problem, "scratch")),
             *(supervisor.run() for supervisor in self._supervisors),
@@ -251,7 +255,7 @@ class Agent:
 
     def _act(self, effects: Effects) -> None:
         if effects.confirmed_ms and any(each.order.lease for each in self._attempts.values()):
-            lease.confirm(self._lease_file, effects.confirmed_ms)
+            lease.confirm(self._lease, effects.confirmed_ms)
         for number, message in effects.to_providers:
             self._supervisors[number].channel.send(message)
         self._attempts.follow_grants(self._ledger.grants())
@@ -260,7 +264,7 @@ class Agent:
             self._is_storing = True
             self._in_background(self._start_and_forget(effects))
         for job_id in effects.deleted_jobs:
-            self._in_background(asyncio.to_thread(self._logs.delete_job, job_id))
+            self._in_background(self._delete_logs(job_id))
 
     async def _start_and_forget(self, effects: Effects) -> None:
         """Stores the change and then makes it. If the disk fails, the orders are refused."""
@@ -278,10 +282,12 @@ class Agent:
         else:
             await self._attempts.start(accepted)
         await self._attempts.forget(effects.forget)
-        if self._logs.retired_bytes > self._logs.limits.total_bytes // 20:
-            self._sweep_due.set()
         self._is_storing = False
         self._work_due.set()
+
+    async def _delete_logs(self, job_id: str) -> None:
+        with contextlib.suppress(OSError):  # With no thread to be had, they are left to the sweep.
+            await self._deleting.run("", partial(self._logs.delete_job, job_id))
 
     def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)
@@ -296,13 +302,6 @@ class Agent:
 
     async def _crashed(self) -> None:
         await self._crash
-
-    async def _sweep(self) -> None:
-        while True:
-            self._sweep_due.clear()
-            await asyncio.to_thread(self._logs.sweep, self._attempts, time.time())
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._sweep_due.wait(), _SWEEP_INTERVAL_S)
 
     async def _lend_idle_cpu(self) -> None:
         if not self._options.oversubscribe:

@@ -163,6 +163,12 @@ def server(
 @click.option(
     "--job-log-age", metavar="D", default="30d", show_default=True, help="Kept after an end."
 )
+@click.option(
+    "--job-processes",
+    metavar="N",
+    type=click.IntRange(1, 2**22),
+    help="The most processes and threads of one attempt. [default: a quarter of the node's]",
+)
 @daemon_options
 def agent(
     join: str | None,
@@ -183,6 +189,7 @@ def agent(
     job_log_cap: str,
     job_log_total: str,
     job_log_age: str,
+    job_processes: int | None,
 ) -> None:
     """Run an agent in the foreground.
 
@@ -192,7 +199,7 @@ def agent(
     """
     from muster.agent.connection import Joining
     from muster.agent.hardware.discovery import Discovery
-    from muster.agent.logs.files import LogLimits
+    from muster.agent.logs.directory import LogLimits
     from muster.agent.main import AgentOptions, run_agent
     from muster.daemon.running import run_daemon
     from muster.documents.node import read_node_labels, read_taints
@@ -229,6 +236,7 @@ def agent(
         oversubscribe=oversubscribe,
         scratch=scratch,
         log_limits=limits,
+        job_processes=job_processes,
     )
     run_daemon(lambda: run_agent(options))
 

@@ -17,6 +17,7 @@ import uvloop
 from muster.home import make_private_directory
 
 LOG_FILE_BYTES = 10 * 1024 * 1024
+_OOM_SCORE = -900  # When memory runs out, nearly anything else is killed first.
 # What this process was started with, before `run_daemon` raises it. Jobs get this.
 INHERITED_OPEN_FILES = resource.getrlimit(resource.RLIMIT_NOFILE)
 
@@ -62,6 +63,8 @@ def run_daemon(main: Callable[[], Coroutine[Any, Any, None]]) -> None:
 
     _, hard_limit = INHERITED_OPEN_FILES
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
+    with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
+        file.write(str(_OOM_SCORE))  # Only root may. Jobs raise their own in any case.
     gc.freeze()  # The modules are here to stay.
     gc.enable()
     uvloop.run(until_signalled())

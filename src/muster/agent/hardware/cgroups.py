@@ -18,8 +18,8 @@ from muster.model.hardware import id_ranges
 from muster.model.node import CPU, MEMORY, Enforcement
 from muster.model.wire.attempts import ID_PATTERN, Grant
 
-_CONTROLLERS = ("cpu", "memory", "cpuset")
-_LIMIT_NAMES = {"cpu": "CPU shares", "memory": "memory limits"}
+_CONTROLLERS = ("cpu", "memory", "cpuset", "pids")
+_LIMIT_NAMES = {"cpu": "CPU shares", "pids": "process limits", "memory": "memory limits"}
 _SHARED_CPUSET = "shared"
 _AGENT_LEAF = "agent"
 _HOLDER_LEAF = "holder"
@@ -34,17 +34,21 @@ class Roots(Struct, frozen=True, omit_defaults=True):
     memory: str | None = None
     cpuset: str | None = None
     cpuacct: str | None = None  # Under v1, and only where idle CPU is lent.
+    pids: str | None = None
 
     @property
     def directories(self) -> list[str]:
-        paths = (self.unified, self.cpu, self.memory, self.cpuset, self.cpuacct)
+        paths = (self.unified, self.cpu, self.memory, self.cpuset, self.cpuacct, self.pids)
         return sorted({path for path in paths if path})
 
 
-class MemoryUse(Struct, frozen=True):
-    peak_bytes: int | None = None
+class Use(Struct, frozen=True):
+    """What a cgroup has counted."""
+
+    peak_bytes: int | None = None  # With the cache of files.
     oom_kills: int = 0
-    reached_limit: bool = False
+    reached_limit: bool = False  # Of its memory. If not, a kill was for the whole node's sake.
+    process_limit_reached: int | None = None
 
 
 class Cgroup:
@@ -66,6 +70,8 @@ class Cgroup:
         self._cpu = roots.cpu and f"{roots.cpu}/{attempt_id}"
         self._cpuacct = f"{roots.unified or roots.cpuacct or roots.cpu}/{attempt_id}"
         self._memory = roots.memory and f"{roots.memory}/{attempt_id}"
+        self._pids = roots.pids and f"{roots.pids}/{attempt_id}"
+        self.memory_stat_file = self._memory and f"{self._memory}/memory.stat"
         # A thread that moves itself through `tasks` skips a system-wide lock of some milliseconds.
         join = "cgroup.procs" if self._v2 else "tasks"
         self.join_files = [
@@ -93,13 +99,15 @@ class Cgroup:
         path = f"{self._directories[0]}/cgroup.kill" if self._v2 else ""
         return path if os.path.exists(path) else None
 
-    def create(self, grant: Grant) -> None:
+    def create(self, grant: Grant, most_processes: int) -> None:
         for directory in self._directories:
             os.mkdir(directory)
         if self._cpu and self._v2:
             _write(f"{self._cpu}/cpu.weight", min(max(grant.cpu_milli // 10, 1), 10_000))
         elif self._cpu:
             _write(f"{self._cpu}/cpu.shares", min(max(grant.cpu_milli * 1024 // 1000, 2), 262_144))
+        if self._pids:
+            _write(f"{self._pids}/pids.max", most_processes)
         if self._memory and grant.memory_bytes:
             limit = "memory.max" if self._v2 else "memory.limit_in_bytes"
             _write(f"{self._memory}/{limit}", grant.memory_bytes)
@@ -110,16 +118,21 @@ class Cgroup:
                 else:
                     _write(f"{self._memory}/memory.memsw.limit_in_bytes", grant.memory_bytes)
 
-    def memory_use(self) -> MemoryUse:
+    def use(self) -> Use:
+        was_refused = self._pids and _counts(f"{self._pids}/pids.events").get("max")
+        limit = _read(f"{self._pids}/pids.max") if was_refused else []
+        most_processes = int(limit[0]) if limit and limit[0].isdigit() else None
         if not self._memory:
-            return MemoryUse()
+            return Use(process_limit_reached=most_processes)
         peak = _read(f"{self._memory}/memory.{'peak' if self._v2 else 'max_usage_in_bytes'}")
-        events = _read(f"{self._memory}/memory.{'events' if self._v2 else 'oom_control'}")
-        counts = dict(zip(events[::2], events[1::2], strict=True))
-        counters = () if self._v2 else ("memory.failcnt", "memory.memsw.failcnt")
-        hits = [count for name in counters for count in _read(f"{self._memory}/{name}")]
-        kills = int(counts.get("oom_kill", 0))
-        return MemoryUse(int(peak[0]) if peak else None, kills, any(map(int, hits)))
+        events = _counts(f"{self._memory}/memory.{'events' if self._v2 else 'oom_control'}")
+        if self._v2:
+            reached_limit = bool(events.get("oom"))
+        else:
+            files = (f"{self._memory}/memory.{name}failcnt" for name in ("", "memsw."))
+            reached_limit = any(int(count) for file in files for count in _read(file))
+        kills = events.get("oom_kill", 0)
+        return Use(int(peak[0]) if peak else None, kills, reached_limit, most_processes)
 
     def cpu_used_s(self) -> float | None:
         if self._v2:
@@ -166,12 +179,13 @@ def claim_subtree(
     except OSError as error:
         problem = f"no right to make cgroups here ({error.strerror}); run the agent as root"
     missing = [limit for key, limit in _LIMIT_NAMES.items() if key not in made]
+    lacking = " and ".join(filter(None, [", ".join(missing[:-1]), *missing[-1:]]))
     return Roots(**made), Enforcement(
         cgroups="v2" if "unified" in made else "v1" if made else "none",
         cpu="cpu" in made,
         memory="memory" in made,
         cores="cpuset" if "cpuset" in made else "affinity",
-        message=f"{' and '.join(missing)} are not enforced: {problem}" if missing else "",
+        message=f"{lacking} are not enforced: {problem}" if missing else "",
     )
 
 
@@ -218,6 +232,16 @@ def own_limits() -> dict[str, int]:
             for resource, amount in found.items():
                 limits[resource] = min(amount, limits.get(resource, amount))
     return limits
+
+
+def process_limits(roots: Roots) -> dict[Path, int]:
+    """The cgroups that limit the processes of the agent or of all its jobs, with their limits."""
+    own = _own_directories()
+    starts = map(Path, filter(None, [own.get("pids") or own.get("unified"), roots.pids]))
+    found = {
+        path: _read(f"{path}/pids.max") for start in starts for path in (start, *start.parents)
+    }
+    return {path: int(words[0]) for path, words in found.items() if words and words[0].isdigit()}
 
 
 def _claim_unified(own: Path, name: str, made: dict[str, str], is_given: bool) -> str:
@@ -311,3 +335,8 @@ def _read(path: str) -> list[str]:
             return file.read().decode().split()
     except (FileNotFoundError, PermissionError):
         return []
+
+
+def _counts(path: str) -> dict[str, int]:
+    words = _read(path)
+    return dict(zip(words[::2], map(int, words[1::2]), strict=True))

@@ -26,10 +26,13 @@ def total(
     return {CPU: int(cpu_milli or allowed[CPU]), MEMORY: int(memory_bytes or allowed[MEMORY])}
 
 
-def in_use() -> tuple[int, int]:
+def in_use() -> tuple[int, int] | None:
     """What the whole machine uses: thousandths of a thread since the last call, and MiB."""
-    memory = psutil.virtual_memory()
-    cpu_milli = round(psutil.cpu_percent() * 10 * (psutil.cpu_count() or 1))
+    try:
+        memory = psutil.virtual_memory()
+        cpu_milli = round(psutil.cpu_percent() * 10 * (psutil.cpu_count() or 1))
+    except OSError:  # A heartbeat must go out even if no file can be opened.
+        return None
     return cpu_milli, max(memory.total - memory.available, 0) >> 20
 
 

@@ -11,6 +11,7 @@ import marshal
 import os
 import signal
 
+from muster.agent.keeper import status
 from muster.agent.keeper.launch import Launch
 from muster.agent.keeper.watch import Keeper
 
@@ -40,8 +41,8 @@ def main() -> None:
         try:
             if os.fork() == 0:
                 _keep(requests.fileno(), *descriptors)
-        except OSError:
-            pass  # If the fork failed, the agent sees `news` close with nothing started.
+        except OSError as error:
+            status.note_no_start(descriptors[1], error)
         for descriptor in descriptors:
             os.close(descriptor)
 

@@ -34,6 +34,10 @@ class Launch:
         lease: tuple[str, int, float, float] | None,
         identity: tuple[int, int, tuple[int, ...]] | None,
         helpers: tuple[bytes, ...],
+        memory_stat_file: str | None = None,
+        oom_score: int = 0,
+        users_processes: int | None = None,
+        free_disk_bytes: int = 0,
     ) -> None:
         self.directory = directory
         self.argv = argv
@@ -51,6 +55,10 @@ class Launch:
         self.lease = lease  # The arguments of `lease.Watch`.
         self.identity = identity  # User, group and groups, if not the keeper's own.
         self.helpers = helpers  # Names of processes that are to be killed, but not asked to stop.
+        self.memory_stat_file = memory_stat_file
+        self.oom_score = oom_score  # Its `oom_score_adj`.
+        self.users_processes = users_processes  # The most that its user may have on this node.
+        self.free_disk_bytes = free_disk_bytes  # With less than this, its log does not grow.
 
 
 def become_command(launch: Launch, stdout: int, stderr: int, errors: int) -> None:
@@ -61,6 +69,7 @@ def become_command(launch: Launch, stdout: int, stderr: int, errors: int) -> Non
         os.dup2(stdout, 1)
         os.dup2(stderr, 2)
         resource.setrlimit(resource.RLIMIT_NOFILE, launch.open_files)
+        _set_limits(launch)
         step = "cgroup"
         for path in launch.cgroup_join_files:
             os.write(os.open(path, os.O_WRONLY), b"0")
@@ -92,6 +101,16 @@ def become_command(launch: Launch, stdout: int, stderr: int, errors: int) -> Non
         os.write(errors, f"{step} {error.errno}".encode())
     finally:
         os._exit(125)
+
+
+def _set_limits(launch: Launch) -> None:
+    most, hard = resource.getrlimit(resource.RLIMIT_NPROC)
+    if launch.users_processes and not 0 <= most <= launch.users_processes:
+        resource.setrlimit(resource.RLIMIT_NPROC, (launch.users_processes, hard))
+    try:  # noqa: SIM105
+        os.write(os.open("/proc/self/oom_score_adj", os.O_WRONLY), b"%d" % launch.oom_score)
+    except OSError:
+        pass  # It is higher already, and only root may lower it.
 
 
 def _bind_memory(numa_nodes: tuple[int, ...]) -> None:

@@ -14,22 +14,16 @@ def clock_ms() -> int:
     return time.clock_gettime_ns(time.CLOCK_BOOTTIME) // 1_000_000
 
 
-def open_for_this_boot(path: str) -> None:
-    """Creates the file, and clears an earlier boot's reading if it lies in this one's future."""
+def open_for_this_boot(path: str) -> int:
+    """Opens the file for good, and clears an earlier boot's reading if it is in our future."""
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-    try:
-        if not 0 < _read(descriptor) <= clock_ms():
-            os.pwrite(descriptor, bytes(_BYTES), 0)
-    finally:
-        os.close(descriptor)
+    if not 0 < _read(descriptor) <= clock_ms():
+        os.pwrite(descriptor, bytes(_BYTES), 0)
+    return descriptor
 
 
-def confirm(path: str, confirmed_ms: int) -> None:
-    descriptor = os.open(path, os.O_WRONLY)
-    try:
-        os.pwrite(descriptor, confirmed_ms.to_bytes(_BYTES), 0)
-    finally:
-        os.close(descriptor)
+def confirm(descriptor: int, confirmed_ms: int) -> None:
+    os.pwrite(descriptor, confirmed_ms.to_bytes(_BYTES), 0)
 
 
 class Watch:

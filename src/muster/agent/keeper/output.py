@@ -21,8 +21,10 @@ ATTACH_PATIENCE_S = 3.0
 
 
 class LogWriter:
-    def __init__(self, directory: str, cap_bytes: int) -> None:
-        self._directory = directory
+    def __init__(self, directory: str, cap_bytes: int, free_bytes: int = 0) -> None:
+        """While its disk has less than `free_bytes`, the log is capped at what it has."""
+        self._directory, self._free_bytes = directory, free_bytes
+        self._most_segments = SEGMENTS
         self.offset = 0
         self.unwritten_bytes = 0
         self.segment_bytes = cap_bytes // SEGMENTS
@@ -50,7 +52,7 @@ class LogWriter:
 
     def make_room(self) -> bool:
         """Removes old segments to stay under the cap. False while it must wait for a reader."""
-        while len(self._names) >= SEGMENTS:
+        while len(self._names) >= self._most_segments:
             now = time.monotonic()
             if now < self._keep_all_until:
                 return False
@@ -81,6 +83,10 @@ class LogWriter:
         self._file = os.open(name, os.O_WRONLY | os.O_CREAT, 0o600)
         self._file_bytes = 0
         self._names.append(name)
+        if len(self._names) > 2:
+            disk = os.fstatvfs(self._file)
+            is_tight = disk.f_bavail * disk.f_frsize < self._free_bytes
+            self._most_segments = min(len(self._names), SEGMENTS) if is_tight else SEGMENTS
 
     def _end_segment(self) -> None:
         if self._file < 0:

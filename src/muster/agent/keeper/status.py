@@ -6,6 +6,7 @@ start_error   `STEP ERRNO`: it could not be started
 stopped_by    the cause of a stop that came while the command was running
 exit_code     negative for a signal
 output_bytes, unwritten_bytes
+peak_bytes    see `peak`. The first release's keepers lack it.
 ended_at      written last: no descendant is left
 """
 
@@ -16,6 +17,15 @@ def append(descriptor: int, **entries: object) -> None:
     text = "".join([f"{name} {value}\n" for name, value in entries.items()]).encode()
     while text:
         text = text[os.write(descriptor, text) :]
+
+
+def note_no_start(descriptor: int, error: OSError) -> None:
+    """Records that no process could be made for the keeper or for the command."""
+    try:
+        os.ftruncate(descriptor, 0)
+        append(descriptor, start_error=f"fork {error.errno}", ended_at=0)
+    except OSError:
+        pass  # An empty file proves as much.
 
 
 def read(path: str) -> dict[str, str]:

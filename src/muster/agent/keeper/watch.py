@@ -22,6 +22,7 @@ from muster.agent.keeper import (
 )
 from muster.agent.keeper.launch import Launch, become_command
 from muster.agent.keeper.output import HEADER_BYTES, LogWriter
+from muster.agent.keeper.peak import Peak
 
 NEVER = float("inf")
 # When the command exits, what it leaves running may be a filter that is finishing its output. That
@@ -40,7 +41,7 @@ class Keeper:
         self._control = control
         self._child_signals = child_signals
         self._status = status_file
-        self._log = LogWriter(launch.directory, launch.log_cap_bytes)
+        self._log = LogWriter(launch.directory, launch.log_cap_bytes, launch.free_disk_bytes)
         self._read_bytes = min(_READ_BYTES, self._log.segment_bytes - HEADER_BYTES)
         self._streams: dict[int, int] = {}
         self._start_errors = -1
@@ -50,13 +51,17 @@ class Keeper:
         self._kill_at = NEVER
         self._told_offset = 0
         self._asked_for_output = False
+        self._peak = Peak(launch.memory_stat_file)
         self._lease = lease.Watch(*launch.lease) if launch.lease else None
 
     def run(self) -> None:
         if self._lease and self._lease.left_by_order_s() <= 0:
             # Its order was so long on the way that the server may have started another.
             return self._record(start_error="lease 0", ended_at=time.time())
-        self._spawn()
+        try:
+            self._spawn()
+        except OSError as error:
+            return status.note_no_start(self._status, error)
         while self._wait_for_events():
             pass
         if self._start_errors >= 0:
@@ -69,6 +74,7 @@ class Keeper:
             exit_code=self._exit_code,
             output_bytes=self._log.offset,
             unwritten_bytes=self._log.unwritten_bytes,
+            peak_bytes=self._peak.at_end(),
             ended_at=time.time(),
         )
         self._send_news()
@@ -77,19 +83,15 @@ class Keeper:
     def _spawn(self) -> None:
         (stdout, their_stdout), (stderr, their_stderr) = os.pipe(), os.pipe()
         self._start_errors, their_errors = os.pipe()
+        for pipe in (stdout, stderr):
+            os.set_blocking(pipe, False)
         status.append(self._status, spawning=1)
-        try:
-            self._pid = os.fork()
-        except OSError:
-            os.ftruncate(self._status, 0)  # Nothing ran after all.
-            raise
+        self._pid = os.fork()
         if self._pid == 0:
             become_command(self._launch, their_stdout, their_stderr, their_errors)
         for descriptor in (their_stdout, their_stderr, their_errors):
             os.close(descriptor)
         self._streams = {stdout: 1, stderr: 2}
-        for pipe in self._streams:
-            os.set_blocking(pipe, False)
         if self._launch.time_limit_s is not None:
             self._stop_at = time.monotonic() + self._launch.time_limit_s
 
@@ -99,7 +101,8 @@ class Keeper:
         if self._start_errors >= 0:
             watched.append(self._start_errors)
         look_again_s = self._keep_lease(self._lease) if self._lease else NEVER
-        timeout_s = min(min(self._stop_at, self._kill_at) - time.monotonic(), look_again_s)
+        due_at = min(self._stop_at, self._kill_at, self._peak.sample_at)
+        timeout_s = min(due_at - time.monotonic(), look_again_s)
         if self._log.make_room():
             watched += self._streams
         else:
@@ -125,6 +128,8 @@ class Keeper:
             self._asked_for_output, self._told_offset = False, self._log.offset
             self._send_news()
         now = time.monotonic()
+        if now >= self._peak.sample_at:
+            self._peak.sample()
         if now >= self._stop_at:
             self._stop(STOP_AT_TIME_LIMIT)
         if now >= self._kill_at:

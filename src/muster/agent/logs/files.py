@@ -1,26 +1,14 @@
-"""Reads the logs that keepers write (see `keeper.output`), and removes old ones."""
+"""Reads the logs that keepers write (see `keeper.output`)."""
 
 import contextlib
 import fcntl
-import glob
 import os
-import shutil
-from collections.abc import Collection
-from dataclasses import dataclass
-from pathlib import Path
 
 from muster.agent.keeper.output import HEADER_BYTES, SEGMENT_PREFIX
 from muster.model.wire.protocol import Piece
 
 TAIL_BYTES = 2048
 _READ_BYTES = 512 * 1024
-
-
-@dataclass(frozen=True)
-class LogLimits:
-    attempt_bytes: int
-    total_bytes: int
-    age_s: float
 
 
 class LogReader:
@@ -142,56 +130,3 @@ def _segments(directory: str) -> list[int]:
         return []
     numbers = [name.removeprefix(SEGMENT_PREFIX) for name in names]
     return sorted(int(number) for number in numbers if number.isdigit())
-
-
-class LogDirectory:
-    """`<job id>/<attempt id>/`: a keeper's files while it runs, and afterwards its log alone."""
-
-    def __init__(self, root: Path, limits: LogLimits) -> None:
-        root.mkdir(0o700, exist_ok=True)
-        self.limits = limits
-        self.retired_bytes = 0  # Since the last sweep.
-        self._root = root
-
-    def of_attempt(self, job_id: str, attempt_id: str) -> str:
-        return f"{self._root}/{job_id}/{attempt_id}"
-
-    def job_of(self, attempt_id: str) -> str | None:
-        return next(map(os.path.dirname, glob.iglob(f"*/{attempt_id}", root_dir=self._root)), None)
-
-    def retire(self, directory: str) -> None:
-        with contextlib.suppress(OSError):
-            for entry in list(os.scandir(directory)):
-                if entry.name.startswith(SEGMENT_PREFIX):
-                    self.retired_bytes += entry.stat().st_size
-                elif entry.is_dir():
-                    shutil.rmtree(entry)
-                else:
-                    os.unlink(entry)
-            os.rmdir(directory)  # Only if it printed nothing.
-
-    def delete_job(self, job_id: str) -> None:
-        shutil.rmtree(self._root / job_id, ignore_errors=True)
-
-    def sweep(self, held_attempts: Collection[str], now: float) -> None:
-        """Removes the logs of ended attempts, oldest first, until age and total are in bounds."""
-        self.retired_bytes = 0
-        ended = []
-        # Unlike pathlib's, this glob passes over a job that is deleted meanwhile.
-        for name in glob.glob("*/*", root_dir=self._root):
-            directory = self._root / name
-            with contextlib.suppress(OSError):
-                if directory.name not in held_attempts:
-                    size = sum(file.stat().st_blocks * 512 for file in directory.iterdir())
-                    ended.append((directory.stat().st_mtime, size, directory))
-        total = sum(size for _, size, _ in ended)
-        for ended_at, size, directory in sorted(ended):
-            if total <= self.limits.total_bytes and now - ended_at <= self.limits.age_s:
-                break
-            shutil.rmtree(directory, ignore_errors=True)
-            total -= size
-        for name in glob.glob("*", root_dir=self._root):
-            job = self._root / name
-            with contextlib.suppress(OSError):
-                if now - job.stat().st_mtime > 60:  # A younger one may be about to be used.
-                    job.rmdir()

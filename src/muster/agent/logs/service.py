@@ -10,7 +10,8 @@ import aiohttp
 import structlog
 
 from muster.agent.connection import messages
-from muster.agent.logs.files import LogDirectory, LogReader, cut_at, end_bound, span_of_last_lines
+from muster.agent.logs.directory import LogDirectory
+from muster.agent.logs.files import LogReader, cut_at, end_bound, span_of_last_lines
 from muster.model.wire import protocol
 
 log = structlog.get_logger()

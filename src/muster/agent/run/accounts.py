@@ -6,6 +6,7 @@ import stat
 from pathlib import Path
 from typing import NamedTuple
 
+from muster.agent.hardware import shortages
 from muster.errors import MusterError
 from muster.model.states import Reason
 from muster.model.wire.attempts import Order
@@ -30,6 +31,7 @@ def account_for(order: Order, node: str) -> Account | None:
     try:
         entry = pwd.getpwnam(order.user)
     except KeyError:
+        shortages.check_files()  # With none to spare, the C library finds nobody.
         raise MusterError(
             Reason.BAD_USER,
             f"its owner {order.user} has no account on {node}. Make one, or use a token whose "

@@ -14,17 +14,20 @@ import secrets
 import shutil
 import socket
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from muster.agent import keeper
+from muster.agent.hardware import shortages
 from muster.agent.hardware.cgroups import Cgroup
 from muster.agent.keeper.launch import Launch
-from muster.agent.logs.files import LogDirectory, read_tail
+from muster.agent.logs.directory import LogDirectory
+from muster.agent.logs.files import read_tail
 from muster.agent.run import containers, health, leftovers
 from muster.agent.run.health import Problem
 from muster.agent.run.keeper_index import KeeperIndex
@@ -40,6 +43,7 @@ from muster.model.states import Reason, State
 from muster.model.wire.attempts import Check, Observation, Result
 from muster.model.wording import last_line
 
+T = TypeVar("T")
 _HEALTHY_MARK = "healthy"  # So that an agent's restart does not make a service `starting` again.
 _CHECK_LOG_CAP_BYTES = 1024 * 1024
 
@@ -57,6 +61,8 @@ class NodeContext:
     pool: CpuPool | None  # None where the hardware that is offered is not this machine's.
     observe: Callable[[str, Observation], None]
     lease_file: str
+    processes: shortages.Processes
+    memory_bytes: Callable[[], int]  # That it offers.
 
 
 class RunningAttempt:
@@ -111,7 +117,10 @@ class RunningAttempt:
             return None
         checking = None
         try:
-            while "ended_at" not in (status := self._sync_status(self._link)) and self._link.alive:
+            while (
+                "ended_at" not in (status := await self._read_status(self._link))
+                and self._link.alive
+            ):
                 if self.order.service and self._seen.pid and not checking:
                     checking = asyncio.create_task(self._watch_health())
                 await self._link.news()
@@ -121,7 +130,7 @@ class RunningAttempt:
                 checking.cancel()
         if checking:
             await asyncio.wait([checking])
-        ending = await self._conclude(status)
+        ending = await _despite_shortage(partial(self._conclude, status))
         ended_well = int(status.get("exit_code", -1)) >= 0
         if (left := await self._sandbox.clear(ended_well=ended_well)) and ending.result:
             message = "; ".join(filter(None, [ending.result.message, left]))
@@ -160,9 +169,10 @@ class RunningAttempt:
         """Removes its cgroup and its files, all but the log."""
         self._cgroup.remove()
         self._node.keepers.remove(self.order.attempt_id)
-        self._node.logs.retire(self._directory)
+        self._node.logs.retire(self._directory, self.order.user or self.order.job_id)
 
     async def _prepare(self) -> None:
+        shortages.check_files()
         await self._sandbox.prepare()
         if self.order.hosts and not self._port_refusal():
             self._report(Observation(ready=True))
@@ -176,7 +186,7 @@ class RunningAttempt:
         if self._is_called_off:
             return refusal(Reason.STOPPED, "stopped before it started")
         if isinstance(error, OSError):
-            return refusal(Reason.NODE_ERROR, f"cannot prepare work: {error}")
+            return _refusal_for(error, "prepare")
         if error:  # Whatever a job can cause must not end the agent.
             reason = Reason(error.reason) if isinstance(error, MusterError) else Reason.NODE_ERROR
             ending = {"finished_at": time.time(), "output_bytes": 0}
@@ -195,14 +205,21 @@ class RunningAttempt:
         if refused := self._port_refusal():
             return refused
         try:
-            self._cgroup.create(self.order.grant)
+            shortages.check_files()
+            self._cgroup.create(self.order.grant, self._node.processes.of_attempt)
             self._confined_to = self._node.pool and self._node.pool.confinement(self.order.grant)
             if self._confined_to:
                 self._cgroup.confine(*self._confined_to)
             self._node.forker.spawn(self._launch(*self._sandbox.command(self._cgroup.version)))
         except OSError as error:
-            return refusal(Reason.NODE_ERROR, f"cannot start work: {error}")
+            return _refusal_for(error, "start")
         return None
+
+    async def _read_status(self, link: KeeperLink) -> dict[str, str]:
+        async def read() -> dict[str, str]:
+            return self._sync_status(link)
+
+        return await _despite_shortage(read)
 
     def _sync_status(self, link: KeeperLink) -> dict[str, str]:
         """Reads the keeper's status file, reports what it shows, and returns it."""
@@ -221,6 +238,15 @@ class RunningAttempt:
         step, _, number = status.get("start_error", "").partition(" ")
         if step == "lease":
             return refusal(Reason.LEASE_ENDED, "its lease had ended before it could start")
+        # Its own limit may be too small to start in, and trying again would not help that.
+        if (
+            number
+            and (words := shortages.in_words(int(number)))
+            and (step == "fork" or int(number) != errno.ENOMEM)
+        ):
+            return refusal(Reason.NODE_ERROR, f"cannot start work: {words}")
+        if step == "fork":
+            return refusal(Reason.NODE_ERROR, f"cannot start work: {os.strerror(int(number))}")
         if step == "volume" and int(number) != errno.EACCES:
             message = "the directory of one of its volumes is missing"
             return refusal(Reason.VOLUME_NOT_READY, message)
@@ -228,7 +254,7 @@ class RunningAttempt:
             result = result_of(
                 self.order,
                 status,
-                self._cgroup.memory_use(),
+                self._cgroup.use(),
                 node=self._node.name,
                 seen=self._seen,
                 read_tail=partial(read_tail, self._directory),
@@ -268,6 +294,10 @@ class RunningAttempt:
             lease=(lease_file, lease.confirmed_ms, lease.seconds, lease.grace_s) if lease else None,
             identity=account and (account.uid, account.gid, account.groups),
             helpers=containers.HELPERS if self.order.image else (),
+            memory_stat_file=self._cgroup.memory_stat_file,
+            oom_score=shortages.oom_score(grant.memory_bytes, self._node.memory_bytes()),
+            users_processes=account and self._node.processes.of_user,
+            free_disk_bytes=self._node.logs.free_bytes // 2,
         )
 
     async def _watch_health(self) -> None:
@@ -275,7 +305,12 @@ class RunningAttempt:
         if check is None:
             await asyncio.sleep(health.SETTLE_S)
             return self._report_health(True, Problem())
-        probe = partial(self._probe_command if check.argv else health.probe_port, check)
+
+        async def probe() -> Problem:
+            if shortages.shortage_of_files():
+                return self._no_verdict()
+            return await (self._probe_command if check.argv else health.probe_port)(check)
+
         await health.watch(check, probe, self._report_health, healthy=self._seen.healthy)
         self.stop(keeper.STOP_UNHEALTHY)
 
@@ -301,7 +336,7 @@ class RunningAttempt:
         else:
             launch = self._launch(check.argv, self._sandbox.command(None)[1])
         launch.directory = f"{self._directory}/check-{secrets.token_hex(4)}"
-        launch.cgroup_kill_file = launch.lease = None
+        launch.cgroup_kill_file = launch.lease = launch.memory_stat_file = None
         launch.grace_s, launch.time_limit_s = 0, check.timeout_s
         launch.log_cap_bytes = _CHECK_LOG_CAP_BYTES
         try:
@@ -312,7 +347,7 @@ class RunningAttempt:
             status = {}
         finally:
             shutil.rmtree(launch.directory, ignore_errors=True)
-        if "ended_at" not in status:
+        if "ended_at" not in status or status.get("start_error", "").startswith("fork"):
             return self._no_verdict()
         if "start_error" in status:
             number = int(status["start_error"].split()[1])
@@ -330,6 +365,22 @@ class RunningAttempt:
     def _report(self, seen: Observation) -> None:
         self._seen = seen
         self._node.observe(self.order.attempt_id, seen)
+
+
+def _refusal_for(error: OSError, verb: str) -> Observation:
+    words = error.errno != errno.ENOSPC and shortages.in_words(error.errno)  # That names a path.
+    return refusal(Reason.NODE_ERROR, f"cannot {verb} work: {words or error}")
+
+
+async def _despite_shortage(work: Callable[[], Awaitable[T]]) -> T:
+    """Waits out a shortage of files or threads, which must not cost an attempt its result."""
+    while True:
+        try:
+            return await work()
+        except OSError as error:
+            if not shortages.in_words(error.errno):
+                raise
+        await asyncio.sleep(0.2)
 
 
 async def _run_to_end(link: KeeperLink) -> dict[str, str]:

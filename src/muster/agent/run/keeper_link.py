@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import marshal
 import os
 import socket
@@ -17,6 +18,7 @@ from muster.agent.keeper import status
 from muster.agent.keeper.launch import Launch
 from muster.errors import Refused
 
+_RETRY_S = 0.2
 _FORKER = (
     "import sys; sys.path.append(sys.argv[1]); import muster.agent.keeper.forker as f; f.main()"
 )
@@ -120,8 +122,9 @@ class KeeperLink:
         except FileNotFoundError:
             if request != keeper.TELL_OF_OUTPUT:
                 self.close()  # Its files were removed. As for a dead keeper, its work is killed.
-        except OSError:
-            pass  # It has ended, which is all that any request wants.
+        except OSError as error:  # Otherwise it has ended, which is all that any request wants.
+            if error.errno in (errno.EMFILE, errno.ENFILE) and self.alive:
+                asyncio.get_running_loop().call_later(_RETRY_S, self.ask, request)
 
     def close(self) -> None:
         if self._news is not None:

@@ -4,11 +4,13 @@ import asyncio
 import contextlib
 import os
 import signal
+from functools import partial
 
 import psutil
 
 from muster.agent.hardware.cgroups import Cgroup
 from muster.agent.keeper.family import start_ticks
+from muster.daemon.threads import in_thread
 
 _POLL_S = 0.02
 
@@ -24,7 +26,7 @@ async def empty_cgroup(cgroup: Cgroup) -> bool:
 
 async def end_strays(attempt_id: str, status: dict[str, str]) -> None:
     """Kills an attempt's processes, found by descent and environment: there may be no cgroup."""
-    while pids := await asyncio.to_thread(_find_strays, attempt_id, status):
+    while pids := await in_thread(partial(_find_strays, attempt_id, status)):
         await _kill(pids)
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from muster.agent import keeper
-from muster.agent.hardware.cgroups import MemoryUse
+from muster.agent.hardware.cgroups import Use
 from muster.model.quantities import Duration
 from muster.model.states import Reason, State
 from muster.model.wire.attempts import Observation, Order, Result
@@ -19,17 +19,19 @@ from muster.model.wording import about_size, exited_with, last_line
 def result_of(
     order: Order,
     status: dict[str, str],
-    memory: MemoryUse,
+    use: Use,
     *,
     node: str,
     seen: Observation,
     read_tail: Callable[[], str],
 ) -> Result:
+    if "peak_bytes" in status and use.peak_bytes is not None:
+        use = replace(use, peak_bytes=min(use.peak_bytes, int(status["peak_bytes"])))
     if "start_error" in status:
         step, number = status["start_error"].split()
         result = _start_failure(order, step, int(number), node)
     else:
-        result = _ending(order, status, memory, seen)
+        result = _ending(order, status, use, seen)
     tail = read_tail() if result.state is State.FAILED else ""
     if order.image and result.exit_code == 126 and "executable file not found" in tail:
         message = f"{order.argv[0]}: command not found in its image"  # Older podmans say 126.
@@ -40,15 +42,19 @@ def result_of(
     if result.reason is Reason.EXITED and result.exit_code in reasons and tail.strip():
         result = replace(result, reason=reasons[result.exit_code], quote=last_line(tail))
     notes = [result.message]
-    if memory.oom_kills and result.reason is not Reason.OUT_OF_MEMORY:
+    if use.oom_kills and result.reason is not Reason.OUT_OF_MEMORY:
         notes.append("one of its processes was killed for lack of memory")
+    if use.process_limit_reached and result.state is not State.SUCCEEDED:
+        notes.append(
+            f"it was refused more processes or threads; its limit is {use.process_limit_reached:,}"
+        )
     if unwritten := int(status["unwritten_bytes"]):
         notes.append(f"{about_size(unwritten)} of its output could not be written to {node}'s disk")
     return replace(
         result,
         message="; ".join(filter(None, notes)),
         finished_at=float(status["ended_at"]),
-        peak_memory_bytes=memory.peak_bytes,
+        peak_memory_bytes=use.peak_bytes,
         output_bytes=int(status["output_bytes"]),
         output_tail=tail,
     )
@@ -84,7 +90,7 @@ def _start_failure(order: Order, step: str, number: int, node: str) -> Result:
     return Result(State.FAILED, Reason.COMMAND_NOT_FOUND, message, 127)
 
 
-def _ending(order: Order, status: dict[str, str], memory: MemoryUse, seen: Observation) -> Result:
+def _ending(order: Order, status: dict[str, str], use: Use, seen: Observation) -> Result:
     raw_code = int(status["exit_code"])
     code = raw_code if raw_code >= 0 else 128 - raw_code
     cause = status.get("stopped_by")
@@ -105,18 +111,22 @@ def _ending(order: Order, status: dict[str, str], memory: MemoryUse, seen: Obser
     if code == 0 and not order.service:
         return Result(State.SUCCEEDED, None, "", code)
     # Under cgroup v1 a kill is counted in the container's own cgroup, which has gone with it.
-    if memory.oom_kills or (order.image and code == 137 and memory.reached_limit):
-        return Result(State.FAILED, Reason.OUT_OF_MEMORY, _out_of_memory(order, memory), code)
+    if use.oom_kills or (order.image and code == 137 and use.reached_limit):
+        return Result(State.FAILED, Reason.OUT_OF_MEMORY, _out_of_memory(order, use), code)
     if raw_code < 0:
         name = next((s.name for s in signal.Signals if s == -raw_code), f"signal {-raw_code}")
         return Result(State.FAILED, Reason.SIGNALLED, f"killed by {name}", code)
     return Result(State.FAILED, Reason.EXITED, exited_with(code), code)
 
 
-def _out_of_memory(order: Order, memory: MemoryUse) -> str:
-    peak = f"peak {about_size(memory.peak_bytes)}, " if memory.peak_bytes else ""
-    if order.grant.memory_bytes:
-        return f"out of memory: {peak}limit {about_size(order.grant.memory_bytes)}; ask for more"
+def _out_of_memory(order: Order, use: Use) -> str:
+    peak = f"peak {about_size(use.peak_bytes)}, " if use.peak_bytes else ""
+    if limit := order.grant.memory_bytes:
+        if use.reached_limit:
+            return f"out of memory: {peak}limit {about_size(limit)}; ask for more"
+        return (
+            f"killed when its node ran out of memory: {peak}within its limit of {about_size(limit)}"
+        )
     if order.grant.numa_nodes:
         return f"out of memory: {peak}its NUMA node ran out; ask for memory, or for 'numa: any'"
-    return f"out of memory: {peak}no limit of its own; the node ran out"
+    return f"out of memory: {peak}the node ran out, and work with no 'memory' of its own goes first"

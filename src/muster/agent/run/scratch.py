@@ -24,7 +24,7 @@ from muster.model.uploads import MAX_DEPTH, MAX_FILES, MAX_UNPACKED_BYTES
 
 _LONGEST_HEADER = 65_536
 _ALL_HEADERS = 4096 * MAX_FILES
-_NODE_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.EMFILE)
+_NODE_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.EMFILE, errno.ENFILE)
 
 
 class Scratch:

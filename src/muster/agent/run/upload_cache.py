@@ -6,9 +6,11 @@ import hashlib
 import os
 import time
 from collections.abc import AsyncIterator, Callable
+from functools import partial
 from pathlib import Path
 from weakref import WeakValueDictionary
 
+from muster.daemon.threads import in_thread
 from muster.errors import MusterError
 from muster.model.states import Reason
 from muster.model.uploads import key_of
@@ -29,7 +31,7 @@ class UploadCache:
         async with self._locks.setdefault(key, asyncio.Lock()):
             if not path.exists():
                 self._directory.mkdir(0o700, exist_ok=True)
-                self._trim()
+                self.trim(KEPT_BYTES)
                 await self._download(path, user)
             path.touch()
         return str(path)
@@ -45,7 +47,7 @@ class UploadCache:
                         digest.update(chunk)
                         file.write(chunk)
                     file.flush()
-                    await asyncio.to_thread(os.fsync, file.fileno())
+                    await in_thread(partial(os.fsync, file.fileno()))
                 break
             except ConnectionError:
                 if not tries_left:
@@ -56,11 +58,11 @@ class UploadCache:
             raise MusterError(Reason.BAD_UPLOAD, "its upload is not what its digest says")
         draft.rename(path)
 
-    def _trim(self) -> None:
+    def trim(self, kept_bytes: int) -> None:
         files = sorted(
-            (path.stat().st_mtime, path.stat().st_size, path) for path in self._directory.iterdir()
+            (path.stat().st_mtime, path.stat().st_size, path) for path in self._directory.glob("*")
         )
-        excess = sum(size for _, size, _ in files) - KEPT_BYTES
+        excess = sum(size for _, size, _ in files) - kept_bytes
         for used_at, size, path in files:
             if excess > 0 and used_at < time.time() - _SPARED_S:
                 excess -= size

@@ -1,0 +1,45 @@
+"""The most memory that an attempt has used, leaving out the cache of files.
+
+A cgroup's own peak counts that cache, so writing a large file would look like needing its size.
+The kernel keeps no peak without it, so the cgroup is sampled, often at first and then less.
+"""
+
+import os
+import resource
+import time
+
+_SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.1, 10.0
+# As `memory.stat` names them under cgroup v2, and under v1.
+_OWN = (b"anon", b"shmem", b"total_rss", b"total_shmem")
+_MAPPED = (b"file_mapped", b"total_mapped_file")
+
+
+class Peak:
+    def __init__(self, stat_file: str | None) -> None:
+        self._stat_file, self._began = stat_file, time.monotonic()
+        self.sample_at = self._began + _SHORTEST_PAUSE_S if stat_file else float("inf")
+        self._own_bytes = self._mapped_bytes = 0
+
+    def sample(self) -> None:
+        now = time.monotonic()
+        self.sample_at = now + min(
+            max((now - self._began) / 2, _SHORTEST_PAUSE_S), _LONGEST_PAUSE_S
+        )
+        try:
+            with open(self._stat_file or "", "rb", buffering=0) as file:
+                words = os.read(file.fileno(), 8192).split()
+        except OSError:
+            return
+        if b"total_rss" in words:  # v1 has the same again without what is below it.
+            words = words[words.index(b"total_rss") :]
+        self._own_bytes = max(self._own_bytes, _sum_of(words, _OWN))
+        self._mapped_bytes = max(self._mapped_bytes, _sum_of(words, _MAPPED))
+
+    def at_end(self) -> int:
+        """The largest sample, or the peak of the largest process if that came between two."""
+        largest_bytes = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
+        return max(self._own_bytes, largest_bytes - self._mapped_bytes)
+
+
+def _sum_of(words: list[bytes], names: tuple[bytes, ...]) -> int:
+    return sum([int(words[words.index(name) + 1]) for name in names if name in words])

@@ -1,0 +1,115 @@
+"""Where a node keeps its logs, and which go when there are too many or the disk is nearly full."""
+
+import contextlib
+import glob
+import os
+import shutil
+from collections import Counter, deque
+from collections.abc import Container
+from dataclasses import dataclass
+from pathlib import Path
+
+from muster.agent.keeper.output import SEGMENT_PREFIX
+
+_OWNER = "owner"
+_MOST_KEPT_FREE_BYTES = 512 * 2**20
+# A user with less than this is not what fills a disk, so clearing theirs would not help.
+_SPARED_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class LogLimits:
+    attempt_bytes: int
+    total_bytes: int
+    age_s: float
+
+
+class LogDirectory:
+    """`<job id>/<attempt id>/` has a keeper's files while it runs, and afterwards its log alone.
+
+    `<job id>/owner` is a link whose target is the name of the job's user.
+    """
+
+    def __init__(self, root: Path, limits: LogLimits) -> None:
+        root.mkdir(0o700, exist_ok=True)
+        self.limits = limits
+        self.retired_bytes = 0  # Since the last sweep.
+        self.free_bytes = min(shutil.disk_usage(root).total // 8, _MOST_KEPT_FREE_BYTES)  # To keep.
+        self._root = root
+
+    def of_attempt(self, job_id: str, attempt_id: str) -> str:
+        return f"{self._root}/{job_id}/{attempt_id}"
+
+    def job_of(self, attempt_id: str) -> str | None:
+        return next(map(os.path.dirname, glob.iglob(f"*/{attempt_id}", root_dir=self._root)), None)
+
+    def lacking_bytes(self) -> int:
+        """How far the disk is below the room that is to be kept free."""
+        return max(self.free_bytes - shutil.disk_usage(self._root.parent).free, 0)
+
+    def retire(self, directory: str, owner: str) -> None:
+        """Removes all but the log of an attempt that has ended."""
+        job, has_log = os.path.dirname(directory), False
+        with contextlib.suppress(OSError):
+            for entry in list(os.scandir(directory)):
+                if entry.name.startswith(SEGMENT_PREFIX):
+                    self.retired_bytes += entry.stat().st_blocks * 512
+                    has_log = True
+                elif entry.is_dir():
+                    shutil.rmtree(entry)
+                else:
+                    os.unlink(entry)
+            if has_log:
+                os.symlink(owner, f"{job}/{_OWNER}")  # Unlike a file, it needs no free block.
+            else:
+                os.rmdir(directory)
+                os.rmdir(job)
+
+    def delete_job(self, job_id: str) -> None:
+        shutil.rmtree(self._root / job_id, ignore_errors=True)
+
+    def sweep(self, held_attempts: Container[str], now: float) -> None:
+        """Removes the logs of ended attempts: the old, and then the largest user's oldest."""
+        self.retired_bytes = 0
+        logs, sizes = dict[str, deque[tuple[int, str]]](), Counter[str]()
+        for ended_at, size, owner, directory in sorted(self._ended(held_attempts)):
+            if now - ended_at > self.limits.age_s:
+                shutil.rmtree(directory, ignore_errors=True)
+            else:
+                logs.setdefault(owner, deque()).append((size, directory))
+                sizes[owner] += size
+        excess, lacking = sizes.total() - self.limits.total_bytes, self.lacking_bytes()
+        while sizes and (excess > 0 or lacking > 0):
+            owner = max(sizes, key=sizes.__getitem__)
+            if not logs[owner] or (excess <= 0 and sizes[owner] <= _SPARED_BYTES):
+                break
+            size, directory = logs[owner].popleft()
+            shutil.rmtree(directory, ignore_errors=True)
+            sizes[owner], excess, lacking = sizes[owner] - size, excess - size, lacking - size
+        self._remove_empty_jobs(now)
+
+    def _ended(self, held_attempts: Container[str]) -> list[tuple[float, int, str, str]]:
+        """When each log ended, its size, its owner and its directory."""
+        found = []
+        for job in glob.glob("*", root_dir=self._root):
+            path = f"{self._root}/{job}"
+            try:
+                owner = os.readlink(f"{path}/{_OWNER}")
+            except OSError:
+                owner = job  # The first release named none, so each of its jobs counts by itself.
+            for name in glob.glob("*", root_dir=path):
+                with contextlib.suppress(OSError):  # The job may have been deleted meanwhile.
+                    if name != _OWNER and name not in held_attempts:
+                        directory = f"{path}/{name}"
+                        size = sum(file.stat().st_blocks * 512 for file in os.scandir(directory))
+                        found.append((os.stat(directory).st_mtime, size, owner, directory))
+        return found
+
+    def _remove_empty_jobs(self, now: float) -> None:
+        for name in glob.glob("*", root_dir=self._root):
+            job = self._root / name
+            with contextlib.suppress(OSError):
+                # A younger one may be about to be used.
+                if now - job.stat().st_mtime > 60 and set(os.listdir(job)) <= {_OWNER}:
+                    (job / _OWNER).unlink(missing_ok=True)
+                    job.rmdir()
