@@ -48,6 +48,21 @@ def test_the_last_lines_are_those_that_tail_would_print(pieces, lines):
     assert text[offset:] == "".join(text.splitlines(keepends=True)[-lines:] if lines else [])
 
 
+@given(writes, st.integers(1, 40))
+def test_a_reader_gives_no_more_than_it_is_asked_for_and_misses_nothing(pieces, most):
+    with tempfile.TemporaryDirectory() as directory:
+        writer = LogWriter(directory, cap_bytes=SEGMENTS * 64)
+        for stream, text in pieces:
+            writer.write(stream, text.encode())
+        with contextlib.closing(LogReader(directory)) as reader:
+            chunks = list(iter(lambda: reader.read(most), []))
+    assert all(sum(len(piece.data) for piece in chunk) <= most for chunk in chunks)
+    read = [
+        (piece.stream, byte) for chunk in chunks for piece in chunk for byte in piece.data.decode()
+    ]
+    assert read == [(["stdout", "stderr"][n - 1], byte) for n, text in pieces for byte in text]
+
+
 @pytest.fixture
 def full_log(tmp_path, monkeypatch):
     monkeypatch.setattr(output, "ATTACH_PATIENCE_S", 0)

@@ -1,6 +1,10 @@
+import base64
+import contextlib
 import hashlib
+import json
 import os
 import shutil
+from http.client import HTTPConnection
 
 import pytest
 
@@ -125,3 +129,32 @@ def test_after_an_update_is_undone_logs_shows_the_attempt_that_runs(cluster):
     cluster.muster("wait", "undone")
     assert cluster.muster("logs", "undone").stdout == "good\n"
     assert "no attempt 7" in cluster.muster("logs", "undone", "--attempt", "7", status=1).stderr
+
+
+def test_a_follower_gets_every_line_of_more_instances_than_it_has_readers_for(fresh):
+    fresh.muster("up")
+    os.mkfifo(fresh.work / "gate")
+    script = "exec 3< gate; echo first; cat <&3; echo last"
+    with open(fresh.work / "gate", "r+b", buffering=0):
+        run = fresh.start("run", "--count", "300", "--cpu", "0.001", "sh", "-c", script)
+        lines = {run.stdout.readline() for _ in range(300)}
+        assert lines == {f"[{index}] first\n".encode() for index in range(300)}
+    assert sorted(run.stdout) == sorted(f"[{index}] last\n".encode() for index in range(300))
+    assert run.wait() == 0
+
+
+def test_a_stream_asks_a_node_for_no_more_than_its_budget_at_a_time(cluster):
+    cluster.detach(
+        "chatty", "head -c 1M /dev/zero; echo >> printed; exec sleep 600", "--count", "20"
+    )
+    cluster.lines_of("printed", 20)
+    token, sizes = (cluster.home / "token").read_text().strip(), []
+    with contextlib.closing(HTTPConnection(cluster.address)) as connection:
+        headers = {"Authorization": f"Bearer {token}"}
+        connection.request("GET", "/v1/jobs/chatty/logs?follow", headers=headers)
+        for line in connection.getresponse():
+            sizes.append(len(base64.b64decode(json.loads(line.strip() or "{}").get("data", ""))))
+            if sum(sizes) == 20 * 2**20:
+                break
+    assert max(sizes) <= 2**20 // 20
+    cluster.muster("delete", "chatty")

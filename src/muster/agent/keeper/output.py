@@ -14,6 +14,7 @@ import time
 
 SEGMENT_PREFIX = "log."
 HEADER_BYTES = 5
+LARGEST_FRAME_BYTES = 65536  # Of its data.
 SEGMENTS = 32
 READER_PATIENCE_S = 30.0
 # `muster run` attaches just after the start, and must not find the beginning gone.

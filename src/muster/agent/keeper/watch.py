@@ -21,14 +21,13 @@ from muster.agent.keeper import (
     status,
 )
 from muster.agent.keeper.launch import Launch, become_command
-from muster.agent.keeper.output import HEADER_BYTES, LogWriter
+from muster.agent.keeper.output import HEADER_BYTES, LARGEST_FRAME_BYTES, LogWriter
 from muster.agent.keeper.peak import Peak
 
 NEVER = float("inf")
 # When the command exits, what it leaves running may be a filter that is finishing its output. That
 # has this long before SIGTERM, and as long again before SIGKILL.
 LEFTOVER_GRACE_S = 2.0
-_READ_BYTES = 65536
 _RETRY_S = 0.02
 
 
@@ -42,7 +41,7 @@ class Keeper:
         self._child_signals = child_signals
         self._status = status_file
         self._log = LogWriter(launch.directory, launch.log_cap_bytes, launch.free_disk_bytes)
-        self._read_bytes = min(_READ_BYTES, self._log.segment_bytes - HEADER_BYTES)
+        self._read_bytes = min(LARGEST_FRAME_BYTES, self._log.segment_bytes - HEADER_BYTES)
         self._streams: dict[int, int] = {}
         self._start_errors = -1
         self._pid = 0

@@ -4,7 +4,7 @@ import contextlib
 import fcntl
 import os
 
-from muster.agent.keeper.output import HEADER_BYTES, SEGMENT_PREFIX
+from muster.agent.keeper.output import HEADER_BYTES, LARGEST_FRAME_BYTES, SEGMENT_PREFIX
 from muster.model.wire.protocol import Piece
 
 TAIL_BYTES = 2048
@@ -20,11 +20,12 @@ class LogReader:
         self._frame_offset = 0  # that of its next frame,
         self._position = 0  # and where that frame is in the file.
 
-    def read(self) -> list[Piece]:
+    def read(self, most_bytes: int | None = None) -> list[Piece]:
         """Returns the next output, or nothing if there is no more just now."""
+        most_bytes = min(most_bytes or _READ_BYTES, _READ_BYTES)
         while True:
             before = self._position
-            if pieces := self._read_frames():
+            if pieces := self._read_frames(most_bytes):
                 return pieces
             if self._position != before:
                 continue
@@ -32,7 +33,7 @@ class LogReader:
             if not later:
                 return []
             # The keeper may have added to this segment just before it began the next.
-            if pieces := self._read_frames():
+            if pieces := self._read_frames(most_bytes):
                 return pieces
             self._open(max((start for start in later if start <= self.offset), default=later[0]))
 
@@ -50,11 +51,12 @@ class LogReader:
             self._file, self._position = file, 0
             self._start = self._frame_offset = start
 
-    def _read_frames(self) -> list[Piece]:
-        data = b"" if self._file is None else os.pread(self._file, _READ_BYTES, self._position)
+    def _read_frames(self, room: int) -> list[Piece]:
+        size = room + HEADER_BYTES + LARGEST_FRAME_BYTES
+        data = b"" if self._file is None else os.pread(self._file, size, self._position)
         runs: list[tuple[int, int, list[bytes]]] = []
         at = 0
-        while (body := at + HEADER_BYTES) <= len(data):
+        while room and (body := at + HEADER_BYTES) <= len(data):
             stream, end = data[at], body + int.from_bytes(data[at + 1 : body])
             if end > len(data):
                 break
@@ -62,7 +64,11 @@ class LogReader:
             if body + skip < end:
                 if not runs or runs[-1][1] != stream:
                     runs.append((self._frame_offset + skip, stream, []))
-                runs[-1][2].append(data[body + skip : end])
+                runs[-1][2].append(part := data[body + skip : min(end, body + skip + room)])
+                room -= len(part)
+                if body + skip + len(part) < end:  # The next read begins with this frame again.
+                    self.offset = self._frame_offset + skip + len(part)
+                    break
             self._frame_offset += end - body
             at = end
         self._position += at

@@ -191,10 +191,12 @@ class OpenLog(Message):
     offset: int = 0
     tail_lines: int | None = None
     follow: bool = False
+    most_bytes: int | None = None  # Of output in the answer. The first release's agents ignore it.
 
 
 class MoreLog(Message):
     reader: int
+    most_bytes: int | None = None
 
 
 class CloseLog(Message):

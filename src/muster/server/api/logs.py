@@ -3,11 +3,15 @@
 The server keeps no logs: it reads each attempt's over its node's `LogLink`. Attempts that have
 ended go first, in order of index. For a follower, each live attempt then gets a reader task, which
 goes on from its offset if the link is lost. Only a stream that is complete ends with `last`.
+
+A stream has a fixed *budget* of bytes, which its readers share, so a client that stops reading
+holds no more than that. Live attempts beyond what it has readers for are *polled* in turn.
 """
 
 import asyncio
 import contextlib
 import time
+from collections import Counter
 from collections.abc import Coroutine
 from functools import partial
 from typing import Any
@@ -26,14 +30,19 @@ from muster.model.wording import about_size
 from muster.server.api import listing, outcomes
 from muster.server.commit_loop import Watcher
 from muster.server.http import LOOP, RouteTable, caller_of, identify
-from muster.server.links.streams import LOG_LINKS, LinkLost
+from muster.server.links.streams import LOG_LINKS, LinkLost, LogLink
 
 routes = RouteTable()
 KEEP_ALIVE_S = 5.0
 _PROGRESS_INTERVAL_S = 0.1
 _NODE_PATIENCE_S = 3.0
 _FOLLOWER_NODE_PATIENCE_S = 15.0
-_MOST_ENDED_READERS = 256
+_STREAM_BUDGET_BYTES = 2**20
+_USER_BUDGET_BYTES = 16 * 2**20  # For all of their streams.
+_SMALLEST_CHUNK_BYTES = 4096
+_POLL_ROUND_S = 1.0
+_POLL_S = 0.001
+_streams_of: Counter[str] = Counter()  # By user.
 _INDEXES_A_READ = 500
 
 
@@ -52,11 +61,18 @@ async def stream_logs(request: web.Request, query: LogQuery) -> web.StreamRespon
         listing.check_index(record, query.index)
         stream = _LogStream(request, response, record, query, watcher)
         await response.prepare(request)
+        user = caller_of(request).user
+        _streams_of[user] += 1
+        stack.callback(_streams_of.subtract, [user])
         try:
             await stream.run(view, live)
         except* (ConnectionError, NotFound):
             pass  # The client left, or the job was deleted. A stream that lacks its end says so.
     return response
+
+
+def _request(attempt: Attempt, tail_lines: int | None) -> protocol.OpenLog:
+    return protocol.OpenLog(0, attempt.job_id, attempt.id, 0, tail_lines)
 
 
 class _LogStream:
@@ -79,6 +95,9 @@ class _LogStream:
         self._ended_ids: set[str] = set()  # Of attempts that are being followed.
         self._last_in_line: dict[object, asyncio.Task[None]] = {}
         self._readers: set[asyncio.Task[None]] = set()
+        self._reader_left = asyncio.Event()
+        self._followed: set[str] = set()  # Live attempts, by id, that have a reader throughout.
+        self._polled: dict[str, tuple[Attempt, protocol.OpenLog]] = {}  # The others, and how far.
 
     async def run(self, view: JobView, live: list[Attempt]) -> None:
         await self._send(Progress(view))
@@ -113,15 +132,16 @@ class _LogStream:
                     chosen = [a for a in chosen if a.index < record.count]
             for attempt in chosen:
                 if attempt.id not in current:
-                    await self._send_output(attempt, follow=False, tail=query.tail)
+                    await self._send_output(attempt, _request(attempt, query.tail))
                     await self._send_ending(attempt)
                 elif not query.follow:
-                    await self._send_output(attempt, follow=False, tail=query.tail)
+                    await self._send_output(attempt, _request(attempt, query.tail))
 
     async def _follow(self, live: list[Attempt]) -> None:
-        watcher, running, told_at, finished = self._watcher, len(live), 0.0, False
+        watcher, told_at, finished = self._watcher, 0.0, False
         for attempt in live:
-            self._line_up(attempt, self._send_output(attempt, follow=True, tail=self._query.tail))
+            self._take_up(attempt, _request(attempt, self._query.tail))
+        polling = self._tasks.create_task(self._poll())
         while not finished:
             async with self._loop.committed() as cluster:
                 if not watcher.wants_attempts:
@@ -133,25 +153,64 @@ class _LogStream:
             self._ended_ids.update(ended)
             new = {attempt.id for attempt in begun}
             for attempt in [*(a for a in ended.values() if a.id not in new), *begun]:
-                while len(self._readers) > running + _MOST_ENDED_READERS:
-                    await asyncio.wait(self._readers, return_when=asyncio.FIRST_COMPLETED)
+                await self._room_for_a_reader()
                 if attempt.id in new:
-                    running += 1
-                    self._line_up(attempt, self._send_output(attempt, follow=True, tail=None))
+                    self._take_up(attempt, _request(attempt, None))
                 if attempt.id in ended:
-                    running -= 1
+                    self._followed.discard(attempt.id)
+                    if polled := self._polled.pop(attempt.id, None):
+                        self._line_up(attempt, self._send_output(*polled, follow=True))
                     self._line_up(attempt, self._send_ending(attempt))
             if not finished:
                 if due := time.monotonic() - told_at >= _PROGRESS_INTERVAL_S:
                     told_at = time.monotonic()
                     await self._send(Progress(await self._view()))
                 await watcher.wait(1.0 if due else _PROGRESS_INTERVAL_S)
+        polling.cancel()
         if self._readers:
             await asyncio.wait(self._readers)
 
+    def _take_up(self, attempt: Attempt, request: protocol.OpenLog) -> None:
+        if len(self._followed) < self._budget_bytes() // _SMALLEST_CHUNK_BYTES:
+            self._followed.add(attempt.id)
+            self._line_up(attempt, self._send_output(attempt, request, follow=True))
+        else:
+            self._polled[attempt.id] = attempt, request
+
+    async def _poll(self) -> None:
+        while True:
+            for attempt_id in list(self._polled):
+                await asyncio.sleep(_POLL_S)
+                await self._room_for_a_reader()
+                if polled := self._polled.pop(attempt_id, None):
+                    self._take_up(*polled)
+                    if (
+                        attempt_id in self._polled
+                        and self._line_of(polled[0]) not in self._last_in_line
+                    ):
+                        self._line_up(polled[0], self._send_what_is_new(*polled))
+            await asyncio.sleep(_POLL_ROUND_S)
+
+    async def _room_for_a_reader(self) -> None:
+        """Waits while there are too many besides those that follow live attempts."""
+        while (
+            len(self._readers) > len(self._followed) + self._budget_bytes() // _SMALLEST_CHUNK_BYTES
+        ):
+            self._reader_left.clear()
+            await self._reader_left.wait()
+
+    def _budget_bytes(self) -> int:
+        return min(_STREAM_BUDGET_BYTES, _USER_BUDGET_BYTES // _streams_of[self._caller.user])
+
+    def _chunk_bytes(self) -> int:
+        return max(self._budget_bytes() // (len(self._readers) + 1), _SMALLEST_CHUNK_BYTES)
+
+    def _line_of(self, attempt: Attempt) -> object:
+        return attempt.index if self._record.kind == "task" else attempt.id
+
     def _line_up(self, attempt: Attempt, work: Coroutine[Any, Any, None]) -> None:
         """Starts `work` after that on the same task's index. A service's attempts run at once."""
-        line = attempt.index if self._record.kind == "task" else attempt.id
+        line = self._line_of(attempt)
         ahead = self._last_in_line.get(line)
 
         async def in_turn() -> None:
@@ -162,6 +221,7 @@ class _LogStream:
 
         def leave(task: asyncio.Task[None]) -> None:
             self._readers.discard(task)
+            self._reader_left.set()
             if self._last_in_line.get(line) is task:
                 del self._last_in_line[line]
 
@@ -169,19 +229,18 @@ class _LogStream:
         self._readers.add(task)
         task.add_done_callback(leave)
 
-    async def _send_output(self, attempt: Attempt, *, follow: bool, tail: int | None) -> None:
+    async def _send_output(
+        self, attempt: Attempt, request: protocol.OpenLog, *, follow: bool = False
+    ) -> None:
         if attempt.result and attempt.result.output_bytes == 0:
             return None
-        request = protocol.OpenLog(0, attempt.job_id, attempt.id, 0, tail, follow)
+        request.follow = follow
         patience_s = _FOLLOWER_NODE_PATIENCE_S if self._query.follow else _NODE_PATIENCE_S
         while True:
             absent = attempt.node in self._absent_nodes and not follow
             if not absent and (link := await self._links.link_to(attempt.node, patience_s)):
                 with contextlib.suppress(LinkLost):
-                    async with contextlib.aclosing(link.read(request)) as chunks:
-                        async for chunk in chunks:
-                            await self._pass_on(attempt, request, chunk)
-                    return None
+                    return await self._read(link, attempt, request)
                 if follow:
                     await asyncio.sleep(0.05)  # The link that failed may still be registered.
                     continue
@@ -189,6 +248,17 @@ class _LogStream:
                 self._absent_nodes.add(attempt.node)
                 message = f"its log is on {attempt.node}, which is not connected or does not answer"
                 return await self._send_gap(attempt, request.offset, "node_silent", message)
+
+    async def _send_what_is_new(self, attempt: Attempt, request: protocol.OpenLog) -> None:
+        """Polls an attempt. If its node is away, a later poll makes up for that."""
+        if link := await self._links.link_to(attempt.node, _POLL_ROUND_S):
+            with contextlib.suppress(LinkLost):
+                await self._read(link, attempt, request)
+
+    async def _read(self, link: LogLink, attempt: Attempt, request: protocol.OpenLog) -> None:
+        async with contextlib.aclosing(link.read(request, self._chunk_bytes)) as chunks:
+            async for chunk in chunks:
+                await self._pass_on(attempt, request, chunk)
 
     async def _pass_on(
         self, attempt: Attempt, request: protocol.OpenLog, chunk: protocol.LogChunk

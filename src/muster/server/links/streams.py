@@ -47,11 +47,14 @@ class LogLink:
         for reader in self._readers.values():
             reader.put_nowait(None)
 
-    async def read(self, request: protocol.OpenLog) -> AsyncGenerator[protocol.LogChunk]:
+    async def read(
+        self, request: protocol.OpenLog, most_bytes: Callable[[], int]
+    ) -> AsyncGenerator[protocol.LogChunk]:
+        """`most_bytes` says how large the next chunk may be."""
         number, last = next(self._numbers), False
         chunks = self._readers[number] = asyncio.Queue()
         try:
-            await self._send(replace(request, reader=number))
+            await self._send(replace(request, reader=number, most_bytes=most_bytes()))
             while not last:
                 try:
                     async with asyncio.timeout(None if request.follow else _ANSWER_TIMEOUT_S):
@@ -60,8 +63,8 @@ class LogLink:
                     chunk = None
                 if chunk is None:
                     raise LinkLost
-                if not (last := chunk.last):
-                    await self._send(protocol.MoreLog(number))  # It reads on while we pass this on.
+                if not (last := chunk.last):  # It reads on while we pass this on.
+                    await self._send(protocol.MoreLog(number, most_bytes()))
                 yield chunk
         finally:
             del self._readers[number]
