@@ -137,7 +137,11 @@ def is_loopback(host: str) -> bool:
 
 
 def host_node_name() -> str:
-    return re.sub(r"[^A-Za-z0-9._-]", "-", os.uname().nodename).strip("._-")[:63] or "local"
+    return node_name_for(os.uname().nodename)
+
+
+def node_name_for(host: str) -> str:
+    return re.sub(r"[^A-Za-z0-9._-]", "-", host).strip("._-")[:63] or "local"
 
 
 def holder_of(directory: str) -> int | None:

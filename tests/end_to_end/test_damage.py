@@ -107,3 +107,28 @@ def test_a_server_s_store_that_has_lost_its_last_commits_is_found_out(node):
     node.kill("server")
     node.start_server()
     assert [one["kind"] for one in node.json("events")].count("record_rolled_back") == 1
+
+
+def test_after_the_host_is_renamed_the_agent_is_the_same_node_with_the_same_work(fresh):
+    needs.root("give an agent another host name")
+    fresh.start_server()
+
+    def start_agent_on(host):
+        rename = [needs.program("unshare"), "--uts", "sh", "-c", f'hostname {host}; exec "$@"', "-"]
+        plain, fresh.command = fresh.command, rename + fresh.command
+        agent = fresh.start("agent", "--log-file", fresh.work / "agent.log")
+        fresh.command = plain
+        return agent
+
+    start_agent_on("before")
+    first = run_long(fresh, "long")
+    assert "already running" in start_agent_on("after").communicate()[1].decode()
+    for host in ("after", "later-still"):
+        fresh.kill("agent")
+        eventually(lambda: not fresh.json("nodes")[0]["connected"])
+        start_agent_on(host)
+        eventually(lambda: fresh.json("nodes")[0]["connected"])
+        assert [node["name"] for node in fresh.json("nodes")] == ["before"]
+        assert fresh.instances("long")[0]["pid"] == first["pid"]
+    (fresh.work / "long.go").touch()
+    fresh.muster("wait", "long")

@@ -11,7 +11,7 @@ import click
 from muster.cli.flags import pairs, parsed
 from muster.cli.options import Command, hardware_options, store_option, token_options
 from muster.errors import BadInput, MusterError
-from muster.home import Home, host_node_name, split_address, split_addresses
+from muster.home import Home, split_address, split_addresses
 from muster.model.quantities import Cpu, Duration, Size
 from muster.model.spec import Name
 from muster.model.tokens import pin_in
@@ -201,10 +201,12 @@ def agent(
     from muster.agent.hardware.discovery import Discovery
     from muster.agent.logs.directory import LogLimits
     from muster.agent.main import AgentOptions, run_agent
+    from muster.agent.node_name import default_name
     from muster.daemon.running import run_daemon
     from muster.documents.node import read_node_labels, read_taints
 
-    home, node = Home(), parsed("--name", host_node_name() if name is None else name, Name)
+    home = Home()
+    node = parsed("--name", default_name(home) if name is None else name, Name)
     limits = LogLimits(
         attempt_bytes=int(parsed("--job-log-cap", job_log_cap, Size)),
         total_bytes=int(parsed("--job-log-total", job_log_total, Size)),

@@ -35,6 +35,10 @@ def lock_state(directory: str, what: str) -> None:
     claim_for_host(directory, mount_of(Path(directory)).kind, socket.gethostname())
 
 
+def is_on_network(directory: Path) -> bool:
+    return mount_of(directory).kind in _NETWORK_FILE_SYSTEMS
+
+
 def claim_for_host(directory: str, file_system: str, host: str) -> None:
     """Records the host. Refuses another's state on a network disk; local state was just moved."""
     host_file = os.path.join(directory, "host")

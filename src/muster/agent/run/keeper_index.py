@@ -47,8 +47,9 @@ class KeeperIndex:
     def all_but(self, known: Container[str]) -> Iterator[Accepted]:
         for attempt_id in os.listdir(self._root) if os.path.isdir(self._root) else ():
             if attempt_id not in known:
-                try:
-                    with open(f"{self._root}/{attempt_id}/{_ORDER}", "rb") as file:
-                        yield decode(file.read(), Accepted)
-                except (FileNotFoundError, NotADirectoryError, msgspec.DecodeError):
-                    self.remove(attempt_id)  # The power failed as it was written.
+                # The power may have failed as it was written.
+                with (
+                    contextlib.suppress(FileNotFoundError, NotADirectoryError, msgspec.DecodeError),
+                    open(f"{self._root}/{attempt_id}/{_ORDER}", "rb") as file,
+                ):
+                    yield decode(file.read(), Accepted)
