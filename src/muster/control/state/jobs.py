@@ -64,7 +64,7 @@ class Jobs(Registry[LiveJob]):
 
     def new_id(self, now: float, random_bits: int) -> str:
         """Ids sort by age, and their 20 random bits keep them unique across a restored backup."""
-        self._last_id.value = max(int(now * 1000) << 20 | random_bits, self._last_id.value + 1)
+        self._last_id.value = max(int(now * 1000) << 20, self._last_id.value + 1) + random_bits
         return f"{self._last_id.value:016x}"
 
     def add(self, job: LiveJob) -> None:
