@@ -164,3 +164,24 @@ def test_room_that_was_claimed_for_a_successor_is_kept_through_a_restore(world):
     world.end(*world.attempts("web"))
     world.let_pass(10)
     assert [world.job(name).state for name in ("web", "newcomer")] == ["running", "pending"]
+
+
+def test_a_slow_server_waits_for_a_connected_node_to_describe_its_orphans(world):
+    backup = world.back_up()
+    world.run("solo", kind="service", exclusive=True)
+    world.put_back(backup)
+    world.apply({"name": "solo", "kind": "service", "exclusive": True})
+    world.nodes["a"].connect()
+    world.nodes["a"].deliver_up()
+    world.step()
+    world.advance(4)
+    world.settle()
+    assert (len(world.nodes["a"].alive()), world.job("solo").reason) == (1, "orphan")
+
+
+def test_a_job_s_id_is_not_given_again_even_if_the_clock_is_behind(world):
+    world.run("first")
+    world.crash_server(clock_step_s=-3600)
+    backup, lost = world.back_up(), world.run("lost").id
+    world.put_back(backup)
+    assert world.run("new").id != lost

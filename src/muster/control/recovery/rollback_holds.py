@@ -42,12 +42,11 @@ def begin(cluster: Cluster, *, is_restored: bool) -> None:
 
 
 def end_first_moment(cluster: Cluster) -> None:
-    """Ends it once every node has reported, or a heartbeat after the latest one came back."""
+    """Ends it once every node has reported, or has been waited for long enough."""
     if unreported := cluster.recovery.unreported:
-        has_waited = 0 < cluster.nodes.last_return_at <= cluster.now - cluster.settings.heartbeat_s
         while unreported:
             node = cluster.nodes.get(unreported[-1])
-            if node and not (has_waited or node.unreachable or _has_told_all(node)):
+            if node and not (_has_told_all(node) or _is_overdue(cluster, node)):
                 return
             unreported.pop()
         for job in cluster.jobs.values():
@@ -148,6 +147,13 @@ def release(cluster: Cluster, reference: str, user: str, force: bool) -> LiveJob
     _set_hold(cluster, job, "")
     cluster.events.of_job(record, "released", "operator", f"released by {user}")
     return job
+
+
+def _is_overdue(cluster: Cluster, node: LiveNode) -> bool:
+    """A node that is connected gets longer, since it may be the server that is slow."""
+    settings = cluster.settings
+    patience_s = settings.unreachable_after_s if node.session else settings.heartbeat_s
+    return node.unreachable or 0 < cluster.nodes.last_return_at <= cluster.now - patience_s
 
 
 def _has_told_all(node: LiveNode) -> bool:
