@@ -4,11 +4,12 @@ import sys
 from collections import Counter
 
 from tests.simulation.bug_storm import BugStorm
+from tests.simulation.disk_storm import DiskStorm
 from tests.simulation.provider_storm import ProviderStorm
 from tests.simulation.storm import Storm
 from tests.simulation.team_storm import TeamStorm
 
-KINDS = (Storm, ProviderStorm, TeamStorm, BugStorm)
+KINDS = (Storm, ProviderStorm, TeamStorm, BugStorm, DiskStorm)
 
 
 class Broken(AssertionError):

@@ -13,7 +13,7 @@ from muster.control.views.endpoints import endpoints_of
 from muster.errors import MusterError
 from muster.ledger.ledger import refusal
 from muster.model.records import Attempt, Job, Table
-from muster.model.states import Reason
+from muster.model.states import Reason, State
 from muster.model.wire import protocol
 from muster.model.wire.attempts import Grant, Observation, Order
 from tests.support.fake_node import FakeNode
@@ -38,8 +38,9 @@ class Storm(World):
         self.finals = {}
         self.stops_seen, self.served = set(), set()
         self.cut_off = set()
-        self.forgotten = set()
+        self.forgotten, self.drained = set(), set()
         self.planted = set()  # Orphans.
+        self.doubted = set()  # Attempts of which the store may have lost some changes.
         for name in "abcd"[: self.rng.randint(1, 4)]:
             self.add_node(name, cpu=self.rng.choice([3, 6, 12, 24]), memory_gib=32)
             self.nodes[name].clock_rate = self.rng.uniform(0.9, 1.1)
@@ -66,12 +67,19 @@ class Storm(World):
             and (other.lease or where.name not in self.forgotten)
             and node.name not in self.forgotten
             and (other.lease or order.lease or not order.service)
+            and not self._may_have_a_twin(where, other, order)
         ]
         assert not twins, "an exclusive instance or a task is up twice"
         grants = [order.grant, *(other.grant for where, other in running if where is node)]
         ports = [port for grant in grants for port in grant.ports.values()]
         assert len(ports) == len(set(ports)), "a port has two holders"
         assert sum(g.cpu_milli for g in grants) <= node.offer.total["cpu"], "CPU has two holders"
+
+    def _may_have_a_twin(self, node, order, twin):
+        """The manual's limit: an orphan keeps back only an exclusive service, and if it is heard."""
+        live = self.cluster.nodes.get(node.name)
+        keeps_back = twin.lease and live and order.attempt_id in live.orphans
+        return order.service and self.may_be_orphan(order.attempt_id) and not keeps_back
 
     def commit(self):
         batch = super().commit()
@@ -91,9 +99,12 @@ class Storm(World):
         for node in self.nodes.values():
             live = self.cluster.nodes.get(node.name)
             for attempt_id in node.alive() if live else ():
-                known = attempt_id in live.attempts or attempt_id in self.planted
+                known = attempt_id in live.attempts or self.may_be_orphan(attempt_id)
                 assert known, "the record let go of something that still runs"
         return batch
+
+    def may_be_orphan(self, attempt_id):
+        return attempt_id in self.planted
 
     def _check_stop(self, attempt):
         if attempt.id in self.stops_seen:
@@ -119,7 +130,7 @@ class Storm(World):
     def _check_endpoints(self):
         for job in self.cluster.jobs.values():
             listed = endpoints_of(self.cluster, job.record).items if job.record.proven else ()
-            for one in listed:
+            for one in [one for one in listed if one.attempt_id not in self.doubted]:
                 signalled = self.nodes[one.node].stop_causes.get(one.attempt_id) is Reason.STOPPED
                 is_silent = self.cluster.nodes[one.node].unreachable
                 assert (signalled, is_silent) == (False, False), "an endpoint cannot serve"
@@ -127,7 +138,8 @@ class Storm(World):
     def _check_ending(self, attempt):
         result, true = attempt.result, self.results.get(attempt.id)
         assert self.finals.setdefault(attempt.id, result.state) == result.state, "an end changed"
-        if result.reason is not Reason.NODE_FORGOTTEN:
+        is_excused = attempt.id in self.doubted and result.state is State.LOST
+        if result.reason is not Reason.NODE_FORGOTTEN and not is_excused:
             assert true, "an attempt that has not ended was pruned"
             assert (result.state, result.exit_code) == (true.state, true.exit_code), (
                 "a wrong result"
@@ -196,6 +208,8 @@ class Storm(World):
 
         if node.name in self.cluster.nodes:
             self.say(deed, node.name)
+            if deed == "drain":
+                self.drained.add(node.name)
             with contextlib.suppress(MusterError):
                 self.request(deed, act)
             if node.name not in self.cluster.nodes:
@@ -394,10 +408,7 @@ class Storm(World):
             free = table.free["cpu"][table.rows[node.name]]
             assert free == node.offer.total["cpu"] - used, "what is free is not true"
             killed = self.planted & node.stop_causes.keys()
-            assert not killed or self._was_drained(node), "an orphan was killed"
-
-    def _was_drained(self, node):
-        return any(event.node == node.name for event in self.events("drain_begun"))
+            assert not killed or node.name in self.drained, "an orphan was killed"
 
     def _check_nothing_is_lost(self):
         for job_id, name in self.acknowledged.items():

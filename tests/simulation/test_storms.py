@@ -5,12 +5,13 @@ import re
 import pytest
 
 from muster.agent.providers.journalled import Journalled
-from muster.control import load
+from muster.control import bugs, load
 from muster.control.jobs import attempts
 from muster.control.jobs.kinds import gang
 from muster.control.jobs.kinds.service import Service
 from muster.control.jobs.orders import stop_attempt
 from muster.control.nodes import joining, liveness, orphans, roll_call
+from muster.control.recovery import rollback_holds
 from muster.control.state.jobs import Jobs
 from muster.control.users import quotas
 from muster.control.views import endpoints
@@ -19,6 +20,7 @@ from muster.ledger.ledger import Ledger
 from muster.model.codec import encode
 from muster.model.states import Reason
 from tests.simulation.bug_storm import BugStorm
+from tests.simulation.disk_storm import DiskStorm
 from tests.simulation.provider_storm import ProviderStorm
 from tests.simulation.simulator import Broken, simulate
 from tests.simulation.storm import Storm
@@ -40,6 +42,11 @@ def test_every_operation_has_one_outcome_and_nothing_is_left_tracked(seed):
 @pytest.mark.parametrize("seed", range(SEEDS // 2))
 def test_a_bug_in_the_server_costs_the_innocent_nothing(seed):
     assert simulate(seed, BugStorm)["heal"] == 1
+
+
+@pytest.mark.parametrize("seed", range(SEEDS // 2))
+def test_failing_disks_make_nothing_run_twice(seed):
+    assert simulate(seed, DiskStorm)["heal"] == 1
 
 
 def test_a_seed_always_gives_the_same_storm():
@@ -173,6 +180,23 @@ def overlook_quotas(patch):
     patch.setattr(quotas, "excess", lambda *arguments: "")
 
 
+def trust_only_the_agent_s_store(patch):
+    patch.setattr(Ledger, "adopt", lambda *arguments: False)
+
+
+def hold_nothing_after_a_rollback(patch):
+    patch.setattr(rollback_holds, "hold_jobs", lambda *arguments: 0)
+
+
+def hang_up_after_a_failed_commit(patch):
+    patch.setattr(bugs, "keep_connections", lambda *arguments: None)
+
+
+OF_DISKS = {
+    trust_only_the_agent_s_store: "still runs|has not ended was pruned|up twice",
+    hold_nothing_after_a_rollback: "ran more often|up twice",
+    hang_up_after_a_failed_commit: "hung up on",
+}
 OF_TEAMS = {
     leave_the_rest_of_a_failed_gang: "half started",
     never_tell_a_gang_to_go: "half started|not true",
@@ -203,21 +227,17 @@ OF_PROVIDERS = {
         (leave_a_failure_unsaved, "a reload differs"),
         *OF_PROVIDERS.items(),
         *OF_TEAMS.items(),
+        *OF_DISKS.items(),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )
 def test_a_planted_fault_is_caught_and_told_with_its_seed(monkeypatch, plant, complaint):
     plant(monkeypatch)
+    kinds = {ProviderStorm: OF_PROVIDERS, TeamStorm: OF_TEAMS, DiskStorm: OF_DISKS}
+    kind = next((kind for kind, plants in kinds.items() if plant in plants), Storm)
     for seed in range(SEEDS):
         try:
-            simulate(
-                seed,
-                ProviderStorm
-                if plant in OF_PROVIDERS
-                else TeamStorm
-                if plant in OF_TEAMS
-                else Storm,
-            )
+            simulate(seed, kind)
         except Broken as error:
             *history, verdict = str(error).splitlines()
             if re.search(f"seed {seed}: .*({complaint})", verdict):

@@ -5,7 +5,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from muster.ledger.ledger import Ledger, refusal
+from muster.ledger.ledger import Effects, Ledger, refusal
 from muster.model.hardware import Gpu, Hardware
 from muster.model.node import Enforcement, Offer
 from muster.model.selectors import parse_taint
@@ -45,6 +45,8 @@ class FakeNode:
         self.pipes_flow = True  # By themselves, whenever the agent works.
         self.accepted = {}  # The agent's disk.
         self.stored_mark = protocol.Mark()
+        self.earlier_disks = deque(maxlen=3)  # `accepted` before each of its last commits.
+        self.is_disk_stalled = False
         self.keepers = {}  # What each keeper would say, whatever becomes of the agent.
         self.gated = {}  # Orders that wait for the word to go, in the agent's memory.
         self.orders = {}  # What each was started with.
@@ -77,7 +79,7 @@ class FakeNode:
 
     def restart_agent(self):
         self.disconnect()
-        self.rejection, self.gated = None, {}
+        self.rejection, self.gated, self.being_stored = None, {}, None
         self.run_id = f"{self.world.rng.getrandbits(64):016x}"
         self.ledger = Ledger(self.base, self.accepted.values(), self.stored_mark)
         self.ledger.set_idle({})
@@ -86,9 +88,18 @@ class FakeNode:
             pipe.start()
             if self.pipes_flow or pipe is self.pipes[0]:
                 pipe.flow()
+        for attempt_id in [key for key in self.keepers if key in self.orders]:
+            if self.ledger.adopt(self.orders[attempt_id]):
+                self.accepted[attempt_id] = self.orders[attempt_id]
         for attempt_id in self.accepted:
             never_started = refusal(Reason.NODE_ERROR, "no process was started")
             self.see(attempt_id, self.keepers.get(attempt_id, never_started))
+
+    def lose_last_commits(self):
+        if self.earlier_disks:
+            self.accepted = self.world.rng.choice(self.earlier_disks)
+            self.earlier_disks.clear()
+        self.restart_agent()
 
     def provide(self, make, *, built_in=False):
         pipe = Pipe(make, built_in=built_in)
@@ -158,12 +169,18 @@ class FakeNode:
 
     def work(self, crash_after=None):
         """As the agent does, and it can die after any number of these moves."""
-        effects = self.ledger.take_effects(self.clock_ms)
+        effects = self.ledger.take_effects(self.clock_ms, is_storing=bool(self.being_stored))
+        if has_resumed := self.being_stored and not self.is_disk_stalled:
+            effects.start, effects.forget = self.being_stored.start, self.being_stored.forget
+            self.being_stored = None
+        elif self.is_disk_stalled and (effects.start or effects.forget):
+            self.being_stored = Effects(start=effects.start, forget=effects.forget)
+            effects.start, effects.forget = [], []
         for moves, _ in enumerate(self._carry_out(effects)):
             if moves == crash_after:
                 return self.restart_agent()
         flowed = self.pipes_flow and [pipe for pipe in self.pipes if pipe.flow()]
-        if effects.start or effects.go or effects.stop or effects.evict or flowed:
+        if effects.start or effects.go or effects.stop or effects.evict or flowed or has_resumed:
             self.work()
         self.ledger.check()
 
@@ -171,9 +188,10 @@ class FakeNode:
         yield
         for number, message in effects.to_providers:
             self.pipes[number].down.append(message)
-        self.accepted |= {order.attempt_id: order for order in effects.start}
         if effects.start or effects.forget:
+            self.earlier_disks.append(dict(self.accepted))
             self.stored_mark = self.ledger.mark
+        self.accepted |= {order.attempt_id: order for order in effects.start}
         for attempt_id in effects.forget:
             self.accepted.pop(attempt_id, None)
         yield
@@ -262,6 +280,7 @@ class FakeNode:
         """A planted difference: the attempt is gone, and so is the agent's memory of it."""
         self.world.results[attempt_id] = Result(State.LOST, Reason.VANISHED)
         del self.accepted[attempt_id], self.keepers[attempt_id]
+        self.earlier_disks.clear()
         self.ledger.observe(attempt_id, Observation(result=self.world.results[attempt_id]))
         del self.ledger._seen[attempt_id]
         self.ledger._changed.discard(attempt_id)
