@@ -76,7 +76,7 @@ class Storm(World):
         assert sum(g.cpu_milli for g in grants) <= node.offer.total["cpu"], "CPU has two holders"
 
     def _may_have_a_twin(self, node, order, twin):
-        """The manual's limit: an orphan keeps back only an exclusive service, and if it is heard."""
+        """The manual's limit: an orphan keeps back only an exclusive service, once it is heard."""
         live = self.cluster.nodes.get(node.name)
         keeps_back = twin.lease and live and order.attempt_id in live.orphans
         return order.service and self.may_be_orphan(order.attempt_id) and not keeps_back
