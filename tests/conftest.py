@@ -7,8 +7,9 @@ from hypothesis import settings
 pytest.register_assert_rewrite("tests.support")
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
-# A shell ignores this in what it starts in the background, and our children would inherit that.
+# A background job or `nohup` ignores these, and our children would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 def pytest_addoption(parser):

@@ -46,7 +46,8 @@ def test_clusters_with_different_homes_do_not_touch_each_other(fresh, cluster):
 def test_only_the_owner_can_read_anything_in_the_home(fresh):
     fresh.home.mkdir(0o755)
     fresh.muster("run", "--env", "SECRET=1", "echo", "private", umask=0)
-    assert [path for path in fresh.home.rglob("*") if path.stat().st_mode & 0o077] == []
+    paths = [path for path in fresh.home.rglob("*") if not path.is_symlink()]
+    assert [path for path in paths if path.stat().st_mode & 0o077] == []
     token = (fresh.home / "token").read_bytes().strip()
     files = [path for path in fresh.home.rglob("*") if path.is_file()]
     assert [path.name for path in files if token in path.read_bytes()] == ["token"]

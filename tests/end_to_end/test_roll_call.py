@@ -37,6 +37,7 @@ def test_a_record_with_nothing_behind_it_is_pruned(fresh):
     eventually(lambda: not any(is_alive(process.pid) for process in processes))
     with closing(sqlite3.connect(*fresh.home.glob("agents/*/state.db"))) as db, db:
         db.execute("DELETE FROM records WHERE tbl = 'accepted'")
+    shutil.rmtree(*fresh.home.glob("agents/*/keepers"))
     follower = fresh.start("events", "-f", "-n", "1", "-o", "json")
     assert b"node_joined" in follower.stdout.readline()
     fresh.muster("up")

@@ -183,4 +183,4 @@ class Cluster:
         logs = [*self.work.glob("*.log"), *self.home.glob("*.log"), *self.home.glob("*.stderr")]
         tracebacks = [text for log in logs if "Traceback" in (text := log.read_text())]
         shutil.rmtree(self.work)
-        assert not tracebacks
+        assert not tracebacks, "\n".join(tracebacks)
