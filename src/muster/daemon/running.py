@@ -28,11 +28,19 @@ class _PrivateLogFile(logging.handlers.RotatingFileHandler):
         return open(descriptor, "a", encoding="utf-8", errors="backslashreplace")
 
 
+def is_lost_connection(error: BaseException | None) -> bool:
+    """Whether this is uvloop's error for a write after the peer has gone, which is no fault."""
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(is_lost_connection, error.exceptions))
+    return isinstance(error, RuntimeError) and "the handler is closed" in str(error)
+
+
 def set_up_logging(path: str | None, level: str) -> None:
     handler: logging.Handler = logging.StreamHandler()
     if path:
         make_private_directory(os.path.dirname(os.path.abspath(path)))
         handler = _PrivateLogFile(path, maxBytes=LOG_FILE_BYTES, backupCount=1)
+    handler.addFilter(lambda line: not (line.exc_info and is_lost_connection(line.exc_info[1])))
     logging.raiseExceptions = False  # A full disk is reported to callers, not by the logger.
     logging.basicConfig(handlers=[handler], format="%(message)s")
     logging.getLogger("muster").setLevel(logging.DEBUG)

@@ -24,6 +24,7 @@ from muster.control import inputs
 from muster.control.state.cluster import Cluster
 from muster.control.users import idempotency
 from muster.control.users.access import Caller
+from muster.daemon.running import is_lost_connection
 from muster.documents.convert import convert
 from muster.errors import BadInput, Forbidden, MusterError, NotFound, Refused, Unavailable
 from muster.home import is_loopback
@@ -141,8 +142,9 @@ async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     except web.HTTPClientError as error:
         message = f"{request.method} {request.path[:200]}: {error.reason}"
         return answer(ErrorBody("no_such_route", message), error.status)
-    except Exception:
-        log.exception("a request failed", method=request.method, path=request.path)
+    except Exception as error:
+        if not is_lost_connection(error):
+            log.exception("a request failed", method=request.method, path=request.path)
         return answer(ErrorBody("internal_error", "the server failed; see its log"), 500)
 
 

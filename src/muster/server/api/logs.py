@@ -19,7 +19,7 @@ from typing import Any
 from aiohttp import web
 
 from muster.control.views import jobs as job_views
-from muster.errors import NotFound
+from muster.errors import NotFound, Unavailable
 from muster.model.api.jobs import JobView
 from muster.model.api.logs import LOGS, Ended, Gap, LogLine, LogQuery, Output, Progress
 from muster.model.codec import encode
@@ -66,8 +66,8 @@ async def stream_logs(request: web.Request, query: LogQuery) -> web.StreamRespon
         stack.callback(_streams_of.subtract, [user])
         try:
             await stream.run(view, live)
-        except* (ConnectionError, NotFound):
-            pass  # The client left, or the job was deleted. A stream that lacks its end says so.
+        except* (ConnectionError, NotFound, Unavailable):
+            pass  # The client, the job or our lead has gone. A stream that lacks its end says so.
     return response
 
 
