@@ -109,13 +109,20 @@ class SimulatedAgent:
 
 
 async def run(addresses: str, how_many: int, gpus: int) -> None:
-    home, counts = Home(), Counter(started=0, ended=0)
+    home, counts = Home(), Counter(started=0, ended=0, lag_ms=0)
     joining = Joining(home, tuple(split_addresses(addresses)), os.environ["MUSTER_TOKEN"], None)
     agents = [SimulatedAgent(number, joining, counts, gpus) for number in range(how_many)]
 
     async def live(number: int, agent: SimulatedAgent) -> None:
         await asyncio.sleep(number / 500)  # Machines do not join all at once.
         await first_to_end(agent.uplink.run(), agent.work())
+
+    async def watch_own_lag() -> None:
+        """A fleet that is itself starved would look like a server that is."""
+        while True:
+            began = time.monotonic()
+            await asyncio.sleep(0.1)
+            counts["lag_ms"] = max(counts["lag_ms"], round((time.monotonic() - began - 0.1) * 1000))
 
     async def answer() -> None:
         while await asyncio.to_thread(sys.stdin.readline):
@@ -124,7 +131,8 @@ async def run(addresses: str, how_many: int, gpus: int) -> None:
 
     # Real agents have a heap each. Collecting this one would stall them all together.
     gc.set_threshold(10_000, 10, 10**6)
-    await first_to_end(answer(), *(live(number, agent) for number, agent in enumerate(agents)))
+    lives = (live(number, agent) for number, agent in enumerate(agents))
+    await first_to_end(answer(), watch_own_lag(), *lives)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """One server under a fleet of simulated agents, with durable commits and TLS.
 
 .venv/bin/python -m benchmarks.scale [--agents N] [--store sqlite|postgres] [--kind task|service]
+    [--share 0.33]
 
 Each agent gets 50 instances, in jobs of 1,000.
 """
@@ -34,6 +35,7 @@ from muster.model.api.jobs import APPLY, ApplyBody
 from muster.model.api.nodes import ROLL_CALL, RollCallBody
 from tests.support.control_plane import free_port
 from tests.support.postgres import Postgres
+from tests.support.throttle import throttled
 
 MUSTER = str(Path(sys.executable).with_name("muster"))
 EACH = 50
@@ -220,7 +222,7 @@ def restart(server: Server, fleet: Fleet, agents: int) -> None:
             return sum(roll.answered for roll in rolls) == agents
         return False
 
-    wait_until(lambda: fleet.counts()["connected"] == agents and all_are_back(), 90, poll_s=0.2)
+    wait_until(lambda: fleet.counts()["connected"] == agents and all_are_back(), 600, poll_s=0.2)
     figures = f"{serving_s:.1f} s, and {time.monotonic() - began:.1f} s"
     say("Killed, until it serves, and with every agent back", figures)
     time.sleep(5)
@@ -261,12 +263,15 @@ def main() -> None:
     parser.add_argument("--store", choices=["sqlite", "postgres"], default="sqlite")
     parser.add_argument("--kind", choices=["task", "service"], default="task")
     parser.add_argument("--only-burst", action="store_true")
+    parser.add_argument("--share", type=float, default=1, help="Of a core, for the server.")
     options = parser.parse_args()
     with (
         store_of(options.store) as (directory, url),
         contextlib.closing(Server(directory / "home", url)) as server,
+        throttled(lambda: server.process.pid, options.share),
         contextlib.closing(Fleet(server, options.agents)) as fleet,
     ):
+        say("Until every agent has joined", f"{time.time() - fleet.process.create_time():.0f} s")
         burst(server, fleet, options.agents * EACH, options.kind)
         if not options.only_burst:
             at_rest(server)
@@ -274,6 +279,7 @@ def main() -> None:
                 look(server)
             restart(server, fleet, options.agents)
             long_queue(server)
+        say("The fleet's own longest stall", f"{fleet.counts()['lag_ms'] / 1000:.1f} s")
         say("Nodes ever unreachable", str(unreachable_nodes(server.client)))
 
 
