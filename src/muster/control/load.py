@@ -1,5 +1,6 @@
 """Reads the cluster from the store. Every job is marked, so the first step converges it."""
 
+import re
 from collections.abc import Iterable
 from random import Random
 
@@ -23,6 +24,7 @@ from muster.model.records import (
     Version,
     version_key,
 )
+from muster.model.wire.attempts import ID_PATTERN
 from muster.model.wording import counted
 
 
@@ -109,7 +111,8 @@ def read_finished(records: Records, cluster: Cluster, references: Iterable[str])
     def search(reference: str) -> LiveJob | None:
         if not (cluster.jobs.lookup(reference) or reference in cluster.jobs.searched):
             job_id = records.get(Table.NAMES, reference, str) or reference
-            if job_id not in cluster.jobs and (record := records.get(Table.JOBS, job_id, Job)):
+            is_worth_reading = re.match(ID_PATTERN, job_id) and job_id not in cluster.jobs
+            if is_worth_reading and (record := records.get(Table.JOBS, job_id, Job)):
                 cluster.jobs.recall(_read_job(records, record))
         cluster.jobs.searched.add(reference)
         return cluster.jobs.lookup(reference)

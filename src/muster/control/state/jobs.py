@@ -19,7 +19,7 @@ from muster.model.codec import encode
 from muster.model.records import Attempt, Table, finished_key, instance_key, version_key
 
 _STOPS_AT_ONCE = 1024  # Enough for any gang.
-_STOPS_A_STEP = 200
+_STOPS_A_STEP = 100
 _MOST_ROWS_DELETED_SINGLY = 1000
 
 
@@ -150,7 +150,8 @@ class Jobs(Registry[LiveJob]):
         later = [index for index in indexes if index in running][_STOPS_AT_ONCE:]
         for index in [None, *set(indexes).difference(later)]:
             self.mark(job, index)
-        if later:
+        if later:  # By node, so that the stops of one step share messages.
+            later.sort(key=lambda index: job.attempts[index][0].node)
             self.to_mark_later.setdefault(job, []).extend(reversed(later))
 
     def mark_some_more(self) -> None:

@@ -67,6 +67,7 @@ def is_ready(cluster: Cluster, job: LiveJob) -> bool:
     return (
         isinstance(job, Service)
         and not (record.stop_requested or record.after or job.updating or job.outdated)
+        and len(job.attempts) >= record.count
         and _healthy_instances(cluster, job) == record.count
         and all(
             job.is_written_off(cluster, attempt)
@@ -239,7 +240,7 @@ def _remark(cluster: Cluster, job: LiveJob, attempt: Attempt) -> str:
 
 
 def _healthy_instances(cluster: Cluster, job: LiveJob) -> int:
-    return sum(any(is_serving(cluster, a) for a in each) for each in job.attempts.values())
+    return len({a.index for each in job.attempts.values() for a in each if is_serving(cluster, a)})
 
 
 def _trouble(cluster: Cluster, job: LiveJob, reader: Caller) -> tuple[str | None, str]:
