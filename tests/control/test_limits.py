@@ -17,7 +17,7 @@ def test_a_large_job_is_stopped_over_several_steps_and_starts_nothing_more(
 ):
     monkeypatch.setattr(jobs, "_STOPS_AT_ONCE", 4)
     monkeypatch.setattr(jobs, "_STOPS_A_STEP", 2)
-    monkeypatch.setattr(jobs, "_MOST_ROWS_DELETED_SINGLY", 2)
+    monkeypatch.setattr(jobs, "MOST_ROWS_AT_ONCE", 2)
     world.run("large", kind=kind, count=30, resources={"cpu": 0.2})
     world.ask(commands.stop, "large")
     assert sum(bool(one.stop_reason) for one in world.attempts("large")) == 6

@@ -87,3 +87,23 @@ def test_a_million_instances_can_be_submitted_listed_and_stopped(fresh):
         "2-999999",
         "stopped",
     ]
+
+
+def test_a_delete_that_is_repeated_leaves_a_later_job_of_that_name_whole(fresh):
+    fresh.muster("up")
+
+    def run_and_count():
+        fresh.muster("run", "--name", "x", "--count", "1003", "--cpu", "0.05", "true")
+        return sum(one["exit_code"] == 0 for one in fresh.json("ps", "x"))
+
+    def delete(key):
+        assert fresh.api("DELETE", "/v1/jobs/x", headers={"Idempotency-Key": key})[0] == 200
+
+    run_and_count()
+    delete("first")
+    assert run_and_count() == 1003
+    delete("first")
+    assert sum(one["exit_code"] == 0 for one in fresh.json("ps", "x")) == 1003
+    delete("second")
+    rows = gzip.decompress(fresh.muster("backup", "-", text=False).stdout)
+    assert (b"ended_attempts" in rows, b"purging" in rows) == (False, False)

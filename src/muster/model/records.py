@@ -13,13 +13,16 @@ from muster.model.states import JobState, Reason
 from muster.model.wire.attempts import Grant, Observation, Result
 from muster.model.wire.supply import Provider
 
+# In `Table.META`, before the id of an erased job: how many of its indexes may still have attempts.
+PURGING = "purging/"
+
 
 class Table(StrEnum):
     """The store is a set of tables from ordered keys to records."""
 
     # "cluster_id", "certificates", "restored", "recent_use", and the numbers "generation",
     # "serial", "last_event", "last_job_id", "finished_instances", "rollback_found_by",
-    # "lost_commits" and "highest_leader_heard_of".
+    # "lost_commits" and "highest_leader_heard_of". Also `PURGING`.
     META = "meta"
     TERMS = "terms"  # number_key of a leader -> the serial that it began with
     ANSWERS = "answers"  # A hash of a user and their key for a request -> Answer

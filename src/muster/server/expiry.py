@@ -10,7 +10,7 @@ from muster.control.jobs import retention
 from muster.control.state.cluster import Cluster, Settings
 from muster.control.users import uploads, usage
 from muster.errors import Unavailable
-from muster.model.records import Job, Table
+from muster.model.records import PURGING, Job, Table
 from muster.server.commit_loop import CommitLoop
 from muster.store.base import LAST_KEY, Store
 
@@ -25,20 +25,24 @@ async def run(loop: CommitLoop, settings: Settings) -> None:
             await _expire_the_rest(loop)
             while await _expire_some(loop):
                 pass
+            await purge_erased(loop)
 
 
-async def shrink(loop: CommitLoop, record: Job) -> None:
-    """Removes most attempts of a large job that is about to be erased, a slice in each step."""
-    for first in range(0, record.next_index, retention.INDEXES_A_SLICE)[1:]:
-        remove = partial(retention.shrink, job_id=record.id, first_index=first)
+async def purge_erased(loop: CommitLoop) -> None:
+    """Removes what large jobs have left behind when they were erased, a slice in each step."""
+
+    def first(store: Store) -> tuple[str, int] | None:
+        return next(store.scan(Table.META, int, PURGING, f"{PURGING}~"), None)
+
+    while left := await loop.with_store(first):
+        job_id, indexes = left[0].removeprefix(PURGING), left[1]
+        remove = partial(retention.purge_some, job_id=job_id, indexes_left=indexes)
         await loop.ask(inputs.housekeeping("expiry", remove))
 
 
 async def _expire_some(loop: CommitLoop) -> bool:
     async with loop.committed() as cluster:
         due = retention.due_of(cluster, await loop.with_store(_oldest))
-    for record in due:
-        await shrink(loop, record)
     ids = [record.id for record in due]
 
     def expire(cluster: Cluster) -> None:

@@ -2,11 +2,10 @@
 
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
-from muster.model.records import MOST_LOG_NODES, Job, Table, instance_key
+from muster.model.records import MOST_LOG_NODES, PURGING, Job, Table, instance_key
 
 KEPT_INSTANCES = 2_000_000
 SHORTEST_S = 600.0  # However many there are, so that whoever waits for a job learns its result.
-INDEXES_A_SLICE = 1000
 
 
 def due_of(cluster: Cluster, oldest: list[Job]) -> list[Job]:
@@ -21,10 +20,14 @@ def due_of(cluster: Cluster, oldest: list[Job]) -> list[Job]:
     return due
 
 
-def shrink(cluster: Cluster, job_id: str, first_index: int) -> None:
-    """Removes one slice of a large job's attempts, so that no commit takes long."""
-    prefix = instance_key(job_id, first_index).removesuffix("000")
-    cluster.batch.changes.purge(Table.ENDED_ATTEMPTS, prefix)
+def purge_some(cluster: Cluster, job_id: str, indexes_left: int) -> None:
+    """Removes the attempts of an erased job's last thousand indexes, so no commit takes long."""
+    changes, first = cluster.batch.changes, (indexes_left - 1) // 1000 * 1000
+    changes.purge(Table.ENDED_ATTEMPTS, instance_key(job_id, first).removesuffix("000"))
+    if first:
+        changes.put(Table.META, f"{PURGING}{job_id}", first)
+    else:
+        changes.delete(Table.META, f"{PURGING}{job_id}")
 
 
 def delete(cluster: Cluster, job: LiveJob) -> None:

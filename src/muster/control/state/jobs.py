@@ -16,11 +16,11 @@ from muster.control.state.referenced_names import ReferencedNames
 from muster.control.state.stored import Records, Registry, StoredNumber
 from muster.errors import NotFound
 from muster.model.codec import encode
-from muster.model.records import Attempt, Table, finished_key, instance_key, version_key
+from muster.model.records import PURGING, Attempt, Table, finished_key, instance_key, version_key
 
 _STOPS_AT_ONCE = 1024  # Enough for any gang.
 _STOPS_A_STEP = 100
-_MOST_ROWS_DELETED_SINGLY = 1000
+MOST_ROWS_AT_ONCE = 1000
 
 
 class Jobs(Registry[LiveJob]):
@@ -106,7 +106,7 @@ class Jobs(Registry[LiveJob]):
         self._count(job, 0)
         self.to_mark_later.pop(job, None)
         job.instances.clear()
-        if len(job.stored_instances) > _MOST_ROWS_DELETED_SINGLY:
+        if len(job.stored_instances) > MOST_ROWS_AT_ONCE:
             changes.purge(Table.INSTANCES, f"{record.id}/")
             job.stored_instances.clear()
         for index in [*job.stored_instances, None]:
@@ -117,8 +117,12 @@ class Jobs(Registry[LiveJob]):
         record, changes = job.record, self._batch.changes
         changes.delete(Table.JOBS, record.id)
         changes.delete(Table.FINISHED_JOBS, finished_key(record))
-        for table in (Table.VERSIONS, Table.INSTANCES, Table.ENDED_ATTEMPTS):
+        for table in (Table.VERSIONS, Table.INSTANCES):
             changes.purge(table, f"{record.id}/")
+        if record.next_index > MOST_ROWS_AT_ONCE:  # See `retention.purge_some`.
+            changes.put(Table.META, f"{PURGING}{record.id}", record.next_index)
+        else:
+            changes.purge(Table.ENDED_ATTEMPTS, f"{record.id}/")
         if not record.superseded:
             changes.delete(Table.NAMES, record.name)
         self.finished_instances.value -= record.size

@@ -17,7 +17,7 @@ from muster.control.views import why
 from muster.control.views.endpoints import endpoints_of
 from muster.documents.convert import BadValue
 from muster.documents.job import read_job
-from muster.errors import BadInput, Forbidden, NotFound, Refused
+from muster.errors import BadInput, Forbidden, Refused, Unavailable
 from muster.model.api import jobs as api
 from muster.model.api.base import Page
 from muster.model.api.jobs import JobView
@@ -101,14 +101,10 @@ async def release(request: web.Request, body: api.ReleaseBody) -> Encoded[JobVie
 
 @routes.handles(api.DELETE)
 async def delete(request: web.Request) -> Encoded[JobView]:
-    loop = request.app[LOOP]
-    with contextlib.suppress(NotFound, Forbidden):  # It may be a repeat, which has its answer.
-        async with loop.committed() as cluster:
-            record = await listing.find_job(loop, cluster, request.match_info["job"])
-            caller_of(request).check_owns(record, "delete it")
-        if record.final_state:
-            await expiry.shrink(loop, record)
-    return await _command(request, commands.delete)
+    answer = await _command(request, commands.delete)
+    with contextlib.suppress(Unavailable):  # Now, since it may be wanted to make room.
+        await expiry.purge_erased(request.app[LOOP])
+    return answer
 
 
 @routes.handles(api.JOBS)
