@@ -81,3 +81,13 @@ def test_a_user_s_uploads_fill_only_their_own_room(world):
     world.let_pass(601)
     send(world, "bob", "his second", 100)
     assert len(world.cluster.users.uploads) == 20
+
+
+def test_instances_with_volumes_of_their_own_count_though_their_job_is_small(world, monkeypatch):
+    many = [{"name": f"job-{n}", "count": 256, "volumes": ["data-%i"]} for n in range(100)]
+    with pytest.raises(Refused, match="Apply these in parts"):
+        world.apply(*many)
+    monkeypatch.setattr(limits, "MOST_JOB_BYTES", 300 * 1024)
+    world.apply(many[0])
+    with pytest.raises(Refused, match="me may have at most"):
+        world.apply(many[1])

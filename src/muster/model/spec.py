@@ -188,6 +188,11 @@ class JobSpec(Section, frozen=True):
         """Whether each index has a volume of its own (`%i`), and so is placed by itself."""
         return bool(self.volumes) and any(name.endswith(INDEX_MARK) for name in self.volumes)
 
+    @property
+    def own_instances(self) -> int:
+        """How many instances the server must keep one by one, even while they only wait."""
+        return self.count * self.has_own_volumes
+
     def volume_names(self, index: int) -> dict[str, str]:
         """One index's volumes, by the variable with the path. `data-%i` is `VOLUME_DATA` to all."""
         return {

@@ -17,10 +17,12 @@ from muster.control.state.stored import Records, Registry, StoredNumber
 from muster.errors import NotFound
 from muster.model.codec import encode
 from muster.model.records import PURGING, Attempt, Table, finished_key, instance_key, version_key
+from muster.model.spec import JobSpec
 
 _STOPS_AT_ONCE = 1024  # Enough for any gang.
 _STOPS_A_STEP = 100
 MOST_ROWS_AT_ONCE = 1000
+_BYTES_AN_INSTANCE = 1024
 
 
 class Jobs(Registry[LiveJob]):
@@ -88,7 +90,7 @@ class Jobs(Registry[LiveJob]):
     def index_versions(self, job: LiveJob) -> None:
         """Call it when a live job has gained a version."""
         specs, job_id = [version.spec for version in job.versions.values()], job.record.id
-        self._count(job, sum(len(encode(spec)) for spec in specs))
+        self._count(job, sum(map(bytes_held_by, specs)))
         if any(spec.preemptible for spec in specs):
             self.preemptible[job_id] = job
         if any(spec.volumes for spec in specs):
@@ -278,6 +280,11 @@ class Jobs(Registry[LiveJob]):
             job.stored_instances[index] = encoded
             self._batch.changes.put(Table.INSTANCES, key, instance)
             self._batch.topics.add(job.record.id)
+
+
+def bytes_held_by(spec: JobSpec) -> int:
+    """What an unfinished job counts for, against its owner's part of the server's memory."""
+    return len(encode(spec)) + spec.own_instances * _BYTES_AN_INSTANCE
 
 
 def no_such_job(reference: str) -> NotFound:

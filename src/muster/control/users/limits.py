@@ -3,22 +3,26 @@
 from collections.abc import Sequence
 
 from muster.control.state.cluster import Cluster
+from muster.control.state.jobs import bytes_held_by
 from muster.errors import Refused
-from muster.model.codec import encode
 from muster.model.spec import JobSpec
 from muster.model.wording import about_size
 
 MOST_JOBS = 100_000
 MOST_JOB_BYTES = 256 * 2**20
+MOST_OWN_INSTANCES = 25_000  # At once, since each is made in the step that submits it.
 
 
 def check_may_add(cluster: Cluster, user: str, specs: Sequence[JobSpec]) -> None:
     """Refuses new jobs if the server's disk is full, or if their owner has too many unfinished."""
     cluster.check_room()
+    if sum(spec.own_instances for spec in specs) > MOST_OWN_INSTANCES:
+        words = f"one apply may have {MOST_OWN_INSTANCES:,} instances with volumes of their own"
+        raise Refused("too_many", f"{words}. Apply these in parts.")
     count, size_bytes = cluster.jobs.count_of[user], cluster.jobs.bytes_of[user]
     if count + len(specs) > MOST_JOBS:
         limit = f"{MOST_JOBS:,} unfinished jobs"
-    elif size_bytes + len(encode(specs)) > MOST_JOB_BYTES:
+    elif size_bytes + sum(map(bytes_held_by, specs)) > MOST_JOB_BYTES:
         limit = f"{about_size(MOST_JOB_BYTES)} of unfinished jobs, as JSON"
     else:
         return
