@@ -128,7 +128,11 @@ async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         if request.query and request.method != "GET":  # Such as a dry run that would not be one.
             raise BadInput(f"a {request.method} takes no query; its settings go in the body")
         with _counted(request), request.app[CONNECTIONS].in_use(request.protocol):
-            return await handler(request)
+            if not (pacing.USER.get() and _is_large(request) and request.method == "POST"):
+                return await handler(request)
+            await request.read()
+            async with pacing.one_large_request():
+                return await handler(request)
     except MusterError as error:
         status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 503)
         status = {"unauthorized": 401, "needs_tls": 403}.get(error.reason, status)
@@ -219,7 +223,7 @@ def _counted(request: web.Request) -> Iterator[None]:
         return
     pacing.USER.set(token.user)
     key, most = (token.user, request.match_info.route.resource), MOST_OPEN_REQUESTS
-    if request.body_exists and (request.content_length or MAX_BODY_BYTES) > _LARGE_BODY_BYTES:
+    if _is_large(request):
         key, most = (token.user, None), MOST_LARGE_REQUESTS
     if counts[key] >= (most := min(most, file_limit() // 8)):
         words = f"{token.user} already has {most:,} such requests open"
@@ -229,6 +233,10 @@ def _counted(request: web.Request) -> Iterator[None]:
         yield
     finally:
         counts[key] -= 1
+
+
+def _is_large(request: web.Request) -> bool:
+    return request.body_exists and (request.content_length or MAX_BODY_BYTES) > _LARGE_BODY_BYTES
 
 
 def _check_role(request: web.Request) -> None:

@@ -19,6 +19,12 @@ USER = ContextVar("user", default="")  # Whose request this task serves.
 _SLICE_S = 0.01
 _LONGEST_PAUSE_S = 2.0
 _lanes: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+_large_requests: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+
+def one_large_request() -> asyncio.Lock:
+    """Lets a user have one at a time, since JSON takes many times its size once it is parsed."""
+    return _large_requests.setdefault(USER.get(), asyncio.Lock())
 
 
 @contextlib.asynccontextmanager

@@ -63,8 +63,7 @@ async def apply_jobs(
     for start in range(0, len(wanted), _JOBS_A_STEP) if len(wanted) > _JOBS_A_STEP else ():
         some = slice(start, start + _JOBS_A_STEP)
         with contextlib.suppress(Refused, Forbidden):  # It may be a repeat, which has its answer.
-            async with one_slice():
-                await ask(request, partial(apply.prepare, wanted=wanted[some], by=by), names[some])
+            await ask(request, partial(apply.prepare, wanted=wanted[some], by=by), names[some])
     awaited = {reference for one in wanted for reference in one.spec.dependencies}
     names += awaited.difference(names)
     if body.dry_run:  # Its answer may be large, and need not be stored.
