@@ -101,9 +101,9 @@ def test_a_sweep_removes_the_old_and_then_the_oldest_but_nothing_that_is_held(tm
         directory.mkdir(parents=True)
         (directory / "log.0").write_bytes(os.urandom(100 if name == "ancient" else 100_000))
         os.utime(directory, (ended_at, ended_at))
-    logs.sweep({"held"}, now=5003)
+    logs.sweep({"held": "ann"}.get, now=5003)
     assert sorted(os.listdir(tmp_path / "job")) == ["held", "new", "newest"]
-    logs.sweep({"held"}, now=6001.5)
+    logs.sweep({"held": "ann"}.get, now=6001.5)
     assert sorted(os.listdir(tmp_path / "job")) == ["held", "newest"]
 
 
@@ -116,9 +116,20 @@ def test_over_the_total_the_largest_user_s_logs_go_first(tmp_path):
         (directory / "log.0").write_bytes(os.urandom(size))
         logs.retire(str(directory), owner)
         os.utime(directory, (ended_at, ended_at))
-    logs.sweep((), now=10)
+    logs.sweep({}.get, now=10)
     assert sorted(path.parts[-3] for path in tmp_path.glob("*/*/log.0")) == [
         "hers",
         "his-2",
         "his-3",
     ]
+
+
+def test_a_flood_that_still_runs_costs_nobody_else_their_log(tmp_path):
+    logs = LogDirectory(tmp_path, LogLimits(attempt_bytes=0, total_bytes=2**30, age_s=1e12))
+    logs.lacking_bytes = lambda: 2**30
+    for job, owner, mib in (("flood", "ann", 8), ("hers", "ann", 1), ("his", "bob", 2)):
+        (directory := Path(logs.of_attempt(job, job))).mkdir(parents=True)
+        (directory / "log.0").write_bytes(os.urandom(mib * 2**20))
+        logs.retire(str(directory), owner)
+    logs.sweep({"flood": "ann"}.get, now=10)
+    assert sorted(path.parts[-3] for path in tmp_path.glob("*/*/log.0")) == ["flood", "his"]

@@ -186,7 +186,9 @@ class Agent:
         await first_to_end(
             self._apply_effects(),
             self._stay_connected(),
-            upkeep.clear_disk(self._logs, self._uploads, self._attempts, self._note_problem),
+            upkeep.clear_disk(
+                self._logs, self._uploads, self._attempts.owner_of, self._note_problem
+            ),
             upkeep.tell_of_shortages(self._node.processes, self._note_problem),
             self._lend_idle_cpu(),
             self._scratch.watch(partial(self._note_problem, "scratch")),

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from functools import partial
 
 from muster.agent.hardware import shortages
@@ -18,7 +18,7 @@ Tell = Callable[[str, str], None]  # Takes a subject, and what is wrong with it 
 
 
 async def clear_disk(
-    logs: LogDirectory, uploads: UploadCache, held_attempts: Container[str], tell: Tell
+    logs: LogDirectory, uploads: UploadCache, owner_of_held: Callable[[str], str | None], tell: Tell
 ) -> None:
     """Sweeps the logs every ten minutes, and sooner when they come fast or room is short."""
     sweep_at, was_short = 0.0, False
@@ -30,7 +30,7 @@ async def clear_disk(
                 sweep_at = time.monotonic() + _SWEEP_S
                 if is_short:
                     uploads.trim(0)
-                await in_thread(partial(logs.sweep, held_attempts, time.time()))
+                await in_thread(partial(logs.sweep, owner_of_held, time.time()))
             was_short = logs.lacking_bytes() > 0
             words = f"the disk of its state has under {about_size(logs.free_bytes // 2)} free"
             tell("disk", words if logs.lacking_bytes() > logs.free_bytes // 2 else "")

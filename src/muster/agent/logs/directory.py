@@ -4,8 +4,8 @@ import contextlib
 import glob
 import os
 import shutil
-from collections import Counter, deque
-from collections.abc import Container
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -68,28 +68,37 @@ class LogDirectory:
     def delete_job(self, job_id: str) -> None:
         shutil.rmtree(self._root / job_id, ignore_errors=True)
 
-    def sweep(self, held_attempts: Container[str], now: float) -> None:
-        """Removes the logs of ended attempts: the old, and then the largest user's oldest."""
+    def sweep(self, owner_of_held: Callable[[str], str | None], now: float) -> None:
+        """Removes the logs of ended attempts: the old, and then the largest user's oldest.
+
+        Those that the agent still holds stay. When the disk is short they count for their owner.
+        """
         self.retired_bytes = 0
-        logs, sizes = dict[str, deque[tuple[int, str]]](), Counter[str]()
-        for ended_at, size, owner, directory in sorted(self._ended(held_attempts)):
-            if now - ended_at > self.limits.age_s:
+        logs, ended, live = (
+            defaultdict[str, deque[tuple[int, str]]](deque),
+            Counter[str](),
+            Counter[str](),
+        )
+        for ended_at, size, owner, directory in sorted(self._all_logs()):
+            if holder := owner_of_held(os.path.basename(directory)):
+                live[holder] += size
+            elif now - ended_at > self.limits.age_s:
                 shutil.rmtree(directory, ignore_errors=True)
             else:
-                logs.setdefault(owner, deque()).append((size, directory))
-                sizes[owner] += size
-        excess, lacking = sizes.total() - self.limits.total_bytes, self.lacking_bytes()
-        while sizes and (excess > 0 or lacking > 0):
+                logs[owner].append((size, directory))
+                ended[owner] += size
+        excess, lacking = ended.total() - self.limits.total_bytes, self.lacking_bytes()
+        while (excess > 0 or lacking > 0) and (sizes := ended if excess > 0 else ended + live):
             owner = max(sizes, key=sizes.__getitem__)
             if not logs[owner] or (excess <= 0 and sizes[owner] <= _SPARED_BYTES):
                 break
             size, directory = logs[owner].popleft()
             shutil.rmtree(directory, ignore_errors=True)
-            sizes[owner], excess, lacking = sizes[owner] - size, excess - size, lacking - size
+            ended[owner], excess, lacking = ended[owner] - size, excess - size, lacking - size
         self._remove_empty_jobs(now)
 
-    def _ended(self, held_attempts: Container[str]) -> list[tuple[float, int, str, str]]:
-        """When each log ended, its size, its owner and its directory."""
+    def _all_logs(self) -> list[tuple[float, int, str, str]]:
+        """When each log last changed, its size, its owner and its directory."""
         found = []
         for job in glob.glob("*", root_dir=self._root):
             path = f"{self._root}/{job}"
@@ -99,7 +108,7 @@ class LogDirectory:
                 owner = job  # The first release named none, so each of its jobs counts by itself.
             for name in glob.glob("*", root_dir=path):
                 with contextlib.suppress(OSError):  # The job may have been deleted meanwhile.
-                    if name != _OWNER and name not in held_attempts:
+                    if name != _OWNER:
                         directory = f"{path}/{name}"
                         size = sum(file.stat().st_blocks * 512 for file in os.scandir(directory))
                         found.append((os.stat(directory).st_mtime, size, owner, directory))

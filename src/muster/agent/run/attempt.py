@@ -90,6 +90,11 @@ class RunningAttempt:
     def may_write(self) -> bool:
         return self._link is not None and self._link.alive
 
+    @property
+    def owner(self) -> str:
+        """Whose its log is. A job that names no user counts by itself."""
+        return self.order.user or self.order.job_id
+
     def start(self) -> None:
         if self._sandbox.needs_preparing:
             self._preparing = asyncio.create_task(self._prepare())
@@ -169,7 +174,7 @@ class RunningAttempt:
         """Removes its cgroup and its files, all but the log."""
         self._cgroup.remove()
         self._node.keepers.remove(self.order.attempt_id)
-        self._node.logs.retire(self._directory, self.order.user or self.order.job_id)
+        self._node.logs.retire(self._directory, self.owner)
 
     async def _prepare(self) -> None:
         shortages.check_files()

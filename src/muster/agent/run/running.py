@@ -26,6 +26,10 @@ class RunningAttempts(dict[str, RunningAttempt]):
         """Takes over an attempt that an earlier agent accepted."""
         self._watch(RunningAttempt(accepted, self._node))
 
+    def owner_of(self, attempt_id: str) -> str | None:
+        attempt = self.get(attempt_id)
+        return attempt.owner if attempt else None
+
     def find_unknown(self) -> Iterator[Accepted]:
         """The work on this node that is not in hand, as after the store has lost its last commits.
 
