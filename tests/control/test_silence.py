@@ -148,7 +148,7 @@ def test_a_node_that_may_be_waiting_to_connect_is_not_silent(world):
     world.nodes["a"].disconnect()
     for _ in range(20):
         world.advance(3)
-        liveness.note_backlog(world.cluster, [])
+        liveness.note_backlog(world.cluster, [], is_crowded=True)
         world.step()
     assert not world.cluster.nodes["a"].unreachable
     world.let_pass(9)
@@ -156,7 +156,7 @@ def test_a_node_that_may_be_waiting_to_connect_is_not_silent(world):
 
 
 def test_a_node_whose_messages_wait_for_a_step_is_not_silent_but_another_is(world):
-    world.add_node("b")
+    world.add_node("b").disconnect()
     for _ in range(20):
         world.advance(3)
         liveness.note_backlog(world.cluster, [world.nodes["a"].connection])

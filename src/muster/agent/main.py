@@ -238,7 +238,7 @@ class Agent:
             self._work_due.set()
 
     async def _apply_effects(self) -> None:
-        """Carries out the ledger's effects. It waits for no disk, since it sends the heartbeats."""
+        """Carries out the ledger's effects. It waits for no commit, as it sends the heartbeats."""
         while True:
             await self._work_due.wait()
             self._work_due.clear()

@@ -16,6 +16,8 @@ from muster.model.records import Token
 from muster.model.wire import protocol
 
 T = TypeVar("T")
+# The names of inputs that a server which is behind, or has no store, treats specially.
+HEARTBEAT, DISCONNECT, OPENING_LOGS = "heartbeat", "disconnect", "opening logs"
 _WEIGHT_OF_REQUEST = 10
 # What one step takes on, by weight: of each user's requests, and of all the rest together.
 _EACH_USERS_SHARE = 150
@@ -38,6 +40,10 @@ class Input(Generic[T]):
     is_done: bool = False  # Its step has ended, or it will get none.
     result: Any = None
     error: MusterError | None = None
+
+    @property
+    def is_echoed_heartbeat(self) -> bool:
+        return self.name == HEARTBEAT and not self.clock_ms
 
 
 def take_for_step(waiting: list[Input[Any]]) -> list[Input[Any]]:
@@ -89,12 +95,12 @@ class FromAgent:
         return report
 
     def heartbeat(self, message: protocol.Beat) -> Input[None]:
-        beat = self._input("heartbeat", roll_call.beat, message)
+        beat = self._input(HEARTBEAT, roll_call.beat, message)
         beat.clock_ms = message.clock_ms
         return beat
 
     def disconnect(self) -> Input[None]:
-        return self._input("disconnect", liveness.disconnect)
+        return self._input(DISCONNECT, liveness.disconnect)
 
     def _input(self, name: str, handle: Callable[..., None], *arguments: object) -> Input[None]:
         number = self._connection

@@ -10,14 +10,14 @@ changes are refused, and nodes' reports wait. Agents stay connected, and everyth
 from typing import Any
 
 from muster.control import bugs, step
-from muster.control.inputs import Input
+from muster.control.inputs import DISCONNECT, OPENING_LOGS, Input
 from muster.control.state.batch import Batch
 from muster.control.state.cluster import Cluster
 from muster.control.users import uploads
 from muster.errors import MusterError
 
 # Inputs that may be applied with no commit, since they change only memory and a node's history.
-_NEED_NO_COMMIT = ("opening logs", "disconnect")
+_NEED_NO_COMMIT = (OPENING_LOGS, DISCONNECT)
 
 
 def note_room(cluster: Cluster, lack_of_room: str) -> None:
@@ -57,7 +57,7 @@ def step_without_store(
 
     Only what follows from the stored record is told. Any changes stay for the next real step.
     """
-    closed = {one.connection for one in waiting if one.name == "disconnect"}
+    closed = {one.connection for one in waiting if one.name == DISCONNECT}
     done, kept = [], []
     for one in waiting:
         if one.name in _NEED_NO_COMMIT:

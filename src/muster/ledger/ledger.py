@@ -5,7 +5,7 @@ run an id twice: everything else is seen again after a restart, in the keepers' 
 
 The ledger never judges the server's record. It starts what fits, stops what it is told to stop,
 and keeps each result until the server has committed it. Heartbeats, reports and stops never wait
-for the disk: an order that was not stored has not run, and the server sends it again.
+for a commit: an order that was not stored has not run, and the server sends it again.
 """
 
 from collections import Counter

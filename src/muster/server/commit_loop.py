@@ -236,12 +236,11 @@ class CommitLoop:
             self._reply_to(inputs)
 
     def _note_backlog(self, behind: set[int]) -> None:
-        if behind or self._is_crowded():
-            liveness.note_backlog(self._cluster, behind)
+        liveness.note_backlog(self._cluster, behind, is_crowded=self._is_crowded())
 
     def _drop_echoed_heartbeats(self) -> None:
         """Spares a server that is behind their digests. A later heartbeat has another."""
-        beats = {one for one in self._waiting if one.name == "heartbeat" and not one.clock_ms}
+        beats = {one for one in self._waiting if one.is_echoed_heartbeat}
         self._waiting = [one for one in self._waiting if one not in beats]
         self._reply_to(list(beats))
 

@@ -184,7 +184,9 @@ class _Server:
             app[CONNECTIONS], app[OPEN_REQUESTS] = self._connections, Counter()
             app[LOG_LINKS] = LogLinks(
                 lambda name: loop.tell(
-                    inputs.housekeeping("opening logs", partial(joining.ask_for_logs, name=name))
+                    inputs.housekeeping(
+                        inputs.OPENING_LOGS, partial(joining.ask_for_logs, name=name)
+                    )
                 )
             )
             app.add_routes(ROUTES)

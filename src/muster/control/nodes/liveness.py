@@ -18,6 +18,7 @@ from muster.model.wording import about_time, counted
 
 SILENCE_TIMER = "silence"
 FENCE_TIMER = "fence"
+_LONGEST_EXCUSE_S = 600.0  # So that a server which is always crowded still finds its dead nodes.
 
 
 def add_node(cluster: Cluster, record: Node) -> LiveNode:
@@ -45,14 +46,18 @@ def hear_ahead(cluster: Cluster, connection: int, clock_ms: int, now: float) -> 
     return node is not None
 
 
-def note_backlog(cluster: Cluster, connections: Iterable[int]) -> None:
+def note_backlog(cluster: Cluster, connections: Iterable[int], *, is_crowded: bool = False) -> None:
     """Notes that the server is behind, with these connections' messages or with new connections.
 
     That is no node's silence: those are heard, and one with no connection may be waiting for it.
     """
-    cluster.nodes.backlog_at = cluster.now
-    for node in filter(None, map(cluster.nodes.connections.get, connections)):
-        hear(cluster, node)
+    for node in map(cluster.nodes.connections.get, connections):
+        if node:
+            hear(cluster, node)
+        else:
+            is_crowded = True  # Its hello waits.
+    if is_crowded:
+        cluster.nodes.backlog_at = cluster.now
 
 
 def remember(cluster: Cluster, node: LiveNode, old: LiveNode) -> None:
@@ -88,7 +93,8 @@ def check_silence(cluster: Cluster, node: LiveNode) -> None:
     if not node.has_connected:  # After a restart it may be far back in the line.
         deadline = max(deadline, cluster.nodes.last_return_at + cluster.settings.heartbeat_s)
     if node.session is None:  # Time enough to try again, if it was turned away.
-        deadline = max(deadline, cluster.nodes.backlog_at + 2 * cluster.settings.heartbeat_s)
+        retried_at = cluster.nodes.backlog_at + 2 * cluster.settings.heartbeat_s
+        deadline = max(deadline, min(retried_at, node.heard_at + _LONGEST_EXCUSE_S))
     if cluster.now < deadline:
         return _check_at(cluster, node, deadline)
     node.check_at = None

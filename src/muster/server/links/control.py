@@ -161,7 +161,7 @@ async def _listen(
 
 
 async def _pass_on(loop: CommitLoop, incoming: _Incoming, node: str, connection: int) -> None:
-    agent, weight = inputs.FromAgent(node, connection), 0
+    agent = inputs.FromAgent(node, connection)
     unapplied: list[inputs.Input[None]] = []
     async for message, size_bytes in incoming:
         if isinstance(message, protocol.Beat):
@@ -171,10 +171,8 @@ async def _pass_on(loop: CommitLoop, incoming: _Incoming, node: str, connection:
         else:
             return
         received.weight += size_bytes // _BYTES_A_WEIGHT
-        while unapplied and unapplied[0].is_done:
-            weight -= unapplied.pop(0).weight
-        unapplied.append(received)
-        if (weight := weight + received.weight) < _MOST_UNAPPLIED:
+        unapplied = [*(one for one in unapplied if not one.is_done), received]
+        if sum(one.weight for one in unapplied) < _MOST_UNAPPLIED:
             loop.tell(received, is_urgent=isinstance(message, protocol.Report))
         else:
             await loop.ask(received)
