@@ -132,3 +132,11 @@ def test_after_the_host_is_renamed_the_agent_is_the_same_node_with_the_same_work
         assert fresh.instances("long")[0]["pid"] == first["pid"]
     (fresh.work / "long.go").touch()
     fresh.muster("wait", "long")
+
+
+def test_a_damaged_count_of_commits_proves_nothing(fresh):
+    fresh.muster("run", "true")
+    fresh.kill("server")
+    (fresh.home / "server" / "store.db.commits").write_bytes(b"\xff" * 12)
+    fresh.muster("run", "true")
+    assert "record_rolled_back" not in fresh.muster("events").stdout

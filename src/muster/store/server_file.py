@@ -12,6 +12,7 @@ import contextlib
 import errno
 import os
 import shutil
+import zlib
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -34,7 +35,10 @@ class ServerFile(SqliteStore):
             if not path.exists():
                 os.ftruncate(self._witness, 0)
             # Read first, so that a server which commits meanwhile seems to have lost nothing.
-            witnessed = int.from_bytes(os.pread(self._witness, 8, 0))
+            written = os.pread(self._witness, 12, 0)
+            witnessed = int.from_bytes(written[:8])
+            if written != _with_checksum(witnessed):  # It is new, or is itself damaged.
+                witnessed = 0
         # Copying the log into the file can take as much room again, and that must be in reserve.
         log_bytes = self._reserve.wanted_bytes * 3 // 4
         self._with_reserve(partial(super().__init__, path, format, log_bytes))
@@ -44,7 +48,7 @@ class ServerFile(SqliteStore):
         if changes:
             self._with_reserve(partial(self._commit_as, self._commits + 1, changes))
             with contextlib.suppress(OSError):
-                os.pwrite(self._witness, self._commits.to_bytes(8), 0)
+                os.pwrite(self._witness, _with_checksum(self._commits), 0)
             if self._is_full:  # The log then needs no more room than it has.
                 with contextlib.suppress(Unavailable):
                     self._with_reserve(self.checkpoint)
@@ -91,6 +95,10 @@ class ServerFile(SqliteStore):
                 if not self._reserve.give(pieces):
                     raise
                 pieces *= 2
+
+
+def _with_checksum(count: int) -> bytes:
+    return count.to_bytes(8) + zlib.crc32(count.to_bytes(8)).to_bytes(4)
 
 
 class _Reserve:
