@@ -73,7 +73,8 @@ def test_it_holds_the_files_that_git_would_add(tree, rules, is_repository):
     assert ".env" not in found
 
 
-def test_a_tracked_file_goes_though_a_rule_names_it_and_a_deleted_one_does_not(tree):
+def test_a_tracked_file_goes_though_a_rule_names_it_and_a_deleted_one_does_not(tree, monkeypatch):
+    monkeypatch.setenv("GIT_LITERAL_PATHSPECS", "1")
     git(tree, "init")
     git(tree, "add", "src", "a.py")
     make(tree, {".gitignore": "data/\n", "src/data/cache": ""})

@@ -15,6 +15,7 @@ from muster.errors import BadInput
 
 # A git hook that calls Muster has these set, for a repository that may not be the one to upload.
 _NOT_INHERITED = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
+_OF_PATHSPECS = "_PATHSPECS"  # Variables that end so would change how git reads our paths.
 
 
 class Rules(Protocol):
@@ -44,7 +45,11 @@ def check_encoding(ignore_file: Path) -> None:
 class _Git:
     def __init__(self, root: Path, stack: ExitStack) -> None:
         self._root = root
-        self._env = {key: value for key, value in os.environ.items() if key not in _NOT_INHERITED}
+        self._env = {
+            key: value
+            for key, value in os.environ.items()
+            if key not in _NOT_INHERITED and not key.endswith(_OF_PATHSPECS)
+        }
         self._env["GIT_CEILING_DIRECTORIES"] = str(root.parent)
         listed = self._call("ls-files", "-z", "--cached")
         if listed.returncode:
