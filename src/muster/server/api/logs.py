@@ -11,9 +11,11 @@ holds no more than that. Live attempts beyond what it has readers for are *polle
 import asyncio
 import contextlib
 import time
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterator
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from aiohttp import web
@@ -42,8 +44,10 @@ _USER_BUDGET_BYTES = 16 * 2**20  # For all of their streams.
 _SMALLEST_CHUNK_BYTES = 4096
 _POLL_ROUND_S = 1.0
 _POLL_S = 0.001
-_streams_of: Counter[str] = Counter()  # By user.
+_MOST_ATTEMPTS = 200_000  # Live ones, in all of a user's streams.
+_streams_of, _attempts_of = Counter[str](), Counter[str]()  # By user.
 _INDEXES_A_READ = 500
+_index_of = attrgetter("index")
 
 
 @routes.handles(LOGS)
@@ -59,16 +63,28 @@ async def stream_logs(request: web.Request, query: LogQuery) -> web.StreamRespon
             live = [attempt for attempt in job.all_attempts() if attempt.seen] if job else []
             view = job_views.job_view(cluster, record, caller_of(request))
         listing.check_index(record, query.index)
+        live = [attempt for attempt in live if query.index in (None, attempt.index)]
+        stack.enter_context(_counted(caller_of(request).user, len(live)))
         stream = _LogStream(request, response, record, query, watcher)
         await response.prepare(request)
-        user = caller_of(request).user
-        _streams_of[user] += 1
-        stack.callback(_streams_of.subtract, [user])
         try:
             await stream.run(view, live)
         except* (ConnectionError, NotFound, Unavailable):
             pass  # The client, the job or our lead has gone. A stream that lacks its end says so.
     return response
+
+
+@contextlib.contextmanager
+def _counted(user: str, attempts: int) -> Iterator[None]:
+    """Counts a stream against its user. It must remember how far it has read each live attempt."""
+    if _attempts_of[user] and _attempts_of[user] + attempts > _MOST_ATTEMPTS:
+        words = f"{user} is already reading the logs of {_attempts_of[user]:,} live instances"
+        raise Unavailable("too_many_requests", f"{words}. End one of those, or give --index.")
+    _streams_of[user], _attempts_of[user] = _streams_of[user] + 1, _attempts_of[user] + attempts
+    try:
+        yield
+    finally:
+        _streams_of[user], _attempts_of[user] = _streams_of[user] - 1, _attempts_of[user] - attempts
 
 
 def _request(attempt: Attempt, tail_lines: int | None) -> protocol.OpenLog:
@@ -115,12 +131,15 @@ class _LogStream:
         first, end = (
             (0, record.next_index) if query.index is None else (query.index, query.index + 1)
         )
+        live = sorted(live, key=_index_of)
         for start in range(first, end, _INDEXES_A_READ):
             span = range(start, min(start + _INDEXES_A_READ, end))
             read = partial(outcomes.ended_attempts, job_id=record.id, start=start, end=span.stop)
             async with self._loop.committed():
                 ended = await self._loop.with_store(read)
-                current = {a.id: a for a in [*live, *self._watcher.begun] if a.index in span}
+                low, high = (bisect_left(live, at, key=_index_of) for at in (start, span.stop))
+                here = live[low:high]
+                current = {a.id: a for a in [*here, *self._watcher.begun] if a.index in span}
             merged = ({a.id: a for a in ended} | current).values()
             chosen = sorted(filter(self._selected, merged), key=lambda a: (a.index, a.number))
             if not (query.all or query.attempt):
