@@ -13,6 +13,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPConnection
 from statistics import median
 from types import SimpleNamespace
 
@@ -49,7 +50,12 @@ class Shared(Cluster):
         return timed(lambda: self.muster(*words, env=self.other, cwd="/", status=None))
 
     def post(self, path: str, body: bytes, status: int) -> None:
-        assert self.api("POST", path, body)[0] == status
+        """Leaves the answer unparsed, which would stall the thread that times the other user."""
+        headers = {"Authorization": f"Bearer {(self.home / 'token').read_text().strip()}"}
+        with contextlib.closing(HTTPConnection(self.address)) as connection:
+            connection.request("POST", path, body, headers)
+            response = connection.getresponse()
+            assert (response.status, bool(response.read())) == (status, True)
 
 
 @contextlib.contextmanager

@@ -1,3 +1,5 @@
+import gzip
+
 import pytest
 
 from tests.support.cluster import eventually, until_file
