@@ -45,7 +45,7 @@ def test_a_job_that_fails_twice_is_set_aside_and_the_rest_of_its_step_takes_effe
     assert (world.job("good").running, world.job("bad").reason) == (1, "set_aside")
     (event,) = world.events("set_aside")
     assert (event.job, event.job_id) == ("bad", world.record("bad").id)
-    facts = {"what": "the job bad", "error": "Planted()"}
+    facts = {"what": "the job me/bad", "error": "Planted()"}
     assert ("error", "set aside", facts) in world.notes
 
 
@@ -177,7 +177,7 @@ def test_a_job_that_cannot_be_saved_is_blamed_alone(world, monkeypatch):
     world.end(*world.attempts("bad"))
     world.let_pass(10)
     world.run("good")
-    assert list(world.cluster.quarantine.aside_until) == [Source("job", "bad")]
+    assert list(world.cluster.quarantine.aside_until) == [Source("job", "me/bad")]
     assert world.job("good").running == 1
 
 

@@ -52,7 +52,7 @@ def test_it_is_bound_to_a_submission_and_not_to_its_name(world):
 def test_a_long_chain_fails_without_recursion(world):
     world.apply({"name": "j0"}, *({"name": f"j{n + 1}", "after": f"j{n}"} for n in range(1500)))
     world.ask(commands.stop, "j1")
-    assert list(world.cluster.jobs.by_name) == ["j0"]
+    assert list(world.cluster.jobs.names.bearers) == ["j0"]
 
 
 @pytest.mark.parametrize(
@@ -230,3 +230,34 @@ def test_a_service_that_has_failed_cannot_be_scaled(world):
     with pytest.raises(Refused, match=r"web has failed.*muster rerun web"):
         world.ask(commands.scale, "web", 3)
     assert (world.job("web").state, world.job("web").count) == ("failed", 1)
+
+
+@pytest.mark.parametrize("has_ended", [False, True])
+@pytest.mark.parametrize(
+    ("ending", "runs"),
+    [
+        ("succeeds", {"plain", "any"}),
+        ("fails", {"any", "failed"}),
+        ("is stopped", {"any", "failed"}),
+    ],
+)
+def test_conditions(world, ending, runs, has_ended):
+    def end():
+        if ending == "is stopped":
+            world.ask(commands.stop, "first")
+            world.settle()
+        world.end(*world.attempts("first"), int(ending == "fails"))
+
+    world.run("first")
+    if has_ended:
+        end()
+    suffixes = {"plain": "", "any": ":any", "failed": ":failed"}
+    for name, suffix in suffixes.items():
+        world.run(name, after=f"first{suffix}")
+    if not has_ended:
+        assert world.job("any").message == "it runs after first:any"
+        world.restart_server()
+        world.reconnect()
+        end()
+    reasons = {name: world.job(name).reason for name in suffixes}
+    assert reasons == {name: None if name in runs else "dependency_failed" for name in suffixes}

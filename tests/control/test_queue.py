@@ -104,7 +104,7 @@ def test_everyones_quota_gives_way_to_ones_own_and_bounds_priority(world):
     world.run("hers", by=ANN, count=2)
     with pytest.raises(Forbidden, match="at most 0"):
         world.apply({"name": "fine"}, {"name": "pushy", "priority": 1}, by=ANN)
-    assert "fine" not in world.cluster.jobs.by_name
+    assert "fine" not in world.cluster.jobs.names.bearers
     set_quota(world, "ann", cpu=2000)
     assert len(world.attempts("hers")) == 2
 

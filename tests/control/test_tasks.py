@@ -30,7 +30,7 @@ def test_a_million_instances_are_one_record_until_they_start(world):
     world.run("huge", count=1_000_000)
     assert (
         len(world.store.tables[Table.ATTEMPTS])
-        == len(world.cluster.jobs.by_name["huge"].instances)
+        == len(world.cluster.jobs.find("huge").instances)
         == 4
     )
     assert world.job("huge").pending == 999_996
@@ -109,7 +109,7 @@ def test_apply_is_all_or_none(world):
     world.run("busy")
     with pytest.raises(Refused, match="Nothing was applied"):
         world.apply({"name": "new"}, {"name": "busy", "count": 2})
-    assert list(world.cluster.jobs.by_name) == ["busy"]
+    assert list(world.cluster.jobs.names.bearers) == ["busy"]
 
 
 def test_rerun_makes_a_new_job_of_a_finished_one_only(world):

@@ -82,7 +82,10 @@ class BugStorm(Storm):
         if not isinstance(bug.__cause__, Planted):
             raise bug.__cause__
         self.say("bug", bug.source)
-        is_guilty = bug.source.name in (*POISONED, "bad by me") or bug.during == "report"
+        is_guilty = (
+            bug.source.name.removeprefix("me/") in (*POISONED, "bad by me")
+            or bug.during == "report"
+        )
         assert is_guilty, "the innocent were blamed"
         cluster, closing = self.cluster, set(self.cluster.batch.hang_up)
         new = {one.connection for one in self.inputs if one.name == "hello"}
@@ -98,9 +101,9 @@ class BugStorm(Storm):
                 "an innocent agent was hung up on"
             )
 
-    def request(self, name, action, *jobs):
+    def request(self, name, action, *jobs, **who):
         try:
-            return super().request(name, action, *jobs)
+            return super().request(name, action, *jobs, **who)
         except MusterError as error:
             if name != "bad" and error.reason == "internal_error":
                 raise AssertionError("an innocent request failed") from error

@@ -352,7 +352,7 @@ class Storm(World):
                 break
         else:
             raise AssertionError(
-                f"not quiet: {[self.job(name) for name in self.cluster.jobs.by_name]}"
+                f"not quiet: {[self.job(name) for name in self.cluster.jobs.names.bearers]}"
             )
         self._check_record_is_true()
         self._check_nothing_is_lost()

@@ -122,7 +122,7 @@ class Pair(ExitStack):
         return times, len(acknowledged)
 
     def jobs(self):
-        return [job for page in self.client.jobs(superseded=True) for job in page]
+        return [job for page in self.client.job_pages(superseded=True) for job in page]
 
     def _probe(self):
         return {"name": f"job-{time.monotonic_ns()}", "command": "true", "resources": {"cpu": 0.01}}

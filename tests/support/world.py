@@ -15,7 +15,7 @@ from muster.control.views import jobs as job_views
 from muster.control.views.endpoints import endpoints_of
 from muster.documents.job import read_job
 from muster.model.codec import encode
-from muster.model.records import Attempt, Changes, Event, Job, Role, Table, Token
+from muster.model.records import Attempt, Changes, Event, Role, Table, Token
 from muster.model.wire import protocol
 from muster.store.base import Store
 from tests.support.fake_node import FakeNode, Link, on_the_wire
@@ -117,7 +117,7 @@ class World:
     def take(self, one):
         """Applies an input at once. The step goes on until the next `commit`."""
         self.inputs.append(one)
-        read_finished(self.store, self.cluster, one.jobs)
+        read_finished(self.store, self.cluster, one.jobs, one.user)
         try:
             step.apply(self.cluster, one)
         except Bug as bug:
@@ -141,9 +141,9 @@ class World:
     def after_load(self):
         pass
 
-    def request(self, name, action, *jobs):
+    def request(self, name, action, *jobs, user="me"):
         """Returns what `action` does, once that is stored."""
-        self.take(one := inputs.request(name, "me", action, jobs))
+        self.take(one := inputs.request(name, user, action, jobs))
         self.step()
         if one.error:
             raise one.error
@@ -271,7 +271,9 @@ class World:
         names = [name for spec in specs for name in (spec.name, *spec.dependencies)]
         wanted = list(map(apply.Wanted, specs))
         command = apply.dry_run if dry_run else apply.apply
-        return self.request("apply", lambda cluster: command(cluster, wanted, by), *names)
+        return self.request(
+            "apply", lambda cluster: command(cluster, wanted, by), *names, user=by.user
+        )
 
     def run(self, name, by=ME, **keys):
         (applied,) = self.apply({"name": name} | keys, by=by)
@@ -279,18 +281,16 @@ class World:
         return applied
 
     def record(self, name):
-        return self.store.require(Table.JOBS, self.store.require(Table.NAMES, name, str), Job)
+        return self.cluster.jobs.names.read_one(self.store, name, "me")
 
     def job(self, name):
         return job_views.job_view(self.cluster, self.record(name), ME)
 
     def instance(self, name, index=0):
-        return job_views.live_instance_view(
-            self.cluster, self.cluster.jobs.by_name[name], index, ME
-        )
+        return job_views.live_instance_view(self.cluster, self.cluster.jobs.find(name), index, ME)
 
     def attempts(self, name):
-        job = self.cluster.jobs.named(name)
+        job = self.cluster.jobs.lookup(name)
         return [one for _, each in sorted(job.attempts.items()) for one in each] if job else []
 
     def ended(self, name):

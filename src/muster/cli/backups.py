@@ -93,7 +93,7 @@ def release(
         raise BadInput("name the jobs to release, or give --all")
     jobs = [client.job(name) for name in names]  # A wrong name releases nothing.
     if every:
-        jobs = [job for page in client.jobs() for job in page if job.reason == Reason.HELD]
+        jobs = [job for page in client.job_pages() for job in page if job.reason == Reason.HELD]
     released = []
     for job in jobs:
         try:

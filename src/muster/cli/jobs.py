@@ -14,7 +14,7 @@ from muster.client.admin import AdminClient
 from muster.client.client import is_over
 from muster.errors import Forbidden, MusterError, NotFound
 from muster.model.api import jobs as api
-from muster.model.api.access import WHOAMI
+from muster.model.api.access import WHOAMI, Identity
 from muster.model.quantities import Duration
 from muster.model.spec import Count
 from muster.model.states import EXIT_NOT_THE_JOB, EXIT_TIME_LIMIT, Reason
@@ -114,17 +114,12 @@ def rerun(client: AdminClient, job: str, failed: bool, output: str) -> None:
 def delete(client: AdminClient, names: tuple[str, ...], output: str) -> None:
     """Remove jobs with their records and logs, stopping them first.
 
-    A name stands for each of your submissions that has had it, or for an admin, everyone's.
+    A name stands for each of your submissions that has had it. For an admin, so it does for
+    everyone's that have finished.
     """
     me = client.call(WHOAMI)
-    named = [job for page in client.jobs(superseded=True) for job in page if job.name in names]
-    chosen = []  # For each name, oldest first.
-    for name in names:  # A wrong name deletes nothing.
-        meant = [job for job in named if job.name == name] or [client.job(name)]
-        chosen.append([job.id for job in meant if me.role == "admin" or job.owner == me.user])
-        if not chosen[-1]:
-            owner = meant[-1].owner
-            raise Forbidden(f"{name} belongs to {owner}; only they or an admin can delete it")
+    listed = [job for page in client.job_pages(superseded=True) for job in page]
+    chosen = [_ids_meant(client, name, listed, me) for name in names]  # Or else nothing is deleted.
     latest = dict.fromkeys(ids[-1] for ids in chosen)
     deleted = [client.call(api.DELETE, job=job_id) for job_id in latest]
     for job_id in set().union(*chosen).difference(latest):
@@ -136,3 +131,18 @@ def delete(client: AdminClient, names: tuple[str, ...], output: str) -> None:
             show(f"{job.name} deleted")
     if output == "json":
         show_json(deleted)
+
+
+def _ids_meant(
+    client: AdminClient, reference: str, listed: list[api.JobView], me: Identity
+) -> list[str]:
+    """The submissions that `delete` takes this for, with the one that it names last."""
+    named = [job for job in listed if reference in (job.name, f"{job.owner}/{job.name}")]
+    own = [job for job in named if job.owner == me.user]
+    if me.role != "admin" and own:
+        return [job.id for job in own]
+    meant = client.job(reference)
+    if me.role != "admin" and meant.owner != me.user:
+        words = f"{reference} belongs to {meant.owner}; only they or an admin can delete it"
+        raise Forbidden(words)
+    return [*(job.id for job in named if job.finished_at and job.id != meant.id), meant.id]

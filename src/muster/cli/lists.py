@@ -25,7 +25,7 @@ T = TypeVar("T")
 def jobs(client: AdminClient, every: bool, output: str) -> None:
     """List jobs, oldest first."""
     headings = ["NAME", "OWNER", "KIND", "STATE", "INSTANCES", "AGE", "ID", "MESSAGE"]
-    show_list(output, client.jobs(superseded=every), headings, _job_cells, "there are no jobs")
+    show_list(output, client.job_pages(superseded=every), headings, _job_cells, "there are no jobs")
 
 
 @click.command()

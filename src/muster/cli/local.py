@@ -66,7 +66,7 @@ def down() -> None:
         _start(home)
     client = _client(home)
     with _one_at_a_time(home):
-        while live := [job for page in client.jobs() for job in page if not job.finished_at]:
+        while live := [job for page in client.job_pages() for job in page if not job.finished_at]:
             for job in [client.stop(job.id, wait=False) for job in live]:
                 wait_for(client, job, "finished")
         for directory in (home.agent_directory(node), home.server_directory):

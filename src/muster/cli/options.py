@@ -127,7 +127,7 @@ def _complete(
         return []
 
 
-complete_job = functools.partial(_complete, AdminClient.jobs)
+complete_job = functools.partial(_complete, AdminClient.job_pages)
 complete_node = functools.partial(_complete, AdminClient.nodes)
 complete_volume = functools.partial(_complete, lambda client: client.pages(VOLUMES, PageQuery()))
 job_argument = click.argument("job", shell_complete=complete_job)

@@ -19,7 +19,7 @@ class AdminClient(Client):
 
     follow = Client._follow
 
-    def jobs(self, *, superseded: bool = False) -> Iterator[list[api.JobView]]:
+    def job_pages(self, *, superseded: bool = False) -> Iterator[list[api.JobView]]:
         return self.pages(api.JOBS, api.JobsQuery(all=superseded))
 
     def instance_pages(

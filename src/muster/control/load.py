@@ -1,6 +1,5 @@
 """Reads the cluster from the store. Every job is marked, so the first step converges it."""
 
-import re
 from collections.abc import Iterable
 from random import Random
 
@@ -24,7 +23,6 @@ from muster.model.records import (
     Version,
     version_key,
 )
-from muster.model.wire.attempts import ID_PATTERN
 from muster.model.wording import counted
 
 
@@ -101,25 +99,29 @@ def _needs_nothing(cluster: Cluster, job: LiveJob, attempt: Attempt) -> bool:
     return is_staying and node.scheduling == "open" and not node.given_up
 
 
-def read_finished(records: Records, cluster: Cluster, references: Iterable[str]) -> None:
-    """Recalls, for this step, the finished jobs that these names and ids lead to.
+def read_finished(records: Records, cluster: Cluster, references: Iterable[str], user: str) -> None:
+    """Recalls, for this step, the finished jobs that a user's references may lead to.
 
-    Those are the jobs themselves, and what a rerun of each would look up: the present bearer of its
-    name, and its dependencies.
+    Those are the jobs themselves, and what a rerun of each would look up: its owner's present
+    bearer of its name, and its dependencies.
     """
+    jobs = cluster.jobs
 
-    def search(reference: str) -> LiveJob | None:
-        if not (cluster.jobs.lookup(reference) or reference in cluster.jobs.searched):
-            job_id = records.get(Table.NAMES, reference, str) or reference
-            is_worth_reading = re.match(ID_PATTERN, job_id) and job_id not in cluster.jobs
-            if is_worth_reading and (record := records.get(Table.JOBS, job_id, Job)):
-                cluster.jobs.recall(_read_job(records, record))
-        cluster.jobs.searched.add(reference)
-        return cluster.jobs.lookup(reference)
+    def search(reference: str, user: str) -> LiveJob | None:
+        searched_for, job = jobs.searched.setdefault(reference, set()), jobs.lookup(reference, user)
+        is_sure = job and (
+            job.record.id == reference or (job.record.name, job.record.owner) == (reference, user)
+        )
+        if not (is_sure or user in searched_for):
+            for record in jobs.names.read(records, reference, user):
+                if record.id not in jobs:
+                    jobs.recall(_read_job(records, record))
+        searched_for.add(user)
+        return jobs.lookup(reference, user)
 
-    for job in list(filter(None, map(search, references))):
+    for job in list(filter(None, [search(reference, user) for reference in references])):
         for reference in (job.record.name, *job.spec.dependencies):
-            search(reference)
+            search(reference, job.record.owner)
 
 
 def _read_job(records: Records, record: Job) -> LiveJob:

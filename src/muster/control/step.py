@@ -16,6 +16,7 @@ from muster.control.state.cluster import Cluster
 from muster.control.state.quarantine import Source, raise_bug
 from muster.control.users import idempotency
 from muster.errors import MusterError, Unavailable
+from muster.model import references
 from muster.model.records import Event
 from muster.model.states import Reason
 
@@ -54,14 +55,15 @@ def _turn_away(cluster: Cluster, one: Input[Any]) -> bool:
 
 def _announce(cluster: Cluster) -> None:
     for source, error in cluster.quarantine.unannounced:
-        job = cluster.jobs.named(source.name) if source.kind == "job" else None
+        job = cluster.jobs.lookup(source.name) if source.kind == "job" else None
         event = Event(
             cluster.now,
             Reason.SET_ASIDE,
             "internal_error",
             f"{source} keeps meeting a bug in the server, and is set aside; see the server's log",
             node=source.name if source.kind == "node" else None,
-            job=source.name if source.kind == "job" else None,  # It may be yet to be submitted.
+            # It may be yet to be submitted.
+            job=references.split(source.name)[1] if source.kind == "job" else None,
             job_id=job.record.id if job else None,
         )
         cluster.events.add(event)

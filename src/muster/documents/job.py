@@ -76,6 +76,8 @@ def read_job(document: object) -> JobSpec:
         raise BadValue(("volumes",), "two of these names give the same VOLUME_ variable")
     if spec.has_own_volumes and spec.count > MAX_OWN_VOLUMES:
         raise BadValue(("count",), f"with a volume for each index, at most {MAX_OWN_VOLUMES}")
+    if len(spec.dependencies) < len(set(each(spec.after))):
+        raise BadValue(("after",), "one job is given with two conditions")
     if spec.gang:
         _check_gang(spec)
     _check_placement(spec)

@@ -8,7 +8,7 @@ from msgspec import Raw, Struct, field
 from muster.model.defaults import Document, filled_in, of_first_release
 from muster.model.first_release import lift_quote
 from muster.model.node import Offer
-from muster.model.spec import JobSpec, Kind
+from muster.model.spec import Condition, JobSpec, Kind
 from muster.model.states import JobState, Reason
 from muster.model.wire.attempts import Grant, Observation, Result
 from muster.model.wire.supply import Provider
@@ -20,9 +20,9 @@ PURGING = "purging/"
 class Table(StrEnum):
     """The store is a set of tables from ordered keys to records."""
 
-    # "cluster_id", "certificates", "restored", "recent_use", and the numbers "generation",
-    # "serial", "last_event", "last_job_id", "finished_instances", "rollback_found_by",
-    # "lost_commits" and "highest_leader_heard_of". Also `PURGING`.
+    # "cluster_id", "certificates", "restored", "recent_use", "has_bare_names", `PURGING`, and the
+    # numbers "generation", "serial", "last_event", "last_job_id", "last_job_number",
+    # "finished_instances", "rollback_found_by", "lost_commits" and "highest_leader_heard_of".
     META = "meta"
     TERMS = "terms"  # number_key of a leader -> the serial that it began with
     ANSWERS = "answers"  # A hash of a user and their key for a request -> Answer
@@ -30,7 +30,8 @@ class Table(StrEnum):
     NODES = "nodes"  # name -> Node
     HISTORY = "history"  # history_key -> Change
     JOBS = "jobs"  # id -> Job, live or finished. Ids sort by age.
-    NAMES = "names"  # name -> id of the job that bears it now
+    NAMES = "names"  # name_key -> id of the job that bears it now
+    NUMBERS = "numbers"  # number_key of a job -> id
     LIVE_JOBS = "live_jobs"  # id -> id, so that a start reads no finished work
     FINISHED_JOBS = "finished_jobs"  # finished_key -> id
     VERSIONS = "versions"  # version_key -> Version
@@ -48,6 +49,11 @@ class Table(StrEnum):
 
 def history_key(node: str, number: int) -> str:
     return f"{node}/{number:012}"
+
+
+def name_key(job: "Job") -> str:
+    """A job from before numbers is under its bare name, since names then had no owners."""
+    return f"{job.name}/{job.owner}" if job.number else job.name
 
 
 def finished_key(job: "Job") -> str:
@@ -214,9 +220,15 @@ class Job(Struct, omit_defaults=True):
     finished_at: float | None = None
     rolled_back_quote: str = ""  # See `Result.quote`.
     next_count: int | None = None  # The count that comes with `next_version`.
+    number: int | None = None  # Only the oldest jobs of the first release have none.
+    conditions: dict[str, Condition] = {}  # By id, for those in `after` that need not succeed.
 
     def __post_init__(self) -> None:
         lift_quote(self, "rolled_back", "rolled_back_quote")
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.owner}/{self.name}"
 
     @property
     def latest_count(self) -> int:

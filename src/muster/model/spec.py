@@ -4,7 +4,7 @@ A `description` on a type is what an error message says was expected.
 """
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast
 
 from msgspec import Meta, Struct
 
@@ -29,6 +29,15 @@ Name = Annotated[
         "letter or digit",
     ),
 ]
+Awaited = Annotated[
+    str,
+    Meta(
+        pattern=r"^([A-Za-z0-9_][A-Za-z0-9._@-]{0,63}/)?[A-Za-z0-9][A-Za-z0-9._-]{0,62}"
+        r"(:any|:failed)?$",
+        description="a job's name, number or id, perhaps followed by :any or :failed",
+    ),
+]
+Condition = Literal["succeeded", "failed", "any"]
 PortName = Annotated[
     str,
     Meta(
@@ -159,7 +168,7 @@ class JobSpec(Section, frozen=True):
     revocable: bool = False
     preemptible: bool = False
     gang: bool = False
-    after: Name | Annotated[tuple[Name, ...], Meta(max_length=5000)] = ()
+    after: Awaited | Annotated[tuple[Awaited, ...], Meta(max_length=5000)] = ()
     priority: Annotated[int, Meta(ge=-MAX_PRIORITY, le=MAX_PRIORITY)] = 0
     time: Duration | None = None
     grace: Duration = Duration(30_000)
@@ -174,8 +183,11 @@ class JobSpec(Section, frozen=True):
         return int(self.resources.cpu or (1000 if self.kind == "task" else 100))
 
     @property
-    def dependencies(self) -> tuple[str, ...]:
-        return (self.after,) if isinstance(self.after, str) else self.after
+    def dependencies(self) -> dict[str, Condition]:
+        """The jobs in `after`, each with how it must end."""
+        entries = (self.after,) if isinstance(self.after, str) else self.after
+        parts = (entry.partition(":") for entry in entries)
+        return {job: cast(Condition, condition or "succeeded") for job, _, condition in parts}
 
     @property
     def port_numbers(self) -> dict[str, int | None]:

@@ -246,13 +246,14 @@ class CommitLoop:
 
     async def _consult_store(self, inputs: list[Input[Any]]) -> str:
         """Brings in the finished jobs that the inputs name, and returns any lack of room."""
-        references = [reference for one in inputs for reference in one.jobs]
+        naming = [one for one in inputs if one.jobs]
 
         def consult(store: Store) -> str:
-            read_finished(store, self._cluster, references)  # It has the cluster to itself.
+            for one in naming:  # It has the cluster to itself.
+                read_finished(store, self._cluster, one.jobs, one.user)
             return store.lack_of_room()
 
-        if not references and self._now() < self._room_asked_at + _ROOM_CHECK_S:
+        if not naming and self._now() < self._room_asked_at + _ROOM_CHECK_S:
             return self._cluster.lack_of_room
         self._room_asked_at = self._now()
         return await self.with_store(consult)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from muster.errors import BadInput, MusterError
 from muster.home import Home, read_text
+from muster.store import migrations
 from muster.store.base import Format, Store
 from muster.store.server_file import ServerFile
 
@@ -13,7 +14,7 @@ FORMAT = Format(
     application_id=int.from_bytes(b"MUSS"),
     # Each raises the version by one. `lambda store: Changes()` does only that, which is enough to
     # tell an older server that it cannot read this store.
-    migrations=[],
+    migrations=[migrations.number_jobs],
 )
 
 

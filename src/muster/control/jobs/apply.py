@@ -1,9 +1,12 @@
 """`apply`: makes jobs match their files, all or none, or shows what that would do."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import starmap
 from typing import Any
 
 from muster.control.jobs import commands, dependencies
+from muster.control.jobs.dependencies import Scope, Sibling
 from muster.control.jobs.dry_run import Trial
 from muster.control.jobs.kinds import kind_of
 from muster.control.jobs.kinds.service import Service
@@ -17,7 +20,7 @@ from muster.model.api.jobs import Applied, Difference
 from muster.model.codec import decode, encode, to_document
 from muster.model.pipelines import in_order
 from muster.model.placement import request_of
-from muster.model.spec import JobSpec
+from muster.model.spec import Condition, JobSpec
 
 
 class Wanted:
@@ -48,90 +51,95 @@ def prepare(cluster: Cluster, wanted: Sequence[Wanted], by: Caller) -> None:
 
 def apply(cluster: Cluster, wanted: Sequence[Wanted], by: Caller) -> list[Applied]:
     plans, specs = _plans(cluster, wanted, by), [one.spec for one in wanted]
-    by_name, kinds = {plan.name: plan for plan in plans}, {spec.name: spec.kind for spec in specs}
+    by_name = {plan.name: plan for plan in plans}
+    siblings = {spec.name: Sibling(spec.kind, by_name[spec.name].id) for spec in specs}
     growing = [s for s in specs if by_name[s.name].action not in ("unchanged", "scaled")]
     if growing:  # Any refusal comes before any change.
         limits.check_may_add(cluster, by.user, growing)
     for spec in in_order(specs):
         plan = by_name[spec.name]
         if plan.action in ("created", "started"):
-            plan.id = commands.submit(
-                cluster, spec, _submitter(cluster, spec, by), beside=kinds
-            ).record.id
-        elif isinstance(job := cluster.jobs.find(spec.name), Service):
+            new = commands.submit(cluster, spec, _submitter(cluster, spec, by), siblings=siblings)
+            plan.id = siblings[spec.name].id = new.record.id
+        elif isinstance(job := _present(cluster, spec.name, by), Service):
             job.record.rolled_back = ""  # File and service agree again.
             cluster.jobs.mark(job)
             if plan.action == "updated":
-                commands.update(cluster, job, spec, by)
+                commands.update(cluster, job, spec, by, siblings)
             elif plan.action == "scaled" and job.record.next_version:
                 job.record.next_count = spec.count
             elif plan.action == "scaled":
-                commands.scale(cluster, spec.name, spec.count)
+                commands.scale(cluster, job.record.id, spec.count)
     return plans
 
 
 def dry_run(cluster: Cluster, wanted: Sequence[Wanted], by: Caller) -> list[Applied]:
     plans = _plans(cluster, wanted, by)
-    trial = Trial(cluster, created={plan.name for plan in plans if plan.action == "created"})
+    siblings = {
+        one.spec.name: Sibling(one.spec.kind, plan.id)
+        for one, plan in zip(wanted, plans, strict=True)
+    }
+    trial = Trial(cluster, siblings)
     with cluster.engine.trial():
         for one, plan in sorted(zip(wanted, plans, strict=True), key=lambda p: -p[0].spec.priority):
             if plan.action != "unchanged":
-                owner = _submitter(cluster, one.spec, by)
-                plan.landing = trial.place(one.spec, one.request, owner, plan.action)
+                plan.landing = trial.place(
+                    one.spec, one.request, _submitter(cluster, one.spec, by), plan
+                )
     return plans
 
 
 def _plans(cluster: Cluster, wanted: Sequence[Wanted], by: Caller) -> list[Applied]:
     plans: dict[str, Applied] = {}
     by_name = {one.spec.name: one for one in wanted}
-    kinds = {name: one.spec.kind for name, one in by_name.items()}
+    siblings: dict[str, Sibling] = {}  # Those before it, which are all that it can be after.
     for spec in in_order([one.spec for one in wanted]):
         plan = plans[spec.name] = _plan(cluster, by_name[spec.name], by)
-        if plan.action == "unchanged" and _may_now_follow(cluster, spec, plans):
+        users = [_submitter(cluster, spec, by).user]
+        if plan.action == "updated":
+            users.append(by.user)
+        scope, job = Scope(cluster, users, siblings), cluster.jobs.get(plan.id or "")
+        if job and plan.action == "unchanged" and _may_now_follow(scope, job):
             plan.action, plan.id = "created", None
         if plan.action not in ("unchanged", "scaled"):
-            quotas.check_priority(cluster, spec, by)
-            _check_dependencies(cluster, spec, by, plans, kinds)
+            quotas.check_ceilings(cluster, spec, by)
+            _check_dependencies(scope, spec, plan)
+        siblings[spec.name] = Sibling(spec.kind, plan.id)
     return [plans[name] for name in by_name]
 
 
-def _check_dependencies(
-    cluster: Cluster, spec: JobSpec, by: Caller, plans: dict[str, Applied], kinds: Mapping[str, str]
-) -> None:
-    """Refuses those that cannot be met, and warns in the job's plan of one that has failed."""
-    plan, after = plans[spec.name], list(spec.dependencies)
-    users = [_submitter(cluster, spec, by).user]
-    if plan.action == "updated":
-        after = dependencies.of_update(cluster, cluster.jobs.find(spec.name), spec, by.user, kinds)
-        users.append(by.user)
-    dependencies.check(cluster, spec.name, after, users, kinds)
+def _check_dependencies(scope: Scope, spec: JobSpec, plan: Applied) -> None:
+    """Refuses those that cannot be met, and warns in the job's plan of one that has not been."""
+    conditions, job = spec.dependencies, scope.cluster.jobs.get(plan.id or "")
+    after = dependencies.of_update(scope, job, spec) if job else list(conditions)
+    dependencies.check(scope, spec, after)
     for reference in after:
-        runs_again = reference in plans and plans[reference].action == "created"
-        if dependencies.has_failed(cluster, reference) and not runs_again:
+        if dependencies.is_unmet(scope.lookup(reference), conditions[reference]):
             outcome = "be updated" if plan.action == "updated" else "run"
-            words = f"{spec.name} cannot {outcome}, since {reference} did not succeed"
+            ending = "succeeded" if conditions[reference] == "failed" else "did not succeed"
+            words = f"{spec.name} cannot {outcome}, since {reference} {ending}"
             plan.warning = plan.warning or f"{words}; see `muster why {reference}`"
 
 
-def _may_now_follow(cluster: Cluster, spec: JobSpec, plans: dict[str, Applied]) -> bool:
+def _may_now_follow(scope: Scope, job: LiveJob) -> bool:
     """Whether it failed only for a dependency, which has since run again or now will."""
 
-    def has_hope(reference: str) -> bool:
-        if reference in plans and plans[reference].action == "created":
-            return True
-        exists = cluster.jobs.lookup(reference) is not None
-        return exists and not dependencies.has_failed(cluster, reference)
+    def has_hope(reference: str, condition: Condition) -> bool:
+        other = scope.lookup(reference)
+        return not dependencies.is_unmet(other, condition) if other else reference in scope.siblings
 
-    is_unrun = cluster.jobs.find(spec.name).record.dependency_failed
-    return is_unrun and all(map(has_hope, spec.dependencies))
+    return job.record.dependency_failed and all(starmap(has_hope, job.spec.dependencies.items()))
+
+
+def _present(cluster: Cluster, name: str, by: Caller) -> LiveJob | None:
+    """The job that a file is compared with. Only for an admin can that be another user's."""
+    if by.admin and (job := cluster.jobs.lookup(name, by.user)) and job.record.name == name:
+        return job
+    return cluster.jobs.named(name, by.user)
 
 
 def _plan(cluster: Cluster, wanted: Wanted, by: Caller) -> Applied:
-    spec, job = wanted.spec, cluster.jobs.named(wanted.spec.name)
-    if job and job.finished and not by.admin and job.record.owner != by.user:
-        job = None  # Its name is free, and its environment is not for them to see.
-    elif job:
-        by.check_owns(job.record, "change it")
+    spec, job = wanted.spec, _present(cluster, wanted.spec.name, by)
     differences = wanted.differences(job)
     if job and _lacks_its_command(job) and (path := job.latest.path) != by.path:
         differences.append(Difference("PATH", path, by.path))
@@ -139,7 +147,7 @@ def _plan(cluster: Cluster, wanted: Wanted, by: Caller) -> Applied:
     owner = _submitter(cluster, spec, by)
     warning = None if action == "unchanged" else wanted.never_fits(cluster, owner)
     if action == "started" and owner.user != by.user:
-        remedy = f"To have one of your own, run `muster delete {spec.name}` first"
+        remedy = f"To have one of your own, run `muster delete {owner.user}/{spec.name}` first"
         warning = warning or f"{spec.name} belongs to {owner.user}, and runs as them. {remedy}."
     elif job and action == "created" and job.record.owner != by.user:
         words = f"{spec.name} was {job.record.owner}'s. The new one is yours, and runs as you"
@@ -155,9 +163,9 @@ def _plan(cluster: Cluster, wanted: Wanted, by: Caller) -> Applied:
 
 def _submitter(cluster: Cluster, spec: JobSpec, by: Caller) -> Caller:
     """A service stays its owner's, even when an admin starts it again."""
-    job = cluster.jobs.named(spec.name)
+    job = _present(cluster, spec.name, by)
     if by.admin and isinstance(job, Service) and Service.suits(spec):
-        return Caller(job.record.owner, by.path, admin=True)
+        return replace(by, user=job.record.owner)
     return by
 
 

@@ -1,10 +1,9 @@
 """What users ask of jobs. A command that raises `MusterError` has changed nothing."""
 
-from collections.abc import Mapping
-
 from msgspec.structs import replace
 
 from muster.control.jobs import dependencies, retention, rollout
+from muster.control.jobs.dependencies import Scope, Siblings
 from muster.control.jobs.kinds import kind_of
 from muster.control.jobs.kinds.service import Service
 from muster.control.jobs.orders import stop_attempt
@@ -26,6 +25,9 @@ from muster.scheduler.queue.fair_queue import Wait
 MOST_RERUN = 100_000
 
 
+_ALONE: Siblings = {}
+
+
 def submit(
     cluster: Cluster,
     spec: JobSpec,
@@ -34,27 +36,24 @@ def submit(
     must_fit: bool = False,
     upload: str | None = None,
     only: tuple[str, list[int]] | None = None,
-    beside: Mapping[str, str] = {},
+    siblings: Siblings = _ALONE,
     like: Version | None = None,
 ) -> LiveJob:
-    """Makes a new job, which takes its name over from any finished one.
+    """Makes a new job, which takes its name over from any finished one of its owner's.
 
     A rerun is `like` a version of an earlier job, and may be `only` some of that job's indexes.
     """
-    if not beside:  # `apply` has checked all of its jobs together.
+    if not siblings:  # `apply` has checked all of its jobs together.
         limits.check_may_add(cluster, by.user, [spec])
-    earlier = cluster.jobs.named(spec.name)
+    earlier, scope = cluster.jobs.named(spec.name, by.user), Scope(cluster, [by.user], siblings)
     if earlier and not earlier.finished:
-        if earlier.record.owner != by.user:
-            words = f"{spec.name} is a job of {earlier.record.owner}'s. Choose another name."
-            raise Refused("name_in_use", words)
         raise Refused(
             "name_in_use",
             f"{spec.name} has not finished. Stop it with `muster stop {spec.name}`, or choose "
             "another name.",
         )
-    quotas.check_priority(cluster, spec, by)
-    dependencies.check(cluster, spec.name, spec.dependencies, [by.user], beside)
+    quotas.check_ceilings(cluster, spec, by)
+    dependencies.check(scope, spec, spec.dependencies)
     if must_fit and (why := never_fits(cluster, spec, by)):
         raise Refused(Reason.NEVER_FITS, why)
     if upload:
@@ -71,7 +70,7 @@ def submit(
     cluster.jobs.add(job)
     announce(cluster, job, 1)
     job.set_up(cluster)
-    dependencies.bind(cluster, job, spec.dependencies)
+    dependencies.bind(scope, job, spec, spec.dependencies)
     cluster.jobs.mark_all(job)
     cluster.batch.log("info", "job submitted", job=spec.name, id=job_id, count=spec.count)
     return job
@@ -95,7 +94,7 @@ def never_fits(cluster: Cluster, spec: JobSpec, by: Caller) -> str | None:
     return None
 
 
-def update(cluster: Cluster, job: Service, spec: JobSpec, by: Caller) -> None:
+def update(cluster: Cluster, job: Service, spec: JobSpec, by: Caller, siblings: Siblings) -> None:
     """Gives a live service a new version. Going back to one that still runs reuses its number."""
     record, rest = job.record, defaults.todays(spec.kind)
     new = Version(record.id, 0, to_document(spec), by.path, by.admin, defaults=rest)
@@ -103,17 +102,18 @@ def update(cluster: Cluster, job: Service, spec: JobSpec, by: Caller) -> None:
     new.number = next((n for n in same if n != job.latest.number), max(job.versions) + 1)
     job.add_version(new)
     announce(cluster, job, new.number)
-    after = dependencies.of_update(cluster, job, spec, by.user)
+    scope = Scope(cluster, [record.owner, by.user], siblings)
+    after = dependencies.of_update(scope, job, spec)
     if new.number == record.version:  # It goes back on an update that was waiting.
         record.next_version = record.next_count = None
-        dependencies.bind(cluster, job, ())
+        dependencies.bind(scope, job, spec, ())
         rollout.set_count(cluster, job, spec.count)
     elif record.after and not record.next_version:  # It has never started, so nothing serves.
-        dependencies.bind(cluster, job, after)
+        dependencies.bind(scope, job, spec, after)
         rollout.begin(cluster, job, new.number, spec.count)
     else:
         record.next_version, record.next_count = new.number, spec.count
-        dependencies.bind(cluster, job, after)
+        dependencies.bind(scope, job, spec, after)
         cluster.jobs.mark(job)
         rollout.begin_if_due(cluster, job)
 

@@ -1,77 +1,98 @@
-"""`after`: a job starts once others have succeeded, and fails if one of them does not.
+"""`after`: a job starts once others have ended as it asks, and fails if one of them does not.
 
 In an update of a running service, the new version waits or fails, and the old one serves on.
 """
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
 
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
 from muster.errors import Refused
 from muster.model.records import Failure
-from muster.model.spec import JobSpec
+from muster.model.spec import Condition, JobSpec
 from muster.model.states import EXIT_NOT_THE_JOB, JobState, Reason
 
 
-def check(
-    cluster: Cluster,
-    name: str,
-    after: Iterable[str],
-    users: Container[str],
-    kinds_beside: Mapping[str, str] = {},
-) -> None:
-    """Refuses an `after` that could never be met, or that names a job of none of these users.
+@dataclass
+class Sibling:
+    """Another job of the same `apply`."""
 
-    `kinds_beside` are those of the jobs that are applied with it, by name.
-    """
+    kind: str
+    id: str | None  # None until it has been submitted.
+
+
+Siblings = Mapping[str, Sibling]  # By name.
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What the names in an `after` can mean: a sibling, or else a job of one of these users."""
+
+    cluster: Cluster
+    users: Collection[str]
+    siblings: Siblings
+
+    def lookup(self, reference: str) -> LiveJob | None:
+        jobs = self.cluster.jobs
+        if sibling := self.siblings.get(reference):
+            return jobs.get(sibling.id or "")
+        theirs = list(filter(None, (jobs.named(reference, user) for user in self.users)))
+        return max(theirs, key=lambda job: job.record.id) if theirs else jobs.lookup(reference)
+
+    def may_mean(self, reference: str, other: LiveJob) -> bool:
+        """Only a bare name is limited to these users' jobs."""
+        record = other.record
+        return reference != record.name or record.owner in self.users or reference in self.siblings
+
+
+def check(scope: Scope, spec: JobSpec, after: Iterable[str]) -> None:
+    """Refuses an `after` that could never be met, or whose bare name is only another user's."""
+    conditions = spec.dependencies
     for reference in after:
-        other = None if reference in kinds_beside else cluster.jobs.lookup(reference)
-        kind = other.record.kind if other else kinds_beside.get(reference)
-        words = f"{name} is to run after {reference}"
+        other, sibling = scope.lookup(reference), scope.siblings.get(reference)
+        kind = sibling.kind if sibling else other and other.record.kind
+        words = f"{spec.name} is to run after {reference}"
         if kind is None:
             raise Refused(
                 "no_such_dependency", f"{words}, and there is no such job; see `muster jobs`"
             )
-        if other and not _may_mean(reference, other, users):
-            whose = f"a name that is now {other.record.owner}'s"
-            raise Refused(
-                "bad_dependency", f"{words}, {whose}. Give an id, from `muster jobs --all`."
-            )
-        if kind == "service":
+        if other and not scope.may_mean(reference, other):
+            whose, remedy = other.record.owner, f"To wait for that, give {other.record.full_name}"
+            raise Refused("bad_dependency", f"{words}, a name that only {whose} has. {remedy}.")
+        if kind == "service" and conditions[reference] == "succeeded":
             raise Refused("bad_dependency", f"{words}, which is a service and so never succeeds")
 
 
-def of_update(
-    cluster: Cluster, job: LiveJob, spec: JobSpec, user: str, beside: Container[str] = ()
-) -> list[str]:
-    """The new `after`, less what the running version has met and which has since gone.
-
-    It may have expired, or another user may have taken its name. Neither should lock the owner out.
-    """
+def of_update(scope: Scope, job: LiveJob, spec: JobSpec) -> list[str]:
+    """The new `after`, less what the running version has met and which has since expired."""
 
     def has_gone(reference: str) -> bool:
-        other = cluster.jobs.lookup(reference)
-        return not (other and _may_mean(reference, other, [user, job.record.owner]))
+        other = scope.lookup(reference)
+        return not (reference in scope.siblings or (other and scope.may_mean(reference, other)))
 
     met = job.spec.dependencies
-    return [
-        one for one in spec.dependencies if one in beside or one not in met or not has_gone(one)
-    ]
+    return [one for one in spec.dependencies if one not in met or not has_gone(one)]
 
 
-def has_failed(cluster: Cluster, reference: str) -> bool:
-    other = cluster.jobs.lookup(reference)
-    return other is not None and other.record.final_state not in (None, JobState.SUCCEEDED)
+def is_unmet(other: LiveJob | None, condition: Condition) -> bool:
+    """Whether it has ended otherwise than the condition asks."""
+    if other is None or not other.finished or condition == "any":
+        return False
+    return (other.record.final_state is JobState.SUCCEEDED) != (condition == "succeeded")
 
 
-def bind(cluster: Cluster, job: LiveJob, after: Iterable[str]) -> None:
-    """Makes the job wait for the submissions that now bear these names."""
+def bind(scope: Scope, job: LiveJob, spec: JobSpec, after: Iterable[str]) -> None:
+    """Makes the job wait for the submissions that these of its references now mean."""
+    cluster, record, conditions = scope.cluster, job.record, spec.dependencies
     _unbind(cluster, job)
-    earlier = list(filter(None, map(cluster.jobs.lookup, after)))
-    job.record.after = sorted({one.record.id for one in earlier if not one.finished})
+    earlier = [(one, conditions[name]) for name in after if (one := scope.lookup(name))]
+    awaited = {one.record.id: condition for one, condition in earlier if not one.finished}
+    record.after = sorted(awaited)
+    record.conditions = {key: asked for key, asked in awaited.items() if asked != "succeeded"}
     track(cluster, job)
-    for one in earlier:
-        if one.finished and one.record.final_state is not JobState.SUCCEEDED:
+    for one, condition in earlier:
+        if is_unmet(one, condition):
             return _fail(cluster, job, one)
 
 
@@ -85,31 +106,31 @@ def pass_on_result(cluster: Cluster, ended: LiveJob) -> None:
     _unbind(cluster, ended)
     for job in ended.dependents.values():
         job.record.after.remove(ended.record.id)
-        if ended.record.final_state is not JobState.SUCCEEDED:
+        if is_unmet(ended, job.record.conditions.pop(ended.record.id, "succeeded")):
             _fail(cluster, job, ended)
         cluster.jobs.mark(job)
 
 
 def in_words(cluster: Cluster, job: LiveJob) -> str:
-    names = [cluster.jobs[key].record.name for key in job.record.after[:3]]
+    suffixes = {key: f":{condition}" for key, condition in job.record.conditions.items()}
+    names = [cluster.jobs[key].record.name + suffixes.get(key, "") for key in job.record.after[:3]]
     more = len(job.record.after) - len(names)
     what = f"version {job.record.next_version}" if job.record.next_version else "it"
     return f"{what} runs after {', '.join(names)}" + (f" and {more:,} more" if more else "")
 
 
-def _may_mean(reference: str, other: LiveJob, users: Container[str]) -> bool:
-    """An id means any user's job, but a name only one of these users'."""
-    return reference == other.record.id or other.record.owner in users
-
-
 def _unbind(cluster: Cluster, job: LiveJob) -> None:
+    job.record.conditions = {}
     while job.record.after:
         cluster.jobs[job.record.after.pop()].dependents.pop(job.record.id)
 
 
 def _fail(cluster: Cluster, job: LiveJob, other: LiveJob) -> None:
-    state = "was stopped" if other.record.final_state is JobState.STOPPED else "failed"
-    record, words = job.record, f"was to run after {other.record.name}, which {state}"
+    record, name = job.record, other.record.name
+    words = {
+        JobState.SUCCEEDED: f"was to run only if {name} failed, and that succeeded",
+        JobState.STOPPED: f"was to run after {name}, which was stopped",
+    }.get(other.record.final_state or JobState.FAILED, f"was to run after {name}, which failed")
     _unbind(cluster, job)
     if record.next_version is None:
         record.lowest_failure = Failure(

@@ -3,16 +3,18 @@
 from collections import Counter
 from collections.abc import Iterable
 
+from muster.control.jobs.dependencies import Scope, Siblings, is_unmet
 from muster.control.jobs.kinds import kind_of
 from muster.control.jobs.requests import resolve
 from muster.control.jobs.waiting import wait_for
 from muster.control.state.cluster import Cluster
+from muster.control.state.live_job import LiveJob
 from muster.control.users.access import Caller
-from muster.model.api.jobs import Landing
+from muster.model.api.jobs import Applied, Landing
 from muster.model.placement import request_of
 from muster.model.request import Request
 from muster.model.spec import JobSpec
-from muster.model.states import JobState, Reason
+from muster.model.states import Reason
 from muster.scheduler import gang
 from muster.scheduler.queue.fair_queue import Wait
 
@@ -23,18 +25,16 @@ MAX_TRIAL_PLACEMENTS = 10_000
 class Trial:
     """Places jobs one after another. Use it inside `Engine.trial`."""
 
-    def __init__(self, cluster: Cluster, created: set[str]) -> None:
-        self._cluster, self._created, self._budget = cluster, created, MAX_TRIAL_PLACEMENTS
+    def __init__(self, cluster: Cluster, siblings: Siblings) -> None:
+        self._cluster, self._siblings, self._budget = cluster, siblings, MAX_TRIAL_PLACEMENTS
 
-    def place(self, spec: JobSpec, base: Request, by: Caller, action: str) -> Landing:
+    def place(self, spec: JobSpec, base: Request, by: Caller, plan: Applied) -> Landing:
         cluster, wanted = self._cluster, spec.count
-        if action in ("scaled", "updated"):
-            base = request_of(spec, cluster.jobs.by_name[spec.name].record.version)
-            wanted -= self._make_way(spec, action)
-        others = filter(None, map(cluster.jobs.lookup, spec.dependencies))
-        is_met = all(other.record.final_state is JobState.SUCCEEDED for other in others)
-        if action != "scaled" and not (is_met and self._created.isdisjoint(spec.dependencies)):
-            words = f"it runs after {', '.join(spec.dependencies[:3])}"
+        if job := cluster.jobs.get(plan.id or ""):
+            base = request_of(spec, job.record.version)
+            wanted -= self._make_way(job, spec, plan.action)
+        if plan.action != "scaled" and not self._is_free_to_start(spec, by):
+            words = f"it runs after {', '.join(list(spec.dependencies)[:3])}"
             return Landing({}, wanted, Reason.DEPENDENCY, words)
         indexes = range(spec.count - wanted, spec.count)[
             : min(spec.parallel or wanted, self._budget)
@@ -43,9 +43,18 @@ class Trial:
         self._budget -= sum(landing.nodes.values())
         return landing
 
-    def _make_way(self, spec: JobSpec, action: str) -> int:
+    def _is_free_to_start(self, spec: JobSpec, by: Caller) -> bool:
+        scope = Scope(self._cluster, [by.user], self._siblings)
+        return all(
+            other.finished and not is_unmet(other, condition)
+            if (other := scope.lookup(reference))
+            else reference not in self._siblings
+            for reference, condition in spec.dependencies.items()
+        )
+
+    def _make_way(self, job: LiveJob, spec: JobSpec, action: str) -> int:
         """Frees what a live service would give up, and returns how many instances would stay."""
-        job, staying, freed = self._cluster.jobs.by_name[spec.name], 0, 0
+        staying = freed = 0
         for index, attempts in job.attempts.items():
             if action == "scaled" and index < spec.count:
                 staying += 1

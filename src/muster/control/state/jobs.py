@@ -11,12 +11,21 @@ from collections.abc import Collection, Iterable
 
 from muster.control.state.batch import Batch
 from muster.control.state.live_job import LiveJob
+from muster.control.state.names import Names
 from muster.control.state.quarantine import Quarantine
 from muster.control.state.referenced_names import ReferencedNames
 from muster.control.state.stored import Records, Registry, StoredNumber
 from muster.errors import NotFound
 from muster.model.codec import encode
-from muster.model.records import PURGING, Attempt, Table, finished_key, instance_key, version_key
+from muster.model.records import (
+    PURGING,
+    Attempt,
+    Job,
+    Table,
+    finished_key,
+    instance_key,
+    version_key,
+)
 from muster.model.spec import JobSpec
 
 _STOPS_AT_ONCE = 1024  # Enough for any gang.
@@ -31,15 +40,15 @@ class Jobs(Registry[LiveJob]):
         self._items, self._batch, self._quarantine = {}, batch, quarantine
         self._last_id = StoredNumber("last_job_id", records, batch)
         self.finished_instances = StoredNumber("finished_instances", records, batch)
-        self.by_name: dict[str, LiveJob] = {}
+        self.names = Names(records, batch)
         self.preemptible: dict[str, LiveJob] = {}  # Those that have, or had, such a version.
         self.volume_users: dict[str, LiveJob] = {}  # Likewise.
         self.count_of, self.bytes_of = Counter[str](), Counter[str]()  # By owner.
         self.referenced_names = ReferencedNames()
         self._leaving: list[LiveJob] = []  # Finished, and here until the step ends.
-        # What the store was searched for in this step. While an input is applied, looking for
-        # anything else is a bug, since a finished job would be taken for none.
-        self.searched: set[str] = set()
+        # What the store was searched for in this step, and for whom. While an input is applied,
+        # looking for anything else is a bug, since a finished job would be taken for none.
+        self.searched: dict[str, set[str]] = {}
         self.is_strict = False
         # The marks, each with the indexes of the instances that changed.
         self._to_converge: dict[LiveJob, set[int]] = {}
@@ -47,17 +56,22 @@ class Jobs(Registry[LiveJob]):
         self._attempts_to_save: dict[str, Attempt] = {}
         self.to_mark_later: dict[LiveJob, list[int]] = {}
 
-    def lookup(self, reference: str) -> LiveJob | None:
-        """By id or name."""
-        return self._items.get(reference) or self.named(reference)
+    def lookup(self, reference: str, user: str = "") -> LiveJob | None:
+        """The job that this user means. See `model.references`."""
+        if job := self._items.get(reference):
+            return job
+        record = self.names.find(reference, user)
+        self._check_searched(record, reference)
+        return self._items[record.id] if record else None
 
-    def named(self, name: str) -> LiveJob | None:
-        job = self.by_name.get(name)
-        assert job or not self.is_strict or name in self.searched, f"its input does not name {name}"
-        return job
+    def named(self, name: str, owner: str) -> LiveJob | None:
+        """The owner's latest job of that name."""
+        record = self.names.bearers.get(name, {}).get(owner)
+        self._check_searched(record, name)
+        return self._items[record.id] if record else None
 
-    def find(self, reference: str) -> LiveJob:
-        if job := self.lookup(reference):
+    def find(self, reference: str, user: str = "") -> LiveJob:
+        if job := self.lookup(reference, user):
             return job
         raise no_such_job(reference)
 
@@ -70,14 +84,13 @@ class Jobs(Registry[LiveJob]):
         return f"{self._last_id.value:016x}"
 
     def add(self, job: LiveJob) -> None:
-        """Takes in a job that was just submitted, and gives it its name."""
+        """Takes in a job that was just submitted, and gives it its name and number."""
         record = job.record
-        if earlier := self.by_name.get(record.name):
-            earlier.record.superseded = True
+        if earlier := self.named(record.name, record.owner):
             self.mark(earlier)
+        self.names.give(record)
         self._admit(job)
         self._batch.changes.put(Table.LIVE_JOBS, record.id, record.id)
-        self._batch.changes.put(Table.NAMES, record.name, record.id)
 
     def recall(self, job: LiveJob) -> None:
         """Takes in a job that was just read from the store."""
@@ -125,8 +138,7 @@ class Jobs(Registry[LiveJob]):
             changes.put(Table.META, f"{PURGING}{record.id}", record.next_index)
         else:
             changes.purge(Table.ENDED_ATTEMPTS, f"{record.id}/")
-        if not record.superseded:
-            changes.delete(Table.NAMES, record.name)
+        self.names.erase(record)
         self.finished_instances.value -= record.size
         self._batch.topics.add(record.id)
         self._dismiss(job)
@@ -174,8 +186,9 @@ class Jobs(Registry[LiveJob]):
             self.mark(self._items[attempt.job_id], attempt.index)
 
     def mark_named(self, names: Iterable[str]) -> None:
-        for job in filter(None, map(self.by_name.get, sorted(names))):
-            self.mark(job)
+        for name in sorted(names):
+            for record in self.names.bearers.get(name, {}).values():
+                self.mark(self._items[record.id])
 
     def unmark_set_aside(self) -> None:
         """For jobs that were just read, and so have nothing to save."""
@@ -211,7 +224,7 @@ class Jobs(Registry[LiveJob]):
                         self._save_instance(job, index)
             else:
                 has_changed = True  # It was erased.
-        self._attempts_to_save, self._to_save, self.searched = {}, {}, set()
+        self._attempts_to_save, self._to_save, self.searched = {}, {}, {}
         while self._leaving:
             self._dismiss(self._leaving.pop())
         return has_changed
@@ -226,13 +239,23 @@ class Jobs(Registry[LiveJob]):
             )
             for job_id, job in self.items()
         }
-        return jobs, self._last_id.value, self.finished_instances.value
+        return (
+            jobs,
+            self._last_id.value,
+            self.names.last_number.value,
+            self.finished_instances.value,
+        )
 
     def check(self) -> None:
-        assert self.by_name == {job.record.name: job for job in self.values()}
+        assert sum(map(len, self.names.bearers.values())) == len(self)
+        assert all(self.named(job.record.name, job.record.owner) is job for job in self.values())
         assert not any(job.finished for job in self.values())
         assert not self._to_converge
         assert +self.count_of == Counter(job.record.owner for job in self.values())
+
+    def _check_searched(self, found: Job | None, reference: str) -> None:
+        is_known = found or not self.is_strict or reference in self.searched
+        assert is_known, f"its input does not name {reference}"
 
     def _count(self, job: LiveJob, size_bytes: int) -> None:
         """Counts a job against its owner. A finished one has no size, and does not count."""
@@ -243,14 +266,12 @@ class Jobs(Registry[LiveJob]):
     def _admit(self, job: LiveJob) -> None:
         self._items[job.record.id] = job
         job.is_set_aside = not job.finished and job.blame.source in self._quarantine
-        if not job.record.superseded:
-            self.by_name[job.record.name] = job
+        self.names.admit(job.record)
 
     def _dismiss(self, job: LiveJob) -> None:
         for index in (self._items, self.volume_users, self.preemptible):
             index.pop(job.record.id, None)
-        if self.by_name.get(job.record.name) is job:
-            del self.by_name[job.record.name]
+        self.names.dismiss(job.record)
 
     def _save_job(self, job: LiveJob) -> bool:
         changes, job_id = self._batch.changes, job.record.id

@@ -40,7 +40,7 @@ class LiveJob(ABC):
         self.dependents: dict[str, LiveJob] = {}
         self.usage: dict[int, DayOfUse] = {}  # By day, since the record was read.
         # By name, since a submission that is tried again after a bug gets a new id.
-        self.blame, self.is_set_aside = Blame(Source("job", record.name)), False
+        self.blame, self.is_set_aside = Blame(Source("job", record.full_name)), False
         # As they are in the store, so that only what differs is written.
         self.stored = b""
         self.stored_versions: dict[int, Version] = {}

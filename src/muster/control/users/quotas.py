@@ -44,7 +44,7 @@ def put(cluster: Cluster, user: str, quota: Quota | None) -> QuotaView:
     return view(cluster, user)
 
 
-def check_priority(cluster: Cluster, spec: JobSpec, by: Caller) -> None:
+def check_ceilings(cluster: Cluster, spec: JobSpec, by: Caller) -> None:
     quota = quota_of(cluster, by.user)
     if quota and quota.priority is not None and spec.priority > quota.priority and not by.admin:
         raise Forbidden(

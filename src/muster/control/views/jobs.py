@@ -58,6 +58,7 @@ def job_view(cluster: Cluster, record: Job, reader: Caller = NOBODY) -> JobView:
         message=message,
         created_at=datetime.fromtimestamp(record.created_at, UTC),
         finished_at=_time(record.finished_at),
+        number=record.number,
     )
 
 

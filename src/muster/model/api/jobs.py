@@ -30,6 +30,7 @@ class JobView(Struct, kw_only=True):
     message: str
     created_at: datetime
     finished_at: datetime | None
+    number: int | None = None
 
 
 class InstanceView(Struct, kw_only=True):

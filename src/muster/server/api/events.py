@@ -9,6 +9,7 @@ from muster.control.users.access import Caller
 from muster.control.views.events import event_view
 from muster.model.api.events import EVENTS, Events, EventsQuery, EventView
 from muster.model.records import Event, Table, number_key
+from muster.server.api import listing
 from muster.server.http import LOOP, RouteTable, caller_of
 from muster.store.base import Store
 
@@ -22,6 +23,10 @@ async def list_events(request: web.Request, query: EventsQuery) -> Events:
     loop = request.app[LOOP]
     deadline = time.monotonic() + query.timeout_ms / 1000
     after, items = query.after, list[EventView]()
+
+    if query.job and ("/" in query.job or query.job.isdigit()):  # Otherwise any job of that name.
+        async with loop.committed() as cluster:
+            query.job = (await listing.find_job(request, cluster, query.job)).id
 
     async def read(low: int, high: int) -> list[EventView]:
         return await loop.with_store(

@@ -86,7 +86,7 @@ async def rerun(request: web.Request, body: api.RerunBody) -> Encoded[JobView]:
     loop, failed = request.app[LOOP], None
     if body.failed:
         async with loop.committed() as cluster:
-            record = await listing.find_job(loop, cluster, request.match_info["job"])
+            record = await listing.find_job(request, cluster)
             is_live = not record.final_state
         request.match_info["job"] = record.id
         failed = [] if is_live else await outcomes.unsuccessful(loop, record)
@@ -117,7 +117,7 @@ async def jobs(request: web.Request, query: api.JobsQuery) -> Page[JobView]:
 async def job(request: web.Request) -> JobView:
     loop = request.app[LOOP]
     async with loop.committed() as cluster:
-        record = await listing.find_job(loop, cluster, request.match_info["job"])
+        record = await listing.find_job(request, cluster)
         return job_views.job_view(cluster, record, caller_of(request))
 
 
@@ -126,11 +126,11 @@ async def wait(request: web.Request, query: api.WaitQuery) -> JobView:
     loop = request.app[LOOP]
     deadline = time.monotonic() + query.timeout_ms / 1000
     async with loop.committed() as cluster:
-        job_id = (await listing.find_job(loop, cluster, request.match_info["job"])).id
+        job_id = (await listing.find_job(request, cluster)).id
     with loop.watch(job_id) as watcher:
         while True:
             async with loop.committed() as cluster:
-                record = await listing.find_job(loop, cluster, job_id)
+                record = await listing.find_job(request, cluster, job_id)
                 live = cluster.jobs.get(job_id)
                 ready = live is None or (
                     query.until == "ready" and job_views.is_ready(cluster, live)
@@ -144,7 +144,7 @@ async def wait(request: web.Request, query: api.WaitQuery) -> JobView:
 async def explain(request: web.Request, query: WhyQuery) -> list[Why]:
     index, loop = query.index, request.app[LOOP]
     async with loop.committed() as cluster:
-        record = await listing.find_job(loop, cluster, request.match_info["job"])
+        record = await listing.find_job(request, cluster)
         listing.check_index(record, index)
         indexes = why.telling_indexes(cluster, record) if index is None else [index]
         ended = await loop.with_store(
@@ -165,7 +165,7 @@ async def endpoints(request: web.Request, query: api.EndpointsQuery) -> api.Endp
     while True:
         with contextlib.ExitStack() as stack:
             async with loop.committed() as cluster:
-                record = await listing.find_job(loop, cluster, request.match_info["job"])
+                record = await listing.find_job(request, cluster)
                 found = endpoints_of(cluster, record)
                 watcher = stack.enter_context(loop.watch(record.id))
             if found.version != query.after or time.monotonic() >= deadline:
@@ -187,7 +187,7 @@ async def instances(request: web.Request, query: api.InstancesQuery) -> Page[api
             return listing.unfinished_instances_page(
                 cluster, caller_of(request), after, limit, fold=fold
             )
-        record = await listing.find_job(loop, cluster, query.job)
+        record = await listing.find_job(request, cluster, query.job)
         return await listing.instances_page(loop, cluster, caller_of(request), record, query)
 
 
@@ -195,7 +195,7 @@ async def instances(request: web.Request, query: api.InstancesQuery) -> Page[api
 async def attempts(request: web.Request, query: api.AttemptsQuery) -> Page[api.InstanceView]:
     loop = request.app[LOOP]
     async with loop.committed() as cluster:
-        only = None if query.job is None else await listing.find_job(loop, cluster, query.job)
+        only = None if query.job is None else await listing.find_job(request, cluster, query.job)
         return await listing.attempts_page(
             loop, cluster, caller_of(request), only, query.after, query.limit
         )
@@ -205,8 +205,9 @@ async def _command(request: web.Request, command: Any, *arguments: object) -> En
     reference, caller = request.match_info["job"], caller_of(request)
 
     def act(cluster: Cluster) -> JobView:
-        caller.check_owns(cluster.jobs.find(reference).record, f"{command.__name__} it")
-        job = command(cluster, reference, *arguments)
+        record = cluster.jobs.find(reference, caller.user).record
+        caller.check_owns(record, f"{command.__name__.partition('_')[0]} it")
+        job = command(cluster, record.id, *arguments)
         converge(cluster)
         return job_views.job_view(cluster, job.record, caller)
 

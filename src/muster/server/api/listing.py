@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import TypeVar
 
+from aiohttp import web
+
 from muster.control.state.cluster import Cluster
 from muster.control.state.jobs import no_such_job
 from muster.control.state.live_job import LiveJob
@@ -27,6 +29,7 @@ from muster.model.records import Attempt, Job, Table
 from muster.server.api import outcomes
 from muster.server.api.outcomes import ended_attempts
 from muster.server.commit_loop import CommitLoop
+from muster.server.http import LOOP, caller_of
 from muster.store.base import LAST_KEY, Store, key_after
 
 T = TypeVar("T")
@@ -39,15 +42,14 @@ def page_by_name(names: Iterable[str], view: Callable[[str], T], after: str, lim
     return Page([view(name) for name in later[:limit]], cursor)
 
 
-async def find_job(loop: CommitLoop, cluster: Cluster, reference: str) -> Job:
-    if job := cluster.jobs.lookup(reference):
+async def find_job(request: web.Request, cluster: Cluster, reference: str | None = None) -> Job:
+    """The job that the caller means by this reference, or else by the one in the request's path."""
+    reference = request.match_info["job"] if reference is None else reference
+    jobs, loop, user = cluster.jobs, request.app[LOOP], caller_of(request).user
+    if job := jobs.get(reference) or jobs.named(reference, user):
         return job.record
-
-    def read(store: Store) -> Job | None:
-        return store.get(Table.JOBS, store.get(Table.NAMES, reference, str) or reference, Job)
-
-    if record := await loop.with_store(read):
-        return record
+    if record := await loop.with_store(lambda store: jobs.names.read_one(store, reference, user)):
+        return jobs[record.id].record if record.id in jobs else record
     raise no_such_job(reference)
 
 

@@ -52,11 +52,11 @@ _index_of = attrgetter("index")
 
 @routes.handles(LOGS)
 async def stream_logs(request: web.Request, query: LogQuery) -> web.StreamResponse:
-    loop, reference = request.app[LOOP], request.match_info["job"]
+    loop = request.app[LOOP]
     response = web.StreamResponse(headers={"Content-Type": LOGS.media_type})
     with contextlib.ExitStack() as stack:
         async with loop.committed() as cluster:
-            record = await listing.find_job(loop, cluster, reference)
+            record = await listing.find_job(request, cluster)
             caller_of(request).check_owns(record, "read its logs")
             watcher = stack.enter_context(loop.watch(record.id, attempts=True))
             job = cluster.jobs.get(record.id)
@@ -318,7 +318,7 @@ class _LogStream:
 
     async def _view(self) -> JobView:
         async with self._loop.committed() as cluster:
-            record = await listing.find_job(self._loop, cluster, self._record.id)
+            record = await listing.find_job(self._request, cluster, self._record.id)
             return job_views.job_view(cluster, record, self._caller)
 
     async def _send(self, *events: LogLine) -> None:
