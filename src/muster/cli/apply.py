@@ -7,7 +7,7 @@ from muster.cli import local
 from muster.cli.options import client_options, output_option
 from muster.cli.output import coloured, complain, printable, show, show_json
 from muster.client.admin import AdminClient
-from muster.client.submitting import search_path
+from muster.client.submitting import real_workdirs, search_path, umask
 from muster.documents.job_file import read_job_files
 from muster.model.api.jobs import APPLY, Applied, ApplyBody, Landing
 from muster.model.codec import to_document
@@ -27,9 +27,12 @@ def apply(client: AdminClient, files: tuple[str, ...], dry_run: bool, output: st
 
     A FILE of - is standard input.
     """
-    documents = tuple(to_document(spec) for spec in read_job_files(files))
+    specs = read_job_files(files)
+    body = ApplyBody(
+        tuple(map(to_document, specs)), search_path(), dry_run, umask(), real_workdirs(specs)
+    )
     local.start_unless_configured()
-    results = client.call(APPLY, ApplyBody(documents, search_path(), dry_run))
+    results = client.call(APPLY, body)
     for result in results:
         if result.warning:
             complain(f"warning: {result.warning}. It waits until that changes.")

@@ -1,12 +1,14 @@
-"""Completes a job for submission, with a name, a directory, a `PATH` and an upload."""
+"""Completes a job for submission, with a name, a directory, a `PATH`, a umask and an upload."""
 
+import contextlib
 import json
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 
 from muster.client.calls import Calls
-from muster.documents.job import read_job, with_workdir_from
+from muster.documents.job import read_job
+from muster.documents.local_files import with_files_from, with_workdir_from
 from muster.errors import BadInput
 from muster.model.api.jobs import SubmitBody
 from muster.model.codec import to_document
@@ -22,7 +24,7 @@ def prepare(
 ) -> SubmitBody:
     """Checks and completes a job. With `on_upload`, it first sends the job's directory."""
     spec = _spec_of(job)
-    body = SubmitBody(to_document(spec), search_path())
+    body = SubmitBody(to_document(spec), search_path(), umask=umask())
     if on_upload:
         from muster.client.packing import upload  # tarfile and pathspec are slow to load.
 
@@ -37,9 +39,13 @@ def _spec_of(job: Mapping[str, object]) -> JobSpec:
         document = json.loads(json.dumps(dict(job), default=os.fspath), parse_float=str)
     except (TypeError, ValueError) as error:
         raise BadInput(f"expected a job's keys, with values that JSON can hold: {error}") from None
+    script, document = document.get("script"), with_files_from("", document)
     if "name" not in document:
         command = read_job(document | {"name": "job"}).command
-        document["name"] = name_for(command.split() if isinstance(command, str) else command)
+        words = command.split() if isinstance(command, str) else command
+        document["name"] = name_for(
+            ["sh", "script" if "\n" in script else script] if script else words
+        )
     return with_workdir_from("", read_job(document))
 
 
@@ -47,6 +53,31 @@ def search_path() -> str | None:
     """Returns the submitter's PATH, less any bytes that cannot travel as text."""
     path = os.environ.get("PATH")
     return path and os.fsencode(path).decode(errors="ignore")
+
+
+def umask() -> int:
+    """This process's. Asking means changing it, so for that moment it is the strictest."""
+    present = os.umask(0o077)
+    os.umask(present)
+    return present
+
+
+def real_workdirs(specs: Sequence[JobSpec]) -> dict[str, str]:
+    """Each directory that is reached through `$PWD`'s links, as it is named without them."""
+    logical = os.environ.get("PWD", "")
+    with contextlib.suppress(OSError):
+        if logical and logical != (real := os.getcwd()):
+            workdirs = {str(spec.workdir) for spec in specs}
+            found = {
+                w: os.path.normpath(os.path.join(real, os.path.relpath(w, logical)))
+                for w in workdirs
+            }
+            return {
+                w: other
+                for w, other in found.items()
+                if w != other and os.path.realpath(w) == os.path.realpath(other)
+            }
+    return {}
 
 
 def name_for(command: Sequence[str]) -> str:

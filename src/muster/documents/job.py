@@ -1,20 +1,22 @@
 """One job, from a file, the command line or the API: the rules that span its keys."""
 
-import os
 import re
 from collections.abc import Callable
 from functools import partial
+from typing import cast
 
 from msgspec.structs import replace
 
-from muster.documents.convert import BadValue, Path, convert, parse_each, suggestion
-from muster.errors import BadInput
+from muster.documents.convert import BadValue, Path, convert, is_absent, parse_each, suggestion
 from muster.model.codec import encode
+from muster.model.indexes import parse_indexes
 from muster.model.node import BUILT_IN
 from muster.model.placement import each, parse_affinity, parse_nodes, parse_spread
 from muster.model.selectors import parse_toleration
 from muster.model.spec import (
+    LOG_FILE_FIELDS,
     MAX_ARGUMENT_BYTES,
+    MAX_COUNT,
     MAX_GANG,
     MAX_OWN_VOLUMES,
     MAX_SPEC_BYTES,
@@ -27,7 +29,8 @@ from muster.model.spec import (
 from muster.model.wire.attempts import ID_PATTERN
 
 _ONLY_FOR = {
-    **dict.fromkeys(("time", "retries", "parallel", "gang"), "task"),
+    **dict.fromkeys(("time", "retries", "parallel", "gang", "indexes", "each"), "task"),
+    **dict.fromkeys(("stdin", "tty"), "task"),
     **dict.fromkeys(("health", "update", "exclusive"), "service"),
 }
 _BARE = JobSpec("", "")
@@ -59,7 +62,15 @@ def read_job(document: object) -> JobSpec:
         raise BadValue(("time",), "expected a limit above zero; leave it out for no limit")
     if spec.update.within is not None and spec.update.within < 10:
         raise BadValue(("update", "within"), "expected at least 10ms")
-    _check_command(spec.command, ("command",))
+    if spec.script is None:
+        if is_absent(cast(dict[str, object], document).get("command")):
+            raise BadValue(("command",), "this key is required")
+        _check_command(spec.command, ("command",))
+    else:
+        _check_script(spec.script, spec.command)
+    spec = _with_count_of_sweep(spec, cast(dict[str, object], document))
+    _check_log_file(spec.log_file)
+    _check_input(spec)
     for name, value in spec.env.items():
         _check_length(f"{name}={value}", ("env", name))
     if len({variable_for("PORT", name) for name in spec.port_numbers}) < max(
@@ -93,17 +104,6 @@ def check_custom(custom: dict[str, int], path: Path) -> None:
         raise BadValue((*path, min(taken)), "this is not a custom resource")
 
 
-def with_workdir_from(directory: str, spec: JobSpec) -> JobSpec:
-    try:
-        workdir = os.path.abspath(os.path.join(directory, os.path.expanduser(spec.workdir or ".")))
-        workdir.encode()
-    except FileNotFoundError:
-        raise BadInput("the current directory no longer exists; cd to one that does") from None
-    except UnicodeEncodeError:
-        raise BadInput(f"the directory {workdir!r} is not named in UTF-8; rename it") from None
-    return replace(spec, workdir=workdir)
-
-
 def _entries_in(value: object, depth: int = 3) -> int:
     """Counts the entries of a job's lists and mappings. It looks inside only the small mappings."""
     if isinstance(value, dict) and len(value) < 100 and depth:
@@ -113,6 +113,56 @@ def _entries_in(value: object, depth: int = 3) -> int:
 
 def _too_large() -> BadValue:
     return BadValue((), f"a job can take at most {MAX_SPEC_BYTES // 1024} KiB as JSON")
+
+
+def _check_script(script: str, arguments: Command) -> None:
+    if "\n" not in script or not script.strip():  # A file's name has been read by now.
+        raise BadValue(("script",), "expected the text of a script, with a line break in it")
+    if script.partition("\n")[0].endswith("\r"):
+        raise BadValue(("script",), "its lines end in CRLF, which a shell misreads; use dos2unix")
+    if isinstance(arguments, str):
+        raise BadValue(("command",), "with 'script', expected a list of its arguments")
+    for word in arguments:
+        _check_length(word, ("command",))
+
+
+def _with_count_of_sweep(spec: JobSpec, document: dict[str, object]) -> JobSpec:
+    if spec.indexes is None and not spec.each:
+        if isinstance(document.get("each"), list):
+            raise BadValue(("each",), "expected at least one item")
+        return spec
+    key, count = "each", len(spec.each)
+    if spec.indexes is not None:
+        if spec.each or spec.gang:
+            raise BadValue(("indexes",), "with 'each' or 'gang', the indexes count from 0")
+        key, count = "indexes", len(*parse_each(spec.indexes, parse_indexes, ("indexes",)))
+    if count > MAX_COUNT:
+        raise BadValue((key,), f"expected at most {MAX_COUNT:,}")
+    if spec.count != count and not is_absent(document.get("count")):
+        raise BadValue(("count",), f"'{key}' gives {count:,}; leave this out")
+    for number, item in enumerate(spec.each):
+        _check_length(f"MUSTER_ITEM={item}", ("each", number))
+    return replace(spec, count=count)
+
+
+def _check_log_file(pattern: str | None) -> None:
+    fields = "|".join(LOG_FILE_FIELDS)
+    if pattern is not None and not re.fullmatch(rf"([^{{}}]|{{{{|}}}}|{{({fields})}})+", pattern):
+        known = ", ".join(f"{{{field}}}" for field in LOG_FILE_FIELDS)
+        raise BadValue(("log_file",), f"expected a path, in which braces are one of {known}")
+
+
+def _check_input(spec: JobSpec) -> None:
+    """Input can be given only once, and only to one command."""
+    if not (spec.stdin or spec.tty):
+        if spec.reconnect_within is not None:
+            raise BadValue(("reconnect_within",), "this goes with 'stdin' or 'tty'")
+        return
+    for key in ("count", "retries", "preemptible", "revocable", "gang"):
+        if getattr(spec, key) != getattr(_BARE, key):
+            raise BadValue((key,), "a job that takes input is one instance, and runs once")
+    if spec.reconnect_within is not None and spec.reconnect_within < 1000:
+        raise BadValue(("reconnect_within",), "expected at least 1s")
 
 
 def _check_gang(spec: JobSpec) -> None:

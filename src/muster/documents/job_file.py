@@ -4,7 +4,8 @@ import os
 from collections.abc import Iterable
 
 from muster.documents.convert import BadValue
-from muster.documents.job import read_job, with_workdir_from
+from muster.documents.job import read_job
+from muster.documents.local_files import with_files_from, with_workdir_from
 from muster.documents.yaml_tree import Document, parse
 from muster.errors import BadInput
 from muster.model.pipelines import Cycle, in_order
@@ -37,7 +38,7 @@ def read_job_files(paths: Iterable[str]) -> list[JobSpec]:
         is_pipe = not os.path.isfile(path) or path.startswith(("/dev/stdin", "/dev/fd/", "/proc/"))
         directory = "" if is_pipe or path == "-" else os.path.dirname(path)
         for item in items:
-            spec, place = job_in(item), item.where(["name"])
+            spec, place = job_in(item, directory), item.where(["name"])
             if spec.name in places:
                 raise BadInput(f"{place}: {spec.name!r} is also the name at {places[spec.name]}")
             places[spec.name] = place
@@ -49,8 +50,8 @@ def read_job_files(paths: Iterable[str]) -> list[JobSpec]:
     return specs
 
 
-def job_in(document: Document) -> JobSpec:
+def job_in(document: Document, directory: str = "") -> JobSpec:
     try:
-        return read_job(document.value)
+        return read_job(with_files_from(directory, document.value))
     except BadValue as error:
         raise BadInput(f"{document.where(error.path)}: {error.message}") from None

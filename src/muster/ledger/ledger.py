@@ -20,7 +20,7 @@ from muster.model.hardware import WHOLE_CARD
 from muster.model.node import CPU, MEMORY, REVOCABLE, Offer
 from muster.model.states import Reason, State
 from muster.model.wire import protocol
-from muster.model.wire.attempts import MAX_WORDS, Grant, Holding, Observation, Order, Result
+from muster.model.wire.attempts import MAX_WORDS, Grant, Holding, Observation, Order, Result, Sample
 from muster.model.wire.providers import ToProvider
 from muster.model.wire.supply import Supply
 
@@ -37,6 +37,7 @@ class Effects:
     go: list[str] = field(default_factory=list)
     stop: list[str] = field(default_factory=list)
     evict: list[str] = field(default_factory=list)
+    time_limits: dict[str, float] = field(default_factory=dict)
     forget: list[str] = field(default_factory=list)
     deleted_jobs: list[str] = field(default_factory=list)
     confirmed_ms: int | None = None  # Leases run from here.
@@ -75,6 +76,7 @@ class Ledger:
         self._beat_due = False
         self._list_due = False
         self._machine_use: tuple[int, int] | None = None
+        self._samples: dict[str, Sample] = {}
         for order in accepted:
             self._add_live(order)
 
@@ -118,6 +120,7 @@ class Ledger:
             if order.attempt_id not in self._seen:
                 self._admit(order)
         self._effects.go += [attempt_id for attempt_id in message.go if attempt_id in self._live]
+        self._effects.time_limits |= message.time_limits
         for attempt_id in message.stop:
             if attempt_id in self._live:
                 self._stop(attempt_id)
@@ -158,6 +161,10 @@ class Ledger:
     def heartbeat(self, used: tuple[int, int] | None = None) -> None:
         self._beat_due, self._machine_use = True, used
 
+    def note_samples(self, samples: dict[str, Sample]) -> None:
+        """They go with the next heartbeat."""
+        self._samples = samples
+
     def stop_everything(self) -> None:
         for attempt_id in list(self._live):
             self._stop(attempt_id)
@@ -185,8 +192,11 @@ class Ledger:
             if self._beat_due:
                 digest = protocol.digest((key, self._seen[key]) for key in self._live)
                 effects.reports.append(
-                    protocol.Beat(self._revision, digest, clock_ms, self._machine_use)
+                    protocol.Beat(
+                        self._revision, digest, clock_ms, self._machine_use, self._samples
+                    )
                 )
+                self._samples = {}
             self._changed.clear()
             self._to_describe.clear()
             self._beat_due = self._list_due = self.is_called = False

@@ -20,7 +20,7 @@ Document = dict[str, Any]
 _FIRST: Document = {
     "kind": "task",
     "count": 1,
-    **dict.fromkeys(("exclusive", "revocable", "preemptible", "gang"), False),
+    **dict.fromkeys(("exclusive", "revocable", "preemptible", "gang", "stdin", "tty"), False),
     "priority": 0,
     "grace": "30s",
     "retries": 0,
@@ -55,6 +55,15 @@ def filled_in(given: Document, defaults: Document) -> JobSpec:
     if "cores" in given.get("resources", ()):  # They stand instead of a share.
         whole["resources"]["cpu"] = None
     return from_document(whole, JobSpec)
+
+
+def overlaid(under: Document, over: Document) -> Document:
+    """One job's keys over another's. Resources go one by one; `cpu` replaces `cores` and back."""
+    if "resources" not in under.keys() & over.keys():
+        return under | over
+    ousted = ("cpu", "cores") if over["resources"].keys() & {"cpu", "cores"} else ()
+    kept = {key: value for key, value in under["resources"].items() if key not in ousted}
+    return under | over | {"resources": kept | over["resources"]}
 
 
 def _written_out(section: Struct) -> Document:

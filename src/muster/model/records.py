@@ -1,12 +1,16 @@
 """What the server stores. A change here that old stores do not satisfy needs a migration."""
 
+from bisect import bisect_right
 from enum import StrEnum
-from typing import Literal
+from operator import itemgetter
+from typing import Any, Literal
 
 from msgspec import Raw, Struct, field
+from msgspec.structs import asdict
 
-from muster.model.defaults import Document, filled_in, of_first_release
+from muster.model.defaults import Document, filled_in, of_first_release, overlaid
 from muster.model.first_release import lift_quote
+from muster.model.indexes import parse_indexes
 from muster.model.node import Offer
 from muster.model.spec import Condition, JobSpec, Kind
 from muster.model.states import JobState, Reason
@@ -136,10 +140,24 @@ class Version(Struct, omit_defaults=True, dict=True):
     upload: str | None = None  # Its key.
     only: list[int] = []  # The indexes that a rerun is of, if the others have succeeded already.
     defaults: Document = {}  # For the other keys, as they were when it was submitted.
+    # `apply` compares only `given`, so none of these makes a job differ from its file.
+    changed: Document = {}  # Keys that `update` or `rerun` has set since.
+    site_defaults: Document = {}  # From its owner's quota.
+    umask: int | None = None
+    real_workdir: str | None = None  # See `ApplyBody`.
 
     def __post_init__(self) -> None:
         self.defaults = self.defaults or of_first_release(self.given)
-        self.spec: JobSpec = filled_in(self.given, self.defaults)
+        self.spec: JobSpec = filled_in(overlaid(self.site_defaults, self.document), self.defaults)
+
+    @property
+    def document(self) -> Document:
+        """The keys that users have given it, at submission or since."""
+        return overlaid(self.given, self.changed)
+
+    def but(self, **fields: Any) -> "Version":
+        """A copy with these fields changed, and a `spec` to match."""
+        return Version(**asdict(self) | fields)
 
 
 class Failure(Struct, frozen=True, omit_defaults=True):
@@ -188,6 +206,25 @@ class Round(Struct, omit_defaults=True):
     culprit: Failure | None = None
 
 
+class Totals(Struct, frozen=True, array_like=True):
+    """Of a job's attempts that were measured."""
+
+    cpu_s: float = 0.0  # Used,
+    granted_cpu_s: float = 0.0  # and granted,
+    run_s: float = 0.0  # in this much time.
+    peak_memory_bytes: int = 0  # Of any one.
+    started_at: float | None = None  # The first.
+
+    def __add__(self, other: "Totals") -> "Totals":
+        return Totals(
+            round(self.cpu_s + other.cpu_s, 3),
+            round(self.granted_cpu_s + other.granted_cpu_s, 3),
+            round(self.run_s + other.run_s, 3),
+            max(self.peak_memory_bytes, other.peak_memory_bytes),
+            min(filter(None, (self.started_at, other.started_at)), default=None),
+        )
+
+
 MOST_LOG_NODES = 8
 
 
@@ -222,9 +259,30 @@ class Job(Struct, omit_defaults=True):
     next_count: int | None = None  # The count that comes with `next_version`.
     number: int | None = None  # Only the oldest jobs of the first release have none.
     conditions: dict[str, Condition] = {}  # By id, for those in `after` that need not succeed.
+    indexes: str = ""  # As in its spec. In every record, an `index` is a position among these.
+    site_defaults: dict[str, str] = {}  # Those that it got, as `JobView` shows them.
+    on_hold: Literal["", "user", "admin"] = ""  # Who may lift it: an admin's needs an admin.
+    called_off: list[tuple[int, int]] = []  # From `stop --index`: sorted spans, less their ends.
+    stopped: int = 0  # Of those, how many ended so.
+    totals: Totals = Totals()  # Of those that have ended.
 
     def __post_init__(self) -> None:
         lift_quote(self, "rolled_back", "rolled_back_quote")
+
+    def index_at(self, position: int) -> int:
+        return parse_indexes(self.indexes)[position] if self.indexes else position
+
+    def positions_of(self, low: int, high: int) -> range:
+        """Of the indexes that it has or has had, from `low` to `high`."""
+        if self.indexes:
+            return parse_indexes(self.indexes).positions_of(low, high)
+        return range(max(self.count, self.next_index))[max(low, 0) : max(high + 1, 0)]
+
+    def run_from(self, position: int) -> tuple[bool, int]:
+        """Whether that position is called off, and the first later one that differs in this."""
+        number = bisect_right(self.called_off, position, key=itemgetter(1))
+        start, end = self.called_off[number] if number < len(self.called_off) else (self.count, 0)
+        return (True, end) if start <= position < end else (False, start)
 
     @property
     def full_name(self) -> str:
@@ -305,6 +363,8 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     stop_message: str = ""  # If there is more to say than the reason.
     stop_at: float | None = None  # It has left the endpoints, and is not signalled until then.
     seen: Observation | None = None  # None until its node has reported it.
+    is_adjustable: bool = False  # Its agent, and so its keeper, can take a new time limit.
+    new_time_limit_s: float | None = None  # Its node is told until it sees the same.
 
     @property
     def key(self) -> str:
@@ -360,6 +420,9 @@ class Operation(Struct, omit_defaults=True):
 class Quota(Struct, frozen=True):
     limits: dict[str, int] = {}
     priority: int | None = None
+    default_memory_bytes: int | None = None  # For each CPU.
+    default_time_ms: int | None = None
+    max_time_ms: int | None = None
 
 
 class RecentUse(Struct):
@@ -373,8 +436,11 @@ class DayOfUse(Struct):
     cpu_s: float
     gpu_s: float
     peak_memory_bytes: int
+    used_cpu_s: float | None = None  # None if nothing of it was measured.
 
     def include(self, other: "DayOfUse") -> None:
+        if other.used_cpu_s is not None:
+            self.used_cpu_s = (self.used_cpu_s or 0) + other.used_cpu_s
         self.cpu_s, self.gpu_s = self.cpu_s + other.cpu_s, self.gpu_s + other.gpu_s
         self.peak_memory_bytes = max(self.peak_memory_bytes, other.peak_memory_bytes)
 

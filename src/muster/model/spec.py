@@ -8,6 +8,7 @@ from typing import Annotated, Literal, cast
 
 from msgspec import Meta, Struct
 
+from muster.model.indexes import parse_indexes
 from muster.model.quantities import Cards, Cpu, Duration, Size
 
 MAX_COUNT = 1_000_000
@@ -16,6 +17,8 @@ MAX_OWN_VOLUMES = 256  # The count of a job with a volume for each index.
 MAX_GANG = 1024
 MASTER_PORT = "master"  # The name of the port that a gang meets at.
 INDEX_MARK = "%i"
+LOG_FILE_FIELDS = ("job", "number", "index", "node")
+RECONNECT_S = 60.0  # Unless a job with `stdin` or `tty` says otherwise.
 MAX_PRIORITY = 10**9
 MAX_SPEC_BYTES = 512 * 1024
 # Linux refuses to pass a program a longer argument or variable (MAX_ARG_STRLEN).
@@ -86,6 +89,7 @@ Ports = (
     Annotated[tuple[PortName, ...], Meta(max_length=32)]
     | Annotated[dict[PortName, PortNumber | None], Meta(max_length=32)]
 )
+IndexList = Annotated[str, Meta(max_length=32_768)]
 Count = Annotated[int, Meta(ge=0, le=MAX_COUNT)]
 Numa = Literal["prefer", "single", "any"]
 Kind = Literal["task", "service"]
@@ -151,7 +155,7 @@ class Placement(Preferences, frozen=True):
 
 class JobSpec(Section, frozen=True):
     name: Name
-    command: Command
+    command: Command = ()  # With a script, its arguments.
     kind: Kind = "task"
     count: Count = 1
     env: dict[VariableName, str] = {}
@@ -174,6 +178,13 @@ class JobSpec(Section, frozen=True):
     grace: Duration = Duration(30_000)
     retries: Annotated[int, Meta(ge=0, le=1000)] = 0
     parallel: Annotated[int, Meta(ge=1, le=MAX_COUNT)] | None = None
+    script: str | None = None  # Its text.
+    indexes: IndexList | None = None
+    each: tuple[str, ...] = ()
+    log_file: Annotated[str, Meta(max_length=4096)] | None = None
+    stdin: bool = False
+    tty: bool = False
+    reconnect_within: Duration | None = None
 
     @property
     def cpu_milli(self) -> int:
@@ -205,8 +216,9 @@ class JobSpec(Section, frozen=True):
         """How many instances the server must keep one by one, even while they only wait."""
         return self.count * self.has_own_volumes
 
-    def volume_names(self, index: int) -> dict[str, str]:
+    def volume_names(self, position: int) -> dict[str, str]:
         """One index's volumes, by the variable with the path. `data-%i` is `VOLUME_DATA` to all."""
+        index = parse_indexes(self.indexes)[position] if self.indexes else position
         return {
             variable_for("VOLUME", name.removesuffix(INDEX_MARK).rstrip("._-")): name.replace(
                 INDEX_MARK, str(index)

@@ -49,6 +49,7 @@ class Reason(StrEnum):
     PARALLEL_LIMIT = "parallel_limit"
     BACK_OFF = "back_off"
     HELD = "held"
+    ON_HOLD = "on_hold"
     DEPENDENCY = "dependency"
     QUOTA = "quota"
     RESERVED = "reserved"
@@ -70,6 +71,7 @@ class Reason(StrEnum):
     BAD_USER = "bad_user"
     BAD_IMAGE = "bad_image"
     BAD_UPLOAD = "bad_upload"
+    BAD_LOG_FILE = "bad_log_file"
     DEPENDENCY_FAILED = "dependency_failed"
     # Why it was stopped.
     PREEMPTED = "preempted"
@@ -81,6 +83,7 @@ class Reason(StrEnum):
     DRAINED = "drained"
     EVICTED = "evicted"
     LEASE_ENDED = "lease_ended"
+    DISCONNECTED = "disconnected"
     # Why its fate is not known.
     NODE_SILENT = "node_silent"
     NODE_REBOOTED = "node_rebooted"

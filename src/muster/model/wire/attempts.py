@@ -79,6 +79,13 @@ def fence_s(lease_s: float) -> float:
     return lease_s * 5 / 3
 
 
+class Input(Struct, frozen=True):
+    """The command's standard input comes from a client, and it starts once that is there."""
+
+    tty: bool
+    reconnect_s: float  # With no client for this long, and more input to come, it is stopped.
+
+
 class Order(Struct, frozen=True, omit_defaults=True):
     """All that a node needs to run one attempt."""
 
@@ -101,6 +108,16 @@ class Order(Struct, frozen=True, omit_defaults=True):
     hosts: tuple[str, ...] = ()  # Of its gang, by index. With any, it waits for `Assign.go`.
     job: str = ""  # Its job's name,
     index: int = 0  # and which instance it is.
+    umask: int | None = None
+    own_variables: tuple[str, ...] | None = None  # Of `env`. Muster gave it the rest.
+    script: str | None = None  # It is run, and `argv` are its arguments.
+    log_file: str | None = None
+    input: Input | None = None
+
+    @property
+    def program(self) -> str:
+        """What it runs, for messages."""
+        return self.argv[0] if self.script is None else "its script"
 
     @property
     def holding(self) -> "Holding":
@@ -132,6 +149,7 @@ class Result(Struct, frozen=True, omit_defaults=True):
     output_bytes: Amount | None = None
     output_tail: Annotated[str, Meta(max_length=4096)] = ""
     quote: Words = ""  # Output that explains the message. Like the tail, it is private.
+    cpu_s: Timestamp | None = None  # That its processes used.
 
     def __post_init__(self) -> None:
         lift_quote(self, "message", "quote")
@@ -146,6 +164,14 @@ class Result(Struct, frozen=True, omit_defaults=True):
         return self.exit_code
 
 
+class Sample(Struct, frozen=True, array_like=True, gc=False):
+    """What a live attempt has used so far. Samples are never stored."""
+
+    cpu_ms: Amount
+    memory_bytes: Amount
+    peak_memory_bytes: Amount
+
+
 class Observation(Struct, frozen=True, omit_defaults=True, gc=False):
     """The latest state of an attempt, not an event: a repeat is harmless and a backlog merges."""
 
@@ -158,6 +184,7 @@ class Observation(Struct, frozen=True, omit_defaults=True, gc=False):
     result: Result | None = None
     refused: bool = False  # With `result`, which says why: proof that nothing ran.
     check_quote: Words = ""  # What a health check's command printed, which is private.
+    time_limit_s: float | None = None  # If its keeper has taken another than the order's.
 
     def __post_init__(self) -> None:
         if self.check_message:

@@ -20,7 +20,8 @@ from msgspec.structs import replace
 from muster.model.node import Offer, check_offer
 from muster.model.spec import Name
 from muster.model.states import FINAL_STATES, Reason, State
-from muster.model.wire.attempts import Amount, Holding, Id, Observation, Order, Words
+from muster.model.wire.attempts import Amount, Holding, Id, Observation, Order, Sample, Words
+from muster.model.wire.streams import Opening, Passing
 from muster.model.wire.supply import OperationOrder, Supply
 
 VERSION = 1
@@ -129,6 +130,7 @@ class Assign(Message):
     list_all: bool = False
     open_logs: bool = False  # The second connection is wanted.
     serial: int = 0
+    time_limits: dict[Id, float] = {}  # New ones, in seconds from each attempt's start.
 
 
 class Report(Message):
@@ -150,11 +152,16 @@ class Report(Message):
 # These two are all that an idle node exchanges, so their names on the wire are short.
 
 
-class Beat(Message, tag="b", rename={"revision": "r", "digest": "d", "clock_ms": "c", "used": "u"}):
+class Beat(
+    Message,
+    tag="b",
+    rename={"revision": "r", "digest": "d", "clock_ms": "c", "used": "u", "samples": "s"},
+):
     revision: Amount
     digest: int  # Of every attempt that has not ended, as last reported.
     clock_ms: Amount
     used: tuple[Amount, Amount] | None = None  # By the whole machine: thousandths of a thread, MiB.
+    samples: Annotated[dict[Id, Sample], Meta(max_length=MAX_CHANGES_REPORTED)] = {}  # If changed.
 
 
 class Echo(Message, tag="e", rename={"clock_ms": "c", "serial": "s"}):
@@ -218,8 +225,36 @@ class LogChunk(Message):
     missing: bool = False  # The node has no log of this attempt.
 
 
+# It also carries `streams`, to an agent that has stated that feature.
+
+
+class OpenStream(Message):
+    stream: int
+    attempt_id: Id
+    opening: Opening
+    host: str = ""  # The address in its endpoints, where it may listen instead of on loopback.
+
+
+class InStream(Message):
+    stream: int
+    frame: Passing
+
+
+class CloseStream(Message):
+    stream: int
+
+
 encode = msgpack.Encoder().encode
-decode_from_agent = msgpack.Decoder(Hello | Report | Beat | LogChunk).decode
+decode_from_agent = msgpack.Decoder(Hello | Report | Beat | LogChunk | InStream).decode
 decode_from_server = msgpack.Decoder(
-    Welcome | Rejection | Assign | Echo | OpenLog | MoreLog | CloseLog
+    Welcome
+    | Rejection
+    | Assign
+    | Echo
+    | OpenLog
+    | MoreLog
+    | CloseLog
+    | OpenStream
+    | InStream
+    | CloseStream
 ).decode
