@@ -140,6 +140,7 @@ def _schemas(kinds: list[Any], reference: str) -> tuple[list[Any], dict[str, Any
         component.pop("description", None)  # A docstring, which is for those who change the code.
         component["title"] = name
     job = components["JobSpec"]
+    job |= {"if": {"required": ["script"]}, "else": {"required": ["command"]}}
     job["patternProperties"] = {"^x-": {}}
     for key in ("env", "labels"):
         job["properties"][key]["additionalProperties"]["type"] = [*_SCALAR, "null"]

@@ -13,7 +13,7 @@ from muster.control.views.nodes import node_view
 from muster.errors import MusterError
 from muster.model.wire import protocol
 from tests.simulation.bug_storm import Garbled, Planted, plant_in_engine, stop_all_and_fail
-from tests.support.world import World
+from tests.support.world import ME, World
 
 
 class BuggyWorld(World):
@@ -55,7 +55,7 @@ def test_a_result_that_cannot_be_recorded_waits_on_its_node_for_a_release(world)
     world.let_pass(60)
     assert (world.reloads, world.job("bad").reason) == (2, "set_aside")
     world.has_bugs = False
-    world.ask(rollback_holds.release, "bad", "me", False)
+    world.ask(rollback_holds.release, "bad", ME, False)
     world.let_pass(6)
     assert (world.job("bad").exit_code, sum(world.starts.values())) == (3, 1)
 
@@ -187,5 +187,5 @@ def test_an_older_job_of_its_name_is_not_taken_for_the_one_that_is_set_aside(wor
     world.run("bad", labels={"fails": "charge"})
     world.ask(commands.stop, old)
     world.has_bugs = False
-    world.ask(rollback_holds.release, "bad", "me", False)
+    world.ask(rollback_holds.release, "bad", ME, False)
     assert world.job("bad").running == 1

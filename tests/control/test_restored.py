@@ -5,10 +5,11 @@ from muster.control.nodes import maintenance
 from muster.control.recovery import rollback_holds
 from muster.errors import Refused
 from muster.model.wire import protocol
+from tests.support.world import ME
 
 
 def release(world, name, force=False):
-    world.ask(rollback_holds.release, name, "me", force)
+    world.ask(rollback_holds.release, name, ME, force)
     world.settle()
 
 

@@ -11,6 +11,7 @@ from muster.control.recovery import rollback_holds
 from muster.errors import MusterError
 from muster.model.wire import protocol
 from tests.simulation.storm import Storm
+from tests.support.world import ME
 
 POISONED = {"unplaceable": "charge", "unending": "release"}  # With the engine's method that fails.
 
@@ -68,7 +69,7 @@ class BugStorm(Storm):
                     self.request("bad", stop_all_and_fail)
                 case 2:
                     self.say("release", name)
-                    self.ask(rollback_holds.release, name, "me", False)
+                    self.ask(rollback_holds.release, name, ME, False)
                 case _:
                     self.say("apply", name)
                     self.apply({"name": name, "labels": {"fails": POISONED[name]}})

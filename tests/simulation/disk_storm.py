@@ -14,6 +14,7 @@ from muster.errors import Unavailable
 from muster.model.records import Job, Table
 from muster.model.wire import protocol
 from tests.simulation.storm import RETRIES, Storm
+from tests.support.world import ME
 
 FAILURE = Unavailable("store_failed", "disk I/O error")
 
@@ -151,7 +152,7 @@ class DiskStorm(Storm):
             if job.record.name in RETRIES:
                 self.stop(job.record.name)
             elif not job.finished:
-                self.ask(rollback_holds.release, job.record.name, "me", True)
+                self.ask(rollback_holds.release, job.record.name, ME, True)
 
 
 DISK_FAULTS = [

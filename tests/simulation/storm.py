@@ -416,7 +416,9 @@ class Storm(World):
             assert record, "an acknowledged job was lost"
             assert record.final_state or job_id not in self.stop_acknowledged, "a stop was lost"
             if name in RETRIES and job_id not in self.stop_acknowledged:
-                assert record.succeeded + record.failed == record.count, "an instance was lost"
+                assert record.succeeded + record.failed + record.stopped == record.count, (
+                    "an instance was lost"
+                )
             if not record.final_state:
                 listed = [one.index for one in endpoints_of(self.cluster, record).items]
                 assert listed == list(range(record.count)), "not exactly one of each instance"

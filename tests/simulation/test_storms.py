@@ -20,6 +20,7 @@ from muster.ledger.ledger import Ledger
 from muster.model.codec import encode
 from muster.model.states import Reason
 from tests.simulation.bug_storm import BugStorm
+from tests.simulation.change_storm import ChangeStorm
 from tests.simulation.disk_storm import DiskStorm
 from tests.simulation.provider_storm import ProviderStorm
 from tests.simulation.simulator import Broken, simulate
@@ -47,6 +48,11 @@ def test_a_bug_in_the_server_costs_the_innocent_nothing(seed):
 @pytest.mark.parametrize("seed", range(SEEDS // 2))
 def test_failing_disks_make_nothing_run_twice(seed):
     assert simulate(seed, DiskStorm)["heal"] == 1
+
+
+@pytest.mark.parametrize("seed", range(SEEDS // 2))
+def test_changes_to_live_jobs_reach_keepers_and_lose_nothing(seed):
+    assert simulate(seed, ChangeStorm)["heal"] == 1
 
 
 def test_a_seed_always_gives_the_same_storm():
@@ -216,7 +222,7 @@ OF_PROVIDERS = {
         (prune_starts_in_flight, "has not ended was pruned"),
         (never_prune, "the record is not true"),
         (replace_before_the_lease_ends, "up twice"),
-        (forget_accepted_orders_on_restart, "up twice|ran more often|has not ended was pruned"),
+        (forget_accepted_orders_on_restart, "up twice|ran more often|a result is kept for ever"),
         (give_up_on_a_silent_node_s_tasks, "has not ended was pruned"),
         (drop_stops_for_a_node_that_is_away, "not quiet"),
         (kill_orphans, "an orphan was killed"),

@@ -12,6 +12,7 @@ from muster.model.selectors import parse_taint
 from muster.model.states import Reason, State
 from muster.model.wire import protocol, providers
 from muster.model.wire.attempts import Observation, Result
+from muster.model.wire.features import STATED
 from tests.support.fake_provider import Pipe, Scripted, counts
 
 
@@ -37,7 +38,7 @@ class FakeNode:
         self.cluster_id = None
         total = {"cpu": round(cpu * 1000), "memory": memory_gib * 2**30}
         enforcement, taints = Enforcement("v2", True, True), tuple(map(parse_taint, taints))
-        self.base = Offer({}, labels or {}, enforcement, taints)
+        self.base = Offer({}, labels or {}, enforcement, taints, features=STATED)
         self.total = total
         cards = Hardware(gpus=tuple(Gpu(n, f"GPU-{name}-{n}", "A100") for n in range(gpus)))
         state = partial(providers.State, **({"hardware": cards} if gpus else {}))
@@ -180,7 +181,8 @@ class FakeNode:
             if moves == crash_after:
                 return self.restart_agent()
         flowed = self.pipes_flow and [pipe for pipe in self.pipes if pipe.flow()]
-        if effects.start or effects.go or effects.stop or effects.evict or flowed or has_resumed:
+        signalled = effects.go or effects.stop or effects.evict or effects.time_limits
+        if effects.start or signalled or flowed or has_resumed:
             self.work()
         self.ledger.check()
 
@@ -211,6 +213,9 @@ class FakeNode:
         for attempt_id in effects.stop:
             self._signal(attempt_id, Reason.STOPPED)
             yield
+        for attempt_id, limit_s in effects.time_limits.items():
+            if attempt_id in self.alive():
+                self.see(attempt_id, replace(self.keepers[attempt_id], time_limit_s=limit_s))
         for attempt_id in effects.evict:
             self._signal(attempt_id, Reason.EVICTED)
         self.confirmed_ms = effects.confirmed_ms or self.confirmed_ms

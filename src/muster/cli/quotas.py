@@ -11,11 +11,12 @@ from msgspec.structs import asdict
 from muster.cli.flags import parsed
 from muster.cli.lists import show_list
 from muster.cli.options import client_options, output_option
-from muster.cli.output import report, show_json, write
+from muster.cli.output import complain, report, show_json, write
 from muster.client.admin import AdminClient
 from muster.errors import BadInput
 from muster.model.api import quotas as api
 from muster.model.api.quotas import QuotaView, UsageView
+from muster.model.quantities import Duration
 from muster.model.wording import about_size
 
 user_argument = click.argument("user", required=False)
@@ -26,7 +27,7 @@ everyone_option = click.option(
 
 @click.group()
 def quota() -> None:
-    """Limit what a user holds at once, and their priority."""
+    """Limit what a user holds at once, and what their jobs may ask for."""
 
 
 @quota.command("set")
@@ -37,6 +38,9 @@ def quota() -> None:
 @click.option("--gpu", metavar="X", help="Cards.")
 @click.option("--disk", metavar="Q", help="The size of all their volumes.")
 @click.option("--max-priority", metavar="N", help="The highest that they may ask for.")
+@click.option("--default-memory", metavar="Q", help="For each CPU of a job that gives no memory.")
+@click.option("--default-time", metavar="D", help="For a task that gives no time.")
+@click.option("--max-time", metavar="D", help="The longest that they may ask for.")
 @output_option
 @client_options
 def set_quota(
@@ -51,6 +55,8 @@ def set_quota(
     priority = parsed("--max-priority", max_priority, api.Priority | None)
     body = api.QuotaBody(**limits, max_priority=priority)
     view = client.call(api.SET_QUOTA, body, user=_whose(user, everyone))
+    if "memory" in view.limits and not view.default_memory_bytes:
+        complain("warning: a job that gives no memory escapes this quota; set --default-memory too")
     if output == "json":
         return show_json(view)
     show_list(output, [[view]], _QUOTA_HEADINGS, _quota_cells, "")
@@ -91,7 +97,7 @@ def usage(
     until: str | None,
     output: str,
 ) -> None:
-    """Show the CPU and GPU hours that were granted, and peak memory."""
+    """Show the CPU and GPU hours granted, the CPU hours used, and peak memory."""
     rows = client.call(api.USAGE, api.UsageQuery(by, user, _date(since), _date(until)))
     if output == "csv":
         text = io.StringIO()
@@ -100,11 +106,11 @@ def usage(
         writer.writerows(map(_as_text, asdict(row).values()) for row in rows)
         return write(1, text.getvalue().encode())
     what = ["JOB", "ID"] if by == "job" else ["JOBS"]
-    headings = ["USER", *what, "CPU HOURS", "GPU HOURS", "PEAK MEMORY"]
+    headings = ["USER", *what, "CPU HOURS", "USED", "GPU HOURS", "PEAK MEMORY"]
     show_list(output, [rows], headings, _usage_cells, "nothing ran in that time")
 
 
-_QUOTA_HEADINGS = ["USER", "CPU", "MEMORY", "GPU", "DISK", "MAX PRIORITY", "SHARE"]
+_QUOTA_HEADINGS = ["USER", "CPU", "MEMORY", "GPU", "DISK", "MAX PRIORITY", "SHARE", "JOBS"]
 
 
 def _whose(user: str | None, everyone: bool) -> str:
@@ -120,13 +126,20 @@ def _quota_cells(view: QuotaView) -> list[object]:
         return "/".join(about_size(int(n)) if is_size else f"{n:g}" for n in amounts)
 
     amounts = map(of, ("cpu", "memory", "gpu", "disk"))
-    return [view.user, *amounts, view.max_priority, f"{view.share:.1%}"]
+    times = {"default-time": view.default_time_seconds, "max-time": view.max_time_seconds}
+    rules = [
+        f"{name}={Duration(round(seconds * 1000))}" for name, seconds in times.items() if seconds
+    ]
+    if view.default_memory_bytes:
+        rules.insert(0, f"default-memory={about_size(view.default_memory_bytes)}")
+    return [view.user, *amounts, view.max_priority, f"{view.share:.1%}", " ".join(rules) or None]
 
 
 def _usage_cells(row: UsageView) -> list[object]:
     what = [row.job, row.job_id] if row.job else [row.jobs]
+    used = None if row.used_cpu_hours is None else f"{row.used_cpu_hours:,.2f}"
     peak = row.peak_memory_bytes and about_size(row.peak_memory_bytes)
-    return [row.user, *what, f"{row.cpu_hours:,.2f}", f"{row.gpu_hours:,.2f}", peak]
+    return [row.user, *what, f"{row.cpu_hours:,.2f}", used, f"{row.gpu_hours:,.2f}", peak]
 
 
 def _date(text: str | None) -> str | None:

@@ -55,7 +55,11 @@ def _check_engine(cluster: Cluster, attempts: list[Attempt]) -> None:
 def _check_job(cluster: Cluster, job: LiveJob) -> int:
     """Returns how many entries the job should have in the queue."""
     record = job.record
-    assert record.next_index == len(job.instances) + record.succeeded + record.failed
+    unbegun = sum(
+        len(range(max(start, record.next_index), end)) for start, end in record.called_off
+    )
+    ended = record.succeeded + record.failed + record.stopped - unbegun
+    assert record.next_index == len(job.instances) + ended
     under_way = job.attempts if record.rerun_of else job.instances
     assert len(under_way) <= (job.spec.parallel or record.next_index)
     assert all(cluster.jobs[key].dependents[record.id] is job for key in record.after)

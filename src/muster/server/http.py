@@ -168,9 +168,9 @@ def token_of(request: web.Request) -> Token:
     raise MusterError("unauthorized", "a valid token is needed, as 'Authorization: Bearer TOKEN'")
 
 
-def caller_of(request: web.Request, path: str | None = None) -> Caller:
+def caller_of(request: web.Request) -> Caller:
     token = token_of(request)
-    return Caller(token.user, path, admin=token.role is Role.ADMIN)
+    return Caller(token.user, admin=token.role is Role.ADMIN)
 
 
 def peer_of(request: web.Request) -> str:

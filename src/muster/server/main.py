@@ -40,13 +40,14 @@ from muster.server.api import (
     nodes,
     quotas,
     resources,
+    streams,
     uploads,
 )
 from muster.server.commit_loop import CommitLoop
 from muster.server.http import LOOP, OPEN_REQUESTS, THIS_SERVER, ThisServer, guard
 from muster.server.leadership import Renewal, Standby, in_time
 from muster.server.links import control
-from muster.server.links.streams import LOG_LINKS, LogLinks
+from muster.server.links.readers import LOG_LINKS, LogLinks
 from muster.server.local_token import LOCAL_TOKEN, LocalToken, introduction, own_user_name
 from muster.server.net import listening, tls
 from muster.server.net.connections import CONNECTIONS, Connections
@@ -56,7 +57,19 @@ from muster.store.location import Location
 log = structlog.get_logger()
 
 _LONGEST_PAUSE_S = 4.0
-_SUBJECTS = (access, cluster, dashboard, events, jobs, logs, nodes, quotas, resources, uploads)
+_SUBJECTS = (
+    access,
+    cluster,
+    dashboard,
+    events,
+    jobs,
+    logs,
+    nodes,
+    quotas,
+    resources,
+    streams,
+    uploads,
+)
 ROUTES = [route for module in (*_SUBJECTS, control) for route in module.routes]
 
 

@@ -12,7 +12,7 @@ from muster.control.jobs.kinds import kind_of
 from muster.control.jobs.kinds.service import Service
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
-from muster.control.users import limits, quotas
+from muster.control.users import limits, site_rules
 from muster.control.users.access import Caller
 from muster.errors import Refused
 from muster.model import defaults
@@ -20,6 +20,7 @@ from muster.model.api.jobs import Applied, Difference
 from muster.model.codec import decode, encode, to_document
 from muster.model.pipelines import in_order
 from muster.model.placement import request_of
+from muster.model.records import Version
 from muster.model.spec import Condition, JobSpec
 
 
@@ -83,9 +84,10 @@ def dry_run(cluster: Cluster, wanted: Sequence[Wanted], by: Caller) -> list[Appl
     with cluster.engine.trial():
         for one, plan in sorted(zip(wanted, plans, strict=True), key=lambda p: -p[0].spec.priority):
             if plan.action != "unchanged":
-                plan.landing = trial.place(
-                    one.spec, one.request, _submitter(cluster, one.spec, by), plan
-                )
+                owner = _submitter(cluster, one.spec, by)
+                spec = site_rules.with_defaults(cluster, one.spec, owner.user)
+                request = one.request if spec is one.spec else request_of(spec)
+                plan.landing = trial.place(spec, request, owner, plan)
     return plans
 
 
@@ -102,7 +104,7 @@ def _plans(cluster: Cluster, wanted: Sequence[Wanted], by: Caller) -> list[Appli
         if job and plan.action == "unchanged" and _may_now_follow(scope, job):
             plan.action, plan.id = "created", None
         if plan.action not in ("unchanged", "scaled"):
-            quotas.check_ceilings(cluster, spec, by)
+            site_rules.check_ceilings(cluster, spec, by)
             _check_dependencies(scope, spec, plan)
         siblings[spec.name] = Sibling(spec.kind, plan.id)
     return [plans[name] for name in by_name]
@@ -141,6 +143,8 @@ def _present(cluster: Cluster, name: str, by: Caller) -> LiveJob | None:
 def _plan(cluster: Cluster, wanted: Wanted, by: Caller) -> Applied:
     spec, job = wanted.spec, _present(cluster, wanted.spec.name, by)
     differences = wanted.differences(job)
+    if job and _is_same_directory(job.latest, spec, by):
+        differences = [difference for difference in differences if difference.key != "workdir"]
     if job and _lacks_its_command(job) and (path := job.latest.path) != by.path:
         differences.append(Difference("PATH", path, by.path))
     action = _action(job, spec, {difference.key for difference in differences})
@@ -167,6 +171,14 @@ def _submitter(cluster: Cluster, spec: JobSpec, by: Caller) -> Caller:
     if by.admin and isinstance(job, Service) and Service.suits(spec):
         return replace(by, user=job.record.owner)
     return by
+
+
+def _is_same_directory(version: Version, spec: JobSpec, by: Caller) -> bool:
+    """One may be named through links and the other not, as the first release named them all."""
+    before = {version.spec.workdir, version.real_workdir or version.spec.workdir}
+    return not before.isdisjoint(
+        [spec.workdir, by.real_workdirs.get(spec.workdir or "", spec.workdir)]
+    )
 
 
 def _lacks_its_command(job: LiveJob) -> bool:
@@ -209,6 +221,10 @@ def _differences(job: LiveJob | None, spec: JobSpec) -> Iterator[Difference]:
     if job:
         version = job.latest
         old = _flat(version.given | {"kind": job.record.kind, "count": job.record.latest_count})
+        # Either value will do for a key that was updated, so that `show -o yaml` is no change.
+        old |= {
+            key: value for key, value in _flat(version.changed).items() if new.get(key) == value
+        }
         old_meaning = _flat(version.defaults) | old
     for key in sorted((new | old).keys() - {"name"}):
         if old.get(key) != new.get(key) and old_meaning.get(key) != new_meaning.get(key):

@@ -4,7 +4,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from muster.control.jobs.lifecycle import Phase, move_of, rules_for
-from muster.control.jobs.orders import STOP_MESSAGES
+from muster.control.jobs.orders import STOP_MESSAGES, send_time_limit
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
 from muster.control.state.node_sync import record_change, show_scheduler
@@ -14,6 +14,7 @@ from muster.model.decisions import Decision
 from muster.model.records import MOST_LOG_NODES, Attempt, Instance, Table, attempt_key
 from muster.model.states import Reason, State
 from muster.model.wire.attempts import Observation, Result
+from muster.model.wire.features import NEW_TIME_LIMITS
 from muster.model.wire.protocol import digest_of
 from muster.scheduler.queue.fair_queue import Wait
 from muster.scheduler.queue.shares import use_of
@@ -57,6 +58,7 @@ def begin(cluster: Cluster, job: LiveJob, version: int, index: int, decision: De
         created_at=cluster.now,
         checked=spec.health is not None,
         lease_s=cluster.settings.unreachable_after_s if spec.exclusive else None,
+        is_adjustable=not job.runs_until_stopped and NEW_TIME_LIMITS in node.record.offer.features,
     )
     generations = {"generation": decision.generation, "report": decision.report_generation}
     cluster.batch.log("info", "placed", **generations, job=record.name, index=index, node=name)
@@ -100,6 +102,7 @@ def observe(cluster: Cluster, attempt: Attempt, seen: Observation) -> None:
         attempt.seen = seen
         cluster.jobs.mark_attempt(attempt)
         if seen.result is None:
+            send_time_limit(cluster, attempt)
             return job.on_report(cluster, attempt)
         _release(cluster, job, attempt, "was refused" if seen.refused else seen.result.state)
         if after is Phase.WITHDRAWN:
@@ -135,8 +138,11 @@ def back_off_s(failures: int, chance: float) -> float:
 def _note_on_node(
     cluster: Cluster, job: LiveJob, attempt: Attempt, cause: str, ending: str
 ) -> None:
-    node, name = cluster.nodes[attempt.node], job.record.name
-    record_change(cluster, node, cause, f"{name}[{attempt.index}] attempt {attempt.number}{ending}")
+    node, name = (
+        cluster.nodes[attempt.node],
+        f"{job.record.name}[{job.record.index_at(attempt.index)}]",
+    )
+    record_change(cluster, node, cause, f"{name} attempt {attempt.number}{ending}")
     if job.record.owner in cluster.resources.reservers:  # What is kept for them has changed.
         show_scheduler(cluster, node, cause)
 
@@ -145,6 +151,7 @@ def _release(cluster: Cluster, job: LiveJob, attempt: Attempt, ending: str) -> N
     """Undoes `charge`."""
     node, owner = cluster.nodes[attempt.node], job.record.owner
     del node.attempts[attempt.id]
+    node.samples.pop(attempt.id, None)
     node.digest ^= digest_of(attempt.id, attempt.seen)
     node.ports.release(attempt.grant)
     job.attempts[attempt.index].remove(attempt)

@@ -10,11 +10,12 @@ from muster.control.jobs.orders import stop_attempt
 from muster.control.jobs.requests import resolve
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
-from muster.control.users import limits, quotas, uploads
+from muster.control.users import limits, quotas, site_rules, uploads
 from muster.control.users.access import Caller
 from muster.errors import Refused
 from muster.model import defaults
 from muster.model.codec import to_document
+from muster.model.defaults import Document
 from muster.model.placement import request_of
 from muster.model.records import Instance, Job, Version
 from muster.model.spec import MAX_OWN_VOLUMES, JobSpec
@@ -52,7 +53,7 @@ def submit(
             f"{spec.name} has not finished. Stop it with `muster stop {spec.name}`, or choose "
             "another name.",
         )
-    quotas.check_ceilings(cluster, spec, by)
+    site_rules.check_ceilings(cluster, spec, by)
     dependencies.check(scope, spec, spec.dependencies)
     if must_fit and (why := never_fits(cluster, spec, by)):
         raise Refused(Reason.NEVER_FITS, why)
@@ -61,9 +62,13 @@ def submit(
     job_id = cluster.jobs.new_id(cluster.now, cluster.rng.getrandbits(20))
     job = kind_of(spec)(Job(job_id, spec.name, spec.kind, by.user, spec.count, cluster.now))
     job.record.rerun_of, indexes = only or (None, [])
-    given = like.given | {"count": spec.count} if like else to_document(spec)
-    rest = like.defaults if like else defaults.todays(spec.kind)
-    job.add_version(Version(job_id, 1, given, by.path, by.admin, upload, indexes, rest))
+    job.record.indexes = spec.indexes or ""
+    if like:
+        given = like.given | {"count": spec.count}
+        version = like.but(job_id=job_id, number=1, given=given, by_admin=by.admin, only=indexes)
+    else:
+        version = _version_of(job, 1, spec, by, upload)
+    job.add_version(with_site_defaults(cluster, job, version))
     if only:
         job.record.next_index, job.record.succeeded = spec.count, spec.count - len(indexes)
         job.instances = {index: Instance(job_id, index, 1) for index in indexes}
@@ -78,6 +83,7 @@ def submit(
 
 def never_fits(cluster: Cluster, spec: JobSpec, by: Caller) -> str | None:
     """Why the job could not run even on an empty cluster, if that is so."""
+    spec = site_rules.with_defaults(cluster, spec, by.user)
     base, together = request_of(spec), spec.count if kind_of(spec).starts_together else 1
     if why := quotas.never_allows(cluster, by.user, quotas.asked_by(base, together)):
         return f"{spec.name} cannot run: {why}"
@@ -96,8 +102,7 @@ def never_fits(cluster: Cluster, spec: JobSpec, by: Caller) -> str | None:
 
 def update(cluster: Cluster, job: Service, spec: JobSpec, by: Caller, siblings: Siblings) -> None:
     """Gives a live service a new version. Going back to one that still runs reuses its number."""
-    record, rest = job.record, defaults.todays(spec.kind)
-    new = Version(record.id, 0, to_document(spec), by.path, by.admin, defaults=rest)
+    record, new = job.record, with_site_defaults(cluster, job, _version_of(job, 0, spec, by))
     same = (n for n, old in job.versions.items() if replace(old.spec, count=spec.count) == new.spec)
     new.number = next((n for n in same if n != job.latest.number), max(job.versions) + 1)
     job.add_version(new)
@@ -154,10 +159,19 @@ def try_again(cluster: Cluster, job: LiveJob) -> None:
         cluster.jobs.mark_all(job)
 
 
-def rerun(cluster: Cluster, reference: str, by: Caller, failed: list[int] | None = None) -> LiveJob:
+def rerun(
+    cluster: Cluster,
+    reference: str,
+    by: Caller,
+    failed: list[int] | None = None,
+    changes: Document | None = None,
+) -> LiveJob:
     """Submits a finished job again, as its owner's. With `failed`, only those indexes run."""
     job = cluster.jobs.find(reference)
     record, version = job.record, job.versions[job.record.version]
+    version = version.but(
+        changed=defaults.overlaid(version.changed, changes or {}), site_defaults={}
+    )
     name = record.name
     if not job.finished:
         raise Refused("job_live", f"{name} has not finished. Run `muster stop {name}` first.")
@@ -189,6 +203,29 @@ def delete(cluster: Cluster, reference: str) -> LiveJob:
         cluster.jobs.mark(job)
         stop(cluster, reference)
     return job
+
+
+def with_site_defaults(cluster: Cluster, job: LiveJob, version: Version) -> Version:
+    """For a version that has none yet. The job's record notes them too."""
+    found = site_rules.defaults_for(cluster, version.spec, job.record.owner)
+    job.record.site_defaults = site_rules.in_short(found)
+    return version.but(site_defaults=found) if found else version
+
+
+def _version_of(
+    job: LiveJob, number: int, spec: JobSpec, by: Caller, upload: str | None = None
+) -> Version:
+    return Version(
+        job.record.id,
+        number,
+        to_document(spec),
+        by.path,
+        by.admin,
+        upload,
+        defaults=defaults.todays(spec.kind),
+        umask=by.umask,
+        real_workdir=by.real_workdirs.get(spec.workdir or ""),
+    )
 
 
 def announce(cluster: Cluster, job: LiveJob, version: int) -> None:

@@ -58,8 +58,8 @@ def _converge_instance(cluster: Cluster, job: LiveJob, instance: Instance) -> No
         due.discard(index)
     for attempt in job.attempts.get(index, ()):
         if not is_wanted:
-            reason = Reason.STOPPED if job.record.stop_requested else Reason.SCALED_DOWN
-            stop_attempt(cluster, attempt, reason)
+            is_surplus = index >= job.record.count and not job.record.stop_requested
+            stop_attempt(cluster, attempt, Reason.SCALED_DOWN if is_surplus else Reason.STOPPED)
         if attempt.stop_at and attempt.stop_at <= cluster.now:
             send_stop(cluster, attempt)
     needs_attempt = job.converge_instance(cluster, instance) and is_wanted
@@ -74,12 +74,12 @@ def _converge_job(cluster: Cluster, job: LiveJob) -> None:
     record = job.record
     if job.avoid_until:
         job.avoid_until = {node: at for node, at in job.avoid_until.items() if at > cluster.now}
+    job.converge(cluster)
     # With a volume for each index, each instance waits by itself, and so needs a record.
     while job.spec.has_own_volumes and job.can_begin_an_index:
         index, record.next_index = record.next_index, record.next_index + 1
         job.instances[index] = Instance(record.id, index, record.version)
         cluster.jobs.mark(job, index)
-    job.converge(cluster)
     if record.dependency_failed:
         _finish(cluster, job, JobState.FAILED)
     elif not job.attempts and (state := job.outcome()):

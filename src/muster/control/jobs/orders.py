@@ -4,11 +4,11 @@ from muster.control.jobs.lifecycle import LIFECYCLE, Move, Phase, phase_of, rule
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_node import Session
 from muster.model.hardware import CUDA_VARIABLE, Hardware
-from muster.model.records import Attempt
-from muster.model.spec import Health, argv_of, variable_for
+from muster.model.records import Attempt, Job
+from muster.model.spec import RECONNECT_S, Health, JobSpec, argv_of, variable_for
 from muster.model.states import Reason
 from muster.model.wire import protocol
-from muster.model.wire.attempts import Check, Grant, Lease, Order
+from muster.model.wire.attempts import Check, Grant, Input, Lease, Order
 
 STOP_MESSAGES = {
     Reason.STOPPED: "stopped on request",
@@ -49,6 +49,13 @@ def send_order(cluster: Cluster, attempt: Attempt) -> None:
         cluster.batch.draft_for(session, len(protocol.encode(order))).run.append(order)
     if attempt.seen is None:
         session.ordered.setdefault(attempt.id, session.revision)
+
+
+def send_time_limit(cluster: Cluster, attempt: Attempt) -> None:
+    """Tells a running attempt's node of a new limit that it has yet to confirm."""
+    seen, wanted, node = attempt.seen, attempt.new_time_limit_s, cluster.nodes[attempt.node]
+    if wanted and node.session and seen and seen.pid and seen.time_limit_s != wanted:
+        cluster.batch.draft_for(node.session).time_limits[attempt.id] = wanted
 
 
 def is_confirmed(attempt: Attempt) -> bool:
@@ -102,14 +109,19 @@ def threads_of(grant: Grant) -> int:
 def _order(cluster: Cluster, attempt: Attempt, hardware: Hardware, session: Session) -> Order:
     job, volumes = cluster.jobs.of(attempt), cluster.resources.volumes
     version = job.versions[attempt.version]
-    spec, grant = version.spec, attempt.grant
+    spec, grant, index = version.spec, attempt.grant, job.record.index_at(attempt.index)
     defaults = {"OMP_NUM_THREADS": str(threads_of(grant))}  # The job's own `env` beats these.
+    defaults["PYTHONUNBUFFERED"] = "1"  # Or its output would come late, or die with it.
+    if spec.workdir and not version.upload:
+        defaults["PWD"] = spec.workdir
     if version.path is not None and spec.image is None:
         defaults["PATH"] = version.path
     fixed = {
         "MUSTER_JOB": job.record.name,
         "MUSTER_JOB_ID": job.record.id,
-        "MUSTER_INDEX": str(attempt.index),
+        "MUSTER_INDEX": str(index),
+        **({"MUSTER_JOB_NUMBER": str(job.record.number)} if job.record.number else {}),
+        **({"MUSTER_ITEM": spec.each[attempt.index]} if spec.each else {}),
         "MUSTER_COUNT": str(job.record.count),
         "MUSTER_ATTEMPT": str(attempt.number),
         "MUSTER_ATTEMPT_ID": attempt.id,
@@ -134,12 +146,31 @@ def _order(cluster: Cluster, attempt: Attempt, hardware: Hardware, session: Sess
         image=spec.image,
         upload=version.upload,
         job=job.record.name,
-        index=attempt.index,
+        index=index,
+        umask=version.umask,
+        own_variables=tuple(name for name in spec.env if name not in fixed),
+        script=spec.script,
+        log_file=log_file_of(job.record, spec, index, attempt.node),
+        input=_input_of(spec),
         own_volumes=tuple(
             variable
             for variable, name in grant.volumes.items()
             if name in volumes and volumes[name].owner == job.record.owner
         ),
+    )
+
+
+def log_file_of(record: Job, spec: JobSpec, index: object, node: str) -> str | None:
+    fields = {"job": record.name, "number": record.number, "index": index, "node": node}
+    return spec.log_file and spec.log_file.format_map(fields)
+
+
+def _input_of(spec: JobSpec) -> Input | None:
+    within = spec.reconnect_within
+    return (
+        Input(spec.tty, within.seconds if within else RECONNECT_S)
+        if spec.stdin or spec.tty
+        else None
     )
 
 

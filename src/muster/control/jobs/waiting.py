@@ -75,6 +75,9 @@ def obstacle_to_job(cluster: Cluster, job: LiveJob) -> Wait | None:
             cause = "the record has lost its latest changes, and this may have run or been stopped"
         remedy = f"`muster release {record.name}` lets it start, and `muster stop` ends it"
         return Wait(Reason.HELD, f"{cause}; {remedy}")
+    if record.on_hold:
+        who = "an admin's " if record.on_hold == "admin" else ""
+        return Wait(Reason.ON_HOLD, f"it is on hold until {who}`muster release {record.name}`")
     if record.after and not record.next_version:
         return Wait(Reason.DEPENDENCY, dependencies.in_words(cluster, job))
     if is_exclusive and cluster.nodes.orphans_named(record.name):

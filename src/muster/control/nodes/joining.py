@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from muster.control.jobs.orders import is_confirmed, send_order
+from muster.control.jobs.orders import is_confirmed, send_order, send_time_limit
 from muster.control.nodes import liveness
 from muster.control.recovery import leader_terms, rollback_holds
 from muster.control.resources import operations
@@ -85,6 +85,7 @@ def _repeat_orders(cluster: Cluster, node: LiveNode, session: Session) -> None:
     for attempt in node.attempts.values():
         if not is_confirmed(attempt):
             send_order(cluster, attempt)
+        send_time_limit(cluster, attempt)
     for operation in node.operations.values():
         operations.send(cluster, node, operation)
 

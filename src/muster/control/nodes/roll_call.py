@@ -64,6 +64,8 @@ def beat(cluster: Cluster, connection: int, message: protocol.Beat) -> None:
     liveness.hear(cluster, node)
     session.clock_ms = max(session.clock_ms, message.clock_ms)
     session.used = message.used or session.used
+    for attempt_id in message.samples.keys() & node.attempts.keys():
+        node.samples[attempt_id] = cluster.now, message.samples[attempt_id]
     serial = cluster.recovery.serial.value
     news, session.serial_told = serial if serial != session.serial_told else 0, serial
     cluster.batch.messages.append((connection, protocol.Echo(message.clock_ms, news)))

@@ -7,7 +7,7 @@ its class, so the class *sleeps* with the reason. It is woken only by a change t
 from muster.control.jobs import attempts
 from muster.control.jobs.converge import converge
 from muster.control.jobs.orders import send_order
-from muster.control.placement import backfill
+from muster.control.placement import backfill, within_quota
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
 from muster.control.users import quotas
@@ -110,6 +110,8 @@ class _Turn:
         """Puts the class to sleep if it is."""
         cluster, waiting = self._cluster, self.waiting
         why = quotas.excess(cluster, self.job, asked, index)
+        if why and cluster.jobs.preemptible:
+            within_quota.make_room(cluster, waiting, self.job.record.name, asked)
         if why := why or quotas.kept_for_earlier(cluster, waiting, asked):
             cluster.queue.sleep(waiting, Wait(Reason.QUOTA, why))
             backfill.drop(cluster, waiting)

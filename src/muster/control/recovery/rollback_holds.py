@@ -15,11 +15,12 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from muster.control.jobs import commands
+from muster.control.jobs import changes, commands
 from muster.control.resources.operations import MOST_REPLANS
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
 from muster.control.state.live_node import LiveNode
+from muster.control.users.access import Caller
 from muster.errors import Refused
 from muster.model.records import Table
 from muster.model.wire import protocol
@@ -121,15 +122,21 @@ def hold_jobs(cluster: Cluster, why: Literal["restored", "rolled_back"]) -> int:
     return len(jobs)
 
 
-def release(cluster: Cluster, reference: str, user: str, force: bool) -> LiveJob:
-    """Lifts a job's hold, or tries again a job that was set aside after a bug."""
+def release(
+    cluster: Cluster, reference: str, by: Caller, force: bool, on_hold: bool = False
+) -> LiveJob:
+    """Lifts one of a job's holds, or tries again a job that was set aside after a bug.
+
+    With `on_hold`, that is only ever the one from `muster hold`.
+    """
     job = cluster.jobs.find(reference)
     record = job.record
     if job.is_set_aside:  # A hold after a restore stays, since it guards against something else.
         commands.try_again(cluster, job)
         return job
-    if job.finished or not record.restore_hold:
-        raise Refused("not_held", f"{record.name} is not held")
+    if on_hold or job.finished or not record.restore_hold:
+        changes.lift_hold(cluster, job, by)
+        return job
     untold = [name for name, node in cluster.nodes.items() if not _has_told_all(node)]
     if untold and not force:
         raise Refused(
@@ -145,7 +152,7 @@ def release(cluster: Cluster, reference: str, user: str, force: bool) -> LiveJob
             "`muster ps` shows them. Let them end, or give --force.",
         )
     _set_hold(cluster, job, "")
-    cluster.events.of_job(record, "released", "operator", f"released by {user}")
+    cluster.events.of_job(record, "released", "operator", f"released by {by.user}")
     return job
 
 

@@ -32,9 +32,13 @@ class Events:
         message = f"{job.name}: {message}"
         self.add(Event(self._now(), kind, cause, message, None, job.name, job.id, quote=quote))
 
-    def of_attempt(self, job: Job, attempt: Attempt, kind: str, cause: str, message: str) -> None:
-        node, index = attempt.node, attempt.index
+    def of_attempt(
+        self, job: Job, attempt: Attempt, kind: str, cause: str, message: str, quote: str = ""
+    ) -> None:
+        node, index = attempt.node, job.index_at(attempt.index)
         message = f"{job.name}[{index}] on {node}: {message}"
         self.add(
-            Event(self._now(), kind, cause, message, node, job.name, job.id, index, attempt.id)
+            Event(
+                self._now(), kind, cause, message, node, job.name, job.id, index, attempt.id, quote
+            )
         )

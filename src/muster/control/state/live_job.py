@@ -85,7 +85,9 @@ class LiveJob(ABC):
         return self.wants(self.record.next_index) and not self.at_parallel_limit
 
     def wants(self, index: int) -> bool:
-        return index < self.record.count and not self.record.stop_requested
+        record = self.record
+        is_called_off = bool(record.called_off) and record.run_from(index)[0]
+        return index < record.count and not (record.stop_requested or is_called_off)
 
     def version_of(self, index: int) -> int:
         """The one that this instance should run."""
@@ -143,8 +145,10 @@ class LiveJob(ABC):
     def outcome(self) -> JobState | None:
         """Its final state, if it has nothing left to do. It is asked only when nothing runs."""
         record = self.record
-        if record.succeeded + record.failed == record.count:
-            return JobState.FAILED if record.failed else JobState.SUCCEEDED
+        if record.succeeded + record.failed + record.stopped == record.count:
+            if record.failed:
+                return JobState.FAILED
+            return JobState.STOPPED if record.stopped else JobState.SUCCEEDED
         return JobState.STOPPED if record.stop_requested else None
 
     def may_run_twice(self) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from muster.model.node import BUILT_IN, DISK
 from muster.model.records import Attempt, Node, Operation, Volume
 from muster.model.wire import protocol
-from muster.model.wire.attempts import Grant, Holding, Observation
+from muster.model.wire.attempts import Grant, Holding, Observation, Sample
 from muster.model.wire.providers import VOLUME_KINDS, Kind, VolumeState
 from muster.model.wire.supply import Provider, Share
 from muster.scheduler.hardware.ports import HeldPorts
@@ -51,6 +51,7 @@ class LiveNode:
     last_change: int = 0  # and the generation of its last entry.
     attempts: dict[str, Attempt] = field(default_factory=dict)
     digest: int = 0  # Of those attempts.
+    samples: dict[str, tuple[float, Sample]] = field(default_factory=dict)  # Theirs, with when.
     orphans: dict[str, Orphan] = field(default_factory=dict)
     ports: HeldPorts = field(default_factory=HeldPorts)
     revocable_milli: int = 0

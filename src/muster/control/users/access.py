@@ -1,6 +1,7 @@
 """Tokens, and who may do what to a job. The record holds only a token's hash, which is its key."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from muster.control.state.cluster import Cluster
@@ -18,6 +19,8 @@ class Caller:
     user: str
     path: str | None = None  # Their PATH, where they submit.
     admin: bool = False
+    umask: int | None = None
+    real_workdirs: Mapping[str, str] = field(default_factory=dict)  # See `ApplyBody`.
 
     def owns(self, job: Job) -> bool:
         return self.admin or job.owner == self.user

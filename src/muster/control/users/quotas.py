@@ -1,19 +1,19 @@
-"""Limits on what a user may hold at once, and on the priority that they may ask for.
+"""Limits on what a user may hold at once. `site_rules` has the rest of a quota.
 
 Amounts are lists in the order of `shares.RESOURCES`. A check returns why not, or else "".
 """
 
 from collections.abc import Iterable, Sequence
 
+from msgspec.structs import asdict, replace
+
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
-from muster.control.users.access import Caller
-from muster.errors import Forbidden, NotFound, Refused
+from muster.errors import NotFound, Refused
 from muster.model.api.quotas import QuotaView
 from muster.model.node import DISK, amount_for_json, amount_in_words
 from muster.model.records import Quota
 from muster.model.request import Request
-from muster.model.spec import JobSpec
 from muster.model.states import Reason
 from muster.model.wire.attempts import Grant
 from muster.model.wire.providers import Kind
@@ -29,8 +29,8 @@ def quota_of(cluster: Cluster, user: str) -> Quota | None:
     own, common = cluster.users.quotas.get(user), cluster.users.quotas.get(EVERYONE)
     if not (own and common):
         return own or common
-    priority = common.priority if own.priority is None else own.priority
-    return Quota(common.limits | own.limits, priority)
+    given = {name: value for name, value in asdict(own).items() if value is not None}
+    return replace(common, **given | {"limits": common.limits | own.limits})
 
 
 def put(cluster: Cluster, user: str, quota: Quota | None) -> QuotaView:
@@ -42,15 +42,6 @@ def put(cluster: Cluster, user: str, quota: Quota | None) -> QuotaView:
     cluster.scheduling.relieved_users.add(EVERYONE)
     cluster.batch.log("info", "quota set", user=user, quota=str(quota))
     return view(cluster, user)
-
-
-def check_ceilings(cluster: Cluster, spec: JobSpec, by: Caller) -> None:
-    quota = quota_of(cluster, by.user)
-    if quota and quota.priority is not None and spec.priority > quota.priority and not by.admin:
-        raise Forbidden(
-            f"{spec.name} has priority {spec.priority}, and {by.user} may ask for at most "
-            f"{quota.priority}. Lower it, or ask an admin."
-        )
 
 
 def disk_held(cluster: Cluster, user: str) -> int:
@@ -152,6 +143,9 @@ def view(cluster: Cluster, user: str) -> QuotaView:
         user=user,
         limits={name: amount_for_json(name, most) for name, most in quota.limits.items()},
         max_priority=quota.priority,
+        default_memory_bytes=quota.default_memory_bytes,
+        default_time_seconds=quota.default_time_ms and quota.default_time_ms / 1000,
+        max_time_seconds=quota.max_time_ms and quota.max_time_ms / 1000,
         own=user in cluster.users.quotas,
         held={name: amount_for_json(name, amount) for name, amount in held}
         | {DISK: disk_held(cluster, user)},

@@ -1,18 +1,20 @@
-"""What jobs were granted, for how long, by day in UTC. It outlasts their other records."""
+"""What jobs were granted and what they used, by day in UTC. It outlasts their other records."""
 
 from collections.abc import Iterator
 
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
-from muster.model.records import Attempt, DayOfUse, Table, usage_key
+from muster.model.records import Attempt, DayOfUse, Table, Totals, usage_key
 from muster.scheduler.queue.shares import use_of
 
 DAY_S = 86_400
 KEPT_DAYS = 400
+_SAMPLE_AGE_S = 10.0  # A node sends none while nothing changes, so an older one still holds.
 
 
 def add(cluster: Cluster, job: LiveJob, attempt: Attempt) -> None:
     """Stores an ended attempt's use. Each start of the server has its own rows, and reads none."""
+    job.record.totals += totals_of(cluster, attempt) or Totals()
     for day, part in days_of(cluster, job, attempt):
         if total := job.usage.get(day):
             part.include(total)
@@ -29,6 +31,27 @@ def so_far(cluster: Cluster, job: LiveJob) -> Iterator[tuple[int, DayOfUse]]:
         yield from days_of(cluster, job, attempt)
 
 
+def totals_of(cluster: Cluster, attempt: Attempt) -> Totals | None:
+    """What an attempt has used, by its result or else its last sample. None if neither says."""
+    seen, result = attempt.seen, attempt.result
+    if seen is None or seen.started_at is None:
+        return None
+    if result and result.cpu_s is not None and result.finished_at:
+        cpu_s, peak, run_s = (
+            result.cpu_s,
+            result.peak_memory_bytes,
+            result.finished_at - seen.started_at,
+        )
+    elif not result and (sampled := cluster.nodes[attempt.node].samples.get(attempt.id)):
+        at, sample = sampled
+        cpu_s, peak = sample.cpu_ms / 1000, sample.peak_memory_bytes
+        run_s = max(at, cluster.now - _SAMPLE_AGE_S) - seen.started_at
+    else:
+        return None
+    cpus, run_s = (attempt.grant.cpu_milli + attempt.grant.revocable_milli) / 1000, max(run_s, 0)
+    return Totals(cpu_s, cpus * run_s, run_s, peak or 0, seen.started_at)
+
+
 def days_of(cluster: Cluster, job: LiveJob, attempt: Attempt) -> Iterator[tuple[int, DayOfUse]]:
     """Splits an attempt's use by day. Its node's clock may be wrong, so gives only the length."""
     seen, result = attempt.seen, attempt.result
@@ -38,11 +61,14 @@ def days_of(cluster: Cluster, job: LiveJob, attempt: Attempt) -> Iterator[tuple[
     end = max(cluster.now, begin)
     if result and result.finished_at:
         end = min(begin + max(result.finished_at - seen.started_at, 0), end)
+    totals = totals_of(cluster, attempt)
+    peak = (totals and totals.peak_memory_bytes) or (result and result.peak_memory_bytes) or 0
     for day in range(int(begin // DAY_S), int(end // DAY_S) + 1)[-KEPT_DAYS:]:
         span_s = min(end, (day + 1) * DAY_S) - max(begin, day * DAY_S)
         cpu_s = (cpu_milli + attempt.grant.revocable_milli) * span_s / 1000
-        gpu_s, peak = gpu_milli * span_s / 1000, (result and result.peak_memory_bytes) or 0
-        yield day, DayOfUse(job.record.name, job.record.owner, cpu_s, gpu_s, peak)
+        gpu_s = gpu_milli * span_s / 1000
+        used_s = totals.cpu_s * (span_s / (end - begin) if end > begin else 1) if totals else None
+        yield day, DayOfUse(job.record.name, job.record.owner, cpu_s, gpu_s, peak, used_s)
 
 
 def drop_if_old(cluster: Cluster, day: int) -> None:

@@ -32,7 +32,7 @@ def job_view(cluster: Cluster, record: Job, reader: Caller = NOBODY) -> JobView:
         exit_code, reason = failure.status, failure.reason
         message = with_quote(failure.message, reader.sees(record, failure.quote))
         if record.count > 1 and not record.dependency_failed:
-            message = f"index {failure.index}: {message}"
+            message = f"index {record.index_at(failure.index)}: {message}"
     elif job:
         reason, message = _trouble(cluster, job, reader)
     else:
@@ -47,7 +47,9 @@ def job_view(cluster: Cluster, record: Job, reader: Caller = NOBODY) -> JobView:
         count=record.count,
         state=record.final_state or (JobState.PENDING if idle else JobState.RUNNING),
         version=record.version,
-        pending=max(record.count - running - succeeded - record.failed, 0) if job else 0,
+        pending=max(record.count - running - succeeded - record.failed - record.stopped, 0)
+        if job
+        else 0,
         running=running,
         healthy=_healthy_instances(cluster, job) if isinstance(job, Service) else 0,
         succeeded=succeeded,
@@ -59,6 +61,9 @@ def job_view(cluster: Cluster, record: Job, reader: Caller = NOBODY) -> JobView:
         created_at=datetime.fromtimestamp(record.created_at, UTC),
         finished_at=_time(record.finished_at),
         number=record.number,
+        stopped=record.stopped,
+        on_hold=job is not None and bool(record.on_hold),
+        defaults=record.site_defaults,
     )
 
 
@@ -115,7 +120,10 @@ def attempt_view(
         view.state = State.STARTING
     if node.unreachable or node.session is None:
         view.reason = Reason.NODE_SILENT
-    view.message = _remark(cluster, cluster.jobs[record.id], attempt)
+    job = cluster.jobs[record.id]
+    view.message = _remark(cluster, job, attempt)
+    if (limit := job.versions[attempt.version].spec.time) and seen.started_at:
+        view.time_left_seconds = round(max(seen.started_at + limit.seconds - cluster.now, 0), 3)
     if seen.check_message and not view.reason:
         view.reason = Reason.UNHEALTHY
         view.message = with_quote(seen.check_message, reader.sees(record, seen.check_quote))
@@ -180,12 +188,12 @@ def unstarted_view(record: Job, index: int, *, was_left_out: bool = False) -> In
 
 def _identity(record: Job, index: int) -> dict[str, Any]:
     names = {"job": record.name, "job_id": record.id, "owner": record.owner}
-    return names | {"index": index, "last_index": index}
+    return names | dict.fromkeys(("index", "last_index"), record.index_at(index))
 
 
 def _pending_view(cluster: Cluster, job: LiveJob, index: int, reader: Caller) -> InstanceView:
     record, instance = job.record, job.instances.get(index)
-    if record.stop_requested:
+    if record.stop_requested or record.run_from(index)[0]:
         return unstarted_view(record, index)
     view = InstanceView(
         **_identity(record, index),
@@ -266,8 +274,10 @@ def _trouble(cluster: Cluster, job: LiveJob, reader: Caller) -> tuple[str | None
             and (view := live_instance_view(cluster, job, index, reader)).reason
             and view.message
         ):
-            return view.reason, (f"index {index}: " if record.count > 1 else "") + view.message
-    return why_waiting(cluster, job, record.next_index) if job.can_begin_an_index else (None, "")
+            return view.reason, (f"index {view.index}: " if record.count > 1 else "") + view.message
+    if job.can_begin_an_index:
+        return why_waiting(cluster, job, record.next_index)
+    return None, ""
 
 
 def _trouble_of_service(cluster: Cluster, job: Service, reader: Caller) -> Wait | None:

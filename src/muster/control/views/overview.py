@@ -1,18 +1,13 @@
 """A whole cluster at a glance. It is read often, so it sums the engine's columns where it can."""
 
-import heapq
-
 import numpy as np
 
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
 from muster.control.state.live_node import LiveNode
-from muster.control.users.access import Caller
-from muster.control.views.jobs import job_view
-from muster.model.api.cluster import Overview, Queued, Tile
+from muster.model.api.cluster import Overview, Tile
 from muster.model.api.nodes import NumaView
 from muster.model.node import CPU, MEMORY, amount_for_json
-from muster.scheduler.queue.fair_queue import Rank
 from muster.scheduler.queue.shares import RESOURCES
 from muster.scheduler.table import Column
 
@@ -53,7 +48,7 @@ def _tiles(cluster: Cluster, total: dict[str, Column], granted: dict[str, Column
 
 def _able_to_start(job: LiveJob) -> int:
     record = job.record
-    unfinished = record.count - record.succeeded - record.failed
+    unfinished = record.count - record.succeeded - record.failed - record.stopped
     return max(min(unfinished, job.spec.parallel or unfinished) - len(job.attempts), 0)
 
 
@@ -61,18 +56,6 @@ def condition_of(node: LiveNode) -> str:
     if node.unreachable or node.session is None:
         return "unreachable" if node.unreachable else "disconnected"
     return "ready" if node.record.scheduling == "open" else node.record.scheduling
-
-
-def queue(cluster: Cluster, reader: Caller, limit: int) -> list[Queued]:
-    """The first jobs in the queue, in the order of their turns."""
-    best: dict[str, Rank] = {}  # A job may have several keys in the queue.
-    for rank, _ in cluster.queue.ranked():
-        best[rank.queue_key.job_id] = min(rank, best.get(rank.queue_key.job_id, rank))
-    first = [(cluster.jobs[k.job_id], s) for _, s, k in heapq.nsmallest(limit, best.values())]
-    return [
-        Queued(position, job.spec.priority, share, job_view(cluster, job.record, reader))
-        for position, (job, share) in enumerate(first, 1)
-    ]
 
 
 def topology(node: LiveNode) -> list[NumaView]:

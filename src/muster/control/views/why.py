@@ -57,7 +57,7 @@ def why(
     answer = Why(
         job=record.name,
         owner=record.owner,
-        index=index,
+        index=record.index_at(index),
         state=instance.state,
         reason=instance.reason,
         message=instance.message,

@@ -4,10 +4,10 @@ from datetime import datetime
 from types import NoneType
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
-from muster.model.api.base import READERS, USERS, Page, PageQuery, Route, WaitMs
-from muster.model.spec import Count
+from muster.model.api.base import READERS, USERS, Page, PageQuery, Route, UserName, WaitMs
+from muster.model.spec import Count, IndexList
 from muster.model.uploads import Digest
 
 
@@ -31,6 +31,9 @@ class JobView(Struct, kw_only=True):
     created_at: datetime
     finished_at: datetime | None
     number: int | None = None
+    stopped: int = 0  # By `stop --index`.
+    on_hold: bool = False
+    defaults: dict[str, str] = {}  # Those that it got from its owner's quota.
 
 
 class InstanceView(Struct, kw_only=True):
@@ -67,6 +70,51 @@ class InstanceView(Struct, kw_only=True):
     restart_at: datetime | None = None
     peak_memory_bytes: int | None = None
     output_tail: str = ""
+    time_left_seconds: float | None = None
+
+
+class Used(Struct, kw_only=True):
+    """What a job has really used. Each is None until it has been measured."""
+
+    cpu_seconds: float | None = None  # By all of its attempts.
+    cpu: float | None = None  # How many CPUs an instance kept busy, on average.
+    memory_bytes: int | None = None  # Now, by the instance that uses most.
+    peak_memory_bytes: int | None = None  # Of any one attempt.
+
+
+class Granted(Struct, kw_only=True):
+    cpu_seconds: float | None  # To the attempts that `Used` counts.
+    cpu: float  # This and the rest are for each instance.
+    memory_bytes: int | None
+    gpu: float
+
+
+class JobDetails(JobView, kw_only=True):
+    spec: dict[str, Any]  # The keys of its job file, with any changes since.
+    hidden: list[str] = []  # Keys that are left out of `spec`, since the job is another's.
+    started_at: datetime | None = None
+    nodes: list[str] = []
+    attempts: list[InstanceView] = []  # Of its lowest indexes. `ATTEMPTS` lists all.
+    log_file: str | None = None  # A path, with `{index}` and `{node}` left in if they vary.
+    used: Used = field(default_factory=Used)
+    granted: Granted
+    hints: list[str] = []
+
+
+class QueueEntry(Struct, kw_only=True):
+    """A job with instances that wait."""
+
+    position: int | None  # None if something other than its turn or room keeps it back.
+    job: str
+    job_id: str
+    number: int | None
+    owner: str
+    priority: int
+    waiting: int
+    resources: dict[str, Any]  # As in its job file.
+    reason: str
+    message: str
+    created_at: datetime
 
 
 class Difference(Struct):
@@ -111,6 +159,7 @@ class Endpoints(Struct):
 MAX_JOBS_APPLIED = 5000
 Until = Literal["ready", "finished"]
 SearchPath = Annotated[str, Meta(max_length=32_000)]
+Umask = Annotated[int, Meta(ge=0, le=0o777)]
 
 
 class SubmitBody(Struct):
@@ -118,12 +167,16 @@ class SubmitBody(Struct):
     path: SearchPath | None = None
     must_fit: bool = False
     upload: Digest | None = None
+    umask: Umask = 0o022
 
 
 class ApplyBody(Struct):
     jobs: Annotated[tuple[Any, ...], Meta(max_length=MAX_JOBS_APPLIED)]
     path: SearchPath | None = None
     dry_run: bool = False
+    umask: Umask = 0o022
+    # For a `workdir` with links in it, its other name. A job that has either has not changed.
+    real_workdirs: Annotated[dict[SearchPath, SearchPath], Meta(max_length=MAX_JOBS_APPLIED)] = {}
 
 
 class ScaleBody(Struct):
@@ -132,19 +185,44 @@ class ScaleBody(Struct):
 
 class RerunBody(Struct):
     failed: bool = False
+    time: str | None = None
+    priority: int | None = None
+    resources: Any = None
+
+
+class UpdateBody(Struct):
+    """As in a job file. Resources that are left out stay as they are."""
+
+    time: str | None = None
+    priority: int | None = None
+    resources: Any = None
+
+
+class StopBody(Struct):
+    indexes: IndexList | None = None
 
 
 class ReleaseBody(Struct):
     force: bool = False
+    on_hold: bool = False  # Lift only what `hold` did, and never a hold after a restore.
 
 
-class JobsQuery(PageQuery):
+class Filters(PageQuery):
+    mine: bool = False
+    user: UserName | None = None
+    state: Annotated[str, Meta(max_length=100)] | None = None  # Or several, with commas.
+    label: Annotated[str, Meta(max_length=400)] | None = None  # A selector of the job's labels.
+    name: Annotated[str, Meta(max_length=100)] | None = None  # It may have `*` and `?`.
+
+
+class JobsQuery(Filters):
     all: bool = False
     live: bool = False
     newest: bool = False
+    finished: bool = False  # Only those, from the last to finish.
 
 
-class AttemptsQuery(PageQuery):
+class AttemptsQuery(Filters):
     job: str | None = None
 
 
@@ -166,12 +244,18 @@ class EndpointsQuery(Struct):
 SUBMIT = Route("POST /v1/jobs", SubmitBody, JobView, "Submit a job", USERS, status=201)
 APPLY = Route("POST /v1/apply", ApplyBody, list[Applied], "Create or update jobs", USERS)
 SCALE = Route("POST /v1/jobs/{job}/scale", ScaleBody, JobView, "Scale a service", USERS)
-STOP = Route("POST /v1/jobs/{job}/stop", NoneType, JobView, "Begin to stop a job", USERS)
+STOP = Route("POST /v1/jobs/{job}/stop", StopBody, JobView, "Begin to stop a job", USERS)
 RERUN = Route("POST /v1/jobs/{job}/rerun", RerunBody, JobView, "Submit a finished job again", USERS)
+UPDATE = Route("POST /v1/jobs/{job}/update", UpdateBody, JobView, "Change a live job", USERS)
+HOLD = Route("POST /v1/jobs/{job}/hold", NoneType, JobView, "Start no more of a job", USERS)
 RELEASE = Route("POST /v1/jobs/{job}/release", ReleaseBody, JobView, "Release a held job", USERS)
 DELETE = Route("DELETE /v1/jobs/{job}", NoneType, JobView, "Stop a job and remove it", USERS)
 JOBS = Route("GET /v1/jobs", JobsQuery, Page[JobView], "List jobs", READERS)
 JOB = Route("GET /v1/jobs/{job}", NoneType, JobView, "One job", READERS)
+DETAILS = Route(
+    "GET /v1/jobs/{job}/details", NoneType, JobDetails, "What a job runs and uses", READERS
+)
+WAITING = Route("GET /v1/waiting", Filters, Page[QueueEntry], "List all that waits", READERS)
 WAIT = Route("GET /v1/jobs/{job}/wait", WaitQuery, JobView, "Wait for a job", READERS)
 ENDPOINTS = Route(
     "GET /v1/jobs/{job}/endpoints", EndpointsQuery, Endpoints, "Where a service is", READERS

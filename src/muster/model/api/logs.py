@@ -6,7 +6,6 @@ from msgspec import Meta, Struct
 
 from muster.model.api.base import USERS, Route
 from muster.model.api.jobs import InstanceView, JobView
-from muster.model.spec import MAX_COUNT
 
 
 class LogLine(Struct, tag_field="type"):
@@ -49,7 +48,7 @@ LogEvent = Output | Gap | Ended | Progress
 
 class LogQuery(Struct):
     follow: bool = False
-    index: Annotated[int, Meta(ge=0, le=MAX_COUNT)] | None = None
+    index: Annotated[int, Meta(ge=0, lt=10**9)] | None = None
     attempt: Annotated[int, Meta(ge=1, le=10**9)] | None = None
     all: bool = False  # Every attempt, not only each instance's latest.
     tail: Annotated[int, Meta(ge=0, le=10**9)] | None = None

@@ -16,6 +16,9 @@ class QuotaView(Struct, kw_only=True):
     own: bool  # False if it is everyone's quota, or none.
     held: dict[str, int | float]
     share: float
+    default_memory_bytes: int | None = None  # For each CPU.
+    default_time_seconds: float | None = None
+    max_time_seconds: float | None = None
 
 
 class UsageView(Struct, kw_only=True):
@@ -26,6 +29,7 @@ class UsageView(Struct, kw_only=True):
     cpu_hours: float
     gpu_hours: float
     peak_memory_bytes: int | None
+    used_cpu_hours: float | None = None  # Of `cpu_hours`, which were granted.
 
 
 Priority = Annotated[int, Meta(ge=-MAX_PRIORITY, le=MAX_PRIORITY)]
@@ -40,6 +44,9 @@ class QuotaBody(Struct):
     gpu: str | None = None
     max_priority: Priority | None = None
     disk: str | None = None
+    default_memory: str | None = None
+    default_time: str | None = None
+    max_time: str | None = None
 
 
 class UsageQuery(Struct):

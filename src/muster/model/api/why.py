@@ -1,13 +1,13 @@
 """Why an instance waits, or went where it did."""
 
 from datetime import datetime
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from muster.model.api.base import READERS, Route
 from muster.model.api.jobs import InstanceView
 from muster.model.decisions import Decision, NearMiss, Refusal
-from muster.model.spec import Count
 
 
 class TopologyBasis(Struct):
@@ -44,7 +44,7 @@ class Why(Struct, kw_only=True):
 
 
 class WhyQuery(Struct):
-    index: Count | None = None
+    index: Annotated[int, Meta(ge=0, lt=10**9)] | None = None
 
 
 WHY = Route("GET /v1/jobs/{job}/why", WhyQuery, list[Why], "Explain a job", READERS)

@@ -7,6 +7,7 @@ import structlog
 from aiohttp import web
 
 from muster.control.views import overview
+from muster.control.views import queue as queue_views
 from muster.errors import MusterError
 from muster.model.api import cluster as api
 from muster.server.http import LOOP, THIS_SERVER, RouteTable, caller_of, health_of, token_of
@@ -32,7 +33,7 @@ async def whole_cluster(request: web.Request) -> api.Overview:
 @routes.handles(api.QUEUE)
 async def queue(request: web.Request, query: api.QueueQuery) -> list[api.Queued]:
     async with request.app[LOOP].committed() as cluster:
-        return overview.queue(cluster, caller_of(request), query.limit)
+        return queue_views.head(cluster, caller_of(request), query.limit)
 
 
 @routes.handles(api.METRICS)

@@ -3,41 +3,49 @@
 import contextlib
 import time
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from aiohttp import web
 
-from muster.control.jobs import apply, commands
+from muster.control.jobs import apply, changes, commands
 from muster.control.jobs.converge import converge
 from muster.control.recovery import rollback_holds
 from muster.control.state.cluster import Cluster
 from muster.control.views import jobs as job_views
 from muster.control.views import why
+from muster.control.views.details import details_of
 from muster.control.views.endpoints import endpoints_of
-from muster.documents.convert import BadValue
+from muster.documents.convert import BadValue, convert, parse_each
 from muster.documents.job import read_job
 from muster.errors import BadInput, Forbidden, Refused, Unavailable
 from muster.model.api import jobs as api
 from muster.model.api.base import Page
 from muster.model.api.jobs import JobView
 from muster.model.api.why import WHY, Why, WhyQuery
-from muster.model.spec import JobSpec
+from muster.model.codec import to_document
+from muster.model.defaults import Document, overlaid
+from muster.model.indexes import parse_indexes
+from muster.model.spec import JobSpec, Resources
+from muster.model.states import State
 from muster.model.uploads import key_of
 from muster.server import expiry
 from muster.server.api import listing, outcomes
+from muster.server.api.filters import Filter
 from muster.server.http import LOOP, Encoded, RouteTable, ask, caller_of, change
 from muster.server.pacing import map_in_slices, one_slice
 
 routes = RouteTable()
 _JOBS_A_STEP = 50  # Of a large `apply`, while it is being prepared.
+_INDEXES_IN_DETAIL = 100
 
 
 @routes.handles(api.SUBMIT)
 async def submit(request: web.Request, body: api.SubmitBody) -> Encoded[JobView]:
     async with one_slice():
         spec = _read_spec(body.job, "job")
-    by = caller_of(request, body.path)
+    by = replace(caller_of(request), path=body.path, umask=body.umask)
 
     def act(cluster: Cluster) -> JobView:
         upload = body.upload and key_of(by.user, body.upload)
@@ -59,7 +67,9 @@ async def apply_jobs(
     names = [one.spec.name for one in wanted]
     if repeated := [name for name, times in Counter(names).items() if times > 1]:
         raise BadValue(("jobs",), f"two jobs are named {repeated[0]!r}")
-    by = caller_of(request, body.path)
+    by = replace(
+        caller_of(request), path=body.path, umask=body.umask, real_workdirs=body.real_workdirs
+    )
     for start in range(0, len(wanted), _JOBS_A_STEP) if len(wanted) > _JOBS_A_STEP else ():
         some = slice(start, start + _JOBS_A_STEP)
         with contextlib.suppress(Refused, Forbidden):  # It may be a repeat, which has its answer.
@@ -77,8 +87,23 @@ async def scale(request: web.Request, body: api.ScaleBody) -> Encoded[JobView]:
 
 
 @routes.handles(api.STOP)
-async def stop(request: web.Request) -> Encoded[JobView]:
-    return await _command(request, commands.stop)
+async def stop(request: web.Request, body: api.StopBody) -> Encoded[JobView]:
+    if body.indexes is None:
+        return await _command(request, commands.stop)
+    (indexes,) = parse_each(body.indexes, parse_indexes, ("indexes",))
+    return await _command(request, changes.stop_indexes, indexes)
+
+
+@routes.handles(api.HOLD)
+async def hold(request: web.Request) -> Encoded[JobView]:
+    return await _command(request, changes.hold, caller_of(request))
+
+
+@routes.handles(api.UPDATE)
+async def update(request: web.Request, body: api.UpdateBody) -> Encoded[JobView]:
+    if not (keys := await _read_changes(request, body)):
+        raise BadInput("give a time, a priority or resources to change")
+    return await _command(request, changes.update, caller_of(request), keys)
 
 
 @routes.handles(api.RERUN)
@@ -90,12 +115,15 @@ async def rerun(request: web.Request, body: api.RerunBody) -> Encoded[JobView]:
             is_live = not record.final_state
         request.match_info["job"] = record.id
         failed = [] if is_live else await outcomes.unsuccessful(loop, record)
-    return await _command(request, commands.rerun, caller_of(request), failed)
+    keys = await _read_changes(request, body)
+    return await _command(request, commands.rerun, caller_of(request), failed, keys)
 
 
 @routes.handles(api.RELEASE)
 async def release(request: web.Request, body: api.ReleaseBody) -> Encoded[JobView]:
-    return await _command(request, rollback_holds.release, caller_of(request).user, body.force)
+    return await _command(
+        request, rollback_holds.release, caller_of(request), body.force, body.on_hold
+    )
 
 
 @routes.handles(api.DELETE)
@@ -121,6 +149,18 @@ async def job(request: web.Request) -> JobView:
         return job_views.job_view(cluster, record, caller_of(request))
 
 
+@routes.handles(api.DETAILS)
+async def details(request: web.Request) -> api.JobDetails:
+    loop, reader = request.app[LOOP], caller_of(request)
+    async with loop.committed() as cluster:
+        record = await listing.find_job(request, cluster)
+        version = await outcomes.version_of(loop, record)
+        page = await listing.attempts_page(
+            loop, cluster, reader, record, api.Filters(limit=_INDEXES_IN_DETAIL)
+        )
+        return details_of(cluster, reader, record, version, page.items)
+
+
 @routes.handles(api.WAIT)
 async def wait(request: web.Request, query: api.WaitQuery) -> JobView:
     loop = request.app[LOOP]
@@ -142,11 +182,11 @@ async def wait(request: web.Request, query: api.WaitQuery) -> JobView:
 
 @routes.handles(WHY)
 async def explain(request: web.Request, query: WhyQuery) -> list[Why]:
-    index, loop = query.index, request.app[LOOP]
+    loop = request.app[LOOP]
     async with loop.committed() as cluster:
         record = await listing.find_job(request, cluster)
-        listing.check_index(record, index)
-        indexes = why.telling_indexes(cluster, record) if index is None else [index]
+        position = listing.position_of(record, query.index)
+        indexes = why.telling_indexes(cluster, record) if position is None else [position]
         ended = await loop.with_store(
             lambda store: {i: outcomes.ended_attempts(store, record.id, i, i + 1) for i in indexes}
         )
@@ -175,20 +215,37 @@ async def endpoints(request: web.Request, query: api.EndpointsQuery) -> api.Endp
 
 @routes.handles(api.INSTANCES)
 async def instances(request: web.Request, query: api.InstancesQuery) -> Page[api.InstanceView]:
-    loop = request.app[LOOP]
-    after, limit, fold = query.after, query.limit, query.fold
+    loop, reader = request.app[LOOP], caller_of(request)
+    wanted = Filter(query, reader, State)
     async with loop.committed() as cluster:
         if query.node is not None:
             if query.job is not None:
                 raise BadInput("give a job or a node, not both")
             node = cluster.nodes.find(query.node)
-            return listing.node_instances_page(cluster, caller_of(request), node, after, limit)
-        if query.job is None:
-            return listing.unfinished_instances_page(
-                cluster, caller_of(request), after, limit, fold=fold
-            )
-        record = await listing.find_job(request, cluster, query.job)
-        return await listing.instances_page(loop, cluster, caller_of(request), record, query)
+            page = listing.node_instances_page(cluster, reader, node, query.after, query.limit)
+        elif query.job is None:
+            page = listing.unfinished_instances_page(cluster, reader, query, wanted)
+        else:
+            record = await listing.find_job(request, cluster, query.job)
+            if wanted.is_about_jobs and not await loop.with_store(
+                partial(wanted.of_stored, records=[record])
+            ):
+                return Page([], None)
+            page = await listing.instances_page(loop, cluster, reader, record, query)
+
+        def is_of_wanted_job(view: api.InstanceView) -> bool:
+            job = cluster.jobs.get(view.job_id) if view.owner else None
+            return job is not None and wanted.takes_job(job.record, job.spec.labels)
+
+        if wanted.is_about_jobs and query.job is None:
+            page.items = list(filter(is_of_wanted_job, page.items))
+    return Page([view for view in page.items if wanted.takes_state(view.state)], page.next)
+
+
+@routes.handles(api.WAITING)
+async def waiting(request: web.Request, query: api.Filters) -> Page[api.QueueEntry]:
+    async with request.app[LOOP].committed() as cluster:
+        return listing.queue_page(cluster, caller_of(request), query)
 
 
 @routes.handles(api.ATTEMPTS)
@@ -196,9 +253,7 @@ async def attempts(request: web.Request, query: api.AttemptsQuery) -> Page[api.I
     loop = request.app[LOOP]
     async with loop.committed() as cluster:
         only = None if query.job is None else await listing.find_job(request, cluster, query.job)
-        return await listing.attempts_page(
-            loop, cluster, caller_of(request), only, query.after, query.limit
-        )
+        return await listing.attempts_page(loop, cluster, caller_of(request), only, query)
 
 
 async def _command(request: web.Request, command: Any, *arguments: object) -> Encoded[JobView]:
@@ -212,6 +267,28 @@ async def _command(request: web.Request, command: Any, *arguments: object) -> En
         return job_views.job_view(cluster, job.record, caller)
 
     return await change(request, act, [reference])
+
+
+async def _read_changes(request: web.Request, body: api.UpdateBody | api.RerunBody) -> Document:
+    """Checks new keys together with the job's others, and returns them as they are stored."""
+    given = {"time": body.time, "priority": body.priority, "resources": body.resources or None}
+    if not (given := {key: value for key, value in given.items() if value is not None}):
+        return {}
+    if body.resources:
+        convert(body.resources, Resources, ("resources",))
+    loop = request.app[LOOP]
+    async with loop.committed() as cluster:
+        record = await listing.find_job(request, cluster)
+        caller_of(request).check_owns(record, "change it")
+        version = await outcomes.version_of(loop, record)
+    async with one_slice():
+        spec = read_job(overlaid(version.document, given))
+    keys = {key: to_document(getattr(spec, key)) for key in given}
+    if body.resources:
+        keys["resources"] = {
+            key: to_document(getattr(spec.resources, key)) for key in body.resources
+        }
+    return keys
 
 
 def _read_spec(document: object, *path: str | int) -> JobSpec:

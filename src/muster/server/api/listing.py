@@ -19,14 +19,24 @@ from muster.control.state.node_sync import KEPT_CHANGES
 from muster.control.users.access import Caller
 from muster.control.views import jobs as job_views
 from muster.control.views import nodes as node_views
+from muster.control.views import queue
 from muster.documents.convert import convert
 from muster.errors import BadInput, NotFound
 from muster.model.api.base import Page
-from muster.model.api.jobs import InstancesQuery, InstanceView, JobsQuery, JobView
+from muster.model.api.jobs import (
+    Filters,
+    InstancesQuery,
+    InstanceView,
+    JobsQuery,
+    JobView,
+    QueueEntry,
+)
 from muster.model.api.nodes import ChangeView
 from muster.model.decisions import Change
-from muster.model.records import Attempt, Job, Table
+from muster.model.records import Attempt, Job, Table, finished_key
+from muster.model.states import JobState, State
 from muster.server.api import outcomes
+from muster.server.api.filters import Filter
 from muster.server.api.outcomes import ended_attempts
 from muster.server.commit_loop import CommitLoop
 from muster.server.http import LOOP, caller_of
@@ -56,36 +66,61 @@ async def find_job(request: web.Request, cluster: Cluster, reference: str | None
 async def jobs_page(
     loop: CommitLoop, cluster: Cluster, reader: Caller, query: JobsQuery
 ) -> Page[JobView]:
+    """`limit` counts the jobs that are looked at, so a page may be empty and yet not the last."""
     after, limit, newest = query.after, query.limit, query.newest
+    wanted = Filter(query, reader, JobState)
     if query.live:
         ids = (i for i in cluster.jobs if not after or (i < after if newest else i > after))
         chosen = (heapq.nlargest if newest else heapq.nsmallest)(limit + 1, ids)
         records = [cluster.jobs[job_id].record for job_id in chosen]
-    elif newest:
-        records = await loop.with_store(
-            lambda s: s.latest(Table.JOBS, Job, after or LAST_KEY, limit + 1)
-        )
+        taken = [r for r in records[:limit] if wanted.takes_job(r, cluster.jobs[r.id].spec.labels)]
     else:
-        records = await loop.with_store(lambda s: _jobs_from(s, key_after(after), limit + 1))
-    shown = [record for record in records[:limit] if query.all or not record.superseded]
-    cursor = records[limit - 1].id if len(records) > limit else None
-    return Page([job_views.job_view(cluster, record, reader) for record in shown], cursor)
+
+        def read(store: Store) -> tuple[list[Job], list[Job]]:
+            found = _stored_jobs(store, query)
+            return found, wanted.of_stored(store, found[:limit])
+
+        records, taken = await loop.with_store(read)
+    shown = (record for record in taken if query.all or not record.superseded)
+    views = (job_views.job_view(cluster, record, reader) for record in shown)
+    cursor = None
+    if len(records) > limit:
+        is_by_end = query.finished and not query.live
+        cursor = finished_key(records[limit - 1]) if is_by_end else records[limit - 1].id
+    return Page([view for view in views if wanted.takes_state(view.state)], cursor)
+
+
+def queue_page(cluster: Cluster, reader: Caller, query: Filters) -> Page[QueueEntry]:
+    """The cursor counts the entries before it, so a queue that moves may repeat or skip one."""
+    wanted, start = (
+        Filter(query, reader, JobState),
+        max(convert(query.after or 0, int, ("after",)), 0),
+    )
+    waiting = [
+        (position, job)
+        for position, job in queue.waiting_jobs(cluster)
+        if wanted.takes_job(job.record, job.spec.labels)
+    ]
+    end = start + query.limit
+    entries = [queue.entry_of(cluster, *each) for each in waiting[start:end]]
+    return Page(entries, str(end) if end < len(waiting) else None)
 
 
 def unfinished_instances_page(
-    cluster: Cluster, reader: Caller, after: str, limit: int, *, fold: bool
+    cluster: Cluster, reader: Caller, query: InstancesQuery, wanted: Filter
 ) -> Page[InstanceView]:
-    after_job, start = _read_cursor(after)
+    (after_job, start), limit = _read_cursor(query.after), query.limit
 
     def every() -> Iterator[InstanceView]:
         for job_id in sorted(job_id for job_id in cluster.jobs if job_id >= after_job):
-            yield from _unfinished(
-                cluster, reader, cluster.jobs[job_id], start * (job_id == after_job), fold
-            )
+            if wanted.takes_job((job := cluster.jobs[job_id]).record, job.spec.labels):
+                yield from _unfinished(
+                    cluster, reader, job, start * (job_id == after_job), query.fold
+                )
 
     items = list(islice(every(), limit + 1))
     if len(items) > limit:
-        return Page(items[:limit], _cursor_of(items[limit - 1]))
+        return Page(items[:limit], _cursor_of(cluster, items[limit - 1]))
     orphans = [view for node in cluster.nodes.values() for view in node_views.orphan_views(node)]
     return Page(items + orphans, None)
 
@@ -103,7 +138,7 @@ def node_instances_page(
         if attempt.node == node.record.name
     ]
     if len(keys) > limit:
-        return Page(items, _cursor_of(items[-1]))
+        return Page(items, _cursor_of(cluster, items[-1]))
     return Page(items + node_views.orphan_views(node), None)
 
 
@@ -137,16 +172,18 @@ async def instances_page(
         elif index < record.count:
             items.append(job_views.unstarted_view(record, index))
         if query.fold and index >= record.next_index:
-            items[-1].last_index = record.count - 1
-            return Page(items, None)
+            last = record.run_from(index)[1] - 1
+            items[-1].last_index = record.index_at(last)
+            return Page(items, f"{record.id}/{last}" if last + 1 < record.count else None)
     return Page(items, f"{record.id}/{end - 1}" if end < total else None)
 
 
 async def attempts_page(
-    loop: CommitLoop, cluster: Cluster, reader: Caller, only: Job | None, after: str, limit: int
+    loop: CommitLoop, cluster: Cluster, reader: Caller, only: Job | None, query: Filters
 ) -> Page[InstanceView]:
     """Returns a page of attempts. `limit` counts instances, so that no page splits one."""
-    after_job, start = _read_cursor(after)
+    (after_job, start), limit = _read_cursor(query.after), query.limit
+    wanted = Filter(query, reader, State)
 
     def read(store: Store) -> tuple[list[tuple[Job, range, list[Attempt]]], bool]:
         records = [only] if only else _jobs_from(store, after_job, limit + 2)
@@ -154,6 +191,8 @@ async def attempts_page(
         room = limit
         for record in records:
             first = start if record.id == after_job else 0
+            if not wanted.of_stored(store, [record]):
+                first = record.next_index
             span = range(first, min(first + room, record.next_index))
             spans.append((record, span, ended_attempts(store, record.id, span.start, span.stop)))
             room -= len(span) or int(record.id != after_job)
@@ -167,7 +206,8 @@ async def attempts_page(
         if job := cluster.jobs.get(record.id):
             attempts.extend(live for index in span for live in job.attempts.get(index, ()))
         attempts.sort(key=lambda attempt: (attempt.index, attempt.number))
-        items += [job_views.attempt_view(cluster, record, attempt, reader) for attempt in attempts]
+        views = (job_views.attempt_view(cluster, record, attempt, reader) for attempt in attempts)
+        items += [view for view in views if wanted.takes_state(view.state)]
     return Page(items, f"{spans[-1][0].id}/{max(spans[-1][1].stop - 1, 0)}" if more else None)
 
 
@@ -180,9 +220,26 @@ async def history_page(loop: CommitLoop, node: str, after: str, limit: int) -> P
     return Page([node_views.change_view(change) for change in changes[:limit]], cursor)
 
 
-def check_index(record: Job, index: int | None) -> None:
-    if index is not None and index >= max(record.count, record.next_index):
-        raise NotFound(f"{record.name} has no index {index}; its count is {record.count}")
+def position_of(record: Job, index: int | None) -> int | None:
+    if index is None:
+        return None
+    if not (found := record.positions_of(index, index)):
+        has = (
+            f"indexes are {record.indexes[:200]}" if record.indexes else f"count is {record.count}"
+        )
+        raise NotFound(f"{record.name} has no index {index}; its {has}")
+    return found[0]
+
+
+def _stored_jobs(store: Store, query: JobsQuery) -> list[Job]:
+    """A page of them, and one more if there is one."""
+    end, limit = query.after or LAST_KEY, query.limit + 1
+    if query.finished:
+        ids = store.latest(Table.FINISHED_JOBS, str, end, limit)
+        return [store.require(Table.JOBS, job_id, Job) for job_id in ids]
+    if query.newest:
+        return store.latest(Table.JOBS, Job, end, limit)
+    return _jobs_from(store, key_after(query.after), limit)
 
 
 def _jobs_from(store: Store, start: str, limit: int) -> list[Job]:
@@ -200,16 +257,19 @@ def _unfinished(
             continue
         if index in job.attempts or (index < count and not (record.round and job.attempts)):
             yield job_views.live_instance_view(cluster, job, index, reader)
-    for index in range(max(record.next_index, start), count):
-        view = job_views.live_instance_view(cluster, job, index, reader)
-        view.last_index = count - 1 if fold else index
-        yield view
-        if fold:
-            return
+    index = max(record.next_index, start)
+    while index < count:
+        is_called_off, end = record.run_from(index)
+        last = end - 1 if fold or is_called_off else index
+        if not is_called_off:
+            view = job_views.live_instance_view(cluster, job, index, reader)
+            view.last_index = record.index_at(last)
+            yield view
+        index = last + 1
 
 
-def _cursor_of(view: InstanceView) -> str:
-    return f"{view.job_id}/{view.last_index}"
+def _cursor_of(cluster: Cluster, view: InstanceView) -> str:
+    return f"{view.job_id}/{position_of(cluster.jobs[view.job_id].record, view.last_index)}"
 
 
 def _read_cursor(after: str) -> tuple[str, int]:

@@ -21,7 +21,7 @@ from typing import Any
 from aiohttp import web
 
 from muster.control.views import jobs as job_views
-from muster.errors import NotFound, Unavailable
+from muster.errors import MusterError, Unavailable
 from muster.model.api.jobs import JobView
 from muster.model.api.logs import LOGS, Ended, Gap, LogLine, LogQuery, Output, Progress
 from muster.model.codec import encode
@@ -32,7 +32,7 @@ from muster.model.wording import about_size
 from muster.server.api import listing, outcomes
 from muster.server.commit_loop import Watcher
 from muster.server.http import LOOP, RouteTable, caller_of, identify
-from muster.server.links.streams import LOG_LINKS, LinkLost, LogLink
+from muster.server.links.readers import LOG_LINKS, LinkLost, LogLink
 
 routes = RouteTable()
 KEEP_ALIVE_S = 5.0
@@ -62,15 +62,15 @@ async def stream_logs(request: web.Request, query: LogQuery) -> web.StreamRespon
             job = cluster.jobs.get(record.id)
             live = [attempt for attempt in job.all_attempts() if attempt.seen] if job else []
             view = job_views.job_view(cluster, record, caller_of(request))
-        listing.check_index(record, query.index)
+        query.index = listing.position_of(record, query.index)
         live = [attempt for attempt in live if query.index in (None, attempt.index)]
         stack.enter_context(_counted(caller_of(request).user, len(live)))
         stream = _LogStream(request, response, record, query, watcher)
         await response.prepare(request)
         try:
             await stream.run(view, live)
-        except* (ConnectionError, NotFound, Unavailable):
-            pass  # The client, the job or our lead has gone. A stream that lacks its end says so.
+        except* (ConnectionError, MusterError):
+            pass  # The client, its token, the job or our lead has gone. The stream lacks its end.
     return response
 
 
@@ -283,7 +283,11 @@ class _LogStream:
         self, attempt: Attempt, request: protocol.OpenLog, chunk: protocol.LogChunk
     ) -> None:
         """Sends a chunk on, and moves `request` to where to resume if the link is lost."""
-        events, index, number = list[LogLine](), attempt.index, attempt.number
+        events, index, number = (
+            list[LogLine](),
+            self._record.index_at(attempt.index),
+            attempt.number,
+        )
         for piece in chunk.pieces:
             if piece.offset > request.offset and request.tail_lines is None:
                 message = f"{about_size(piece.offset - request.offset)} of output was not kept"
@@ -297,7 +301,8 @@ class _LogStream:
             await self._send_gap(attempt, request.offset, "log_removed", message)
 
     async def _send_gap(self, attempt: Attempt, offset: int, reason: str, message: str) -> None:
-        await self._send(Gap(attempt.index, attempt.id, offset, None, reason, message))
+        index = self._record.index_at(attempt.index)
+        await self._send(Gap(index, attempt.id, offset, None, reason, message))
 
     async def _send_ending(self, attempt: Attempt) -> None:
         self._ended_ids.discard(attempt.id)

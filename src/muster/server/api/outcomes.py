@@ -16,11 +16,15 @@ def ended_attempts(store: Store, job_id: str, start: int, end: int) -> list[Atte
     return [attempt for _, attempt in store.scan(Table.ENDED_ATTEMPTS, Attempt, *keys)]
 
 
+async def version_of(loop: CommitLoop, record: Job) -> Version:
+    key = version_key(record.id, record.version)
+    return await loop.with_store(lambda store: store.require(Table.VERSIONS, key, Version))
+
+
 async def left_out_of(loop: CommitLoop, record: Job) -> Callable[[int], bool]:
     if not record.rerun_of:
         return lambda index: False
-    key = version_key(record.id, record.version)
-    only = set((await loop.with_store(lambda s: s.require(Table.VERSIONS, key, Version))).only)
+    only = set((await version_of(loop, record)).only)
     return lambda index: index not in only
 
 

@@ -13,7 +13,7 @@ from muster.model.api import quotas as api
 from muster.model.api.base import UserName
 from muster.model.api.quotas import UsageView
 from muster.model.node import CPU, DISK, GPU, MEMORY
-from muster.model.quantities import Cpu, Size
+from muster.model.quantities import Cpu, Duration, Size
 from muster.model.records import DayOfUse, Quota, Table, usage_key
 from muster.server.http import LOOP, Encoded, RouteTable, change
 from muster.store.base import PAGE_ROWS, key_after
@@ -31,14 +31,20 @@ async def list_quotas(request: web.Request) -> list[api.QuotaView]:
 @routes.handles(api.SET_QUOTA)
 async def put_quota(request: web.Request, body: api.QuotaBody) -> Encoded[api.QuotaView]:
     user = _user_in(request)
-    given = {CPU: (body.cpu, Cpu), MEMORY: (body.memory, Size), GPU: (body.gpu, Cpu)}
-    given[DISK] = (body.disk, Size)
-    limits = {
-        name: 0 if text == "0" else int(convert(text, kind, (name,)))
-        for name, (text, kind) in given.items()
-        if text is not None
-    }
-    return await change(request, lambda c: quotas.put(c, user, Quota(limits, body.max_priority)))
+
+    def amount(key: str, kind: type[int]) -> int | None:
+        text = getattr(body, key)
+        return None if text is None else 0 if text == "0" else int(convert(text, kind, (key,)))
+
+    kinds = {CPU: Cpu, MEMORY: Size, GPU: Cpu, DISK: Size}
+    quota = Quota(
+        {key: most for key, kind in kinds.items() if (most := amount(key, kind)) is not None},
+        body.max_priority,
+        amount("default_memory", Size),
+        amount("default_time", Duration),
+        amount("max_time", Duration),
+    )
+    return await change(request, lambda cluster: quotas.put(cluster, user, quota))
 
 
 @routes.handles(api.REMOVE_QUOTA)
@@ -93,6 +99,7 @@ def _view(use: DayOfUse, job_id: str | None, jobs: int) -> UsageView:
         cpu_hours=round(use.cpu_s / 3600, 6),
         gpu_hours=round(use.gpu_s / 3600, 6),
         peak_memory_bytes=use.peak_memory_bytes or None,
+        used_cpu_hours=use.used_cpu_s and round(use.used_cpu_s / 3600, 6),
     )
 
 

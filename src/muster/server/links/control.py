@@ -18,7 +18,7 @@ from muster.model.api import agents
 from muster.model.wire import protocol
 from muster.server.commit_loop import CommitLoop
 from muster.server.http import LOOP, THIS_SERVER, RouteTable, peer_of, token_of
-from muster.server.links.streams import LOG_LINKS, LogLink
+from muster.server.links.readers import LOG_LINKS, LogLink
 
 log = structlog.get_logger()
 routes = RouteTable()
@@ -95,7 +95,9 @@ async def logs(request: web.Request) -> web.WebSocketResponse:
 
 async def _deliver_logs(socket: web.WebSocketResponse, link: LogLink) -> None:
     async for message, _ in _messages(socket):
-        if not (isinstance(message, protocol.LogChunk) and link.deliver(message)):
+        if not (
+            isinstance(message, protocol.LogChunk | protocol.InStream) and link.deliver(message)
+        ):
             return
 
 

@@ -1,4 +1,4 @@
-"""Reads logs from nodes, over a second connection that an agent opens when asked to.
+"""Reads logs and carries streams, over a second connection that an agent opens when asked to.
 
 Numbered readers share a node's link. Each asks for one chunk at a time, so that a slow client
 holds up only itself and the server buffers little.
@@ -7,12 +7,14 @@ holds up only itself and the server buffers little.
 import asyncio
 import contextlib
 import itertools
-from collections.abc import AsyncGenerator, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
+from typing import NamedTuple
 
 from aiohttp import web
 from msgspec.structs import replace
 
 from muster.model.wire import protocol
+from muster.model.wire.streams import WINDOW, Passing
 
 # A node that is asked for what it has, and says nothing for this long, is taken to be away.
 _ANSWER_TIMEOUT_S = 8.0
@@ -22,30 +24,42 @@ class LinkLost(Exception):
     pass
 
 
+class NodeStream(NamedTuple):
+    send: Callable[[Passing], Awaitable[None]]
+    receive: Callable[[], Awaitable[Passing | None]]  # None once the link is lost.
+
+
 class LogLink:
     def __init__(self, socket: web.WebSocketResponse, connection: int) -> None:
         self.connection = connection  # Its agent's other one.
         self._socket = socket
         self._readers: dict[int, asyncio.Queue[protocol.LogChunk | None]] = {}
+        self._streams: dict[int, asyncio.Queue[Passing | None]] = {}
         self._numbers = itertools.count()
         self._ended = False
         self.was_used = True
 
     async def until_idle(self, seconds: float) -> None:
-        while self.was_used or self._readers:
+        while self.was_used or self._readers or self._streams:
             self.was_used = False
             await asyncio.sleep(seconds)
 
-    def deliver(self, chunk: protocol.LogChunk) -> bool:
-        """Hands a chunk to its reader. False if the node has sent more than it was asked for."""
-        if reader := self._readers.get(chunk.reader):
-            reader.put_nowait(chunk)
+    def deliver(self, message: protocol.LogChunk | protocol.InStream) -> bool:
+        """Hands a message to its reader. False if the node has sent more than it was asked for."""
+        if isinstance(message, protocol.InStream):
+            if frames := self._streams.get(message.stream):
+                frames.put_nowait(message.frame)
+            return frames is None or frames.qsize() <= 2 * WINDOW + 2
+        if reader := self._readers.get(message.reader):
+            reader.put_nowait(message)
         return reader is None or reader.qsize() <= 2
 
     def end(self) -> None:
         self._ended = True
         for reader in self._readers.values():
             reader.put_nowait(None)
+        for frames in self._streams.values():
+            frames.put_nowait(None)
 
     async def read(
         self, request: protocol.OpenLog, most_bytes: Callable[[], int]
@@ -71,6 +85,18 @@ class LogLink:
             if not last:
                 with contextlib.suppress(LinkLost):
                     await self._send(protocol.CloseLog(number))
+
+    @contextlib.asynccontextmanager
+    async def stream(self, request: protocol.OpenStream) -> AsyncIterator[NodeStream]:
+        number = next(self._numbers)
+        frames = self._streams[number] = asyncio.Queue()
+        try:
+            await self._send(replace(request, stream=number))
+            yield NodeStream(lambda frame: self._send(protocol.InStream(number, frame)), frames.get)
+        finally:
+            del self._streams[number]
+            with contextlib.suppress(LinkLost):
+                await self._send(protocol.CloseStream(number))
 
     async def _send(self, message: protocol.Message) -> None:
         if self._ended:

@@ -37,6 +37,8 @@ class Gang(LiveJob):
         self._pause(cluster, min(self.round.not_before, cluster.now + attempts.LONGEST_BACK_OFF_S))
 
     def converge_instance(self, cluster: Cluster, instance: Instance) -> bool:
+        if instance.index not in self.attempts:
+            instance.version = self.record.version
         return False  # Its instances are never due one by one.
 
     def may_run_twice(self) -> bool:

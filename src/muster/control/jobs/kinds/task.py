@@ -16,7 +16,19 @@ class Task(LiveJob):
         return spec.kind == "task"
 
     def converge_instance(self, cluster: Cluster, instance: Instance) -> bool:
-        return instance.index not in self.attempts
+        record = self.record
+        if instance.index in self.attempts:
+            return False
+        instance.version = record.version  # `update` may have changed it since its last attempt.
+        if record.called_off and record.run_from(instance.index)[0]:
+            del self.instances[instance.index]
+            record.stopped += 1
+        return True
+
+    def converge(self, cluster: Cluster) -> None:
+        record = self.record
+        if record.called_off and (run := record.run_from(record.next_index))[0]:
+            record.next_index = run[1]
 
     def queued_request(self, cluster: Cluster, request: Request) -> Request:
         return cluster.jobs.referenced_names.as_it_waits(self.record.name, request)
@@ -25,7 +37,7 @@ class Task(LiveJob):
         record, instance = self.record, self.instances[attempt.index]
         if result.reason in attempts.MADE_ROOM:
             pass  # It is due again, and has not failed.
-        elif result.state is State.STOPPED and record.stop_requested:
+        elif result.state is State.STOPPED and not self.wants(attempt.index):
             pass  # It neither succeeded nor failed, so the job will end as stopped.
         elif result.state is State.SUCCEEDED:
             del self.instances[attempt.index]
