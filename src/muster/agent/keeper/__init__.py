@@ -11,10 +11,12 @@ versioned part of the agent's state:
     status    what has happened, one entry a line (see `status`)
     news      a FIFO that the keeper holds open. A byte means "look again". End of file proves
               that the keeper is gone, which no process id could do.
-    control   a FIFO of one-byte requests to the keeper
+    control   a FIFO of requests to the keeper. Each is a letter, and a capital one is followed
+              by its argument and a newline.
+    input     a FIFO of the command's standard input, if it takes any (see `input`)
     log.N     output (see `output`)
 
-The agent reaches the first three through links of its own (see `run.keeper_index`).
+The agent reaches all but the log through links of its own (see `run.keeper_index`).
 
 A keeper runs for weeks and is never upgraded, and those of the first release take any request that
 they do not know for a stop. So the agent stores with each order which requests its keeper serves,
@@ -24,6 +26,7 @@ and sends no other.
 STATUS = "status"
 NEWS = "news"
 CONTROL = "control"
+INPUT = "input"
 
 # Why a keeper stopped its command. The first three are also the requests to do so.
 STOP = "s"
@@ -31,8 +34,11 @@ STOP_UNHEALTHY = "u"
 STOP_EVICTED = "e"
 STOP_AT_TIME_LIMIT = "t"
 STOP_AT_LEASE_END = "l"
+STOP_DISCONNECTED = "d"
 
 TELL_OF_OUTPUT = "o"  # Send news once, when there is output that has not been told of.
+SET_TIME_LIMIT = "T"  # Seconds from the command's start.
+CLIENT_IS_THERE = "W"  # The rows and columns of its window.
 
 # Each request that this release's keepers serve, with what it asks for.
 REQUESTS = {
@@ -40,4 +46,6 @@ REQUESTS = {
     STOP_UNHEALTHY: "stop as unhealthy",
     STOP_EVICTED: "stop as evicted",
     TELL_OF_OUTPUT: "tell of new output",
+    SET_TIME_LIMIT: "take a new time limit",
+    CLIENT_IS_THERE: "take input",
 }

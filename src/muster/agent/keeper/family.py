@@ -17,9 +17,12 @@ def start_ticks(pid: int) -> int | None:
     return int(fields[_START_TICKS]) if fields else None
 
 
-def ask_descendants_to_end(spared: tuple[bytes, ...]) -> None:
-    """Sends SIGTERM, and then SIGCONT, without which a stopped process would never see it."""
-    signal_descendants(signal.SIGTERM, signal.SIGCONT, spared=spared)
+def ask_descendants_to_end(spared: tuple[bytes, ...], *, hang_up: bool = False) -> None:
+    """Sends SIGTERM, and then SIGCONT, without which a stopped process would never see it.
+
+    `hang_up` adds SIGHUP, since a shell on a terminal ignores SIGTERM.
+    """
+    signal_descendants(signal.SIGTERM, *[signal.SIGHUP] * hang_up, signal.SIGCONT, spared=spared)
 
 
 def signal_descendants(*numbers: int, spared: tuple[bytes, ...] = ()) -> None:

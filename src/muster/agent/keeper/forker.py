@@ -1,7 +1,7 @@
 """The bare interpreter that forks a keeper for each request. It ends with its agent.
 
-A request is four descriptors on the socket that is its standard input: a file that holds the
-`Launch`, the `status` file, and the keeper's ends of `news` and `control`.
+A request is some descriptors on the socket that is its standard input: a file that holds the
+`Launch`, the `status` file, the keeper's ends of `news` and `control`, and any `Keeper.extras`.
 """
 
 import _socket  # The `socket` module would add a megabyte for one call.
@@ -13,6 +13,7 @@ import signal
 
 from muster.agent.keeper import status
 from muster.agent.keeper.launch import Launch
+from muster.agent.keeper.log_file import LogFile
 from muster.agent.keeper.watch import Keeper
 
 _PR_SET_NAME = 15
@@ -34,7 +35,7 @@ def main() -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     gc.disable()  # A collection would write to every shared page. Keepers make no cycles.
     while True:
-        _, ancillary, _, _ = requests.recvmsg(1, _socket.CMSG_SPACE(16), _socket.MSG_CMSG_CLOEXEC)
+        _, ancillary, _, _ = requests.recvmsg(1, _socket.CMSG_SPACE(32), _socket.MSG_CMSG_CLOEXEC)
         if not ancillary:
             return
         descriptors = memoryview(ancillary[0][2]).cast("i").tolist()
@@ -51,16 +52,23 @@ def _do_nothing(number: int, frame: object) -> None:
     pass
 
 
-def _keep(requests: int, launch_file: int, status_file: int, news: int, control: int) -> None:
+def _keep(
+    requests: int, launch_file: int, status_file: int, news: int, control: int, *extras: int
+) -> None:
     try:
         os.close(requests)
         os.setsid()
-        _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         launch = Launch(**marshal.loads(os.pread(launch_file, os.fstat(launch_file).st_size, 0)))
         os.close(launch_file)
         child_signals, wake_up = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake_up, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, _do_nothing)
-        Keeper(launch, status_file, news, control, child_signals).run()
+        try:
+            log_file = LogFile(launch) if launch.log_file else None
+            _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+            keeper = Keeper(launch, status_file, news, control, child_signals, extras, log_file)
+        except OSError as error:
+            return status.note_no_start(status_file, error)
+        keeper.run()
     finally:
         os._exit(0)

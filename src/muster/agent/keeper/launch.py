@@ -2,8 +2,10 @@
 
 import ctypes
 import errno
+import fcntl
 import os
 import resource
+import termios
 
 # The system call's numbers, since the C library has no wrapper for it.
 _SET_MEMPOLICY = {"x86_64": 238, "aarch64": 237, "riscv64": 237, "ppc64le": 261, "ppc64": 261}
@@ -38,6 +40,9 @@ class Launch:
         oom_score: int = 0,
         users_processes: int | None = None,
         free_disk_bytes: int = 0,
+        umask: int | None = None,
+        log_file: bytes | None = None,
+        input: tuple[bool, float] | None = None,
     ) -> None:
         self.directory = directory
         self.argv = argv
@@ -59,15 +64,26 @@ class Launch:
         self.oom_score = oom_score  # Its `oom_score_adj`.
         self.users_processes = users_processes  # The most that its user may have on this node.
         self.free_disk_bytes = free_disk_bytes  # With less than this, its log does not grow.
+        self.umask = umask
+        self.log_file = log_file
+        self.input = input  # Whether it is a terminal, and how long a client may be away.
 
 
-def become_command(launch: Launch, stdout: int, stderr: int, errors: int) -> None:
-    """Sets up this process and execs the command. On failure, writes `STEP ERRNO` to `errors`."""
+def become_command(launch: Launch, stdio: list[int], errors: int) -> None:
+    """Sets up this process and execs the command. On failure, writes `STEP ERRNO` to `errors`.
+
+    `stdio` are its standard input, output and error. For no input, the first is 0.
+    """
     step = "setup"
     try:
         os.setsid()
-        os.dup2(stdout, 1)
-        os.dup2(stderr, 2)
+        for number, descriptor in enumerate(stdio):
+            if descriptor:
+                os.dup2(descriptor, number)
+                if launch.identity:  # Or it could not open /dev/stdout.
+                    os.fchown(number, launch.identity[0], -1)
+        if os.isatty(0):
+            fcntl.ioctl(0, termios.TIOCSCTTY, 0)
         resource.setrlimit(resource.RLIMIT_NOFILE, launch.open_files)
         _set_limits(launch)
         step = "cgroup"
@@ -79,13 +95,7 @@ def become_command(launch: Launch, stdout: int, stderr: int, errors: int) -> Non
         if launch.numa_nodes:
             _bind_memory(launch.numa_nodes)
         step = "user"
-        if launch.identity:
-            user, group, groups = launch.identity
-            for pipe in (1, 2):  # Or it could not open /dev/stdout.
-                os.fchown(pipe, user, group)
-            os.setgroups(groups)
-            os.setgid(group)
-            os.setuid(user)
+        become_user(launch)
         if launch.lease:  # With its keeper gone, nothing else would end it. setuid clears this.
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(_SIGKILL))
         step = "volume"
@@ -101,6 +111,16 @@ def become_command(launch: Launch, stdout: int, stderr: int, errors: int) -> Non
         os.write(errors, f"{step} {error.errno}".encode())
     finally:
         os._exit(125)
+
+
+def become_user(launch: Launch) -> None:
+    if launch.umask is not None:
+        os.umask(launch.umask)
+    if launch.identity:
+        user, group, groups = launch.identity
+        os.setgroups(groups)
+        os.setgid(group)
+        os.setuid(user)
 
 
 def _set_limits(launch: Launch) -> None:

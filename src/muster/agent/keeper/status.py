@@ -3,10 +3,13 @@
 spawning      written before the fork. With no keeper, its absence proves that nothing ran.
 pid, start_ticks, started_at     the command is running
 start_error   `STEP ERRNO`: it could not be started
-stopped_by    the cause of a stop that came while the command was running
-exit_code     negative for a signal
+stopped_by    the cause of a stop that came before the command ended
+time_limit_s  the latest that it was given
+exit_code     negative for a signal. There is none if it was stopped before it started.
 output_bytes, unwritten_bytes
-peak_bytes    see `peak`. The first release's keepers lack it.
+peak_bytes    so far (see `peak`). The first release's keepers lack it, and `cpu_s`.
+cpu_s
+log_file_error     the errno that kept some output from its user's log file
 ended_at      written last: no descendant is left
 """
 

@@ -1,7 +1,7 @@
 """`keepers/` in the agent's state: a second way to each keeper, and a second copy of its order.
 
     keepers/ATTEMPT/order                     the `Accepted` record
-    keepers/ATTEMPT/status, news, control     hard links to the keeper's files
+    keepers/ATTEMPT/status, news, ...         hard links to the keeper's files
 
 The keeper's own directory is among the logs, which someone may remove to make room, and the store
 may lose its last commits. With this, running work outlasts either.
@@ -30,8 +30,10 @@ class KeeperIndex:
         entry = f"{self._root}/{accepted.order.attempt_id}"
         if not os.path.exists(f"{entry}/{_ORDER}"):
             try:
-                os.makedirs(entry, 0o700, exist_ok=True)
-                for name in (keeper.STATUS, keeper.NEWS, keeper.CONTROL):
+                for path in (self._root, entry):
+                    os.makedirs(path, 0o700, exist_ok=True)
+                input = [keeper.INPUT] if accepted.order.input else []
+                for name in (keeper.STATUS, keeper.NEWS, keeper.CONTROL, *input):
                     with contextlib.suppress(FileExistsError):
                         os.link(f"{directory}/{name}", f"{entry}/{name}")
                 with open(f"{entry}/{_ORDER}", "wb") as file:

@@ -28,8 +28,8 @@ class Forker:
     def __init__(self) -> None:
         self._start()
 
-    def spawn(self, launch: Launch) -> None:
-        """Makes the keeper's directory and asks the forker for a keeper.
+    def spawn(self, launch: Launch, extras: Collection[int] = ()) -> None:
+        """Makes the keeper's directory and asks the forker for a keeper. See it for `extras`.
 
         The FIFOs count as held open while they travel. So even if the agent dies here, its
         successor cannot mistake a keeper that is about to start for one that never will.
@@ -44,10 +44,11 @@ class Forker:
             status_file = f"{launch.directory}/{keeper.STATUS}"
             descriptors.append(os.open(status_file, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600))
             stack.callback(os.close, descriptors[-1])
-            for name in (keeper.NEWS, keeper.CONTROL):
+            for name in (keeper.NEWS, keeper.CONTROL, *[keeper.INPUT] * bool(launch.input)):
                 os.mkfifo(f"{launch.directory}/{name}", 0o600)
                 descriptors.append(os.open(f"{launch.directory}/{name}", os.O_RDWR | os.O_NONBLOCK))
                 stack.callback(os.close, descriptors[-1])
+            descriptors += extras
             try:
                 socket.send_fds(self._requests, [b"."], descriptors)
             except ConnectionError:
@@ -105,7 +106,11 @@ class KeeperLink:
             finally:
                 self._waiters.discard(waiter)
 
-    def ask(self, request: str) -> None:
+    async def until_gone(self) -> None:
+        while self.alive:
+            await self.news()
+
+    def ask(self, request: str, argument: str = "") -> None:
         """Sends one of `keeper.REQUESTS`. Raises `Refused` if this keeper is too old for it."""
         if request not in self._requests:
             raise Refused(
@@ -116,7 +121,7 @@ class KeeperLink:
         try:
             control = os.open(f"{self._directory}/{keeper.CONTROL}", os.O_WRONLY | os.O_NONBLOCK)
             try:
-                os.write(control, request.encode())
+                os.write(control, (request + (argument and f"{argument}\n")).encode())
             finally:
                 os.close(control)
         except FileNotFoundError:
@@ -124,7 +129,10 @@ class KeeperLink:
                 self.close()  # Its files were removed. As for a dead keeper, its work is killed.
         except OSError as error:  # Otherwise it has ended, which is all that any request wants.
             if error.errno in (errno.EMFILE, errno.ENFILE) and self.alive:
-                asyncio.get_running_loop().call_later(_RETRY_S, self.ask, request)
+                asyncio.get_running_loop().call_later(_RETRY_S, self.ask, request, argument)
+
+    def open_input(self) -> int:
+        return os.open(f"{self._directory}/{keeper.INPUT}", os.O_WRONLY | os.O_NONBLOCK)
 
     def close(self) -> None:
         if self._news is not None:
