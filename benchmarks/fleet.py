@@ -27,7 +27,7 @@ from muster.model.hardware import Core, Gpu, Hardware, NumaNode
 from muster.model.node import Enforcement, Offer
 from muster.model.states import Reason, State
 from muster.model.wire import protocol, providers
-from muster.model.wire.attempts import Observation, Order, Result
+from muster.model.wire.attempts import Observation, Order, Result, Sample
 
 THREADS = 64
 _HOST = providers.State(
@@ -68,7 +68,10 @@ class SimulatedAgent:
         ledger.providers.update(host, replace(_HOST, hardware=replace(_HOST.hardware, gpus=cards)))
         ledger.set_idle({})
         facts = (joining, MemoryState(), ledger, self._work_due, lambda socket: socket.close())
-        self.uplink = Uplink(f"node-{number:05}", *facts, self._in_use)
+        self.uplink = Uplink(f"node-{number:05}", *facts, self._in_use, lambda: self._samples)
+
+    async def _samples(self) -> dict[str, Sample]:
+        return {}
 
     async def work(self) -> None:
         while await self._work_due.wait():

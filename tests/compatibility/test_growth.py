@@ -8,10 +8,12 @@ from tests.compatibility.recorded import all_releases
 
 # Each field of an order that the first release lacks is in one of these two. A nested one goes by
 # its path, such as "grant.pids".
-GUARDED_BY_FEATURE = {}  # The field, and the feature that keeps such an order from older agents.
+# The field, and the feature that keeps such an order from older agents.
+GUARDED_BY_FEATURE = {"script": "script", "log_file": "log_file", "input": "stdin"}
 SAFE_TO_IGNORE = {
     *("job", "index"),  # An older agent reads these from the order's variables.
     "check.host",  # It probes only loopback, as it always has.
+    *("umask", "own_variables"),  # The job starts as it always has under that agent.
 }
 
 ORDER_FIELD = re.compile(r"stored accepted_order\.order\.(\S+): exists")

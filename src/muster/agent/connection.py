@@ -30,6 +30,7 @@ from muster.ledger.ledger import Ledger
 from muster.model.api.base import HEALTH_PATH, LEADER_HEADER
 from muster.model.tokens import SERVER_NAME, pin_in, pin_of
 from muster.model.wire import protocol
+from muster.model.wire.attempts import Sample
 
 log = structlog.get_logger()
 Socket = aiohttp.ClientWebSocketResponse
@@ -73,8 +74,9 @@ class Uplink:
         work_due: asyncio.Event,
         serve_logs: Callable[[Socket], Coroutine[Any, Any, None]],
         measure: Callable[[], tuple[int, int] | None],
+        new_sampler: Callable[[], Callable[[], Coroutine[Any, Any, dict[str, Sample]]]],
     ) -> None:
-        self._measure = measure
+        self._measure, self._new_sampler = measure, new_sampler
         self.socket: Socket | None = None
         self._name = name
         self._joining = joining
@@ -234,8 +236,14 @@ class Uplink:
 
     async def _beat(self, interval_s: float) -> None:
         """Sends heartbeats until too many go unanswered. Counted, so our own pause is harmless."""
+        sample, sampling = self._new_sampler(), None
         while self._unanswered < _UNANSWERED_BEATS:
-            await asyncio.sleep(interval_s)
+            await asyncio.sleep(interval_s * 0.95)
+            sampling = sampling or asyncio.create_task(sample())
+            await asyncio.sleep(interval_s * 0.05)
+            if sampling.done():  # Otherwise a later beat has them.
+                self._ledger.note_samples(sampling.result())
+                sampling = None
             self._unanswered += 1
             self._ledger.heartbeat(self._measure())
             self._work_due.set()

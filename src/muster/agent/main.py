@@ -14,7 +14,7 @@ import structlog
 from msgspec.structs import replace
 
 from muster.agent import keeper, upkeep
-from muster.agent.connection import Joining, Rejected, Uplink
+from muster.agent.connection import Joining, Rejected, Socket, Uplink
 from muster.agent.hardware import cgroups, host, idle_cpu, shortages
 from muster.agent.hardware.discovery import Discovery
 from muster.agent.keeper import lease
@@ -31,10 +31,12 @@ from muster.agent.run.keeper_index import KeeperIndex
 from muster.agent.run.keeper_link import Forker
 from muster.agent.run.pinning import CpuPool
 from muster.agent.run.running import RunningAttempts
+from muster.agent.run.samples import Sampler
 from muster.agent.run.sandbox import SandboxContext
 from muster.agent.run.scratch_disk import ScratchDisk
 from muster.agent.run.upload_cache import UploadCache
 from muster.agent.state import Accepted, AgentState
+from muster.agent.streams.service import Streams
 from muster.daemon.running import first_to_end
 from muster.daemon.state_lock import lock_state
 from muster.daemon.threads import Lanes
@@ -46,7 +48,7 @@ from muster.model.states import Reason
 from muster.model.uploads import AGENT_PATH
 from muster.model.wire import protocol
 from muster.model.wire.attempts import Observation
-from muster.model.wire.features import FEATURES
+from muster.model.wire.features import STATED
 
 log = structlog.get_logger()
 
@@ -76,9 +78,7 @@ class AgentOptions:
 async def run_agent(options: AgentOptions) -> None:
     lock_state(options.directory, f"an agent named {options.name}")
     state = AgentState(Path(options.directory))
-    roots, enforcement = cgroups.claim_subtree(
-        state.node_id, options.cgroup, count_cpu=options.oversubscribe
-    )
+    roots, enforcement = cgroups.claim_subtree(state.node_id, options.cgroup)
     if enforcement.message:
         log.warning(enforcement.message)
     try:
@@ -95,7 +95,7 @@ async def run_agent(options: AgentOptions) -> None:
             enforcement,
             options.taints,
             containers=bool(find_podman()),
-            features=FEATURES,
+            features=STATED,
         )
         with contextlib.closing(Forker()) as forker:
             await Agent(options, state, base, usable, forker).run()
@@ -171,8 +171,9 @@ class Agent:
             state,
             self._ledger,
             self._work_due,
-            lambda socket: serve_logs(socket, self._logs, self._attempts),
+            self._serve_readers,
             host.in_use,
+            lambda: Sampler(self._attempts).changed,
         )
         self._tasks: set[asyncio.Task[None]] = set()
         self._crash: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -218,6 +219,10 @@ class Agent:
                 f"{error.message}, and its work has been stopped. To join as a new node, remove "
                 f"{self._options.directory} first.",
             ) from None
+
+    async def _serve_readers(self, socket: Socket) -> None:
+        with contextlib.closing(Streams(socket, self._attempts)) as streams:
+            await serve_logs(socket, self._logs, self._attempts, streams.receive)
 
     def _adopt_unknown(self) -> None:
         for accepted in self._attempts.find_unknown():

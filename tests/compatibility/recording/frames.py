@@ -85,6 +85,11 @@ ORDER = BARE_ORDER | {
     "hosts": ["alpha", "beta"],
     "job": "web",
     "index": 1,
+    "umask": 7,
+    "own_variables": ["MODE"],
+    "script": "#!/bin/sh\n",
+    "log_file": "web.out",
+    "input": {"tty": True, "reconnect_s": 60.0},
 }
 RUNNING = {
     "pid": 4242,
@@ -94,6 +99,7 @@ RUNNING = {
     "check_quote": "still loading",
     "ready": True,
     "stopping": True,
+    "time_limit_s": 120.0,
 }
 RESULT = {
     "state": "failed",
@@ -105,6 +111,7 @@ RESULT = {
     "output_bytes": 5,
     "output_tail": "oops\n",
     "quote": "oops",
+    "cpu_s": 1.5,
 }
 VOLUME = {"name": "data", "size_bytes": 2**30, "path": "/disk/data", "owner": "ann"}
 REQUEST = {"id": "op-1", "kind": "reserve", "parameters": {"user": "ann"}, "holds": {"cpu": 1000}}
@@ -123,6 +130,24 @@ BARE_OFFER = {
 }
 WELCOME = {"t": "Welcome", "cluster_id": JOB, "connection": 5, "heartbeat_s": 3.0, "mark": [7, 9]}
 DEVICE = {"id": "ttyUSB0", "numa_node": 0, "env": {"TTY": "ttyUSB0"}}
+SIZE = {"t": "Size", "rows": 24, "columns": 80}
+OPENINGS = [
+    {"t": "Attach", "offset": 4, "size": SIZE},
+    {"t": "Attach"},
+    {"t": "Exec", "argv": ["sh"], "stdin": True, "term": "xterm", "size": SIZE},
+    {"t": "Exec", "argv": ["sh"]},
+    {"t": "Forward", "port": "http"},
+]
+IN_STREAM = [
+    {"t": "InStream", "stream": 1, "frame": frame}
+    for frame in (
+        *({"t": tag} for tag in ("Opened", "Data", "Size", "Taken", "Ended")),
+        {"t": "Data", "data": b"\xff", "stderr": True},
+        SIZE,
+        {"t": "Taken", "frames": 0},
+        {"t": "Ended", "exit_code": 127, "reason": "command_not_found", "message": "no such thing"},
+    )
+]
 
 # Most come twice, in full and bare, since what a field means when it is left out is a promise too.
 EXAMPLES = {
@@ -141,7 +166,7 @@ EXAMPLES = {
         },
         {"t": "Report", "revision": 3, "changes": {ATTEMPT: {"result": {"state": "succeeded"}}}},
         {"t": "Report", "revision": 0},
-        {"t": "b", "r": 2, "d": 2**64 - 1, "c": 1234, "u": [1500, 2048]},
+        {"t": "b", "r": 2, "d": 2**64 - 1, "c": 1234, "u": [1500, 2048], "s": {ATTEMPT: [9, 1, 2]}},
         {"t": "b", "r": 0, "d": 0, "c": 0},
         {
             "t": "LogChunk",
@@ -151,6 +176,7 @@ EXAMPLES = {
             "pieces": [[0, "stdout", b"out\n"], [4, "stderr", b"\xff\x00"]],
         },
         {"t": "LogChunk", "reader": 1},
+        *IN_STREAM,
     ],
     "from_server": [
         WELCOME | {"takes_any_reason": True},
@@ -171,6 +197,7 @@ EXAMPLES = {
             "list_all": True,
             "open_logs": True,
             "serial": 9,
+            "time_limits": {ATTEMPT: 120.0},
         },
         {"t": "Assign", "revision": 1},
         {"t": "e", "c": 1234, "s": 9},
@@ -189,6 +216,12 @@ EXAMPLES = {
         {"t": "MoreLog", "reader": 1, "most_bytes": 4096},
         {"t": "MoreLog", "reader": 1},
         {"t": "CloseLog", "reader": 1},
+        *(
+            {"t": "OpenStream", "stream": 1, "attempt_id": ATTEMPT, "opening": one, "host": "alpha"}
+            for one in OPENINGS
+        ),
+        *IN_STREAM,
+        {"t": "CloseStream", "stream": 1},
     ],
     "from_provider": [
         {"type": "subscribe", "protocol": 1, "name": "licences", "kinds": ["renew"]},

@@ -33,7 +33,7 @@ class Roots(Struct, frozen=True, omit_defaults=True):
     cpu: str | None = None
     memory: str | None = None
     cpuset: str | None = None
-    cpuacct: str | None = None  # Under v1, and only where idle CPU is lent.
+    cpuacct: str | None = None  # Under v1.
     pids: str | None = None
 
     @property
@@ -49,6 +49,7 @@ class Use(Struct, frozen=True):
     oom_kills: int = 0
     reached_limit: bool = False  # Of its memory. If not, a kill was for the whole node's sake.
     process_limit_reached: int | None = None
+    cpu_s: float | None = None
 
 
 class Cgroup:
@@ -123,7 +124,7 @@ class Cgroup:
         limit = _read(f"{self._pids}/pids.max") if was_refused else []
         most_processes = int(limit[0]) if limit and limit[0].isdigit() else None
         if not self._memory:
-            return Use(process_limit_reached=most_processes)
+            return Use(process_limit_reached=most_processes, cpu_s=self.cpu_used_s())
         peak = _read(f"{self._memory}/memory.{'peak' if self._v2 else 'max_usage_in_bytes'}")
         events = _counts(f"{self._memory}/memory.{'events' if self._v2 else 'oom_control'}")
         if self._v2:
@@ -132,7 +133,9 @@ class Cgroup:
             files = (f"{self._memory}/memory.{name}failcnt" for name in ("", "memsw."))
             reached_limit = any(int(count) for file in files for count in _read(file))
         kills = events.get("oom_kill", 0)
-        return Use(int(peak[0]) if peak else None, kills, reached_limit, most_processes)
+        return Use(
+            int(peak[0]) if peak else None, kills, reached_limit, most_processes, self.cpu_used_s()
+        )
 
     def cpu_used_s(self) -> float | None:
         if self._v2:
@@ -152,9 +155,7 @@ class Cgroup:
             _remove_tree(directory)
 
 
-def claim_subtree(
-    node_id: str, given_path: str | None = None, *, count_cpu: bool = False
-) -> tuple[Roots, Enforcement]:
+def claim_subtree(node_id: str, given_path: str | None = None) -> tuple[Roots, Enforcement]:
     """Makes the agent's subtree in each hierarchy, and says what it can enforce.
 
     `given_path` names a cgroup to use instead of the agent's, as /proc/PID/cgroup would.
@@ -167,7 +168,7 @@ def claim_subtree(
     try:
         if "cpu" in own or "memory" in own:
             problem = "its v1 hierarchy is not mounted"
-            for controller in filter(own.__contains__, (*_CONTROLLERS, *["cpuacct"] * count_cpu)):
+            for controller in filter(own.__contains__, (*_CONTROLLERS, "cpuacct")):
                 (own[controller] / name).mkdir(exist_ok=True)
                 if controller == "cpuset":  # It starts with no CPU and no memory to hand down.
                     for kind in ("cpus", "mems"):

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Protocol
 
@@ -36,7 +36,9 @@ async def serve_logs(
     socket: aiohttp.ClientWebSocketResponse,
     logs: LogDirectory,
     attempts: Mapping[str, LiveOutput],
+    pass_on: Callable[[protocol.Message], None],
 ) -> None:
+    """Reads the connection until it closes. Messages that are not about logs go to `pass_on`."""
     readers: dict[int, tuple[asyncio.Task[None], _Credits]] = {}
 
     async def answer(request: protocol.OpenLog, credits: _Credits) -> None:
@@ -64,6 +66,8 @@ async def serve_logs(
                 readers[message.reader][1].put_nowait(message.most_bytes)
             elif isinstance(message, protocol.CloseLog) and message.reader in readers:
                 readers[message.reader][0].cancel()
+            else:
+                pass_on(message)
     finally:
         for task, _ in readers.values():
             task.cancel()

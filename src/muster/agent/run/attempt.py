@@ -10,8 +10,6 @@ import asyncio
 import contextlib
 import errno
 import os
-import secrets
-import shutil
 import socket
 import time
 from collections.abc import Awaitable, Callable, Iterable
@@ -28,24 +26,23 @@ from muster.agent.hardware.cgroups import Cgroup
 from muster.agent.keeper.launch import Launch
 from muster.agent.logs.directory import LogDirectory
 from muster.agent.logs.files import read_tail
-from muster.agent.run import containers, health, leftovers
+from muster.agent.run import containers, health, leftovers, samples
 from muster.agent.run.health import Problem
 from muster.agent.run.keeper_index import KeeperIndex
 from muster.agent.run.keeper_link import Forker, KeeperLink
 from muster.agent.run.pinning import CpuPool, move_family
 from muster.agent.run.results import result_of
 from muster.agent.run.sandbox import Sandbox, SandboxContext
+from muster.agent.run.side_commands import SideCommands
 from muster.agent.state import Accepted
 from muster.daemon.running import INHERITED_OPEN_FILES
 from muster.errors import MusterError
 from muster.ledger.ledger import refusal
 from muster.model.states import Reason, State
-from muster.model.wire.attempts import Check, Observation, Result
-from muster.model.wording import last_line
+from muster.model.wire.attempts import Check, Observation, Result, Sample
 
 T = TypeVar("T")
 _HEALTHY_MARK = "healthy"  # So that an agent's restart does not make a service `starting` again.
-_CHECK_LOG_CAP_BYTES = 1024 * 1024
 
 
 @dataclass(frozen=True)
@@ -85,6 +82,16 @@ class RunningAttempt:
         self._confined_to = node.pool and node.pool.confinement(self.order.grant)
         self._link: KeeperLink | None = None
         self._seen = Observation()
+        self.side_commands = SideCommands(node.forker)
+
+    @property
+    def link(self) -> KeeperLink | None:
+        """To its keeper, while that lives."""
+        return self._link if self.may_write else None
+
+    @property
+    def is_running(self) -> bool:
+        return self.may_write and self._seen.pid is not None
 
     @property
     def may_write(self) -> bool:
@@ -135,6 +142,7 @@ class RunningAttempt:
                 checking.cancel()
         if checking:
             await asyncio.wait([checking])
+        await self.side_commands.end_all()
         ending = await _despite_shortage(partial(self._conclude, status))
         ended_well = int(status.get("exit_code", -1)) >= 0
         if (left := await self._sandbox.clear(ended_well=ended_well)) and ending.result:
@@ -148,6 +156,25 @@ class RunningAttempt:
             self._preparing.cancel()
         if self._link:
             self._link.ask(cause)
+
+    def set_time_limit(self, seconds: float) -> None:
+        if self._link and keeper.SET_TIME_LIMIT in self.accepted.keeper_requests:
+            self._link.ask(keeper.SET_TIME_LIMIT, repr(seconds))
+
+    async def launch_inside(
+        self, argv: Iterable[str], *, stdin: bool = False, term: str | None = None
+    ) -> Launch:
+        """Prepares a command for `side_commands`, in all that the attempt's own runs in."""
+        await self._sandbox.look_up_account()  # An agent that has adopted it does not know yet.
+        launch = self._launch(*self._sandbox.side_command(argv, stdin=stdin, term=term))
+        if self.order.image:
+            launch.cgroup_join_files = []  # It joins the container's, which is below.
+        return launch
+
+    def measure(self) -> Sample:
+        """It reads files, so call it in a thread."""
+        peak_bytes = self._link.read_status().get("peak_bytes", 0) if self._link else 0
+        return samples.measure(self._cgroup, self._seen.pid or 0, int(peak_bytes))
 
     def cpu_used_s(self) -> float | None:
         return self._cgroup.cpu_used_s() if self.may_write else None
@@ -233,6 +260,8 @@ class RunningAttempt:
             pid, started_at = int(status["pid"]), float(status["started_at"])
             self._seen = replace(self._seen, pid=pid, started_at=started_at)
             self.follow_pool()
+        if "time_limit_s" in status:
+            self._seen = replace(self._seen, time_limit_s=float(status["time_limit_s"]))
         if link.alive and "ended_at" not in status and (self._seen.pid or not self.order.hosts):
             self._report(replace(self._seen, stopping="stopped_by" in status))
         return status
@@ -280,6 +309,7 @@ class RunningAttempt:
         sandbox, account, lease_file = self._sandbox, self._sandbox.account, self._node.lease_file
         workdir = sandbox.workdir or ("/" if self.order.image else sandbox.default_env["HOME"])
         grant, confined, lease = self.order.grant, self._confined_to, self.order.lease
+        input = self.order.input
         # Linux remembers an affinity, and would keep a share off the cores that come back to it.
         set_affinity = confined and (grant.cpu_ids or not self._has_cpuset)
         return Launch(
@@ -303,6 +333,9 @@ class RunningAttempt:
             oom_score=shortages.oom_score(grant.memory_bytes, self._node.memory_bytes()),
             users_processes=account and self._node.processes.of_user,
             free_disk_bytes=self._node.logs.free_bytes // 2,
+            umask=self.order.umask,
+            log_file=self.order.log_file.encode() if self.order.log_file else None,
+            input=(input.tty, input.reconnect_s) if input else None,
         )
 
     async def _watch_health(self) -> None:
@@ -328,40 +361,13 @@ class RunningAttempt:
             self._report(replace(seen, check_message=problem.message, check_quote=problem.quote))
 
     async def _probe_command(self, check: Check) -> Problem:
-        """Runs a health command in the job's cgroup, under a keeper so that it leaves nothing."""
         try:
-            await self._sandbox.look_up_account()  # An agent that has adopted it does not know yet.
+            launch = await self.launch_inside(check.argv)
         except MusterError as error:
             return Problem(error.message)
         except OSError:
             return self._no_verdict()
-        if container := self._sandbox.container:
-            launch = self._launch(*container.exec_command(check.argv))
-            launch.cgroup_join_files = []  # It joins the container's, which is below.
-        else:
-            launch = self._launch(check.argv, self._sandbox.command(None)[1])
-        launch.directory = f"{self._directory}/check-{secrets.token_hex(4)}"
-        launch.cgroup_kill_file = launch.lease = launch.memory_stat_file = None
-        launch.grace_s, launch.time_limit_s = 0, check.timeout_s
-        launch.log_cap_bytes = _CHECK_LOG_CAP_BYTES
-        try:
-            self._node.forker.spawn(launch)
-            status = await _run_to_end(KeeperLink(launch.directory, keeper.REQUESTS))
-            printed = last_line(read_tail(launch.directory))
-        except OSError:
-            status = {}
-        finally:
-            shutil.rmtree(launch.directory, ignore_errors=True)
-        if "ended_at" not in status or status.get("start_error", "").startswith("fork"):
-            return self._no_verdict()
-        if "start_error" in status:
-            number = int(status["start_error"].split()[1])
-            return Problem(f"{check.argv[0]}: {os.strerror(number)}")
-        if "stopped_by" in status:
-            return Problem(f"the command took over {check.timeout_s:g}s")
-        if status["exit_code"] == "0":
-            return Problem()
-        return Problem(f"the command exited with code {status['exit_code']}", printed)
+        return await self.side_commands.check(launch, check) or self._no_verdict()
 
     def _no_verdict(self) -> Problem:
         """The node's trouble, such as a full disk, is no reason to kill a healthy service."""
@@ -386,18 +392,6 @@ async def _despite_shortage(work: Callable[[], Awaitable[T]]) -> T:
             if not shortages.in_words(error.errno):
                 raise
         await asyncio.sleep(0.2)
-
-
-async def _run_to_end(link: KeeperLink) -> dict[str, str]:
-    try:
-        while link.alive:
-            await link.news()
-        return link.read_status()
-    except asyncio.CancelledError:
-        link.ask(keeper.STOP)
-        while link.alive:
-            await link.news()
-        raise
 
 
 def _is_taken(port: int) -> bool:

@@ -59,7 +59,12 @@ class Container:
             await self._call(_COMMAND_TIMEOUT_S, "rm", "--force", "--ignore", self._name)
 
     def run_command(
-        self, env: dict[str, str], workdir: str | None, shared: Iterable[str], cgroup: str | None
+        self,
+        argv: list[str],
+        env: dict[str, str],
+        workdir: str | None,
+        shared: Iterable[str],
+        cgroup: str | None,
     ) -> tuple[list[str], dict[str, str]]:
         """The argv and environment that start it. `cgroup` is "v1", "v2" or None."""
         cards = self._order.grant.gpus
@@ -69,7 +74,14 @@ class Container:
             env = env | {variable: ",".join(map(str, range(len(cards))))}
         flags = ["--rm", f"--name={self._name}", "--pull=never"]
         flags += ["--entrypoint=", "--sig-proxy=false"]
-        flags += ["--network=host", "--pid=host", "--uts=host", "--log-driver=passthrough"]
+        flags += ["--network=host", "--pid=host", "--uts=host"]
+        input = self._order.input
+        # podman refuses to pass a terminal through.
+        flags += (
+            ["--tty", "--log-driver=none"] if input and input.tty else ["--log-driver=passthrough"]
+        )
+        flags += ["--interactive", "--detach-keys="] if input else []
+        flags += [f"--umask={self._order.umask:04o}"] if self._order.umask is not None else []
         flags += ["--security-opt=label=disable", "--no-healthcheck", *self._cgroup_flags(cgroup)]
         flags += [
             f"--device={vendor}/gpu={c.uuid if c.uuid.startswith('GPU-') else c.index}"
@@ -83,11 +95,14 @@ class Container:
         flags += [
             f"--env={name}" if name in passed else f"--env={name}={env[name]}" for name in env
         ]
-        argv = [*self._podman, "run", *flags, str(self._order.image), *self._order.argv]
-        return argv, passed | self._env
+        return [*self._podman, "run", *flags, str(self._order.image), *argv], passed | self._env
 
-    def exec_command(self, argv: Iterable[str]) -> tuple[list[str], dict[str, str]]:
-        return [*self._podman, "exec", self._name, *argv], self._env
+    def exec_command(
+        self, argv: Iterable[str], *, stdin: bool, term: str | None
+    ) -> tuple[list[str], dict[str, str]]:
+        flags = ["--interactive", "--detach-keys="] if stdin or term else []
+        flags += ["--tty", f"--env=TERM={term}"] if term else []
+        return [*self._podman, "exec", *flags, self._name, *argv], self._env
 
     def _cgroup_flags(self, cgroup: str | None) -> list[str]:
         """Keeps the container in the attempt's cgroup, which a podman with rights would leave."""

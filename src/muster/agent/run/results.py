@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from muster.agent import keeper
 from muster.agent.hardware.cgroups import Use
+from muster.agent.run.scratch import interpreter_of
 from muster.model.quantities import Duration
 from muster.model.states import Reason, State
 from muster.model.wire.attempts import Observation, Order, Result
@@ -27,6 +28,8 @@ def result_of(
 ) -> Result:
     if "peak_bytes" in status and use.peak_bytes is not None:
         use = replace(use, peak_bytes=min(use.peak_bytes, int(status["peak_bytes"])))
+    elif "pid" in status and use.peak_bytes is None:  # With no cgroup: of its largest process.
+        use = replace(use, peak_bytes=int(status.get("peak_bytes", 0)) or None)
     if "start_error" in status:
         step, number = status["start_error"].split()
         result = _start_failure(order, step, int(number), node)
@@ -34,7 +37,7 @@ def result_of(
         result = _ending(order, status, use, seen)
     tail = read_tail() if result.state is State.FAILED else ""
     if order.image and result.exit_code == 126 and "executable file not found" in tail:
-        message = f"{order.argv[0]}: command not found in its image"  # Older podmans say 126.
+        message = f"{order.program}: command not found in its image"  # Older podmans say 126.
         result = Result(State.FAILED, Reason.COMMAND_NOT_FOUND, message, 127)
     # By convention a shell, or podman, could not run something, and has just said what.
     reasons = {126: Reason.CANNOT_EXECUTE, 127: Reason.COMMAND_NOT_FOUND}
@@ -50,8 +53,12 @@ def result_of(
         )
     if unwritten := int(status["unwritten_bytes"]):
         notes.append(f"{about_size(unwritten)} of its output could not be written to {node}'s disk")
+    if (error := int(status.get("log_file_error", 0))) and "pid" in status:
+        notes.append(f"its log file {order.log_file} may lack output: {_cause_in_log_file(error)}")
+    counts = [float(count) for count in (use.cpu_s, status.get("cpu_s")) if count is not None]
     return replace(
         result,
+        cpu_s=round(max(counts), 3) if counts else None,
         message="; ".join(filter(None, notes)),
         finished_at=float(status["ended_at"]),
         peak_memory_bytes=use.peak_bytes,
@@ -60,8 +67,19 @@ def result_of(
     )
 
 
+def _cause_in_log_file(number: int) -> str:
+    own_words = {
+        errno.ETIMEDOUT: "its file system did not answer",
+        errno.ECANCELED: "the process that writes it was ended",
+    }
+    return own_words.get(number) or os.strerror(number)
+
+
 def _start_failure(order: Order, step: str, number: int, node: str) -> Result:
-    cause, program = os.strerror(number), order.argv[0]
+    cause, program = os.strerror(number), order.program
+    if step == "log_file":
+        message = f"cannot open the log file {order.log_file} on {node}: "
+        return Result(State.FAILED, Reason.BAD_LOG_FILE, message + _cause_in_log_file(number))
     if step == "workdir":
         workdir = order.workdir or "(its home)"
         message = f"cannot enter the working directory {workdir} on {node}: {cause}"
@@ -73,11 +91,15 @@ def _start_failure(order: Order, step: str, number: int, node: str) -> Result:
         return Result(State.FAILED, Reason.BAD_USER, f"{order.user} {problem}")
     if not step.startswith("exec"):
         return Result(State.FAILED, Reason.NODE_ERROR, f"{step} failed on {node}: {cause}")
+    if order.script is not None:
+        program = f"{interpreter_of(order.script)[0]}, which its script's #! line names"
     if number != errno.ENOENT:
         message = f"{program}: cannot be run on {node}: {cause}"
         return Result(State.FAILED, Reason.CANNOT_EXECUTE, message, 126)
     message = f"{program}: command not found on {node}"
-    if re.match(r"\w+=", program):
+    if order.script is not None:
+        message = f"{program}, was not found on {node}"
+    elif re.match(r"\w+=", program):
         message += "; set a variable with --env or 'env:'"
     elif " " in program:
         message += "; for a shell command, use sh -c '...'"
@@ -91,11 +113,11 @@ def _start_failure(order: Order, step: str, number: int, node: str) -> Result:
 
 
 def _ending(order: Order, status: dict[str, str], use: Use, seen: Observation) -> Result:
-    raw_code = int(status["exit_code"])
-    code = raw_code if raw_code >= 0 else 128 - raw_code
+    raw_code = int(status.get("exit_code", 0))
+    code = (raw_code if raw_code >= 0 else 128 - raw_code) if "exit_code" in status else None
     cause = status.get("stopped_by")
     if cause == keeper.STOP_AT_TIME_LIMIT:
-        limit = Duration(round((order.time_limit_s or 0) * 1000))
+        limit = Duration(round(float(status.get("time_limit_s", order.time_limit_s or 0)) * 1000))
         return Result(State.FAILED, Reason.TIME_LIMIT, f"reached its time limit of {limit}", code)
     if cause == keeper.STOP_UNHEALTHY:
         message = seen.check_message or "was unhealthy"
@@ -106,7 +128,11 @@ def _ending(order: Order, status: dict[str, str], use: Use, seen: Observation) -
     if cause == keeper.STOP_EVICTED:
         message = "the CPU that it was lent is needed by its owners"
         return Result(State.STOPPED, Reason.EVICTED, message, code)
-    if cause:
+    if cause == keeper.STOP_DISCONNECTED and order.input:
+        away = Duration(round(order.input.reconnect_s * 1000))
+        message = f"it takes input from a client, and had none for {away}"
+        return Result(State.STOPPED, Reason.DISCONNECTED, message, code)
+    if cause or code is None:
         return Result(State.STOPPED, Reason.STOPPED, "", code)
     if code == 0 and not order.service:
         return Result(State.SUCCEEDED, None, "", code)

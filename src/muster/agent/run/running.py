@@ -56,6 +56,8 @@ class RunningAttempts(dict[str, RunningAttempt]):
             self[attempt_id].go()
         for attempt_id in self.keys() & effects.evict:
             self[attempt_id].stop(keeper.STOP_EVICTED)
+        for attempt_id in self.keys() & effects.time_limits:
+            self[attempt_id].set_time_limit(effects.time_limits[attempt_id])
 
     def follow_grants(self, grants: Iterable[Grant]) -> None:
         """Keeps jobs with a share off the cores that are granted. Do this before those start."""

@@ -2,16 +2,18 @@
 
 import contextlib
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 
 from muster.agent.run import accounts
 from muster.agent.run.containers import Container
-from muster.agent.run.scratch import Scratch
+from muster.agent.run.scratch import Scratch, interpreter_of
 from muster.agent.run.scratch_disk import ScratchDisk
 from muster.agent.run.upload_cache import UploadCache
 from muster.daemon.threads import Lanes
 from muster.errors import MusterError
+from muster.model.given_variables import with_list_of_given
 from muster.model.wire.attempts import Order
 
 
@@ -29,7 +31,7 @@ class Sandbox:
     def __init__(self, order: Order, scratch_root: str, context: SandboxContext) -> None:
         self.account: accounts.Account | None = None
         self._order, self._context = order, context
-        self._has_files = bool(order.upload or order.hosts)
+        self._has_files = bool(order.upload or order.hosts or order.script is not None)
         self._scratch = Scratch(scratch_root, order.attempt_id)
         self._may_have_files = self._has_files  # An attempt that was adopted may.
         self._knows_account = not accounts.may_need_account(order)
@@ -57,12 +59,27 @@ class Sandbox:
         return Container(self._order, self.account, self.default_env) if self._order.image else None
 
     def command(self, cgroup: str | None) -> tuple[list[str], dict[str, str]]:
-        order, host_file = self._order, self._scratch.host_file
-        env = order.env | ({"MUSTER_HOSTFILE": host_file} if order.hosts else {})
+        order, scratch, argv = self._order, self._scratch, list(self._order.argv)
+        if order.script is not None:
+            argv = [*interpreter_of(order.script), scratch.script, *argv]
         if container := self.container:
-            shared = [*self.volumes, *[host_file] * bool(order.hosts)]
-            return container.run_command(env, self.workdir, shared, cgroup)
-        return list(order.argv), self.default_env | env
+            shared = [*self.volumes, *[scratch.host_file] * bool(order.hosts)]
+            shared += [scratch.script] * (order.script is not None)
+            return container.run_command(argv, self._env(), self.workdir, shared, cgroup)
+        return argv, self.default_env | self._env()
+
+    def side_command(
+        self, argv: Iterable[str], *, stdin: bool = False, term: str | None = None
+    ) -> tuple[list[str], dict[str, str]]:
+        """The argv and environment of another command in it. `term` is its terminal's type."""
+        if container := self.container:
+            return container.exec_command(argv, stdin=stdin, term=term)
+        return list(argv), self.default_env | self._env() | ({"TERM": term} if term else {})
+
+    def _env(self) -> dict[str, str]:
+        order = self._order
+        env = order.env | ({"MUSTER_HOSTFILE": self._scratch.host_file} if order.hosts else {})
+        return env if order.own_variables is None else with_list_of_given(env, order.own_variables)
 
     async def look_up_account(self) -> None:
         if not self._knows_account:
@@ -80,7 +97,7 @@ class Sandbox:
             archive = order.upload and await context.uploads.path_of(order.upload, order.user)
             context.scratch.check_answers()
             self._may_have_files = True
-            making = partial(self._scratch.make, order.hosts, archive, self.account)
+            making = partial(self._scratch.make, order.hosts, archive, self.account, order.script)
             await context.scratch.run(order.user, making)
         if container := self.container:
             await container.pull(context.node)

@@ -1,4 +1,4 @@
-"""An attempt's own files outside the agent's state: its uploaded code, and its gang's host file.
+"""An attempt's own files outside the agent's state: its upload, script and gang's host file.
 
 The directory is the agent's, so a job cannot move or replace it. Only `work` in it is the job's.
 """
@@ -32,10 +32,23 @@ class Scratch:
         self.path = os.path.join(root, f"muster-{attempt_id}")
         self.work = f"{self.path}/work"
         self.host_file = f"{self.path}/hosts"
+        self.script = f"{self.path}/script"
         self._manifest = f"{self.path}/unpacked"  # Each unpacked file's fingerprint.
 
-    def make(self, hosts: tuple[str, ...], archive: str | None, account: Account | None) -> None:
+    def make(
+        self,
+        hosts: tuple[str, ...],
+        archive: str | None,
+        account: Account | None,
+        script: str | None = None,
+    ) -> None:
         os.mkdir(self.path, 0o700)
+        if script is not None:
+            with open(self.script, "w", encoding="utf-8", newline="") as file:
+                file.write(script)
+            os.chmod(self.script, 0o500)
+            if account:
+                os.chown(self.script, account.uid, account.gid)
         if hosts:
             with open(self.host_file, "w", encoding="ascii") as file:
                 file.writelines(f"{host}\n" for host in hosts)
@@ -54,13 +67,22 @@ class Scratch:
                 return False
             with contextlib.suppress(FileNotFoundError, RecursionError):
                 _remove_unchanged(self.work, json.loads(read_text(self._manifest) or "{}"))
-            for file in (self.host_file, self._manifest):
+            for file in (self.host_file, self.script, self._manifest):
                 with contextlib.suppress(FileNotFoundError):
                     os.unlink(file)
             os.rmdir(self.path)
         except OSError:
             return os.path.lexists(self.work)
         return False
+
+
+def interpreter_of(script: str) -> list[str]:
+    """What runs a script: its `#!` line, split as Linux splits it, or else /bin/sh.
+
+    The script is not executed itself, since scratch space is often mounted `noexec`.
+    """
+    line = script.partition("\n")[0].strip()
+    return (line.startswith("#!") and line[2:].split(None, 1)) or ["/bin/sh"]
 
 
 class _LimitedGzip(gzip.GzipFile):

@@ -1,0 +1,99 @@
+"""Commands that run beside an attempt's own: health checks, and those of `muster exec`.
+
+Each has the attempt's user, environment and cgroup, and a keeper of its own, so that it leaves
+nothing behind.
+"""
+
+import asyncio
+import contextlib
+import os
+import secrets
+import shutil
+from collections.abc import Iterator, Sequence
+
+from muster.agent import keeper
+from muster.agent.keeper.launch import Launch
+from muster.agent.logs.files import read_tail
+from muster.agent.run.health import Problem
+from muster.agent.run.keeper_link import Forker, KeeperLink
+from muster.model.wire.attempts import Check
+from muster.model.wording import last_line
+
+_LOG_CAP_BYTES = 1024 * 1024
+_EXEC_GRACE_S = 2.0
+
+
+class SideCommands:
+    def __init__(self, forker: Forker) -> None:
+        self._forker = forker
+        self._links: set[KeeperLink] = set()
+
+    async def check(self, launch: Launch, check: Check) -> Problem | None:
+        """Runs a health command. None if the node could not."""
+        with _made_a_side_command(launch, "check", grace_s=0, time_limit_s=check.timeout_s):
+            try:
+                self._forker.spawn(launch)
+                status = await self._run_to_end(launch)
+                printed = last_line(read_tail(launch.directory))
+            except OSError:
+                return None
+        if "ended_at" not in status or status.get("start_error", "").startswith("fork"):
+            return None
+        if "start_error" in status:
+            number = int(status["start_error"].split()[1])
+            return Problem(f"{check.argv[0]}: {os.strerror(number)}")
+        if "stopped_by" in status:
+            return Problem(f"the command took over {check.timeout_s:g}s")
+        if status["exit_code"] == "0":
+            return Problem()
+        return Problem(f"the command exited with code {status['exit_code']}", printed)
+
+    async def run(self, launch: Launch, stdio: Sequence[int]) -> dict[str, str]:
+        """Runs a command on these three descriptors, and returns its keeper's last status."""
+        with (
+            _made_a_side_command(launch, "exec", grace_s=_EXEC_GRACE_S, time_limit_s=None),
+            contextlib.ExitStack() as stack,
+        ):
+            tether, our_end = os.pipe()
+            stack.callback(os.close, our_end)
+            try:
+                self._forker.spawn(launch, [*stdio, tether])
+            finally:
+                os.close(tether)
+            return await self._run_to_end(launch)
+
+    async def end_all(self) -> None:
+        while self._links:
+            await asyncio.gather(*map(_stop, links := list(self._links)))
+            self._links.difference_update(links)
+
+    async def _run_to_end(self, launch: Launch) -> dict[str, str]:
+        self._links.add(link := KeeperLink(launch.directory, keeper.REQUESTS))
+        try:
+            await link.until_gone()
+            return link.read_status()
+        finally:
+            await _stop(link)
+            self._links.discard(link)
+
+
+@contextlib.contextmanager
+def _made_a_side_command(
+    launch: Launch, kind: str, grace_s: float, time_limit_s: float | None
+) -> Iterator[None]:
+    """Takes from `launch` what only the attempt's own command has, and gives it a directory."""
+    launch.directory += f"/{kind}-{secrets.token_hex(4)}"
+    launch.cgroup_kill_file = launch.lease = launch.memory_stat_file = None
+    launch.log_file = launch.input = None
+    launch.grace_s, launch.time_limit_s = grace_s, time_limit_s
+    launch.log_cap_bytes = _LOG_CAP_BYTES
+    try:
+        yield
+    finally:
+        shutil.rmtree(launch.directory, ignore_errors=True)
+
+
+async def _stop(link: KeeperLink) -> None:
+    if link.alive:
+        link.ask(keeper.STOP)
+    await link.until_gone()

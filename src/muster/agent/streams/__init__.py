@@ -1,0 +1,1 @@
+"""The node's end of streams: input for an attempt, commands inside it, and ways to its ports."""
