@@ -11,6 +11,7 @@ __all__ = [
     "Forbidden",
     "Gap",
     "InstanceView",
+    "JobDetails",
     "JobView",
     "MusterError",
     "NotFound",
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
         TimedOut,
         Unavailable,
     )
-    from muster.model.api.jobs import InstanceView, JobView
+    from muster.model.api.jobs import InstanceView, JobDetails, JobView
     from muster.model.api.logs import Gap, Output
     from muster.model.api.why import Why
 else:
@@ -42,7 +43,13 @@ else:
     def __getattr__(name: str) -> object:
         from importlib import import_module
 
-        for module in ("errors", "model.api.logs", "model.api.why", "client.client"):
+        for module in (
+            "errors",
+            "model.api.jobs",
+            "model.api.logs",
+            "model.api.why",
+            "client.client",
+        ):
             if name in __all__ and (
                 found := getattr(import_module(f"muster.{module}"), name, None)
             ):

@@ -24,7 +24,10 @@ def client(cluster, monkeypatch):
 def test_the_public_names_are_these():
     assert all(getattr(muster, name) for name in muster.__all__)
     methods = [name for name in vars(muster.Client) if not name.startswith("_")]
-    assert methods == ["submit", "job", "instances", "wait", "logs", "scale", "stop", "why"]
+    assert methods == [
+        *("submit", "job", "show", "jobs", "instances", "wait", "wait_any", "logs"),
+        *("scale", "update", "stop", "why"),
+    ]
 
 
 def test_a_task_is_submitted_streamed_and_waited_for(client, cluster):

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, overload
 
 import msgspec
-from msgspec.structs import fields, replace
+from msgspec.structs import asdict, fields, replace
 
 from muster.client.http import Request, Response
 from muster.client.servers import Servers
@@ -24,6 +24,8 @@ from muster.model.api.logs import LOGS, Ended, Gap, LogEvent, LogQuery, Progress
 T = TypeVar("T")
 Query = TypeVar("Query", bound=PageQuery)
 _RETRY_S = 0.2
+# Keys that are sent unasked, and that a request can do without if its server is older.
+_DISPENSABLE = ("umask", "real_workdirs", "finished")
 _OUTAGE_PATIENCE_S = 600.0
 
 
@@ -39,7 +41,14 @@ class Calls:
     @overload
     def call(self, route: Route[Input, Answer], given: Input, /, **path: str) -> Answer: ...
     def call(self, route: Route[Any, Answer], given: Any = None, /, **path: str) -> Answer:
-        answer = self.servers.call(request_for(route, given, **path), route.gives)
+        try:
+            answer = self.servers.call(request_for(route, given, **path), route.gives)
+        except BadInput as error:
+            key = error.message.partition(": unknown key")[0]
+            if key not in _DISPENSABLE or key not in _keys_to_send(given):
+                raise
+            rest = {name: value for name, value in asdict(given).items() if name != key}
+            return self.call(route, type(given)(**rest), **path)
         self._note_answer()
         return answer
 
