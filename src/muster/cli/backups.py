@@ -77,7 +77,7 @@ def restore(file: str, store: str | None, force: bool) -> None:
 @click.command()
 @click.argument("names", metavar="[JOB]...", nargs=-1, shell_complete=complete_job)
 @click.option(
-    "--all", "every", is_flag=True, help="Every job that is held, but none that is set aside."
+    "--all", "every", is_flag=True, help="Every job that is held after a restore, and no other."
 )
 @click.option("--force", is_flag=True, help="Even if the job has orphans that still run.")
 @output_option
@@ -85,9 +85,10 @@ def restore(file: str, store: str | None, force: bool) -> None:
 def release(
     client: AdminClient, names: tuple[str, ...], every: bool, force: bool, output: str
 ) -> int:
-    """Let jobs go on that were held after a restore, or set aside after a bug.
+    """Let jobs go on that are on hold, held after a restore, or set aside.
 
-    What a held job ran since the backup is not in the record, and will run again.
+    What a job ran between a backup and its restore is not in the record, and will run again. So
+    a job that is both on hold and held needs this twice.
     """
     if every == bool(names):
         raise BadInput("name the jobs to release, or give --all")
@@ -97,13 +98,17 @@ def release(
     released = []
     for job in jobs:
         try:
-            released.append(client.call(RELEASE, ReleaseBody(force), job=job.id))
+            released.append(
+                client.call(RELEASE, ReleaseBody(force, job.on_hold and not every), job=job.id)
+            )
         except Unavailable:
             raise
         except MusterError as error:
             complain(error.message)
         else:
-            if output != "json":
+            if released[-1].reason == Reason.HELD:
+                complain(f"{job.name} is no longer on hold, but {released[-1].message}")
+            elif output != "json":
                 show(f"{job.name} released")
     if output == "json":
         show_json(released)

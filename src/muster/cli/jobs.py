@@ -1,24 +1,27 @@
-"""`wait`, `scale`, `stop`, `rerun` and `delete`."""
+"""`wait`, `scale`, `update`, `hold`, `stop`, `rerun` and `delete`."""
 
 import contextlib
 import time
+from typing import Any
 
 import click
 
 from muster.cli.flags import parsed
+from muster.cli.job_flags import resource_options, take_resources
 from muster.cli.lists import tally
 from muster.cli.options import client_options, complete_job, job_argument, output_option
 from muster.cli.output import complain, report, show, show_json
 from muster.cli.waiting import wait_for
 from muster.client.admin import AdminClient
 from muster.client.client import is_over
-from muster.errors import Forbidden, MusterError, NotFound
+from muster.errors import BadInput, Forbidden, MusterError, NotFound
 from muster.model.api import jobs as api
 from muster.model.api.access import WHOAMI, Identity
 from muster.model.quantities import Duration
 from muster.model.spec import Count
 from muster.model.states import EXIT_NOT_THE_JOB, EXIT_TIME_LIMIT, Reason
 
+_STOPPING_POLL_S = 0.2
 jobs_argument = click.argument(
     "names", metavar="JOB...", nargs=-1, required=True, shell_complete=complete_job
 )
@@ -76,21 +79,95 @@ def scale(client: AdminClient, job: str, count: str, output: str) -> None:
 
 
 @click.command()
+@job_argument
+@click.option(
+    "--time",
+    "limit",
+    metavar="D",
+    help="A new limit, from each start. +2h adds to the present one.",
+)
+@click.option("--priority", type=int, metavar="N", help="Higher goes first.")
+@resource_options
+@output_option
+@client_options
+def update(
+    client: AdminClient,
+    job: str,
+    limit: str | None,
+    priority: int | None,
+    output: str,
+    **flags: Any,
+) -> None:
+    """Change a live job's time limit, priority or resources.
+
+    New resources are for the instances that have yet to start.
+    """
+    if limit and limit.startswith("+"):
+        details = client.show(job)
+        if not (present := details.spec.get("time") or details.defaults.get("time")):
+            raise BadInput(f"{details.name} has no time limit to add to")
+        job = details.id
+        limit = str(
+            Duration(parsed("--time", present, Duration) + parsed("--time", limit[1:], Duration))
+        )
+    view = client.update(job, time=limit, priority=priority, resources=take_resources(flags))
+    report(output, view, f"{view.name} updated" + (f"; its time limit is {limit}" if limit else ""))
+
+
+@click.command()
 @jobs_argument
 @output_option
 @client_options
-def stop(client: AdminClient, names: tuple[str, ...], output: str) -> None:
+def hold(client: AdminClient, names: tuple[str, ...], output: str) -> None:
+    """Start no more of these jobs until `muster release`. What runs goes on."""
+    found = [client.job(name) for name in names]  # A wrong name holds nothing.
+    held = [client.call(api.HOLD, job=job.id) for job in found]
+    if output == "json":
+        return show_json(held)
+    for job in held:
+        show(
+            f"{job.name} is on hold"
+            + (f"; {job.running:,} running will go on" if job.running else "")
+        )
+
+
+@click.command()
+@click.argument("names", metavar="[JOB]...", nargs=-1, shell_complete=complete_job)
+@click.option("--index", "indexes", metavar="LIST", help="Only these of an array, as in 3-5,9.")
+@click.option("--mine", is_flag=True, help="All of your live jobs.")
+@click.option("--user", metavar="USER", help="All of this user's live jobs.")
+@output_option
+@client_options
+def stop(
+    client: AdminClient,
+    names: tuple[str, ...],
+    indexes: str | None,
+    mine: bool,
+    user: str | None,
+    output: str,
+) -> None:
     """Stop jobs, and return once their processes are gone.
 
     Each process gets SIGTERM, the job's grace, and then SIGKILL. The record and logs stay.
     """
+    if [bool(names), mine, bool(user)].count(True) != 1:
+        raise click.UsageError("name the jobs to stop, or give --mine or --user")
+    if indexes is not None:
+        if len(names) != 1:
+            raise click.UsageError("--index goes with one JOB")
+        return _stop_indexes(client, names[0], indexes, output)
     found = [client.job(name) for name in names]  # A wrong name stops nothing.
+    if not names:  # The newest go first, so that no end starts a job that was waiting for it.
+        query = api.JobsQuery(live=True, newest=True, all=True, mine=mine, user=user)
+        found = [job for page in client.pages(api.JOBS, query) for job in page]
     stopped = [
         wait_for(client, job, "finished") or job
         for job in [client.stop(j.id, wait=False) for j in found]
     ]
     if output == "json":
         return show_json(stopped)
+    if not found:
+        complain(f"{user} has no live job" if user else "you have no live job")
     for before, job in zip(found, stopped, strict=True):
         show(f"{job.name} {'had already ' if before.finished_at else ''}{job.state}")
 
@@ -98,11 +175,26 @@ def stop(client: AdminClient, names: tuple[str, ...], output: str) -> None:
 @click.command()
 @job_argument
 @click.option("--failed", is_flag=True, help="Only the indexes of an array that did not succeed.")
+@click.option("--time", "limit", metavar="D", help="Another time limit.")
+@click.option("--priority", type=int, metavar="N", help="Another priority.")
+@resource_options
 @output_option
 @client_options
-def rerun(client: AdminClient, job: str, failed: bool, output: str) -> None:
-    """Run a finished job again, under the same name and a new id."""
-    view = client.call(api.RERUN, api.RerunBody(failed), job=job)
+def rerun(
+    client: AdminClient,
+    job: str,
+    failed: bool,
+    limit: str | None,
+    priority: int | None,
+    output: str,
+    **flags: Any,
+) -> None:
+    """Run a finished job again, under the same name and a new id.
+
+    What you do not give stays as it was.
+    """
+    body = api.RerunBody(failed, limit, priority, take_resources(flags) or None)
+    view = client.call(api.RERUN, body, job=job)
     part = f", for {view.count - view.succeeded:,} of {view.count:,}" if view.succeeded else ""
     report(output, view, f"{view.name} submitted again{part}")
 
@@ -131,6 +223,14 @@ def delete(client: AdminClient, names: tuple[str, ...], output: str) -> None:
             show(f"{job.name} deleted")
     if output == "json":
         show_json(deleted)
+
+
+def _stop_indexes(client: AdminClient, name: str, indexes: str, output: str) -> None:
+    job = client.call(api.STOP, api.StopBody(indexes), job=name)
+    query = api.InstancesQuery(user=job.owner, name=job.name, state="stopping", fold=True)
+    while any(client.pages(api.INSTANCES, query)):
+        time.sleep(_STOPPING_POLL_S)
+    report(output, [client.job(job)], f"{job.name}: stopped what was left of {indexes}")
 
 
 def _ids_meant(

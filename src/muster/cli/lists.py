@@ -1,52 +1,145 @@
-"""`jobs`, `ps` and `nodes`."""
+"""`jobs`, `ps`, `queue` and `nodes`."""
 
+import functools
 import time
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
-from typing import TypeVar
+from itertools import chain, islice
+from typing import Any, TypeVar
 
 import click
 
-from muster.cli.options import client_options, complete_job, complete_node, output_option
+from muster.cli.options import Command, client_options, complete_job, complete_node, output_option
 from muster.cli.output import complain, show_json_pages, show_table
 from muster.client.admin import AdminClient
-from muster.model.api.jobs import InstanceView, JobView
+from muster.model.api.base import MAX_PAGE
+from muster.model.api.jobs import (
+    ATTEMPTS,
+    INSTANCES,
+    JOBS,
+    WAITING,
+    AttemptsQuery,
+    Filters,
+    InstancesQuery,
+    InstanceView,
+    JobsQuery,
+    JobView,
+    QueueEntry,
+)
 from muster.model.api.nodes import NodeView
 from muster.model.hardware import id_ranges
 from muster.model.wording import about_size, about_time, counted
 
 T = TypeVar("T")
+_RECENT_JOBS = 10
+INSTANCE_HEADINGS = [
+    *("JOB", "INDEX", "STATE", "OWNER", "ATTEMPT", "NODE", "PID"),
+    *("HOLDS", "TIME", "LEFT", "MESSAGE"),
+]
+
+
+def filter_options(command: Command) -> Command:
+    """Gives the command `filters`: those that were given, as the keys of a query."""
+
+    @click.option("--mine", is_flag=True, help="Only your own.")
+    @click.option("--user", metavar="USER", help="Only this user's.")
+    @click.option(
+        "--label",
+        metavar="SELECTOR",
+        multiple=True,
+        help="Only jobs so labelled, as in paper=icml.",
+    )
+    @click.option("--name", metavar="PATTERN", help="Only jobs so named, as in 'train-*'.")
+    @functools.wraps(command)
+    def with_filters(**arguments: Any) -> Any:
+        filters = {key: arguments.pop(key) for key in ("mine", "user", "name")}
+        filters |= {key: ",".join(arguments.pop(key, ())) for key in ("label", "state")}
+        return command(filters={key: value for key, value in filters.items() if value}, **arguments)
+
+    return with_filters
+
+
+_state_option = click.option(
+    "--state", metavar="STATE", multiple=True, help="Only in this state, or these with commas."
+)
 
 
 @click.command()
-@click.option("-a", "--all", "every", is_flag=True, help="Also jobs whose name a newer one took.")
+@click.option(
+    "-a",
+    "--all",
+    "every",
+    is_flag=True,
+    help="Older ones too, and those whose name a newer one took.",
+)
+@_state_option
+@filter_options
 @output_option
 @client_options
-def jobs(client: AdminClient, every: bool, output: str) -> None:
-    """List jobs, oldest first."""
-    headings = ["NAME", "OWNER", "KIND", "STATE", "INSTANCES", "AGE", "ID", "MESSAGE"]
-    show_list(output, client.job_pages(superseded=every), headings, _job_cells, "there are no jobs")
+def jobs(client: AdminClient, every: bool, filters: dict[str, Any], output: str) -> None:
+    """List live jobs and the last few to finish, oldest first.
+
+    JSON leaves out only the jobs whose name a newer one took.
+    """
+    headings = ["NAME", "NUMBER", "OWNER", "KIND", "STATE", "INSTANCES", "AGE", "ID", "MESSAGE"]
+    nothing = "no job matches" if filters else "there are no jobs"
+    if every or output == "json":
+        pages = client.pages(JOBS, JobsQuery(all=every, **filters))
+        return show_list(output, pages, headings, _job_cells, nothing)
+    live = list(chain.from_iterable(client.pages(JOBS, JobsQuery(live=True, **filters))))
+    pages = client.pages(JOBS, JobsQuery(finished=True, newest=True, **filters))
+    finished = list(islice((job for page in pages for job in page if job.finished_at), MAX_PAGE))
+    by_id = {job.id: job for job in live + finished[:_RECENT_JOBS]}
+    show_list(output, [[by_id[key] for key in sorted(by_id)]], headings, _job_cells, nothing)
+    if left_out := len(finished[_RECENT_JOBS:]):
+        words = "at least " * (len(finished) == MAX_PAGE) + counted(left_out, "older job")
+        complain(f"{words} left out; add --all to list everything")
 
 
 @click.command()
 @click.argument("job", required=False, shell_complete=complete_job)
 @click.option("-a", "--all", "every", is_flag=True, help="One row an attempt, ended ones too.")
 @click.option("--node", metavar="NODE", shell_complete=complete_node, help="What this node holds.")
+@_state_option
+@filter_options
 @output_option
 @client_options
-def ps(client: AdminClient, job: str | None, every: bool, node: str | None, output: str) -> None:
+def ps(
+    client: AdminClient,
+    job: str | None,
+    every: bool,
+    node: str | None,
+    filters: dict[str, Any],
+    output: str,
+) -> None:
     """List the instances that have not finished, or all those of JOB."""
     if node is not None and (job or every):
         raise click.UsageError("--node goes with neither JOB nor --all")
-    fold = output == "table"
-    pages = client.attempts(job) if every else client.instance_pages(job, fold=fold, node=node)
-    headings = ["JOB", "INDEX", "STATE", "ATTEMPT", "NODE", "PID", "HOLDS", "TIME", "MESSAGE"]
+    if every:
+        pages = client.pages(ATTEMPTS, AttemptsQuery(job=job, **filters))
+    else:
+        query = InstancesQuery(job=job, node=node, fold=output == "table", **filters)
+        pages = client.pages(INSTANCES, query)
     nothing = "nothing has started" if every else f"{job} has no instances"
     if not (job or every):
         nothing = "nothing is running or waiting; `muster jobs` lists finished work"
-    show_list(
-        output, pages, headings, _instance_cells, f"{node} holds nothing" if node else nothing
-    )
+    if filters or node:
+        nothing = "no instance matches" if filters else f"{node} holds nothing"
+    show_list(output, pages, INSTANCE_HEADINGS, instance_cells, nothing)
+
+
+@click.command()
+@filter_options
+@output_option
+@client_options
+def queue(client: AdminClient, filters: dict[str, Any], output: str) -> None:
+    """List the jobs that wait, in order, each with the reason.
+
+    A job further down may start first if it fits and delays none above it.
+    """
+    headings = ["POSITION", "JOB", "OWNER", "PRIORITY", "WAITING", "ASKS FOR", "AGE", "REASON"]
+    pages = client.pages(WAITING, Filters(**filters))
+    show_list(output, pages, [*headings, "MESSAGE"], _queue_cells, "nothing is waiting")
 
 
 @click.command()
@@ -77,33 +170,51 @@ def tally(job: JobView) -> str:
     if job.kind == "service":
         return f"{job.healthy}/{job.count} healthy"
     parts = [f"{job.succeeded}/{job.count} succeeded"]
-    parts += [f"{n} {word}" for n, word in ((job.failed, "failed"), (job.running, "running")) if n]
+    counts = {"failed": job.failed, "stopped": job.stopped, "running": job.running}
+    parts += [f"{count} {word}" for word, count in counts.items() if count]
     return ", ".join(parts)
 
 
+def _queue_cells(entry: QueueEntry) -> list[object]:
+    cells = [entry.position, entry.job, entry.owner, entry.priority, entry.waiting]
+    asks = plainly(entry.resources) or None
+    return [*cells, asks, span(entry.created_at), entry.reason, entry.message]
+
+
+def plainly(value: object) -> str:
+    """A value from a job file, on one line."""
+    if isinstance(value, dict):
+        return " ".join(f"{key}={plainly(inner)}" for key, inner in value.items())
+    return ",".join(map(plainly, value)) if isinstance(value, list) else str(value)
+
+
 def _job_cells(job: JobView) -> list[object]:
-    cells = [job.name, job.owner, job.kind, job.state, tally(job)]
+    cells = [job.name, job.number, job.owner, job.kind, job.state, tally(job)]
     return [*cells, span(job.created_at), job.id, job.message]
 
 
-def _instance_cells(instance: InstanceView) -> list[object]:
+def instance_cells(instance: InstanceView) -> list[object]:
     return [
         instance.job,
         instance.index
         if instance.index == instance.last_index
         else f"{instance.index}-{instance.last_index}",
         instance.state,
+        instance.owner,
         instance.attempt_number,
         instance.node,
         instance.pid,
         " ".join(_holdings(instance)) or None,
         instance.started_at and span(instance.started_at, instance.finished_at),
+        None if instance.time_left_seconds is None else about_time(instance.time_left_seconds),
         instance.message or ("healthy" if instance.healthy else ""),
     ]
 
 
 def _holdings(instance: InstanceView) -> list[str]:
-    words = [f"{name}={port}" for name, port in instance.ports.items()]
+    words = [f"cpu={instance.cpu:g}"] if instance.cpu and not instance.cpu_ids else []
+    words += [f"memory={about_size(instance.memory_bytes)}"] if instance.memory_bytes else []
+    words += [f"{name}={port}" for name, port in instance.ports.items()]
     words += [
         f"{name}={','.join(instance.devices.get(name, [str(n)]))}"
         for name, n in instance.custom.items()

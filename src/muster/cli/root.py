@@ -16,10 +16,12 @@ EXIT_BROKEN_PIPE = 141
 
 # The sections of `muster --help`, with each command as MODULE.NAME.
 _SECTIONS = {
-    "Run work": "run.run apply.apply jobs.wait logs.logs",
-    "Look": "lists.jobs lists.ps lists.nodes watch.endpoints topology.topology ui.ui",
+    "Run work": "run.run run.shell apply.apply jobs.wait logs.logs",
+    "Get inside": "inside.exec inside.forward",
+    "Look": "lists.jobs lists.ps lists.queue show.show lists.nodes watch.endpoints "
+    "topology.topology ui.ui",
     "Explain": "explain.why explain.history watch.events simulate.simulate",
-    "Change": "jobs.scale jobs.stop jobs.rerun jobs.delete",
+    "Change": "jobs.update jobs.hold jobs.scale jobs.stop jobs.rerun jobs.delete",
     "Volumes and providers": "resources.volumes resources.volume resources.reserve "
     "resources.unreserve resources.operate resources.operations resources.abandon",
     "Run a cluster": "local.up local.down daemons.server daemons.agent kube.kube",
@@ -28,7 +30,14 @@ _SECTIONS = {
     "Get access": "access.token access.login access.logout",
     "Maintain nodes": "nodes.cordon nodes.uncordon nodes.drain nodes.forget nodes.roll-call",
 }
-_SYNONYMS = {"cancel": "stop", "kill": "stop", "submit": "run", "status": "jobs", "queue": "jobs"}
+_SYNONYMS = {
+    "cancel": "stop",
+    "kill": "stop",
+    "submit": "run",
+    "status": "jobs",
+    "describe": "show",
+    "ssh": "shell",
+}
 _PLACES = [place.split(".") for section in _SECTIONS.values() for place in section.split()]
 _MODULES = {name: module for module, name in _PLACES}
 

@@ -28,7 +28,7 @@ _WAIT_MS = 20_000
 @output_option
 @client_options
 def endpoints(client: AdminClient, job: str, follow: bool, output: str) -> None:
-    """List where a service's healthy instances can be reached."""
+    """List where a job's ports can be reached. Of a service, only the healthy."""
     version = ""
     while follow or not version:
         found = client.calls.insist(ENDPOINTS, EndpointsQuery(version, _WAIT_MS), job=job)
@@ -42,7 +42,7 @@ def endpoints(client: AdminClient, job: str, follow: bool, output: str) -> None:
             if version:
                 show("")
             if not show_table(["INDEX", "NODE", "ADDRESS"], [found.items], _endpoint_cells):
-                complain(f"no instance of {job} is healthy")
+                complain(f"no instance of {job} is running and healthy")
         version = found.version
 
 
