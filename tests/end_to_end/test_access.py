@@ -35,7 +35,7 @@ WHO_MAY = {
             *("GET /v1/nodes", "GET /v1/nodes/x", "GET /v1/nodes/x/history"),
             *("GET /v1/events", "GET /v1/whoami", "GET /v1/quotas", "GET /v1/usage"),
             *("GET /v1/overview", "GET /v1/queue", "GET /v1/nodes/x/topology", "GET /metrics"),
-            "POST /v1/tickets",
+            *("POST /v1/tickets", "GET /v1/jobs/x/details", "GET /v1/waiting"),
             *("GET /v1/volumes", "GET /v1/operations", "GET /v1/operations/x"),
         ],
         READERS,
@@ -44,6 +44,7 @@ WHO_MAY = {
         [
             *("POST /v1/jobs", "POST /v1/apply", "GET /v1/jobs/x/logs", "DELETE /v1/jobs/x"),
             *("POST /v1/jobs/x/scale", "POST /v1/jobs/x/stop", "POST /v1/jobs/x/rerun"),
+            *("POST /v1/jobs/x/update", "POST /v1/jobs/x/hold", "GET /v1/jobs/x/stream"),
             *("POST /v1/volumes", "POST /v1/volumes/x/grow", "DELETE /v1/volumes/x"),
             *("POST /v1/jobs/x/release", "PUT /v1/uploads/x", "PUT /v1/uploads/x/x"),
         ],
@@ -89,7 +90,7 @@ def test_every_route_that_changes_a_job_refuses_another_user(cluster):
     routes = [one for one in ROUTES if one.method != "GET" and "{job}" in one.path]
     assert routes
     for route in routes:
-        body = {"count": 1} if route.path.endswith("/scale") else None
+        body = {"scale": {"count": 1}, "update": {"priority": 1}}.get(route.path.split("/")[-1])
         status, answer = cluster.api(route.method, route.path.format(job="x"), body, token=bob)
         assert (status, "belongs to ann" in answer["message"]) == (403, True), route.path
     cluster.muster("delete", "x")
@@ -99,8 +100,8 @@ def test_a_user_can_change_and_read_only_their_own_jobs(cluster):
     ann, bob = ({"MUSTER_TOKEN": cluster.token("user", "--user", name)} for name in ("ann", "bob"))
     job = b"{name: hers, kind: service, command: exec sleep 600, env: {SECRET: x}}"
     cluster.muster("apply", "-", stdin=job, env=ann)
-    for words in ("stop hers", "logs hers", "delete hers", "scale hers 0", "apply --dry-run -"):
-        refused = cluster.muster(*words.split(), stdin=job.replace(b"x}", b"y}"), env=bob, status=1)
+    for words in ("stop hers", "logs hers", "delete hers", "scale hers 0", "stop --user ann"):
+        refused = cluster.muster(*words.split(), env=bob, status=1)
         assert ("hers belongs to ann" in refused.stderr, refused.stdout) == (True, "")
     assert "role admin" in cluster.muster("cordon", "any", env=ann, status=1).stderr
     cluster.muster("stop", "hers", env=ann)

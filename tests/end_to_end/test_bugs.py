@@ -51,6 +51,6 @@ def test_the_innocent_go_on_through_a_reload_that_outlasts_a_lease(buggy):
     (event,) = eventually(lambda: buggy.json("events", "--job", "unplaceable"))
     assert event["kind"] == "set_aside"
     assert "muster release unplaceable" in buggy.muster("why", "unplaceable").stdout
-    eventually(lambda: "the job unplaceable" in log.read_text().partition("set aside")[2])
+    eventually(lambda: "/unplaceable" in log.read_text().partition("set aside")[2])
     assert buggy.json("ps", "solo") == before
     assert (buggy.work / "agent-node.log").read_text().count("joined") == 1

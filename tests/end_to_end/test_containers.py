@@ -8,8 +8,9 @@ from urllib.request import urlopen
 import psutil
 import pytest
 
-from tests.support.cluster import eventually, until_file
+from tests.support.cluster import eventually, is_alive, until_file
 from tests.support.people import IMAGE, UIDS, Lab
+from tests.support.terminal import Terminal
 
 
 @pytest.fixture(scope="module", params=["ann", "root"])
@@ -121,3 +122,29 @@ def test_a_node_without_podman_is_no_candidate(fresh):
     fresh.start_agent(env={"PATH": "/nowhere"})
     fresh.detach("boxed", "true", "--image", IMAGE)
     assert "1 node with no podman" in fresh.muster("why", "boxed").stdout
+
+
+def test_a_script_input_a_terminal_and_exec_are_inside_it(lab):
+    env = {"MUSTER_TOKEN": lab.tokens[lab.user]} if lab.user in UIDS else {}
+    (lab.work / lab.user / "job.sh").write_text("test -e /usr || umask; cat")
+    flags = ("--cpu", "0.01", "--image", IMAGE)
+    done = lab.by(lab.user, "run", *flags, "-i", "--script", "job.sh", stdin=b"in", umask=0o007)
+    assert done.stdout == "0007\nin"
+    where = {"env": env, "cwd": lab.work / lab.user, "size": (30, 90)}
+    with Terminal(lab, "shell", "--name", "box", *flags, **where) as shell:
+        eventually(lambda: shell.ask("test -e /usr || busybox stty size") == "30 90")
+        look = (
+            "exec",
+            "box",
+            "-i",
+            "--",
+            "sh",
+            "-c",
+            "test -e /usr || echo $MUSTER_JOB; cat; exit 4",
+        )
+        assert lab.by(lab.user, *look, stdin=b"in", status=4).stdout == "box\nin"
+        with Terminal(lab, "exec", "box", "--tty", "sh", **where) as second:
+            pid = int(second.ask("test -t 0 && echo $$"))
+        eventually(lambda: not is_alive(pid))
+        shell.type("exit 5\n")
+        assert shell.exit_code() == 5

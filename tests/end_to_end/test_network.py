@@ -11,6 +11,7 @@ import pytest
 
 from tests.support.cluster import eventually, is_alive, until_file
 from tests.support.network import NODES, SERVER, Network
+from tests.support.terminal import Terminal
 
 SLEEPER = {"name": "web", "kind": "service", "command": "exec sleep 600"}
 
@@ -181,3 +182,22 @@ def test_a_drain_s_deadline_fails_a_task_even_if_it_exits_with_0(network):
     hub.muster("uncordon", "a")
     assert "polite[0] stopped: its node was drained" in told
     assert "its node was drained" in hub.muster("wait", "polite", status=125).stderr
+
+
+def test_a_shell_exec_and_forward_reach_two_nodes_that_have_no_open_port(network):
+    hub, laptop = network.hub, network.machines["c"]
+    laptop.muster("login", SERVER, "--token", hub.token("admin"))
+    for node in "ab":
+        with Terminal(laptop, "shell", "--name", node, "--nodes", f"node={node}") as terminal:
+            assert terminal.ask("echo $MUSTER_NODE") == node
+            assert laptop.muster("exec", node, "printenv", "MUSTER_NODE").stdout == f"{node}\n"
+            assert subprocess.check_output([*network.machines[node].enter, "ss", "-Hltu"]) == b""
+            terminal.type("exit 3\n")
+            assert terminal.exit_code() == 3
+    server = "exec python -m http.server --bind 127.0.0.1 $PORT_WEB"
+    hub.detach("files", server, "--port", "web", "--nodes", "node=a")
+    eventually(lambda: "Serving" in hub.muster("logs", "files").stdout)
+    forward = laptop.start("forward", "files", "--local", "8000")
+    assert forward.stdout.readline() == b"127.0.0.1:8000\n"
+    get = "import urllib.request as u; print(u.urlopen('http://127.0.0.1:8000').status)"
+    assert subprocess.check_output([*laptop.enter, sys.executable, "-c", get]) == b"200\n"

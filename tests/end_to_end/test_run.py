@@ -92,7 +92,7 @@ def test_only_path_is_inherited_and_nothing_is_expanded(cluster):
         cluster, "--env", "A=$HOME `x`", "--env", "B", "--port", "my-api", B="é", C="no"
     )
     (instance,) = cluster.json("ps", "env")
-    assert env.pop("USER")
+    assert (bool(env.pop("USER")), "PORT_MY_API:" in env.pop("MUSTER_GIVEN")) == (True, True)
     assert env == {
         "PATH": cluster.env["PATH"],
         "HOME": str(cluster.work),
@@ -101,6 +101,9 @@ def test_only_path_is_inherited_and_nothing_is_expanded(cluster):
         "PORT_MY_API": str(instance["ports"]["my-api"]),
         "MUSTER_JOB": "env",
         "MUSTER_JOB_ID": instance["job_id"],
+        "MUSTER_JOB_NUMBER": str(cluster.json("show", "env")["number"]),
+        "PWD": str(cluster.work),
+        "PYTHONUNBUFFERED": "1",
         "MUSTER_INDEX": "0",
         "MUSTER_COUNT": "1",
         "MUSTER_ATTEMPT": "1",
