@@ -98,6 +98,38 @@ def use_released_keepers(cluster, stage):
     assert not is_alive(doomed["pid"])
 
 
+def ask_for_what_is_new(cluster, has_new_agent):
+    """A new agent can enter an old keeper's attempt, but nothing can change that keeper's limit."""
+    assert "older Muster" in cluster.muster("update", "task", "--time", "2h", status=1).stderr
+    inside = cluster.muster("exec", "task", "printenv", "MUSTER_JOB", status=None)
+    script = cluster.muster("run", "--cpu", "0.01", "--script", "-", stdin=b"echo ran", status=None)
+    if has_new_agent:
+        assert (inside.stdout, script.stdout) == ("task\n", "ran\n")
+    else:
+        assert ("too old" in inside.stderr, "newer agent" in script.stderr) == (True, True)
+
+
+def test_what_the_release_finished_is_not_run_again_for_a_umask_a_link_or_a_default(
+    cluster, released
+):
+    (cluster.work / "v1").mkdir()
+    (current := cluster.work / "current").symlink_to("v1")
+    (current / "jobs.yaml").write_text(
+        "[{name: a, command: 'true'}, {name: b, command: 'true', workdir: .}]"
+    )
+    shell = {"cwd": current, "env": {"PWD": str(current)}, "umask": 0o007}
+    server = cluster.start_server(program=released)
+    cluster.start_agent(program=released)
+    cluster.muster("apply", "jobs.yaml", program=released, **shell)
+    cluster.muster("wait", "a", "b", program=released)
+    assert {one["action"] for one in cluster.json("apply", "jobs.yaml", **shell)} == {"unchanged"}
+    server.terminate()
+    server.wait()
+    cluster.start_server()
+    cluster.muster("quota", "set", "--everyone", "--default-memory", "1G", "--max-time", "1h")
+    assert {one["action"] for one in cluster.json("apply", "jobs.yaml", **shell)} == {"unchanged"}
+
+
 @pytest.mark.parametrize("store", ["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
 def test_upgrading_the_server_and_then_the_agent_disturbs_nothing(
     request, cluster, released, store
@@ -121,6 +153,7 @@ def test_upgrading_the_server_and_then_the_agent_disturbs_nothing(
         assert (roll["answered"], roll["orphans"], bool(roll["repairs"])) == (True, 0, False)
         assert apply_all(cluster) == {"unchanged"}
         use_released_keepers(cluster, stage)
+        ask_for_what_is_new(cluster, has_new_agent=stage == "agent")
         Everyday(cluster).do_all()
         assert (processes(cluster, LASTING), logs(cluster, LASTING)) == (running, printed)
         assert len(cluster.json("endpoints", "web")) == 2

@@ -90,3 +90,15 @@ def test_every_link_in_the_manual_leads_somewhere():
                     page.name,
                     anchor,
                 )
+
+
+def test_the_script_and_the_sweep_of_the_first_day(fresh):
+    page = (REPOSITORY / "docs" / "start.md").read_text()
+    blocks = [
+        one for one in re.findall(r"```sh\n(.*?)```", page, re.DOTALL) if "muster wait" in one
+    ]
+    said = subprocess.check_output(
+        ["sh", "-ec", "".join(blocks)], cwd=fresh.work, env=fresh.env, text=True
+    )
+    assert "training with 0.01" in fresh.lines_of("train-1.out")[0]
+    assert said.endswith("rate 0.1\nrate 0.01\nrate 0.001\n")

@@ -1,7 +1,10 @@
 """`apply`."""
 
+from collections.abc import Sequence
+
 import click
 import msgspec
+from msgspec.structs import replace
 
 from muster.cli import local
 from muster.cli.options import client_options, output_option
@@ -9,8 +12,10 @@ from muster.cli.output import coloured, complain, printable, show, show_json
 from muster.client.admin import AdminClient
 from muster.client.submitting import real_workdirs, search_path, umask
 from muster.documents.job_file import read_job_files
+from muster.errors import BadInput
 from muster.model.api.jobs import APPLY, Applied, ApplyBody, Landing
 from muster.model.codec import to_document
+from muster.model.spec import JobSpec
 
 _NODES_NAMED = 10
 
@@ -28,11 +33,8 @@ def apply(client: AdminClient, files: tuple[str, ...], dry_run: bool, output: st
     A FILE of - is standard input.
     """
     specs = read_job_files(files)
-    body = ApplyBody(
-        tuple(map(to_document, specs)), search_path(), dry_run, umask(), real_workdirs(specs)
-    )
     local.start_unless_configured()
-    results = client.call(APPLY, body)
+    results = _send(client, specs, real_workdirs(specs), dry_run)
     for result in results:
         if result.warning:
             complain(f"warning: {result.warning}. It waits until that changes.")
@@ -67,3 +69,17 @@ def _show_landing(landing: Landing) -> None:
         show(f"  {sum(count for _, count in rest):,} would start on {len(rest):,} other nodes")
     if landing.waiting:
         show(f"  {landing.waiting:,} would wait: {printable(landing.message)}")
+
+
+def _send(
+    client: AdminClient, specs: Sequence[JobSpec], real: dict[str, str], dry_run: bool
+) -> list[Applied]:
+    body = ApplyBody(tuple(map(to_document, specs)), search_path(), dry_run, umask(), real)
+    try:
+        return client.call(APPLY, body)
+    except BadInput as error:
+        if not error.message.startswith("real_workdirs: unknown key"):
+            raise
+    # An older server has directories without their links, and would take these for changed.
+    specs = [replace(spec, workdir=real.get(str(spec.workdir), spec.workdir)) for spec in specs]
+    return _send(client, specs, {}, dry_run)

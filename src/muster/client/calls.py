@@ -25,7 +25,7 @@ T = TypeVar("T")
 Query = TypeVar("Query", bound=PageQuery)
 _RETRY_S = 0.2
 # Keys that are sent unasked, and that a request can do without if its server is older.
-_DISPENSABLE = ("umask", "real_workdirs", "finished")
+_DISPENSABLE = ("umask", "finished")
 _OUTAGE_PATIENCE_S = 600.0
 
 
