@@ -162,9 +162,16 @@ class Engine:
         self, request: Request, avoid: Collection[str] = (), *, if_empty: bool = False
     ) -> int:
         """An upper bound on how many instances fit at once, from amounts alone."""
+        return (
+            int(self.room_by_row(request, avoid, if_empty=if_empty).sum())
+            if self.table.count
+            else 0
+        )
+
+    def room_by_row(
+        self, request: Request, avoid: Collection[str] = (), *, if_empty: bool = False
+    ) -> Column:
         table, shape = self.table, request.shape
-        if not table.count:
-            return 0
         entry, plan = self.cache.entry(shape), self._plan(request)
         fits = table.present if if_empty else self._scores(entry, _NO_AFFINITY, avoid) != UNFIT
         for rule in entry.filters + plan.filters if if_empty else ():
@@ -173,12 +180,13 @@ class Engine:
             term.key == NODE_NAME and self.topology_counts.is_peer(request.affinity, term.peers)
             for term in request.affinity.apart
         )
-        each = fits * (1 if is_alone else MAX_COUNT)
+        each: Column = fits * (1 if is_alone else MAX_COUNT)
+        each[[table.rows[name] for name in avoid if name in table.rows]] = 0
         for name, amount in shape.amounts:
             if name != REVOCABLE:
                 have = (self._all.total if if_empty else self._all.free)(name)
                 each = np.minimum(each, np.maximum(have, 0) // amount)
-        return int(each.sum())
+        return each
 
     def open_rows(self, request: Request) -> list[int]:
         """The rows that suit it, or would if the work on them were gone."""

@@ -7,7 +7,7 @@ it, so put the hardest first. `avoid` names nodes that no member may use.
 A gang's *room* is how many of its members fit. A caller starts the gang if `fit` gives places, and
 otherwise lets it wait, holding nothing:
 
-    places, room = gang.fit(engine, members, avoid)
+    places, room, avoid = gang.fit(engine, members, avoid)
     if not places:
         wait = gang.lack_of_room(engine, members, room)
 """
@@ -19,6 +19,7 @@ from typing import NamedTuple
 from muster.model.request import Request
 from muster.model.states import Reason
 from muster.model.wire.attempts import Grant
+from muster.scheduler import domains
 from muster.scheduler.engine import Engine
 from muster.scheduler.queue.fair_queue import Wait
 
@@ -28,18 +29,26 @@ Place = tuple[str, Grant]  # A node, and what a member would hold there.
 class Fit(NamedTuple):
     places: list[Place]  # One for each member, or none.
     room: int
+    avoid: Collection[str] = ()  # With these, which may be more than it was given.
 
 
 def fit(engine: Engine, members: Sequence[Request], avoid: Collection[str] = ()) -> Fit:
     """Finds places for all the members or for none, and charges nothing. It may run in a trial.
 
-    Until the engine changes, placing the members in order chooses these same places.
+    Until the engine changes, placing them in order with `Fit.avoid` chooses these same places.
     """
     if (room := _most_room(engine, members, avoid)) < len(members):
         return Fit([], room)
-    with engine.trial():
-        places = list(place_each(engine, members, avoid))
-    return Fit(places if len(places) == len(members) else [], len(places))
+    room, are_alike = 0, len(set(members)) == 1
+    for closed in (
+        domains.choices(engine, members[0], len(members), avoid) if are_alike else [avoid]
+    ):
+        with engine.trial():
+            places = list(place_each(engine, members, closed))
+        if len(places) == len(members):
+            return Fit(places, len(places), closed)
+        room = max(room, len(places))
+    return Fit([], room)
 
 
 def place_each(
@@ -83,6 +92,15 @@ def _most_room(
 ) -> int:
     """An upper bound on the room, without a trial: members that are alike are counted at once."""
     return sum(
-        min(engine.most_of(request, avoid, if_empty=if_empty), count)
+        min(room_for(engine, request, avoid, if_empty=if_empty), count)
         for request, count in Counter(members).items()
     )
+
+
+def room_for(
+    engine: Engine, request: Request, avoid: Collection[str] = (), *, if_empty: bool = False
+) -> int:
+    """An upper bound on how many such members fit, in one domain if they must."""
+    if (found := domains.required(engine, request, avoid, if_empty=if_empty)) is None:
+        return engine.most_of(request, avoid, if_empty=if_empty)
+    return found[-1].room if found else 0

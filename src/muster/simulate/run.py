@@ -1,7 +1,7 @@
 """Places a scenario's work: by priority, then in input order. Nothing ends."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, repeat
 from typing import Any, NamedTuple
@@ -73,16 +73,18 @@ def place(engine: Engine, work: list[Work]) -> tuple[list[Outcome], float]:
 def _place(engine: Engine, outcome: Outcome) -> None:
     work, request = outcome.work, outcome.work.request
     exact, aligned = request.shape.needs_exact_fit, request.shape.aligned
+    avoid: Collection[str] = ()
     if work.is_gang:
         members = [request] * len(work.indexes)
         engine.add_to_mix(request, len(members))
-        if (room := gang.fit(engine, members).room) < len(members):
+        _, room, avoid = gang.fit(engine, members)
+        if room < len(members):
             outcome.unplaced = gang.lack_of_room(engine, members, room) or _why_not(engine, work)
             return
     for _ in work.indexes:
         if exact and not work.is_gang:
             engine.add_to_mix(request)  # As it arrives: the GPU mix knows nothing in advance.
-        if (node := engine.choose(request)) is None:
+        if (node := engine.choose(request, avoid)) is None:
             outcome.unplaced = _why_not(engine, work)
             return
         grant = engine.grant_on(node, request) if exact else None

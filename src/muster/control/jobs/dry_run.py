@@ -1,7 +1,7 @@
 """Where the jobs of a dry run would land."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from muster.control.jobs.dependencies import Scope, Siblings, is_unmet
 from muster.control.jobs.kinds import kind_of
@@ -65,15 +65,17 @@ class Trial:
 
     def _land(self, spec: JobSpec, resolved: Iterable[Request | Wait], wanted: int) -> Landing:
         engine, nodes = self._cluster.engine, Counter[str]()
+        avoid: Collection[str] = ()
         if kind_of(spec).starts_together:
             resolved = list(resolved)
             members = [request for request in resolved if isinstance(request, Request)]
-            if 0 < (room := gang.fit(engine, members).room) < len(members):
+            _, room, avoid = gang.fit(engine, members)
+            if 0 < room < len(members):
                 return Landing({}, wanted, *gang.too_little_room(room, wanted))
         for request in resolved:
             if isinstance(request, Wait):
                 return Landing(nodes, wanted - nodes.total(), *request)
-            if (place := next(gang.place_each(engine, [request]), None)) is None:
+            if (place := next(gang.place_each(engine, [request], avoid), None)) is None:
                 return Landing(nodes, wanted - nodes.total(), *wait_for(engine.explain(request)))
             nodes[place[0]] += 1
         left = wanted - nodes.total()

@@ -15,11 +15,12 @@ from collections.abc import Collection, Hashable, Iterator, Sequence
 from functools import cached_property, partial
 
 from muster.control.placement.preemption import instances_waiting, preempt_for
-from muster.control.placement.room import occupants_of, reserved_by_others, within_quota
+from muster.control.placement.room import occupants_of, ways_to_bar, within_quota
 from muster.control.state.cluster import Cluster
 from muster.model.node import CPU, MEMORY
 from muster.model.states import Reason
 from muster.model.wording import about_time
+from muster.scheduler import gang
 from muster.scheduler.queue import backfill
 from muster.scheduler.queue.backfill import BackfillReservation
 from muster.scheduler.queue.fair_queue import NO_LIMIT, QueueClass, Rank, Wait
@@ -59,7 +60,7 @@ class Planner:
     def in_the_way_of(self, waiting: QueueClass) -> Wait | None:
         """Says whose reservation a class waits behind, if it would start but for that."""
         cluster, engine, closed = self._cluster, self._cluster.engine, self._reserved_from(waiting)
-        if not closed or engine.most_of(waiting.request, waiting.avoid) < waiting.together:
+        if not closed or gang.room_for(engine, waiting.request, waiting.avoid) < waiting.together:
             return None
         if (node := engine.choose(waiting.request, waiting.avoid)) is None:
             return None
@@ -238,10 +239,13 @@ def drop(cluster: Cluster, waiting: QueueClass) -> None:
 def forecast(cluster: Cluster, waiting: QueueClass) -> BackfillReservation | None:
     """Works out where and when a class could start, if nothing else did. It changes nothing."""
     own = cluster.scheduling.backfill_reservations.get(waiting)
-    nearest = backfill.nearest_nodes(cluster.engine, waiting, reserved_by_others(cluster, waiting))
-    kept = [node for node in own.places if node in nearest] if own else []
-    nodes, occupants = dict.fromkeys([*kept, *nearest]), partial(occupants_of, cluster)
-    return backfill.plan(cluster.engine, waiting, nodes, occupants, cluster.now)
+    plans = []
+    for barred in ways_to_bar(cluster, waiting):
+        nearest = backfill.nearest_nodes(cluster.engine, waiting, barred)
+        kept = [node for node in own.places if node in nearest] if own else []
+        nodes, occupants = dict.fromkeys([*kept, *nearest]), partial(occupants_of, cluster)
+        plans.append(backfill.plan(cluster.engine, waiting, nodes, occupants, cluster.now))
+    return min(filter(None, plans), key=lambda plan: plan.start_at, default=None)
 
 
 def _install(cluster: Cluster, new: BackfillReservation) -> None:

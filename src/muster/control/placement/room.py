@@ -5,8 +5,11 @@ from collections.abc import Iterator
 from muster.control.state.cluster import Cluster
 from muster.control.users import quotas
 from muster.model.records import Attempt
+from muster.scheduler import domains
 from muster.scheduler.queue.backfill import Occupant
 from muster.scheduler.queue.fair_queue import QueueClass
+
+_MOST_DOMAINS_TRIED = 16
 
 
 def occupant(cluster: Cluster, attempt: Attempt) -> Occupant:
@@ -36,6 +39,24 @@ def reserved_by_others(cluster: Cluster, waiting: QueueClass) -> set[str]:
         if other != waiting and other.priority >= waiting.priority
         for node in reservation.places
     }
+
+
+def ways_to_bar(cluster: Cluster, waiting: QueueClass) -> list[set[str]]:
+    """The nodes that a plan for a class may not use: one set, or one for each domain to try."""
+    engine, barred = cluster.engine, reserved_by_others(cluster, waiting) | waiting.avoid
+    found = (
+        domains.required(engine, waiting.request, barred, if_empty=True)
+        if waiting.together > 1
+        else None
+    )
+    if found is None:
+        return [barred]
+    free = engine.room_by_row(waiting.request)
+    large = [domain.nodes for domain in found if domain.room >= waiting.together]
+    emptiest = sorted(
+        large, key=lambda nodes: -sum(free[engine.table.rows[name]] for name in nodes)
+    )
+    return [domains.outside(engine, nodes) for nodes in emptiest[:_MOST_DOMAINS_TRIED]]
 
 
 def within_quota(cluster: Cluster, waiting: QueueClass, wanted: int) -> int:
