@@ -10,10 +10,12 @@ from tests.compatibility.recorded import all_releases
 # its path, such as "grant.pids".
 # The field, and the feature that keeps such an order from older agents.
 GUARDED_BY_FEATURE = {"script": "script", "log_file": "log_file", "input": "stdin"}
+GUARDED_BY_FEATURE |= {"warning": "warn", "see_all_gpus": "see_all_gpus"}
 SAFE_TO_IGNORE = {
     *("job", "index"),  # An older agent reads these from the order's variables.
     "check.host",  # It probes only loopback, as it always has.
     *("umask", "own_variables"),  # The job starts as it always has under that agent.
+    "requeue",  # It reports a failure before it has looked at its cards.
 }
 
 ORDER_FIELD = re.compile(r"stored accepted_order\.order\.(\S+): exists")

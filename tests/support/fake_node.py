@@ -1,7 +1,6 @@
 """An agent with the real ledger, whose disk, keepers, clock and connection are make-believe."""
 
 from collections import deque
-from functools import partial
 
 from msgspec.structs import replace
 
@@ -40,8 +39,13 @@ class FakeNode:
         enforcement, taints = Enforcement("v2", True, True), tuple(map(parse_taint, taints))
         self.base = Offer({}, labels or {}, enforcement, taints, features=STATED)
         self.total = total
-        cards = Hardware(gpus=tuple(Gpu(n, f"GPU-{name}-{n}", "A100") for n in range(gpus)))
-        state = partial(providers.State, **({"hardware": cards} if gpus else {}))
+        self.cards = [Gpu(n, f"GPU-{name}-{n}", "A100") for n in range(gpus)]
+
+        def state(**keys):
+            return providers.State(
+                **keys, hardware=Hardware(gpus=tuple(self.cards)) if gpus else None
+            )
+
         self.pipes = [Pipe(lambda: Scripted("host", state(resources=counts(**self.total))))]
         self.pipes_flow = True  # By themselves, whenever the agent works.
         self.accepted = {}  # The agent's disk.
@@ -56,6 +60,7 @@ class FakeNode:
         self.confirmed_ms = 0
         self.link = None
         self.refuse = lambda order: None
+        self.cannot_start = lambda order: None  # Or the reason for which it fails before `exec`.
         self.restart_agent()
 
     @property
@@ -118,6 +123,15 @@ class FakeNode:
         self.total |= total
         self.pipes[0].provider = self.pipes[0].make()
         self.poll(self.pipes[0])
+
+    def break_card(self, index, problem="it fell off the bus"):
+        self.cards[index] = replace(self.cards[index], problem=problem)
+        self.resize()
+
+    def set_check(self, failure):
+        self.base = replace(self.base, failed_check=failure)
+        self.ledger.providers.note_check(failure)
+        self.work()
 
     def reboot(self):
         for attempt_id in self.accepted:
@@ -198,7 +212,7 @@ class FakeNode:
             self.accepted.pop(attempt_id, None)
         yield
         for order in effects.start:
-            if order.hosts and not self.refuse(order):
+            if order.hosts and not (self.refuse(order) or self.cannot_start(order)):
                 self.gated[order.attempt_id] = order
                 self.ledger.observe(order.attempt_id, Observation(ready=True))
             else:
@@ -229,6 +243,9 @@ class FakeNode:
         refused = self.refuse(order)
         if order.lease and self.clock_ms >= order.lease.confirmed_ms + order.lease.seconds * 1000:
             refused = refusal(Reason.LEASE_ENDED, "its lease had ended")
+        if not refused and (reason := self.cannot_start(order)):
+            result = Result(State.FAILED, reason, f"{reason} on {self.name}", None, self.world.time)
+            self.world.results[order.attempt_id], refused = result, Observation(result=result)
         if not refused:
             self.orders[order.attempt_id] = order
             self.world.note_start(self, order)

@@ -34,6 +34,13 @@ resource_options = _together(
 # A shell is one instance that runs once, so it lacks these.
 batch_options = _together(
     click.option("--script", metavar="FILE", help="Run a copy of this, with COMMAND as arguments."),
+    click.option("--requeue", is_flag=True, help="It can resume: run it again if its node fails."),
+    click.option(
+        "--continuations", metavar="N", help="At its time limit start it again, up to N times."
+    ),
+    click.option(
+        "--warn", metavar="SIGNAL@D", help="Signal it before its time limit, as in USR1@2m."
+    ),
     click.option("--indexes", metavar="LIST", help="Run these instances, as in 1-96:2,100."),
     click.option("--each", metavar="FILE", help="Run an instance for each line, as MUSTER_ITEM."),
     click.option("--count", metavar="N", help="Run N instances, told apart by MUSTER_INDEX."),

@@ -103,6 +103,10 @@ def _spec_from(
     term = {"TERM": os.environ.get("TERM") or "xterm"} if plain["tty"] else {}
     if "" in (script, plain.get("each")):
         raise BadInput(f"--{'script' if script == '' else 'each'}: expected a file, got nothing")
+    if (warn := plain.get("warn")) is not None:
+        if "@" not in warn:
+            raise BadInput("--warn: expected a signal and how long before the limit, as in USR1@2m")
+        plain["warn"] = dict(zip(("signal", "before"), warn.split("@", 1), strict=True))
     document = plain | {
         "placement": placement,
         "name": name_for(["sh", script] if script else command) if name is None else name,

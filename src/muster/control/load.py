@@ -6,7 +6,7 @@ from random import Random
 from muster.control.jobs import attempts, commands, dependencies, orders
 from muster.control.jobs.kinds import kind_of
 from muster.control.jobs.kinds.service import Service
-from muster.control.nodes import liveness, maintenance
+from muster.control.nodes import closures, liveness, maintenance, requeueing
 from muster.control.placement import stop_first
 from muster.control.recovery import rollback_holds
 from muster.control.state.cluster import Cluster, Settings
@@ -39,6 +39,8 @@ def load(
     for node in cluster.nodes.values():
         liveness.hear(cluster, node)
         maintenance.resume_drain(cluster, node)
+        closures.resume(cluster, node)
+        requeueing.review_soon(cluster, node)
         cluster.engine.set_node(traits_of(cluster, node))
     _load_jobs(cluster, records)
     _load_instances(cluster, records)

@@ -6,7 +6,7 @@ from typing import Any
 
 from muster.control.inputs import Input
 from muster.control.jobs.converge import converge
-from muster.control.nodes import liveness, maintenance
+from muster.control.nodes import closures, liveness, maintenance, requeueing
 from muster.control.placement import placing
 from muster.control.placement.stop_first import make_way, settle_claims
 from muster.control.recovery import rollback_holds
@@ -24,6 +24,8 @@ _NODE_TIMERS = {
     liveness.SILENCE_TIMER: liveness.check_silence,
     liveness.FENCE_TIMER: liveness.fence,
     maintenance.DRAIN_TIMER: maintenance.enforce_deadline,
+    requeueing.TIMER: requeueing.review,
+    closures.REOPEN_TIMER: closures.reopen_if_due,
 }
 
 
@@ -85,6 +87,7 @@ _ACTIVITIES: list[tuple[str, Callable[[Cluster], None]]] = [
     ("timers", _fire_timers),
     ("stopping", lambda cluster: cluster.jobs.mark_some_more()),
     ("liveness", liveness.decide_on_silent_nodes),
+    ("closing", closures.close_the_accused),
     ("recovery", rollback_holds.end_first_moment),
     ("volumes", reports.uncover_volumes),
     ("replacing", settle_claims),  # Before placement, which must not get the room that they kept.

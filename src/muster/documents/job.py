@@ -30,7 +30,7 @@ from muster.model.wire.attempts import ID_PATTERN
 
 _ONLY_FOR = {
     **dict.fromkeys(("time", "retries", "parallel", "gang", "indexes", "each"), "task"),
-    **dict.fromkeys(("stdin", "tty"), "task"),
+    **dict.fromkeys(("stdin", "tty", "requeue", "continuations", "warn"), "task"),
     **dict.fromkeys(("health", "update", "exclusive"), "service"),
 }
 _BARE = JobSpec("", "")
@@ -60,6 +60,8 @@ def read_job(document: object) -> JobSpec:
         raise BadValue(("resources", "gpu_model"), "this needs 'gpu' too, to say how many")
     if spec.time == 0:
         raise BadValue(("time",), "expected a limit above zero; leave it out for no limit")
+    if spec.warn and spec.time and spec.warn.before >= spec.time:
+        raise BadValue(("warn", "before"), f"expected less than the time limit, {spec.time}")
     if spec.update.within is not None and spec.update.within < 10:
         raise BadValue(("update", "within"), "expected at least 10ms")
     if spec.script is None:
@@ -158,7 +160,7 @@ def _check_input(spec: JobSpec) -> None:
         if spec.reconnect_within is not None:
             raise BadValue(("reconnect_within",), "this goes with 'stdin' or 'tty'")
         return
-    for key in ("count", "retries", "preemptible", "revocable", "gang"):
+    for key in ("count", "retries", "preemptible", "revocable", "gang", "requeue", "continuations"):
         if getattr(spec, key) != getattr(_BARE, key):
             raise BadValue((key,), "a job that takes input is one instance, and runs once")
     if spec.reconnect_within is not None and spec.reconnect_within < 1000:

@@ -60,6 +60,12 @@ class Providers:
         self._absent: dict[str, _Slot] = {}  # Those that the server names, and none of ours is.
         self.offer = sum_up(base, [])
 
+    def note_check(self, failure: str) -> None:
+        """Notes what the site's health check said, or "" if it passed."""
+        if failure != self._base.failed_check:
+            self._base = replace(self._base, failed_check=failure)
+            self._sum_up()
+
     def declare(self, name: str, *, built_in: bool) -> int:
         """Adds a slot, and returns its number. A plug-in's `name` holds until it subscribes."""
         self._slots.append(_Slot(name, built_in, is_named=False))

@@ -1,9 +1,9 @@
 """A node as its agent describes it."""
 
 from collections.abc import Sized
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from muster.model.hardware import WHOLE_CARD, Hardware
 from muster.model.quantities import Cpu
@@ -46,6 +46,7 @@ class Offer(Struct, frozen=True):
     hardware: Hardware = Hardware()
     containers: bool = False  # It has podman.
     features: tuple[str, ...] = FIRST_FEATURES  # Of its agent.
+    failed_check: Annotated[str, Meta(max_length=500)] = ""  # What the site's health check said.
 
 
 def hardware_total(hardware: Hardware) -> Amounts:

@@ -127,6 +127,21 @@ class Node(Struct, omit_defaults=True):
     drain_deadline: float | None = None
     silent_since: float | None = None  # Set while it is unreachable.
     given_up: bool = False  # It is unreachable, and the brake did not keep its services there.
+    failures: str = ""  # The evidence on which it is closed,
+    closed_until: float | None = None  # and when it gets another chance.
+    # Attempts that were requeued while it was silent. They are stopped as soon as it is heard.
+    written_off: list[str] = []
+
+    @property
+    def closed_by(self) -> Literal["admin", "check", "failures"] | None:
+        """Each closure is lifted by itself, and this is the first that holds."""
+        if self.scheduling != "open":
+            return "admin"
+        return "check" if self.offer.failed_check else "failures" if self.failures else None
+
+    @property
+    def shown_scheduling(self) -> str:
+        return "cordoned" if self.scheduling == "open" and self.closed_by else self.scheduling
 
 
 class Version(Struct, omit_defaults=True, dict=True):
@@ -196,6 +211,9 @@ class Rollout(Struct, omit_defaults=True):
         lift_quote(self, "failure", "failure_quote")
 
 
+FailedOn = dict[str, bool]  # By node: whether it failed there before its command ran.
+
+
 class Round(Struct, omit_defaults=True):
     """One try of a whole gang, with an attempt for each index."""
 
@@ -204,6 +222,10 @@ class Round(Struct, omit_defaults=True):
     succeeded: int = 0
     is_ending: bool = False
     culprit: Failure | None = None
+    # Why the culprit is not to blame after all: a node failed, or the time limit came.
+    excuse: Literal["", "node", "time"] = ""
+    continued: int = 0  # How many of its `continuations` it has had.
+    failed_on: FailedOn = {}
 
 
 class Totals(Struct, frozen=True, array_like=True):
@@ -338,9 +360,11 @@ class Instance(Struct, omit_defaults=True, gc=False):
     # How long its next attempt must wait, since an exclusive one on a forgotten node may still run.
     # A span and not a time, so that it is right after a restart whatever became of the clock.
     hold_s: float = 0.0
+    continued: int = 0  # How many of its `continuations` it has had.
+    failed_on: FailedOn = {}
 
     def forget_failures(self) -> None:
-        self.failures, self.not_before, self.last_failure = 0, None, None
+        self.failures, self.not_before, self.last_failure, self.failed_on = 0, None, None, {}
 
 
 class Attempt(Struct, omit_defaults=True, gc=False):

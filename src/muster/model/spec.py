@@ -133,6 +133,19 @@ class Update(Section, frozen=True):
     linger: Duration = Duration(2_000)
 
 
+class Warn(Section, frozen=True):
+    """A signal that tells a task's command that its time limit is near."""
+
+    signal: Annotated[
+        str,
+        Meta(
+            pattern=r"^(SIG)?(USR1|USR2|HUP|INT|QUIT|TERM|ALRM|XCPU|URG)$",
+            description="a signal, such as USR1",
+        ),
+    ] = "USR1"
+    before: Duration = Duration(60_000)
+
+
 class Preferences(Section, frozen=True):
     """The placement rules that can be either required or preferred, as text."""
 
@@ -185,6 +198,10 @@ class JobSpec(Section, frozen=True):
     stdin: bool = False
     tty: bool = False
     reconnect_within: Duration | None = None
+    requeue: bool = False
+    continuations: Annotated[int, Meta(ge=0, le=1000)] = 0
+    warn: Warn | None = None
+    see_all_gpus: bool = False
 
     @property
     def cpu_milli(self) -> int:

@@ -81,6 +81,7 @@ class Reason(StrEnum):
     REPLACED = "replaced"
     SURPLUS = "surplus"
     DRAINED = "drained"
+    GPU_FAULT = "gpu_fault"
     EVICTED = "evicted"
     LEASE_ENDED = "lease_ended"
     DISCONNECTED = "disconnected"

@@ -80,6 +80,7 @@ class ServerOptions:
     store_url: str | None
     tls_files: tuple[str, str] | None
     unreachable_after_s: float
+    requeue_after_s: float
     brake: bool
     keep_finished_s: float
 
@@ -116,7 +117,10 @@ class _Server:
         self._home, self._location, self._store = home, location, store
         self._listener, self._operators = listener, operators
         self._settings = Settings(
-            options.unreachable_after_s, options.brake, options.keep_finished_s
+            options.unreachable_after_s,
+            options.brake,
+            options.keep_finished_s,
+            options.requeue_after_s,
         )
         bound_host, port = listener.getsockname()[:2]
         self._bound = join_address(bound_host, port)

@@ -34,6 +34,7 @@ OFFER = {
     "taints": [{"key": "team", "value": "ml", "effect": "PreferNoSchedule"}],
     "hardware": HARDWARE,
     "containers": True,
+    "failed_check": "no /data",
     "features": ["exclusive", "gang", "image", "volumes", "teleport"],
 }
 GRANT = {
@@ -86,6 +87,9 @@ ORDER = BARE_ORDER | {
     "job": "web",
     "index": 1,
     "umask": 7,
+    "warning": ["USR1", 120.0],
+    "requeue": True,
+    "see_all_gpus": True,
     "own_variables": ["MODE"],
     "script": "#!/bin/sh\n",
     "log_file": "web.out",

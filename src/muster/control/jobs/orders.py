@@ -152,6 +152,11 @@ def _order(cluster: Cluster, attempt: Attempt, hardware: Hardware, session: Sess
         script=spec.script,
         log_file=log_file_of(job.record, spec, index, attempt.node),
         input=_input_of(spec),
+        warning=(spec.warn.signal.removeprefix("SIG"), spec.warn.before.seconds)
+        if spec.warn
+        else None,
+        requeue=spec.requeue,
+        see_all_gpus=spec.see_all_gpus,
         own_volumes=tuple(
             variable
             for variable, name in grant.volumes.items()

@@ -4,7 +4,7 @@ An instance that has an `obstacle` is kept out of the queue, and the same words 
 told. So the reason that is shown cannot differ from the one that holds.
 """
 
-from muster.control.jobs import dependencies
+from muster.control.jobs import bad_nodes, dependencies
 from muster.control.jobs.requests import request_for
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
@@ -31,6 +31,8 @@ def why_waiting(cluster: Cluster, job: LiveJob, index: int) -> Wait:
     if waiting:
         is_untried = waiting not in cluster.queue.asleep
         wait = _never_starts(cluster, waiting) if is_untried else cluster.queue.asleep[waiting]
+    if wait is None and (words := bad_nodes.kept_from_in_words(job)):
+        wait = Wait(Reason.NO_ROOM, words)
     wait = wait or wait_for(cluster.engine.explain(request))
     reservation = waiting and cluster.scheduling.backfill_reservations.get(waiting)
     if (

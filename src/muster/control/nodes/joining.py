@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from muster.control.jobs.orders import is_confirmed, send_order, send_time_limit
-from muster.control.nodes import liveness
+from muster.control.nodes import closures, liveness, requeueing
 from muster.control.recovery import leader_terms, rollback_holds
 from muster.control.resources import operations
 from muster.control.state.cluster import Cluster
@@ -27,6 +27,7 @@ def hello(
             # A machine that has rebooted answers this by resetting the old connection.
             cluster.batch.draft_for(rival).beat_now = True
         return
+    before = cluster.nodes[name].record.offer if name in cluster.nodes else None
     node = cluster.nodes.get(name) or liveness.add_node(cluster, Node(name, message.offer))
     if node.session:
         liveness.disconnect(cluster, node.session.connection)
@@ -46,6 +47,8 @@ def hello(
     cluster.nodes.connect(node, session)
     liveness.hear(cluster, node)
     show_scheduler(cluster, node, "joined" if is_new else "connected")
+    closures.tell_of_check(cluster, node, before)
+    requeueing.review_soon(cluster, node)
     if leader_terms.has_lost(cluster, message.mark):
         rollback_holds.on_rollback(cluster, node, message.mark)
     rollback_holds.stop_awaiting(cluster, name)
@@ -86,6 +89,7 @@ def _repeat_orders(cluster: Cluster, node: LiveNode, session: Session) -> None:
         if not is_confirmed(attempt):
             send_order(cluster, attempt)
         send_time_limit(cluster, attempt)
+    first.stop += [key for key in node.record.written_off if key in node.orphans]
     for operation in node.operations.values():
         operations.send(cluster, node, operation)
 

@@ -8,6 +8,7 @@ neither once it has come back and a roll call has agreed with it.
 from collections.abc import Iterable
 
 from muster.control.jobs.orders import stop_attempt
+from muster.control.nodes import requeueing
 from muster.control.state.cluster import Cluster, Timer
 from muster.control.state.live_node import LiveNode
 from muster.control.state.node_sync import show_scheduler
@@ -189,6 +190,7 @@ def _give_up(cluster: Cluster, node: LiveNode) -> None:
     for attempt in node.attempts.values():
         cluster.jobs.of(attempt).on_node_given_up(cluster, attempt)
     cluster.jobs.mark_instances_of(node.attempts.values())
+    requeueing.review_soon(cluster, node)
 
 
 def _check_at(cluster: Cluster, node: LiveNode, at: float) -> None:

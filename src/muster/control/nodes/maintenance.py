@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from muster.control.jobs import attempts
 from muster.control.jobs.orders import stop_attempt
-from muster.control.nodes import joining, liveness, orphans
+from muster.control.nodes import closures, joining, liveness, orphans, requeueing
 from muster.control.placement.stop_first import drop_claim
 from muster.control.recovery import rollback_holds
 from muster.control.resources import reports
@@ -27,8 +27,9 @@ def cordon(cluster: Cluster, name: str, user: str, reason: str) -> LiveNode:
 
 def uncordon(cluster: Cluster, name: str, user: str) -> LiveNode:
     node = cluster.nodes.find(name)
-    if node.record.scheduling == "open":
+    if node.record.scheduling == "open" and not node.record.failures:
         return node
+    closures.lift(cluster, node)
     node.record = replace(node.record, scheduling="open", drain_deadline=None)
     return _changed(cluster, node, "uncordoned", user, "")
 
@@ -119,6 +120,7 @@ def _changed(cluster: Cluster, node: LiveNode, deed: str, user: str, reason: str
     cluster.events.of_node(record.name, kind, "operator", message + (reason and f": {reason}"))
     show_scheduler(cluster, node, record.scheduling)
     resume_drain(cluster, node)
+    requeueing.review_soon(cluster, node)
     cluster.batch.tell_watchers_of(node)
     cluster.jobs.mark_instances_of(node.attempts.values())
     return node

@@ -29,9 +29,10 @@ def observe(
         return
     orphan = node.orphans.setdefault(attempt_id, Orphan(seen))
     orphan.seen = seen
-    if seen.awaits_gang:  # Its gang has gone on without it, and it has run nothing.
+    # Its gang has gone on without it and it has run nothing, or it has been requeued.
+    if seen.awaits_gang or (attempt_id in node.record.written_off and not seen.stopping):
         cluster.batch.draft_for(session).stop.append(attempt_id)
-    elif orphan.holding is None:
+    if orphan.holding is None and not seen.awaits_gang:
         cluster.batch.draft_for(session).describe.append(attempt_id)
 
 
@@ -58,7 +59,18 @@ def charge(cluster: Cluster, node: LiveNode, attempt_id: str, holding: Holding) 
     cluster.engine.charge(node.record.name, charge_for(grant), grant)
     record_change(cluster, node, "orphan", f"{holding.job}[{holding.index}] is not in the record")
     words = "it is not in the record; it is left running, and its resources are counted"
+    if attempt_id in node.record.written_off:
+        words = "it was requeued while its node was silent, so this copy is being stopped"
     _tell(cluster, node, attempt_id, holding, "orphan_found", words)
+
+
+def forget_written_off(cluster: Cluster, node: LiveNode) -> None:
+    """Call it when a roll call has agreed, since that shows which are still there."""
+    if (
+        left := [key for key in node.record.written_off if key in node.orphans]
+    ) != node.record.written_off:
+        node.record.written_off = left
+        cluster.nodes.save(node)
 
 
 def keep_only(cluster: Cluster, node: LiveNode, listed: set[str]) -> None:

@@ -9,7 +9,7 @@ later one is *in flight*, so its absence proves nothing.
 """
 
 from muster.control.jobs import attempts
-from muster.control.nodes import liveness, orphans
+from muster.control.nodes import closures, liveness, orphans, requeueing
 from muster.control.resources import reports
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_node import LiveNode, Session
@@ -24,7 +24,10 @@ def report(cluster: Cluster, connection: int, message: protocol.Report) -> None:
     session = node.session
     liveness.hear(cluster, node)
     if message.supply:
+        before = node.record.offer
         reports.take_in(cluster, node, session, message.supply, message.revision)
+        closures.tell_of_check(cluster, node, before)
+        requeueing.review_soon(cluster, node)
     if message.problems is not None:
         session.problems = message.problems
     if message.revocable_milli is not None:
@@ -101,6 +104,8 @@ def _agree(cluster: Cluster, node: LiveNode, session: Session, revision: int) ->
     if session.list_asked or is_first or revision > session.agreed_at:
         session.list_asked, session.agreed_at = False, max(revision, session.agreed_at, 1)
         cluster.batch.topics.add(node.topic)
+    if node.record.written_off:
+        orphans.forget_written_off(cluster, node)
     if is_first:
         liveness.welcome_back(cluster, node)
 

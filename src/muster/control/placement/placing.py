@@ -4,8 +4,11 @@ The queue gives the first job of the best class that is awake. If that cannot st
 its class, so the class *sleeps* with the reason. It is woken only by a change that could help it.
 """
 
+from collections.abc import Iterable
+
 from muster.control.jobs import attempts
 from muster.control.jobs.converge import converge
+from muster.control.jobs.kinds.gang import STILL_ENDING
 from muster.control.jobs.orders import send_order
 from muster.control.placement import backfill, within_quota
 from muster.control.state.cluster import Cluster
@@ -53,7 +56,11 @@ class _Turn:
     def sleep_like_another(self) -> bool:
         """Sleeps untried, if a class that needs the same room has just found none."""
         no_room = self._planner.no_room
-        if not no_room or self._cluster.users.quotas:
+        if (
+            not no_room
+            or self._cluster.users.quotas
+            or (self.job.starts_together and self.job.attempts)
+        ):
             return False
         if is_known := (room := self._planner.room_key(self.waiting)) in no_room:
             self._sleep(no_room[room])
@@ -67,7 +74,9 @@ class _Turn:
         has_quotas, is_new = bool(cluster.users.quotas), index not in job.instances
         if has_quotas and self._is_over_quota(quotas.asked_by(request), index):
             return None
-        if (decision := engine.decide(request, planner.closed_to(waiting))) is None:
+        closed, failed_on = planner.closed_to(waiting), job.failed_on(index)
+        decision = engine.decide(request, {*closed, *self._known(failed_on)}) if failed_on else None
+        if (decision := decision or engine.decide(request, closed)) is None:
             return self._sleep(planner.in_the_way_of(waiting))
         node = decision.candidates[0].node
         if has_quotas and request.shape.cores:  # Their siblings count too.
@@ -84,10 +93,15 @@ class _Turn:
     def try_together(self) -> None:
         cluster, planner, waiting = self._cluster, self._planner, self.waiting
         engine, closed = cluster.engine, planner.closed_to(waiting)
+        if self.job.attempts:  # It is in the queue only so that room is made for it.
+            return cluster.queue.sleep(waiting, STILL_ENDING)
         if self._is_over_quota(quotas.asked_by(waiting.request, waiting.together)):
             return None
-        members = [waiting.request] * waiting.together
-        places, room = gang.fit(engine, members, closed)
+        members, places = [waiting.request] * waiting.together, list[gang.Place]()
+        if failed_on := self._known(self.job.failed_on(0)):
+            places, room, avoid = gang.fit(engine, members, {*closed, *failed_on})
+        if not places:
+            places, room, avoid = gang.fit(engine, members, closed)
         if not places:
             return self._sleep(
                 planner.in_the_way_of(waiting) or gang.lack_of_room(engine, members, room)
@@ -98,13 +112,16 @@ class _Turn:
         if planner.lets_pass(self._key, waiting, nodes):
             begun = []
             for index, request in enumerate(members):
-                decision = engine.decide(request, closed)
+                decision = engine.decide(request, avoid)
                 assert decision
                 begun.append(attempts.begin(cluster, self.job, self._key.version, index, decision))
             for attempt in begun:  # Only now, since each is told where the others are.
                 send_order(cluster, attempt)
             planner.note_start(waiting, nodes)
             converge(cluster)
+
+    def _known(self, nodes: Iterable[str]) -> list[str]:
+        return [name for name in nodes if name in self._cluster.nodes]
 
     def _is_over_quota(self, asked: list[int], index: int | None = None) -> bool:
         """Puts the class to sleep if it is."""
@@ -138,6 +155,8 @@ def _wake(cluster: Cluster) -> None:
                 return waiting.user in users or quotas.EVERYONE in users
             if wait and wait.reason == Reason.RESERVED and state.backfill_changed:
                 return True
+            if wait == STILL_ENDING:
+                return nodes_changed
             return nodes_changed and fits_now(waiting.request, waiting.avoid)
 
         cluster.queue.wake(might_start)

@@ -8,9 +8,10 @@ reservation while the victims end, and they are queued again without spending a 
 
 import heapq
 from itertools import islice
+from typing import NamedTuple
 
 from muster.control.jobs.orders import stop_attempt
-from muster.control.placement.room import ending_on, occupant, reserved_by_others, within_quota
+from muster.control.placement.room import ending_on, occupant, ways_to_bar, within_quota
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
 from muster.model.records import Attempt
@@ -25,18 +26,42 @@ _MOST_SEARCHED = 1000  # Nodes, for what is stopping already.
 _MOST_MADE_ROOM_FOR = 64  # Instances of one class at a time, unless it is a gang.
 
 
+class _Plan(NamedTuple):
+    places: backfill.Places
+    stopped: list[Attempt]  # For it.
+    stopping: list[Attempt]  # Anyway.
+
+
 def preempt_for(cluster: Cluster, waiting: QueueClass) -> BackfillReservation | None:
     """Stops victims for a class, and returns the reservation of the room that they will leave."""
     head = cluster.queue.head_of(waiting)
     assert head
-    barred = reserved_by_others(cluster, waiting) | waiting.avoid
+    most = instances_waiting(cluster, waiting)
+    plans = (_plan(cluster, waiting, barred, most) for barred in ways_to_bar(cluster, waiting))
+    if not (best := min(filter(None, plans), key=lambda plan: len(plan.stopped), default=None)):
+        return None
+    places, stopped, stopping = best
+    others = " and jobs like it" if len(_some_keys(cluster, waiting)) > 1 else ""
+    name = cluster.jobs[head.job_id].record.name
+    words = f"preempted by {name}{others}, and will be queued again"
+    for attempt in stopped:
+        cluster.jobs.of(attempt).on_interrupted(cluster, Reason.PREEMPTED, words)
+        stop_attempt(cluster, attempt, Reason.PREEMPTED, words)
+    awaited = [attempt for attempt in stopping + stopped if attempt.node in places]
+    if not awaited:
+        return None
+    grace_s = max(cluster.jobs.of(attempt).spec.grace.seconds for attempt in awaited)
+    keys = [(attempt.node, attempt.id) for attempt in awaited]
+    return BackfillReservation(waiting, places, cluster.now + grace_s, cluster.now, keys, most)
+
+
+def _plan(cluster: Cluster, waiting: QueueClass, barred: set[str], most: int) -> _Plan | None:
     lacks = backfill.nearest_nodes(cluster.engine, waiting, barred)
     lower: dict[str, list[Attempt]] = {}  # By node.
     for job in cluster.jobs.preemptible.values():
         if job.spec.preemptible and job.spec.priority < waiting.priority and not job.is_set_aside:
             for attempt in (a for a in job.all_attempts() if a.node in lacks):
                 lower.setdefault(attempt.node, []).append(attempt)
-    most = instances_waiting(cluster, waiting)
     tried = most + backfill.MOST_NODES_TRIED
     likeliest = heapq.nsmallest(tried, lower, key=lambda node: lacks[node] * len(lower[node]))
     victims: dict[str, Victim] = {}
@@ -60,19 +85,9 @@ def preempt_for(cluster: Cluster, waiting: QueueClass) -> BackfillReservation | 
     if not found:
         return None
     places, chosen = found
-    stopped = [attempt for victim in chosen for attempt in members[victim.key]]
-    others = " and jobs like it" if len(_some_keys(cluster, waiting)) > 1 else ""
-    name = cluster.jobs[head.job_id].record.name
-    words = f"preempted by {name}{others}, and will be queued again"
-    for attempt in stopped:
-        cluster.jobs.of(attempt).on_preempted(cluster, words)
-        stop_attempt(cluster, attempt, Reason.PREEMPTED, words)
-    awaited = [attempt for attempt in stopping + stopped if attempt.node in places]
-    if not awaited:
-        return None
-    grace_s = max(cluster.jobs.of(attempt).spec.grace.seconds for attempt in awaited)
-    keys = [(attempt.node, attempt.id) for attempt in awaited]
-    return BackfillReservation(waiting, places, cluster.now + grace_s, cluster.now, keys, most)
+    return _Plan(
+        places, [attempt for victim in chosen for attempt in members[victim.key]], stopping
+    )
 
 
 def instances_waiting(cluster: Cluster, waiting: QueueClass) -> int:

@@ -56,7 +56,7 @@ def make_room(cluster: Cluster, waiting: QueueClass, name: str, asked: Sequence[
             chosen = rest
     words = f"preempted by {name} within the quota of {waiting.user}, and will be queued again"
     for attempt in (attempt for victim in chosen for attempt in victim):
-        cluster.jobs.of(attempt).on_preempted(cluster, words)
+        cluster.jobs.of(attempt).on_interrupted(cluster, Reason.PREEMPTED, words)
         stop_attempt(cluster, attempt, Reason.PREEMPTED, words)
 
 

@@ -23,7 +23,7 @@ def create_volume(
         raise Refused("name_in_use", f"there is a volume {name} already, on {existing.node}")
     cluster.check_room()
     quotas.check_disk(cluster, by.user, size_bytes)
-    nodes = [n for n in cluster.nodes.values() if n.record.scheduling == "open"]
+    nodes = [n for n in cluster.nodes.values() if not n.record.closed_by]
     nodes = [n for n in nodes if not n.unreachable] if on is None else [cluster.nodes.find(on)]
     disks = [(n, p) for n in nodes for p in n.record.providers if Kind.CREATE_VOLUME in p.kinds]
     usable = [(n, p, _free_bytes(n, p)) for n, p in disks if not p.problem]

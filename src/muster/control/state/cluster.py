@@ -25,6 +25,7 @@ class Settings(NamedTuple):
     unreachable_after_s: float = 15.0  # Also the lease of an exclusive attempt.
     brake: bool = True
     keep_finished_s: float = 30 * 86_400.0
+    requeue_after_s: float = 60.0
 
     @property
     def heartbeat_s(self) -> float:

@@ -32,6 +32,9 @@ class Events:
         message = f"{job.name}: {message}"
         self.add(Event(self._now(), kind, cause, message, None, job.name, job.id, quote=quote))
 
+    def of_node_and_job(self, node: str, job: Job, kind: str, cause: str, message: str) -> None:
+        self.add(Event(self._now(), kind, cause, message, node, job.name, job.id))
+
     def of_attempt(
         self, job: Job, attempt: Attempt, kind: str, cause: str, message: str, quote: str = ""
     ) -> None:

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, ClassVar
 
 from muster.control.state.quarantine import Blame, Source
 from muster.model.placement import request_of
-from muster.model.records import Attempt, DayOfUse, Instance, Job, Version
+from muster.model.records import Attempt, DayOfUse, FailedOn, Instance, Job, Version
 from muster.model.request import Request
 from muster.model.spec import MAX_PRIORITY, JobSpec
-from muster.model.states import JobState
+from muster.model.states import JobState, Reason
 from muster.model.wire.attempts import Order, Result
 from muster.scheduler.queue.fair_queue import NO_LIMIT, Wait
 from muster.scheduler.queue.queue import QueueKey
@@ -49,6 +49,10 @@ class LiveJob(ABC):
         self.avoid_until: dict[str, float] = {}  # By node.
         self.refusals_in_a_row = 0
         self.last_refusal: Wait | None = None
+        # Nor are these, which `jobs.bad_nodes` keeps.
+        self.failures_on: dict[str, tuple[int, str]] = {}  # By node: how many, and the last.
+        self.succeeded_on: set[str] = set()
+        self.has_begun = record.totals.started_at is not None
 
     @property
     def spec(self) -> JobSpec:
@@ -155,7 +159,8 @@ class LiveJob(ABC):
         """Whether going on from an older record of it could repeat something that has run."""
         record = self.record
         has_unstarted = record.next_index < record.count or len(self.attempts) < len(self.instances)
-        return has_unstarted or self.spec.retries > 0
+        spec = self.spec
+        return bool(has_unstarted or spec.retries or spec.requeue or spec.continuations)
 
     # How it waits.
 
@@ -175,6 +180,11 @@ class LiveJob(ABC):
             return index
         is_new = version == self.record.version and self.wants(self.record.next_index)
         return self.record.next_index if is_new else None
+
+    def failed_on(self, index: int) -> FailedOn:
+        """Where the instance has failed. Its next attempt prefers other nodes."""
+        instance = self.instances.get(index)
+        return instance.failed_on if instance else {}
 
     def goes_first(self, version: int, index: int) -> bool:
         """Whether it goes before all other work. `index` is -1 for any of that version."""
@@ -215,8 +225,8 @@ class LiveJob(ABC):
     def on_withdrawn(self, cluster: "Cluster", attempt: Attempt, why: Result) -> None:
         """An attempt has gone without running."""
 
-    def on_preempted(self, cluster: "Cluster", message: str) -> None:
-        """Some of its attempts are about to be stopped for other work."""
+    def on_interrupted(self, cluster: "Cluster", reason: Reason, message: str) -> None:
+        """Some of its attempts are about to be stopped through no fault of theirs."""
 
     def on_node_unreachable(self, cluster: "Cluster", attempt: Attempt) -> None:
         """The node of an attempt has fallen silent. See `nodes.liveness`."""

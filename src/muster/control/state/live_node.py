@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from muster.model.node import BUILT_IN, DISK
 from muster.model.records import Attempt, Node, Operation, Volume
@@ -32,6 +33,16 @@ class Session:
     problems: list[str] = field(default_factory=list)  # As its agent last told them.
 
 
+class Evidence(NamedTuple):
+    """A job has failed on a node, and then done well on another."""
+
+    at: float
+    owner: str
+    by_admin: bool
+    never_ran: bool
+    words: str
+
+
 @dataclass
 class Orphan:
     seen: Observation
@@ -52,6 +63,7 @@ class LiveNode:
     attempts: dict[str, Attempt] = field(default_factory=dict)
     digest: int = 0  # Of those attempts.
     samples: dict[str, tuple[float, Sample]] = field(default_factory=dict)  # Theirs, with when.
+    evidence: dict[str, Evidence] = field(default_factory=dict)  # By job.
     orphans: dict[str, Orphan] = field(default_factory=dict)
     ports: HeldPorts = field(default_factory=HeldPorts)
     revocable_milli: int = 0

@@ -17,6 +17,7 @@ class Nodes(Registry[LiveNode]):
         self._orphans: Counter[str] = Counter()  # By their jobs' names.
         self.connections: dict[int, LiveNode] = {}
         self.draining: dict[str, LiveNode] = {}
+        self.accused: dict[str, LiveNode] = {}  # Those with new evidence against them.
         # See `nodes.liveness` for these.
         self.silent: dict[str, LiveNode] = {}  # Unreachable, and not yet given up.
         self.braking = False
@@ -46,7 +47,7 @@ class Nodes(Registry[LiveNode]):
 
     def remove(self, node: LiveNode) -> None:
         name = node.record.name
-        for index in (self._items, self.draining, self.silent):
+        for index in (self._items, self.draining, self.silent, self.accused):
             index.pop(name, None)
         self._batch.changes.delete(Table.NODES, name)
         self._batch.changes.purge(Table.HISTORY, f"{name}/")

@@ -39,6 +39,8 @@ def in_short(found: Document) -> dict[str, str]:
 
 def check_ceilings(cluster: Cluster, spec: JobSpec, by: Caller, had: JobSpec | None = None) -> None:
     """Refuses a priority or time that only an admin may give, unless the job `had` as much."""
+    if spec.see_all_gpus and not (by.admin or (had and had.see_all_gpus)):
+        raise Forbidden(f"{spec.name} has see_all_gpus, which only an admin may give a job")
     quota = quota_of(cluster, by.user)
     if quota is None or by.admin:
         return

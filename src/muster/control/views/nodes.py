@@ -30,7 +30,11 @@ def node_view(cluster: Cluster, node: LiveNode) -> NodeView:
     problems += node.session.problems if node.session else []
     for _, hidden in node.hidden_volumes[:5]:
         problems.append(f"{hidden.path} is not used: another volume has its name")
-    words = [record.reason]
+    words = [record.reason, offer.failed_check and f"its check fails: {offer.failed_check}"]
+    if record.closed_until:
+        words.append(
+            f"closed for {about_time(record.closed_until - cluster.now)} more: {record.failures}"
+        )
     if node.unreachable:
         words.append(silence_in_words(cluster, node))
     elif node.session is None:
@@ -45,7 +49,8 @@ def node_view(cluster: Cluster, node: LiveNode) -> NodeView:
         name=record.name,
         state="unreachable" if node.unreachable else "ready",
         connected=node.session is not None,
-        scheduling=record.scheduling,
+        scheduling=record.shown_scheduling,
+        closed_by=record.closed_by,
         message="; ".join(filter(None, words)),
         host=record.host,
         labels=offer.labels,

@@ -55,7 +55,7 @@ def _able_to_start(job: LiveJob) -> int:
 def condition_of(node: LiveNode) -> str:
     if node.unreachable or node.session is None:
         return "unreachable" if node.unreachable else "disconnected"
-    return "ready" if node.record.scheduling == "open" else node.record.scheduling
+    return node.record.shown_scheduling if node.record.closed_by else "ready"
 
 
 def topology(node: LiveNode) -> list[NumaView]:

@@ -31,6 +31,7 @@ class NodeView(Struct, kw_only=True):
     orphans: int
     enforcement: dict[str, Any]
     generation: int
+    closed_by: str | None = None  # admin, check or failures
 
 
 class ChangeView(Struct):

@@ -113,6 +113,9 @@ class Order(Struct, frozen=True, omit_defaults=True):
     script: str | None = None  # It is run, and `argv` are its arguments.
     log_file: str | None = None
     input: Input | None = None
+    warning: tuple[str, float] | None = None  # A signal's name, and how long before the limit.
+    requeue: bool = False  # If it fails, its node is examined before that is reported.
+    see_all_gpus: bool = False
 
     @property
     def program(self) -> str:

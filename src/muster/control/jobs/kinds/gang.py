@@ -4,20 +4,26 @@ It runs in *rounds*, each with one attempt for every index. A node first accepts
 says that they are ready. Only when all are ready are they *cleared* to go, so a refusal, or a node
 that falls silent before that, costs nothing. The first attempt to fail ends the round and is its
 *culprit*. A round with a culprit spends a retry, and the next begins when all of it has gone.
+
+When a node dies, the members on other nodes often crash first. So the round is judged only at its
+close, when any *excuse* has come in. One that is sure to be followed by another waits in the queue
+while it ends, so that room is made for it meanwhile.
 """
 
 from msgspec.structs import replace
 
-from muster.control.jobs import attempts
+from muster.control.jobs import attempts, bad_nodes
 from muster.control.jobs.lifecycle import rules_for
 from muster.control.jobs.orders import send_order, stop_attempt, threads_of
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
-from muster.model.records import Attempt, Failure, Instance, Round
+from muster.model.records import Attempt, FailedOn, Failure, Instance, Round
 from muster.model.spec import MASTER_PORT, JobSpec
 from muster.model.states import Reason, State
 from muster.model.wire.attempts import Observation, Order, Result
 from muster.scheduler.queue.fair_queue import Wait
+
+STILL_ENDING = Wait(Reason.GANG_ENDED, "waiting for the rest of its gang to end")
 
 
 class Gang(LiveJob):
@@ -48,8 +54,8 @@ class Gang(LiveJob):
         return self.round.not_before
 
     def obstacle(self, cluster: Cluster, index: int) -> Wait | None:
-        if self.attempts:
-            return Wait(Reason.GANG_ENDED, "waiting for the rest of its gang to end")
+        if self.attempts and not (self.spec.requeue and self.round.excuse == "node"):
+            return STILL_ENDING
         if self.round.not_before > cluster.now:
             failures = self.round.failures
             return Wait(Reason.BACK_OFF, f"its gang is backing off after {failures} failures")
@@ -57,6 +63,9 @@ class Gang(LiveJob):
 
     def next_to_start(self, version: int) -> int | None:
         return 0 if self.wants(0) else None
+
+    def failed_on(self, index: int) -> FailedOn:
+        return self.round.failed_on
 
     def complete_order(self, cluster: Cluster, attempt: Attempt, order: Order) -> Order:
         """Adds where the others are, and the variables that PyTorch and its launchers read."""
@@ -88,6 +97,12 @@ class Gang(LiveJob):
 
     def on_report(self, cluster: Cluster, attempt: Attempt) -> None:
         """Clears the round to go once all of it is ready."""
+        is_suspicious = self.round.failed_on and attempt.seen and attempt.seen.pid
+        if is_suspicious and all(one.seen and one.seen.pid for one in self.all_attempts()):
+            for name in self.round.failed_on.keys() & {one.node for one in self.all_attempts()}:
+                self.round.failed_on[name] = False  # It has started there after all.
+            if not self.round.is_ending:
+                bad_nodes.note_start(cluster, self, attempt, self.round.failed_on)
         members = [] if attempt.cleared else self._staying()
         # One can have started unknown to us, if the record is from the past.
         has_begun = any(member.seen and member.seen.pid for member in members)
@@ -99,21 +114,38 @@ class Gang(LiveJob):
 
     def on_end(self, cluster: Cluster, attempt: Attempt, result: Result) -> None:
         attempt.cleared |= attempt.seen is not None and attempt.seen.pid is not None
+        round, is_first = self.round, not self.round.is_ending
+        if attempts.is_nodes_doing(cluster, self, attempt, result):
+            round.excuse = "node"
+        elif result.reason is Reason.TIME_LIMIT and round.continued < self.spec.continuations:
+            round.excuse = round.excuse or "time"
         if result.state is State.SUCCEEDED:
-            self.round.succeeded += 1
+            round.succeeded += 1
+            self.succeeded_on.add(attempt.node)
+            if round.succeeded == self.record.count:
+                bad_nodes.note_end(cluster, self, attempt, result, round.failed_on)
         else:
             never_ran = result.state is State.LOST and not attempt.cleared
             is_blameless = never_ran or result.reason is Reason.EVICTED
+            if is_first or bad_nodes.never_ran(attempt, result):
+                is_blameless |= self._may_move(cluster, attempt, result)
             self._fail_round(cluster, attempt, result, is_culprit=not is_blameless)
         self._close_round(cluster)
 
     def on_withdrawn(self, cluster: Cluster, attempt: Attempt, why: Result) -> None:
         """Once the round was cleared, the others may have run, so it counts as a failure."""
-        self._fail_round(cluster, attempt, why, is_culprit=attempt.cleared)
+        self._fail_round(
+            cluster, attempt, why, is_culprit=attempt.cleared and not self.spec.requeue
+        )
         self._close_round(cluster)
 
-    def on_preempted(self, cluster: Cluster, message: str) -> None:
-        self._end_round(cluster, None, Reason.PREEMPTED, message)
+    def on_interrupted(self, cluster: Cluster, reason: Reason, message: str) -> None:
+        if reason is Reason.PREEMPTED:
+            self._end_round(cluster, None, reason, message)
+        else:
+            self.round.excuse = "node"
+            cluster.jobs.mark(self)
+            self._end_round(cluster, None, Reason.GANG_ENDED, message)
 
     def on_node_unreachable(self, cluster: Cluster, attempt: Attempt) -> None:
         """The round stops waiting for an attempt that has not begun."""
@@ -133,6 +165,13 @@ class Gang(LiveJob):
 
     def _staying(self) -> list[Attempt]:
         return [attempt for attempt in self.all_attempts() if not attempt.stop_reason]
+
+    def _may_move(self, cluster: Cluster, attempt: Attempt, result: Result) -> bool:
+        """Once the round was cleared, the others may have run, and only `requeue` repeats them."""
+        failed_on = self.round.failed_on
+        bad_nodes.note_failure(cluster, self, attempt, result, failed_on)
+        has_another = bad_nodes.may_try_elsewhere(cluster, self, attempt, result, failed_on)
+        return has_another and (self.spec.requeue or not attempt.cleared)
 
     def _fail_round(
         self, cluster: Cluster, attempt: Attempt, result: Result, *, is_culprit: bool
@@ -158,14 +197,14 @@ class Gang(LiveJob):
             return
         if round.succeeded == record.count:
             record.succeeded = record.count
-        elif round.culprit and round.failures >= self.spec.retries:
+        elif round.culprit and not round.excuse and round.failures >= self.spec.retries:
             record.failed, record.lowest_failure = record.count, round.culprit
         else:
-            round.failures += round.culprit is not None
-            pause_s = attempts.back_off_s(
-                round.failures if round.culprit else 0, cluster.rng.random()
-            )
-            round.is_ending, round.culprit, round.succeeded = False, None, 0
+            is_to_blame = round.culprit is not None and not round.excuse
+            round.failures += is_to_blame
+            round.continued += round.excuse == "time"
+            pause_s = attempts.back_off_s(round.failures * is_to_blame, cluster.rng.random())
+            round.is_ending, round.culprit, round.excuse, round.succeeded = False, None, "", 0
             self._pause(cluster, cluster.now + pause_s)
 
     def _pause(self, cluster: Cluster, until: float) -> None:

@@ -11,7 +11,7 @@ An instance can have several attempts at once. Of those that are not stopping:
 
 from msgspec.structs import replace
 
-from muster.control.jobs import attempts, rollout
+from muster.control.jobs import attempts, bad_nodes, rollout
 from muster.control.jobs.orders import stop_attempt
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
@@ -117,6 +117,7 @@ class Service(LiveJob):
         return is_given_up and not self.versions[self.version_of(attempt.index)].spec.exclusive
 
     def on_report(self, cluster: Cluster, attempt: Attempt) -> None:
+        bad_nodes.note_start(cluster, self, attempt, self.failed_on(attempt.index))
         if attempt.seen and attempt.seen.healthy and attempt.healthy_after_s is None:
             attempt.healthy_after_s = max(cluster.now - attempt.created_at, 0)
             rollout.note_healthy(self, attempt.version, attempt.healthy_after_s)
@@ -129,6 +130,10 @@ class Service(LiveJob):
         )
         was_asked_for = attempt.stop_reason or result.reason in attempts.MADE_ROOM
         if attempt.version == instance.version and not was_asked_for:
+            if bad_nodes.never_ran(attempt, result):  # It never succeeds, so a crash shows nothing.
+                bad_nodes.note_end(cluster, self, attempt, result, instance.failed_on)
+                if bad_nodes.may_try_elsewhere(cluster, self, attempt, result, instance.failed_on):
+                    return
             if started_at and (result.finished_at or 0) - started_at >= STABLE_S:
                 instance.failures = 0
             attempts.try_again(cluster, instance, result)

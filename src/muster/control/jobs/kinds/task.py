@@ -1,12 +1,12 @@
 """A task: each instance runs to its end by itself, at most once unless it has retries."""
 
-from muster.control.jobs import attempts
+from muster.control.jobs import attempts, bad_nodes
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
 from muster.model.records import Attempt, Failure, Instance
 from muster.model.request import Request
 from muster.model.spec import JobSpec
-from muster.model.states import State
+from muster.model.states import Reason, State
 from muster.model.wire.attempts import Result
 
 
@@ -33,15 +33,25 @@ class Task(LiveJob):
     def queued_request(self, cluster: Cluster, request: Request) -> Request:
         return cluster.jobs.referenced_names.as_it_waits(self.record.name, request)
 
+    def on_report(self, cluster: Cluster, attempt: Attempt) -> None:
+        bad_nodes.note_start(cluster, self, attempt, self.failed_on(attempt.index))
+
     def on_end(self, cluster: Cluster, attempt: Attempt, result: Result) -> None:
         record, instance = self.record, self.instances[attempt.index]
-        if result.reason in attempts.MADE_ROOM:
+        bad_nodes.note_end(cluster, self, attempt, result, instance.failed_on)
+        if (
+            result.reason in attempts.MADE_ROOM
+            or attempts.is_nodes_doing(cluster, self, attempt, result)
+            or bad_nodes.may_try_elsewhere(cluster, self, attempt, result, instance.failed_on)
+        ):
             pass  # It is due again, and has not failed.
         elif result.state is State.STOPPED and not self.wants(attempt.index):
             pass  # It neither succeeded nor failed, so the job will end as stopped.
         elif result.state is State.SUCCEEDED:
             del self.instances[attempt.index]
             record.succeeded += 1
+        elif result.reason is Reason.TIME_LIMIT and instance.continued < self.spec.continuations:
+            instance.continued += 1
         elif instance.failures < self.spec.retries:
             attempts.try_again(cluster, instance, result)
         else:
