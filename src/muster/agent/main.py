@@ -35,6 +35,7 @@ from muster.agent.run.samples import Sampler
 from muster.agent.run.sandbox import SandboxContext
 from muster.agent.run.scratch_disk import ScratchDisk
 from muster.agent.run.upload_cache import UploadCache
+from muster.agent.site_check import SiteCheck
 from muster.agent.state import Accepted, AgentState
 from muster.agent.streams.service import Streams
 from muster.daemon.running import first_to_end
@@ -73,6 +74,8 @@ class AgentOptions:
     scratch: str
     log_limits: LogLimits
     job_processes: int | None
+    check: str | None
+    check_interval_s: float
 
 
 async def run_agent(options: AgentOptions) -> None:
@@ -159,12 +162,18 @@ class Agent:
             self._lease_file,
             shortages.Processes(roots, options.job_processes),
             lambda: self._ledger.offer.total.get(MEMORY, 0),
+            self._examine,
         )
         self._attempts = RunningAttempts(self._node, roots, self._in_background)
         self._is_storing, self._deleting = False, Lanes()
         self._work_due = asyncio.Event()
         providers, wake = self._ledger.providers, self._work_due.set
         self._supervisors = [Supervisor(channel, providers, wake) for channel in _channels(options)]
+        self._check = (
+            SiteCheck(options.check, options.check_interval_s, self._note_check)
+            if options.check
+            else None
+        )
         self._uplink = Uplink(
             options.name,
             options.joining,
@@ -179,6 +188,9 @@ class Agent:
         self._crash: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     async def run(self) -> None:
+        if self._check:
+            self._note_check("it has yet to finish its first run")
+        first_verdicts = [self._check.ask()] if self._check else []
         while self._state.accepted:
             self._attempts.adopt(self._state.accepted.pop())
         self._adopt_unknown()
@@ -186,22 +198,25 @@ class Agent:
         log.info("agent started", node=self._options.name, adopted=len(self._attempts))
         await first_to_end(
             self._apply_effects(),
-            self._stay_connected(),
+            self._stay_connected(
+                [*first_verdicts, *(each.has_tried for each in self._supervisors)]
+            ),
             upkeep.clear_disk(
                 self._logs, self._uploads, self._attempts.owner_of, self._note_problem
             ),
             upkeep.tell_of_shortages(self._node.processes, self._note_problem),
             self._lend_idle_cpu(),
+            *([self._check.run()] if self._check else []),
             self._scratch.watch(partial(self._note_problem, "scratch")),
             *(supervisor.run() for supervisor in self._supervisors),
             self._crashed(),
         )
 
-    async def _stay_connected(self) -> None:
+    async def _stay_connected(self, first_looks: list[asyncio.Event]) -> None:
         with contextlib.suppress(TimeoutError):  # So that a restart does not shrink the total.
             async with asyncio.timeout(_PROVIDER_PATIENCE_S):
-                for supervisor in self._supervisors:
-                    await supervisor.has_tried.wait()
+                for look in first_looks:
+                    await look.wait()
         try:
             await self._uplink.run()
         except Rejected as error:
@@ -236,6 +251,23 @@ class Agent:
     def _observe(self, attempt_id: str, seen: Observation) -> None:
         self._ledger.observe(attempt_id, seen)
         self._work_due.set()
+
+    def _note_check(self, failure: str) -> None:
+        if failure != self._ledger.offer.failed_check:
+            log.info("the check has changed", failure=failure)
+            self._ledger.providers.note_check(failure)
+            self._work_due.set()
+
+    async def _examine(self, patience_s: float) -> None:
+        """Runs the site's check after a failed attempt. With patience, it also asks the cards."""
+        verdict = self._check.ask() if self._check else None
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(patience_s or None):
+                for supervisor in self._supervisors if patience_s else ():
+                    if supervisor.channel.name == GpuProvider.name:
+                        await supervisor.look_again()
+                if verdict and patience_s:
+                    await verdict.wait()
 
     def _note_problem(self, subject: str, words: str) -> None:
         if self._ledger.note_problem(subject, words):

@@ -67,6 +67,13 @@ def daemon_options(command: Command) -> Command:
     show_default=True,
     help="How long a node may be silent. Also the lease of an exclusive service.",
 )
+@click.option(
+    "--requeue-after",
+    metavar="D",
+    default="60s",
+    show_default=True,
+    help="How long a node may be silent before jobs with `requeue` run elsewhere.",
+)
 @click.option("--no-brake", is_flag=True, help="Replace services even if most nodes are silent.")
 @daemon_options
 def server(
@@ -77,6 +84,7 @@ def server(
     tls_cert: str | None,
     tls_key: str | None,
     unreachable_after: str,
+    requeue_after: str,
     no_brake: bool,
 ) -> None:
     """Run a server in the foreground.
@@ -97,6 +105,7 @@ def server(
         store_url=store,
         tls_files=(tls_cert, tls_key) if tls_cert and tls_key else None,
         unreachable_after_s=parsed("--unreachable-after", unreachable_after, Duration).seconds,
+        requeue_after_s=parsed("--requeue-after", requeue_after, Duration).seconds,
         brake=not no_brake,
         keep_finished_s=parsed("--keep-finished", keep_finished, Duration).seconds,
     )
@@ -169,6 +178,10 @@ def server(
     type=click.IntRange(1, 2**22),
     help="The most processes and threads of one attempt. [default: a quarter of the node's]",
 )
+@click.option("--check", metavar="CMD", help="The node is closed while this shell command fails.")
+@click.option(
+    "--check-interval", metavar="D", default="1m", show_default=True, help="Between its runs."
+)
 @daemon_options
 def agent(
     join: str | None,
@@ -190,6 +203,8 @@ def agent(
     job_log_total: str,
     job_log_age: str,
     job_processes: int | None,
+    check: str | None,
+    check_interval: str,
 ) -> None:
     """Run an agent in the foreground.
 
@@ -239,6 +254,8 @@ def agent(
         scratch=scratch,
         log_limits=limits,
         job_processes=job_processes,
+        check=check,
+        check_interval_s=parsed("--check-interval", check_interval, Duration).seconds,
     )
     run_daemon(lambda: run_agent(options))
 

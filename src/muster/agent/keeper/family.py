@@ -26,10 +26,7 @@ def ask_descendants_to_end(spared: tuple[bytes, ...], *, hang_up: bool = False) 
 
 
 def signal_descendants(*numbers: int, spared: tuple[bytes, ...] = ()) -> None:
-    children: dict[int, list[int]] = {}
-    for name in os.listdir("/proc"):
-        if name.isdigit() and (fields := _stat(int(name))):
-            children.setdefault(int(fields[_PARENT]), []).append(int(name))
+    children = _children_by_parent()
     family = children.pop(os.getpid(), [])
     for pid in family:
         family += children.pop(pid, [])
@@ -40,6 +37,28 @@ def signal_descendants(*numbers: int, spared: tuple[bytes, ...] = ()) -> None:
                     os.kill(pid, number)
         except OSError:
             pass  # Gone since the scan, or not ours to signal.
+
+
+def signal_command(pid: int, number: int, helpers: tuple[bytes, ...]) -> None:
+    """Signals the command and none of its children. In a container it is below the `helpers`."""
+    children = _children_by_parent() if helpers else {}
+    line = children.get(os.getpid(), [pid])
+    for each in line:
+        try:
+            if helpers and _name(each) in helpers:
+                line += children.get(each, [])
+            else:
+                os.kill(each, number)
+        except OSError:
+            pass
+
+
+def _children_by_parent() -> dict[int, list[int]]:
+    children: dict[int, list[int]] = {}
+    for name in os.listdir("/proc"):
+        if name.isdigit() and (fields := _stat(int(name))):
+            children.setdefault(int(fields[_PARENT]), []).append(int(name))
+    return children
 
 
 def _name(pid: int) -> bytes:

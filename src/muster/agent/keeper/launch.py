@@ -43,6 +43,8 @@ class Launch:
         umask: int | None = None,
         log_file: bytes | None = None,
         input: tuple[bool, float] | None = None,
+        warning: tuple[int, float] | None = None,
+        is_rehearsal: bool = False,
     ) -> None:
         self.directory = directory
         self.argv = argv
@@ -67,6 +69,8 @@ class Launch:
         self.umask = umask
         self.log_file = log_file
         self.input = input  # Whether it is a terminal, and how long a client may be away.
+        self.warning = warning  # A signal, and how long before its time limit it gets that.
+        self.is_rehearsal = is_rehearsal  # It takes each step but the `exec`, and exits with 0.
 
 
 def become_command(launch: Launch, stdio: list[int], errors: int) -> None:
@@ -104,7 +108,7 @@ def become_command(launch: Launch, stdio: list[int], errors: int) -> None:
         step = "workdir"
         os.chdir(launch.workdir)
         step = "exec"
-        _exec_as_a_shell_would(launch.argv, launch.env)
+        (_find_and_exit if launch.is_rehearsal else _exec_as_a_shell_would)(launch.argv, launch.env)
     except OSError as error:
         if step == "exec" and os.path.isfile(launch.argv[0]):  # Only its user may ask that.
             step = "exec_of_file"
@@ -143,15 +147,24 @@ def _bind_memory(numa_nodes: tuple[int, ...]) -> None:
         ctypes.CDLL(None).syscall(ctypes.c_long(number), ctypes.c_long(_MPOL_BIND), mask, bits)
 
 
-def _exec_as_a_shell_would(argv: list[bytes], env: dict[bytes, bytes]) -> None:
-    program = argv[0]
+def _candidates(program: bytes, env: dict[bytes, bytes]) -> list[bytes]:
     if b"/" in program:
-        candidates = [program]
-    else:
-        candidates = [(entry or b".") + b"/" + program for entry in env[b"PATH"].split(b":")]
-        candidates = [path for path in candidates if os.access(path, os.F_OK)]
+        return [program]
+    paths = [(entry or b".") + b"/" + program for entry in env[b"PATH"].split(b":")]
+    return [path for path in paths if os.access(path, os.F_OK)]
+
+
+def _find_and_exit(argv: list[bytes], env: dict[bytes, bytes]) -> None:
+    """Fails only if the program is surely absent. The real start tells of anything else."""
+    for path in _candidates(argv[0], env):
+        os.stat(path)
+        os._exit(0)
+    raise OSError(errno.ENOENT, "")
+
+
+def _exec_as_a_shell_would(argv: list[bytes], env: dict[bytes, bytes]) -> None:
     failure = OSError(errno.ENOENT, "")
-    for path in candidates:
+    for path in _candidates(argv[0], env):
         try:
             os.execve(path, argv, env)
         except OSError as error:

@@ -68,6 +68,7 @@ class Keeper:
         self._exit_code: int | None = None
         self._stop_at = NEVER
         self._kill_at = NEVER
+        self._warn_at = NEVER
         self._told_offset = 0
         self._asked_for_output = False
         self._peak = Peak(launch.memory_stat_file)
@@ -126,8 +127,14 @@ class Keeper:
 
     def _start_the_clock(self) -> None:
         self._began = time.monotonic()
-        if self._time_limit_s is not None:
-            self._stop_at = self._began + self._time_limit_s
+        self._set_deadlines()
+
+    def _set_deadlines(self) -> None:
+        if (limit_s := self._time_limit_s) is not None:
+            self._stop_at, warning = self._began + limit_s, self._launch.warning
+            # At its very start the command could not handle the signal yet, and would die of it.
+            is_due = warning and self._pid and warning[1] < limit_s
+            self._warn_at = self._stop_at - warning[1] if warning and is_due else NEVER
 
     def _finish(self) -> None:
         if self._start_errors >= 0:
@@ -191,7 +198,7 @@ class Keeper:
             [],
         )
         look_again_s = self._keep_lease(self._lease) if self._lease else NEVER
-        deadlines = [self._stop_at, self._kill_at, self._peak.sample_at]
+        deadlines = [self._warn_at, self._stop_at, self._kill_at, self._peak.sample_at]
         if input := self._input:
             deadlines.append(input.give_up_at)
             if input.pending:
@@ -226,7 +233,7 @@ class Keeper:
                 self._input.note_client(*map(int, argument.split()))
             elif request == SET_TIME_LIMIT and self._kill_at == NEVER and self._exit_code is None:
                 self._time_limit_s = float(argument)
-                self._stop_at = self._began + self._time_limit_s
+                self._set_deadlines()
                 self._try_to_record(time_limit_s=argument)
                 self._send_news()
 
@@ -237,6 +244,10 @@ class Keeper:
         if self._input and now >= self._input.give_up_at:
             self._input.give_up_at = NEVER
             self._stop(STOP_DISCONNECTED)
+        if now >= self._warn_at:
+            self._warn_at = NEVER
+            if self._launch.warning and self._exit_code is None and self._kill_at == NEVER:
+                family.signal_command(self._pid, self._launch.warning[0], self._launch.helpers)
         if now >= self._stop_at:
             self._stop(STOP_AT_TIME_LIMIT)
         if now >= self._kill_at:

@@ -46,6 +46,14 @@ class Supervisor:
         self._heard = False
         self._problem = ""
 
+    async def look_again(self) -> None:
+        """Polls the provider, and returns once it has answered, or is lost."""
+        self._providers.poll(self._number)
+        self._wake()
+        awaited = self._providers.unanswered(self._number)
+        while awaited and awaited[-1] in self._providers.unanswered(self._number):
+            await asyncio.sleep(_FIRST_RETRY_S / 5)
+
     async def run(self) -> None:
         loop, pause_s = asyncio.get_running_loop(), _FIRST_RETRY_S
         while True:

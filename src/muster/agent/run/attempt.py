@@ -10,6 +10,7 @@ import asyncio
 import contextlib
 import errno
 import os
+import signal
 import socket
 import time
 from collections.abc import Awaitable, Callable, Iterable
@@ -31,7 +32,7 @@ from muster.agent.run.health import Problem
 from muster.agent.run.keeper_index import KeeperIndex
 from muster.agent.run.keeper_link import Forker, KeeperLink
 from muster.agent.run.pinning import CpuPool, move_family
-from muster.agent.run.results import result_of
+from muster.agent.run.results import result_of, start_failure
 from muster.agent.run.sandbox import Sandbox, SandboxContext
 from muster.agent.run.side_commands import SideCommands
 from muster.agent.state import Accepted
@@ -42,6 +43,7 @@ from muster.model.states import Reason, State
 from muster.model.wire.attempts import Check, Observation, Result, Sample
 
 T = TypeVar("T")
+_EXAMINATION_S = 15.0
 _HEALTHY_MARK = "healthy"  # So that an agent's restart does not make a service `starting` again.
 
 
@@ -60,6 +62,7 @@ class NodeContext:
     lease_file: str
     processes: shortages.Processes
     memory_bytes: Callable[[], int]  # That it offers.
+    examine: Callable[[float], Awaitable[None]]  # Looks for faults, and waits so long for that.
 
 
 class RunningAttempt:
@@ -75,7 +78,7 @@ class RunningAttempt:
             may_nest=bool(self.order.image),
         )
         self._sandbox = Sandbox(self.order, accepted.scratch_root, node.sandbox_context)
-        self._preparing: asyncio.Task[None] | None = None
+        self._preparing: asyncio.Task[Result | None] | None = None
         self._may_go = asyncio.Event()
         self._is_called_off = False
         self._has_cpuset = accepted.cgroup_roots.cpuset is not None
@@ -123,7 +126,7 @@ class RunningAttempt:
         if self._preparing:
             if ending := await self._start_when_prepared(self._preparing):
                 await self._sandbox.clear(ended_well=True)
-                return self._report(ending)
+                return await self._report_ending(ending)
             self.attach()
         if self._link is None:
             return None
@@ -148,6 +151,12 @@ class RunningAttempt:
         if (left := await self._sandbox.clear(ended_well=ended_well)) and ending.result:
             message = "; ".join(filter(None, [ending.result.message, left]))
             ending = replace(ending, result=replace(ending.result, message=message))
+        return await self._report_ending(ending)
+
+    async def _report_ending(self, ending: Observation) -> None:
+        """A job that can resume is not blamed for a faulty node, so that must be known first."""
+        if ending.result and ending.result.state is State.FAILED and not ending.refused:
+            await self._node.examine(_EXAMINATION_S if self.order.requeue else 0)
         self._report(ending)
 
     def stop(self, cause: str = keeper.STOP) -> None:
@@ -203,14 +212,32 @@ class RunningAttempt:
         self._node.keepers.remove(self.order.attempt_id)
         self._node.logs.retire(self._directory, self.owner)
 
-    async def _prepare(self) -> None:
+    async def _prepare(self) -> Result | None:
+        """Returns its failure, if a rehearsal has shown one."""
         shortages.check_files()
         await self._sandbox.prepare()
         if self.order.hosts and not self._port_refusal():
+            if failure := await self._rehearse():
+                return failure
             self._report(Observation(ready=True))
             await self._may_go.wait()
+        return None
 
-    async def _start_when_prepared(self, preparing: asyncio.Task[None]) -> Observation | None:
+    async def _rehearse(self) -> Result | None:
+        """Finds out what would keep a gang's member from starting, before any other has begun."""
+        launch = self._launch(*self._sandbox.command(self._cgroup.version))
+        step, _, number = (
+            (await self.side_commands.rehearse(launch)).get("start_error", "").partition(" ")
+        )
+        if step in ("log_file", "workdir", "exec", "exec_of_file") and not shortages.in_words(
+            int(number)
+        ):
+            return start_failure(self.order, step, int(number), self._node.name)
+        return None
+
+    async def _start_when_prepared(
+        self, preparing: asyncio.Task[Result | None]
+    ) -> Observation | None:
         """Spawns the keeper once the sandbox is ready. Returns the ending if nothing started."""
         await asyncio.wait([preparing])
         self._preparing = None
@@ -219,10 +246,10 @@ class RunningAttempt:
             return refusal(Reason.STOPPED, "stopped before it started")
         if isinstance(error, OSError):
             return _refusal_for(error, "prepare")
-        if error:  # Whatever a job can cause must not end the agent.
-            reason = Reason(error.reason) if isinstance(error, MusterError) else Reason.NODE_ERROR
-            ending = {"finished_at": time.time(), "output_bytes": 0}
-            return Observation(result=replace(Result(State.FAILED, reason, str(error)), **ending))
+        # Whatever a job can cause must not end the agent.
+        reason = Reason(error.reason) if isinstance(error, MusterError) else Reason.NODE_ERROR
+        if failure := Result(State.FAILED, reason, str(error)) if error else preparing.result():
+            return Observation(result=replace(failure, finished_at=time.time(), output_bytes=0))
         if self.order.hosts and not self._may_go.is_set():
             return refusal(Reason.PORT_IN_USE, "another program holds one of its ports")
         return self._spawn()
@@ -309,7 +336,7 @@ class RunningAttempt:
         sandbox, account, lease_file = self._sandbox, self._sandbox.account, self._node.lease_file
         workdir = sandbox.workdir or ("/" if self.order.image else sandbox.default_env["HOME"])
         grant, confined, lease = self.order.grant, self._confined_to, self.order.lease
-        input = self.order.input
+        input, warning = self.order.input, self.order.warning
         # Linux remembers an affinity, and would keep a share off the cores that come back to it.
         set_affinity = confined and (grant.cpu_ids or not self._has_cpuset)
         return Launch(
@@ -336,6 +363,7 @@ class RunningAttempt:
             umask=self.order.umask,
             log_file=self.order.log_file.encode() if self.order.log_file else None,
             input=(input.tty, input.reconnect_s) if input else None,
+            warning=warning and (int(signal.Signals[f"SIG{warning[0]}"]), warning[1]),
         )
 
     async def _watch_health(self) -> None:

@@ -32,7 +32,7 @@ def result_of(
         use = replace(use, peak_bytes=int(status.get("peak_bytes", 0)) or None)
     if "start_error" in status:
         step, number = status["start_error"].split()
-        result = _start_failure(order, step, int(number), node)
+        result = start_failure(order, step, int(number), node)
     else:
         result = _ending(order, status, use, seen)
     tail = read_tail() if result.state is State.FAILED else ""
@@ -75,7 +75,7 @@ def _cause_in_log_file(number: int) -> str:
     return own_words.get(number) or os.strerror(number)
 
 
-def _start_failure(order: Order, step: str, number: int, node: str) -> Result:
+def start_failure(order: Order, step: str, number: int, node: str) -> Result:
     cause, program = os.strerror(number), order.program
     if step == "log_file":
         message = f"cannot open the log file {order.log_file} on {node}: "

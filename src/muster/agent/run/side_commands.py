@@ -48,6 +48,15 @@ class SideCommands:
             return Problem()
         return Problem(f"the command exited with code {status['exit_code']}", printed)
 
+    async def rehearse(self, launch: Launch) -> dict[str, str]:
+        """Takes the steps that come before the command, and returns the keeper's last status."""
+        log_file, launch.directory = launch.log_file, os.path.dirname(launch.directory)
+        with _made_a_side_command(launch, "rehearsal", grace_s=0, time_limit_s=None):
+            launch.is_rehearsal, launch.log_file = True, log_file
+            launch.cgroup_join_files, launch.volumes = [], []
+            self._forker.spawn(launch)
+            return await self._run_to_end(launch)
+
     async def run(self, launch: Launch, stdio: Sequence[int]) -> dict[str, str]:
         """Runs a command on these three descriptors, and returns its keeper's last status."""
         with (
@@ -84,7 +93,7 @@ def _made_a_side_command(
     """Takes from `launch` what only the attempt's own command has, and gives it a directory."""
     launch.directory += f"/{kind}-{secrets.token_hex(4)}"
     launch.cgroup_kill_file = launch.lease = launch.memory_stat_file = None
-    launch.log_file = launch.input = None
+    launch.log_file = launch.input = launch.warning = None
     launch.grace_s, launch.time_limit_s = grace_s, time_limit_s
     launch.log_cap_bytes = _LOG_CAP_BYTES
     try:
