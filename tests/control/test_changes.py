@@ -71,6 +71,8 @@ def test_a_longer_limit_cannot_take_room_that_is_reserved_unless_an_admin_asks(w
     update(world, "short", time="55m")
     with pytest.raises(Refused, match="at most 60m"):
         update(world, "short", time="2h")
+    with pytest.raises(Refused, match="at most 60m"):
+        update(world, "short", time="2h", priority=1)
     update(world, "short", ADMIN, time="2h")
     assert limits_of_keepers(world) == [None, 7200]
 

@@ -28,8 +28,9 @@ def test_a_script_is_copied_at_submission_and_needs_no_chmod(anyones_cluster):
 @pytest.mark.parametrize(
     ("content", "status", "words"),
     [
-        (b"#!/no/python\n", 127, "/no/python, which its script's #! line names, was not found"),
+        (b"#!/no/python\n", 127, "(No such file or directory): /no/python"),
         (b"#!/bin/sh\r\necho\r\n", 2, "CRLF"),
+        (b"\n#!/bin/bash\n", 2, "must be its first"),
         (b"", 2, "is empty"),
         ("echo é".encode("utf-16"), 2, "UTF-8"),
     ],
@@ -77,6 +78,10 @@ def test_a_log_file_that_cannot_be_opened_fails_the_job_before_it_runs(cluster):
     done = cluster.muster("run", "--log-file", "no/dir/out", "touch", "ran", status=125)
     assert "cannot open the log file no/dir/out" in done.stderr
     assert ("No such file" in done.stderr, (cluster.work / "ran").exists()) == (True, False)
+
+
+def test_a_log_file_may_be_a_device(anyones_cluster):
+    assert anyones_cluster.muster("run", "--log-file", "/dev/stdout", "echo", "hi").stdout == "hi\n"
 
 
 def test_a_full_log_file_costs_the_job_nothing_and_is_told(cluster):

@@ -340,6 +340,19 @@ def _new_socket(address: aiohttp.AddrInfoType) -> sockets.socket:
     return made
 
 
+async def send_in_turn(socket: Socket, message: protocol.Message) -> None:
+    """Sends on a connection that tasks share. If that has closed, its reader finds out.
+
+    Senders that wait for room share one future, so to cancel one would cancel them all.
+    """
+
+    async def send(data: bytes) -> None:
+        with contextlib.suppress(ConnectionError):
+            await socket.send_bytes(data)
+
+    await asyncio.shield(send(protocol.encode(message)))
+
+
 async def messages(socket: Socket) -> AsyncIterator[protocol.Message]:
     async for frame in socket:
         if frame.type is not aiohttp.WSMsgType.BINARY:

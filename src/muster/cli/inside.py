@@ -23,6 +23,7 @@ from muster.client.admin import AdminClient
 from muster.errors import BadInput, Forbidden, MusterError, Refused
 from muster.model.api.access import WHOAMI
 from muster.model.api.jobs import INSTANCES, InstancesQuery, InstanceView, JobView
+from muster.model.api.nodes import NODE
 from muster.model.spec import MASTER_PORT
 from muster.model.states import EXIT_NOT_THE_JOB
 from muster.model.wire.streams import (
@@ -69,6 +70,10 @@ def exec(
     It has the job's user, variables, directory, cores, cards and container, and counts against
     its memory. It ends when the job does, or when this command does.
     """
+    if not command[0]:
+        raise BadInput("expected a command, got nothing")
+    if not (stdin or tty) and command in (("bash",), ("sh",), ("zsh",), ("python",), ("python3",)):
+        complain(f"{command[0]} gets no input this way; add --tty to type at it")
     term = (os.environ.get("TERM") or "xterm") if tty else None
     opening = Exec(command, stdin or tty, term, window_size())
     try:
@@ -106,9 +111,10 @@ def forward(
     view, me = client.job(job), client.call(WHOAMI)
     if me.role != "admin" and (me.role, me.user) != ("user", view.owner):
         raise Forbidden(f"{view.name} belongs to {view.owner}; only they or an admin can enter it")
-    ports = _once_placed(client, view, index).ports
+    instance = _once_placed(client, view, index)
+    ports, host = instance.ports, client.call(NODE, node=str(instance.node)).host
     port_name = _port_meant(view.name, ports, port_name)
-    with _listener(local, ports[port_name]) as listener:
+    with _listener(local, 0 if _is_this_machine(host) else ports[port_name]) as listener:
         complain(
             f"forwarding to the port {port_name} of {view.name}; Ctrl-C ends this, not the job"
         )
@@ -174,6 +180,17 @@ def _port_meant(job: str, ports: dict[str, int], name: str | None) -> str:
             f"{job} has no port. Submit it with `--port NAME`, and have it listen on $PORT_NAME.",
         )
     raise BadInput(f"name one of the ports of {job}: {', '.join(ports)}")
+
+
+def _is_this_machine(host: str) -> bool:
+    """There the job's own port is not ours to take, even if it has yet to listen on it."""
+    try:
+        socket.create_server(
+            (host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        ).close()
+    except OSError:
+        return False
+    return True
 
 
 def _listener(wanted: int | None, jobs_own: int) -> socket.socket:

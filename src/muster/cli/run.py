@@ -55,6 +55,8 @@ def run(client: AdminClient, detach: bool, upload: bool, output: str, **flags: A
         if "-" in (flags["script"], flags["each"]):
             raise BadInput("standard input cannot be both the job's input and one of its files")
     spec = _spec_from(**flags)
+    if "\n#SBATCH" in (spec.script or ""):
+        complain("warning: #SBATCH lines are not read; give their resources as flags")
     local.start_unless_configured()
     if detach:
         job = client.submit(to_document(spec), upload=upload)

@@ -121,7 +121,9 @@ def _check_script(script: str, arguments: Command) -> None:
     if "\n" not in script or not script.strip():  # A file's name has been read by now.
         raise BadValue(("script",), "expected the text of a script, with a line break in it")
     if script.partition("\n")[0].endswith("\r"):
-        raise BadValue(("script",), "its lines end in CRLF, which a shell misreads; use dos2unix")
+        raise BadValue(("script",), "its lines end in CRLF, which Linux misreads; use dos2unix")
+    if script.lstrip().startswith("#!") and not script.startswith("#!"):
+        raise BadValue(("script",), "the #! line must be its first, with nothing before it")
     if isinstance(arguments, str):
         raise BadValue(("command",), "with 'script', expected a list of its arguments")
     for word in arguments:

@@ -39,8 +39,12 @@ def with_files_from(directory: str, document: Any) -> Any:
             "script": _text_of(directory, script, "script").removesuffix("\n") + "\n"
         }
     if each and isinstance(each, str):
-        lines = _text_of(directory, each, "each").replace("\r\n", "\n").split("\n")
+        lines = _text_of(directory, each, "each").replace("\r", "\n").split("\n")
         document = document | {"each": [line for line in lines if line.strip()]}
+    if isinstance(script, str) and script.endswith(".py") and "#!" not in document["script"][:100]:
+        raise BadValue(("script",), f"{script} needs the first line `#!/usr/bin/env python3`")
+    if isinstance(log_file := document.get("log_file"), str):
+        document = document | {"log_file": os.path.expanduser(log_file)}
     return document
 
 
@@ -52,9 +56,11 @@ def _text_of(directory: str, path: str, key: str) -> str:
     except OSError as error:
         raise BadValue((key,), f"{path}: {error.strerror}") from None
     except ValueError:
-        raise BadValue((key,), f"{path} is not text in UTF-8; save it as that") from None
+        raise BadValue((key,), f"{path} is not text in UTF-8, as it must be") from None
     if len(text) > MAX_SPEC_BYTES:
-        raise BadValue((key,), f"{path} is over the limit of {MAX_SPEC_BYTES // 1024} KiB")
+        raise BadValue(
+            (key,), f"{path} is over the limit of {MAX_SPEC_BYTES // 1024} KiB; split it"
+        )
     if not text.strip():
         raise BadValue((key,), f"{path} is empty")
     return text

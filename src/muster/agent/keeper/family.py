@@ -7,6 +7,10 @@ leaves the family. That holds without cgroups and without privilege.
 import os
 import signal
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 _PARENT = 1
 _START_TICKS = 19
 
@@ -26,10 +30,10 @@ def ask_descendants_to_end(spared: tuple[bytes, ...], *, hang_up: bool = False) 
 
 
 def signal_descendants(*numbers: int, spared: tuple[bytes, ...] = ()) -> None:
-    children = _children_by_parent()
-    family = children.pop(os.getpid(), [])
+    children_of = _way_to_children()
+    family = children_of(os.getpid())
     for pid in family:
-        family += children.pop(pid, [])
+        family += children_of(pid)
     for pid in family:
         try:
             if not spared or _name(pid) not in spared:
@@ -41,23 +45,41 @@ def signal_descendants(*numbers: int, spared: tuple[bytes, ...] = ()) -> None:
 
 def signal_command(pid: int, number: int, helpers: tuple[bytes, ...]) -> None:
     """Signals the command and none of its children. In a container it is below the `helpers`."""
-    children = _children_by_parent() if helpers else {}
-    line = children.get(os.getpid(), [pid])
+    children_of = _way_to_children()
+    line = children_of(os.getpid()) if helpers else [pid]
     for each in line:
         try:
             if helpers and _name(each) in helpers:
-                line += children.get(each, [])
+                line += children_of(each)
             else:
                 os.kill(each, number)
         except OSError:
             pass
 
 
-def _children_by_parent() -> dict[int, list[int]]:
+def _way_to_children() -> "Callable[[int], list[int]]":
+    """Most kernels list a process's children. Otherwise all processes are scanned."""
+    if os.path.exists("/proc/thread-self/children"):
+        return _listed_children
     children: dict[int, list[int]] = {}
     for name in os.listdir("/proc"):
         if name.isdigit() and (fields := _stat(int(name))):
             children.setdefault(int(fields[_PARENT]), []).append(int(name))
+    return lambda pid: children.pop(pid, [])
+
+
+def _listed_children(pid: int) -> list[int]:
+    children: list[int] = []
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return []
+    for thread in threads:
+        try:
+            with open(f"/proc/{pid}/task/{thread}/children", "rb", buffering=0) as file:
+                children += map(int, file.read().split())
+        except OSError:
+            pass
     return children
 
 

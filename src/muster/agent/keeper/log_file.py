@@ -46,7 +46,7 @@ class LogFile:
 
     def read_reports(self) -> None:
         text = os.read(self.reports, 100)
-        self._reported += map(int, text.split())
+        self._reported += [int(word) for word in text.split() if word.isdigit()]
         self.error = self.error or max(self._reported[1:], default=0)
         if self.was_opened:
             self.give_up_at = float("inf")
@@ -91,20 +91,19 @@ def _left_s(until: float) -> float:
 
 
 def _write(launch: Launch, pipe: int, reports: int) -> None:
-    os.dup2(pipe, 0)
-    os.dup2(reports, 1)
     signal.set_wakeup_fd(-1)
-    os.closerange(3, 1024)  # Holding `news` open, it would pass for a live keeper.
-    os.write(1, b"%d\n" % os.getpid())
+    for descriptor in set(range(3, 64)) - {pipe, reports}:
+        os.closerange(descriptor, descriptor + 1)  # With `news`, it would pass for a live keeper.
+    os.write(reports, b"%d\n" % os.getpid())
     try:
         become_user(launch)
         path = os.path.join(launch.workdir, launch.log_file or b"")
         file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY, 0o666)
-        os.write(1, b"0\n")
-        while data := os.read(0, 65536):
+        os.write(reports, b"0\n")
+        while data := os.read(pipe, 65536):
             while data:
                 data = data[os.write(file, data) :]
         os.close(file)  # NFS may tell of a full disk only now.
-        os.write(1, b"0\n")
+        os.write(reports, b"0\n")
     except OSError as error:
-        os.write(1, b"%d\n" % (error.errno or errno.EIO))
+        os.write(reports, b"%d\n" % (error.errno or errno.EIO))

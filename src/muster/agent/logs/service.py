@@ -10,7 +10,7 @@ from typing import Protocol
 import aiohttp
 import structlog
 
-from muster.agent.connection import messages
+from muster.agent.connection import messages, send_in_turn
 from muster.agent.hardware import shortages
 from muster.agent.logs.directory import LogDirectory
 from muster.agent.logs.files import LogReader, cut_at, end_bound, span_of_last_lines
@@ -52,8 +52,7 @@ async def serve_logs(
             if not socket.closed:
                 log.warning("cannot read a log", directory=directory, error=str(error))
                 chunk = protocol.LogChunk(request.reader, last=True, missing=True)
-                with contextlib.suppress(OSError):
-                    await socket.send_bytes(protocol.encode(chunk))
+                await send_in_turn(socket, chunk)
         finally:
             del readers[request.reader]
 
@@ -87,7 +86,7 @@ async def _send_log(
         offset, end = await _tails.run(request.job_id, find)
         # Says where the tail begins even if it is empty, so that a reader can resume from there.
         start = protocol.LogChunk(request.reader, [protocol.Piece(offset, "stdout", b"")])
-        await socket.send_bytes(protocol.encode(start))
+        await send_in_turn(socket, start)
         most_bytes = await credits.get()
     with contextlib.closing(LogReader(directory, offset)) as reader:
         while True:
@@ -95,7 +94,7 @@ async def _send_log(
             if request.tail_lines is not None and not request.follow:
                 pieces = cut_at(end, pieces)
             if pieces:
-                await socket.send_bytes(protocol.encode(protocol.LogChunk(request.reader, pieces)))
+                await send_in_turn(socket, protocol.LogChunk(request.reader, pieces))
                 pieces.clear()  # The next credit may be long in coming.
                 most_bytes = await credits.get()
             elif request.follow and attempt and attempt.may_write:
@@ -103,4 +102,4 @@ async def _send_log(
             else:
                 missing = not os.path.isdir(directory)
                 chunk = protocol.LogChunk(request.reader, last=True, missing=missing)
-                return await socket.send_bytes(protocol.encode(chunk))
+                return await send_in_turn(socket, chunk)

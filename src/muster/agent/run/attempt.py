@@ -312,10 +312,11 @@ class RunningAttempt:
             message = "the directory of one of its volumes is missing"
             return refusal(Reason.VOLUME_NOT_READY, message)
         if "ended_at" in status:
+            use = self._cgroup.use()
             result = result_of(
                 self.order,
                 status,
-                self._cgroup.use(),
+                replace(use, oom_kills=max(use.oom_kills - self.side_commands.killed, 0)),
                 node=self._node.name,
                 seen=self._seen,
                 read_tail=partial(read_tail, self._directory),

@@ -78,8 +78,11 @@ def _cause_in_log_file(number: int) -> str:
 def start_failure(order: Order, step: str, number: int, node: str) -> Result:
     cause, program = os.strerror(number), order.program
     if step == "log_file":
+        hint = "; make its directory first" * (number == errno.ENOENT)
         message = f"cannot open the log file {order.log_file} on {node}: "
-        return Result(State.FAILED, Reason.BAD_LOG_FILE, message + _cause_in_log_file(number))
+        return Result(
+            State.FAILED, Reason.BAD_LOG_FILE, message + _cause_in_log_file(number) + hint
+        )
     if step == "workdir":
         workdir = order.workdir or "(its home)"
         message = f"cannot enter the working directory {workdir} on {node}: {cause}"
@@ -92,14 +95,20 @@ def start_failure(order: Order, step: str, number: int, node: str) -> Result:
     if not step.startswith("exec"):
         return Result(State.FAILED, Reason.NODE_ERROR, f"{step} failed on {node}: {cause}")
     if order.script is not None:
-        program = f"{interpreter_of(order.script)[0]}, which its script's #! line names"
+        message = f"its script's interpreter cannot be run on {node} ({cause})"
+        reason, code = (
+            (Reason.COMMAND_NOT_FOUND, 127)
+            if number == errno.ENOENT
+            else (Reason.CANNOT_EXECUTE, 126)
+        )
+        return Result(
+            State.FAILED, reason, message, code, quote=interpreter_of(order.script)[0][:200]
+        )
     if number != errno.ENOENT:
         message = f"{program}: cannot be run on {node}: {cause}"
         return Result(State.FAILED, Reason.CANNOT_EXECUTE, message, 126)
     message = f"{program}: command not found on {node}"
-    if order.script is not None:
-        message = f"{program}, was not found on {node}"
-    elif re.match(r"\w+=", program):
+    if re.match(r"\w+=", program):
         message += "; set a variable with --env or 'env:'"
     elif " " in program:
         message += "; for a shell command, use sh -c '...'"
@@ -130,7 +139,7 @@ def _ending(order: Order, status: dict[str, str], use: Use, seen: Observation) -
         return Result(State.STOPPED, Reason.EVICTED, message, code)
     if cause == keeper.STOP_DISCONNECTED and order.input:
         away = Duration(round(order.input.reconnect_s * 1000))
-        message = f"it takes input from a client, and had none for {away}"
+        message = f"the command that started it had been disconnected for {away}"
         return Result(State.STOPPED, Reason.DISCONNECTED, message, code)
     if cause or code is None:
         return Result(State.STOPPED, Reason.STOPPED, "", code)

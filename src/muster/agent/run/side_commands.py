@@ -27,6 +27,7 @@ class SideCommands:
     def __init__(self, forker: Forker) -> None:
         self._forker = forker
         self._links: set[KeeperLink] = set()
+        self.killed = 0  # How many died of a SIGKILL that was not their keeper's.
 
     async def check(self, launch: Launch, check: Check) -> Problem | None:
         """Runs a health command. None if the node could not."""
@@ -80,7 +81,9 @@ class SideCommands:
         self._links.add(link := KeeperLink(launch.directory, keeper.REQUESTS))
         try:
             await link.until_gone()
-            return link.read_status()
+            status = link.read_status()
+            self.killed += status.get("exit_code") in ("-9", "137") and "stopped_by" not in status
+            return status
         finally:
             await _stop(link)
             self._links.discard(link)

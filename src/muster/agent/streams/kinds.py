@@ -5,6 +5,7 @@ import contextlib
 import errno
 import fcntl
 import os
+import signal
 import socket
 
 from muster.agent import keeper
@@ -168,4 +169,8 @@ def _ending_of(status: dict[str, str], program: str) -> Ended:
     if "stopped_by" in status or "exit_code" not in status:
         return ATTEMPT_ENDED
     code = int(status["exit_code"])
+    if code == -signal.SIGKILL:
+        return Ended(
+            137, Reason.SIGNALLED, f"{program} was killed, perhaps for the job's memory limit"
+        )
     return Ended(code if code >= 0 else 128 - code)

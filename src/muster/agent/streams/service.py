@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Mapping
 from functools import partial
 
-from muster.agent.connection import Socket
+from muster.agent.connection import Socket, send_in_turn
 from muster.agent.hardware import shortages
 from muster.agent.run.attempt import RunningAttempt
 from muster.agent.streams import kinds
@@ -71,8 +71,7 @@ class Streams:
                     await asyncio.sleep(_KEEPER_POLL_S)
 
     async def _send(self, stream: int, frame: Passing) -> None:
-        with contextlib.suppress(ConnectionError):  # Then `close` is about to be called.
-            await self._socket.send_bytes(protocol.encode(protocol.InStream(stream, frame)))
+        await send_in_turn(self._socket, protocol.InStream(stream, frame))
 
 
 def _cancel_once(task: asyncio.Task[None]) -> None:

@@ -136,7 +136,11 @@ def _may_now_follow(scope: Scope, job: LiveJob) -> bool:
 def _present(cluster: Cluster, name: str, by: Caller) -> LiveJob | None:
     """The job that a file is compared with. Only for an admin can that be another user's."""
     if by.admin and (job := cluster.jobs.lookup(name, by.user)) and job.record.name == name:
-        return job
+        is_others_live_task = job.record.owner != by.user and not (
+            job.finished or job.runs_until_stopped
+        )
+        if not is_others_live_task:
+            return job
     return cluster.jobs.named(name, by.user)
 
 

@@ -16,6 +16,7 @@ from muster.model.states import Reason
 from muster.model.wire.features import NEW_TIME_LIMITS
 from muster.model.wording import about_time
 
+_MOST_AT_ONCE = 1000
 _MOST_RETIMED = 20_000  # Running attempts, since each is stored and told in one step.
 
 
@@ -94,9 +95,10 @@ def _live(cluster: Cluster, reference: str) -> LiveJob:
 
 def _spans_of(record: Job, indexes: Indexes) -> list[tuple[int, int]]:
     spans: list[tuple[int, int]] = []
+    pieces_so_far = 0
     for part in indexes.ranges:
-        if len(spans) + (len(part) if part.step > 1 else 0) > MOST_LISTED:
-            raise BadInput(f"ranges with a step may have at most {MOST_LISTED:,} indexes")
+        if (pieces_so_far := pieces_so_far + (len(part) if part.step > 1 else 1)) > _MOST_AT_ONCE:
+            raise BadInput(f"give at most {_MOST_AT_ONCE:,} separate indexes or ranges at a time")
         pieces = [(part[0], part[-1])] if part.step == 1 else [(index, index) for index in part]
         found = [span for piece in pieces if (span := record.positions_of(*piece))]
         if not found:
@@ -163,7 +165,7 @@ def _check_time(cluster: Cluster, job: LiveJob, spec: JobSpec, by: Caller) -> No
             words = f"an older Muster started {name} on {attempt.node}, and cannot change its limit"
             raise Refused("old_keeper", f"{words}. Under an upgraded agent, a new attempt can.")
         reservation = by_node.get(attempt.node)
-        if reservation and not by.admin and spec.priority <= reservation.queue_class.priority:
+        if reservation and not by.admin:
             began = (attempt.seen and attempt.seen.started_at) or cluster.now
             most_s = reservation.start_at - began - spec.grace.seconds
             if (

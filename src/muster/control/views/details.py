@@ -12,7 +12,6 @@ from muster.control.users.access import Caller
 from muster.control.views.jobs import job_view
 from muster.model.api.jobs import Granted, InstanceView, JobDetails, Used
 from muster.model.records import Job, Totals, Version
-from muster.model.spec import JobSpec
 from muster.model.wording import about_size
 
 # A health check may be a command too.
@@ -56,18 +55,20 @@ def details_of(
         started_at=min(starts, default=None),
         nodes=sorted(nodes.union(record.log_nodes)),
         attempts=attempts,
-        log_file=_log_file(record, spec, nodes),
+        log_file=_log_file(record, version, nodes),
         used=used,
         granted=granted,
         hints=_hints(used, granted),
     )
 
 
-def _log_file(record: Job, spec: JobSpec, nodes: set[str]) -> str | None:
+def _log_file(record: Job, version: Version, nodes: set[str]) -> str | None:
+    """With an upload, a relative one stays so: it is in the attempt's own copy."""
+    spec = version.spec
     index = record.index_at(0) if record.count == 1 else "{index}"
     node = min(nodes) if len(nodes) == 1 else "{node}"
     path = log_file_of(record, spec, index, node)
-    return path and posixpath.join(spec.workdir or "", path)
+    return path and posixpath.join("" if version.upload else spec.workdir or "", path)
 
 
 def _hints(used: Used, granted: Granted) -> list[str]:
