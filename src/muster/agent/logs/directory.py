@@ -2,10 +2,11 @@
 
 import contextlib
 import glob
+import math
 import os
 import shutil
-from collections import Counter, defaultdict, deque
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -74,45 +75,50 @@ class LogDirectory:
         Those that the agent still holds stay. When the disk is short they count for their owner.
         """
         self.retired_bytes = 0
-        logs, ended, live = (
-            defaultdict[str, deque[tuple[int, str]]](deque),
-            Counter[str](),
-            Counter[str](),
-        )
-        for ended_at, size, owner, directory in sorted(self._all_logs()):
-            if holder := owner_of_held(os.path.basename(directory)):
-                live[holder] += size
-            elif now - ended_at > self.limits.age_s:
-                shutil.rmtree(directory, ignore_errors=True)
-            else:
-                logs[owner].append((size, directory))
-                ended[owner] += size
+        ended, live = Counter[str](), Counter[str]()
+        # Only jobs are listed, by their oldest log, since there may be millions of logs.
+        jobs = defaultdict[str, list[tuple[float, str]]](list)
+        for job in glob.iglob("*", root_dir=self._root):
+            owner, oldest_at = self._owner_of(job), math.inf
+            for ended_at, size, directory in self._logs_of(job):
+                if holder := owner_of_held(os.path.basename(directory)):
+                    live[holder] += size
+                elif now - ended_at > self.limits.age_s:
+                    shutil.rmtree(directory, ignore_errors=True)
+                else:
+                    ended[owner], oldest_at = ended[owner] + size, min(oldest_at, ended_at)
+            jobs[owner].append((oldest_at, job))
+        logs = {
+            owner: (log for _, job in sorted(each) for log in sorted(self._logs_of(job)))
+            for owner, each in jobs.items()
+        }
         excess, lacking = ended.total() - self.limits.total_bytes, self.lacking_bytes()
         while (excess > 0 or lacking > 0) and (sizes := ended if excess > 0 else ended + live):
             owner = max(sizes, key=sizes.__getitem__)
-            if not logs[owner] or (excess <= 0 and sizes[owner] <= _SPARED_BYTES):
+            free = (
+                log for log in logs.get(owner, ()) if not owner_of_held(os.path.basename(log[2]))
+            )
+            if (excess <= 0 and sizes[owner] <= _SPARED_BYTES) or not (oldest := next(free, None)):
                 break
-            size, directory = logs[owner].popleft()
+            _, size, directory = oldest
             shutil.rmtree(directory, ignore_errors=True)
             ended[owner], excess, lacking = ended[owner] - size, excess - size, lacking - size
         self._remove_empty_jobs(now)
 
-    def _all_logs(self) -> list[tuple[float, int, str, str]]:
-        """When each log last changed, its size, its owner and its directory."""
-        found = []
-        for job in glob.glob("*", root_dir=self._root):
-            path = f"{self._root}/{job}"
-            try:
-                owner = os.readlink(f"{path}/{_OWNER}")
-            except OSError:
-                owner = job  # The first release named none, so each of its jobs counts by itself.
-            for name in glob.glob("*", root_dir=path):
-                with contextlib.suppress(OSError):  # The job may have been deleted meanwhile.
-                    if name != _OWNER:
-                        directory = f"{path}/{name}"
-                        size = sum(file.stat().st_blocks * 512 for file in os.scandir(directory))
-                        found.append((os.stat(directory).st_mtime, size, owner, directory))
-        return found
+    def _owner_of(self, job: str) -> str:
+        try:
+            return os.readlink(f"{self._root}/{job}/{_OWNER}")
+        except OSError:
+            return job  # The first release named none, so each of its jobs counts by itself.
+
+    def _logs_of(self, job: str) -> Iterator[tuple[float, int, str]]:
+        """When each last changed, its size and its directory."""
+        for name in glob.iglob("*", root_dir=self._root / job):
+            with contextlib.suppress(OSError):  # The job may have been deleted meanwhile.
+                if name != _OWNER:
+                    directory = f"{self._root}/{job}/{name}"
+                    size = sum(file.stat().st_blocks * 512 for file in os.scandir(directory))
+                    yield os.stat(directory).st_mtime, size, directory
 
     def _remove_empty_jobs(self, now: float) -> None:
         for name in glob.glob("*", root_dir=self._root):
