@@ -4,6 +4,7 @@ import pytest
 
 from muster.control.nodes import maintenance
 from muster.model.states import Reason
+from muster.model.wire.attempts import GpuUse, Sample
 from tests.support.world import World
 
 WHOLE = {"resources": {"cpu": 4, "gpu": 1}}
@@ -213,3 +214,12 @@ def test_preemption_makes_room_in_one_domain_with_the_fewest_victims():
     run_gang(world, "train", 3, priority=1)
     let_the_stopped_end(world)
     assert (nodes_of(world, "train"), len(world.events("stopping"))) == ("c0c1c2", 1)
+
+
+def test_cards_that_stay_idle_are_flagged(world):
+    world.run("train", **WHOLE)
+    (attempt,) = world.attempts("train")
+    for idle_s, reason in ((590, None), (1200, "gpu_idle")):
+        world.nodes["a"].ledger.note_samples({attempt.id: Sample(1, 1, 1, GpuUse(idle_s=idle_s))})
+        world.let_pass(3)
+        assert (world.instance("train").reason, world.job("train").reason) == (reason, reason)

@@ -97,7 +97,7 @@ def usage(
     until: str | None,
     output: str,
 ) -> None:
-    """Show the CPU and GPU hours granted, the CPU hours used, and peak memory."""
+    """Show the CPU and GPU hours granted and used, and peak memory."""
     rows = client.call(api.USAGE, api.UsageQuery(by, user, _date(since), _date(until)))
     if output == "csv":
         text = io.StringIO()
@@ -106,7 +106,7 @@ def usage(
         writer.writerows(map(_as_text, asdict(row).values()) for row in rows)
         return write(1, text.getvalue().encode())
     what = ["JOB", "ID"] if by == "job" else ["JOBS"]
-    headings = ["USER", *what, "CPU HOURS", "USED", "GPU HOURS", "PEAK MEMORY"]
+    headings = ["USER", *what, "CPU HOURS", "USED", "GPU HOURS", "USED", "PEAK MEMORY"]
     show_list(output, [rows], headings, _usage_cells, "nothing ran in that time")
 
 
@@ -137,9 +137,9 @@ def _quota_cells(view: QuotaView) -> list[object]:
 
 def _usage_cells(row: UsageView) -> list[object]:
     what = [row.job, row.job_id] if row.job else [row.jobs]
-    used = None if row.used_cpu_hours is None else f"{row.used_cpu_hours:,.2f}"
+    hours = (row.cpu_hours, row.used_cpu_hours, row.gpu_hours, row.used_gpu_hours)
     peak = row.peak_memory_bytes and about_size(row.peak_memory_bytes)
-    return [row.user, *what, f"{row.cpu_hours:,.2f}", used, f"{row.gpu_hours:,.2f}", peak]
+    return [row.user, *what, *(None if n is None else f"{n:,.2f}" for n in hours), peak]
 
 
 def _date(text: str | None) -> str | None:

@@ -25,6 +25,15 @@ class Declared(Section, frozen=True):
     peers: tuple[Small, ...] = ()
     variable: VariableName = CUDA_VARIABLE
     problem: Annotated[str, Meta(max_length=200)] = ""
+    device: (
+        Annotated[
+            str,
+            Meta(
+                max_length=200, pattern="^/.+$", description="a path, such as /dev/dri/renderD128"
+            ),
+        ]
+        | None
+    ) = None
 
 
 def read_devices(path: str) -> list[Gpu]:
@@ -55,9 +64,12 @@ def read_devices(path: str) -> list[Gpu]:
             ),
             problem=entry.problem,
             variable=entry.variable,
+            device=entry.device or "",
         )
         for index, entry in enumerate(entries)
     ]
     if repeated := [uuid for uuid, n in Counter(card.uuid for card in cards).items() if n > 1]:
         raise BadInput(f"{path}: two cards have the uuid {repeated[0]!r}")
+    if shared := [path for path, n in Counter(c.device for c in cards).items() if path and n > 1]:
+        raise BadInput(f"{path}: two cards have the device {shared[0]}; give each its own entry")
     return cards

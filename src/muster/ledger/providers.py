@@ -124,6 +124,10 @@ class Providers:
         slot = self._slots[number]
         slot.outbox.append(wire.Poll(slot.next_revision()))
 
+    def is_behind(self, number: int) -> bool:
+        slot = self._slots[number]
+        return not slot.problem and slot.state.revision < slot.revision
+
     def unanswered(self, number: int) -> range:
         """The revisions that it has yet to reflect. Empty if it takes no operations."""
         slot = self._slots[number]

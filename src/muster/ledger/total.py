@@ -29,6 +29,7 @@ def sum_up(base: Offer, states: list[State]) -> Offer:
         tuple(gpu for part in parts for gpu in part.gpus),
         "; ".join(part.problem for part in parts if part.problem),
         tuple(named),
+        any(part.is_renumbered for part in parts),
     )
     total = Counter({CPU: 0, MEMORY: 0} | dict.fromkeys(hardware_total(hardware), 0))
     for state in states:

@@ -33,6 +33,12 @@ class Gpu(Struct, frozen=True, omit_defaults=True):
     peers: tuple[int, ...] = ()  # By index: the cards that NVLink joins it to.
     problem: str = ""  # Why it is not offered.
     variable: str = CUDA_VARIABLE
+    is_taken: bool = False  # Its `problem` is no fault: a process outside Muster is using it.
+    device: str = ""  # Its device file, if that is known.
+
+    @property
+    def is_faulty(self) -> bool:
+        return bool(self.problem) and not self.is_taken
 
 
 class NamedDevice(Struct, frozen=True, array_like=True):
@@ -49,6 +55,8 @@ class Hardware(Struct, frozen=True, cache_hash=True):
     gpus: tuple[Gpu, ...] = ()
     problem: str = ""  # Why cards that may be there cannot be listed.
     devices: tuple[NamedDevice, ...] = ()
+    is_renumbered: bool = False  # CUDA may number the cards otherwise, for one that is not listed.
+    card_memory_nodes: tuple[int, ...] = ()  # NUMA nodes that are cards' memory, as on a GH200.
 
     @property
     def cpu_ids(self) -> list[int]:

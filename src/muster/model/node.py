@@ -36,6 +36,7 @@ class Enforcement(Struct, frozen=True):
     message: str = ""  # What is not enforced, and why.
     # How cores are held: against any job, against one that does not move itself, or not at all.
     cores: Literal["cpuset", "affinity", "none"] = "affinity"
+    gpus: bool = False  # A job can open only its own cards, of those whose device files are known.
 
 
 class Offer(Struct, frozen=True):

@@ -236,6 +236,9 @@ class Totals(Struct, frozen=True, array_like=True):
     run_s: float = 0.0  # in this much time.
     peak_memory_bytes: int = 0  # Of any one.
     started_at: float | None = None  # The first.
+    gpu_busy_s: float = 0.0  # See `GpuUse`.
+    gpu_measured_s: float = 0.0
+    peak_gpu_memory_bytes: int = 0
 
     def __add__(self, other: "Totals") -> "Totals":
         return Totals(
@@ -244,6 +247,9 @@ class Totals(Struct, frozen=True, array_like=True):
             round(self.run_s + other.run_s, 3),
             max(self.peak_memory_bytes, other.peak_memory_bytes),
             min(filter(None, (self.started_at, other.started_at)), default=None),
+            round(self.gpu_busy_s + other.gpu_busy_s, 3),
+            round(self.gpu_measured_s + other.gpu_measured_s, 3),
+            max(self.peak_gpu_memory_bytes, other.peak_gpu_memory_bytes),
         )
 
 
@@ -461,8 +467,13 @@ class DayOfUse(Struct):
     gpu_s: float
     peak_memory_bytes: int
     used_cpu_s: float | None = None  # None if nothing of it was measured.
+    used_gpu_s: float | None = None
+    peak_gpu_memory_bytes: int = 0
 
     def include(self, other: "DayOfUse") -> None:
+        if other.used_gpu_s is not None:
+            self.used_gpu_s = (self.used_gpu_s or 0) + other.used_gpu_s
+        self.peak_gpu_memory_bytes = max(self.peak_gpu_memory_bytes, other.peak_gpu_memory_bytes)
         if other.used_cpu_s is not None:
             self.used_cpu_s = (self.used_cpu_s or 0) + other.used_cpu_s
         self.cpu_s, self.gpu_s = self.cpu_s + other.cpu_s, self.gpu_s + other.gpu_s

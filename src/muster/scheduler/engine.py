@@ -184,7 +184,7 @@ class Engine:
         each[[table.rows[name] for name in avoid if name in table.rows]] = 0
         for name, amount in shape.amounts:
             if name != REVOCABLE:
-                have = (self._all.total if if_empty else self._all.free)(name)
+                have = (self._all.potential if if_empty else self._all.free)(name)
                 each = np.minimum(each, np.maximum(have, 0) // amount)
         return each
 

@@ -14,6 +14,7 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 
 from muster.control.state.cluster import Cluster
+from muster.control.views import cards
 from muster.control.views.overview import condition_of, overview
 from muster.server.tallies import Buckets, Tallies
 
@@ -44,7 +45,12 @@ class _Metrics(Collector):
             ),
             default=cluster.now,
         )
+        used = cards.totals(cluster)
         for name, words, value in (
+            ("gpus_busy", "Granted cards, times their load.", used["busy_milli"] / 1000),
+            ("gpus_idle", "Granted cards with no load for 10 minutes.", used["idle_milli"] / 1000),
+            ("gpu_memory_bytes", "What attempts use of their cards.", used["memory_bytes"]),
+            ("gpu_shares_overrun", "Attempts beyond their share of a card.", used["over_share"]),
             ("jobs_live", "Jobs that have not finished.", whole.live_jobs),
             ("attempts_live", "Attempts that hold resources.", whole.attempts),
             ("queue_jobs", "Jobs that wait for room or quota.", whole.queued_jobs),

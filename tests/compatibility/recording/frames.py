@@ -17,7 +17,13 @@ CARD = {"index": 0, "uuid": "GPU-0", "model": "MI250", "memory_bytes": 2**36, "n
 HARDWARE = {
     "numa_nodes": [{"id": 0, "memory_bytes": 2**34, "distances": [[0, 10]]}],
     "cores": [[[0, 1], 0, 0, True], [[2], 0, -1, False]],
-    "gpus": [CARD | {"peers": [1], "problem": "fan failed", "variable": "ROCR_VISIBLE_DEVICES"}],
+    "gpus": [
+        CARD
+        | {"peers": [1], "problem": "fan failed", "variable": "ROCR_VISIBLE_DEVICES"}
+        | {"is_taken": True, "device": "/dev/nvidia0"}
+    ],
+    "is_renumbered": True,
+    "card_memory_nodes": [1],
     "problem": "the driver is too old",
     "devices": [["serial", "ttyUSB0", 0]],
 }
@@ -30,6 +36,7 @@ OFFER = {
         "memory": False,
         "message": "memory is not limited",
         "cores": "cpuset",
+        "gpus": True,
     },
     "taints": [{"key": "team", "value": "ml", "effect": "PreferNoSchedule"}],
     "hardware": HARDWARE,
@@ -116,6 +123,7 @@ RESULT = {
     "output_tail": "oops\n",
     "quote": "oops",
     "cpu_s": 1.5,
+    "gpu": [1.5, 3.0, 1.0, 0.5, 1, 2],
 }
 VOLUME = {"name": "data", "size_bytes": 2**30, "path": "/disk/data", "owner": "ann"}
 REQUEST = {"id": "op-1", "kind": "reserve", "parameters": {"user": "ann"}, "holds": {"cpu": 1000}}
@@ -170,7 +178,14 @@ EXAMPLES = {
         },
         {"t": "Report", "revision": 3, "changes": {ATTEMPT: {"result": {"state": "succeeded"}}}},
         {"t": "Report", "revision": 0},
-        {"t": "b", "r": 2, "d": 2**64 - 1, "c": 1234, "u": [1500, 2048], "s": {ATTEMPT: [9, 1, 2]}},
+        {
+            "t": "b",
+            "r": 2,
+            "d": 2**64 - 1,
+            "c": 1234,
+            "u": [1500, 2048],
+            "s": {ATTEMPT: [9, 1, 2, RESULT["gpu"]]},
+        },
         {"t": "b", "r": 0, "d": 0, "c": 0},
         {
             "t": "LogChunk",

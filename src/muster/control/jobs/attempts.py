@@ -126,7 +126,7 @@ def lose(
 def fault_of_cards(node: LiveNode, attempt: Attempt) -> str:
     ours = {share.uuid for share in attempt.grant.gpus}
     faulty = (
-        card for card in node.record.offer.hardware.gpus if card.problem and card.uuid in ours
+        card for card in node.record.offer.hardware.gpus if card.is_faulty and card.uuid in ours
     )
     return next((f"its GPU {card.index} has failed: {card.problem}" for card in faulty), "")
 

@@ -127,13 +127,18 @@ def _order(cluster: Cluster, attempt: Attempt, hardware: Hardware, session: Sess
         "MUSTER_ATTEMPT_ID": attempt.id,
         "MUSTER_NODE": attempt.node,
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
-        **_visible_cards(grant, hardware),
+        **({} if spec.see_all_gpus else _visible_cards(grant, hardware)),
     } | {variable_for("PORT", name): str(port) for name, port in grant.ports.items()}
+    own = {
+        name: value
+        for name, value in spec.env.items()
+        if name != CUDA_VARIABLE or spec.see_all_gpus
+    }
     return Order(
         attempt_id=attempt.id,
         job_id=job.record.id,
         argv=argv_of(spec.command),
-        env=defaults | spec.env | fixed,
+        env=defaults | own | fixed,
         grant=grant,
         grace_s=spec.grace.seconds,
         workdir=spec.workdir,
@@ -148,7 +153,7 @@ def _order(cluster: Cluster, attempt: Attempt, hardware: Hardware, session: Sess
         job=job.record.name,
         index=index,
         umask=version.umask,
-        own_variables=tuple(name for name in spec.env if name not in fixed),
+        own_variables=tuple(name for name in own if name not in fixed),
         script=spec.script,
         log_file=log_file_of(job.record, spec, index, attempt.node),
         input=_input_of(spec),
@@ -183,11 +188,12 @@ def _visible_cards(grant: Grant, hardware: Hardware) -> dict[str, str]:
     """The variable that lists its cards. It is always set, since unset would mean every card.
 
     Some programs read only indexes, but those shift when a card is lost. Then UUIDs serve.
+    AMD's HIP reads CUDA's variable too, so a job with its cards must not have that.
     """
-    shifty = any(gpu.problem for gpu in hardware.gpus)
+    shifty = hardware.is_renumbered or any(gpu.is_faulty for gpu in hardware.gpus)
     names = [g.uuid if shifty and g.uuid.startswith("GPU-") else str(g.index) for g in grant.gpus]
     variable = hardware.gpus[0].variable if hardware.gpus else CUDA_VARIABLE
-    return {CUDA_VARIABLE: ""} | {variable: ",".join(names)}
+    return ({} if names else {CUDA_VARIABLE: ""}) | {variable: ",".join(names)}
 
 
 def _check(cluster: Cluster, attempt: Attempt, health: Health) -> Check:

@@ -18,7 +18,7 @@ TIMER = "requeue"
 def review_soon(cluster: Cluster, node: LiveNode) -> None:
     """Call it when any of the three causes may have begun."""
     record = node.record
-    has_faults = any(card.problem for card in record.offer.hardware.gpus)
+    has_faults = any(card.is_faulty for card in record.offer.hardware.gpus)
     if has_faults or record.given_up or record.scheduling == "draining":
         cluster.set_timer(Timer(cluster.now, TIMER, record.name))
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
 from muster.model.records import Attempt, DayOfUse, Table, Totals, usage_key
+from muster.model.wire.attempts import GpuUse
 from muster.scheduler.queue.shares import use_of
 
 DAY_S = 86_400
@@ -49,7 +50,16 @@ def totals_of(cluster: Cluster, attempt: Attempt) -> Totals | None:
     else:
         return None
     cpus, run_s = (attempt.grant.cpu_milli + attempt.grant.revocable_milli) / 1000, max(run_s, 0)
-    return Totals(cpu_s, cpus * run_s, run_s, peak or 0, seen.started_at)
+    gpu = gpu_use_of(cluster, attempt) or GpuUse()
+    of_cards = gpu.busy_s, gpu.measured_s, gpu.peak_memory_bytes
+    return Totals(cpu_s, cpus * run_s, run_s, peak or 0, seen.started_at, *of_cards)
+
+
+def gpu_use_of(cluster: Cluster, attempt: Attempt) -> GpuUse | None:
+    if attempt.result:
+        return attempt.result.gpu
+    sampled = cluster.nodes[attempt.node].samples.get(attempt.id)
+    return sampled[1].gpu if sampled else None
 
 
 def days_of(cluster: Cluster, job: LiveJob, attempt: Attempt) -> Iterator[tuple[int, DayOfUse]]:
@@ -68,7 +78,24 @@ def days_of(cluster: Cluster, job: LiveJob, attempt: Attempt) -> Iterator[tuple[
         cpu_s = (cpu_milli + attempt.grant.revocable_milli) * span_s / 1000
         gpu_s = gpu_milli * span_s / 1000
         used_s = totals.cpu_s * (span_s / (end - begin) if end > begin else 1) if totals else None
-        yield day, DayOfUse(job.record.name, job.record.owner, cpu_s, gpu_s, peak, used_s)
+        yield (
+            day,
+            DayOfUse(
+                job.record.name,
+                job.record.owner,
+                cpu_s,
+                gpu_s,
+                peak,
+                used_s,
+                *_of_cards(totals, gpu_s),
+            ),
+        )
+
+
+def _of_cards(totals: Totals | None, granted_s: float) -> tuple[float | None, int]:
+    if not (totals and totals.gpu_measured_s):
+        return None, 0
+    return granted_s * totals.gpu_busy_s / totals.gpu_measured_s, totals.peak_gpu_memory_bytes
 
 
 def drop_if_old(cluster: Cluster, day: int) -> None:

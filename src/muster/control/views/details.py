@@ -31,7 +31,7 @@ def details_of(
         totals += usage.totals_of(cluster, attempt) or Totals()
         nodes.add(attempt.node)
         if sampled := cluster.nodes[attempt.node].samples.get(attempt.id):
-            present.append(sampled[1].memory_bytes)
+            present.append(sampled[1])
     peaks = [totals.peak_memory_bytes, *(view.peak_memory_bytes or 0 for view in attempts)]
     starts = [view.started_at for view in attempts if view.started_at]
     starts += [datetime.fromtimestamp(totals.started_at, UTC)] if totals.started_at else []
@@ -39,8 +39,13 @@ def details_of(
     used = Used(
         cpu_seconds=totals.cpu_s if is_measured else None,
         cpu=round(totals.cpu_s / totals.run_s, 3) if totals.run_s else None,
-        memory_bytes=max(present, default=None),
+        memory_bytes=max((sample.memory_bytes for sample in present), default=None),
         peak_memory_bytes=max(peaks) or None,
+        gpu_load=round(totals.gpu_busy_s / totals.gpu_measured_s, 3)
+        if totals.gpu_measured_s
+        else None,
+        gpu_memory_bytes=max((one.gpu.memory_bytes for one in present if one.gpu), default=None),
+        peak_gpu_memory_bytes=totals.peak_gpu_memory_bytes if totals.gpu_measured_s else None,
     )
     granted = Granted(
         cpu_seconds=totals.granted_cpu_s if is_measured else None,
@@ -84,4 +89,7 @@ def _hints(used: Used, granted: Granted) -> list[str]:
             hints.append(f"used at most {peak} of {about_size(granted.memory_bytes)} of memory")
         else:
             hints.append(f"used at most {peak} of memory, with none reserved")
+    if used.gpu_load is not None:
+        peak = about_size(used.peak_gpu_memory_bytes or 0)
+        hints.append(f"kept its GPUs {used.gpu_load:.0%} busy, with at most {peak} of their memory")
     return hints

@@ -13,6 +13,7 @@ from muster.control.jobs.waiting import obstacle_to_job, why_waiting
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
 from muster.control.users.access import NOBODY, Caller
+from muster.control.views import cards
 from muster.control.views.nodes import grant_for_json, silence_in_words
 from muster.model.api.jobs import InstanceView, JobView
 from muster.model.records import Attempt, Job
@@ -124,6 +125,8 @@ def attempt_view(
     view.message = _remark(cluster, job, attempt)
     if (limit := job.versions[attempt.version].spec.time) and seen.started_at:
         view.time_left_seconds = round(max(seen.started_at + limit.seconds - cluster.now, 0), 3)
+    if not (view.reason or view.message) and (waste := cards.waste_of(cluster, attempt)):
+        view.reason, view.message = waste
     if seen.check_message and not view.reason:
         view.reason = Reason.UNHEALTHY
         view.message = with_quote(seen.check_message, reader.sees(record, seen.check_quote))
@@ -267,6 +270,7 @@ def _trouble(cluster: Cluster, job: LiveJob, reader: Caller) -> tuple[str | None
             is_away = cluster.nodes[first.node].session is None
             complains = first.seen and first.seen.check_message
             suspect = bool(complains or is_away or first.stop_reason or index in replacing)
+            suspect = suspect or cards.waste_of(cluster, first) is not None
         else:
             suspect = job.wants(index) and not (job.starts_together and job.attempts)
         if (

@@ -45,6 +45,7 @@ def node_view(cluster: Cluster, node: LiveNode) -> NodeView:
     ]
     if Source("node", record.name) in cluster.quarantine:
         words.append("the server met a bug in handling it, and has set it aside for a while")
+    is_fenced = offer.enforcement.gpus and all(card.device for card in offer.hardware.gpus)
     return NodeView(
         name=record.name,
         state="unreachable" if node.unreachable else "ready",
@@ -69,7 +70,7 @@ def node_view(cluster: Cluster, node: LiveNode) -> NodeView:
         ],
         attempts=len(node.attempts),
         orphans=len(node.orphans),
-        enforcement=asdict(offer.enforcement),
+        enforcement=asdict(offer.enforcement) | {"gpus": is_fenced},
         generation=table.stamps[row],
     )
 

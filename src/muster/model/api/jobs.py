@@ -80,6 +80,9 @@ class Used(Struct, kw_only=True):
     cpu: float | None = None  # How many CPUs an instance kept busy, on average.
     memory_bytes: int | None = None  # Now, by the instance that uses most.
     peak_memory_bytes: int | None = None  # Of any one attempt.
+    gpu_load: float | None = None  # Its cards' average, from 0 to 1.
+    gpu_memory_bytes: int | None = None  # These two are as the two for memory.
+    peak_gpu_memory_bytes: int | None = None
 
 
 class Granted(Struct, kw_only=True):

@@ -30,6 +30,8 @@ class UsageView(Struct, kw_only=True):
     gpu_hours: float
     peak_memory_bytes: int | None
     used_cpu_hours: float | None = None  # Of `cpu_hours`, which were granted.
+    used_gpu_hours: float | None = None  # `gpu_hours` times their load.
+    peak_gpu_memory_bytes: int | None = None
 
 
 Priority = Annotated[int, Meta(ge=-MAX_PRIORITY, le=MAX_PRIORITY)]

@@ -140,6 +140,17 @@ class Holding(Struct, frozen=True):
     grant: Grant
 
 
+class GpuUse(Struct, frozen=True, array_like=True, gc=False):
+    """What an attempt has used of its cards. A load is their average, and a shared card's whole."""
+
+    busy_s: Timestamp = 0  # Its load times the time,
+    measured_s: Timestamp = 0  # over this long.
+    idle_s: Timestamp = 0  # Since they last had any load.
+    load: Annotated[float, Meta(ge=0, le=1)] = 0  # At the last look, as is the next.
+    memory_bytes: Amount = 0
+    peak_memory_bytes: Amount = 0
+
+
 class Result(Struct, frozen=True, omit_defaults=True):
     """How an attempt ended. None of its processes is left."""
 
@@ -153,6 +164,7 @@ class Result(Struct, frozen=True, omit_defaults=True):
     output_tail: Annotated[str, Meta(max_length=4096)] = ""
     quote: Words = ""  # Output that explains the message. Like the tail, it is private.
     cpu_s: Timestamp | None = None  # That its processes used.
+    gpu: GpuUse | None = None
 
     def __post_init__(self) -> None:
         lift_quote(self, "message", "quote")
@@ -173,6 +185,7 @@ class Sample(Struct, frozen=True, array_like=True, gc=False):
     cpu_ms: Amount
     memory_bytes: Amount
     peak_memory_bytes: Amount
+    gpu: GpuUse | None = None
 
 
 class Observation(Struct, frozen=True, omit_defaults=True, gc=False):

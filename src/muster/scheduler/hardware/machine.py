@@ -105,13 +105,19 @@ class Layout(NamedTuple):
 
 @lru_cache(maxsize=256)
 def layout_of(hardware: Hardware, cpu_milli: int, memory_bytes: int) -> Layout:
-    """A node's layout. Memory is rounded up, since nodes of one build differ a little in it."""
+    """A node's layout. Memory is rounded up, since nodes of one build differ a little in it.
+
+    A card that is out of use counts, since it may come back.
+    """
     shares = _shared_out(memory_bytes, hardware)
     zones = tuple(
         replace(node, memory_bytes=-(-shares[node.id] // _LAYOUT_BYTES) * _LAYOUT_BYTES)
         for node in hardware.numa_nodes
     )
-    cards = tuple(replace(gpu, uuid=str(gpu.index)) for gpu in hardware.gpus)
+    cards = tuple(
+        replace(gpu, uuid=str(gpu.index), problem="", is_taken=False, device="")
+        for gpu in hardware.gpus
+    )
     devices = tuple(replace(device, id=str(n)) for n, device in enumerate(hardware.devices))
     rounded = sum(node.memory_bytes for node in zones)
     models = frozenset(gpu.model for gpu in cards)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from muster.model.hardware import WHOLE_CARD
+from muster.model.node import GPU
 from muster.model.selectors import Requirement, Selector, Taint
 from muster.scheduler.hardware.machine import Layout
 from muster.scheduler.table import Coded, Column, NodeTable, NodeTraits, PortKey
@@ -53,6 +54,15 @@ class Traits:
 
     def total(self, resource: str) -> Values:
         return self._table.total.get(resource, self._table.zeros)[self._rows]
+
+    def potential(self, resource: str) -> Values:
+        """The total, with the cards that are out of use for now."""
+        if resource != GPU:
+            return self.total(resource)
+        listed = self.by_layout(
+            [len(layout.hardware.gpus) * WHOLE_CARD for layout in self.layouts()]
+        )
+        return np.maximum(self.total(GPU), listed)
 
     def per_unit(self, resource: str) -> Values:
         return self._table.per_unit.get(resource, self._table.zeros)[self._rows]

@@ -182,16 +182,20 @@ class Room(Filter):
         return nodes.free(self.resource) >= self.amount
 
     def could_pass(self, nodes: Usage) -> Values:
-        return nodes.total(self.resource) >= self.amount
+        return nodes.potential(self.resource) >= self.amount
 
     def shortfall(self, nodes: Usage) -> Values:
         return 1 - np.clip(nodes.free(self.resource) / self.amount, 0, 1)
 
     def problem(self, nodes: Usage, refused: Column, never: bool) -> str:
-        most = (nodes.total if never else nodes.free)(self.resource)[refused].max()
+        most = (nodes.potential if never else nodes.free)(self.resource)[refused].max()
         asked, have = self._words(self.amount), self._words(most)
         where = "in all" if never else "free"
-        return f"too little {self.resource} {where} (needs {asked}, the most is {have})"
+        words = f"too little {self.resource} {where} (needs {asked}, the most is {have})"
+        is_short_of_cards = (nodes.total(self.resource) < nodes.potential(self.resource))[
+            refused
+        ].any()
+        return words + "; `muster nodes` shows cards that are out of use" * bool(is_short_of_cards)
 
     def miss(self, node: Usage) -> Miss:
         resource, free = self.resource, max(int(node.free(self.resource)), 0)

@@ -100,6 +100,8 @@ def _view(use: DayOfUse, job_id: str | None, jobs: int) -> UsageView:
         gpu_hours=round(use.gpu_s / 3600, 6),
         peak_memory_bytes=use.peak_memory_bytes or None,
         used_cpu_hours=use.used_cpu_s and round(use.used_cpu_s / 3600, 6),
+        used_gpu_hours=use.used_gpu_s and round(use.used_gpu_s / 3600, 6),
+        peak_gpu_memory_bytes=use.peak_gpu_memory_bytes or None,
     )
 
 

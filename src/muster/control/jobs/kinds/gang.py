@@ -75,12 +75,14 @@ class Gang(LiveJob):
         # Scripts take `LOCAL_RANK` for a card's number, and an instance sees only its own cards.
         beside = [member.index for member in members if member.node == attempt.node]
         local = [attempt.index] if attempt.grant.gpus else beside
+        nodes = list(dict.fromkeys(member.node for member in members))
         port = members[0].grant.ports[MASTER_PORT]
         variables = {
             **dict.fromkeys(("MASTER_ADDR", "PET_MASTER_ADDR"), hosts[0]),
             **dict.fromkeys(("MASTER_PORT", "PET_MASTER_PORT"), port),
             **dict.fromkeys(("RANK", "PET_NODE_RANK"), attempt.index),
             **dict.fromkeys(("WORLD_SIZE", "PET_NNODES"), len(members)),
+            "NODE_RANK": attempt.index if attempt.grant.gpus else nodes.index(attempt.node),
             "LOCAL_RANK": local.index(attempt.index),
             "LOCAL_WORLD_SIZE": len(local),
             "PET_NPROC_PER_NODE": processes,
