@@ -7,8 +7,10 @@ from functools import cache
 import pytest
 
 from muster.agent.hardware.topology import numa_node_of_device, read_topology
+from muster.agent.run.pinning import CpuPool
 from muster.errors import BadInput
 from muster.model.hardware import NO_NUMA_NODE
+from muster.model.wire.attempts import Grant
 from tests.support import needs
 
 
@@ -86,3 +88,10 @@ def test_a_card_s_numa_node(tmp_path):
 def test_a_root_that_is_no_sysfs_is_refused(tmp_path):
     with pytest.raises(BadInput, match="shows no CPU"):
         read_topology(tmp_path)
+
+
+def test_a_jobs_cpuset_has_the_memory_nodes_of_the_cards(machine):
+    pool = CpuPool(machine("nvidiagpunumanodes"), [])
+    of_cards = (250, 251, 252, 253, 254, 255)
+    assert pool.confinement(Grant(1000)).numa_nodes == (0, 8, *of_cards)
+    assert pool.confinement(Grant(1000, numa_nodes=(8,))).numa_nodes == (8, *of_cards)

@@ -71,6 +71,23 @@ found["pinned_hog"] = run(
 for name in ("sharer", "holder"):
     client.calls.poll(client.stop(name, wait=False).id, "finished", 20)
 
+Path("/cards").write_text("[{model: A, device: /dev/full}, {model: B, device: /dev/random}]")
+start(
+    "agent",
+    "--name",
+    "cards",
+    "--devices",
+    "/cards",
+    "--log-level",
+    "error",
+    cgroup=CGROUPS / "cards",
+)
+found["cards"] = node_named("cards").enforcement
+opens = (
+    "echo $CUDA_VISIBLE_DEVICES; for n in full random; do head -c 0 /dev/$n 2>&- && echo $n; done"
+)
+found["fenced"] = run("fenced", opens, resources={"gpu": 1, "gpu_model": "B"})
+
 (CGROUPS / "shared").mkdir()
 (CGROUPS / "shared" / "cgroup.procs").write_text("0")
 start("agent", "--name", "sharing", "--cpu", "9", "--log-level", "error", cgroup=CGROUPS / "shared")

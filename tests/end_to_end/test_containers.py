@@ -148,3 +148,33 @@ def test_a_script_input_a_terminal_and_exec_are_inside_it(lab):
         eventually(lambda: not is_alive(pid))
         shell.type("exit 5\n")
         assert shell.exit_code() == 5
+
+
+def test_an_old_podman_is_not_offered(fresh):
+    (podman := fresh.work / "podman").write_text("#!/bin/sh\necho podman version 3.4.4\n")
+    podman.chmod(0o755)
+    fresh.start_server()
+    fresh.start_agent(env={"PATH": f"{fresh.work}:{fresh.env['PATH']}"})
+    eventually(lambda: "need podman 4 or later, and it has 3.4.4" in fresh.muster("nodes").stdout)
+    assert not fresh.json("nodes")[0]["containers"]
+
+
+def test_only_a_pull_gets_the_sites_proxy(fresh):
+    script = '#!/bin/sh\ncase "$*" in *--version) ;; *exists*) exit 1;; *) echo $2 $https_proxy >> '
+    (podman := fresh.work / "podman").write_text(f"{script}{fresh.work}/calls;; esac\n")
+    podman.chmod(0o755)
+    fresh.start_server()
+    fresh.start_agent(
+        env={"PATH": f"{fresh.work}:{fresh.env['PATH']}", "https_proxy": "http://proxy"}
+    )
+    fresh.muster("run", "--image", "any", "true")
+    assert fresh.lines_of("calls") == ["pull http://proxy", "run"]
+
+
+def test_a_container_starts_after_its_owner_has_logged_out():
+    """podman first ran in a login session, and so keeps its state under /run/user."""
+    with closing(Lab()) as lab:
+        lab.import_image(runtime=f"/run/user/{UIDS['ann']}")
+        lab.open()
+        lab.user = "ann"
+        assert sh(lab, "echo hello").stdout == "hello\n"

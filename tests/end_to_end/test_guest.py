@@ -28,6 +28,7 @@ def test_an_agent_with_a_cgroup_to_itself_sets_weight_and_limit_below_it(found):
         "memory": True,
         "cores": "cpuset",
         "message": "",
+        "gpus": False,
     }
     path, weight, limit = found["limits"]["output"].split()
     assert re.fullmatch(r"/sys/fs/cgroup/delegated/muster-\w+/\w+", path)
@@ -74,3 +75,7 @@ def test_an_agent_that_shares_its_cgroup_runs_work_and_says_what_it_cannot_enfor
     assert (found["sharing"]["cpu"], found["sharing"]["memory"]) == (False, False)
     assert "shares its cgroup" in found["sharing"]["message"]
     assert found["unlimited"]["output"].startswith("0::/shared/muster-")
+
+
+def test_a_job_opens_only_its_own_card(found):
+    assert (found["cards"]["gpus"], found["fenced"]["output"].split()) == (True, ["0", "random"])

@@ -1,62 +1,11 @@
-import json
 import os
-import subprocess
 import tarfile
-from pathlib import Path
 
 import pytest
 
 from muster.model.hardware import id_ranges
 from tests.support import needs
 from tests.support.cluster import eventually
-
-CARDS = ["--", "printenv", "CUDA_VISIBLE_DEVICES"]
-
-
-@pytest.fixture
-def nvml(tmp_path):
-    source = Path(__file__).with_name("nvml_stand_in.c")
-    library = tmp_path / "libnvidia-ml.so.1"
-    subprocess.run(
-        [needs.program("cc"), "-shared", "-fPIC", "-w", "-o", library, source], check=True
-    )
-    return {"LD_LIBRARY_PATH": str(tmp_path), "NVML_FAULTS": str(tmp_path / "faults")}
-
-
-def cards(cluster, env):
-    return json.loads(cluster.muster("topology", "-o", "json", env=env).stdout)["gpus"]
-
-
-def test_cards_are_found_in_pci_order_with_their_links_and_faults(fresh, nvml):
-    found = cards(fresh, nvml)
-    assert [(one["uuid"], one["peers"]) for one in found] == [
-        ("GPU-3b", [2]),
-        ("GPU-5e", []),
-        ("GPU-af", [0]),
-    ]
-    assert (found[0]["model"], found[0]["memory_bytes"]) == ("NVIDIA A100-SXM4-80GB", 80 * 2**30)
-    Path(nvml["NVML_FAULTS"]).write_text("ecc")
-    assert "not offered: uncorrected memory errors" in fresh.muster("topology", env=nvml).stdout
-
-
-@pytest.mark.parametrize(
-    ("listed", "indexes"), [("", []), ("2,0", [0, 2]), ("GPU-5", [1]), ("0,-1,1", [0])]
-)
-def test_only_the_visible_cards_are_offered(fresh, nvml, listed, indexes):
-    assert [
-        one["index"] for one in cards(fresh, nvml | {"CUDA_VISIBLE_DEVICES": listed})
-    ] == indexes
-
-
-def test_a_card_that_fails_leaves_the_total_and_nodes_says_why(fresh, nvml):
-    fresh.start_server()
-    fresh.start_agent(env=nvml)
-    assert fresh.muster("run", "--gpu", "2", "--gpu-model", "A100", *CARDS).stdout == "0,2\n"
-    Path(nvml["NVML_FAULTS"]).write_text("lost")
-    eventually(lambda: fresh.api("GET", "/v1/nodes")[1]["items"][0]["total"]["gpu"] == 2)
-    assert "GPU 0 is not offered: GPU is lost" in fresh.muster("nodes").stdout
-    assert "gpu 3 -> 2" in fresh.muster("history", "node").stdout
-    assert fresh.muster("run", "--gpu", "2", *CARDS).stdout == "GPU-5e,GPU-af\n"
 
 
 def test_a_job_gets_cores_and_memory_next_to_its_card_on_a_real_two_socket_machine(fresh):
@@ -70,9 +19,9 @@ def test_a_job_gets_cores_and_memory_next_to_its_card_on_a_real_two_socket_machi
     assert "├─ GPU 0: MI250" in fresh.muster("topology", *flags).stdout
     fresh.start_server()
     fresh.start_agent("node", *flags)
-    script = 'echo "$OMP_NUM_THREADS $ROCR_VISIBLE_DEVICES ($CUDA_VISIBLE_DEVICES)"'
+    script = 'echo "$OMP_NUM_THREADS $ROCR_VISIBLE_DEVICES (${CUDA_VISIBLE_DEVICES-unset})"'
     asked = ["--name", "train", "--cores", "8", "--gpu", "1", "--memory", "32G"]
-    assert fresh.muster("run", *asked, "sh", "-c", script).stdout == "16 0 ()\n"
+    assert fresh.muster("run", *asked, "sh", "-c", script).stdout == "16 0 (unset)\n"
     (one,) = fresh.json("ps", "train")
     assert (one["cpu_ids"], one["numa_nodes"]) == ([*range(8, 16), *range(24, 32)], [1])
     assert one["gpus"] == [{"index": 0, "uuid": "card-0", "fraction": 1}]

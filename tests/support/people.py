@@ -25,13 +25,13 @@ default_ulimits = ["nofile=1024:1024", "nproc=1024:1024"]
 [engine]
 runtime = "runc"
 events_logger = "none"
-tmp_dir = "{home}/podman/tmp"
+tmp_dir = "{runtime}/tmp"
 """
 _STORAGE = """
 [storage]
 driver = "vfs"
 graphroot = "{home}/podman/root"
-runroot = "{home}/podman/run"
+runroot = "{runtime}/run"
 """
 
 
@@ -74,9 +74,9 @@ class Lab(Cluster):
         self.tokens = {name: self.token("user", "--user", name) for name in UIDS}
         self.start_lab_agent()
 
-    def start_lab_agent(self, *flags):
+    def start_lab_agent(self, *flags, cards=None):
         (self.work / "cards").write_text("[{model: T4, uuid: GPU-a}, {model: L4, uuid: GPU-b}]")
-        flags += ("--devices", self.work / "cards")
+        flags += ("--devices", cards or self.work / "cards")
         plain, self.command = self.command, [*self.inside, *self.command]
         try:
             self.agent = self.start_agent("node", "--scratch", self.scratch, "--cpu", "8", *flags)
@@ -87,8 +87,11 @@ class Lab(Cluster):
         env = {"MUSTER_TOKEN": self.tokens[user]} if user in UIDS else {}
         return self.muster(*arguments, env=env, **{"cwd": self.work / user} | options)
 
-    def import_image(self):
-        """For ann, and for root, whose settings the agent must be started with."""
+    def import_image(self, runtime=None):
+        """For ann, and for root, whose settings the agent must be started with.
+
+        A `runtime` directory for ann, under /run, is gone afterwards, as it is after a logout.
+        """
         podman, archive = needs.program("podman"), self.work / "busybox.tar"
         with tarfile.open(archive, "w") as tar:
             tar.add(os.path.realpath(needs.program("busybox")), "bin/busybox")
@@ -100,10 +103,17 @@ class Lab(Cluster):
         for user in ("ann", "root"):
             home = self.work / user
             (settings := home / ".config" / "containers").mkdir(parents=True)
-            (settings / "containers.conf").write_text(_SETTINGS.format(home=home))
-            (settings / "storage.conf").write_text(_STORAGE.format(home=home))
+            places = {"home": home, "runtime": (user == "ann" and runtime) or home / "podman"}
+            (settings / "containers.conf").write_text(_SETTINGS.format(**places))
+            (settings / "storage.conf").write_text(_STORAGE.format(**places))
             subprocess.run(["chown", "-R", str(UIDS.get(user, 0)), home], check=True)
         become = [needs.program("setpriv"), "--reuid=ann", "--regid=ann", "--init-groups"]
+        # Her podman's pause process would keep this mount namespace, with its own /run.
+        runtime = runtime or self.work / "ann" / "podman"
+        session = (
+            f'install -d -m 700 -o ann {runtime}; "$@"; kill -9 $(cat {runtime}/tmp/pause.pid)'
+        )
+        become = ["sh", "-ec", f"{session}; rm {runtime}/tmp/pause.pid", "-", *become]
         for user, prefix in (("ann", become), ("root", [])):
             command = [*self.inside, *prefix, podman, "import", "--quiet", archive, IMAGE]
             env = {"PATH": self.env["PATH"], "HOME": str(self.work / user)}
@@ -120,6 +130,11 @@ class Lab(Cluster):
 
     def close(self):
         pauses = [int(file.read_text()) for file in self.work.glob("*/podman/tmp/pause.pid")]
+        if (agent := getattr(self, "agent", None)) and agent.poll() is None:
+            pauses += [
+                int(f.read_text())
+                for f in Path(f"/proc/{agent.pid}/root/run").glob("user/*/tmp/pause.pid")
+            ]
         try:
             super().close()
         finally:

@@ -17,6 +17,7 @@ from muster.agent import keeper, upkeep
 from muster.agent.connection import Joining, Rejected, Socket, Uplink
 from muster.agent.hardware import cgroups, host, idle_cpu, shortages
 from muster.agent.hardware.discovery import Discovery
+from muster.agent.hardware.gpu_meter import GpuMeter
 from muster.agent.keeper import lease
 from muster.agent.logs.directory import LogDirectory, LogLimits
 from muster.agent.logs.service import serve_logs
@@ -26,7 +27,8 @@ from muster.agent.providers.machine import GpuProvider, HostProvider
 from muster.agent.providers.plug_in import PlugIn
 from muster.agent.providers.supervisor import Channel, Supervisor
 from muster.agent.run.attempt import NodeContext
-from muster.agent.run.containers import find_podman
+from muster.agent.run.cards import CardFence
+from muster.agent.run.containers import find_podman, problem_with_podman
 from muster.agent.run.keeper_index import KeeperIndex
 from muster.agent.run.keeper_link import Forker
 from muster.agent.run.pinning import CpuPool
@@ -74,6 +76,7 @@ class AgentOptions:
     scratch: str
     log_limits: LogLimits
     job_processes: int | None
+    fence_cards: bool
     check: str | None
     check_interval_s: float
 
@@ -81,7 +84,11 @@ class AgentOptions:
 async def run_agent(options: AgentOptions) -> None:
     lock_state(options.directory, f"an agent named {options.name}")
     state = AgentState(Path(options.directory))
-    roots, enforcement = cgroups.claim_subtree(state.node_id, options.cgroup)
+    roots, enforcement = cgroups.claim_subtree(
+        state.node_id,
+        options.cgroup,
+        fence_cards=options.fence_cards and os.geteuid() == 0 and options.discovery.may_have_cards,
+    )
     if enforcement.message:
         log.warning(enforcement.message)
     try:
@@ -97,7 +104,7 @@ async def run_agent(options: AgentOptions) -> None:
             options.labels,
             enforcement,
             options.taints,
-            containers=bool(find_podman()),
+            containers=bool(find_podman()) and not problem_with_podman(),
             features=STATED,
         )
         with contextlib.closing(Forker()) as forker:
@@ -106,13 +113,13 @@ async def run_agent(options: AgentOptions) -> None:
         cgroups.release_subtree(roots)
 
 
-def _channels(options: AgentOptions) -> list[Channel]:
+def _channels(options: AgentOptions, meter: GpuMeter) -> list[Channel]:
     directory, discovery = options.directory, options.discovery
     own_root = os.path.join(options.joining.home.path, "volumes", options.name)
     disks = [DiskProvider(root, size_bytes, directory) for root, size_bytes in options.disks]
     built_in = [
         HostProvider(directory, discovery, options.cpu_milli, options.memory_bytes),
-        GpuProvider(discovery),
+        GpuProvider(discovery, meter),
         *(disks or [DiskProvider(own_root, None, directory, make_root=True)]),
     ]
     plug_ins = [PlugIn(argv, options.name, directory) for argv in options.plug_ins]
@@ -162,13 +169,18 @@ class Agent:
             self._lease_file,
             shortages.Processes(roots, options.job_processes),
             lambda: self._ledger.offer.total.get(MEMORY, 0),
+            CardFence(options.discovery),
+            GpuMeter(),
             self._examine,
         )
         self._attempts = RunningAttempts(self._node, roots, self._in_background)
         self._is_storing, self._deleting = False, Lanes()
         self._work_due = asyncio.Event()
         providers, wake = self._ledger.providers, self._work_due.set
-        self._supervisors = [Supervisor(channel, providers, wake) for channel in _channels(options)]
+        self._supervisors = [
+            Supervisor(channel, providers, wake)
+            for channel in _channels(options, self._node.gpu_meter)
+        ]
         self._check = (
             SiteCheck(options.check, options.check_interval_s, self._note_check)
             if options.check
@@ -193,6 +205,7 @@ class Agent:
         first_verdicts = [self._check.ask()] if self._check else []
         while self._state.accepted:
             self._attempts.adopt(self._state.accepted.pop())
+        self._note_problem("podman", problem_with_podman())
         self._adopt_unknown()
         cgroups.remove_unused(self._roots, self._attempts)
         log.info("agent started", node=self._options.name, adopted=len(self._attempts))
@@ -308,8 +321,9 @@ class Agent:
     async def _start_and_forget(self, effects: Effects) -> None:
         """Stores the change and then makes it. If the disk fails, the orders are refused."""
         boot_id, requests = self._node.boot_id, "".join(keeper.REQUESTS)
+        is_fenced = self._ledger.offer.enforcement.gpus
         accepted = [
-            Accepted(order, boot_id, self._roots, self._options.scratch, requests)
+            Accepted(order, boot_id, self._roots, self._options.scratch, requests, is_fenced)
             for order in effects.start
         ]
         try:

@@ -28,6 +28,7 @@ class Accepted(Struct, frozen=True):
     cgroup_roots: Roots  # The next agent may start in another cgroup,
     scratch_root: str  # or with another --scratch.
     keeper_requests: str = "sueo"  # Those that its keeper serves. By default, the first release's.
+    is_fenced: bool = False  # Its agent kept attempts from cards that were not theirs.
 
 
 class AgentState:

@@ -178,6 +178,7 @@ def server(
     type=click.IntRange(1, 2**22),
     help="The most processes and threads of one attempt. [default: a quarter of the node's]",
 )
+@click.option("--no-gpu-fence", is_flag=True, help="Let jobs open cards that are not theirs.")
 @click.option("--check", metavar="CMD", help="The node is closed while this shell command fails.")
 @click.option(
     "--check-interval", metavar="D", default="1m", show_default=True, help="Between its runs."
@@ -203,6 +204,7 @@ def agent(
     job_log_total: str,
     job_log_age: str,
     job_processes: int | None,
+    no_gpu_fence: bool,
     check: str | None,
     check_interval: str,
 ) -> None:
@@ -254,6 +256,7 @@ def agent(
         scratch=scratch,
         log_limits=limits,
         job_processes=job_processes,
+        fence_cards=not no_gpu_fence,
         check=check,
         check_interval_s=parsed("--check-interval", check_interval, Duration).seconds,
     )

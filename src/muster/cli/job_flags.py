@@ -99,6 +99,9 @@ job_options = _together(
         help="Also write output here: {job} {number} {index} {node}.",
     ),
     click.option(
+        "--see-all-gpus", is_flag=True, help="For admins: it can open every card, held or not."
+    ),
+    click.option(
         "--reconnect-within",
         metavar="D",
         help="With input, stop it if you are gone this long. [default: 1m]",

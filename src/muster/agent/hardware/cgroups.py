@@ -12,6 +12,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from muster.agent.hardware import fence
 from muster.daemon.mounts import mounts
 from muster.errors import BadInput
 from muster.model.hardware import id_ranges
@@ -35,10 +36,19 @@ class Roots(Struct, frozen=True, omit_defaults=True):
     cpuset: str | None = None
     cpuacct: str | None = None  # Under v1.
     pids: str | None = None
+    devices: str | None = None  # Under v1, and only where cards are fenced.
 
     @property
     def directories(self) -> list[str]:
-        paths = (self.unified, self.cpu, self.memory, self.cpuset, self.cpuacct, self.pids)
+        paths = (
+            self.unified,
+            self.cpu,
+            self.memory,
+            self.cpuset,
+            self.cpuacct,
+            self.pids,
+            self.devices,
+        )
         return sorted({path for path in paths if path})
 
 
@@ -72,6 +82,7 @@ class Cgroup:
         self._cpuacct = f"{roots.unified or roots.cpuacct or roots.cpu}/{attempt_id}"
         self._memory = roots.memory and f"{roots.memory}/{attempt_id}"
         self._pids = roots.pids and f"{roots.pids}/{attempt_id}"
+        self._devices = roots.devices and f"{roots.devices}/{attempt_id}"
         self.memory_stat_file = self._memory and f"{self._memory}/memory.stat"
         # A thread that moves itself through `tasks` skips a system-wide lock of some milliseconds.
         join = "cgroup.procs" if self._v2 else "tasks"
@@ -119,6 +130,12 @@ class Cgroup:
                 else:
                     _write(f"{self._memory}/memory.memsw.limit_in_bytes", grant.memory_bytes)
 
+    def deny(self, devices: Collection[fence.Device]) -> None:
+        if self._devices:
+            fence.deny_under_v1(self._devices, devices)
+        elif devices:
+            fence.deny_under_v2(self._directories[0], devices)
+
     def use(self) -> Use:
         was_refused = self._pids and _counts(f"{self._pids}/pids.events").get("max")
         limit = _read(f"{self._pids}/pids.max") if was_refused else []
@@ -155,7 +172,9 @@ class Cgroup:
             _remove_tree(directory)
 
 
-def claim_subtree(node_id: str, given_path: str | None = None) -> tuple[Roots, Enforcement]:
+def claim_subtree(
+    node_id: str, given_path: str | None = None, *, fence_cards: bool = False
+) -> tuple[Roots, Enforcement]:
     """Makes the agent's subtree in each hierarchy, and says what it can enforce.
 
     `given_path` names a cgroup to use instead of the agent's, as /proc/PID/cgroup would.
@@ -168,7 +187,9 @@ def claim_subtree(node_id: str, given_path: str | None = None) -> tuple[Roots, E
     try:
         if "cpu" in own or "memory" in own:
             problem = "its v1 hierarchy is not mounted"
-            for controller in filter(own.__contains__, (*_CONTROLLERS, "cpuacct")):
+            for controller in filter(
+                own.__contains__, (*_CONTROLLERS, "cpuacct", *["devices"] * fence_cards)
+            ):
                 (own[controller] / name).mkdir(exist_ok=True)
                 if controller == "cpuset":  # It starts with no CPU and no memory to hand down.
                     for kind in ("cpus", "mems"):
@@ -187,6 +208,7 @@ def claim_subtree(node_id: str, given_path: str | None = None) -> tuple[Roots, E
         memory="memory" in made,
         cores="cpuset" if "cpuset" in made else "affinity",
         message=f"{lacking} are not enforced: {problem}" if missing else "",
+        gpus=fence_cards and ("devices" in made or ("unified" in made and fence.works_under_v2())),
     )
 
 

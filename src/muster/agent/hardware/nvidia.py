@@ -1,101 +1,138 @@
-"""NVIDIA's cards, through NVML."""
+"""NVIDIA's cards: which there are, which cannot run CUDA, and which a stranger is using."""
 
-from collections.abc import Callable
+import contextlib
+import ctypes
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any
 
-import pynvml as nvml
+import psutil
 from msgspec.structs import replace
 
+from muster.agent.hardware.nvml_look import Look, Probe, Seen
 from muster.agent.hardware.topology import numa_node_of_device
-from muster.model.hardware import Gpu
+from muster.model.hardware import Gpu, Hardware
 
-_NO_DRIVER = (nvml.NVML_ERROR_LIBRARY_NOT_FOUND, nvml.NVML_ERROR_DRIVER_NOT_LOADED)
-# An older card or driver lacks the feature, which says nothing against the card.
-_CANNOT_TELL = (nvml.NVML_ERROR_NOT_SUPPORTED, nvml.NVML_ERROR_FUNCTION_NOT_FOUND)
+_TAKEN_SHARE = 0.1  # Of a card's memory. Below it are a desktop, a monitor or an idle context.
+
+
+def has_library() -> bool:
+    try:
+        ctypes.CDLL("libnvidia-ml.so.1")
+    except OSError:
+        return False
+    return True
+
+
+def keeper_of(pid: int) -> int | None:
+    """The pid of the keeper that this process is under."""
+    with contextlib.suppress(psutil.Error):
+        return next(
+            (p.pid for p in psutil.Process(pid).parents() if p.name() == "muster-keeper"), None
+        )
+    return None
 
 
 class Nvidia:
     def __init__(self, root: Path) -> None:
-        self._root = root
-        self._started = False
-        self._known: dict[int, tuple[str, Gpu]] = {}  # By NVML's index: the bus id and the card.
+        self._root, self._probe = root, Probe()
+        self._known: dict[str, Seen] = {}  # By UUID.
+        self._uuids: dict[int, str] = {}  # By NVML's number.
+        self._xids: dict[str, int] = {}  # By UUID. Nothing shows that a reset has cleared one.
+        self._were_held: Collection[str] = ()
+        self._found = Hardware()
+        self.latest: dict[str, Seen] = {}  # By UUID, if the last look was answered.
 
-    def cards(self) -> tuple[list[Gpu], str]:
-        """The cards in PCI order, as jobs number them, and the driver's problem if it has one."""
-        try:
-            if not self._started:
-                nvml.nvmlInit()
-                self._started = True
-            count = nvml.nvmlDeviceGetCount()
-        except nvml.NVMLError as error:
-            problem = "" if error.value in _NO_DRIVER else f"the NVIDIA driver: {error}"
-            return [replace(card, problem=str(error)) for _, card in self._known.values()], problem
-        handles = {}
-        for number in sorted({*range(count), *self._known}):
-            try:
-                handle = nvml.nvmlDeviceGetHandleByIndex(number)
-                self._known[number] = self._describe(handle)
-                handles[number] = handle
-            except nvml.NVMLError as error:
-                unknown = ("", Gpu(number, f"unknown-{number}", "unknown"))
-                bus_id, card = self._known.get(number, unknown)
-                if error.value != nvml.NVML_ERROR_NO_PERMISSION:  # Such a card is someone else's.
-                    self._known[number] = (bus_id, replace(card, problem=str(error)))
-        order = sorted(self._known)
-        if all(bus_id for bus_id, _ in self._known.values()):
-            order.sort(key=lambda number: self._known[number][0])
-        return [
-            replace(
-                self._known[number][1],
-                index=index,
-                peers=tuple(n for n, other in enumerate(order) if _linked(handles, number, other)),
+    def look(self, held: Collection[str]) -> Hardware:
+        """The cards in PCI order, as jobs number them. `held` are the UUIDs that jobs have."""
+        self.latest = {}
+        if not has_library():
+            return self._found
+        if (
+            look := self._probe.look()
+        ) is None:  # What runs on them may be well, so none is faulty.
+            words = "the NVIDIA driver does not answer"
+            cards = [
+                c if c.problem else replace(c, problem=words, is_taken=True)
+                for c in self._found.gpus
+            ]
+            return replace(self._found, gpus=tuple(cards), problem=words)
+        self._take_in(look)
+        self._found = self._hardware(look, {*held, *self._were_held})
+        self._were_held = held
+        # XIDs come of running work, and a faulty card wants a reset.
+        if not held or look.failure or any(card.is_faulty for card in self._found.gpus):
+            self._probe.release()
+        return self._found
+
+    def _take_in(self, look: Look) -> None:
+        """A card that stops answering, or is no longer listed, stays with what was known of it."""
+        problems = dict.fromkeys(self._known, look.failure or "it is no longer listed")
+        for number, card in enumerate(look.cards):
+            if card.uuid:
+                self._known[card.uuid] = self.latest[card.uuid] = card
+                self._uuids[number] = card.uuid
+                if card.xid:
+                    self._xids.setdefault(card.uuid, card.xid)
+            elif number in self._uuids or not card.is_hidden:
+                problems[self._uuids.setdefault(number, f"unknown-{number}")] = card.problem
+        for uuid, problem in problems.items():
+            if uuid.startswith("unknown-") and uuid not in self._uuids.values():
+                del self._known[uuid]  # It has answered at last.
+            elif uuid not in self.latest:
+                last = self._known.get(uuid, Seen(uuid=uuid))
+                self._known[uuid] = replace(last, problem=problem, peers=[], processes={})
+
+    def _hardware(self, look: Look, held: Collection[str]) -> Hardware:
+        numbers = {uuid: number for number, uuid in self._uuids.items()}
+        order = sorted(self._known, key=lambda uuid: numbers.get(uuid, len(numbers)))
+        if all(card.bus_id for card in self._known.values()):
+            order.sort(key=lambda uuid: self._known[uuid].bus_id)
+        lacks_manager = bool(order) and self._lacks_fabric_manager()
+        cards = []
+        for index, card in enumerate(map(self._known.__getitem__, order)):
+            fault = (
+                card.problem
+                or "its NVSwitches need Fabric Manager, which is not running" * lacks_manager
             )
-            for index, number in enumerate(order)
-        ], ""
-
-    def _describe(self, handle: Any) -> tuple[str, Gpu]:
-        bus_id = nvml.nvmlDeviceGetPciInfo(handle).busId
-        memory = _if_supported(nvml.nvmlDeviceGetMemoryInfo, handle)  # None if it is unified.
-        return bus_id, Gpu(
-            index=0,
-            uuid=nvml.nvmlDeviceGetUUID(handle),
-            model=nvml.nvmlDeviceGetName(handle),
-            memory_bytes=memory.total if memory else 0,
-            numa_node=numa_node_of_device(self._root, bus_id),
-            problem=_problem(handle),
+            if xid := self._xids.get(card.uuid):
+                fault = f"XID error {xid}; reset it, and restart the agent"
+            stranger = "" if fault or card.uuid in held else _stranger_on(card)
+            cards.append(
+                Gpu(
+                    index=index,
+                    uuid=card.uuid,
+                    model=card.model or "unknown",
+                    memory_bytes=card.memory_bytes,
+                    numa_node=numa_node_of_device(self._root, card.bus_id) if card.bus_id else None,
+                    peers=tuple(
+                        n for n, other in enumerate(order) if numbers.get(other) in card.peers
+                    ),
+                    problem=fault or stranger,
+                    is_taken=bool(stranger),
+                    device="" if card.minor is None else f"/dev/nvidia{card.minor}",
+                )
+            )
+        problem = f"the NVIDIA driver: {look.failure}" if look.failure and look.has_driver else ""
+        is_renumbered = any(card.is_hidden for card in look.cards) or any(
+            c.is_faulty for c in cards
         )
+        return Hardware(gpus=tuple(cards), problem=problem, is_renumbered=is_renumbered)
+
+    def _lacks_fabric_manager(self) -> bool:
+        """Before the H100, NVML cannot say. From inside a container, nor can we."""
+        if not any(self._root.glob("proc/driver/nvidia-nvswitch/devices/*")):
+            return False
+        names = {process.info["name"] or "" for process in psutil.process_iter(["name"])}
+        return "kthreadd" in names and not any(name.startswith("nv-fabricmanage") for name in names)
 
 
-def _problem(handle: Any) -> str:
-    uncorrected = (nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, nvml.NVML_VOLATILE_ECC)
-    if errors := _if_supported(nvml.nvmlDeviceGetTotalEccErrors, handle, *uncorrected):
-        return f"uncorrected memory errors since its last reset: {errors}"
-    # Only a failed remapping counts. NVIDIA documents a pending one as harmless to new work.
-    if (rows := _if_supported(nvml.nvmlDeviceGetRemappedRows, handle)) and rows[3]:
-        return "a faulty memory row could not be remapped"
-    mig = _if_supported(nvml.nvmlDeviceGetMigMode, handle)
-    if mig and mig[0] == nvml.NVML_DEVICE_MIG_ENABLE:
-        return "it is in MIG mode, whose slices are not offered"
-    return ""
-
-
-def _linked(handles: dict[int, Any], first: int, second: int) -> bool:
-    """Whether NVLink joins two cards. Unlike asking each link, this sees through a switch."""
-    if first == second or first not in handles or second not in handles:
-        return False
-    try:
-        by_nvlink = nvml.NVML_P2P_CAPS_INDEX_NVLINK
-        status = nvml.nvmlDeviceGetP2PStatus(handles[first], handles[second], by_nvlink)
-    except nvml.NVMLError:
-        return False
-    return bool(status == nvml.NVML_P2P_STATUS_OK)
-
-
-def _if_supported(query: Callable[..., Any], *arguments: object) -> Any:
-    try:
-        return query(*arguments)
-    except nvml.NVMLError as error:
-        if error.value in _CANNOT_TELL:
-            return None
-        raise
+def _stranger_on(card: Seen) -> str:
+    strangers = {pid: size for pid, size in card.processes.items() if keeper_of(pid) is None}
+    if sum(strangers.values()) <= _TAKEN_SHARE * card.memory_bytes:
+        return ""
+    pid = max(strangers, key=strangers.__getitem__)
+    words = f"it is in use outside Muster, by process {pid}"
+    with contextlib.suppress(psutil.Error, UnicodeError):
+        process = psutil.Process(pid)
+        words += f" ({process.name()!a} of {process.username()})"
+    return words

@@ -29,7 +29,12 @@ def read_topology(root: Path) -> Hardware:
             numa_node = node_of.get(cpu, NO_NUMA_NODE)
             cores[siblings] = Core(ours, numa_node, _l3_of(directory), siblings <= usable)
     ours_too = [node for node in nodes if not allowed_nodes or node.id in allowed_nodes]
-    return Hardware(tuple(ours_too or nodes), tuple(cores.values()))
+    of_cards = _nodes_of_cards(root) - {node.id for node in nodes}
+    online_too = [
+        n for n in sorted(of_cards) if _memory_in(system / "node" / f"node{n}" / "meminfo")
+    ]
+    allowed_too = tuple(n for n in online_too if not allowed_nodes or n in allowed_nodes)
+    return Hardware(tuple(ours_too or nodes), tuple(cores.values()), card_memory_nodes=allowed_too)
 
 
 def sysfs_of(root: Path) -> Path:
@@ -59,8 +64,7 @@ def _numa_nodes(
     paths = _numbered(directory, "node")
     if not paths:
         return [NumaNode(0, _memory_in(root / "proc" / "meminfo"))], dict.fromkeys(cpus, 0)
-    statuses = "\n".join(map(_text, root.glob("proc/driver/nvidia/gpus/*/numa_status")))
-    of_cards = set(map(int, re.findall(r"^Node:\s*([0-9]+)", statuses, re.MULTILINE)))
+    of_cards = _nodes_of_cards(root)
     memory: dict[int, int] = {}
     node_of: dict[int, int] = {}
     for number, path in paths.items():
@@ -76,6 +80,11 @@ def _numa_nodes(
         distances = zip(paths, row, strict=True) if len(row) == len(paths) else ()
         nodes.append(NumaNode(number, size, tuple(d for d in distances if d[0] not in of_cards)))
     return nodes, node_of
+
+
+def _nodes_of_cards(root: Path) -> set[int]:
+    statuses = "\n".join(map(_text, root.glob("proc/driver/nvidia/gpus/*/numa_status")))
+    return set(map(int, re.findall(r"^Node:\s*([0-9]+)", statuses, re.MULTILINE)))
 
 
 def _l3_of(cpu: Path) -> int:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from muster.agent.hardware import host
 from muster.agent.hardware.discovery import Discovery
+from muster.agent.hardware.gpu_meter import GpuMeter
 from muster.agent.providers.built_in import BuiltIn
 from muster.agent.providers.journalled import Journalled
 from muster.errors import BadInput
@@ -61,9 +62,10 @@ class HostProvider(Journalled):
 class GpuProvider(BuiltIn):
     name = "gpus"
 
-    def __init__(self, discovery: Discovery) -> None:
-        self._discovery = discovery
-        self._cards = self._discover()  # A bad file of devices stops the agent from starting.
+    def __init__(self, discovery: Discovery, meter: GpuMeter) -> None:
+        self._discovery, self._meter = discovery, meter
+        # A bad file of devices stops the agent from starting.
+        self._cards = self._discover() if discovery.is_quick else Hardware()
 
     def handle(self, message: wire.ToProvider) -> wire.State:
         try:
@@ -73,4 +75,7 @@ class GpuProvider(BuiltIn):
         return wire.State(message.revision, version_of(self._cards), hardware=self._cards)
 
     def _discover(self) -> Hardware:
-        return replace(self._discovery.hardware(), numa_nodes=(), cores=())
+        found = self._discovery.hardware(self._meter.held_cards())
+        if nvidia := self._discovery.nvidia:
+            self._meter.take(nvidia.latest)
+        return replace(found, numa_nodes=(), cores=())

@@ -50,8 +50,7 @@ class Supervisor:
         """Polls the provider, and returns once it has answered, or is lost."""
         self._providers.poll(self._number)
         self._wake()
-        awaited = self._providers.unanswered(self._number)
-        while awaited and awaited[-1] in self._providers.unanswered(self._number):
+        while self._providers.is_behind(self._number):
             await asyncio.sleep(_FIRST_RETRY_S / 5)
 
     async def run(self) -> None:

@@ -24,10 +24,13 @@ from msgspec.structs import replace
 from muster.agent import keeper
 from muster.agent.hardware import shortages
 from muster.agent.hardware.cgroups import Cgroup
+from muster.agent.hardware.fence import Device
+from muster.agent.hardware.gpu_meter import GpuMeter
 from muster.agent.keeper.launch import Launch
 from muster.agent.logs.directory import LogDirectory
 from muster.agent.logs.files import read_tail
 from muster.agent.run import containers, health, leftovers, samples
+from muster.agent.run.cards import CardFence
 from muster.agent.run.health import Problem
 from muster.agent.run.keeper_index import KeeperIndex
 from muster.agent.run.keeper_link import Forker, KeeperLink
@@ -62,6 +65,8 @@ class NodeContext:
     lease_file: str
     processes: shortages.Processes
     memory_bytes: Callable[[], int]  # That it offers.
+    fence: CardFence
+    gpu_meter: GpuMeter
     examine: Callable[[float], Awaitable[None]]  # Looks for faults, and waits so long for that.
 
 
@@ -175,6 +180,8 @@ class RunningAttempt:
     ) -> Launch:
         """Prepares a command for `side_commands`, in all that the attempt's own runs in."""
         await self._sandbox.look_up_account()  # An agent that has adopted it does not know yet.
+        if self._denied_cards() is not None:
+            self._sandbox.node_env |= self._node.fence.variables_for(self.order)
         launch = self._launch(*self._sandbox.side_command(argv, stdin=stdin, term=term))
         if self.order.image:
             launch.cgroup_join_files = []  # It joins the container's, which is below.
@@ -183,7 +190,8 @@ class RunningAttempt:
     def measure(self) -> Sample:
         """It reads files, so call it in a thread."""
         peak_bytes = self._link.read_status().get("peak_bytes", 0) if self._link else 0
-        return samples.measure(self._cgroup, self._seen.pid or 0, int(peak_bytes))
+        sample = samples.measure(self._cgroup, self._seen.pid or 0, int(peak_bytes))
+        return replace(sample, gpu=self._node.gpu_meter.use_of(self.order.attempt_id))
 
     def cpu_used_s(self) -> float | None:
         return self._cgroup.cpu_used_s() if self.may_write else None
@@ -254,6 +262,9 @@ class RunningAttempt:
             return refusal(Reason.PORT_IN_USE, "another program holds one of its ports")
         return self._spawn()
 
+    def _denied_cards(self) -> set[Device] | None:
+        return self._node.fence.denied_to(self.order) if self.accepted.is_fenced else None
+
     def _port_refusal(self) -> Observation | None:
         if taken := [port for port in self.order.grant.ports.values() if _is_taken(port)]:
             return refusal(Reason.PORT_IN_USE, f"another program holds port {taken[0]}")
@@ -266,6 +277,9 @@ class RunningAttempt:
         try:
             shortages.check_files()
             self._cgroup.create(self.order.grant, self._node.processes.of_attempt)
+            if (denied := self._denied_cards()) is not None:
+                self._cgroup.deny(denied)
+                self._sandbox.node_env |= self._node.fence.variables_for(self.order)
             self._confined_to = self._node.pool and self._node.pool.confinement(self.order.grant)
             if self._confined_to:
                 self._cgroup.confine(*self._confined_to)
@@ -403,6 +417,12 @@ class RunningAttempt:
         return Problem("" if self._seen.healthy else "its node could not make the check")
 
     def _report(self, seen: Observation) -> None:
+        meter, attempt_id = self._node.gpu_meter, self.order.attempt_id
+        if seen.result:
+            seen = replace(seen, result=replace(seen.result, gpu=meter.use_of(attempt_id)))
+            meter.forget(attempt_id)
+        else:
+            meter.watch(attempt_id, self.order.grant.gpus, seen.pid)
         self._seen = seen
         self._node.observe(self.order.attempt_id, seen)
 

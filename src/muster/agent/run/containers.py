@@ -6,7 +6,9 @@ output, signals and exit codes work as for any command, and it stays in the atte
 
 import asyncio
 import contextlib
+import functools
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -20,6 +22,8 @@ from muster.model.states import Reason
 from muster.model.wire.attempts import Order
 
 HELPERS = (b"podman", b"conmon")  # They end when the container has.
+_OLDEST_PODMAN = 4  # The first with the `passthrough` log driver.
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy", "all_proxy")
 _PULL_TIMEOUT_S = 1800.0
 _COMMAND_TIMEOUT_S = 60.0
 _FROM_THE_AGENT = ("CONTAINERS_CONF", "CONTAINERS_STORAGE_CONF", "CONTAINERS_REGISTRIES_CONF")
@@ -35,6 +39,23 @@ def find_podman() -> str | None:
     return shutil.which("podman")
 
 
+@functools.cache
+def problem_with_podman() -> str:
+    """Why the podman that is installed cannot be used, if it cannot."""
+    if not (podman := find_podman()):
+        return ""
+    try:
+        said = subprocess.run(
+            [podman, "--version"], capture_output=True, timeout=10, check=False
+        ).stdout
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return f"podman does not run: {error}"
+    found = re.search(rb"version (([0-9]+)[0-9.]*)", said)
+    if found and int(found[2]) < _OLDEST_PODMAN:
+        return f"containers need podman {_OLDEST_PODMAN} or later, and it has {found[1].decode()}"
+    return ""
+
+
 class Container:
     def __init__(self, order: Order, account: Account | None, default_env: dict[str, str]) -> None:
         """`default_env` is what a job of that account gets by default."""
@@ -47,8 +68,11 @@ class Container:
     async def pull(self, node: str) -> None:
         """Gets the image if need be. This also starts, outside any job, podman's pause process."""
         image = str(self._order.image)
+        if self._account:
+            _make_runtime_directory(self._account)
+        proxies = {k: v for k, v in os.environ.items() if k.lower() in _PROXY_VARIABLES}
         if (await self._call(_COMMAND_TIMEOUT_S, "image", "exists", image))[0] != 0:
-            code, error = await self._call(_PULL_TIMEOUT_S, "pull", "--quiet", image)
+            code, error = await self._call(_PULL_TIMEOUT_S, "pull", "--quiet", image, **proxies)
             if code != 0:
                 message = f"podman on {node} cannot get its image: {error}"
                 raise MusterError(Reason.BAD_IMAGE, message)
@@ -87,6 +111,10 @@ class Container:
             f"--device={vendor}/gpu={c.uuid if c.uuid.startswith('GPU-') else c.index}"
             for c in cards
         ]
+        if self._order.see_all_gpus and os.path.exists("/dev/nvidiactl"):
+            flags.append("--device=nvidia.com/gpu=all")
+        if self._uid != 0:  # Only crun heeds it.
+            flags.append("--group-add=keep-groups")
         if workdir and workdir != "/":
             flags += [f"--workdir={workdir}", _mount(workdir)]
         flags += map(_mount, {"/dev/shm", *shared} - {workdir or ""})
@@ -113,14 +141,14 @@ class Container:
             return ["--cgroups=no-conmon", "--cgroup-parent=.", *unlimited]
         return ["--cgroups=no-conmon"]
 
-    async def _call(self, timeout_s: float, *arguments: str) -> tuple[int, str]:
+    async def _call(self, timeout_s: float, *arguments: str, **env: str) -> tuple[int, str]:
         """Runs podman as the job's user. Returns its status and its last line of errors."""
         account = self._account
         # Not a pipe: the pause process, which keeps the user's namespace, would hold that for good.
         with tempfile.TemporaryFile() as errors:
             process = subprocess.Popen(
                 [*self._podman, *arguments],
-                env=self._env,
+                env=self._env | env,
                 cwd="/",
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
@@ -143,6 +171,16 @@ class Container:
             errors.seek(max(errors.seek(0, os.SEEK_END) - 2000, 0))
             tail = errors.read().decode(errors="replace")
         return process.returncode, tail.strip().rpartition("\n")[2]
+
+
+def _make_runtime_directory(account: Account) -> None:
+    """podman remembers this place from its first use, and logind removes it at the last logout."""
+    with contextlib.suppress(FileExistsError):
+        os.makedirs("/run/user", 0o755, exist_ok=True)
+        os.mkdir(path := f"/run/user/{account.uid}", 0o700)
+        os.chown(path, account.uid, account.gid)
+    with contextlib.suppress(OSError):
+        os.chmod("/run/user", 0o755)  # If we made it, our umask has had its say.
 
 
 def _mount(path: str) -> str:

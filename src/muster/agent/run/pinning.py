@@ -36,7 +36,9 @@ class CpuPool:
         if grant.share_in is not None:
             cpus = self._hardware.cpu_ids_of([grant.share_in]) or cpus
         shared = tuple(cpu for cpu in cpus if cpu not in self._granted) or tuple(cpus)
-        return Confinement(grant.cpu_ids or shared, grant.numa_nodes or self.everything.numa_nodes)
+        # The driver takes a card's memory from these, and fails if the cpuset leaves them out.
+        memory = (grant.numa_nodes or self.everything.numa_nodes) + self._hardware.card_memory_nodes
+        return Confinement(grant.cpu_ids or shared, memory)
 
 
 def move_family(pid: int, cpu_ids: tuple[int, ...]) -> None:

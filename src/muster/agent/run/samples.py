@@ -14,7 +14,7 @@ import psutil
 
 from muster.agent.hardware.cgroups import Cgroup
 from muster.agent.keeper.peak import own_and_mapped
-from muster.model.wire.attempts import Sample
+from muster.model.wire.attempts import GpuUse, Sample
 
 _MOST_A_BEAT = 16
 _CPU_STEP_MS, _MEMORY_STEP = 50, 0.02
@@ -87,4 +87,9 @@ def _differs(old: Sample | None, new: Sample) -> bool:
         or new.cpu_ms - old.cpu_ms >= _CPU_STEP_MS
         or abs(new.memory_bytes - old.memory_bytes) > _MEMORY_STEP * old.memory_bytes
         or new.peak_memory_bytes > (1 + _MEMORY_STEP) * old.peak_memory_bytes
+        or _in_steps(old.gpu) != _in_steps(new.gpu)
     )
+
+
+def _in_steps(use: GpuUse | None) -> object:
+    return use and (round(use.load * 20), use.memory_bytes >> 26, use.measured_s // 60)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 
+from muster.agent.hardware.network import interface_for
 from muster.agent.run import accounts
 from muster.agent.run.containers import Container
 from muster.agent.run.scratch import Scratch, interpreter_of
@@ -15,6 +16,9 @@ from muster.daemon.threads import Lanes
 from muster.errors import MusterError
 from muster.model.given_variables import with_list_of_given
 from muster.model.wire.attempts import Order
+
+# Without it, gloo gives its peers whatever the host's name resolves to: on Debian, 127.0.1.1.
+_GLOO_VARIABLE = "GLOO_SOCKET_IFNAME"
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,7 @@ class Sandbox:
         self._has_files = bool(order.upload or order.hosts or order.script is not None)
         self._scratch = Scratch(scratch_root, order.attempt_id)
         self._may_have_files = self._has_files  # An attempt that was adopted may.
+        self.node_env: dict[str, str] = {}  # What only this node can tell.
         self._knows_account = not accounts.may_need_account(order)
 
     @property
@@ -79,6 +84,7 @@ class Sandbox:
     def _env(self) -> dict[str, str]:
         order = self._order
         env = order.env | ({"MUSTER_HOSTFILE": self._scratch.host_file} if order.hosts else {})
+        env |= self.node_env
         return env if order.own_variables is None else with_list_of_given(env, order.own_variables)
 
     async def look_up_account(self) -> None:
@@ -99,6 +105,10 @@ class Sandbox:
             self._may_have_files = True
             making = partial(self._scratch.make, order.hosts, archive, self.account, order.script)
             await context.scratch.run(order.user, making)
+        if order.hosts and _GLOO_VARIABLE not in order.env:
+            find = partial(interface_for, order.hosts[order.index], order.hosts)
+            if interface := await context.lanes.run(order.user, find):
+                self.node_env[_GLOO_VARIABLE] = interface
         if container := self.container:
             await container.pull(context.node)
 
