@@ -1,6 +1,5 @@
 """The README's commands and the examples, as they are written."""
 
-import ast
 import re
 import shlex
 import shutil
@@ -13,13 +12,14 @@ from tests.support.needs import REPOSITORY
 
 README = (REPOSITORY / "README.md").read_text()
 BLOCKS = re.findall(r"```sh\n(.*?)```", README, re.DOTALL)
-# Each example, with the test that runs it. PyTorch is too large to install for one.
+# Each example, with the test that runs it.
 RUN_BY = {
     "capacity": "test_explaining.py",
     "demo.sh": "test_packaging.py",
     "device_files.py": "test_providers.py",
     "some_real_work.py": "test_services.py",
     "web.yaml": "test_services.py",
+    "train.py": "test_frameworks.py",
     "sweep.py": "test_manual.py",
 }
 
@@ -73,8 +73,7 @@ def test_the_sweep_and_the_python_in_the_manual(fresh):
 
 def test_every_example_is_run_by_some_test():
     present = {path.name for path in (REPOSITORY / "examples").iterdir()} - {"__pycache__"}
-    assert present == {*RUN_BY, "all_reduce.py"}
-    assert ast.parse((REPOSITORY / "examples" / "all_reduce.py").read_text()).body
+    assert present == set(RUN_BY)
     for example, test in RUN_BY.items():
         assert f'{example}"' in (REPOSITORY / "tests" / "end_to_end" / test).read_text()
 
