@@ -7,14 +7,44 @@ from muster.control.recovery import rollback_holds
 from muster.control.users.access import Caller
 from muster.errors import MusterError
 from muster.model.indexes import parse_indexes
-from tests.simulation.team_storm import TeamStorm
+from muster.model.states import Reason, State
+from tests.simulation.team_storm import TEAM, TeamStorm
 
 ADMIN = Caller("root", admin=True)
 
 
 class ChangeStorm(TeamStorm):
+    def __init__(self, seed):
+        self.written_off = set()
+        super().__init__(seed)
+
+    def may_be_orphan(self, attempt_id):
+        return super().may_be_orphan(attempt_id) or attempt_id in self.written_off
+
+    def may_run_on(self, node, order):
+        return super().may_run_on(node, order) or order.attempt_id in self.written_off
+
+    def _check_ending(self, attempt):
+        if attempt.result.reason is Reason.NODE_SILENT and attempt.result.state is State.LOST:
+            self.written_off.add(attempt.id)
+        else:
+            super()._check_ending(attempt)
+
+    def _may_have_a_twin(self, node, order, twin):
+        return order.attempt_id in self.written_off or super()._may_have_a_twin(node, order, twin)
+
     def moves(self):
-        return super().moves() | {self.user_changes: 6}
+        return super().moves() | {self.user_changes: 6, self.node_goes_bad: 2}
+
+    def random_job(self, rng, name):
+        job = super().random_job(rng, name)
+        if name in TEAM and rng.random() < 0.5:
+            job |= {"requeue": True, "continuations": rng.randint(0, 1)}
+        return job
+
+    def node_goes_bad(self, rng, node):
+        self.say("fails to start", node.name, reason := rng.choice([None, Reason.BAD_WORKDIR]))
+        node.cannot_start = lambda order: None if order.service else reason
 
     def user_changes(self, rng, _):
         name = rng.choice(self.names)
@@ -43,6 +73,10 @@ class ChangeStorm(TeamStorm):
 
     def give_up_on_what_cannot_run(self):
         super().give_up_on_what_cannot_run()
+        for node in self.nodes.values():
+            node.cannot_start = lambda order: None
+            copies = self.written_off.intersection(node.alive())
+            assert all(node.keepers[key].stopping for key in copies), "a cut-off copy runs on"
         for job in list(self.cluster.jobs.values()):
             for attempt in job.all_attempts():
                 node = self.nodes[attempt.node]

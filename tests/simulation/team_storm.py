@@ -66,14 +66,18 @@ class TeamStorm(Storm):
             others = [
                 other
                 for where in self.nodes.values()
-                if where.name not in self.forgotten and node.name not in self.forgotten
+                if node.name not in self.forgotten
                 for other in map(where.orders.get, where.alive())
-                if other.job_id == order.job_id
+                if other.job_id == order.job_id and not self.may_run_on(where, other)
             ]
             ports = {one.env["MASTER_PORT"] for one in [order, *others]}
             assert len(ports) == 1, "two rounds of a gang run at once"
         for job_id in self.awaited.get(order.job_id, ()) if job else ():
             assert self.finals[job_id] is JobState.SUCCEEDED, "it started before its dependency"
+
+    def may_run_on(self, node, order):
+        """Whether the record has let go of it, though it may not have ended."""
+        return node.name in self.forgotten
 
     def commit(self):
         before = {user: held[0] for user, held in self.cluster.scheduling.shares.held.items()}
