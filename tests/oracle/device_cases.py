@@ -207,7 +207,7 @@ class DeviceCase(Case):
         requests = []
         for number in range(self.weighted({1: 4, 2: 1})):
             if self.chance(0.25):
-                requests.append(first_available(f"r{number}", self.ask(), self.ask()))
+                requests.append(first_available(f"r{number}", self.ask(), self.fallback()))
             else:
                 access = {"adminAccess": True} if self.chance(0.1) else {}
                 requests.append({"name": f"r{number}", "exactly": self.ask() | access})
@@ -219,7 +219,7 @@ class DeviceCase(Case):
         narrow = cel([f"{OF_GPU}.index {self.random.choice(['== 0', '<= 1', 'in [0, 2]'])}"])
         first = {"name": "wide", "exactly": wide}
         if self.chance(0.3):
-            first = first_available("wide", wide, self.ask())
+            first = first_available("wide", wide, self.fallback())
         second = {"name": "narrow", "exactly": {"deviceClassName": "gpu", "selectors": narrow}}
         return {"requests": [first, second]}
 
@@ -228,7 +228,7 @@ class DeviceCase(Case):
         gpus = {"deviceClassName": "gpu", "count": self.weighted({1: 2, 2: 3, 3: 1})}
         requests, scopes = [{"name": "gpus", "exactly": gpus}], [None, ["gpus"]]
         if self.chance(0.3):
-            requests = [first_available("gpus", gpus, self.ask())]
+            requests = [first_available("gpus", gpus, self.fallback())]
             scopes.append(["gpus/choice-0"])
         attributes = ["productName", "architecture", "nvlink", "cudaComputeCapability"]
         attribute = f"{GPU}/{self.random.choice(attributes)}"
@@ -240,13 +240,19 @@ class DeviceCase(Case):
         return {"requests": requests, "constraints": constraints}
 
     def ask(self):
+        asked = self.fallback()
+        if self.chance(0.2):
+            del asked["count"]
+            asked["allocationMode"] = "All"
+        return asked
+
+    def fallback(self):
+        """Never All: in a later choice, kube-scheduler 1.34 checks only the first device."""
         weights = {"gpu": 20, "big-gpu": 5, "nic": 5, "link": 7, "any": 6, "missing": 0.5}
         class_name = self.weighted(weights)
         selectors = self.random.choices(SELECTORS[class_name], k=self.weighted({0: 3, 1: 6, 2: 1}))
-        asked = {"deviceClassName": class_name, "selectors": cel(selectors)}
-        if self.chance(0.15):
-            return asked | {"allocationMode": "All"}
-        return asked | {"count": self.weighted({1: 12, 2: 4, 3: 1})}
+        count = self.weighted({1: 12, 2: 4, 3: 1})
+        return {"deviceClassName": class_name, "selectors": cel(selectors), "count": count}
 
 
 def cel(expressions):

@@ -35,8 +35,9 @@ def plane():
 @pytest.fixture(
     scope="module",
     params=[
-        pytest.param((VolumeCase, 40, 1), id="volumes"),
-        pytest.param((DeviceCase, 40, 1), id="devices"),
+        # With these seeds, few probes turn on many rules. Choose again if a generator changes.
+        pytest.param((VolumeCase, 40, 35), id="volumes"),
+        pytest.param((DeviceCase, 40, 27), id="devices"),
         pytest.param((VolumeCase, 300, SEED), id=f"many-volumes-{SEED}", marks=SLOW),
         pytest.param((DeviceCase, 300, SEED), id=f"many-devices-{SEED}", marks=SLOW),
     ],
