@@ -152,3 +152,44 @@ def test_the_check_and_the_admin_each_lift_only_their_own_closure(world):
     assert [
         event.cause for event in world.events("node_closed") + world.events("node_reopened")
     ] == ["check"] * 2
+
+
+def test_a_bad_update_goes_back_though_the_only_other_node_is_full():
+    world = world_with("ab")
+    keys = {"kind": "service", "exclusive": True, "resources": {"cpu": 4}}
+    for name in ("web", "other"):
+        world.run(name, **keys)
+        world.make_healthy(*world.attempts(name))
+    world.nodes["a"].cannot_start = lambda order: "nope" in order.argv and Reason.COMMAND_NOT_FOUND
+    world.run("web", command=["nope"], **keys)
+    world.end(*world.attempts("web"))
+    world.let_pass(10)
+    assert (world.job("web").reason, world.job("web").running) == ("rolled_back", 1)
+
+
+@pytest.mark.parametrize("reason", [Reason.BAD_WORKDIR, Reason.TIME_LIMIT])
+def test_it_does_not_wait_for_room_that_a_service_holds(reason):
+    world = world_with("ab")
+    world.run("web", kind="service", resources={"cpu": 4}, placement={"nodes": "node=b"})
+    world.nodes["a"].cannot_start = lambda order: reason
+    world.run("typo")
+    assert world.job("typo").reason == reason
+
+
+def test_an_outage_that_fails_several_jobs_at_once_closes_nothing():
+    world = world_with("ab")
+    for names, closed in (("xyz", {}), ("w", {"a": "failures"})):
+        for name, owner in zip(names, [ANN, BOB, ANN], strict=False):
+            world.run(name, by=owner, retries=1)
+        for name in names:
+            world.end(*world.attempts(name), 1)
+        world.let_pass(3)
+        for name in names:
+            finish(world, name)
+        assert closed_by(world) == closed
+
+
+def test_a_large_gang_gets_past_many_bad_nodes():
+    world = world_with("abcdefghijkl", broken="abgh")
+    world.run("train", gang=True, count=6, resources={"cpu": 4})
+    assert "".join(one.node for one in world.attempts("train")) == "cdefij"

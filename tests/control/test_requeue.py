@@ -223,3 +223,37 @@ def test_cards_that_stay_idle_are_flagged(world):
         world.nodes["a"].ledger.note_samples({attempt.id: Sample(1, 1, 1, GpuUse(idle_s=idle_s))})
         world.let_pass(3)
         assert (world.instance("train").reason, world.job("train").reason) == (reason, reason)
+
+
+@KINDS
+def test_a_job_that_keeps_breaking_its_node_fails_in_the_end(world, keys):
+    world.run("poison", requeue=True, **keys)
+    for _ in range(4):
+        attempt = world.attempts("poison")[0]
+        world.nodes[attempt.node].vanish(attempt.id)
+        world.nodes[attempt.node].work()
+        world.settle()
+        let_the_stopped_end(world)
+    assert (world.job("poison").state, world.job("poison").reason) == ("failed", "vanished")
+
+
+@pytest.mark.parametrize("crashes_first", [True, False])
+def test_a_gang_outlives_a_short_silence_that_made_a_peer_crash(world, crashes_first):
+    world.run("train", requeue=True, gang=True, count=2, **WHOLE)
+    moves = [lambda: world.end(world.attempts("train")[1], 1), lambda: world.let_pass(30)]
+    world.nodes["a"].abandon_link()
+    for move in moves if crashes_first else moves[::-1]:
+        move()
+    world.reconnect("a")
+    let_the_stopped_end(world)
+    assert [one.number for one in world.attempts("train")] == [2, 2]
+    assert world.record("train").round.failed_on == {}
+
+
+def test_preemption_finds_the_one_domain_of_many_that_has_victims():
+    world = racks(**dict.fromkeys("abcdefghijklmnopqrst", 2))
+    for node in world.nodes:
+        fill(world, node, preemptible=node[0] == "t")
+    run_gang(world, "train", 2, priority=1)
+    let_the_stopped_end(world)
+    assert nodes_of(world, "train") == "t0t1"

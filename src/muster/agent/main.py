@@ -45,7 +45,7 @@ from muster.daemon.state_lock import lock_state
 from muster.daemon.threads import Lanes
 from muster.errors import BadInput, MusterError, Unavailable
 from muster.ledger.ledger import Effects, Ledger, refusal
-from muster.model.node import MEMORY, Offer
+from muster.model.node import CHECK_PENDING, MEMORY, Offer
 from muster.model.selectors import Taint
 from muster.model.states import Reason
 from muster.model.uploads import AGENT_PATH
@@ -201,7 +201,7 @@ class Agent:
 
     async def run(self) -> None:
         if self._check:
-            self._note_check("it has yet to finish its first run")
+            self._note_check(CHECK_PENDING)
         first_verdicts = [self._check.ask()] if self._check else []
         while self._state.accepted:
             self._attempts.adopt(self._state.accepted.pop())

@@ -26,6 +26,8 @@ BUILT_IN = frozenset((CPU, MEMORY, CORES, GPU, DISK))
 DYNAMIC_PORTS = range(20_000, 32_000)
 IN_THOUSANDTHS = (CPU, GPU, REVOCABLE)
 
+CHECK_PENDING = "it has yet to finish its first run"  # As `Offer.failed_check`.
+
 Amounts = dict[str, Amount]
 
 

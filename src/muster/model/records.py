@@ -223,8 +223,9 @@ class Round(Struct, omit_defaults=True):
     is_ending: bool = False
     culprit: Failure | None = None
     # Why the culprit is not to blame after all: a node failed, or the time limit came.
-    excuse: Literal["", "node", "time"] = ""
+    excuse: Literal["", "node", "doubtful", "time"] = ""
     continued: int = 0  # How many of its `continuations` it has had.
+    doubts: int = 0  # Doubtful ends in a row. See `control.jobs.excuses`.
     failed_on: FailedOn = {}
 
 
@@ -367,6 +368,7 @@ class Instance(Struct, omit_defaults=True, gc=False):
     # A span and not a time, so that it is right after a restart whatever became of the clock.
     hold_s: float = 0.0
     continued: int = 0  # How many of its `continuations` it has had.
+    doubts: int = 0  # Doubtful ends in a row. See `control.jobs.excuses`.
     failed_on: FailedOn = {}
 
     def forget_failures(self) -> None:

@@ -47,26 +47,35 @@ class Nvidia:
         self.latest = {}
         if not has_library():
             return self._found
-        if (
-            look := self._probe.look()
-        ) is None:  # What runs on them may be well, so none is faulty.
-            words = "the NVIDIA driver does not answer"
+        look = self._probe.look()
+        if look is None or look.failure:  # What runs on them may be well, so none is faulty.
+            words = (
+                f"the NVIDIA driver: {look.failure}"
+                if look
+                else "the NVIDIA driver does not answer"
+            )
+            if look:
+                self._probe.release()
             cards = [
                 c if c.problem else replace(c, problem=words, is_taken=True)
                 for c in self._found.gpus
             ]
-            return replace(self._found, gpus=tuple(cards), problem=words)
+            return replace(
+                self._found,
+                gpus=tuple(cards),
+                problem="" if look and not look.has_driver else words,
+            )
         self._take_in(look)
         self._found = self._hardware(look, {*held, *self._were_held})
         self._were_held = held
         # XIDs come of running work, and a faulty card wants a reset.
-        if not held or look.failure or any(card.is_faulty for card in self._found.gpus):
+        if not held or any(card.is_faulty for card in self._found.gpus):
             self._probe.release()
         return self._found
 
     def _take_in(self, look: Look) -> None:
         """A card that stops answering, or is no longer listed, stays with what was known of it."""
-        problems = dict.fromkeys(self._known, look.failure or "it is no longer listed")
+        problems = dict.fromkeys(self._known, "it is no longer listed")
         for number, card in enumerate(look.cards):
             if card.uuid:
                 self._known[card.uuid] = self.latest[card.uuid] = card
@@ -112,11 +121,10 @@ class Nvidia:
                     device="" if card.minor is None else f"/dev/nvidia{card.minor}",
                 )
             )
-        problem = f"the NVIDIA driver: {look.failure}" if look.failure and look.has_driver else ""
         is_renumbered = any(card.is_hidden for card in look.cards) or any(
             c.is_faulty for c in cards
         )
-        return Hardware(gpus=tuple(cards), problem=problem, is_renumbered=is_renumbered)
+        return Hardware(gpus=tuple(cards), is_renumbered=is_renumbered)
 
     def _lacks_fabric_manager(self) -> bool:
         """Before the H100, NVML cannot say. From inside a container, nor can we."""

@@ -5,6 +5,7 @@ pid, start_ticks, started_at     the command is running
 start_error   `STEP ERRNO`: it could not be started
 stopped_by    the cause of a stop that came before the command ended
 time_limit_s  the latest that it was given
+warned_with   the signal that told it that its time limit was near
 exit_code     negative for a signal. There is none if it was stopped before it started.
 output_bytes, unwritten_bytes
 peak_bytes    so far (see `peak`). The first release's keepers lack it, and `cpu_s`.

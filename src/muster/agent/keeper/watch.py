@@ -248,6 +248,7 @@ class Keeper:
             self._warn_at = NEVER
             if self._launch.warning and self._exit_code is None and self._kill_at == NEVER:
                 family.signal_command(self._pid, self._launch.warning[0], self._launch.helpers)
+                self._try_to_record(warned_with=self._launch.warning[0])
         if now >= self._stop_at:
             self._stop(STOP_AT_TIME_LIMIT)
         if now >= self._kill_at:

@@ -128,6 +128,10 @@ def _ending(order: Order, status: dict[str, str], use: Use, seen: Observation) -
     if cause == keeper.STOP_AT_TIME_LIMIT:
         limit = Duration(round(float(status.get("time_limit_s", order.time_limit_s or 0)) * 1000))
         return Result(State.FAILED, Reason.TIME_LIMIT, f"reached its time limit of {limit}", code)
+    if not cause and code == 128 + int(status.get("warned_with", -999)):
+        return Result(
+            State.FAILED, Reason.TIME_LIMIT, "died of the warning of its time limit", code
+        )
     if cause == keeper.STOP_UNHEALTHY:
         message = seen.check_message or "was unhealthy"
         return Result(State.FAILED, Reason.UNHEALTHY, message, code, quote=seen.check_quote)

@@ -7,7 +7,6 @@ from muster.control.jobs.lifecycle import Phase, move_of, rules_for
 from muster.control.jobs.orders import STOP_MESSAGES, send_time_limit
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
-from muster.control.state.live_node import LiveNode
 from muster.control.state.node_sync import record_change, show_scheduler
 from muster.control.users import usage
 from muster.model.codec import encode
@@ -121,27 +120,6 @@ def lose(
     result = Result(State.LOST, reason, message, finished_at=cluster.now)
     before = attempt.seen or _NOTHING_YET
     observe(cluster, attempt, Observation(before.pid, before.started_at, result=result))
-
-
-def fault_of_cards(node: LiveNode, attempt: Attempt) -> str:
-    ours = {share.uuid for share in attempt.grant.gpus}
-    faulty = (
-        card for card in node.record.offer.hardware.gpus if card.is_faulty and card.uuid in ours
-    )
-    return next((f"its GPU {card.index} has failed: {card.problem}" for card in faulty), "")
-
-
-def is_nodes_doing(cluster: Cluster, job: LiveJob, attempt: Attempt, result: Result) -> bool:
-    """Whether its node ended it, and the job allows another attempt for that with no retry."""
-    spec, node = job.spec, cluster.nodes[attempt.node]
-    if result.reason is Reason.DRAINED:
-        return spec.requeue or spec.preemptible
-    is_node_faulty = node.record.offer.failed_check or fault_of_cards(node, attempt)
-    return spec.requeue and (
-        result.state is State.LOST
-        or attempt.stop_reason is Reason.GPU_FAULT
-        or (result.state is State.FAILED and bool(is_node_faulty))
-    )
 
 
 def try_again(cluster: Cluster, instance: Instance, result: Result) -> None:

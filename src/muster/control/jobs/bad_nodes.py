@@ -7,11 +7,12 @@ one that several jobs agree on. A job that fails everywhere gives no evidence.
 Only `FailedOn` is stored. After a restart the rest is learnt again, at the cost of a few attempts.
 """
 
+from collections import Counter
 from itertools import islice
 
 from muster.control.jobs.requests import request_for
 from muster.control.state.cluster import Cluster
-from muster.control.state.live_job import LiveJob
+from muster.control.state.live_job import Failures, LiveJob
 from muster.control.state.live_node import Evidence
 from muster.model.records import Attempt, FailedOn
 from muster.model.request import Request
@@ -23,10 +24,11 @@ NODES_TRIED = 3  # What cannot start on so many is at fault itself.
 KEPT_AWAY_S = 600.0
 _KEPT_AWAY_ON_SUSPICION_S = 60.0
 _FAILURES_TO_SUSPECT = 3
-_MOST_REMEMBERED = 8
+_MOST_REMEMBERED = 32
+_MOST_LOOKED_AT = 20
 _BEFORE_ANY_INPUT = (Reason.BAD_USER, Reason.BAD_IMAGE, Reason.BAD_UPLOAD)
 # These follow from what the job asked for, whatever the node.
-_ITS_OWN = (Reason.TIME_LIMIT, Reason.OUT_OF_MEMORY)
+ITS_OWN = (Reason.TIME_LIMIT, Reason.OUT_OF_MEMORY)
 
 
 def never_ran(attempt: Attempt, result: Result) -> bool:
@@ -51,12 +53,12 @@ def note_end(
 def note_failure(
     cluster: Cluster, job: LiveJob, attempt: Attempt, result: Result, failed_on: FailedOn
 ) -> None:
-    if result.state is State.FAILED and result.reason not in _ITS_OWN:
+    if result.state is State.FAILED and result.reason not in ITS_OWN:
         failed_on[attempt.node] = never_ran(attempt, result)
         if len(failed_on) > _MOST_REMEMBERED:
             del failed_on[next(iter(failed_on))]
-        count = job.failures_on.get(attempt.node, (0, ""))[0] + 1
-        job.failures_on[attempt.node] = count, result.message
+        count = job.failures_on.get(attempt.node, Failures()).times + 1
+        job.failures_on[attempt.node] = Failures(count, result.message, cluster.now)
         is_suspect = count >= _FAILURES_TO_SUSPECT and attempt.node not in job.succeeded_on
         if is_suspect and _does_well_elsewhere(job):  # Failing fast, it would swallow an array.
             _keep_from(cluster, job, attempt.node, _KEPT_AWAY_ON_SUSPICION_S)
@@ -80,11 +82,13 @@ def may_try_elsewhere(
     """
     spec = job.versions[attempt.version].spec
     has_taken_input = spec.stdin and not spec.tty and result.reason not in _BEFORE_ANY_INPUT
-    if has_taken_input or not never_ran(attempt, result):
+    if has_taken_input or result.reason in ITS_OWN or not never_ran(attempt, result):
         return False
     tried = {name for name, was_at_start in failed_on.items() if was_at_start}
     is_hopeless = job.record.failed >= NODES_TRIED and not job.has_begun
-    if len(tried) < NODES_TRIED and not is_hopeless and _has_another(cluster, job, attempt, tried):
+    # A gang meets many nodes at once, and its members that were ready show that it can start.
+    most = _MOST_REMEMBERED if job.starts_together and job.has_begun else NODES_TRIED
+    if len(tried) < most and not is_hopeless and _has_another(cluster, job, attempt, tried):
         _keep_from(cluster, job, attempt.node, KEPT_AWAY_S)
         return True
     for name in tried:  # It is the job's own fault, so those nodes are as good as any.
@@ -94,20 +98,37 @@ def may_try_elsewhere(
 
 def kept_from_in_words(job: LiveJob) -> str:
     if name := next((name for name in job.avoid_until if name in job.failures_on), None):
-        _, cause = job.failures_on[name]
+        cause = job.failures_on[name].message
         return f"waiting for room on another node, since it failed on {name}: {cause}"
     return ""
 
 
 def _has_another(cluster: Cluster, job: LiveJob, attempt: Attempt, tried: set[str]) -> bool:
-    """Whether it would fit without those nodes, once the others were empty."""
+    """Whether it would fit without those nodes, now or once the tasks on the others have ended."""
     request = request_for(cluster, job, attempt.version, attempt.index)
     if not isinstance(request, Request):
         return False
     nodes = cluster.engine.table.nodes
     barred = tried | (job.avoid_until.keys() & job.failures_on.keys())
     barred |= {node.name for node in nodes if node.cordoned or node.withdrawn}
-    return gang.room_for(cluster.engine, request, barred, if_empty=True) >= job.together
+    engine = cluster.engine
+    if job.runs_until_stopped:  # It must not stay down meanwhile, nor keep an update from failing.
+        return engine.choose(request, barred & cluster.nodes.keys()) is not None
+    rows = engine.room_by_row(request, barred, if_empty=True).nonzero()[0]
+    if len(rows) <= _MOST_LOOKED_AT:
+        names = (nodes[row].name for row in rows)
+        barred |= {name for name in names if _is_held_by_services(cluster, name, request)}
+    return gang.room_for(engine, request, barred, if_empty=True) >= job.together
+
+
+def _is_held_by_services(cluster: Cluster, name: str, request: Request) -> bool:
+    node = cluster.nodes[name]
+    left = Counter(node.record.offer.total)
+    for attempt in node.attempts.values():
+        if (other := cluster.jobs.of(attempt)).runs_until_stopped:
+            left.subtract(dict(other.requests[attempt.version].shape.amounts))
+    total = node.record.offer.total
+    return any(left[key] < amount <= total.get(key, 0) for key, amount in request.shape.amounts)
 
 
 def _does_well_elsewhere(job: LiveJob) -> bool:
@@ -120,7 +141,8 @@ def _testify(cluster: Cluster, job: LiveJob, name: str, good: str, *, never_ran:
     if node := cluster.nodes.get(name):
         record = job.record
         _keep_from(cluster, job, name, KEPT_AWAY_S)
-        cause = job.failures_on.get(name, (0, "failed"))[1][:200]
+        last = job.failures_on.get(name, Failures())
+        cause = last.message[:200] or "failed"
         deed = "started" if never_ran else "succeeded"
         words = f"{record.full_name} ({cause}; it then {deed} on {good})"
         if record.id not in node.evidence:
@@ -128,7 +150,7 @@ def _testify(cluster: Cluster, job: LiveJob, name: str, good: str, *, never_ran:
                 name, record, "kept_away", "failures", f"{name} is bad for {words}"
             )
         node.evidence[record.id] = Evidence(
-            cluster.now, record.owner, job.latest.by_admin, never_ran, words
+            last.at, cluster.now, record.owner, job.latest.by_admin, never_ran, words
         )
         cluster.nodes.accused[name] = node
 

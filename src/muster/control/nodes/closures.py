@@ -28,7 +28,9 @@ def close_the_accused(cluster: Cluster) -> None:
         is_believed = len({one.owner for one in evidence}) > 1 or any(
             one.by_admin for one in evidence
         )
-        if len(evidence) >= JOBS_TO_CLOSE and is_believed and _may_close(cluster, node):
+        # Jobs that exit together may share an outage elsewhere, unless one had done well by then.
+        lasts = any(one.never_ran or one.failed_at >= evidence[0].at for one in evidence)
+        if len(evidence) >= JOBS_TO_CLOSE and is_believed and lasts and _may_close(cluster, node):
             words = "; ".join(one.words for one in evidence[-JOBS_TO_CLOSE:])
             _close(cluster, node, f"{len(evidence)} jobs failed here and not elsewhere: {words}")
 

@@ -38,12 +38,18 @@ def review(cluster: Cluster, node: LiveNode) -> None:
                 _write_off(cluster, node, attempt)
             elif job.record.restore_hold or attempt.id not in node.attempts:
                 pass  # It could not start again.
-            elif spec.requeue and (fault := attempts.fault_of_cards(node, attempt)):
+            elif spec.requeue and (fault := _fault_of_cards(node, attempt)):
                 _interrupt(cluster, attempt, Reason.GPU_FAULT, f"on {name}, {fault}")
             elif (spec.requeue or spec.preemptible) and node.record.scheduling == "draining":
                 _interrupt(cluster, attempt, Reason.DRAINED, f"{name} is being drained")
     if node.record.given_up and cluster.now < write_off_at:
         cluster.set_timer(Timer(write_off_at, TIMER, name))
+
+
+def _fault_of_cards(node: LiveNode, attempt: Attempt) -> str:
+    ours = {share.uuid for share in attempt.grant.gpus}
+    faulty = (c for c in node.record.offer.hardware.gpus if c.is_faulty and c.uuid in ours)
+    return next((f"its GPU {card.index} has failed: {card.problem}" for card in faulty), "")
 
 
 def _interrupt(cluster: Cluster, attempt: Attempt, reason: Reason, cause: str) -> None:

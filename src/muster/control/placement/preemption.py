@@ -37,7 +37,14 @@ def preempt_for(cluster: Cluster, waiting: QueueClass) -> BackfillReservation | 
     head = cluster.queue.head_of(waiting)
     assert head
     most = instances_waiting(cluster, waiting)
-    plans = (_plan(cluster, waiting, barred, most) for barred in ways_to_bar(cluster, waiting))
+    lower = (
+        job for job in cluster.jobs.preemptible.values() if job.spec.priority < waiting.priority
+    )
+    hopeful = (
+        {one.node for job in lower for one in job.all_attempts()} if waiting.together > 1 else ()
+    )
+    ways = ways_to_bar(cluster, waiting, hopeful)
+    plans = (_plan(cluster, waiting, barred, most) for barred in ways)
     if not (best := min(filter(None, plans), key=lambda plan: len(plan.stopped), default=None)):
         return None
     places, stopped, stopping = best

@@ -1,6 +1,6 @@
 """What backfill and preemption plan with: who is on a node, what is reserved, and quotas."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from muster.control.state.cluster import Cluster
 from muster.control.users import quotas
@@ -41,8 +41,13 @@ def reserved_by_others(cluster: Cluster, waiting: QueueClass) -> set[str]:
     }
 
 
-def ways_to_bar(cluster: Cluster, waiting: QueueClass) -> list[set[str]]:
-    """The nodes that a plan for a class may not use: one set, or one for each domain to try."""
+def ways_to_bar(
+    cluster: Cluster, waiting: QueueClass, hopeful: Container[str] = ()
+) -> list[set[str]]:
+    """The nodes that a plan for a class may not use: one set, or one for each domain to try.
+
+    The domains are those with most room now, or `hopeful` nodes where some could be made.
+    """
     engine, barred = cluster.engine, reserved_by_others(cluster, waiting) | waiting.avoid
     found = (
         domains.required(engine, waiting.request, barred, if_empty=True)
@@ -54,7 +59,10 @@ def ways_to_bar(cluster: Cluster, waiting: QueueClass) -> list[set[str]]:
     free = engine.room_by_row(waiting.request)
     large = [domain.nodes for domain in found if domain.room >= waiting.together]
     emptiest = sorted(
-        large, key=lambda nodes: -sum(free[engine.table.rows[name]] for name in nodes)
+        large,
+        key=lambda nodes: (
+            -sum(max(free[engine.table.rows[name]], name in hopeful) for name in nodes)
+        ),
     )
     return [domains.outside(engine, nodes) for nodes in emptiest[:_MOST_DOMAINS_TRIED]]
 

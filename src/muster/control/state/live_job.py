@@ -8,7 +8,7 @@ methods below, and the defaults are those of work that runs to an end.
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from muster.control.state.quarantine import Blame, Source
 from muster.model.placement import request_of
@@ -22,6 +22,12 @@ from muster.scheduler.queue.queue import QueueKey
 
 if TYPE_CHECKING:
     from muster.control.state.cluster import Cluster
+
+
+class Failures(NamedTuple):
+    times: int = 0
+    message: str = ""  # Of the last,
+    at: float = 0.0  # and when that was.
 
 
 class LiveJob(ABC):
@@ -50,7 +56,7 @@ class LiveJob(ABC):
         self.refusals_in_a_row = 0
         self.last_refusal: Wait | None = None
         # Nor are these, which `jobs.bad_nodes` keeps.
-        self.failures_on: dict[str, tuple[int, str]] = {}  # By node: how many, and the last.
+        self.failures_on: dict[str, Failures] = {}  # By node.
         self.succeeded_on: set[str] = set()
         self.has_begun = record.totals.started_at is not None
 
@@ -102,6 +108,7 @@ class LiveJob(ABC):
         return chain.from_iterable(self.attempts.values())
 
     def add_version(self, version: Version) -> None:
+        self.avoid_until, self.failures_on = {}, {}  # They were about another.
         self.versions[version.number] = version
         self.requests[version.number] = request_of(version.spec, version.number)
 

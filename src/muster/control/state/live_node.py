@@ -36,6 +36,7 @@ class Session:
 class Evidence(NamedTuple):
     """A job has failed on a node, and then done well on another."""
 
+    failed_at: float
     at: float
     owner: str
     by_admin: bool

@@ -12,7 +12,7 @@ while it ends, so that room is made for it meanwhile.
 
 from msgspec.structs import replace
 
-from muster.control.jobs import attempts, bad_nodes
+from muster.control.jobs import attempts, bad_nodes, excuses
 from muster.control.jobs.lifecycle import rules_for
 from muster.control.jobs.orders import send_order, stop_attempt, threads_of
 from muster.control.state.cluster import Cluster
@@ -54,7 +54,7 @@ class Gang(LiveJob):
         return self.round.not_before
 
     def obstacle(self, cluster: Cluster, index: int) -> Wait | None:
-        if self.attempts and not (self.spec.requeue and self.round.excuse == "node"):
+        if self.attempts and not (self.spec.requeue and self.round.excuse in ("node", "doubtful")):
             return STILL_ENDING
         if self.round.not_before > cluster.now:
             failures = self.round.failures
@@ -99,6 +99,7 @@ class Gang(LiveJob):
 
     def on_report(self, cluster: Cluster, attempt: Attempt) -> None:
         """Clears the round to go once all of it is ready."""
+        self.has_begun = True
         is_suspicious = self.round.failed_on and attempt.seen and attempt.seen.pid
         if is_suspicious and all(one.seen and one.seen.pid for one in self.all_attempts()):
             for name in self.round.failed_on.keys() & {one.node for one in self.all_attempts()}:
@@ -117,7 +118,14 @@ class Gang(LiveJob):
     def on_end(self, cluster: Cluster, attempt: Attempt, result: Result) -> None:
         attempt.cleared |= attempt.seen is not None and attempt.seen.pid is not None
         round, is_first = self.round, not self.round.is_ending
-        if attempts.is_nodes_doing(cluster, self, attempt, result):
+        excuse = excuses.excuse_for(cluster, self, attempt, result)
+        if excuse == "doubtful" and round.doubts >= excuses.MOST_DOUBTS:
+            round.excuse, round.culprit = "", round.culprit or Failure.of(attempt.index, result)
+        elif excuse == "doubtful":
+            round.excuse = "doubtful"
+        elif excuse or (
+            is_first and result.state is State.FAILED and self._has_silent_member(cluster)
+        ):
             round.excuse = "node"
         elif result.reason is Reason.TIME_LIMIT and round.continued < self.spec.continuations:
             round.excuse = round.excuse or "time"
@@ -145,13 +153,16 @@ class Gang(LiveJob):
         if reason is Reason.PREEMPTED:
             self._end_round(cluster, None, reason, message)
         else:
-            self.round.excuse = "node"
+            self.round.excuse = self.round.excuse or "node"
             cluster.jobs.mark(self)
             self._end_round(cluster, None, Reason.GANG_ENDED, message)
 
     def on_node_unreachable(self, cluster: Cluster, attempt: Attempt) -> None:
         """The round stops waiting for an attempt that has not begun."""
         if rules_for(attempt).has_begun:
+            if self.spec.requeue and self.round.is_ending and self.round.excuse != "time":
+                self.round.excuse = "node"  # Its peers will have crashed for lack of it.
+                cluster.jobs.mark(self)
             return
         words = f"{attempt.node} fell silent before it started"
         result = Result(State.FAILED, Reason.NODE_SILENT, words)
@@ -167,6 +178,11 @@ class Gang(LiveJob):
 
     def _staying(self) -> list[Attempt]:
         return [attempt for attempt in self.all_attempts() if not attempt.stop_reason]
+
+    def _has_silent_member(self, cluster: Cluster) -> bool:
+        return self.spec.requeue and any(
+            cluster.nodes[one.node].unreachable for one in self.all_attempts()
+        )
 
     def _may_move(self, cluster: Cluster, attempt: Attempt, result: Result) -> bool:
         """Once the round was cleared, the others may have run, and only `requeue` repeats them."""
@@ -204,6 +220,11 @@ class Gang(LiveJob):
         else:
             is_to_blame = round.culprit is not None and not round.excuse
             round.failures += is_to_blame
+            round.doubts = round.doubts + 1 if round.excuse == "doubtful" else 0
+            if round.excuse:  # Those that crashed did so for lack of a peer.
+                round.failed_on = {
+                    node: True for node, was_at_start in round.failed_on.items() if was_at_start
+                }
             round.continued += round.excuse == "time"
             pause_s = attempts.back_off_s(round.failures * is_to_blame, cluster.rng.random())
             round.is_ending, round.culprit, round.excuse, round.succeeded = False, None, "", 0

@@ -1,6 +1,6 @@
 """A task: each instance runs to its end by itself, at most once unless it has retries."""
 
-from muster.control.jobs import attempts, bad_nodes
+from muster.control.jobs import attempts, bad_nodes, excuses
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
 from muster.model.records import Attempt, Failure, Instance
@@ -38,10 +38,12 @@ class Task(LiveJob):
 
     def on_end(self, cluster: Cluster, attempt: Attempt, result: Result) -> None:
         record, instance = self.record, self.instances[attempt.index]
+        excuse = excuses.excuse_for(cluster, self, attempt, result)
+        instance.doubts = instance.doubts + 1 if excuse == "doubtful" else 0
         bad_nodes.note_end(cluster, self, attempt, result, instance.failed_on)
         if (
             result.reason in attempts.MADE_ROOM
-            or attempts.is_nodes_doing(cluster, self, attempt, result)
+            or (excuse and instance.doubts <= excuses.MOST_DOUBTS)
             or bad_nodes.may_try_elsewhere(cluster, self, attempt, result, instance.failed_on)
         ):
             pass  # It is due again, and has not failed.
