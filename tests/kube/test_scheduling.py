@@ -2,10 +2,11 @@ from random import Random
 
 import pytest
 
+from muster.kube import objects
 from muster.kube.core import explaining, intake, placing
 from muster.kube.core.view import Announce, Evict, Tell
-from tests.support.kube_objects import container
-from tests.support.kube_world import KubeWorld
+from tests.support.kube_objects import container, topology
+from tests.support.kube_world import KubeWorld, read
 
 
 @pytest.fixture
@@ -169,3 +170,13 @@ def test_a_nominee_moves_on_from_a_node_that_has_closed(world):
     world.node("a", 1)
     world.let_pass(10)
     assert evicted(world) == ["next", "stuck"]
+
+
+def test_a_zone_that_has_memory_available_but_none_allocatable_takes_pinned_pods(world):
+    report = topology("a", [2, 2], size=2)
+    memory = {"name": "memory", "capacity": "32Gi", "allocatable": "0", "available": "30Gi"}
+    for zone in report["zones"]:
+        zone["resources"].append(memory)
+    intake.take_topology(world.view, "a", read(report, objects.Topology)[0])
+    world.pod("pinned", 2, pinned=True)
+    assert world.settle() == {"pinned": "a"}

@@ -118,6 +118,10 @@ def _stocks(zones: list[objects.Zone]) -> Iterable[Stock]:
         for column in ("capacity", "allocatable", "available")
     ]
     for name in sorted({name for amounts in columns[0] for name in amounts}):
-        yield Stock(
-            name, *(tuple(amounts.get(name, 0) for amounts in column) for column in columns)
+        capacity, allocatable, available = (
+            tuple(amounts.get(name, 0) for amounts in column) for column in columns
         )
+        # An exporter that cannot tell what is allocatable says 0, though some is available.
+        rows = zip(capacity, allocatable, available, strict=True)
+        allocatable = tuple(most if most >= now else max(size, now) for size, most, now in rows)
+        yield Stock(name, capacity, allocatable, available)
