@@ -180,3 +180,15 @@ def test_a_zone_that_has_memory_available_but_none_allocatable_takes_pinned_pods
     intake.take_topology(world.view, "a", read(report, objects.Topology)[0])
     world.pod("pinned", 2, pinned=True)
     assert world.settle() == {"pinned": "a"}
+
+
+def test_a_pod_that_is_shrunk_as_a_whole_holds_its_old_size_until_the_kubelet_agrees(world):
+    def cpus(count):
+        return {"requests": {"cpu": count}}
+
+    world.pod("shrinking", 1, nodeName="a", resources=cpus(1))
+    world.change("shrinking", status={"resources": cpus(3), "allocatedResources": {"cpu": 3}})
+    world.pod("next", 2)
+    assert world.settle() == {}
+    world.change("shrinking", status={"resources": cpus(1), "allocatedResources": {"cpu": 1}})
+    assert world.settle() == {"next": "a"}

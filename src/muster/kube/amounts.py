@@ -3,7 +3,15 @@
 from collections.abc import Mapping
 
 from muster.documents.convert import BadValue, Path
-from muster.kube.objects import Container, Node, PodSpec, PodStatus, Quantities, Resources
+from muster.kube.objects import (
+    Container,
+    ContainerStatus,
+    Node,
+    PodSpec,
+    PodStatus,
+    Quantities,
+    Resources,
+)
 from muster.kube.quantity import in_units, thousandths
 from muster.model.node import CPU, MEMORY
 
@@ -36,7 +44,10 @@ def pod_amounts(spec: PodSpec, status: PodStatus) -> dict[str, int]:
         _add(running, _as_resized(asked, container, status))
     _raise_to(running, peak)
     if spec.resources:
-        running |= _pod_level(spec.resources, running)
+        own = _pod_level(spec.resources, running)
+        running |= {
+            name: n for name, n in _during_resize(own, status, status).items() if name in own
+        }
     if spec.overhead:
         _add(running, _read(spec.overhead, ("overhead",)))
     amounts = {name: min(in_units(name, n), _MOST_ASKED) for name, n in running.items() if n}
@@ -69,18 +80,26 @@ def _pod_level(resources: Resources, of_containers: Thousandths) -> Thousandths:
 
 
 def _as_resized(asked: Thousandths, container: Container, status: PodStatus) -> Thousandths:
-    """What a container holds: during a resize, the larger of its two sizes."""
     for reported in (*status.container_statuses, *status.init_container_statuses):
-        if reported.name == container.name and reported.resources:
-            given_up = any(
-                (condition.type, condition.reason) == ("PodResizePending", "Infeasible")
-                for condition in status.conditions
-            )
-            held = {} if given_up else dict(asked)
-            _raise_to(held, _read(reported.resources.requests, ()))
-            _raise_to(held, _read(reported.allocated_resources, ()))
-            return held
+        if reported.name == container.name:
+            return _during_resize(asked, reported, status)
     return asked
+
+
+def _during_resize(
+    asked: Thousandths, reported: ContainerStatus | PodStatus, status: PodStatus
+) -> Thousandths:
+    """What a container or a whole pod holds: during a resize, the larger of its two sizes."""
+    if reported.resources is None:
+        return asked
+    given_up = any(
+        (condition.type, condition.reason) == ("PodResizePending", "Infeasible")
+        for condition in status.conditions
+    )
+    held = {} if given_up else dict(asked)
+    _raise_to(held, _read(reported.resources.requests, ()))
+    _raise_to(held, _read(reported.allocated_resources, ()))
+    return held
 
 
 def _read(quantities: Quantities, path: Path) -> Thousandths:

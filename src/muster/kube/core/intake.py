@@ -138,6 +138,7 @@ def _is_only_bound(before: objects.Pod, now: objects.Pod) -> bool:
         replace(before.spec, node_name=now.spec.node_name) == now.spec
         and before.metadata.labels == now.metadata.labels
         and not (now.metadata.deletion_timestamp or now.status.container_statuses)
+        and now.status.resources is None
     )
 
 

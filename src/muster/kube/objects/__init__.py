@@ -22,6 +22,7 @@ from muster.kube.objects.cluster import (
 )
 from muster.kube.objects.pods import (
     Container,
+    ContainerStatus,
     Pod,
     PodSpec,
     PodStatus,
@@ -37,6 +38,7 @@ __all__ = [
     "KINDS",
     "Claim",
     "Container",
+    "ContainerStatus",
     "CsiNode",
     "DisruptionBudget",
     "LabelSelector",

@@ -159,6 +159,8 @@ class PodStatus(Open, frozen=True):
     conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    resources: Resources | None = None  # Of a pod that has resources of its own.
+    allocated_resources: Quantities = {}
 
 
 class Pod(Object, frozen=True, forbid_unknown_fields=True):
