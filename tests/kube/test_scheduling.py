@@ -5,7 +5,7 @@ import pytest
 from muster.kube import objects
 from muster.kube.core import explaining, intake, placing
 from muster.kube.core.view import Announce, Evict, Tell
-from tests.support.kube_objects import container, topology
+from tests.support.kube_objects import container, topology, with_gpus
 from tests.support.kube_world import KubeWorld, read
 
 
@@ -18,10 +18,6 @@ def world():
 
 def evicted(world):
     return sorted(action.pod.name for action in world.of_kind(Evict))
-
-
-def with_gpus(count):
-    return [{"name": "main", "resources": {"limits": {"nvidia.com/gpu": count}}}]
 
 
 def test_preemption_takes_the_fewest_and_lowest_and_only_if_that_helps(world):
@@ -192,3 +188,26 @@ def test_a_pod_that_is_shrunk_as_a_whole_holds_its_old_size_until_the_kubelet_ag
     assert world.settle() == {}
     world.change("shrinking", status={"resources": cpus(1), "allocatedResources": {"cpu": 1}})
     assert world.settle() == {"next": "a"}
+
+
+@pytest.mark.parametrize(
+    "resource", ["amd.com/gpu", "nvidia.com/mig-1g.10gb", "nvidia.com/gpu.shared", "google.com/tpu"]
+)
+def test_every_accelerator_is_packed(resource):
+    world = KubeWorld()
+    for name in "abcd":
+        world.node(name, 64, **{resource: "8"})
+    world.pod("early", nodeName="c", containers=with_gpus(1, resource))
+    for number in range(4):
+        world.pod(f"small-{number}", containers=with_gpus(1, resource))
+    assert set(world.settle().values()) == {"c"}
+
+
+def test_replicas_stay_spread_when_a_cloud_gives_each_a_network_interface():
+    world, resource = KubeWorld(), "vpc.amazonaws.com/pod-eni"
+    for name in "ab":
+        world.node(name, **{resource: "9"})
+    for name in "pq":
+        asks = {"requests": {"cpu": 1}, "limits": {resource: 1}}
+        world.pod(name, containers=[{"name": "main", "resources": asks}])
+    assert set(world.settle().values()) == {"a", "b"}

@@ -13,6 +13,11 @@ def container(cpu=1, *, pinned=False, name="main", **more):
     return {"name": name, "image": "pause", "resources": resources} | more
 
 
+def with_gpus(count, resource="nvidia.com/gpu"):
+    """A pod's `containers`."""
+    return [{"name": "main", "image": "pause", "resources": {"limits": {resource: count}}}]
+
+
 def pod(name, cpu=1, *, pinned=False, labels=None, **spec):
     spec = {"schedulerName": "muster", "containers": [container(cpu, pinned=pinned)]} | spec
     return {"metadata": {"name": name, "labels": labels or {}}, "spec": spec}

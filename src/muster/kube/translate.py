@@ -35,6 +35,12 @@ DEFAULT_TOLERATIONS = tuple(
     Toleration(f"node.kubernetes.io/{state}", "", "NoExecute", any_value=True)
     for state in ("not-ready", "unreachable")
 )
+# Clouds add these to ordinary pods. Any other extended resource is taken for an accelerator.
+_NETWORK_RESOURCES = (
+    "vpc.amazonaws.com/pod-eni",
+    "vpc.amazonaws.com/PrivateIPv4Address",
+    "networking.gke.io",
+)
 _UNJUDGED = ("ephemeral", "gcePersistentDisk", "awsElasticBlockStore", "iscsi", "rbd")
 _ZONE_LABELS = {
     f"{domain}/{level}": f"topology.kubernetes.io/{level}"
@@ -139,15 +145,22 @@ def wanted_shape(spec: objects.PodSpec, volumes: PodVolumes) -> Shape:
     fixed = _equal_to(spec.node_selector)
     terms = ((),) if affinity.required is None else node_terms(affinity.required)
     preferred = [(term.weight, _node_term(term.preference)) for term in affinity.preferred]
+    packed = tuple(name for name, _ in held.amounts if _is_accelerator(name))
+    is_spread = spec.restart_policy == "Always" and not (held.gpus or packed)
     return replace(
         held,
-        strategy="spread" if spec.restart_policy == "Always" and not held.gpus else "pack",
+        strategy="spread" if is_spread else "pack",
+        packed=packed,
         nodes=tuple(sorted({selector_of(*fixed, *term) for term in terms})),
         volume_nodes=tuple(sorted(set(volumes.reach))),
         attachments=volumes.attachments,
         preferred_nodes=tuple(sorted(weighted for weighted in preferred if weighted[1])),
         tolerations=_tolerations(spec),
     )
+
+
+def _is_accelerator(resource: str) -> bool:
+    return "/" in resource and not resource.startswith(_NETWORK_RESOURCES)
 
 
 def _affinity_of(

@@ -51,6 +51,7 @@ class Shape(Struct, frozen=True, cache_hash=True):
     user: str = ""  # Whose reservations it may use.
     aligned: Aligned | None = None  # What a kubelet will keep within its NUMA zones.
     attachments: tuple[Attachment, ...] = ()
+    packed: tuple[str, ...] = ()  # Those of its amounts that are accelerators, other than `gpu`.
     container: bool = False
     features: tuple[str, ...] = ()  # That its node's agent must have.
 

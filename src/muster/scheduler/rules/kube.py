@@ -1,4 +1,4 @@
-"""The node rules that only pods meet: the kubelet's NUMA zones, and limits on attached volumes."""
+"""The node rules that only pods meet: NUMA zones, limits on attached volumes, accelerators."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from muster.model.request import Attachment, Request, Shape
 from muster.model.selectors import NODE_NAME, Requirement
 from muster.model.zones import Aligned, Zones, ZoneScore
 from muster.scheduler.hardware import kubelet
-from muster.scheduler.rules.base import Filter, Policy, Score, register
+from muster.scheduler.rules.base import POINTS_PER_WEIGHT, Filter, Policy, Score, register
 from muster.scheduler.rules.inputs import Usage, Values
 from muster.scheduler.table import Column
 
@@ -96,3 +96,31 @@ class RoomToAttach(Filter):
 
     def problem(self, nodes: Usage, refused: Column, never: bool) -> str:
         return f"as many volumes of {self.attachment.driver} as it can attach"
+
+
+def packing_points(left: Values) -> Values:
+    """Scores a node by the devices that would stay free on it. Fewer is better.
+
+    That keeps whole nodes for large pods. It never outweighs a stated preference.
+    """
+    return -POINTS_PER_WEIGHT * left / (left + 8)
+
+
+@register
+@dataclass
+class AcceleratorsLeft(Score):
+    code = "accelerators"
+    reads_usage = True
+    resource: str
+    amount: int
+
+    @classmethod
+    def of(cls, shape: Shape, policy: Policy) -> list[Self]:
+        return [cls(name, amount) for name, amount in shape.amounts if name in shape.packed]
+
+    def points(self, nodes: Usage) -> Values:
+        return packing_points(np.maximum(nodes.free(self.resource) - self.amount, 0))
+
+    def in_words(self, node: Usage) -> str:
+        left = int(node.free(self.resource)) - self.amount
+        return f"would leave {left:,} {self.resource} free, where less is better"
