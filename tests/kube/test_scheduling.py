@@ -211,3 +211,19 @@ def test_replicas_stay_spread_when_a_cloud_gives_each_a_network_interface():
         asks = {"requests": {"cpu": 1}, "limits": {resource: 1}}
         world.pod(name, containers=[{"name": "main", "resources": asks}])
     assert set(world.settle().values()) == {"a", "b"}
+
+
+@pytest.mark.parametrize("slices", [32, 33, 1000, 10**6])
+def test_a_node_of_time_sliced_cards_takes_exactly_as_many_as_it_has(world, slices):
+    world.node("a", 4, **{"nvidia.com/gpu": "8"})
+    world.pod("early", nodeName="a", containers=with_gpus(8))
+    world.node("a", 4, **{"nvidia.com/gpu": str(slices)})
+    for name, count in (("most", slices - 9), ("one", 1), ("too-many", 1)):
+        world.pod(name, containers=with_gpus(count))
+    world.pod("plain")
+    assert sorted(world.settle()) == ["most", "one", "plain"]
+    assert world.view.engine.table.cards.shape[1] <= 32
+    world.delete("most")
+    world.node("a", 4, **{"nvidia.com/gpu": "10"})
+    world.pod("yet-more", containers=with_gpus(1))
+    assert list(world.settle()) == ["too-many"]

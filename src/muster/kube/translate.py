@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from muster.documents.convert import BadValue
 from muster.kube import objects
 from muster.kube.amounts import is_sidecar, node_total, pod_amounts
 from muster.kube.numa import aligned_of
@@ -29,7 +28,8 @@ from muster.scheduler.table import NodeTraits
 
 GATED = "gated"
 NVIDIA_GPU = "nvidia.com/gpu"
-MAX_SHARED_CARDS = 1024  # Time-slicing makes one card count as many.
+# Time-slicing makes one card count as many. A node with more than this has its cards only counted.
+MOST_LISTED_CARDS = 32
 # Admission gives every pod these, unless it says something of its own about them.
 DEFAULT_TOLERATIONS = tuple(
     Toleration(f"node.kubernetes.io/{state}", "", "NoExecute", any_value=True)
@@ -66,10 +66,8 @@ def node_traits(node: objects.Node) -> NodeTraits:
 
 @cache
 def _cards(count: int, model: str) -> Hardware:
-    if count > MAX_SHARED_CARDS:
-        raise BadValue(
-            ("status", "allocatable", NVIDIA_GPU), f"expected at most {MAX_SHARED_CARDS}"
-        )
+    if count > MOST_LISTED_CARDS:
+        return Hardware()
     return Hardware(gpus=tuple(Gpu(index, f"card-{index}", model) for index in range(count)))
 
 

@@ -318,6 +318,8 @@ class Engine:
             self._fits, self._fits_key = {}, key
         if row not in self._fits:
             machine, node, loss = table.machine(row), Usage(table, row), {}
+            if shape.gpus and node.only.only_counts_cards:
+                shape = replace(shape, gpus=0, gpu_milli=0)
             if shape.gpu_milli < WHOLE_CARD and shape.gpus:
                 levels = {card.uuid: machine.free_milli(card) for card in machine.cards}
                 if len({level for level in levels.values() if level >= shape.gpu_milli}) > 1:

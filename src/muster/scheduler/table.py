@@ -43,6 +43,11 @@ class NodeTraits(Struct, frozen=True):
     containers: bool = True
     lacks: tuple[str, ...] = ()  # The features that its agent is too old for.
 
+    @property
+    def only_counts_cards(self) -> bool:
+        """Whether it has cards and lists none, so that they are granted by amount alone."""
+        return not self.hardware.gpus and bool(self.total.get(GPU))
+
     def label(self, key: str) -> str | None:
         return self.name if key == NODE_NAME else self.labels.get(key)
 
@@ -221,7 +226,8 @@ class NodeTable:
             self._count_hardware(row)
         else:
             self.cards[row] = 0
-            self.cards[row, : node.total.get(GPU, 0) // WHOLE_CARD] = WHOLE_CARD
+            if not node.only_counts_cards:
+                self.cards[row, : node.total.get(GPU, 0) // WHOLE_CARD] = WHOLE_CARD
 
     def _count_hardware(self, row: int) -> None:
         """Recounts free cards and cores. Subtracting would go wrong once a held card fails."""
@@ -229,7 +235,7 @@ class NodeTable:
         if machine.hardware.gpus or self.cards[row, 0]:
             levels = sorted(map(machine.free_milli, machine.cards), reverse=True)
             self.cards[row] = levels + [0] * (self.cards.shape[1] - len(levels))
-        if GPU in self.free:
+        if GPU in self.free and not self.nodes[row].only_counts_cards:
             self.free[GPU][row] = sum(map(machine.free_milli, machine.cards))
         if CORES in self.free:
             self.free[CORES][row] = sum([len(zone.cores) for zone in machine.zones.values()])

@@ -10,6 +10,7 @@ from muster.kube.core.view import Announce, Budget, ClusterView, Node
 from muster.kube.core.volumes import claims_of
 from muster.model.request import Request
 from muster.model.zones import Zones
+from muster.scheduler.table import NodeTraits
 
 REFUSALS = ("TopologyAffinityError", "SMTAlignmentError", "UnexpectedAdmissionError")
 FIRST_BACK_OFF_S = 10.0
@@ -22,7 +23,7 @@ def take_node(view: ClusterView, name: str, source: objects.Node | None) -> None
     if traits == before:
         return view.tidy(node)
     # Cards are granted afresh when their number changes, as it does when a device plug-in starts.
-    recharge = before is None or traits is None or before.hardware != traits.hardware
+    recharge = before is None or traits is None or _cards_of(before) != _cards_of(traits)
     if recharge:
         for pod in list(node.nominees):
             queueing.withdraw_nomination(view, pod)
@@ -130,6 +131,10 @@ def take_budget(view: ClusterView, key: str, source: objects.DisruptionBudget | 
         view.budgets[key] = Budget(
             source.namespace, selector, status.disruptions_allowed, frozenset(status.disrupted_pods)
         )
+
+
+def _cards_of(traits: NodeTraits) -> object:
+    return traits.hardware, traits.only_counts_cards
 
 
 def _is_only_bound(before: objects.Pod, now: objects.Pod) -> bool:

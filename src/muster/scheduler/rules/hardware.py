@@ -85,7 +85,9 @@ class CardsFree(Filter):
     def passes(self, nodes: Usage) -> Values:
         cards = nodes.cards()
         roomy = cards[..., min(self.count, cards.shape[-1]) - 1] >= self.milli
-        return roomy | (nodes.free(GPU) < self.count * self.milli)  # `Room` refuses those.
+        only_counted = nodes.by_layout([not layout.hardware.gpus for layout in nodes.layouts()])
+        # `Room` refuses those that have too little in all.
+        return roomy | only_counted | (nodes.free(GPU) < self.count * self.milli)
 
     def problem(self, nodes: Usage, refused: Column, never: bool) -> str:
         wanted = "one card" if self.milli < WHOLE_CARD else "whole cards"
