@@ -4,7 +4,7 @@ import pytest
 
 from muster.kube import objects
 from muster.kube.core import explaining, intake, placing
-from muster.kube.core.view import Announce, Evict, Tell
+from muster.kube.core.actions import Announce, Evict, Tell
 from tests.support.kube_objects import container, topology, with_gpus
 from tests.support.kube_world import KubeWorld, read
 

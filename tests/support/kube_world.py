@@ -4,8 +4,9 @@ import msgspec
 
 from muster.kube import objects
 from muster.kube.core import intake, placing
+from muster.kube.core.actions import Bind
 from muster.kube.core.fingerprint import fingerprint, hash_of
-from muster.kube.core.view import Bind, ClusterView, Settings
+from muster.kube.core.view import ClusterView, Settings
 from muster.kube.live.decoding import decode
 from tests.support import kube_objects
 

@@ -5,8 +5,9 @@ from msgspec.structs import replace
 from muster.documents.convert import BadValue
 from muster.kube import numa, objects, translate
 from muster.kube.core import queueing
+from muster.kube.core.actions import Announce
 from muster.kube.core.pods import ENDED, Pod, Waiting
-from muster.kube.core.view import Announce, Budget, ClusterView, Node
+from muster.kube.core.view import Budget, ClusterView, Node
 from muster.kube.core.volumes import claims_of
 from muster.model.request import Request
 from muster.model.zones import Zones

@@ -8,8 +8,9 @@ from contextlib import contextmanager
 from msgspec import msgpack
 
 from muster.kube.core import preemption, queueing
+from muster.kube.core.actions import Announce, Bind, Evict, Tell
 from muster.kube.core.pods import Pod
-from muster.kube.core.view import Announce, Bind, ClusterView, Evict, Tell
+from muster.kube.core.view import ClusterView
 from muster.kube.translate import GATED
 from muster.model.api.why import TopologyBasis
 from muster.model.decisions import Decision

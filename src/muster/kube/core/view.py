@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from muster.kube.core.actions import Action
 from muster.kube.core.pods import Pod
 from muster.kube.core.topology_caches import CACHES
 from muster.kube.core.volumes import Volumes
@@ -30,35 +31,6 @@ class Settings(NamedTuple):
     name: str = "muster"
     topology_cache: str = "over-reserve"
     zone_score: ZoneScore = "fewest-nodes"
-
-
-class Bind(NamedTuple):
-    pod: Pod
-    node: str
-    note: str  # For its event.
-
-
-class Evict(NamedTuple):
-    pod: Pod
-    note: str
-
-
-class Tell(NamedTuple):
-    """Sets a waiting pod's condition and nominated node."""
-
-    pod: Pod
-    message: str
-    nominated: str
-
-
-class Announce(NamedTuple):
-    about: Pod | str  # Or a node.
-    reason: str
-    note: str
-    is_warning: bool = True
-
-
-Action = Bind | Evict | Tell | Announce
 
 
 class Change(NamedTuple):

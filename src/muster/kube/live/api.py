@@ -25,11 +25,16 @@ STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 
 
 class ApiError(Exception):
-    """A failed request. Status 0 means no answer, so the request may have taken effect."""
+    """A failed request. Status 0 means no answer."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
+
+    @property
+    def is_refusal(self) -> bool:
+        """Whether the request surely did nothing. A timeout or a server's error proves nothing."""
+        return 400 <= self.status < 500 and self.status not in (408, 499)
 
 
 class Status(msgspec.Struct):

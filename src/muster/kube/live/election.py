@@ -26,14 +26,23 @@ class Election:
         self._held_until = 0.0
         self._seen: tuple[object, float] = (None, 0.0)  # The lease, and since when it has stood so.
         self._problem = ""
+        self._was_ours = False  # Whether the lease named us already, when it was last read.
 
     @property
     def is_held(self) -> bool:
         return time.monotonic() < self._held_until
 
     async def win(self) -> None:
-        while not await self._try():
-            await asyncio.sleep(RETRY_S)
+        """Returns when it leads, and writes of the term before have had their time to land."""
+        while True:
+            if not await self._try():
+                await asyncio.sleep(RETRY_S)
+            elif self._was_ours:  # After a crash or a lapse, so nobody has waited the lease out.
+                await asyncio.sleep(LEASE_S - HELD_S)
+                if await self._try():
+                    break
+            else:
+                break
         log.info("leading", identity=self._identity)
 
     async def keep(self) -> None:
@@ -81,6 +90,7 @@ class Election:
             self.leader = leader
             if time.monotonic() - self._seen[1] < spec.get("leaseDurationSeconds", LEASE_S):
                 return False
+        self._was_ours = leader == self._identity
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         lease["spec"] = spec | {
             "holderIdentity": holder,

@@ -62,12 +62,13 @@ async def run_kube(home: Home, options: KubeOptions) -> None:
                 scheduler = None
         finally:
             await runner.cleanup()
-            if election:
+            # A successor must wait out the lease if a write of ours may still land.
+            if election and not (scheduler and scheduler.has_unsettled_writes):
                 await election.resign()
 
 
 def _identity(home: Home) -> str:
-    """A name for the lease. A restart that gets the home's lock reuses it, and need not wait."""
+    """A name for the lease. A restart that gets the home's lock reuses it, and so waits less."""
     try:
         lock_state(home.kube_directory, "a scheduler")
     except MusterError as error:

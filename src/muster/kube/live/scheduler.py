@@ -61,6 +61,10 @@ class Scheduler:
         """Whether every watch is up to date. Nothing is placed otherwise."""
         return all(watch.is_current for watches in self._stages for watch in watches)
 
+    @property
+    def has_unsettled_writes(self) -> bool:
+        return self._writer.unsettled > 0
+
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             for watches in self._stages:

@@ -1,17 +1,12 @@
 """`muster kube` against a real API server, under the shipped role."""
 
-import asyncio
 import json
 import re
 import signal
-import ssl
 import threading
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
-from http.client import HTTPConnection
+from contextlib import closing
 
-import aiohttp
 import pytest
 from aiohttp import web
 
@@ -21,93 +16,23 @@ from tests.support.control_plane import (
     AT_ONCE,
     NODES,
     PODS,
-    TOPOLOGIES,
-    ApiError,
-    ControlPlane,
-    free_port,
+)
+from tests.support.kube_live import (
+    BUDGETS,
+    CLAIMS,
+    CRD,
+    bound,
+    create,
+    get,
+    log_of,
+    notes,
+    start,
+    waits,
+    where,
 )
 from tests.support.kube_objects import node, pod
 from tests.support.kubelets import Kubelets
-
-EVENTS = "/apis/events.k8s.io/v1/namespaces/default/events"
-CLAIMS = "/api/v1/namespaces/default/persistentvolumeclaims"
-BUDGETS = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
-CRD = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
-LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/muster"
-
-
-@pytest.fixture(scope="module")
-def standing():
-    with ControlPlane() as plane:
-        for value in (10, 100):
-            body = {"metadata": {"name": f"p{value}"}, "value": value}
-            plane.call("POST", "/apis/scheduling.k8s.io/v1/priorityclasses", body)
-        yield plane
-
-
-@pytest.fixture
-def plane(standing):
-    yield standing
-    for path in (PODS, NODES, EVENTS, CLAIMS, BUDGETS, TOPOLOGIES, LEASE):
-        with suppress(ApiError):
-            standing.call("DELETE", path, AT_ONCE)
-
-
-@pytest.fixture
-def home(plane):
-    starts = plane.api_server_starts
-    with closing(Cluster()) as home:
-        yield home
-        logs = [path.read_text() for path in home.work.glob("*.log")]
-    # An API server that has just started forbids everything until it has read its roles.
-    assert plane.api_server_starts > starts or not any("forbidden" in text for text in logs)
-
-
-def start(home, plane, *flags, kubeconfig=None):
-    flags = ("--kubeconfig", kubeconfig or plane.kubeconfig, *flags)
-    return home.start("kube", *flags, "--log-file", home.work / "kube.log")
-
-
-def log_of(home):
-    return (home.work / "kube.log").read_text() if (home.work / "kube.log").exists() else ""
-
-
-def create(plane, path, *objects):
-    with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda one: plane.call("POST", path, one), objects))
-
-
-def where(plane):
-    return {name: one["spec"].get("nodeName") for name, one in plane.items(PODS).items()}
-
-
-def bound(plane, name):
-    return eventually(lambda: where(plane)[name])
-
-
-def waits(plane, name, words):
-    def condition():
-        conditions = plane.call("GET", f"{PODS}/{name}")["status"].get("conditions", [])
-        return next((one for one in conditions if words in one.get("message", "")), None)
-
-    found = eventually(condition)
-    assert (found["type"], found["status"], found["reason"]) == (
-        "PodScheduled",
-        "False",
-        "Unschedulable",
-    )
-
-
-def notes(plane, name):
-    events = plane.items(EVENTS).values()
-    return [(one["reason"], one["note"]) for one in events if one["regarding"]["name"] == name]
-
-
-def get(home, path):
-    with closing(HTTPConnection((home.home / "kube/address").read_text().strip())) as connection:
-        connection.request("GET", path)
-        response = connection.getresponse()
-        return response.status, response.read().decode()
+from tests.support.meddling import meddling
 
 
 def test_pods_are_bound_by_priority_and_those_that_wait_are_told_why(plane, home):
@@ -300,51 +225,12 @@ def test_one_of_two_leads_and_a_frozen_leader_binds_nothing_when_it_wakes(plane,
     bound(plane, "q")
 
 
-@contextmanager
-def meddling(plane, meddle):
-    """A proxy to the API server. `meddle` may answer a request in its place."""
-
-    async def relay(request):
-        if (response := meddle(request)) is not None:
-            return response
-        url = f"https://127.0.0.1:{plane.port}{request.path_qs}"
-        url = re.sub("timeoutSeconds=[0-9]+", "timeoutSeconds=1", url)
-        headers = {key: request.headers[key] for key in ("Authorization", "Content-Type")}
-        options = {"data": await request.read(), "headers": headers, "ssl": plane.tls}
-        async with (
-            aiohttp.ClientSession() as session,
-            session.request(request.method, url, **options) as real,
-        ):
-            return web.Response(status=real.status, body=await real.read())
-
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(plane.directory / "certificate", plane.directory / "key")
-    loop, port = asyncio.new_event_loop(), free_port()
-    thread = threading.Thread(target=loop.run_forever)
-    thread.start()
-
-    async def serve():
-        runner = web.ServerRunner(web.Server(relay))
-        await runner.setup()
-        await web.TCPSite(runner, "127.0.0.1", port, ssl_context=tls).start()
-        return runner
-
-    runner = asyncio.run_coroutine_threadsafe(serve(), loop).result()
-    try:
-        yield plane.kubeconfig_for(port)
-    finally:
-        asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result()
-        loop.call_soon_threadsafe(loop.stop)
-        thread.join()
-        loop.close()
-
-
 def test_it_rides_through_bookmarks_410_429_and_a_refused_bind(plane, home):
     create(plane, NODES, node("a", cpu=2))
     create(plane, PODS, pod("old", 1, nodeName="a"), pod("refused", 1))
     once, versions, blind = set(), [], threading.Event()
 
-    def meddle(request):
+    async def meddle(request, send):
         if request.path not in once:
             once.add(request.path)
             return web.Response(status=429, headers={"Retry-After": "0"})
@@ -363,7 +249,7 @@ def test_it_rides_through_bookmarks_410_429_and_a_refused_bind(plane, home):
                 }
                 return web.Response(text=json.dumps(bookmark) + "\n")
 
-    with meddling(plane, meddle) as kubeconfig:
+    with meddling(plane, meddle, watch_s=1) as kubeconfig:
         scheduler = start(home, plane, kubeconfig=kubeconfig)
         waits(plane, "refused", "binding it to a failed: a webhook says no")
         create(plane, PODS, pod("whole", 2))

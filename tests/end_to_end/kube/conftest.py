@@ -1,0 +1,43 @@
+from contextlib import closing, suppress
+
+import pytest
+
+from tests.support.cluster import Cluster
+from tests.support.control_plane import (
+    AT_ONCE,
+    NODES,
+    PODS,
+    TOPOLOGIES,
+    ApiError,
+    ControlPlane,
+)
+from tests.support.kube_live import BUDGETS, CLAIMS, EVENTS, LEASE
+
+
+@pytest.fixture(scope="session")
+def standing():
+    with ControlPlane() as plane:
+        for value in (10, 100):
+            body = {"metadata": {"name": f"p{value}"}, "value": value}
+            plane.call("POST", "/apis/scheduling.k8s.io/v1/priorityclasses", body)
+        body = {"metadata": {"name": "p10-never"}, "value": 10, "preemptionPolicy": "Never"}
+        plane.call("POST", "/apis/scheduling.k8s.io/v1/priorityclasses", body)
+        yield plane
+
+
+@pytest.fixture
+def plane(standing):
+    yield standing
+    for path in (PODS, NODES, EVENTS, CLAIMS, BUDGETS, TOPOLOGIES, LEASE):
+        with suppress(ApiError):
+            standing.call("DELETE", path, AT_ONCE)
+
+
+@pytest.fixture
+def home(plane):
+    starts = plane.api_server_starts
+    with closing(Cluster()) as home:
+        yield home
+        logs = [path.read_text() for path in home.work.glob("*.log")]
+    # An API server that has just started forbids everything until it has read its roles.
+    assert plane.api_server_starts > starts or not any("forbidden" in text for text in logs)
