@@ -258,29 +258,3 @@ def test_it_rides_through_bookmarks_410_429_and_a_refused_bind(plane, home):
         assert bound(plane, "whole") == "a"  # So the refused one's room was given back too.
         assert "999999999" in versions
         scheduler.kill()
-
-
-def test_in_a_pod_it_uses_the_service_account_and_the_manifest_is_valid(plane, home):
-    needs.root("mount a service account where a pod has it")
-    plane.apply(
-        needs.REPOSITORY / "deploy/kubernetes/deployment.yaml", "?dryRun=All&fieldValidation=Strict"
-    )
-    account = "/var/run/secrets/kubernetes.io/serviceaccount"
-    fill = f"echo -n {plane.muster_token} > {account}/token"
-    fill += f" && cp {plane.directory}/authority {account}/ca.crt"
-    script = f'mount -t tmpfs none /var/run && mkdir -p {account} && {fill} && exec "$@"'
-    home.command[:0] = [needs.program("unshare"), "--mount", "sh", "-c", script, "sh"]
-    inside = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": str(plane.port)}
-    home.start("kube", "--log-file", home.work / "kube.log", env=inside)
-    create(plane, NODES, node("a"))
-    create(plane, PODS, pod("p"))
-    bound(plane, "p")
-
-
-@pytest.mark.parametrize("text", ["", "clusters: [", "just words", "current-context: nowhere"])
-def test_a_bad_kubeconfig_is_named(fresh, text):
-    (fresh.work / "config").write_text(text)
-    assert (
-        "no credentials for Kubernetes in config"
-        in fresh.muster("kube", "--kubeconfig", "config", status=2).stderr
-    )

@@ -1,26 +1,23 @@
-"""Requests to the API server, with credentials as its own client library finds them."""
+"""Requests to the API server."""
 
 import asyncio
 import contextlib
-import os
-import ssl
 import time
 from collections.abc import AsyncIterator
 
 import aiohttp
 import msgspec
-import yaml
-from kubernetes_asyncio import config
-from kubernetes_asyncio.client import Configuration
 from yarl import URL
 
 import muster
 from muster.errors import BadInput
+from muster.kube.live import credentials
 
 _TIMEOUT = aiohttp.ClientTimeout(total=60, sock_connect=10)
 _LONGEST_WAIT_S = 10.0
 _RELOAD_EVERY_S = 10.0  # At most.
-_UNREADABLE = config.ConfigException, OSError, yaml.YAMLError, ValueError, TypeError, AttributeError
+_USER_AGENT = ("User-Agent", f"muster/{muster.__version__}")
+MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 
 
@@ -57,29 +54,9 @@ class Api:
         async with self._loading:
             if time.monotonic() - self._loaded_at < _RELOAD_EVERY_S:
                 return
-            self._loaded_at, found = time.monotonic(), Configuration()
-            in_cluster = (
-                not (self._kubeconfig or self._context) and "KUBERNETES_SERVICE_HOST" in os.environ
-            )
-            try:
-                if in_cluster:
-                    config.load_incluster_config(found)
-                else:
-                    await config.load_kube_config(self._kubeconfig, self._context, found, False)
-                self._tls = _tls_of(found)
-            except _UNREADABLE as error:
-                file = self._kubeconfig or "~/.kube/config"
-                source = "the pod's service account" if in_cluster else file
-                cause = " ".join(str(error).split())[:200]
-                raise BadInput(f"no credentials for Kubernetes in {source}: {cause}") from None
-            token = found.api_key.get("BearerToken", "").strip()
-            self._headers = {
-                "User-Agent": f"muster/{muster.__version__}",
-                "Content-Type": "application/json",
-            }
-            self._headers |= {"Authorization": token} if token else {}
-            self.host = str(found.host).rstrip("/")
-            self._proxy, self._name = found.proxy, found.tls_server_name
+            self._loaded_at = time.monotonic()
+            self._credentials = await credentials.load(self._kubeconfig, self._context)
+            self.host = self._credentials.host
 
     async def call(
         self, method: str, path: str, body: object = None, kind: str | None = None
@@ -100,14 +77,19 @@ class Api:
         data = None if body is None else msgspec.json.encode(body)
         try:
             while True:
+                found = self._credentials
                 async with self._session.request(
                     method,
                     URL(self.host + path, encoded=True),
                     data=data,
-                    headers=self._headers | {"Content-Type": kind} if kind else self._headers,
-                    ssl=self._tls,
-                    server_hostname=self._name,
-                    proxy=self._proxy,
+                    headers=[
+                        *found.headers,
+                        _USER_AGENT,
+                        ("Content-Type", kind or "application/json"),
+                    ],
+                    ssl=found.tls,
+                    server_hostname=found.tls_server_name,
+                    proxy=found.proxy,
                     timeout=timeout,
                     allow_redirects=False,
                 ) as response:
@@ -135,16 +117,6 @@ async def connect(kubeconfig: str | None, context: str | None) -> AsyncIterator[
         api = Api(session, kubeconfig, context)
         await api.load_credentials()
         yield api
-
-
-def _tls_of(found: Configuration) -> ssl.SSLContext:
-    tls = ssl.create_default_context(cafile=found.ssl_ca_cert)
-    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Many clusters' authorities would fail it.
-    if found.cert_file:
-        tls.load_cert_chain(found.cert_file, found.key_file)
-    if not found.verify_ssl:
-        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
-    return tls
 
 
 def _message_in(body: bytes) -> str:
