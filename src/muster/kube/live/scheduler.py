@@ -62,6 +62,10 @@ class Scheduler:
         return all(watch.is_current for watches in self._stages for watch in watches)
 
     @property
+    def is_healthy(self) -> bool:
+        return not any(watch.is_broken for watches in self._stages for watch in watches)
+
+    @property
     def has_unsettled_writes(self) -> bool:
         return self._writer.unsettled > 0
 

@@ -63,7 +63,7 @@ def application(
     async def ready(request: web.Request) -> web.Response:
         """A standby is ready, or a rollout would never replace the leader."""
         scheduler = current()
-        is_ready = scheduler.is_current if scheduler else bool(leader())
+        is_ready = scheduler.is_healthy if scheduler else bool(leader())
         return _answer(
             {"ready": is_ready, "leading": scheduler is not None}, 200 if is_ready else 503
         )

@@ -15,7 +15,9 @@ from muster.kube.live.api import Api, ApiError, Status
 
 log = structlog.get_logger()
 PAGE = 500
-_WATCH_S = 240
+# The server is asked to end a watch after one to two of these. Some kinds send nothing while they
+# are quiet, not even bookmarks, so only a watch that outlasts its end shows a dead connection.
+WATCH_S = 60
 _FIRST_RETRY_S = 0.1
 _LONGEST_RETRY_S = 2.0
 _ABSENT_RETRY_S = 3.0
@@ -63,6 +65,7 @@ class Watch:
     ) -> None:
         self.kind = kind
         self.is_current = False  # Listed, and being watched.
+        self.is_broken = True  # False while it only lists again because its version has expired.
         self.has_listed = asyncio.Event()
         self._api = api
         self._take = take
@@ -80,6 +83,7 @@ class Watch:
                 pause_s, last_problem = _FIRST_RETRY_S, ""
             except (ApiError, msgspec.DecodeError) as error:
                 status, self.is_current = getattr(error, "status", 0), False
+                self.is_broken = status != 410
                 # Too old, or too new for a server that has been put back from a backup.
                 if status in (404, 410, 504) or "oo large resource version" in str(error):
                     self._version = ""
@@ -111,11 +115,10 @@ class Watch:
         self.has_listed.set()
 
     async def _watch(self) -> None:
-        seconds = random.randint(_WATCH_S, 2 * _WATCH_S)
+        seconds = random.randint(WATCH_S, 2 * WATCH_S)
         query = {"watch": "1", "allowWatchBookmarks": "true", "timeoutSeconds": seconds}
         path = f"{self.kind.path}?{urlencode(query | {'resourceVersion': self._version})}"
-        # Bookmarks come about once a minute, so a longer silence is a dead connection.
-        timeout = aiohttp.ClientTimeout(total=seconds + 30, sock_connect=10, sock_read=150)
+        timeout = aiohttp.ClientTimeout(total=seconds + 30, sock_connect=10)
         async with self._api.open("GET", path, timeout=timeout) as response:
             self._set_current()
             unfinished = b""
@@ -144,7 +147,7 @@ class Watch:
         self._known = listed
 
     def _set_current(self) -> None:
-        self.is_current = True
+        self.is_current, self.is_broken = True, False
         self.has_listed.set()
         self._wake()
 
