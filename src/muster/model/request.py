@@ -1,5 +1,6 @@
 """What one instance asks of the scheduler, whether it comes from a job or from a pod."""
 
+from collections.abc import Hashable
 from typing import Literal
 
 from msgspec import Struct
@@ -29,6 +30,13 @@ class Attachment(Struct, frozen=True, order=True):
         return f"volumes of {self.driver}"
 
 
+class Need(Struct, frozen=True, cache_hash=True):
+    """Particular things that a pod claims of its node, such as devices. A `Supply` judges it."""
+
+    supply: str
+    wanted: Hashable  # In that supply's own terms.
+
+
 class Shape(Struct, frozen=True, cache_hash=True):
     """Everything that decides whether one node, by itself, suits an instance.
 
@@ -39,6 +47,8 @@ class Shape(Struct, frozen=True, cache_hash=True):
     strategy: Literal["pack", "spread"] = "pack"
     nodes: AnyOf = ((),)
     volume_nodes: tuple[AnyOf, ...] = ()  # Where each of its volumes can be reached.
+    device_nodes: tuple[AnyOf, ...] = ()  # Likewise for the devices that it has been given.
+    needs: tuple[Need, ...] = ()
     preferred_nodes: tuple[tuple[int, Selector], ...] = ()  # With weights from 1 to 100.
     tolerations: tuple[Toleration, ...] = ()
     host_ports: tuple[HostPort, ...] = ()

@@ -35,6 +35,7 @@ class Charge(Struct, frozen=True):
 
     aligned: Aligned
     admitted: bool
+    together: bool = False  # It is a member of the gang that is being fitted.
 
 
 class Zones(Struct, frozen=True, cache_hash=True):

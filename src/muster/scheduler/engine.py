@@ -8,6 +8,7 @@ request to the node, and later *releases* it. Inside a `trial`, both are undone 
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from muster.model.request import Request, Shape
 from muster.model.selectors import NODE_NAME
 from muster.model.spec import MAX_COUNT
 from muster.model.wire.attempts import Grant
-from muster.model.zones import Zones, ZoneScore
+from muster.model.zones import Charge, Zones, ZoneScore
 from muster.scheduler import explain
 from muster.scheduler.cache import DEFAULT_BYTES, Entry, ShapeCache
 from muster.scheduler.explain import ResidentsOf
@@ -58,7 +59,7 @@ class Engine:
         # Exact fits by row, for one generation, shape and policy. `grant_on` reuses the winner's.
         self._fits: dict[int, Grant | str] = {}
         self._fits_key: tuple[int, Shape, Policy] | None = None
-        self._undo: list[tuple[str, Request, Grant | None, int]] | None = None
+        self._undo: list[Callable[[], object]] | None = None
 
     def set_node(self, node: NodeTraits) -> bool:
         """Adds or updates a node. Returns whether anything changed."""
@@ -71,6 +72,8 @@ class Engine:
     def set_zones(self, node: str, zones: Zones | None) -> bool:
         if zones and not self.cache.policy.has_zones:
             self.cache.configure(replace(self.cache.policy, has_zones=True))
+        if self._undo is not None:
+            self._undo.append(partial(self.set_zones, node, self.zones_of(node)))
         return self.table.set_zones(self.table.rows[node], zones)
 
     def score_zones_by(self, strategy: ZoneScore) -> None:
@@ -97,10 +100,38 @@ class Engine:
         self.table.charge(row, request.shape, sign, grant)
         self.topology_counts.add(row, request.affinity, sign)
         if self._undo is not None:
-            self._undo.append((node, request, grant, -sign))
+            self._undo.append(partial(self.charge, node, request, grant, -sign))
 
     def release(self, node: str, request: Request, grant: Grant | None = None) -> None:
         self.charge(node, request, grant, -1)
+
+    def take(self, node: str, request: Request) -> Grant:
+        """Charges new work where it fits, in a trial or a simulation, and returns its grant.
+
+        It also counts what a live scheduler tracks apart from charges: NUMA room, attached volumes
+        and claims. So the next member of a gang sees all that this one took.
+        """
+        shape, grant = request.shape, self.grant_on(node, request)
+        assert grant
+        self.charge(node, request, grant)
+        if shape.aligned and (zones := self.zones_of(node)) and zones.can_refuse:
+            charge = Charge(shape.aligned, admitted=False, together=True)
+            self.set_zones(node, replace(zones, charges=(*zones.charges, charge)))
+        row = self.table.rows[node]
+        for attachment in shape.attachments:
+            new = attachment.count - sum(node in nodes for nodes in attachment.attached_at)
+            if new and self.table.total.get(attachment.resource, self.table.zeros)[row]:
+                self.table.charge(row, attached := Shape(((attachment.resource, new),)), 1)
+                self._on_undo(partial(self.table.charge, row, attached, -1))
+        for need in shape.needs:
+            self._on_undo(self.table.supplies[need.supply].take(need.wanted, self.table.nodes[row]))
+        return grant
+
+    def give_back(self, node: str, request: Request, grant: Grant | None) -> None:
+        """Releases placed work in a trial, with the claims that its `needs` say it holds."""
+        self.release(node, request, grant)
+        for need in request.shape.needs:
+            self._on_undo(self.table.supplies[need.supply].give_back(need.wanted))
 
     def choose(self, request: Request, avoid: Collection[str] = ()) -> str | None:
         """The best node, or None. Of equals, the one that joined first."""
@@ -186,6 +217,8 @@ class Engine:
             if name != REVOCABLE:
                 have = (self._all.potential if if_empty else self._all.free)(name)
                 each = np.minimum(each, np.maximum(have, 0) // amount)
+        for need in shape.needs:
+            each = np.minimum(each, self._all.verdicts(need, if_empty=if_empty)["room"])
         return each
 
     def open_rows(self, request: Request) -> list[int]:
@@ -263,14 +296,14 @@ class Engine:
         Trials nest: an inner one sees the outer one's charges, and undoes only its own.
         """
         bookmark, cache, outer = self.table.bookmark(), self.cache, self._undo
-        undo: list[tuple[str, Request, Grant | None, int]] = []
+        undo: list[Callable[[], object]] = []
         self.cache, self._undo = ShapeCache(self.table, cache.policy, cache.limit_bytes), undo
         try:
             yield
         finally:
             self._undo = None  # Undoing is not itself recorded.
             for step in reversed(undo):
-                self.charge(*step)
+                step()
             self.table.rewind(bookmark)
             self.cache, self._undo = cache, outer
             self._fits_key = None  # The generations that it knew will be used again.
@@ -289,6 +322,10 @@ class Engine:
             key: list(held) for key, held in fresh.ports.items()
         }
         self.topology_counts.check((table.rows[name], r.affinity) for name, r, _ in placed)
+
+    def _on_undo(self, step: Callable[[], object]) -> None:
+        if self._undo is not None:
+            self._undo.append(step)
 
     def _best(self, entry: Entry, shape: Shape, scores: Column) -> int | None:
         """The best row that passes the exact fit. One that fails is UNFIT until it changes."""

@@ -13,7 +13,7 @@ otherwise lets it wait, holding nothing:
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from muster.model.request import Request
@@ -37,18 +37,37 @@ def fit(engine: Engine, members: Sequence[Request], avoid: Collection[str] = ())
 
     Until the engine changes, placing them in order with `Fit.avoid` chooses these same places.
     """
-    if (room := _most_room(engine, members, avoid)) < len(members):
+    if (room := most_room(engine, members, avoid)) < len(members):
         return Fit([], room)
-    room, are_alike = 0, len(set(members)) == 1
-    for closed in (
-        domains.choices(engine, members[0], len(members), avoid) if are_alike else [avoid]
-    ):
+    room = 0
+    for closed in domain_choices(engine, members, avoid):
         with engine.trial():
             places = list(place_each(engine, members, closed))
         if len(places) == len(members):
             return Fit(places, len(places), closed)
         room = max(room, len(places))
     return Fit([], room)
+
+
+def domain_choices(
+    engine: Engine, members: Sequence[Request], avoid: Collection[str]
+) -> Iterable[Collection[str]]:
+    """The sets of nodes to avoid that are worth trying. A domain is sized for the first members."""
+    if len({(member.affinity.near, member.affinity.preferred) for member in members}) > 1:
+        return [avoid]
+    alike = sum(member.shape == members[0].shape for member in members)
+    return domains.choices(engine, members[0], alike, avoid)
+
+
+def kinds_of(engine: Engine, members: Sequence[Request]) -> Counter[Request]:
+    """Counts the members that need the same room. Pods often differ only in a label."""
+    first: dict[Hashable, Request] = {}
+    kinds: Counter[Request] = Counter()
+    for member, count in Counter(members).items():
+        terms = (*member.affinity.near, *member.affinity.apart)
+        is_own_peer = (engine.topology_counts.is_peer(member.affinity, t.peers) for t in terms)
+        kinds[first.setdefault((member.shape, terms, tuple(is_own_peer)), member)] += count
+    return kinds
 
 
 def place_each(
@@ -61,10 +80,7 @@ def place_each(
     for request in requests:
         if (node := engine.choose(request, avoid)) is None:
             return
-        grant = engine.grant_on(node, request)
-        assert grant
-        engine.charge(node, request, grant)
-        yield node, grant
+        yield node, engine.take(node, request)
 
 
 def lack_of_room(engine: Engine, members: Sequence[Request], room: int) -> Wait | None:
@@ -81,19 +97,19 @@ def too_little_room(room: int, count: int) -> Wait:
 
 def never_fits(engine: Engine, members: Sequence[Request]) -> str:
     """Says so if the empty cluster could take some of the members, but not all. Otherwise empty."""
-    most, count = _most_room(engine, members, if_empty=True), len(members)
+    most, count = most_room(engine, members, if_empty=True), len(members)
     if 0 < most < count:
         return f"{count:,} must start together, and even empty the nodes have room for {most:,}"
     return ""
 
 
-def _most_room(
+def most_room(
     engine: Engine, members: Sequence[Request], avoid: Collection[str] = (), if_empty: bool = False
 ) -> int:
     """An upper bound on the room, without a trial: members that are alike are counted at once."""
     return sum(
         min(room_for(engine, request, avoid, if_empty=if_empty), count)
-        for request, count in Counter(members).items()
+        for request, count in kinds_of(engine, members).items()
     )
 
 

@@ -9,7 +9,7 @@ A node's *traits* are what it reports: its total, labels and taints, and whether
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from msgspec import Struct
@@ -22,6 +22,9 @@ from muster.model.selectors import NODE_NAME, Taint
 from muster.model.wire.attempts import Grant
 from muster.model.zones import Zones
 from muster.scheduler.hardware.machine import Machine, layout_of
+
+if TYPE_CHECKING:
+    from muster.scheduler.supply import Supply
 
 Column = NDArray[Any]
 PortKey = tuple[int, str, str | None]  # Number, protocol, and an address or None for all of them.
@@ -96,6 +99,7 @@ class NodeTable:
         self.kept: dict[tuple[str, str], Column] = {}
         self.ports: dict[PortKey, Column] = {}  # How many hold it.
         self.zeros: Column = np.zeros(0, np.int64)  # For a resource or a port that no node has.
+        self.supplies: dict[str, Supply] = {}
 
         self.generation = generation
         self.stamps: list[int] = []
@@ -147,9 +151,14 @@ class NodeTable:
         if self.zones[row] == zones:
             return False
         self.zones[row] = zones
-        self._stamp(row)
-        self.relief_generation = self.generation
+        self.touch(row, is_relief=True)
         return True
+
+    def touch(self, row: int, *, is_relief: bool) -> None:
+        """Takes a generation for a change that the counted columns do not show."""
+        self._stamp(row)
+        if is_relief:
+            self.relief_generation = self.generation
 
     def remove_node(self, name: str) -> None:
         """Marks a node as absent. What was charged to it stays until it is released."""

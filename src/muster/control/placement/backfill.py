@@ -17,18 +17,14 @@ from functools import cached_property, partial
 from muster.control.placement.preemption import instances_waiting, preempt_for
 from muster.control.placement.room import occupants_of, ways_to_bar, within_quota
 from muster.control.state.cluster import Cluster
-from muster.model.node import CPU, MEMORY
 from muster.model.states import Reason
 from muster.model.wording import about_time
 from muster.scheduler import gang
 from muster.scheduler.queue import backfill
-from muster.scheduler.queue.backfill import BackfillReservation
+from muster.scheduler.queue.backfill import REPLAN_S, BackfillReservation
 from muster.scheduler.queue.fair_queue import NO_LIMIT, QueueClass, Rank, Wait
 from muster.scheduler.queue.queue import QueueKey
 
-REPLAN_S = 300.0
-RESERVED_SHARE = 0.2  # Of the nodes, beyond which no more reservations are made,
-FEWEST_RESERVATIONS = 3  # once there are this many.
 _MOST_WATCHED = 100
 _PLANS_PER_STEP = 4
 _RETRY_S = {"reservation": 30.0, "preemption": 1.0}
@@ -84,7 +80,9 @@ class Planner:
             if not self._plans_left:
                 break
             is_passed = rank < ours and ahead not in self._reservations
-            is_delayed = is_passed and _competes(cluster, waiting, nodes, ahead)
+            is_delayed = is_passed and backfill.competes(
+                cluster.engine.table, waiting, nodes, ahead
+            )
             if is_delayed and (self._preempt_for(ahead) or self._reserve(ahead)):
                 return False
         return True
@@ -156,9 +154,7 @@ class Planner:
 
     def _reserve(self, waiting: QueueClass) -> bool:
         cluster = self._cluster
-        peers = [r for other, r in self._reservations.items() if other.priority >= waiting.priority]
-        taken = sum(len(peer.places) for peer in peers)
-        if len(peers) >= FEWEST_RESERVATIONS and taken >= RESERVED_SHARE * len(cluster.nodes):
+        if not backfill.may_add(self._reservations.values(), waiting, len(cluster.nodes)):
             return False
         if not self._spend_plan("reservation", waiting):
             return False
@@ -255,18 +251,3 @@ def _install(cluster: Cluster, new: BackfillReservation) -> None:
         if waiting == new.queue_class or other.places.keys() & new.places.keys():
             drop(cluster, waiting)
     reservations[new.queue_class] = new
-
-
-def _competes(
-    cluster: Cluster, waiting: QueueClass, nodes: Sequence[str], ahead: QueueClass
-) -> bool:
-    """Whether starting there would leave less of something that the one ahead is short of."""
-    table, asked = cluster.engine.table, dict(waiting.request.shape.amounts)
-    is_plain = ahead.together == 1 and ahead.request.shape.numa != "single"
-    return bool(ahead.request.affinity.apart) or any(
-        name not in (CPU, MEMORY)
-        or not is_plain
-        or any(table.free[name][table.rows[node]] - asked[name] < amount for node in nodes)
-        for name, amount in ahead.request.shape.amounts
-        if name in asked
-    )

@@ -8,6 +8,7 @@ each, 4 CPUs are refused: an empty machine would need only one zone.
 A *mask* is a set of zones. A *charge* is a pod that is bound but not yet in the node's report.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from itertools import accumulate, combinations, islice
@@ -23,9 +24,11 @@ Free = dict[str, list[int]]
 Mask = tuple[int, ...]  # Positions among the zones.
 _MOST_MASKS = 2000  # Beyond these the answer is "no", which is the safe one.
 _MOST_GUESSES = 5000
+_MOST_ORDERS = 200
 NOT_IN_ONE_ZONE = "enough in total, but not within one NUMA node"
 FRAGMENTED = "enough in total, but split over more NUMA nodes than its kubelet allows"
 NOT_YET_REPORTED = "NUMA room that may have gone to pods that it has not yet reported"
+NOT_ALL_MEMBERS = "no NUMA room that is sure to hold it beside the other members"
 
 
 class Admission(NamedTuple):
@@ -45,6 +48,9 @@ def refusal(zones: Zones, aligned: Aligned) -> str:
     if not zones.charges:
         return ""
     others = [charge.aligned for charge in zones.charges]
+    if all(charge.together for charge in zones.charges):
+        # A gang cannot wait for a report between two members, so each order is played through.
+        return "" if _is_admitted_in_any_order(zones, [*others, aligned]) else NOT_ALL_MEMBERS
     if not _is_sure(zones, aligned, others):
         return NOT_YET_REPORTED
     for number, charge in enumerate(zones.charges):  # The kubelet may take this pod first.
@@ -104,7 +110,7 @@ def is_sure_without(
     """Whether the pod is sure to be admitted once `going` is evicted, whichever zones they hold."""
     if not (zones.can_refuse and _asked(zones, aligned.whole)):
         return True
-    if zones.doubt or zones.charges:
+    if zones.doubt or not all(charge.together for charge in zones.charges):
         return False  # The next report will tell.
     ways = list(islice(_ways_to_free(zones, staying, going), _MOST_GUESSES))
     if not ways or None in ways or len(ways) == _MOST_GUESSES:
@@ -115,8 +121,30 @@ def is_sure_without(
             pairs = zip(stock.available, stock.allocatable, strict=True)
             worst[stock.name] = [max(now, most - held) for now, most in pairs]
         ways = [worst]
-    outcomes = (admit(after(zones, Admission([], way)), aligned) if way else None for way in ways)
-    return all(isinstance(outcome, Admission) for outcome in outcomes)
+    return all(way and not refusal(after(zones, Admission([], way)), aligned) for way in ways)
+
+
+def could_admit(zones: Zones, aligned: Aligned) -> bool:
+    """Whether the node would admit the pod if it were empty."""
+    stocks = tuple(replace(stock, available=stock.allocatable) for stock in zones.stocks)
+    return not refusal(replace(zones, stocks=stocks, charges=(), doubt=""), aligned)
+
+
+def _is_admitted_in_any_order(zones: Zones, pods: list[Aligned]) -> bool:
+    kinds = Counter(pods)
+    states = {(zones, tuple(kinds.values()))}  # What is free, and how many of each kind are left.
+    for _ in pods:
+        following = set()
+        for state, left in states:
+            for number, kind in enumerate(kinds):
+                if left[number]:
+                    if isinstance(outcome := admit(state, kind), str):
+                        return False
+                    fewer = tuple(n - (other == number) for other, n in enumerate(left))
+                    following.add((after(state, outcome), fewer))
+        if len(states := following) > _MOST_ORDERS:
+            return False
+    return True
 
 
 def _ways_to_free(

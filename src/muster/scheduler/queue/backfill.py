@@ -7,7 +7,7 @@ so may one that fits in what it leaves spare. No node has two, so no two can wai
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import NamedTuple
@@ -15,13 +15,17 @@ from typing import NamedTuple
 import numpy as np
 
 from muster.model.hardware import WHOLE_CARD
-from muster.model.node import CORES, CPU, GPU
-from muster.model.request import Request
+from muster.model.node import CORES, CPU, GPU, MEMORY
+from muster.model.request import Request, Shape
 from muster.model.wire.attempts import Grant
 from muster.scheduler.engine import Engine
 from muster.scheduler.queue.fair_queue import NO_LIMIT, QueueClass
+from muster.scheduler.rules.inputs import Usage
 from muster.scheduler.table import NodeTable
 
+REPLAN_S = 300.0
+RESERVED_SHARE = 0.2  # Of the nodes, beyond which no more reservations are made,
+FEWEST_RESERVATIONS = 3  # once there are this many.
 MOST_NODES_TRIED = 100  # Beyond those that it needs.
 Places = dict[str, list[dict[str, int]]]  # By node, what each instance will take there.
 
@@ -68,7 +72,7 @@ class BackfillReservation:
         is_apart = ours.affinity.apart or other.request.affinity.apart
         clash = set(shape.host_ports) & set(ours.shape.host_ports)
         # In these cases, spare amounts do not show that the other would be out of its way.
-        if clash or is_apart or ours.shape.numa == "single":
+        if clash or is_apart or ours.shape.numa == "single" or _share_a_supply(shape, ours.shape):
             return list(self.places)
         asked = {name: amount * other.together for name, amount in shape.amounts}
         if shape.gpus:
@@ -121,6 +125,34 @@ class BackfillReservation:
         return self._spare[node][1]
 
 
+def may_add(others: Iterable[BackfillReservation], waiting: QueueClass, nodes: int) -> bool:
+    """Whether a cluster of so many nodes can afford one more reservation."""
+    peers = [other for other in others if other.queue_class.priority >= waiting.priority]
+    taken = sum(len(peer.places) for peer in peers)
+    return len(peers) < FEWEST_RESERVATIONS or taken < RESERVED_SHARE * nodes
+
+
+def competes(
+    table: NodeTable, waiting: QueueClass, nodes: Sequence[str], ahead: QueueClass
+) -> bool:
+    """Whether starting there would leave less of something that the one ahead is short of."""
+    asked = dict(waiting.request.shape.amounts)
+    is_plain = ahead.together == 1 and ahead.request.shape.numa != "single"
+    if ahead.request.affinity.apart or _share_a_supply(waiting.request.shape, ahead.request.shape):
+        return True
+    return any(
+        name not in (CPU, MEMORY)
+        or not is_plain
+        or any(table.free[name][table.rows[node]] - asked[name] < amount for node in nodes)
+        for name, amount in ahead.request.shape.amounts
+        if name in asked
+    )
+
+
+def _share_a_supply(one: Shape, other: Shape) -> bool:
+    return any(ours.supply == theirs.supply for ours in one.needs for theirs in other.needs)
+
+
 def _exceeds(asked: dict[str, int], spare: dict[str, int], table: NodeTable, node: str) -> bool:
     if CORES in asked and CORES in table.total:  # Their siblings come too.
         row = table.rows[node]
@@ -138,6 +170,9 @@ def nearest_nodes(
     lack = np.zeros(len(rows))
     for name, amount in queue_class.request.shape.amounts:
         lack += 1 - np.clip(table.free.get(name, table.zeros)[rows] / amount, 0, 1)
+    for need in queue_class.request.shape.needs:
+        verdicts = Usage(table, rows).verdicts(need)
+        lack += verdicts["shortfall"] * (verdicts["room"] == 0)
     order, barred = np.argsort(lack, kind="stable"), {*barred, *queue_class.avoid}
     found = zip(rows[order].tolist(), lack[order].tolist(), strict=True)
     return {name: each for row, each in found if (name := table.nodes[row].name) not in barred}
@@ -156,10 +191,7 @@ def covers(leaving: Iterable[Occupant], short: dict[str, int]) -> bool:
 
 def take_room(engine: Engine, request: Request, node: str, places: Places) -> None:
     """Charges an instance to the node and adds it to `places`. Call it in a trial."""
-    grant = engine.grant_on(node, request)
-    assert grant is not None
-    engine.charge(node, request, grant)
-    places.setdefault(node, []).append(amounts_of(request, grant))
+    places.setdefault(node, []).append(amounts_of(request, engine.take(node, request)))
 
 
 def plan(
@@ -168,32 +200,40 @@ def plan(
     nodes: Iterable[str],
     occupants_of: OccupantsOf,
     now: float,
+    members: Mapping[Request, int] | None = None,
 ) -> BackfillReservation | None:
-    """Plans a reservation by ending the work on `nodes`, earliest limit first, until it fits."""
+    """Plans a reservation by ending the work on `nodes`, earliest limit first, until it fits.
+
+    `members` counts each kind of a gang whose members differ, the hardest first.
+    """
     request, tried = queue_class.request, dict[str, Sequence[Occupant]]()
+    left = dict(members or {request: queue_class.together})
+    spare = dict.fromkeys(left, queue_class.together + MOST_NODES_TRIED)  # Nodes yet to be found.
     for node in nodes:
-        if covers(occupants := occupants_of(node), shortage(engine.table, node, request)):
-            tried[node] = occupants
-            if len(tried) == queue_class.together + MOST_NODES_TRIED:
-                break
+        occupants = occupants_of(node)
+        for kind in spare:
+            if spare[kind] and covers(occupants, shortage(engine.table, node, kind)):
+                tried[node] = occupants
+                spare[kind] -= 1
+        if not any(spare.values()):
+            break
     endings = sorted(chain.from_iterable(tried.values()), key=lambda o: o.ends_at)
     places: Places = {}
-    placed = 0
 
     def fill(node: str) -> bool:
-        nonlocal placed
-        while placed < queue_class.together and not shortage(engine.table, node, request):
-            if not engine.fits_on(node, request):
-                break
-            take_room(engine, request, node, places)
-            placed += 1
-        return placed == queue_class.together
+        for kind in left:
+            while left[kind] and not shortage(engine.table, node, kind):
+                if not engine.fits_on(node, kind):
+                    break
+                take_room(engine, kind, node, places)
+                left[kind] -= 1
+        return not any(left.values())
 
     with engine.trial():
         if any(map(fill, tried)):
             return BackfillReservation(queue_class, places, now, now)
         for occupant in endings:
-            engine.release(occupant.node, occupant.request, occupant.grant)
+            engine.give_back(occupant.node, occupant.request, occupant.grant)
             if fill(occupant.node) or (request.affinity.spreads and any(map(fill, list(places)))):
                 return BackfillReservation(queue_class, places, max(occupant.ends_at, now), now)
         # An end on one node may have opened another, such as the rest of its zone.

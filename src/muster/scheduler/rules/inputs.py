@@ -11,6 +11,7 @@ import numpy as np
 
 from muster.model.hardware import WHOLE_CARD
 from muster.model.node import GPU
+from muster.model.request import Need
 from muster.model.selectors import Requirement, Selector, Taint
 from muster.scheduler.hardware.machine import Layout
 from muster.scheduler.table import Coded, Column, NodeTable, NodeTraits, PortKey
@@ -125,6 +126,10 @@ class Usage(Traits):
 
     def zones(self) -> Values:
         return self._table.zones[self._rows]
+
+    def verdicts(self, need: Need, *, if_empty: bool = False) -> Values:
+        """What its supply says of a need, with the fields of `supply.Verdict` by name."""
+        return self._table.supplies[need.supply].verdicts(need.wanted, self._rows, if_empty)
 
     def whole_cards(self) -> Values:
         return (self.cards() == WHOLE_CARD).sum(axis=-1)

@@ -1,18 +1,19 @@
-"""The node rules that only pods meet: NUMA zones, limits on attached volumes, accelerators."""
+"""The node rules that only pods meet: NUMA zones, attached volumes, accelerators, claims."""
 
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from muster.model.request import Attachment, Request, Shape
-from muster.model.selectors import NODE_NAME, Requirement
+from muster.model.request import Attachment, Need, Request, Shape
+from muster.model.selectors import NODE_NAME, Requirement, selector_text
 from muster.model.zones import Aligned, Zones, ZoneScore
 from muster.scheduler.hardware import kubelet
 from muster.scheduler.rules.base import POINTS_PER_WEIGHT, Filter, Policy, Score, register
-from muster.scheduler.rules.inputs import Usage, Values
+from muster.scheduler.rules.inputs import Traits, Usage, Values
+from muster.scheduler.rules.node import NodeLabels
 from muster.scheduler.table import Column
 
 ZONE_POINTS = 10.0  # More than a few peers cost a spread, and less than any preference.
@@ -124,3 +125,61 @@ class AcceleratorsLeft(Score):
     def in_words(self, node: Usage) -> str:
         left = int(node.free(self.resource)) - self.amount
         return f"would leave {left:,} {self.resource} free, where less is better"
+
+
+@register
+class DeviceNodes(NodeLabels):
+    code: ClassVar[str] = "devices"
+
+    @classmethod
+    def of(cls, shape: Shape, policy: Policy) -> list[Self]:
+        return [cls(any_of) for any_of in shape.device_nodes]
+
+    def problem(self, nodes: Traits, refused: Column, never: bool) -> str:
+        where = " or ".join(map(selector_text, self.any_of))
+        return f"its allocated devices out of reach (they are at {where})"
+
+
+@register
+@dataclass
+class ClaimsMet(Filter):
+    code = "claims"
+    reads_usage = True
+    need: Need
+
+    @classmethod
+    def of(cls, shape: Shape, policy: Policy) -> list[Self]:
+        return [cls(need) for need in shape.needs]
+
+    def passes(self, nodes: Usage) -> Values:
+        return nodes.verdicts(self.need)["room"] > 0
+
+    def could_pass(self, nodes: Usage) -> Values:
+        return nodes.verdicts(self.need, if_empty=True)["room"] > 0
+
+    def shortfall(self, nodes: Usage) -> Values:
+        return nodes.verdicts(self.need)["shortfall"]
+
+    def problem(self, nodes: Usage, refused: Column, never: bool) -> str:
+        lacks = np.atleast_1d(nodes.verdicts(self.need, if_empty=never)["lack"])
+        causes = Counter(lacks[np.atleast_1d(refused)].tolist())
+        return ", or ".join(cause for cause, _ in causes.most_common(3))
+
+
+@register
+@dataclass
+class ClaimsFit(Score):
+    code = "claims_fit"
+    reads_usage = True
+    need: Need
+
+    @classmethod
+    def of(cls, shape: Shape, policy: Policy) -> list[Self]:
+        return [cls(need) for need in shape.needs]
+
+    def points(self, nodes: Usage) -> Values:
+        return nodes.verdicts(self.need)["points"].astype(float)
+
+    def in_words(self, node: Usage) -> str:
+        words = "would leave devices free, or give a later choice of them, and less is better"
+        return words if self.points(node) else ""
