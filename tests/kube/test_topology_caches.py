@@ -2,7 +2,7 @@ from random import Random
 
 import pytest
 
-from muster.kube.core.view import Announce, Evict
+from muster.kube.core.actions import Announce, Evict
 from tests.support.kube_objects import container
 from tests.support.kube_world import KubeWorld
 

@@ -4,14 +4,13 @@ from collections.abc import Mapping
 
 from muster.documents.convert import BadValue, Path
 from muster.kube.objects import (
-    Container,
-    ContainerStatus,
     Node,
     PodSpec,
     PodStatus,
     Quantities,
     Resources,
 )
+from muster.kube.objects.pods import Container, ContainerStatus
 from muster.kube.quantity import in_units, thousandths
 from muster.model.node import CPU, MEMORY
 

@@ -61,8 +61,7 @@ def report_of(topology: objects.Topology) -> Report:
     if fingerprint := attributes.get("nodeTopologyPodsFingerprint"):
         method = attributes.get("nodeTopologyPodsFingerprintMethod")
         return Report(zones, fingerprint, method == "with-exclusive-resources", version)
-    annotated = topology.metadata.annotations.get("topology.node.k8s.io/fingerprint", "")
-    return Report(zones, annotated, False, version)
+    return Report(zones, topology.metadata.annotations.fingerprint, False, version)
 
 
 def aligned_of(spec: objects.PodSpec) -> Aligned | None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from muster.kube import objects
+from muster.kube import groups, objects
 from muster.kube.amounts import is_sidecar, node_total, pod_amounts
 from muster.kube.numa import aligned_of
 from muster.model.hardware import WHOLE_CARD, Gpu, Hardware
@@ -18,6 +18,7 @@ from muster.model.request import (
     AnyOf,
     Attachment,
     HostPort,
+    Need,
     PeerSelector,
     Request,
     Shape,
@@ -41,7 +42,7 @@ _NETWORK_RESOURCES = (
     "vpc.amazonaws.com/PrivateIPv4Address",
     "networking.gke.io",
 )
-_UNJUDGED = ("ephemeral", "gcePersistentDisk", "awsElasticBlockStore", "iscsi", "rbd")
+_UNJUDGED = ("gcePersistentDisk", "awsElasticBlockStore", "iscsi", "rbd")
 _ZONE_LABELS = {
     f"{domain}/{level}": f"topology.kubernetes.io/{level}"
     for domain in ("topology.kubernetes.io", "failure-domain.beta.kubernetes.io")
@@ -49,11 +50,21 @@ _ZONE_LABELS = {
 }
 
 
-class PodVolumes(NamedTuple):
-    """What a pod's claims come to: where each volume can be reached, and what must be attached."""
+class Held(NamedTuple):
+    """Why a pod is not even tried."""
 
-    reach: tuple[AnyOf, ...] = ()
+    reason: str
+    message: str
+
+
+class PodClaims(NamedTuple):
+    """What a pod's volume claims and resource claims ask of its node."""
+
+    needs: tuple[Need, ...] = ()  # For those that have yet to be met.
+    volume_nodes: tuple[AnyOf, ...] = ()
+    device_nodes: tuple[AnyOf, ...] = ()
     attachments: tuple[Attachment, ...] = ()
+    shunned: tuple[str, ...] = ()  # Nodes that are a last resort, once for each failure there.
 
 
 def node_traits(node: objects.Node) -> NodeTraits:
@@ -94,64 +105,47 @@ def held_shape(spec: objects.PodSpec, status: objects.PodStatus) -> Shape:
 
 def held_request(pod: objects.Pod) -> Request:
     """What a bound pod takes from its node, and its affinity as other pods meet it."""
-    is_going = pod.metadata.deletion_timestamp is not None
-    affinity = _affinity_of(pod.spec, pod.namespace, pod.metadata.labels, terminating=is_going)
+    affinity = affinity_of(pod)
     affinity = replace(affinity, spreads=()) if affinity.spreads else affinity
     return Request(held_shape(pod.spec, pod.status), affinity)
 
 
-def wanted_request(
-    spec: objects.PodSpec,
-    namespace: str,
-    labels: Mapping[str, str],
-    volumes: PodVolumes,
-    replicas: Selector | None = None,
-) -> Request:
-    """What a pod with no node asks for, in the live scheduler and in `simulate` alike.
-
-    A pod that restarts always and has no spread of its own is spread among its `replicas`.
-    """
-    shape, affinity = wanted_shape(spec, volumes), _affinity_of(spec, namespace, labels)
-    if replicas is not None and shape.strategy == "spread" and not affinity.spreads:
-        over_nodes = AffinityTerm(PeerSelector(replicas, (namespace,)), NODE_NAME)
-        affinity = replace(affinity, spreads=(Spread(over_nodes, required=False),))
-    return Request(shape, affinity)
-
-
-def gated(spec: objects.PodSpec) -> tuple[str, str] | None:
-    """A reason and a message, if a scheduling gate holds the pod."""
+def gated(spec: objects.PodSpec) -> Held | None:
     gates = ", ".join(gate.name for gate in spec.scheduling_gates)
-    return (GATED, f"held by the scheduling gate {gates}") if spec.scheduling_gates else None
+    return Held(GATED, f"held by the scheduling gate {gates}") if spec.scheduling_gates else None
 
 
 def unhonoured(spec: objects.PodSpec) -> Iterator[str]:
     """Names the pod's fields that bear on placement and that no request can express."""
-    if spec.resource_claims:
-        yield "resourceClaims"
     for toleration in spec.tolerations:
         if toleration.operator not in ("", "Equal", "Exists"):
             yield f"a toleration with the operator {toleration.operator}"
     for volume in spec.volumes:
-        sources = (volume.ephemeral, volume.gce_persistent_disk, volume.aws_elastic_block_store)
+        sources = (volume.gce_persistent_disk, volume.aws_elastic_block_store)
         for name, source in zip(_UNJUDGED, (*sources, volume.iscsi, volume.rbd), strict=True):
             if source is not None:
                 yield f"volumes.{name}"
 
 
-def wanted_shape(spec: objects.PodSpec, volumes: PodVolumes) -> Shape:
+def wanted_shape(spec: objects.PodSpec, claims: PodClaims) -> Shape:
     held, affinity = held_shape(spec, objects.PodStatus()), spec.affinity.node_affinity
     fixed = _equal_to(spec.node_selector)
     terms = ((),) if affinity.required is None else node_terms(affinity.required)
     preferred = [(term.weight, _node_term(term.preference)) for term in affinity.preferred]
+    preferred += [(100, (Requirement(NODE_NAME, "NotIn", (node,)),)) for node in claims.shunned]
     packed = tuple(name for name, _ in held.amounts if _is_accelerator(name))
-    is_spread = spec.restart_policy == "Always" and not (held.gpus or packed)
+    is_spread = spec.restart_policy == "Always" and not (
+        held.gpus or packed or spec.resource_claims
+    )
     return replace(
         held,
         strategy="spread" if is_spread else "pack",
         packed=packed,
         nodes=tuple(sorted({selector_of(*fixed, *term) for term in terms})),
-        volume_nodes=tuple(sorted(set(volumes.reach))),
-        attachments=volumes.attachments,
+        volume_nodes=tuple(sorted(set(claims.volume_nodes))),
+        device_nodes=tuple(sorted(set(claims.device_nodes))),
+        needs=claims.needs,
+        attachments=claims.attachments,
         preferred_nodes=tuple(sorted(weighted for weighted in preferred if weighted[1])),
         tolerations=_tolerations(spec),
     )
@@ -161,9 +155,11 @@ def _is_accelerator(resource: str) -> bool:
     return "/" in resource and not resource.startswith(_NETWORK_RESOURCES)
 
 
-def _affinity_of(
-    spec: objects.PodSpec, namespace: str, labels: Mapping[str, str], *, terminating: bool = False
-) -> Affinity:
+def affinity_of(pod: objects.Pod) -> Affinity:
+    spec, namespace, labels = pod.spec, pod.namespace, pod.metadata.labels
+    if group := groups.group_of(pod):
+        labels = labels | {groups.GROUP_LABEL: group}
+
     def term(of: objects.PodTerm) -> AffinityTerm:
         selector = _with_own_labels(
             of.label_selector, labels, of.match_label_keys, of.mismatch_label_keys
@@ -196,7 +192,7 @@ def _affinity_of(
             *((-weighted.weight, term(weighted.pod_affinity_term)) for weighted in apart.preferred),
         ),
         spreads=() if spec.node_name else tuple(map(spread, spec.topology_spread_constraints)),
-        terminating=terminating,
+        terminating=pod.is_being_deleted,
     )
 
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from muster.documents.convert import BadValue
 from muster.documents.node import NodeDescription
 from muster.errors import BadInput
-from muster.kube import numa, objects, translate
+from muster.kube import numa, objects, requests, translate
 from muster.kube.amounts import PODS
 from muster.kube.load import cards_for
 from muster.model.node import DYNAMIC_PORTS, PORTS
@@ -244,8 +244,13 @@ class Scenario:
         sources = filter(None, (volume.persistent_volume_claim for volume in spec.volumes))
         claims = (*(source.claim_name for source in sources), *pods.claims)
         reach = (nodes for claim in claims for nodes in self._reach(found, namespace, claim))
-        volumes = translate.PodVolumes(tuple(reach))
-        request = translate.wanted_request(spec, namespace, pods.labels, volumes, replicas)
+        owners = (objects.Owner("ReplicaSet", controller=True),) if replicas is not None else ()
+        metadata = replace(owner.metadata, labels=pods.labels, owner_references=owners)
+        request = requests.request_of(objects.Pod(spec, metadata=metadata), (), None)
+        assert isinstance(request, Request)
+        request = replace(
+            request, shape=replace(request.shape, volume_nodes=tuple(sorted(set(reach))))
+        )
         priority, name = spec.priority, spec.priority_class_name
         if priority is None and (priority := self._priorities.get(name)) is None:
             warning = f"the PriorityClass {name} is not given, so it counts as 0"
@@ -255,6 +260,10 @@ class Scenario:
 
     def _unhonoured(self, spec: objects.PodSpec, *, admitted: bool) -> Iterator[str]:
         yield from translate.unhonoured(spec)
+        if spec.resource_claims:
+            yield "resourceClaims"
+        if any(volume.ephemeral for volume in spec.volumes):
+            yield "volumes.ephemeral"
         if spec.runtime_class_name and not admitted:  # Admission writes its effects into a pod.
             yield "runtimeClassName"
 

@@ -170,7 +170,7 @@ def _job_size(job: objects.Workload, succeeded: int) -> int:
 
 
 def _daemons(spec: objects.PodSpec, table: NodeTable, served: set[str]) -> Iterator[Shape]:
-    shape = translate.wanted_shape(spec, translate.PodVolumes())
+    shape = translate.wanted_shape(spec, translate.PodClaims())
     states = _DAEMON_TAINTS + ["network-unavailable"] * spec.host_network
     added = {Toleration(f"node.kubernetes.io/{state}", "", "NoSchedule", True) for state in states}
     tolerations = tuple(sorted({*shape.tolerations, *translate.DEFAULT_TOLERATIONS, *added}))

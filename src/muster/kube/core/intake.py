@@ -8,7 +8,6 @@ from muster.kube.core import queueing
 from muster.kube.core.actions import Announce
 from muster.kube.core.pods import ENDED, Pod, Waiting
 from muster.kube.core.view import Budget, ClusterView, Node
-from muster.kube.core.volumes import claims_of
 from muster.model.request import Request
 from muster.model.zones import Zones
 from muster.scheduler.table import NodeTraits
@@ -69,11 +68,12 @@ def take_pod(view: ClusterView, key: str, source: objects.Pod | None, unreadable
             created=source.metadata.creation_timestamp or "",
             ours=is_ours,
             request=request,
-            claims=claims_of(source),
             phase=source.status.phase or "Pending",
         )
         view.engine.add_to_mix(request)
-        view.volumes.note_user(pod, uses=True)
+    if spec.volumes or spec.resource_claims:
+        for ledger in view.ledgers:
+            ledger.note_user(key, source)
     if spec.node_name:
         return _take_bound(view, pod, source, request)
     if pod.waiting is None:
@@ -109,18 +109,15 @@ def take_namespace(view: ClusterView, name: str, source: objects.Namespace | Non
 
 
 def take_claim(view: ClusterView, key: str, source: objects.Claim | None) -> None:
-    queueing.claims_changed(view, view.volumes.set_claim(key, source))
+    view.volumes.set_claim(key, source)
 
 
 def take_volume(view: ClusterView, name: str, source: objects.PersistentVolume | None) -> None:
-    queueing.claims_changed(view, view.volumes.set_volume(name, source))
+    view.volumes.set_volume(name, source)
 
 
 def take_limits(view: ClusterView, name: str, source: objects.CsiNode | None) -> None:
-    view.volumes.limits.pop(name, None)
-    if source:
-        counts = {driver.name: driver.allocatable.count for driver in source.spec.drivers}
-        view.volumes.limits[name] = {driver: n for driver, n in counts.items() if n is not None}
+    view.volumes.set_limits(name, source)
     if node := view.nodes.get(name):
         view.show_traits(node)
 
@@ -181,7 +178,8 @@ def _remove(view: ClusterView, pod: Pod) -> None:
     queueing.withdraw_nomination(view, pod)
     queueing.dequeue(view, pod)
     queueing.leave_node(view, pod, "was deleted")
-    view.volumes.note_user(pod, uses=False)
+    for ledger in view.ledgers:
+        ledger.note_user(pod.key, None)
     del view.pods[pod.key]
     view.waiting.pop(pod, None)
     pod.waiting = None

@@ -35,6 +35,7 @@ def step(view: ClusterView, room: int) -> bool:
     _wake(view)
     searches = view.searches  # One a slice, so that the lease is renewed in between.
     for _ in range(min(room, SLICE)):
+        queueing.take_changed_claims(view)
         if (first := view.queue.first()) is None:
             break
         pod, request = view.queued[first[0]], first[1]

@@ -39,7 +39,6 @@ class Pod:
     created: str
     ours: bool
     request: Request  # What it takes from its node.
-    claims: tuple[str, ...] = ()
     node: str = ""  # Where it is bound or being bound.
     phase: str = "Pending"
     charged: tuple[str, Grant | None] | None = None  # A nominated node is charged too.

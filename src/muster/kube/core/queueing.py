@@ -1,16 +1,12 @@
 """Moves a pod between the queue, a nomination and a node."""
 
-from collections.abc import Iterable
-
 from muster.kube import translate
 from muster.kube.core.pods import ENDED, Pod
 from muster.kube.core.view import ClusterView, Node
+from muster.kube.requests import NOT_IMPLEMENTED, request_of
+from muster.kube.translate import Held
 from muster.model.request import Request
-from muster.model.selectors import Requirement, selector_of
 from muster.scheduler.queue.queue import QueueKey
-
-# These tell a workload's pods apart, where the rest say that they belong together.
-_OWN_LABELS = ("statefulset.kubernetes.io/pod-name", "apps.kubernetes.io/pod-index")
 
 
 def enqueue(view: ClusterView, pod: Pod) -> None:
@@ -73,37 +69,36 @@ def leave_node(view: ClusterView, pod: Pod, words: str) -> None:
     view.tidy(node)
 
 
-def claims_changed(view: ClusterView, claims: Iterable[str]) -> None:
-    for pod in dict.fromkeys(pod for key in claims for pod in view.volumes.users.get(key, ())):
-        if pod.node:
-            view.show_traits(view.nodes[pod.node], "volumes")
-        elif pod.waiting:
-            enqueue(view, pod)
+def take_changed_claims(view: ClusterView) -> None:
+    """Looks again at the pods whose claims have changed."""
+    for ledger in view.ledgers:
+        changed, ledger.changed = ledger.changed, {}
+        for key in dict.fromkeys(key for claim in changed for key in ledger.users.get(claim, ())):
+            if (pod := view.pods[key]).node:
+                view.show_traits(view.nodes[pod.node], "volumes")
+            elif pod.waiting:
+                enqueue(view, pod)
 
 
 def _note_volumes(view: ClusterView, pod: Pod, node: Node, *, holds: bool) -> None:
-    if pod.claims:
-        changed = view.volumes.note_holder(pod, node.name, holds=holds)
+    if view.volumes.claims_of(pod.key):
+        view.volumes.note_holder(pod.key, node.name, holds=holds)
         view.show_traits(node, "volumes")
-        for other in [user for key in changed for user in view.volumes.users.get(key, ())]:
-            if other.waiting and not other.node and other is not pod:
-                enqueue(view, other)
 
 
-def _wanted(view: ClusterView, pod: Pod) -> Request | tuple[str, str]:
+def _wanted(view: ClusterView, pod: Pod) -> Request | Held:
     assert pod.waiting
     source = pod.waiting.source
     if held := translate.gated(source.spec):
         return held
-    lacking = [name for name in translate.unhonoured(source.spec) if name != "volumes.ephemeral"]
-    if lacking := [*lacking, *filter(None, [pod.waiting.unreadable])]:
-        return "not_implemented", f"it has {lacking[0]}, which Muster does not implement"
-    volumes = view.volumes.resolve(pod)
-    if isinstance(volumes, str):
-        return "volume_not_ready", volumes
-    labels, replicas = source.metadata.labels, None
-    if labels and source.controller and source.controller.kind in ("ReplicaSet", "StatefulSet"):
-        shared = (Requirement(k, "In", (v,)) for k, v in labels.items() if k not in _OWN_LABELS)
-        replicas = selector_of(*shared)
-    request = translate.wanted_request(source.spec, pod.namespace, labels, volumes, replicas)
-    return view.shared(request)
+    if lacking := next(translate.unhonoured(source.spec), pod.waiting.unreadable):
+        return Held(NOT_IMPLEMENTED, f"it has {lacking}, which Muster does not implement")
+    wanted = request_of(source, view.ledgers, None)
+    if source.spec.resource_claims or (isinstance(wanted, Request) and wanted.shape.needs):
+        lacking = (
+            "resourceClaims"
+            if source.spec.resource_claims
+            else "a claim that waits for its first consumer"
+        )
+        return Held(NOT_IMPLEMENTED, f"it has {lacking}, which Muster does not implement")
+    return wanted if isinstance(wanted, Held) else view.shared(wanted)

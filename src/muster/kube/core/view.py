@@ -2,15 +2,17 @@
 
 import heapq
 from collections import Counter, deque
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from muster.kube.claims.devices import Devices
+from muster.kube.claims.volumes import Volumes
 from muster.kube.core.actions import Action
 from muster.kube.core.pods import Pod
 from muster.kube.core.topology_caches import CACHES
-from muster.kube.core.volumes import Volumes
 from muster.kube.load import cards_for
 from muster.kube.numa import Report
 from muster.model.node import CPU, GPU, MEMORY, amount_in_words
@@ -67,7 +69,8 @@ class ClusterView:
         self.engine = Engine()
         self.engine.score_zones_by(settings.zone_score)
         self.topology = CACHES[settings.topology_cache](self._note_resync)
-        self.volumes = Volumes()
+        self.volumes, self.devices = Volumes(self.engine.table), Devices(self.engine.table)
+        self.ledgers = (self.volumes, self.devices)
         self.nodes: dict[str, Node] = {}
         self.pods: dict[str, Pod] = {}
         self.budgets: dict[str, Budget] = {}
@@ -133,13 +136,8 @@ class ClusterView:
                 self.engine.charge(node.name, pod.request, pod.charged[1])
 
     def show_traits(self, node: Node, cause: str = "reported") -> None:
-        if node.traits:
-            limits, attached = self.volumes.attachments_on(node.name)
-            traits = node.traits
-            if limits:
-                traits = replace(traits, total={**traits.total, **limits}, booked=attached)
-            if self.engine.set_node(traits):
-                self.record(node, cause, _in_words(node.traits, attached))
+        if node.traits and self.engine.set_node(traits := self.volumes.with_limits(node.traits)):
+            self.record(node, cause, _in_words(node.traits, traits.booked))
 
     def show_zones(self, node: Node) -> None:
         """Copies the node's zones to the engine. Call it after changing the topology cache."""
@@ -183,7 +181,7 @@ class ClusterView:
         self._resynced = report
 
 
-def _in_words(traits: NodeTraits, attached: dict[str, int]) -> str:
+def _in_words(traits: NodeTraits, attached: Mapping[str, int]) -> str:
     words = [f"{len(traits.labels)} labels", *(f"taint {taint}" for taint in traits.taints)]
     words += ["cordoned"] * traits.cordoned + [f"{n} {name}" for name, n in attached.items()]
     return ", ".join(words)

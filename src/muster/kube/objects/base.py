@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from msgspec import Raw, Struct, defstruct
+from msgspec import Raw, Struct, defstruct, field
 
 from muster.kube.quantity import Quantity
 from muster.model.selectors import Operator
@@ -28,10 +28,27 @@ class Owner(Open, frozen=True):
     kind: str = ""
     name: str = ""
     controller: bool = False
+    uid: str = ""
 
 
-_METADATA_KEYS = """annotations deletionGracePeriodSeconds finalizers generation managedFields
-selfLink"""
+class Annotations(Open, frozen=True):
+    """Those that bear on scheduling, on whichever kind of object they are."""
+
+    bind_completed: str | None = field(default=None, name="pv.kubernetes.io/bind-completed")
+    selected_node: str = field(default="", name="volume.kubernetes.io/selected-node")
+    storage_class: str | None = field(default=None, name="volume.beta.kubernetes.io/storage-class")
+    is_default_class: str = field(default="", name="storageclass.kubernetes.io/is-default-class")
+    fingerprint: str = field(default="", name="topology.node.k8s.io/fingerprint")
+    topology_key: str = field(default="", name="muster/topology-key")
+    volcano_group: str = field(default="", name="scheduling.k8s.io/group-name")
+    newer_volcano_group: str = field(default="", name="scheduling.volcano.sh/group-name")
+    volcano_task: str = field(default="", name="volcano.sh/task-spec")
+    kai_group: str = field(default="", name="pod-group-name")
+    koordinator_group: str = field(default="", name="gang.scheduling.koordinator.sh/name")
+    yunikorn_group: str = field(default="", name="yunikorn.apache.org/task-group-name")
+
+
+_METADATA_KEYS = "deletionGracePeriodSeconds generation managedFields selfLink"
 
 
 class Metadata(passing_over(_METADATA_KEYS), frozen=True):  # type: ignore[misc,call-arg]
@@ -40,6 +57,8 @@ class Metadata(passing_over(_METADATA_KEYS), frozen=True):  # type: ignore[misc,
     namespace: str = ""
     uid: str = ""
     labels: Labels = {}
+    annotations: Annotations = Annotations()
+    finalizers: tuple[str, ...] = ()
     owner_references: tuple[Owner, ...] = ()
     resource_version: str = ""
     creation_timestamp: str | None = None
@@ -99,6 +118,15 @@ class Object(Open, frozen=True, kw_only=True):
     @property
     def name(self) -> str:
         return self.metadata.name or self.metadata.generate_name
+
+    @property
+    def key(self) -> str:
+        """Of an object that is in a namespace."""
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def is_being_deleted(self) -> bool:
+        return self.metadata.deletion_timestamp is not None
 
     @property
     def controller(self) -> Owner | None:

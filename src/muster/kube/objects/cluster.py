@@ -1,9 +1,7 @@
 """Nodes and their NUMA reports, namespaces, priority classes and disruption budgets."""
 
 from muster.kube.objects.base import (
-    Labels,
     LabelSelector,
-    Metadata,
     Named,
     Object,
     Open,
@@ -80,14 +78,9 @@ class Zone(Open, frozen=True):
     resources: tuple[ZoneResource, ...] = ()
 
 
-class AnnotatedMetadata(Metadata, frozen=True):  # type: ignore[call-arg]
-    annotations: Labels = {}
-
-
 class Topology(Object, frozen=True, kw_only=True):
     """A NodeResourceTopology, v1alpha2."""
 
-    metadata: AnnotatedMetadata
     zones: tuple[Zone, ...]
     attributes: tuple[Attribute, ...] = ()
     topology_policies: tuple[str, ...] = ()

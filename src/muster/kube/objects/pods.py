@@ -17,6 +17,7 @@ from muster.kube.objects.base import (
     Quantities,
     passing_over,
 )
+from muster.kube.objects.storage import ClaimTemplate
 
 Weight = Annotated[int, Meta(ge=1, le=100)]
 Port = Annotated[int, Meta(ge=0, le=65535)]
@@ -107,18 +108,27 @@ class ClaimSource(Open, frozen=True):
     claim_name: str
 
 
+class EphemeralSource(Open, frozen=True):
+    volume_claim_template: ClaimTemplate = ClaimTemplate()
+
+
+class ResourceClaimSource(Named, frozen=True):
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
 class Volume(Open, frozen=True):
     name: str = ""
     persistent_volume_claim: ClaimSource | None = None
+    ephemeral: EphemeralSource | None = None
     # These can keep a pod off a node in ways that are not worked out here.
-    ephemeral: Any = None
     gce_persistent_disk: Any = None
     aws_elastic_block_store: Any = None
     iscsi: Any = None
     rbd: Any = None
 
 
-_POD_KEYS = """ephemeralContainers terminationGracePeriodSeconds activeDeadlineSeconds dnsPolicy
+_POD_KEYS = """ephemeralContainers dnsPolicy
 serviceAccountName serviceAccount automountServiceAccountToken hostPID hostIPC hostUsers hostname
 shareProcessNamespace securityContext imagePullSecrets subdomain hostAliases dnsConfig os
 readinessGates enableServiceLinks setHostnameAsFQDN hostnameOverride"""
@@ -142,7 +152,9 @@ class PodSpec(passing_over(_POD_KEYS), frozen=True):  # type: ignore[misc,call-a
     scheduler_name: str = ""
     runtime_class_name: str = ""
     scheduling_gates: tuple[Named, ...] = ()
-    resource_claims: tuple[Named, ...] = ()
+    resource_claims: tuple[ResourceClaimSource, ...] = ()
+    active_deadline_seconds: int | None = None
+    termination_grace_period_seconds: int = 30
     volumes: tuple[Volume, ...] = ()
 
 
@@ -155,7 +167,9 @@ class ContainerStatus(Open, frozen=True):
 class PodStatus(Open, frozen=True):
     phase: str = ""
     reason: str = ""
+    start_time: str | None = None
     nominated_node_name: str = ""
+    resource_claim_statuses: tuple[ResourceClaimSource, ...] = ()
     conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()

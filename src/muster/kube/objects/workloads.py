@@ -14,6 +14,7 @@ from muster.kube.objects.base import (
     passing_over,
 )
 from muster.kube.objects.pods import PodSpec
+from muster.kube.objects.storage import ClaimTemplate
 from muster.model.spec import MAX_COUNT
 
 Replicas = Annotated[int, Meta(ge=0, le=MAX_COUNT)]
@@ -22,10 +23,6 @@ Replicas = Annotated[int, Meta(ge=0, le=MAX_COUNT)]
 class Template(Closed, frozen=True):
     spec: PodSpec
     metadata: Metadata = Metadata()
-
-
-class ClaimTemplate(Open, frozen=True):
-    metadata: Metadata
 
 
 class Ordinals(Open, frozen=True):
