@@ -5,12 +5,14 @@ would choose the domain for all, whether or not the rest fit there. So the domai
 and the members are kept inside it by a set of nodes to avoid.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from typing import NamedTuple
 
 from muster.model.request import AffinityTerm, Request
 from muster.model.selectors import NODE_NAME
 from muster.scheduler.engine import Engine
+
+MOST_PLANNED_FOR = 16
 
 
 class Domain(NamedTuple):
@@ -42,6 +44,24 @@ def choices(
         if keys and (fewest := _fewest(engine, request, keys, count, closed)):
             yield outside(engine, fewest)
         yield closed
+
+
+def ways_to_bar(
+    engine: Engine, request: Request, count: int, barred: set[str], hopeful: Container[str] = ()
+) -> list[set[str]]:
+    """The nodes that a plan for later may not use: one set, or one for each domain to try.
+
+    The domains are those with most room now, or `hopeful` nodes where some could be made.
+    """
+    found = required(engine, request, barred, if_empty=True) if count > 1 else None
+    if found is None:
+        return [barred]
+    free, rows = engine.room_by_row(request), engine.table.rows
+    emptiest = sorted(
+        (domain.nodes for domain in found if domain.room >= count),
+        key=lambda nodes: -sum(max(free[rows[name]], name in hopeful) for name in nodes),
+    )
+    return [outside(engine, nodes) for nodes in emptiest[:MOST_PLANNED_FOR]]
 
 
 def outside(engine: Engine, nodes: Iterable[str]) -> set[str]:

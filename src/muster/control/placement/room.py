@@ -9,8 +9,6 @@ from muster.scheduler import domains
 from muster.scheduler.queue.backfill import Occupant
 from muster.scheduler.queue.fair_queue import QueueClass
 
-_MOST_DOMAINS_TRIED = 16
-
 
 def occupant(cluster: Cluster, attempt: Attempt) -> Occupant:
     job = cluster.jobs.of(attempt)
@@ -44,27 +42,9 @@ def reserved_by_others(cluster: Cluster, waiting: QueueClass) -> set[str]:
 def ways_to_bar(
     cluster: Cluster, waiting: QueueClass, hopeful: Container[str] = ()
 ) -> list[set[str]]:
-    """The nodes that a plan for a class may not use: one set, or one for each domain to try.
-
-    The domains are those with most room now, or `hopeful` nodes where some could be made.
-    """
-    engine, barred = cluster.engine, reserved_by_others(cluster, waiting) | waiting.avoid
-    found = (
-        domains.required(engine, waiting.request, barred, if_empty=True)
-        if waiting.together > 1
-        else None
-    )
-    if found is None:
-        return [barred]
-    free = engine.room_by_row(waiting.request)
-    large = [domain.nodes for domain in found if domain.room >= waiting.together]
-    emptiest = sorted(
-        large,
-        key=lambda nodes: (
-            -sum(max(free[engine.table.rows[name]], name in hopeful) for name in nodes)
-        ),
-    )
-    return [domains.outside(engine, nodes) for nodes in emptiest[:_MOST_DOMAINS_TRIED]]
+    """The nodes that a plan for a class may not use: one set, or one for each domain to try."""
+    barred = reserved_by_others(cluster, waiting) | waiting.avoid
+    return domains.ways_to_bar(cluster.engine, waiting.request, waiting.together, barred, hopeful)
 
 
 def within_quota(cluster: Cluster, waiting: QueueClass, wanted: int) -> int:

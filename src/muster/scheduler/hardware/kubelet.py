@@ -114,20 +114,24 @@ def is_sure_without(
         return False  # The next report will tell.
     ways = list(islice(_ways_to_free(zones, staying, going), _MOST_GUESSES))
     if not ways or None in ways or len(ways) == _MOST_GUESSES:
-        # At worst, all that stays is in whichever zone is wanted.
-        worst: Free = {}
-        for stock in zones.stocks:
-            held = sum(dict(pod.whole).get(stock.name, 0) for pod in staying)
-            pairs = zip(stock.available, stock.allocatable, strict=True)
-            worst[stock.name] = [max(now, most - held) for now, most in pairs]
-        ways = [worst]
+        ways = [_free_at_worst(zones, staying)]
     return all(way and not refusal(after(zones, Admission([], way)), aligned) for way in ways)
 
 
-def could_admit(zones: Zones, aligned: Aligned) -> bool:
-    """Whether the node would admit the pod if it were empty."""
-    stocks = tuple(replace(stock, available=stock.allocatable) for stock in zones.stocks)
-    return not refusal(replace(zones, stocks=stocks, charges=(), doubt=""), aligned)
+def with_only(zones: Zones, staying: list[Aligned]) -> Zones:
+    """The zones at worst, once every other pod has ended and a report has shown it."""
+    settled = replace(zones, charges=(), doubt="")
+    return after(settled, Admission([], _free_at_worst(zones, staying)))
+
+
+def _free_at_worst(zones: Zones, staying: list[Aligned]) -> Free:
+    """As if all that stays were in whichever zone is wanted."""
+    worst: Free = {}
+    for stock in zones.stocks:
+        held = sum(dict(pod.whole).get(stock.name, 0) for pod in staying)
+        pairs = zip(stock.available, stock.allocatable, strict=True)
+        worst[stock.name] = [max(now, most - held) for now, most in pairs]
+    return worst
 
 
 def _is_admitted_in_any_order(zones: Zones, pods: list[Aligned]) -> bool:

@@ -80,7 +80,8 @@ class BackfillReservation:
         return [
             node
             for node in self.places
-            if _exceeds(asked, self._spare_on(node, table, occupants_of), table, node)
+            if (shape.aligned and ours.shape.aligned and _can_refuse(table, node))
+            or _exceeds(asked, self._spare_on(node, table, occupants_of), table, node)
         ]
 
     def bring_forward(self, now: float, table: NodeTable, occupants_of: OccupantsOf) -> None:
@@ -138,6 +139,8 @@ def competes(
     """Whether starting there would leave less of something that the one ahead is short of."""
     asked = dict(waiting.request.shape.amounts)
     is_plain = ahead.together == 1 and ahead.request.shape.numa != "single"
+    if ahead.request.shape.aligned and any(_can_refuse(table, node) for node in nodes):
+        is_plain = False
     if ahead.request.affinity.apart or _share_a_supply(waiting.request.shape, ahead.request.shape):
         return True
     return any(
@@ -147,6 +150,12 @@ def competes(
         for name, amount in ahead.request.shape.amounts
         if name in asked
     )
+
+
+def _can_refuse(table: NodeTable, node: str) -> bool:
+    """Whether its kubelet aligns pods. Spare amounts may then be in the wrong zone."""
+    zones = table.zones[table.rows[node]]
+    return bool(zones and zones.can_refuse)
 
 
 def _share_a_supply(one: Shape, other: Shape) -> bool:
