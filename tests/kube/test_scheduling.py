@@ -3,8 +3,9 @@ from random import Random
 import pytest
 
 from muster.kube import objects
-from muster.kube.core import explaining, intake, placing
-from muster.kube.core.actions import Announce, Evict, Tell
+from muster.kube.core import explaining, intake
+from muster.kube.core.actions import Announce, Tell
+from muster.kube.core.binding import bind_failed, eviction_failed
 from tests.support.kube_objects import container, topology, with_gpus
 from tests.support.kube_world import KubeWorld, read
 
@@ -16,20 +17,16 @@ def world():
     return world
 
 
-def evicted(world):
-    return sorted(action.pod.name for action in world.of_kind(Evict))
-
-
 def test_preemption_takes_the_fewest_and_lowest_and_only_if_that_helps(world):
     for name, cpu, priority in (("low", 1, 1), ("lower", 2, 0), ("equal", 1, 5)):
         world.pod(name, cpu, priority=priority, nodeName="a")
     world.pod("too-big", 4, priority=5)
     world.pod("polite", 2, priority=9, preemptionPolicy="Never")
     world.settle()
-    assert evicted(world) == []
+    assert world.evicted() == []
     world.pod("urgent", 2, priority=5)
     world.let_pass(120)
-    assert evicted(world) == ["lower"]
+    assert world.evicted() == ["lower"]
 
 
 def test_a_pod_of_higher_priority_takes_a_nominee_s_place_with_no_new_victim(world):
@@ -38,7 +35,7 @@ def test_a_pod_of_higher_priority_takes_a_nominee_s_place_with_no_new_victim(wor
         world.pod(name, 4, priority=priority)
         world.settle()
     world.delete("victim")
-    assert (world.settle(), evicted(world)) == ({"second": "a"}, ["victim"])
+    assert (world.settle(), world.evicted()) == ({"second": "a"}, ["victim"])
     world.let_pass(10)
     assert [action.nominated for action in world.of_kind(Tell) if action.pod.name == "first"][
         -1
@@ -52,7 +49,7 @@ def test_preemption_lifts_an_anti_affinity(world):
     apart = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
     world.pod("urgent", 1, priority=1, affinity=apart)
     world.settle()
-    assert evicted(world) == ["shunned"]
+    assert world.evicted() == ["shunned"]
 
 
 def test_cards_that_appear_after_their_pods_are_counted_as_held(world):
@@ -114,11 +111,11 @@ def test_in_any_order_of_events_no_node_is_over_committed_and_no_pod_forgotten(s
             if rng.random() < 0.8:
                 world.change(name, spec={"nodeName": node})
             else:
-                placing.bind_failed(world.view, world.view.pods[f"default/{name}"], "no")
+                bind_failed(world.view, world.view.pods[f"default/{name}"], "no")
         elif roll < 0.85 and name in world.pods and "nodeName" in world.pods[name]["spec"]:
             world.change(name, status={"phase": "Succeeded"})
         elif roll < 0.88 and (going := [pod for pod in world.view.pods.values() if pod.evicted]):
-            placing.eviction_failed(world.view, going[0])
+            eviction_failed(world.view, going[0])
         world.view.now += rng.choice([0, 0, 1, 6])
         binding |= world.settle(confirm=False)
         for each in world.view.nodes.values():
@@ -165,7 +162,7 @@ def test_a_nominee_moves_on_from_a_node_that_has_closed(world):
     world.settle()
     world.node("a", 1)
     world.let_pass(10)
-    assert evicted(world) == ["next", "stuck"]
+    assert world.evicted() == ["next", "stuck"]
 
 
 def test_a_zone_that_has_memory_available_but_none_allocatable_takes_pinned_pods(world):

@@ -152,7 +152,7 @@ def test_preemption_frees_a_zone_for_sure_and_waits_for_the_report_that_shows_it
     world.report("n", [2, 0], ["six", "five", "three"])
     world.pod("urgent", 8, pinned=True, priority=9)
     world.settle()
-    victims = {action.pod.name for action in world.of_kind(Evict)}
+    victims = {pod.name for action in world.of_kind(Evict) for pod in action.pods}
     assert victims in ({"six"}, {"five", "three"})
     for name in victims:
         world.delete(name)
@@ -191,7 +191,8 @@ def play(seed, cache):
         roll = rng.random()
         if roll < 0.3:
             sizes = [rng.randint(1, 4) for _ in range(rng.choice([1, 1, 2]))]
-            world.pod(f"p{number}", containers=[container(n, pinned=True) for n in sizes])
+            containers = [container(n, pinned=True) for n in sizes]
+            world.pod(f"p{number}", containers=containers, controller="ReplicaSet")
         elif roll < 0.55 and arrived:
             name = arrived.pop(rng.randrange(len(arrived)))
             admitted = admit(name)
@@ -210,7 +211,8 @@ def play(seed, cache):
         world.report("n", free(), held, scope=scope)
         if not (arrived := list(world.settle())):
             break
-    # It has filled the node: whatever still waits would be refused.
+    # It has filled the node: whatever still waits would be refused. No room is reserved, since
+    # a ReplicaSet's pods are not expected to end.
     assert refusals or not any(admit(pod.name) for pod in world.view.waiting)
     return refusals
 

@@ -84,3 +84,8 @@ def other_group_of(pod: objects.Pod) -> str:
 
 def name_in(key: str) -> str:
     return key.split("/", 2)[2]
+
+
+def title(key: str) -> str:
+    """`NAMESPACE/NAME`."""
+    return key.partition("/")[2]

@@ -54,7 +54,7 @@ def test_pods_are_bound_by_priority_and_those_that_wait_are_told_why(plane, home
         "low",
         "0/1 nodes are available: 1 node with too little cpu free (needs 2, the most is 1)",
     )
-    waits(plane, "claiming", "resourceClaims, which Muster does not implement")
+    waits(plane, "claiming", "its ResourceClaim x does not exist", "SchedulerError")
     assert {name for name, at in where(plane).items() if at} == {"foreign", "high"}
     assert "held by high (default, 1 instance, 2 cpu)" in home.muster("why", "default/low").stdout
     assert home.json("why", "high")[0]["decision"]["candidates"][0]["node"] == "a"
@@ -127,9 +127,10 @@ def test_volumes_bind_a_pod_to_nodes_that_can_reach_and_attach_them(plane, home)
 
     start(home, plane)
     create(plane, PODS, using("first", "one"))
-    waits(plane, "first", "one is not bound to a volume")
+    waits(plane, "first", "one is not bound to a volume", "SchedulerError")
+    done = {"metadata": {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}}}
     for name in ("one", "two"):
-        plane.call("PATCH", f"{CLAIMS}/{name}", {"spec": {"volumeName": name}})
+        plane.call("PATCH", f"{CLAIMS}/{name}", done | {"spec": {"volumeName": name}})
     assert bound(plane, "first") == "b"
     create(plane, PODS, using("second", "two"), using("sharing", "one"))
     waits(plane, "second", "as many volumes of disk.example.com as it can attach")
@@ -251,7 +252,7 @@ def test_it_rides_through_bookmarks_410_429_and_a_refused_bind(plane, home):
 
     with meddling(plane, meddle, watch_s=1) as kubeconfig:
         scheduler = start(home, plane, kubeconfig=kubeconfig)
-        waits(plane, "refused", "binding it to a failed: a webhook says no")
+        waits(plane, "refused", "binding it to a failed: a webhook says no", "SchedulerError")
         create(plane, PODS, pod("whole", 2))
         waits(plane, "whole", "too little cpu")
         blind.set()

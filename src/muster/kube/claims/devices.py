@@ -1,7 +1,7 @@
 """The ledger of ResourceClaims: which devices are taken, and how a claim comes to have its own."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -146,12 +146,14 @@ class Devices(Ledger):
         self._count(list(held), -1)
         return lambda: self._count(list(held), 1)
 
-    def deallocate(self, key: str, waiting_uids: Collection[str]) -> tuple[Write, ...]:
+    def deallocate(
+        self, key: str, is_waiting: Callable[[objects.Consumer], bool]
+    ) -> tuple[Write, ...]:
         """Frees a claim that only waiting pods have, so that they are not tied to its nodes."""
         claim = self.claims.get(key)
         if not (claim and claim.status.allocation) or key in self._placed:
             return ()
-        if any(consumer.uid not in waiting_uids for consumer in claim.status.reserved_for):
+        if not all(map(is_waiting, claim.status.reserved_for)):
             return ()
         self.changed[key] = None
         patch = {"status": dict.fromkeys(("allocation", "reservedFor", "devices"))}

@@ -20,6 +20,10 @@ class Write(NamedTuple):
     subresource: str
     patch: dict[str, Any]
 
+    @property
+    def version(self) -> str:
+        return str(self.patch["metadata"]["resourceVersion"])
+
 
 class Progress(NamedTuple):
     """How far a placed pod's claims have got. All three are empty when it can be bound."""
@@ -98,9 +102,13 @@ class Ledger(Supply):
                 del self._placed[key]
                 self._review_promise(key)
 
+    def may_land(self, write: Write) -> bool:
+        """False once the watch has shown another version of its object."""
+        return self._written.get(write.path) == write.version
+
     def note_refusal(self, write: Write) -> None:
         """Notes that a write surely did not land, and never will."""
-        if self._written.get(write.path) == write.patch["metadata"]["resourceVersion"]:
+        if self.may_land(write):
             del self._written[write.path]
             self.changed[write.claim] = None
             self._review_promise(write.claim)

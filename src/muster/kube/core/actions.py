@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from muster.kube.core.pods import Pod
+from muster.kube.claims.ledger import Write
+from muster.kube.core.pods import Gang, GroupStatus, Pod
 
 
 class Bind(NamedTuple):
@@ -12,7 +13,10 @@ class Bind(NamedTuple):
 
 
 class Evict(NamedTuple):
-    pod: Pod
+    """All are marked before any is deleted, so that the next leader can finish with a gang."""
+
+    pods: tuple[Pod, ...]
+    reason: str  # For their events.
     note: str
 
 
@@ -20,8 +24,16 @@ class Tell(NamedTuple):
     """Sets a waiting pod's condition and nominated node."""
 
     pod: Pod
+    reason: str
     message: str
     nominated: str
+
+
+class Report(NamedTuple):
+    """Sets a PodGroup's status."""
+
+    gang: Gang
+    status: GroupStatus
 
 
 class Announce(NamedTuple):
@@ -31,4 +43,4 @@ class Announce(NamedTuple):
     is_warning: bool = True
 
 
-Action = Bind | Evict | Tell | Announce
+Action = Bind | Evict | Write | Tell | Report | Announce

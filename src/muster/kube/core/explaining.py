@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from msgspec import msgpack
 
 from muster.errors import NotFound, Refused
-from muster.kube.core import placing
+from muster.kube.core import telling
 from muster.kube.core.pods import Pod
 from muster.kube.core.view import SHOWN, ClusterView
 from muster.model.api.nodes import ChangeView
@@ -44,18 +44,20 @@ def why(view: ClusterView, reference: str) -> Why:
             )
         else:
             answer.message = "it was bound by another scheduler, or before this one started"
+        if pod.waiting and pod.is_only_assigned:
+            awaited = pod.waiting.awaited or "the rest of its PodGroup"
+            is_refused = pod.waiting.not_before > view.now
+            answer.message = pod.waiting.told.message if is_refused else f"waiting for {awaited}"
         return answer
     waiting = pod.waiting
     assert waiting
-    answer.message = (
-        waiting.told[0] if waiting.not_before > view.now else placing.waiting_message(view, pod)
-    )
+    answer.reason, answer.message = telling.wait_of(view, pod)
+    if waiting.not_before > view.now:
+        answer.message = waiting.told.message
     answer.topology = TopologyBasis(view.settings.topology_cache, view.topology.generation, None)
-    answer.reason = (
-        waiting.held[0] if waiting.held else "nominated" if waiting.nominated else "queued"
-    )
     request = None if waiting.nominated else waiting.request
-    if request and not (refusal := view.engine.explain(request)).feasible:
+    is_for_room = answer.reason in telling.FOR_LACK_OF_ROOM
+    if request and is_for_room and not (refusal := view.engine.explain(request)).feasible:
         answer.refusal, answer.reason = refusal, refusal.reason
         answer.nearest = _nearest(view, request)
     return answer

@@ -1,12 +1,15 @@
 """Takes in what the API server says. Each function is given None for an object that has gone."""
 
+from datetime import datetime
+
 from msgspec.structs import replace
 
 from muster.documents.convert import BadValue
-from muster.kube import numa, objects, translate
-from muster.kube.core import queueing
+from muster.kube import groups, numa, objects, translate
+from muster.kube.core import backfill, queueing
 from muster.kube.core.actions import Announce
-from muster.kube.core.pods import ENDED, Pod, Waiting
+from muster.kube.core.gangs import status
+from muster.kube.core.pods import ENDED, PREEMPTED, Gang, Pod, Told, Waiting
 from muster.kube.core.view import Budget, ClusterView, Node
 from muster.model.request import Request
 from muster.model.zones import Zones
@@ -15,6 +18,7 @@ from muster.scheduler.table import NodeTraits
 REFUSALS = ("TopologyAffinityError", "SMTAlignmentError", "UnexpectedAdmissionError")
 FIRST_BACK_OFF_S = 10.0
 LONGEST_BACK_OFF_S = 300.0
+_SERVICE_CONTROLLERS = ("ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "Node")
 
 
 def take_node(view: ClusterView, name: str, source: objects.Node | None) -> None:
@@ -30,6 +34,8 @@ def take_node(view: ClusterView, name: str, source: objects.Node | None) -> None
         for pod in node.pods:
             view.release(pod, "is counted afresh")
     node.traits = traits
+    backfill.note_node_change(view, name)
+    view.to_advance |= {pod: None for pod in node.pods if pod.is_only_assigned}
     if traits is None:
         view.engine.set_zones(name, None)
         view.engine.table.remove_node(name)
@@ -69,8 +75,15 @@ def take_pod(view: ClusterView, key: str, source: objects.Pod | None, unreadable
             ours=is_ours,
             request=request,
             phase=source.status.phase or "Pending",
+            was_marked=any(
+                (each.type, each.status, each.reason) == ("DisruptionTarget", "True", PREEMPTED)
+                for each in source.status.conditions
+            ),
         )
         view.engine.add_to_mix(request)
+    pod.controller = controller.kind if (controller := source.controller) else ""
+    pod.is_permanent = spec.restart_policy == "Always" and pod.controller in _SERVICE_CONTROLLERS
+    _take_membership(view, pod, source)
     if spec.volumes or spec.resource_claims:
         for ledger in view.ledgers:
             ledger.note_user(key, source)
@@ -80,8 +93,11 @@ def take_pod(view: ClusterView, key: str, source: objects.Pod | None, unreadable
         pod.waiting = Waiting(source, view.now)
         view.waiting[pod] = None
         told = next((c for c in source.status.conditions if c.type == "PodScheduled"), None)
-        pod.waiting.told = (told.message if told else "", source.status.nominated_node_name)
+        said = (told.reason, told.message) if told else ("", "")
+        pod.waiting.told = Told(*said, source.status.nominated_node_name)
     pod.waiting.source, pod.waiting.unreadable = source, unreadable
+    if pod.is_only_assigned and request != pod.request:
+        queueing.leave_node(view, pod, "has changed")
     if not pod.node:
         if request != pod.request:
             queueing.withdraw_nomination(view, pod)
@@ -122,6 +138,30 @@ def take_limits(view: ClusterView, name: str, source: objects.CsiNode | None) ->
         view.show_traits(node)
 
 
+def take_storage_class(view: ClusterView, name: str, source: objects.StorageClass | None) -> None:
+    view.volumes.set_class(name, source)
+
+
+def take_driver(view: ClusterView, name: str, source: objects.CsiDriver | None) -> None:
+    view.volumes.set_driver(name, source)
+
+
+def take_capacity(view: ClusterView, key: str, source: objects.StorageCapacity | None) -> None:
+    view.volumes.set_capacity(key, source)
+
+
+def take_device_class(view: ClusterView, name: str, source: objects.DeviceClass | None) -> None:
+    view.devices.set_class(name, source)
+
+
+def take_slice(view: ClusterView, name: str, source: objects.ResourceSlice | None) -> None:
+    view.devices.set_slice(name, source)
+
+
+def take_resource_claim(view: ClusterView, key: str, source: objects.ResourceClaim | None) -> None:
+    view.devices.set_claim(key, source)
+
+
 def take_budget(view: ClusterView, key: str, source: objects.DisruptionBudget | None) -> None:
     view.budgets.pop(key, None)
     if source:
@@ -129,6 +169,51 @@ def take_budget(view: ClusterView, key: str, source: objects.DisruptionBudget | 
         view.budgets[key] = Budget(
             source.namespace, selector, status.disruptions_allowed, frozenset(status.disrupted_pods)
         )
+
+
+def take_group(view: ClusterView, key: str, source: objects.PodGroup | None, api: str) -> None:
+    gang, group = _gang(view, f"{api}/{key}"), groups.read_group(source) if source else None
+    if source and (gang.source is None or gang.source.metadata.uid != source.metadata.uid):
+        gang.seen_at, gang.reported = view.now, status.as_written(source)
+        gang.was_whole |= source.status.phase not in status.NEVER_WHOLE
+    has_changed, gang.source, gang.group = group != gang.group, source, group
+    for member in gang.members if has_changed else ():
+        if member.waiting and not member.node:
+            queueing.enqueue(view, member)
+    view.stale_gangs[gang] = None
+
+
+def _gang(view: ClusterView, key: str) -> Gang:
+    if key not in view.gangs:
+        view.gangs[key] = Gang(key)
+    return view.gangs[key]
+
+
+def _take_membership(view: ClusterView, pod: Pod, source: objects.Pod) -> None:
+    key = groups.group_of(source)
+    if pod.gang and pod.gang.key != key:
+        _leave_gang(view, pod)
+    if key and pod.gang is None:
+        pod.gang, pod.task = _gang(view, key), groups.task_of(source)
+        pod.gang.members[pod] = None
+        pod.gang.ours |= source.spec.scheduler_name == view.settings.name
+        view.note_member_change(pod)
+
+
+def _leave_gang(view: ClusterView, pod: Pod) -> None:
+    if pod.gang:
+        view.note_member_change(pod)
+        del pod.gang.members[pod]
+        pod.gang = None
+
+
+def _end_of(view: ClusterView, source: objects.Pod) -> float:
+    """When a bound pod will have gone, at the latest."""
+    if deleted := source.metadata.deletion_timestamp:
+        return datetime.fromisoformat(deleted).timestamp()
+    started = source.spec.active_deadline_seconds and source.status.start_time
+    since = datetime.fromisoformat(started).timestamp() if started else view.now
+    return since + queueing.longest_s_of(source.spec)
 
 
 def _cards_of(traits: NodeTraits) -> object:
@@ -140,6 +225,7 @@ def _is_only_bound(before: objects.Pod, now: objects.Pod) -> bool:
     return (
         replace(before.spec, node_name=now.spec.node_name) == now.spec
         and before.metadata.labels == now.metadata.labels
+        and before.metadata.annotations == now.metadata.annotations
         and not (now.metadata.deletion_timestamp or now.status.container_statuses)
         and now.status.resources is None
     )
@@ -147,12 +233,14 @@ def _is_only_bound(before: objects.Pod, now: objects.Pod) -> bool:
 
 def _take_bound(view: ClusterView, pod: Pod, source: objects.Pod, request: Request) -> None:
     name, phase = source.spec.node_name, source.status.phase or "Pending"
+    pod.ends_at = _end_of(view, source)
     was_waiting, was_live = pod.waiting is not None, pod.phase not in ENDED
     if not was_waiting and (pod.node, pod.phase, pod.request) == (name, phase, request):
         return
     if was_waiting:
         queueing.withdraw_nomination(view, pod)
         queueing.dequeue(view, pod)
+        queueing.withdraw_promises(view, pod)
         del view.waiting[pod]
         pod.waiting = None
     if pod.node != name:
@@ -180,6 +268,7 @@ def _remove(view: ClusterView, pod: Pod) -> None:
     queueing.leave_node(view, pod, "was deleted")
     for ledger in view.ledgers:
         ledger.note_user(pod.key, None)
+    _leave_gang(view, pod)
     del view.pods[pod.key]
     view.waiting.pop(pod, None)
     pod.waiting = None

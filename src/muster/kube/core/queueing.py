@@ -1,16 +1,20 @@
 """Moves a pod between the queue, a nomination and a node."""
 
-from muster.kube import translate
-from muster.kube.core.pods import ENDED, Pod
+from muster.kube import groups, objects, translate
+from muster.kube.core.pods import ENDED, Gang, Pod
 from muster.kube.core.view import ClusterView, Node
 from muster.kube.requests import NOT_IMPLEMENTED, request_of
 from muster.kube.translate import Held
 from muster.model.request import Request
+from muster.scheduler.queue.fair_queue import NO_LIMIT, QueueClass
 from muster.scheduler.queue.queue import QueueKey
 
 
 def enqueue(view: ClusterView, pod: Pod) -> None:
-    """Works out afresh what a pod that has no node asks for, and whether it may be tried."""
+    """Works out afresh what a pod that has no node asks for, and whether it may be tried.
+
+    A member of a gang that lacks its minimum is not queued by itself: its gang is.
+    """
     waiting = pod.waiting
     assert waiting
     before = (waiting.request, waiting.held)
@@ -19,23 +23,38 @@ def enqueue(view: ClusterView, pod: Pod) -> None:
     waiting.held = None if isinstance(wanted, Request) else wanted
     if waiting.held:
         withdraw_nomination(view, pod)
-    if waiting.request and not waiting.nominated and waiting.not_before <= view.now:
+    is_alone = pod.gang is None or pod.gang.has_minimum
+    if is_alone and waiting.request and not waiting.nominated and waiting.not_before <= view.now:
         if waiting.queue_key is None:
             view.unjudged[pod] = None
         waiting.queue_key = QueueKey(-pod.priority, f"{pod.created} {pod.key}")
         view.queued[waiting.queue_key] = pod
-        view.queue.add(waiting.queue_key, waiting.request)
+        view.queue.add(waiting.queue_key, class_of(pod))
     else:
         dequeue(view, pod)
     if before != (waiting.request, waiting.held):
         view.unjudged[pod] = None
+    view.note_member_change(pod)
 
 
-def dequeue(view: ClusterView, pod: Pod) -> None:
-    if pod.waiting and pod.waiting.queue_key:
-        view.queue.discard(pod.waiting.queue_key)
-        del view.queued[pod.waiting.queue_key]
-        pod.waiting.queue_key = None
+def dequeue(view: ClusterView, entry: Pod | Gang) -> None:
+    state = entry if isinstance(entry, Gang) else entry.waiting
+    if state and state.queue_key:
+        view.queue.discard(state.queue_key)
+        del view.queued[state.queue_key]
+        state.queue_key = None
+
+
+def class_of(pod: Pod) -> QueueClass:
+    """The class of a pod that waits by itself. No reservation bars a DaemonSet's from its node."""
+    assert pod.waiting
+    longest_s, service = longest_s_of(pod.waiting.source.spec), pod.controller == "DaemonSet"
+    return QueueClass(pod.wanted, frozenset(), "", pod.priority, longest_s, 1, "daemon" * service)
+
+
+def longest_s_of(spec: objects.PodSpec) -> float:
+    """How long a pod can last from its start."""
+    return (spec.active_deadline_seconds or NO_LIMIT) + spec.termination_grace_period_seconds
 
 
 def withdraw_nomination(view: ClusterView, pod: Pod) -> None:
@@ -52,6 +71,7 @@ def enter_node(view: ClusterView, pod: Pod, node: Node) -> None:
     pod.node, node.pods[pod] = node.name, None
     view.topology.pod_changed(node.name, pod)
     view.show_zones(node)
+    view.note_member_change(pod)
     _note_volumes(view, pod, node, holds=pod.phase not in ENDED)
 
 
@@ -65,8 +85,15 @@ def leave_node(view: ClusterView, pod: Pod, words: str) -> None:
     view.topology.pod_gone(node.name, pod)
     view.show_zones(node)
     view.to_recheck |= node.nominees
+    view.note_member_change(pod)
+    withdraw_promises(view, pod)
     _note_volumes(view, pod, node, holds=False)
     view.tidy(node)
+
+
+def withdraw_promises(view: ClusterView, pod: Pod) -> None:
+    for ledger in view.ledgers:
+        ledger.withdraw(pod.key)
 
 
 def take_changed_claims(view: ClusterView) -> None:
@@ -74,10 +101,13 @@ def take_changed_claims(view: ClusterView) -> None:
     for ledger in view.ledgers:
         changed, ledger.changed = ledger.changed, {}
         for key in dict.fromkeys(key for claim in changed for key in ledger.users.get(claim, ())):
-            if (pod := view.pods[key]).node:
-                view.show_traits(view.nodes[pod.node], "volumes")
-            elif pod.waiting:
+            pod = view.pods[key]
+            if pod.is_only_assigned:
+                view.to_advance[pod] = None
+            if pod.waiting and not pod.node:
                 enqueue(view, pod)
+            elif ledger is view.volumes:
+                view.show_traits(view.nodes[pod.node], "volumes")
 
 
 def _note_volumes(view: ClusterView, pod: Pod, node: Node, *, holds: bool) -> None:
@@ -91,14 +121,8 @@ def _wanted(view: ClusterView, pod: Pod) -> Request | Held:
     source = pod.waiting.source
     if held := translate.gated(source.spec):
         return held
-    if lacking := next(translate.unhonoured(source.spec), pod.waiting.unreadable):
+    lacking = next(translate.unhonoured(source.spec), pod.waiting.unreadable)
+    if lacking := lacking or groups.other_group_of(source):
         return Held(NOT_IMPLEMENTED, f"it has {lacking}, which Muster does not implement")
-    wanted = request_of(source, view.ledgers, None)
-    if source.spec.resource_claims or (isinstance(wanted, Request) and wanted.shape.needs):
-        lacking = (
-            "resourceClaims"
-            if source.spec.resource_claims
-            else "a claim that waits for its first consumer"
-        )
-        return Held(NOT_IMPLEMENTED, f"it has {lacking}, which Muster does not implement")
+    wanted = request_of(source, view.ledgers, pod.gang.group if pod.gang else None)
     return wanted if isinstance(wanted, Held) else view.shared(wanted)

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter, deque
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from muster.kube.claims.devices import Devices
 from muster.kube.claims.volumes import Volumes
 from muster.kube.core.actions import Action
-from muster.kube.core.pods import Pod
+from muster.kube.core.pods import Gang, Pod
 from muster.kube.core.topology_caches import CACHES
 from muster.kube.load import cards_for
 from muster.kube.numa import Report
@@ -22,6 +22,8 @@ from muster.model.wire.attempts import Grant
 from muster.model.wording import counted
 from muster.model.zones import Zones, ZoneScore
 from muster.scheduler.engine import Engine
+from muster.scheduler.queue.backfill import BackfillReservation
+from muster.scheduler.queue.fair_queue import QueueClass
 from muster.scheduler.queue.queue import Queue, QueueKey
 from muster.scheduler.table import NodeTraits
 
@@ -62,10 +64,21 @@ class Budget:
     disrupted: frozenset[str]  # Pods that it has counted as gone already.
 
 
+@dataclass
+class Backfill:
+    reservations: dict[QueueClass, BackfillReservation] = field(default_factory=dict)
+    planned_at: dict[QueueClass, float] = field(default_factory=dict)
+    has_changed: bool = False  # Since the sleepers were last woken.
+    # Caches: the nodes that are closed to each class, and the sleepers that may reserve next.
+    closed: dict[Hashable, dict[str, BackfillReservation]] = field(default_factory=dict)
+    watched: list[tuple[QueueKey, QueueClass]] | None = None
+
+
 class ClusterView:
     def __init__(self, settings: Settings, now: float) -> None:
         self.settings = settings
         self.now = now
+        self.current_since = now  # When the watches last recovered from an outage.
         self.engine = Engine()
         self.engine.score_zones_by(settings.zone_score)
         self.topology = CACHES[settings.topology_cache](self._note_resync)
@@ -75,18 +88,22 @@ class ClusterView:
         self.pods: dict[str, Pod] = {}
         self.budgets: dict[str, Budget] = {}
         self.priorities: Counter[int] = Counter()  # Of the pods that are charged.
-        self.queue: Queue[Request] = Queue()
-        self.queued: dict[QueueKey, Pod] = {}
+        self.gangs: dict[str, Gang] = {}
+        self.stale_gangs: dict[Gang, None] = {}  # Those in which something has changed.
+        self.queue: Queue[QueueClass] = Queue()
+        self.queued: dict[QueueKey, Pod | Gang] = {}
+        self.backfill = Backfill()
         self.waiting: dict[Pod, None] = {}
         self.unjudged: dict[Pod, None] = {}  # If they do not fit, they have yet to be told why.
         self.to_recheck: dict[Pod, None] = {}  # Nominees whose node has changed.
-        # Preemption found nothing for this request and priority: when, and at which relief.
-        self.hopeless: dict[tuple[Request, int], tuple[float, int]] = {}
-        self.searches = 0  # For victims, each of which goes through every pod.
+        self.to_advance: dict[Pod, None] = {}  # Assigned pods that may be nearer to their binds.
+        # Preemption found nothing for this class: when, and at which relief.
+        self.hopeless: dict[QueueClass, tuple[float, int]] = {}
+        self.searches = 0  # For victims or reservations. Each may go through every pod.
         self.woken_at = 0
         self.reviewed = (now, 0)  # When waiting pods were last judged again, and the generation.
         self.dirty_since: dict[str, float] = {}
-        self.timers: list[tuple[float, str, str]] = []  # When, "pod" or "node", and which.
+        self.timers: list[tuple[float, str, str]] = []  # When, what kind, and whose.
         self.actions: list[Action] = []
         self.notes: list[tuple[str, str, dict[str, object]]] = []  # Log lines.
         self.counts: Counter[str] = Counter()  # For metrics.
@@ -101,6 +118,10 @@ class ClusterView:
     def tidy(self, node: Node) -> None:
         if not (node.traits or node.pods or node.nominees):
             self.nodes.pop(node.name, None)
+
+    def note_member_change(self, pod: Pod) -> None:
+        if pod.gang:
+            self.stale_gangs[pod.gang] = None
 
     def shared(self, request: Request) -> Request:
         """Interns a request, which saves memory and makes comparing it a pointer check."""

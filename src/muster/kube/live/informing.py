@@ -1,4 +1,7 @@
-"""Tells users what the scheduler does, in pods' conditions and in Events. These can wait."""
+"""Tells users what the scheduler does, in the status of pods and PodGroups, and in Events.
+
+These can wait.
+"""
 
 import asyncio
 import secrets
@@ -8,22 +11,24 @@ from datetime import UTC, datetime
 
 import structlog
 
-from muster.kube.core.actions import Announce, Tell
-from muster.kube.core.pods import Pod
+from muster.kube import groups
+from muster.kube.core.actions import Announce, Report, Tell
+from muster.kube.core.pods import Gang, GroupStatus, Pod
 from muster.kube.core.view import ClusterView
-from muster.kube.live.api import STRATEGIC_PATCH, ApiError
+from muster.kube.live.api import MERGE_PATCH, STRATEGIC_PATCH, ApiError
 
 log = structlog.get_logger()
 _TELLERS = 4
 _EVENT_PAUSE_S = 0.1  # While binds wait, since an event costs the API server as much as one.
 _MOST_EVENTS = 10_000  # Waiting to be sent. The oldest are dropped.
 _RETRY_S = 0.5
+_GROUP_FIELDS = ("phase", "running", "succeeded", "failed")
 
 
 class Informer:
     def __init__(
         self,
-        call: Callable[..., Awaitable[None]],
+        call: Callable[..., Awaitable[bytes]],
         view: ClusterView,
         identity: str,
         is_busy: Callable[[], bool],
@@ -33,12 +38,16 @@ class Informer:
         self._identity = identity
         self._is_busy = is_busy
         self._conditions: dict[Pod, Tell] = {}  # Only the latest for each.
+        self._statuses: dict[Gang, Report] = {}  # Likewise.
+        self._reporting: set[Gang] = set()  # One write at a time for each, to keep their order.
         self._events: deque[Announce] = deque(maxlen=_MOST_EVENTS)
         self._has_news = asyncio.Event()
 
-    def take(self, action: Tell | Announce) -> None:
+    def take(self, action: Tell | Report | Announce) -> None:
         if isinstance(action, Tell):
             self._conditions[action.pod] = action
+        elif isinstance(action, Report):
+            self._statuses[action.gang] = action
         else:
             self._view.counts["events_dropped"] += len(self._events) == _MOST_EVENTS
             self._events.append(action)
@@ -51,6 +60,10 @@ class Informer:
         while True:
             if self._conditions:
                 await self._tell(self._conditions.pop(next(iter(self._conditions))))
+            elif gang := next((g for g in self._statuses if g not in self._reporting), None):
+                self._reporting.add(gang)
+                await self._report(self._statuses.pop(gang))
+                self._reporting.remove(gang)
             elif self._events and self._is_busy() and len(self._events) < _MOST_EVENTS * 0.9:
                 await asyncio.sleep(_EVENT_PAUSE_S)
             elif self._events:
@@ -63,11 +76,11 @@ class Informer:
         pod, waiting = tell.pod, tell.pod.waiting
         if waiting is None:
             return
-        if pod.node:
-            waiting.told = ("", waiting.told[1])  # So it is told after all, if this bind fails too.
+        if waiting.sent_at is not None:
+            waiting.told = waiting.told._replace(message="")  # It is told if this bind fails too.
             return
         source = waiting.source
-        condition = condition_of("PodScheduled", "False", "Unschedulable", tell.message)
+        condition = condition_of("PodScheduled", "False", tell.reason, tell.message)
         if any((c.type, c.status) == ("PodScheduled", "False") for c in source.status.conditions):
             del condition["lastTransitionTime"]
         # The version keeps this from landing on a pod that has been bound meanwhile.
@@ -81,9 +94,31 @@ class Informer:
             if error.status == 409 and waiting.source is not source:
                 self._conditions.setdefault(pod, tell)
             else:
-                waiting.told = ("", waiting.told[1])  # It is told again at the next review.
+                waiting.told = waiting.told._replace(message="")  # It is told at the next review.
             if error.status not in (0, 404, 409):
                 log.warning("cannot set a pod's condition", pod=pod.key, why=str(error))
+
+    async def _report(self, report: Report) -> None:
+        gang, status = report
+        if (source := gang.source) is None:
+            return
+        api = gang.key.partition("/")[0]
+        prefix = f"/apis/{api}/{groups.VERSIONS[api]}"
+        path = f"{prefix}/namespaces/{source.namespace}/podgroups/{source.name}"
+        written: dict[str, object] = {name: getattr(status, name) for name in _GROUP_FIELDS}
+        if api == groups.VOLCANO:
+            written["conditions"] = _volcano_conditions(status)
+        patch = {"metadata": {"uid": source.metadata.uid}, "status": written}
+        for subresource in ("/status", ""):  # Volcano's definition has had none.
+            try:
+                await self._call("PATCH", path + subresource, patch, MERGE_PATCH)
+            except ApiError as error:
+                if error.status == 404:
+                    continue
+                gang.reported = GroupStatus()  # It is written again at the next review.
+                if error.status not in (0, 409):
+                    log.warning("cannot set a PodGroup's status", group=gang.key, why=str(error))
+            return
 
     async def _announce(self, event: Announce) -> None:
         about = event.about
@@ -109,6 +144,13 @@ class Informer:
             self._view.counts["events_dropped"] += 1
             log.debug("an event was not sent", why=str(error))
             await asyncio.sleep(_RETRY_S * (not error.status))
+
+
+def _volcano_conditions(status: GroupStatus) -> list[dict[str, str]]:
+    if status.reason:
+        return [condition_of("Unschedulable", "True", status.reason, status.message)]
+    is_scheduled = status.phase in ("Running", "Completed")
+    return [condition_of("Scheduled", "True", "MinimumBound", "")] * is_scheduled
 
 
 def path_of(pod: Pod) -> str:

@@ -13,6 +13,7 @@ _COUNTS = {
     "bound": "Pods bound.",
     "bind_failures": "Binds that were refused and undone.",
     "preemptions": "Pods evicted for one of higher priority.",
+    "gang_timeouts": "Times that a gang stayed half bound for its whole timeout.",
     "admission_refusals": "Pods that a kubelet refused at admission.",
     "lasting_mismatches": "Alarms about a node whose topology report does not match its pods.",
     "events_dropped": "Events that could not be sent.",

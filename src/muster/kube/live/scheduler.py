@@ -10,7 +10,7 @@ import structlog
 from msgspec import Raw
 
 from muster.documents.convert import BadValue
-from muster.kube import objects
+from muster.kube import groups, objects
 from muster.kube.core import intake, placing
 from muster.kube.core.view import ClusterView, Settings
 from muster.kube.live.api import Api
@@ -25,7 +25,26 @@ _TOPOLOGIES = Kind(
     "/apis/topology.node.k8s.io/v1alpha2/noderesourcetopologies",
     objects.Topology,
     intake.take_topology,
-    True,
+    may_be_absent=True,
+)
+_STORAGE, _DEVICES = "/apis/storage.k8s.io/v1", "/apis/resource.k8s.io/v1"
+# Without these, only the pods that need them wait. So an older server, or an older role, will do.
+_optional = partial(Kind, may_be_absent=True, may_be_forbidden=True)
+_OPTIONAL = (
+    _optional(f"{_STORAGE}/storageclasses", objects.StorageClass, intake.take_storage_class),
+    _optional(f"{_STORAGE}/csidrivers", objects.CsiDriver, intake.take_driver),
+    _optional(f"{_STORAGE}/csistoragecapacities", objects.StorageCapacity, intake.take_capacity),
+    _optional(f"{_DEVICES}/deviceclasses", objects.DeviceClass, intake.take_device_class),
+    _optional(f"{_DEVICES}/resourceslices", objects.ResourceSlice, intake.take_slice),
+    _optional(f"{_DEVICES}/resourceclaims", objects.ResourceClaim, intake.take_resource_claim),
+    *(
+        _optional(
+            f"/apis/{api}/{version}/podgroups",
+            objects.PodGroup,
+            partial(intake.take_group, api=api),
+        )
+        for api, version in groups.VERSIONS.items()
+    ),
 )
 # Each group is listed after the one before: a report means nothing without the pods that it covers.
 STAGES = (
@@ -34,8 +53,9 @@ STAGES = (
         Kind("/api/v1/namespaces", objects.Namespace, intake.take_namespace),
         Kind("/api/v1/persistentvolumeclaims", objects.Claim, intake.take_claim),
         Kind("/api/v1/persistentvolumes", objects.PersistentVolume, intake.take_volume),
-        Kind("/apis/storage.k8s.io/v1/csinodes", objects.CsiNode, intake.take_limits),
+        Kind(f"{_STORAGE}/csinodes", objects.CsiNode, intake.take_limits),
         Kind("/apis/policy/v1/poddisruptionbudgets", objects.DisruptionBudget, intake.take_budget),
+        *_OPTIONAL,
     ),
     (_PODS,),
     (_TOPOLOGIES,),
@@ -50,6 +70,7 @@ class Scheduler:
         self.view = ClusterView(settings, self._now())
         self.placing_s = 0.0
         self._due = asyncio.Event()
+        self._was_current = False
         self._writer = Writer(api, self.view, identity, may_write, self._due.set)
         self._stages = [
             [Watch(api, kind, partial(self._take, kind), self._due.set) for kind in kinds]
@@ -86,8 +107,11 @@ class Scheduler:
         self._due.clear()
         view.now = self._now()
         if is_current := self.is_current:
+            if not self._was_current:
+                view.current_since = view.now
             more = placing.step(view, self._writer.room)
             self.placing_s += self._now() - view.now
+        self._was_current = is_current
         actions, view.actions = view.actions, []
         for action in actions:
             self._writer.take(action)

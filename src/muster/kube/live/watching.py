@@ -28,6 +28,7 @@ class Kind(NamedTuple):
     type: type[Any]
     take: Callable[..., None]
     may_be_absent: bool = False  # A custom resource, whose definition can come and go.
+    may_be_forbidden: bool = False  # It then counts as absent, unless it has been listed before.
 
 
 class _Metadata(Struct, rename="camel", gc=False):
@@ -74,11 +75,12 @@ class Watch:
         self._version = ""
 
     async def run(self) -> None:
-        pause_s, last_problem = _FIRST_RETRY_S, ""
+        pause_s, last_problem, was_listed = _FIRST_RETRY_S, "", False
         while True:
             try:
                 if not self._version:
                     await self._list()
+                    was_listed = True
                 await self._watch()
                 pause_s, last_problem = _FIRST_RETRY_S, ""
             except (ApiError, msgspec.DecodeError) as error:
@@ -87,7 +89,11 @@ class Watch:
                 # Too old, or too new for a server that has been put back from a backup.
                 if status in (404, 410, 504) or "oo large resource version" in str(error):
                     self._version = ""
-                if status == 404 and self.kind.may_be_absent:
+                is_forbidden = status == 403 and self.kind.may_be_forbidden and not was_listed
+                if is_forbidden and str(error) != last_problem:
+                    log.warning("may not watch; apply the newest rbac.yaml", path=self.kind.path)
+                    last_problem = str(error)
+                if is_forbidden or (status == 404 and self.kind.may_be_absent):
                     self._replace_all(set())
                     self._set_current()
                     await asyncio.sleep(_ABSENT_RETRY_S)
@@ -154,3 +160,11 @@ class Watch:
 
 def _key_of(metadata: _Metadata) -> str:
     return f"{metadata.namespace}/{metadata.name}" if metadata.namespace else metadata.name
+
+
+def version_in(document: bytes) -> str:
+    """The resource version of an object. Empty if the document is no object."""
+    try:
+        return _decode_head(document).metadata.resource_version
+    except msgspec.DecodeError:
+        return ""
