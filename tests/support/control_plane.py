@@ -13,6 +13,7 @@ from pathlib import Path
 
 import yaml
 
+from muster.kube.groups import PLUGINS, VERSIONS
 from muster.server.net import certificates
 from tests.support import needs
 from tests.support.cluster import eventually
@@ -20,6 +21,8 @@ from tests.support.cluster import eventually
 TOPOLOGIES = "/apis/topology.node.k8s.io/v1alpha2/noderesourcetopologies"
 PODS = "/api/v1/namespaces/default/pods"
 NODES = "/api/v1/nodes"
+CRD = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+GROUPS = {api: f"/apis/{api}/{v}/namespaces/default/podgroups" for api, v in VERSIONS.items()}
 AT_ONCE = {"gracePeriodSeconds": 0}
 
 
@@ -107,6 +110,37 @@ class ControlPlane:
                 )
 
         eventually(is_ready)
+
+    def start_controllers(self, *names):
+        """Those of the controller manager, which then serves nothing and leads without a lease."""
+        access = json.loads(self.kubeconfig.read_text())
+        access["users"][0]["user"]["token"] = self.token
+        (kubeconfig := self.directory / "kubeconfig-controllers").write_text(json.dumps(access))
+        self._start(
+            needs.program("kube-controller-manager"),
+            *(f"--kubeconfig={kubeconfig}", "--leader-elect=false", "--kube-api-qps=200"),
+            *("--bind-address=127.0.0.1", "--secure-port=0", "--pvclaimbinder-sync-period=1s"),
+            "--controllers=" + ",".join(f"{name}-controller" for name in names),
+            f"--flex-volume-plugin-dir={self.directory}/plugins",
+        )
+
+    def define_pod_groups(self):
+        """Only scheduler-plugins' has its status as a subresource, so that both ways are tested."""
+        schema = {
+            "openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+        }
+        for api, name in VERSIONS.items():
+            version = {"name": name, "served": True, "storage": True, "schema": schema}
+            version["subresources"] = {"status": {}} if api == PLUGINS else {}
+            names = {"plural": "podgroups", "kind": "PodGroup"}
+            spec = {"group": api, "scope": "Namespaced", "names": names, "versions": [version]}
+            self.call("POST", CRD, {"metadata": {"name": f"podgroups.{api}"}, "spec": spec})
+
+        def are_served():
+            with suppress(ApiError):
+                return all(self.call("GET", path) for path in GROUPS.values())
+
+        eventually(are_served)
 
     def kill(self, name):
         with self.processes.pop(name) as process:

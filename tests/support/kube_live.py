@@ -12,7 +12,10 @@ from tests.support.control_plane import (
 EVENTS = "/apis/events.k8s.io/v1/namespaces/default/events"
 CLAIMS = "/api/v1/namespaces/default/persistentvolumeclaims"
 BUDGETS = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
-CRD = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+VOLUMES = "/api/v1/persistentvolumes"
+STORAGE = "/apis/storage.k8s.io/v1"
+DEVICES = "/apis/resource.k8s.io/v1"
+DEVICE_CLAIMS = f"{DEVICES}/namespaces/default/resourceclaims"
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/muster"
 
 

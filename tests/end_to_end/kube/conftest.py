@@ -5,13 +5,33 @@ import pytest
 from tests.support.cluster import Cluster
 from tests.support.control_plane import (
     AT_ONCE,
+    GROUPS,
     NODES,
     PODS,
     TOPOLOGIES,
     ApiError,
     ControlPlane,
 )
-from tests.support.kube_live import BUDGETS, CLAIMS, EVENTS, LEASE
+from tests.support.kube_live import (
+    BUDGETS,
+    CLAIMS,
+    DEVICE_CLAIMS,
+    DEVICES,
+    EVENTS,
+    LEASE,
+    STORAGE,
+    VOLUMES,
+)
+
+KEPT_BY_FINALIZERS = (DEVICE_CLAIMS, VOLUMES)
+MADE_BY_TESTS = (
+    *(PODS, NODES, EVENTS, CLAIMS, BUDGETS, TOPOLOGIES, LEASE, *GROUPS.values()),
+    *(f"{STORAGE}/{kind}" for kind in ("storageclasses", "csidrivers", "csinodes")),
+    *(f"{DEVICES}/{kind}" for kind in ("deviceclasses", "resourceslices")),
+    f"{STORAGE}/namespaces/default/csistoragecapacities",
+    f"{DEVICES}/namespaces/default/resourceclaimtemplates",
+    "/apis/apps/v1/namespaces/default/statefulsets",
+)
 
 
 @pytest.fixture(scope="session")
@@ -22,13 +42,19 @@ def standing():
             plane.call("POST", "/apis/scheduling.k8s.io/v1/priorityclasses", body)
         body = {"metadata": {"name": "p10-never"}, "value": 10, "preemptionPolicy": "Never"}
         plane.call("POST", "/apis/scheduling.k8s.io/v1/priorityclasses", body)
+        plane.define_pod_groups()
         yield plane
 
 
 @pytest.fixture
 def plane(standing):
     yield standing
-    for path in (PODS, NODES, EVENTS, CLAIMS, BUDGETS, TOPOLOGIES, LEASE):
+    if "kube-controller-manager" in standing.processes:
+        standing.kill("kube-controller-manager")
+    for path in KEPT_BY_FINALIZERS:
+        for name in standing.items(path):
+            standing.call("PATCH", f"{path}/{name}", {"metadata": {"finalizers": None}})
+    for path in (*KEPT_BY_FINALIZERS, *MADE_BY_TESTS):
         with suppress(ApiError):
             standing.call("DELETE", path, AT_ONCE)
 

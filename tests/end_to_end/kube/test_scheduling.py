@@ -14,13 +14,13 @@ from tests.support import needs
 from tests.support.cluster import Cluster, eventually
 from tests.support.control_plane import (
     AT_ONCE,
+    CRD,
     NODES,
     PODS,
 )
 from tests.support.kube_live import (
     BUDGETS,
     CLAIMS,
-    CRD,
     bound,
     create,
     get,
@@ -33,6 +33,8 @@ from tests.support.kube_live import (
 from tests.support.kube_objects import node, pod
 from tests.support.kubelets import Kubelets
 from tests.support.meddling import meddling
+
+TOPOLOGY_DEFINITION = "noderesourcetopologies.topology.node.k8s.io"
 
 
 def test_pods_are_bound_by_priority_and_those_that_wait_are_told_why(plane, home):
@@ -145,9 +147,10 @@ def test_a_burst_onto_two_zone_nodes(plane, home, cache):
     """Each zone of 8 holds two pods of 3, though each node has room for five."""
     start(home, plane, "--topology-cache", cache)
     eventually(lambda: "scheduling" in log_of(home))
-    if not plane.items(CRD):  # The first time, it comes after the scheduler has started.
+    # The first time, it comes after the scheduler has started.
+    if TOPOLOGY_DEFINITION not in plane.items(CRD):
         plane.apply(needs.shared("data/nrt/crd.yaml"))
-    eventually(lambda: "Established" in str(plane.items(CRD)))
+    eventually(lambda: "Established" in str(plane.items(CRD)[TOPOLOGY_DEFINITION]))
     with Kubelets(plane, "abcd", zone_cpus=8) as kubelets:
         eventually(
             lambda: all("topology generation" in home.muster("history", n).stdout for n in "abcd")
