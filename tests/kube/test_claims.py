@@ -180,3 +180,12 @@ def test_a_gang_s_members_are_given_different_devices_or_none(world):
     world.store("resourceslices", cards("c", 2))
     world.let_pass(2)
     assert sorted(world.land_all().values()) == ["a", "b", "c"]
+
+
+def test_a_node_that_comes_back_has_the_devices_of_now(world):
+    with_cards(world, "p", 3)
+    world.settle()
+    intake.take_node(world.view, "a", None)
+    world.store("resourceslices", cards("a", 3))
+    world.node("a", 4)
+    assert world.land_all() == {"p": "a"}

@@ -39,6 +39,7 @@ def take_node(view: ClusterView, name: str, source: objects.Node | None) -> None
     if traits is None:
         view.engine.set_zones(name, None)
         view.engine.table.remove_node(name)
+        view.devices.slices.forget_node(name)
         node.history = None
         return view.tidy(node)
     view.nodes[name] = node
