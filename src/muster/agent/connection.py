@@ -92,6 +92,12 @@ class Uplink:
         self._logs_wanted = asyncio.Event()
         self._problems: set[str] = set()  # Logged since it was last connected.
 
+    @property
+    def server_addresses(self) -> str:
+        """Every server that it knows of, with commas, and first the last one that it followed."""
+        last = [self._server[0].address] if self._server else []
+        return ",".join(dict.fromkeys([*last, *self._addresses]))
+
     async def run(self) -> None:
         """Keeps connecting. Most rejections end it only if it has never been welcomed."""
         pause_s, name_refused_since = _FIRST_RETRY_S, 0.0

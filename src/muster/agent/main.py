@@ -160,6 +160,7 @@ class Agent:
                 uploads,
                 self._scratch,
                 Lanes(),
+                lambda: self._uplink.server_addresses,
             ),
             self._logs,
             KeeperIndex(options.directory),

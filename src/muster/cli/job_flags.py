@@ -98,6 +98,7 @@ job_options = _together(
         metavar="PATTERN",
         help="Also write output here: {job} {number} {index} {node}.",
     ),
+    click.option("--credential", is_flag=True, help="Let it run muster commands, as you."),
     click.option(
         "--see-all-gpus", is_flag=True, help="For admins: it can open every card, held or not."
     ),

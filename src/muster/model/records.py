@@ -108,6 +108,16 @@ class Token(Struct, omit_defaults=True):
     is_ticket: bool = False  # It is good only to be traded, once, for a session.
 
 
+class Certificates(Struct):
+    """The cluster's authority and the server's certificate, with their keys, in PEM."""
+
+    authority: str = ""
+    authority_key: str = ""
+    certificate: str = ""
+    key: str = ""
+    names: list[str] = []
+
+
 class Answer(Struct):
     """The reply to a request that changed something, kept in case the request is repeated."""
 

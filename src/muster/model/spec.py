@@ -202,6 +202,7 @@ class JobSpec(Section, frozen=True):
     continuations: Annotated[int, Meta(ge=0, le=1000)] = 0
     warn: Warn | None = None
     see_all_gpus: bool = False
+    credential: bool = False
 
     @property
     def cpu_milli(self) -> int:

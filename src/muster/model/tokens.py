@@ -14,6 +14,13 @@ def new_token(pin: str) -> str:
     return f"muster_{secrets.token_hex(20)}_{pin}"
 
 
+def derived_token(secret: str, purpose: str, pin: str) -> str:
+    """The same token each time, which nobody can work out without the secret."""
+    import hmac
+
+    return f"muster_{hmac.digest(secret.encode(), purpose.encode(), 'sha256')[:20].hex()}_{pin}"
+
+
 def pin_in(token: str) -> str:
     if match := re.fullmatch(r"muster_[0-9a-f]{40}_([0-9a-f]{32})", token):
         return match[1]

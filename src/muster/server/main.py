@@ -27,7 +27,7 @@ from muster.daemon.state_lock import lock_state
 from muster.errors import Unavailable
 from muster.home import Home, is_loopback, write_text
 from muster.model.api.base import MAX_BODY_BYTES
-from muster.model.records import Changes, Role, Table
+from muster.model.records import Certificates, Changes, Role, Table
 from muster.model.wording import join_address
 from muster.server import expiry
 from muster.server.api import (
@@ -225,7 +225,7 @@ class _Server:
             store.commit(changes)
         self._identify(tls.ensure_certificates(store, self._me.host))
 
-    def _identify(self, certificates: tls.Certificates) -> None:
+    def _identify(self, certificates: Certificates) -> None:
         authority = certificates.authority
         write_text(os.path.join(self._home.server_directory, "ca.pem"), authority.strip())
         self._context = tls.server_context(

@@ -97,6 +97,7 @@ ORDER = BARE_ORDER | {
     "warning": ["USR1", 120.0],
     "requeue": True,
     "see_all_gpus": True,
+    "token": "muster_secret_pin",
     "own_variables": ["MODE"],
     "script": "#!/bin/sh\n",
     "log_file": "web.out",

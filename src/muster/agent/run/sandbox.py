@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
@@ -29,6 +29,7 @@ class SandboxContext:
     uploads: UploadCache
     scratch: ScratchDisk
     lanes: Lanes  # By user, for their account and their volumes.
+    server_addresses: Callable[[], str]  # As this node reaches them, with commas.
 
 
 class Sandbox:
@@ -85,6 +86,8 @@ class Sandbox:
         order = self._order
         env = order.env | ({"MUSTER_HOSTFILE": self._scratch.host_file} if order.hosts else {})
         env |= self.node_env
+        if order.token:
+            env |= {"MUSTER_ADDRESS": self._context.server_addresses(), "MUSTER_TOKEN": order.token}
         return env if order.own_variables is None else with_list_of_given(env, order.own_variables)
 
     async def look_up_account(self) -> None:

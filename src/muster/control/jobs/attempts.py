@@ -80,6 +80,8 @@ def charge(cluster: Cluster, job: LiveJob, attempt: Attempt) -> None:
     job.attempts.setdefault(attempt.index, []).append(attempt)
     cluster.engine.charge(attempt.node, job.requests[attempt.version], attempt.grant)
     cluster.scheduling.shares.charge(job.record.owner, use_of(attempt.grant), 1, cluster.now)
+    if job.versions[attempt.version].spec.credential:
+        cluster.users.attempt_tokens.add(attempt.id, job.record.owner)
 
 
 def observe(cluster: Cluster, attempt: Attempt, seen: Observation) -> None:
@@ -159,6 +161,8 @@ def _release(cluster: Cluster, job: LiveJob, attempt: Attempt, ending: str) -> N
         del job.attempts[attempt.index]
     cluster.engine.release(attempt.node, job.requests[attempt.version], attempt.grant)
     cluster.scheduling.shares.charge(owner, use_of(attempt.grant), -1, cluster.now)
+    if job.versions[attempt.version].spec.credential:
+        cluster.users.attempt_tokens.remove(attempt.id)
     if cluster.users.quotas:
         cluster.scheduling.relieved_users.add(owner)
     _note_on_node(cluster, job, attempt, "released", f" {ending}")

@@ -162,6 +162,7 @@ def _order(cluster: Cluster, attempt: Attempt, hardware: Hardware, session: Sess
         else None,
         requeue=spec.requeue,
         see_all_gpus=spec.see_all_gpus,
+        token=cluster.users.attempt_tokens.text_for(attempt.id) if spec.credential else None,
         own_volumes=tuple(
             variable
             for variable, name in grant.volumes.items()

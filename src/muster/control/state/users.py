@@ -4,7 +4,8 @@ from collections import OrderedDict
 
 from muster.control.state.batch import Batch
 from muster.control.state.stored import Records, StoredTable
-from muster.model.records import Answer, Quota, Table, Token, Upload
+from muster.model.records import Answer, Certificates, Quota, Role, Table, Token, Upload
+from muster.model.tokens import derived_token, hash_of, pin_of
 
 _OVERHEAD_BYTES = 400  # Of an answer, beside its body.
 
@@ -29,12 +30,36 @@ class Answers(StoredTable[Answer]):
         return answer
 
 
+class AttemptTokens:
+    """The tokens of live attempts whose jobs have `credential`.
+
+    None is stored. Each follows from its attempt's id and the authority's key, so an order that is
+    sent again has the same one, and it is void as soon as the attempt has gone from memory.
+    """
+
+    def __init__(self, records: Records) -> None:
+        made = records.get(Table.META, "certificates", Certificates) or Certificates()
+        self._secret, self._pin = made.authority_key, pin_of(made.authority)
+        self.valid: dict[str, Token] = {}  # By hash.
+
+    def text_for(self, attempt_id: str) -> str:
+        return derived_token(self._secret, f"attempt {attempt_id}", self._pin)
+
+    def add(self, attempt_id: str, owner: str) -> None:
+        self.valid[hash_of(self.text_for(attempt_id))] = Token("", owner, Role.USER)
+
+    def remove(self, attempt_id: str) -> None:
+        del self.valid[hash_of(self.text_for(attempt_id))]
+
+
 class Users:
     def __init__(self, records: Records, batch: Batch, now: float) -> None:
         self.tokens = StoredTable(Table.TOKENS, Token, records, batch)
+        self.attempt_tokens = AttemptTokens(records)
         self.quotas = StoredTable(Table.QUOTAS, Quota, records, batch)
         self.uploads = StoredTable(Table.UPLOADS, Upload, records, batch)
         self.answers = Answers(records, batch, now)
 
     def as_stored(self) -> object:
-        return dict(self.tokens), dict(self.quotas), dict(self.uploads), set(self.answers)
+        tokens = dict(self.tokens) | self.attempt_tokens.valid
+        return tokens, dict(self.quotas), dict(self.uploads), set(self.answers)

@@ -39,7 +39,7 @@ NOBODY = Caller("")
 
 
 def valid_token(cluster: Cluster, key: str, now: float) -> Token | None:
-    token = cluster.users.tokens.get(key)
+    token = cluster.users.tokens.get(key) or cluster.users.attempt_tokens.valid.get(key)
     if token is None or (token.expires_at and token.expires_at <= now):
         return None
     return token if not token.parent or valid_token(cluster, token.parent, now) else None

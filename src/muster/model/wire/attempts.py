@@ -116,6 +116,7 @@ class Order(Struct, frozen=True, omit_defaults=True):
     warning: tuple[str, float] | None = None  # A signal's name, and how long before the limit.
     requeue: bool = False  # If it fails, its node is examined before that is reported.
     see_all_gpus: bool = False
+    token: str | None = None  # For the command to reach the server with.
 
     @property
     def program(self) -> str:

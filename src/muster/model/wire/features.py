@@ -10,7 +10,16 @@ from muster.model.spec import JobSpec
 # An agent that states nothing is of the first release, and has these.
 FIRST_FEATURES = ("exclusive", "gang", "image", "volumes")
 # This release's features. A new one goes here, and never above.
-FEATURES = (*FIRST_FEATURES, "script", "log_file", "stdin", "tty", "warn", "see_all_gpus")
+FEATURES = (
+    *FIRST_FEATURES,
+    "script",
+    "log_file",
+    "stdin",
+    "tty",
+    "warn",
+    "see_all_gpus",
+    "credential",
+)
 # What an agent can be asked later, of any attempt. It states these among its features.
 NEW_TIME_LIMITS, STREAMS = "new_time_limits", "streams"
 STATED = (*FEATURES, NEW_TIME_LIMITS, STREAMS)

@@ -6,24 +6,12 @@ import subprocess
 import sys
 import tempfile
 
-from msgspec import Struct
-
 from muster.errors import BadInput, MusterError
 from muster.home import host_node_name
 from muster.model.codec import decode, encode
-from muster.model.records import Changes, Table
+from muster.model.records import Certificates, Changes, Table
 from muster.model.tokens import SERVER_NAME
 from muster.store.base import Store
-
-
-class Certificates(Struct):
-    """The cluster's authority and the server's certificate, with their keys, in PEM."""
-
-    authority: str = ""
-    authority_key: str = ""
-    certificate: str = ""
-    key: str = ""
-    names: list[str] = []
 
 
 def stored_certificates(store: Store) -> Certificates | None:
