@@ -197,3 +197,48 @@ def test_a_rerun_has_the_new_resources_and_keeps_the_rest(world):
     world.settle()
     (again,) = world.attempts("sweep")
     assert (again.index, again.grant.cpu_milli, again.grant.memory_bytes) == (1, 2000, 2**31)
+
+
+def requeue(world, name, indexes=None):
+    world.ask(changes.requeue, name, ME, indexes and parse_indexes(indexes))
+
+
+def let_go(world, name):
+    world.settle()
+    for attempt in [one for one in world.attempts(name) if one.stop_reason]:
+        world.end(attempt)
+
+
+@pytest.mark.parametrize("ends_first_with", [None, 0, 1])
+@pytest.mark.parametrize("gang", [False, True])
+def test_a_requeued_task_runs_again_however_its_attempt_ends(world, gang, ends_first_with):
+    world.run("train", count=2, gang=gang)
+    first = world.attempts("train")[0]
+    if ends_first_with is not None:  # Its node has yet to say so.
+        world.nodes["a"].end(first.id, ends_first_with)
+    requeue(world, "train")
+    let_go(world, "train")
+    assert [one.number for one in world.attempts("train")] == [2, 2]
+    for attempt in world.attempts("train"):
+        world.end(attempt)
+    assert world.job("train").state == "succeeded"
+
+
+def test_only_the_indexes_that_are_named_are_requeued(world):
+    world.run("sweep", indexes="10-16:2")
+    requeue(world, "sweep", "12,16")
+    let_go(world, "sweep")
+    assert [one.number for one in world.attempts("sweep")] == [1, 2, 1, 2]
+
+
+def test_a_stop_beats_a_requeue_and_what_does_not_run_cannot_be_requeued(world):
+    world.run("train")
+    world.run("waits", resources={"cpu": 99})
+    world.run("web", kind="service")
+    for name in ("waits", "web"):
+        with pytest.raises(Refused):
+            requeue(world, name)
+    requeue(world, "train")
+    world.ask(commands.stop, "train")
+    let_go(world, "train")
+    assert world.job("train").state == "stopped"

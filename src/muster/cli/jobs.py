@@ -1,4 +1,4 @@
-"""`wait`, `scale`, `update`, `hold`, `stop`, `rerun` and `delete`."""
+"""`wait`, `scale`, `update`, `hold`, `requeue`, `stop`, `rerun` and `delete`."""
 
 import contextlib
 import time
@@ -129,6 +129,17 @@ def hold(client: AdminClient, names: tuple[str, ...], output: str) -> None:
             f"{job.name} is on hold"
             + (f"; {job.running:,} running will go on" if job.running else "")
         )
+
+
+@click.command()
+@job_argument
+@click.option("--index", "indexes", metavar="LIST", help="Only these of an array, as in 3-5,9.")
+@output_option
+@client_options
+def requeue(client: AdminClient, job: str, indexes: str | None, output: str) -> None:
+    """Stop what runs of a task, and let it start again. No retry is spent."""
+    view = client.call(api.REQUEUE, api.RequeueBody(indexes), job=job)
+    report(output, view, f"{view.name} will start again once it has stopped")
 
 
 @click.command()

@@ -77,6 +77,7 @@ class Reason(StrEnum):
     PREEMPTED = "preempted"
     GANG_ENDED = "gang_ended"
     STOPPED = "stopped"
+    REQUEUED = "requeued"
     SCALED_DOWN = "scaled_down"
     REPLACED = "replaced"
     SURPLUS = "surplus"

@@ -1,7 +1,9 @@
-"""Changes to a job that is live: a hold, stopping some indexes, and new limits or resources."""
+"""Changes to a job that is live: a hold, stopping or requeueing instances, and new keys."""
+
+from bisect import bisect_right
 
 from muster.control.jobs import commands
-from muster.control.jobs.orders import send_time_limit
+from muster.control.jobs.orders import send_time_limit, stop_attempt
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
 from muster.control.users import site_rules
@@ -11,7 +13,7 @@ from muster.model import defaults
 from muster.model.defaults import Document
 from muster.model.indexes import MOST_LISTED, Indexes
 from muster.model.records import Job, Version
-from muster.model.spec import JobSpec
+from muster.model.spec import MAX_GANG, JobSpec
 from muster.model.states import Reason
 from muster.model.wire.features import NEW_TIME_LIMITS
 from muster.model.wording import about_time
@@ -53,6 +55,32 @@ def stop_indexes(cluster: Cluster, reference: str, indexes: Indexes) -> LiveJob:
         record.stopped += _unbegun(record, spans) - _unbegun(record, record.called_off)
         record.called_off = spans
         cluster.jobs.mark_unwanted(job, [i for i in job.instances if not job.wants(i)])
+    return job
+
+
+def requeue(cluster: Cluster, reference: str, by: Caller, indexes: Indexes | None) -> LiveJob:
+    """Stops the running attempts, or those of these indexes, and lets each start again."""
+    job = _live(cluster, reference)
+    record, name = job.record, job.record.name
+    if job.runs_until_stopped or job.spec.stdin or job.spec.tty:
+        what = "is a service" if job.runs_until_stopped else "takes input, and so runs once"
+        raise Refused("not_a_task", f"{name} {what}")
+    if indexes and job.starts_together:
+        raise Refused(
+            "not_an_array", f"the instances of {name} cannot go singly; requeue all of it"
+        )
+    running = [one for one in job.all_attempts() if not one.stop_reason]
+    if indexes:
+        edges = [edge for span in _merged(_spans_of(record, indexes)) for edge in span]
+        running = [one for one in running if bisect_right(edges, one.index) % 2]
+    if len(running) > MAX_GANG:
+        raise Refused("too_many", f"at most {MAX_GANG:,} instances can be requeued at a time")
+    if not running:
+        raise Refused("not_running", f"nothing of {name} is running that could be requeued")
+    words = f"{by.user} requeued it"
+    for attempt in running:
+        stop_attempt(cluster, attempt, Reason.REQUEUED, words)
+    job.on_interrupted(cluster, Reason.REQUEUED, words)
     return job
 
 

@@ -205,6 +205,10 @@ class StopBody(Struct):
     indexes: IndexList | None = None
 
 
+class RequeueBody(Struct):
+    indexes: IndexList | None = None
+
+
 class ReleaseBody(Struct):
     force: bool = False
     on_hold: bool = False  # Lift only what `hold` did, and never a hold after a restore.
@@ -250,6 +254,7 @@ SCALE = Route("POST /v1/jobs/{job}/scale", ScaleBody, JobView, "Scale a service"
 STOP = Route("POST /v1/jobs/{job}/stop", StopBody, JobView, "Begin to stop a job", USERS)
 RERUN = Route("POST /v1/jobs/{job}/rerun", RerunBody, JobView, "Submit a finished job again", USERS)
 UPDATE = Route("POST /v1/jobs/{job}/update", UpdateBody, JobView, "Change a live job", USERS)
+REQUEUE = Route("POST /v1/jobs/{job}/requeue", RequeueBody, JobView, "Start a task afresh", USERS)
 HOLD = Route("POST /v1/jobs/{job}/hold", NoneType, JobView, "Start no more of a job", USERS)
 RELEASE = Route("POST /v1/jobs/{job}/release", ReleaseBody, JobView, "Release a held job", USERS)
 DELETE = Route("DELETE /v1/jobs/{job}", NoneType, JobView, "Stop a job and remove it", USERS)

@@ -94,6 +94,13 @@ async def stop(request: web.Request, body: api.StopBody) -> Encoded[JobView]:
     return await _command(request, changes.stop_indexes, indexes)
 
 
+@routes.handles(api.REQUEUE)
+async def requeue(request: web.Request, body: api.RequeueBody) -> Encoded[JobView]:
+    given = () if body.indexes is None else body.indexes
+    indexes = next(iter(parse_each(given, parse_indexes, ("indexes",))), None)
+    return await _command(request, changes.requeue, caller_of(request), indexes)
+
+
 @routes.handles(api.HOLD)
 async def hold(request: web.Request) -> Encoded[JobView]:
     return await _command(request, changes.hold, caller_of(request))

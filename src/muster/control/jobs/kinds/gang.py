@@ -129,7 +129,9 @@ class Gang(LiveJob):
             round.excuse = "node"
         elif result.reason is Reason.TIME_LIMIT and round.continued < self.spec.continuations:
             round.excuse = round.excuse or "time"
-        if result.state is State.SUCCEEDED:
+        if attempt.stop_reason is Reason.REQUEUED:
+            pass  # Even if it ended first, by itself.
+        elif result.state is State.SUCCEEDED:
             round.succeeded += 1
             self.succeeded_on.add(attempt.node)
             if round.succeeded == self.record.count:
@@ -150,7 +152,7 @@ class Gang(LiveJob):
         self._close_round(cluster)
 
     def on_interrupted(self, cluster: Cluster, reason: Reason, message: str) -> None:
-        if reason is Reason.PREEMPTED:
+        if reason in (Reason.PREEMPTED, Reason.REQUEUED):
             self._end_round(cluster, None, reason, message)
         else:
             self.round.excuse = self.round.excuse or "node"

@@ -43,6 +43,7 @@ class Task(LiveJob):
         bad_nodes.note_end(cluster, self, attempt, result, instance.failed_on)
         if (
             result.reason in attempts.MADE_ROOM
+            or attempt.stop_reason is Reason.REQUEUED  # Even if it ended first, by itself.
             or (excuse and instance.doubts <= excuses.MOST_DOUBTS)
             or bad_nodes.may_try_elsewhere(cluster, self, attempt, result, instance.failed_on)
         ):
