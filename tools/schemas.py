@@ -21,7 +21,7 @@ from muster.model.api.base import JSON, KEY_HEADER, ErrorBody, Route
 from muster.model.api.cluster import HEALTH
 from muster.model.api.logs import LogEvent
 from muster.model.codec import to_document
-from muster.model.quantities import Cards, Cpu, Duration, Size
+from muster.model.quantities import Cards, Cpu, Duration, Moment, Size
 from muster.model.spec import JobSpec
 
 _SCALAR = ["string", "number", "boolean"]  # In a file, what looks like a number is text too.
@@ -34,6 +34,7 @@ _QUANTITIES: dict[type, dict[str, object]] = {
     Cards: {"type": ["number", "string"], "description": "Cards", "examples": [2, 0.25]},
     Size: {"type": "string", "description": "A size with a unit", "examples": ["512Mi"]},
     Duration: {"type": "string", "description": "A duration", "examples": ["90s", "1h30m"]},
+    Moment: {"type": "string", "description": "A time", "examples": ["2030-01-31T18:00Z"]},
 }
 
 

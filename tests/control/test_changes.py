@@ -11,6 +11,7 @@ from muster.control.users.access import Caller
 from muster.control.views import queue
 from muster.errors import Forbidden, NotFound, Refused
 from muster.model.indexes import parse_indexes
+from muster.model.quantities import Moment
 from muster.model.records import Quota
 from tests.support.world import ME, World
 
@@ -242,3 +243,25 @@ def test_a_stop_beats_a_requeue_and_what_does_not_run_cannot_be_requeued(world):
     world.ask(commands.stop, "train")
     let_go(world, "train")
     assert world.job("train").state == "stopped"
+
+
+def test_a_task_starts_at_its_time_across_a_restart_and_that_can_be_moved(world):
+    def in_s(seconds):
+        return str(Moment((world.cluster.now + seconds) * 1000))
+
+    for name in ("waits", "moved"):
+        world.run(name, not_before=in_s(100))
+    world.restart_server()
+    world.reconnect()
+    update(world, "moved", not_before=in_s(20))
+    world.let_pass(90)
+    assert (world.job("waits").reason, world.job("moved").state) == ("not_before", "running")
+    world.let_pass(15)
+    assert world.job("waits").state == "running"
+
+
+def test_more_run_at_a_time_after_an_update_and_annotations_change_one_by_one(world):
+    world.run("sweep", count=9, parallel=1, annotations={"a": "1", "b": "2"})
+    update(world, "sweep", parallel=3, annotations={"b": "3"})
+    assert len(world.attempts("sweep")) == 3
+    assert world.cluster.jobs.find("sweep").spec.annotations == {"a": "1", "b": "3"}

@@ -261,3 +261,19 @@ def test_conditions(world, ending, runs, has_ended):
         end()
     reasons = {name: world.job(name).reason for name in suffixes}
     assert reasons == {name: None if name in runs else "dependency_failed" for name in suffixes}
+
+
+def test_one_that_waits_for_a_start_follows_the_first_instance_or_fails_if_none_began(world):
+    world.run("blocker", resources={"cpu": 4})
+    world.apply(*({"name": name, "resources": {"cpu": 0.5}} for name in ("a", "never")))
+    world.apply({"name": "b", "after": "a:started"}, {"name": "c", "after": "never:started"})
+    world.ask(commands.stop, "never")
+    world.restart_server()
+    world.reconnect()
+    assert (world.job("b").message, world.job("c").reason) == (
+        "it runs after a:started",
+        "dependency_failed",
+    )
+    finish(world, "blocker")
+    world.run("late", after="a:started")
+    assert [world.job(name).state for name in ("a", "b", "late")] == ["running"] * 3

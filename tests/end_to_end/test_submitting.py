@@ -151,3 +151,15 @@ def test_a_job_passes_on_its_own_variables_and_none_that_it_was_given(cluster):
     assert not [
         name for name in cluster.json("show", "child")["spec"]["env"] if name.startswith(given)
     ]
+
+
+def test_a_job_can_be_submitted_on_hold_or_for_later(cluster):
+    job = {"name": "on-hold", "command": "true"}
+    assert cluster.api("POST", "/v1/jobs", {"job": job, "on_hold": True})[1]["reason"] == "on_hold"
+    cluster.detach("later", "true", "--not-before", "+1h")
+    assert cluster.json("show", "later")["reason"] == "not_before"
+    cluster.muster("release", "on-hold")
+    cluster.muster("update", "later", "--not-before", "2020-01-31T18:00")
+    cluster.muster("wait", "on-hold", "later")
+    said = cluster.muster("run", "--not-before", "noon", "--", "true", status=None).stderr
+    assert "--not-before: expected a date and time" in said

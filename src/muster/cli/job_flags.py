@@ -1,13 +1,16 @@
 """The flags that describe a job."""
 
+import contextlib
 from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
 from functools import reduce
 from typing import Any
 
 import click
 
-from muster.cli.flags import pairs
+from muster.cli.flags import pairs, parsed
 from muster.cli.options import Command
+from muster.model.quantities import Duration
 
 _RESOURCE_FLAGS = ("cpu", "cores", "memory", "gpu", "gpu_model", "numa")
 
@@ -63,8 +66,9 @@ job_options = _together(
         "--after",
         metavar="JOB",
         multiple=True,
-        help="Once it has succeeded. Or JOB:any, JOB:failed.",
+        help="Once it has succeeded. Or JOB:any, JOB:failed, JOB:started.",
     ),
+    click.option("--not-before", metavar="TIME", help="Such as 2030-01-31T18:00, or +2h from now."),
     click.option("--image", metavar="NAME", help="Run it in this container image."),
     click.option(
         "--upload", is_flag=True, help="Run it in a copy of the directory, up to 100 MiB."
@@ -108,6 +112,16 @@ job_options = _together(
         help="With input, stop it if you are gone this long. [default: 1m]",
     ),
 )
+
+
+def with_zone(time: str | None) -> str | None:
+    """Completes a time that is typed as local, or as a delay from now."""
+    if time and time.startswith("+"):
+        delay = timedelta(milliseconds=parsed("--not-before", time[1:], Duration))
+        return (datetime.now(UTC) + delay).isoformat()
+    with contextlib.suppress(ValueError, OverflowError):  # Reading it as a key will say why.
+        return time and datetime.fromisoformat(time).astimezone().isoformat()
+    return time
 
 
 def take_resources(flags: dict[str, Any]) -> dict[str, object]:

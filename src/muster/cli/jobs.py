@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from muster.cli.flags import parsed
-from muster.cli.job_flags import resource_options, take_resources
+from muster.cli.job_flags import resource_options, take_resources, with_zone
 from muster.cli.lists import tally
 from muster.cli.options import client_options, complete_job, job_argument, output_option
 from muster.cli.output import complain, report, show, show_json
@@ -87,6 +87,8 @@ def scale(client: AdminClient, job: str, count: str, output: str) -> None:
     help="A new limit, from each start. +2h adds to the present one.",
 )
 @click.option("--priority", type=int, metavar="N", help="Higher goes first.")
+@click.option("--parallel", type=int, metavar="N", help="Run at most N at a time.")
+@click.option("--not-before", metavar="TIME", help="Such as 2030-01-31T18:00, or +0s for now.")
 @resource_options
 @output_option
 @client_options
@@ -95,10 +97,12 @@ def update(
     job: str,
     limit: str | None,
     priority: int | None,
+    parallel: int | None,
+    not_before: str | None,
     output: str,
     **flags: Any,
 ) -> None:
-    """Change a live job's time limit, priority or resources.
+    """Change a live job's time limit, priority, resources or pace.
 
     New resources are for the instances that have yet to start.
     """
@@ -110,7 +114,9 @@ def update(
         limit = str(
             Duration(parsed("--time", present, Duration) + parsed("--time", limit[1:], Duration))
         )
-    view = client.update(job, time=limit, priority=priority, resources=take_resources(flags))
+    resources = take_resources(flags) or None
+    body = api.UpdateBody(limit, priority, resources, parallel, with_zone(not_before))
+    view = client.call(api.UPDATE, body, job=job)
     report(output, view, f"{view.name} updated" + (f"; its time limit is {limit}" if limit else ""))
 
 

@@ -9,7 +9,13 @@ import click
 from muster.cli import local
 from muster.cli.attachment import Attachment, tell_of_defaults
 from muster.cli.flags import pairs
-from muster.cli.job_flags import batch_options, job_options, resource_options, take_resources
+from muster.cli.job_flags import (
+    batch_options,
+    job_options,
+    resource_options,
+    take_resources,
+    with_zone,
+)
 from muster.cli.options import client_options, output_option
 from muster.cli.output import complain, report
 from muster.client.admin import AdminClient
@@ -111,6 +117,7 @@ def _spec_from(
         plain["warn"] = dict(zip(("signal", "before"), warn.split("@", 1), strict=True))
     document = plain | {
         "placement": placement,
+        "not_before": with_zone(plain["not_before"]),
         "name": name_for(["sh", script] if script else command) if name is None else name,
         "command": command,
         "resources": resources,

@@ -31,6 +31,7 @@ from muster.model.wire.attempts import ID_PATTERN
 _ONLY_FOR = {
     **dict.fromkeys(("time", "retries", "parallel", "gang", "indexes", "each"), "task"),
     **dict.fromkeys(("stdin", "tty", "requeue", "continuations", "warn"), "task"),
+    "not_before": "task",
     **dict.fromkeys(("health", "update", "exclusive"), "service"),
 }
 _BARE = JobSpec("", "")

@@ -24,6 +24,7 @@ _FIRST: Document = {
     "requeue": False,
     "continuations": 0,
     "see_all_gpus": False,
+    "credential": False,
     "priority": 0,
     "grace": "30s",
     "retries": 0,
@@ -61,12 +62,18 @@ def filled_in(given: Document, defaults: Document) -> JobSpec:
 
 
 def overlaid(under: Document, over: Document) -> Document:
-    """One job's keys over another's. Resources go one by one; `cpu` replaces `cores` and back."""
-    if "resources" not in under.keys() & over.keys():
-        return under | over
-    ousted = ("cpu", "cores") if over["resources"].keys() & {"cpu", "cores"} else ()
-    kept = {key: value for key, value in under["resources"].items() if key not in ousted}
-    return under | over | {"resources": kept | over["resources"]}
+    """One job's keys over another's.
+
+    Annotations and resources go one by one, and `cpu` replaces `cores` and back.
+    """
+    whole = under | over
+    if "annotations" in under.keys() & over.keys():
+        whole["annotations"] = under["annotations"] | over["annotations"]
+    if "resources" in under.keys() & over.keys():
+        ousted = ("cpu", "cores") if over["resources"].keys() & {"cpu", "cores"} else ()
+        kept = {key: value for key, value in under["resources"].items() if key not in ousted}
+        whole["resources"] = kept | over["resources"]
+    return whole
 
 
 def _written_out(section: Struct) -> Document:

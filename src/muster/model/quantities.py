@@ -1,6 +1,7 @@
-"""CPU, sizes and durations as people type them. Each prints in a form that it reads back."""
+"""CPU, sizes, durations and times as people type them. Each prints in a form that it reads back."""
 
 import re
+from datetime import UTC, datetime
 from fractions import Fraction
 from math import ceil
 from typing import Self
@@ -98,3 +99,24 @@ class Duration(Quantity):
             whole, left = divmod(left, unit_ms)
             text += f"{whole}{unit}" if whole else ""
         return text or "0s"
+
+
+class Moment(Quantity):
+    """Milliseconds since 1970."""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        try:
+            at = datetime.fromisoformat(text.strip())
+        except ValueError:
+            at = datetime.min
+        if at.tzinfo is None or not 1970 <= at.year <= 2999:
+            raise ValueError("a date and time with its zone, such as 2030-01-31T18:00+01:00")
+        return cls(round(at.timestamp() * 1000))
+
+    @property
+    def seconds(self) -> float:
+        return self / 1000
+
+    def __str__(self) -> str:
+        return datetime.fromtimestamp(self.seconds, UTC).isoformat().replace("+00:00", "Z")

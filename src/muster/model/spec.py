@@ -9,7 +9,7 @@ from typing import Annotated, Literal, cast
 from msgspec import Meta, Struct
 
 from muster.model.indexes import parse_indexes
-from muster.model.quantities import Cards, Cpu, Duration, Size
+from muster.model.quantities import Cards, Cpu, Duration, Moment, Size
 
 MAX_COUNT = 1_000_000
 MAX_CARDS = 64
@@ -36,11 +36,11 @@ Awaited = Annotated[
     str,
     Meta(
         pattern=r"^([A-Za-z0-9_][A-Za-z0-9._@-]{0,63}/)?[A-Za-z0-9][A-Za-z0-9._-]{0,62}"
-        r"(:any|:failed)?$",
-        description="a job's name, number or id, perhaps followed by :any or :failed",
+        r"(:any|:failed|:started)?$",
+        description="a job's name, number or id, perhaps followed by :any, :failed or :started",
     ),
 ]
-Condition = Literal["succeeded", "failed", "any"]
+Condition = Literal["succeeded", "failed", "any", "started"]
 PortName = Annotated[
     str,
     Meta(
@@ -59,6 +59,7 @@ LabelKey = Annotated[
     ),
 ]
 Labels = dict[LabelKey, Annotated[str, Meta(max_length=253)]]
+Annotations = Annotated[dict[LabelKey, Annotated[str, Meta(max_length=4096)]], Meta(max_length=64)]
 ResourceName = Annotated[
     str,
     Meta(
@@ -203,6 +204,8 @@ class JobSpec(Section, frozen=True):
     warn: Warn | None = None
     see_all_gpus: bool = False
     credential: bool = False
+    not_before: Moment | None = None
+    annotations: Annotations = {}
 
     @property
     def cpu_milli(self) -> int:

@@ -51,6 +51,7 @@ class Reason(StrEnum):
     HELD = "held"
     ON_HOLD = "on_hold"
     DEPENDENCY = "dependency"
+    NOT_BEFORE = "not_before"
     QUOTA = "quota"
     RESERVED = "reserved"
     NO_VOLUME = "no_volume"

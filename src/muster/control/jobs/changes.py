@@ -6,7 +6,7 @@ from muster.control.jobs import commands
 from muster.control.jobs.orders import send_time_limit, stop_attempt
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
-from muster.control.users import site_rules
+from muster.control.users import limits, site_rules
 from muster.control.users.access import Caller
 from muster.errors import BadInput, Forbidden, NotFound, Refused
 from muster.model import defaults
@@ -85,12 +85,14 @@ def requeue(cluster: Cluster, reference: str, by: Caller, indexes: Indexes | Non
 
 
 def update(cluster: Cluster, reference: str, by: Caller, changes: Document) -> LiveJob:
-    """Sets `time` and `priority` for all of the job, and `resources` for what has yet to start."""
+    """Sets `resources` for what has yet to start, and the other keys for all of the job."""
     job = _live(cluster, reference)
     record, present = job.record, job.versions[job.record.version]
     owner = Caller(record.owner, admin=by.admin)
     new = present.but(changed=defaults.overlaid(present.changed, changes), site_defaults={})
     site_rules.check_ceilings(cluster, new.spec, owner, had=present.spec)
+    if "annotations" in changes:
+        limits.check_may_add(cluster, record.owner, [new.spec])
     if "resources" in changes:
         _check_resources(cluster, job, new.spec, owner)
     if "time" in changes and new.spec.time != present.spec.time:
@@ -103,9 +105,11 @@ def update(cluster: Cluster, reference: str, by: Caller, changes: Document) -> L
         record.site_defaults.pop("time", None)
     if "resources" in changes:
         _give_to_what_waits(cluster, job, new)
+    cluster.jobs.index_versions(job)
     cluster.jobs.mark(job)
     cluster.scheduling.backfill_changed = True
-    words = ", ".join(f"{key} {value}" for key, value in site_rules.in_short(changes).items())
+    shown = changes | ({"annotations": "anew"} if "annotations" in changes else {})
+    words = ", ".join(f"{key} {value}" for key, value in site_rules.in_short(shown).items())
     cluster.events.of_job(record, "changed", "operator", f"{by.user} set {words}")
     return job
 

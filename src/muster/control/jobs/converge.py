@@ -75,6 +75,11 @@ def _converge_job(cluster: Cluster, job: LiveJob) -> None:
     if job.avoid_until:
         job.avoid_until = {node: at for node, at in job.avoid_until.items() if at > cluster.now}
     job.converge(cluster)
+    if (at := job.spec.not_before) and cluster.now < at.seconds != job.timer_at:
+        job.timer_at = at.seconds
+        cluster.mark_at(at.seconds, job)
+    if job.is_start_awaited and dependencies.has_started(job):
+        dependencies.pass_on_start(cluster, job)
     # With a volume for each index, each instance waits by itself, and so needs a record.
     while job.spec.has_own_volumes and job.can_begin_an_index:
         index, record.next_index = record.next_index, record.next_index + 1

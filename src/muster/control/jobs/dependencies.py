@@ -1,4 +1,4 @@
-"""`after`: a job starts once others have ended as it asks, and fails if one of them does not.
+"""`after`: a job starts once others have started or ended as it asks, and fails if one does not.
 
 In an update of a running service, the new version waits or fails, and the old one serves on.
 """
@@ -75,10 +75,17 @@ def of_update(scope: Scope, job: LiveJob, spec: JobSpec) -> list[str]:
     return [one for one in spec.dependencies if one not in met or not has_gone(one)]
 
 
+def has_started(job: LiveJob) -> bool:
+    begun = (attempt.seen and attempt.seen.pid for attempt in job.all_attempts())
+    return bool(job.record.succeeded or job.record.totals.started_at or any(begun))
+
+
 def is_unmet(other: LiveJob | None, condition: Condition) -> bool:
     """Whether it has ended otherwise than the condition asks."""
     if other is None or not other.finished or condition == "any":
         return False
+    if condition == "started":
+        return not has_started(other)
     return (other.record.final_state is JobState.SUCCEEDED) != (condition == "succeeded")
 
 
@@ -87,7 +94,11 @@ def bind(scope: Scope, job: LiveJob, spec: JobSpec, after: Iterable[str]) -> Non
     cluster, record, conditions = scope.cluster, job.record, spec.dependencies
     _unbind(cluster, job)
     earlier = [(one, conditions[name]) for name in after if (one := scope.lookup(name))]
-    awaited = {one.record.id: condition for one, condition in earlier if not one.finished}
+    awaited = {
+        one.record.id: condition
+        for one, condition in earlier
+        if not (one.finished or (condition == "started" and has_started(one)))
+    }
     record.after = sorted(awaited)
     record.conditions = {key: asked for key, asked in awaited.items() if asked != "succeeded"}
     track(cluster, job)
@@ -99,6 +110,16 @@ def bind(scope: Scope, job: LiveJob, spec: JobSpec, after: Iterable[str]) -> Non
 def track(cluster: Cluster, job: LiveJob) -> None:
     for job_id in job.record.after:
         cluster.jobs[job_id].dependents[job.record.id] = job
+        cluster.jobs[job_id].is_start_awaited |= job.record.conditions.get(job_id) == "started"
+
+
+def pass_on_start(cluster: Cluster, started: LiveJob) -> None:
+    started.is_start_awaited, job_id = False, started.record.id
+    for job in list(started.dependents.values()):
+        if job.record.conditions.get(job_id) == "started":
+            job.record.after.remove(job_id)
+            del job.record.conditions[job_id], started.dependents[job.record.id]
+            cluster.jobs.mark(job)
 
 
 def pass_on_result(cluster: Cluster, ended: LiveJob) -> None:

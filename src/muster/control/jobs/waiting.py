@@ -82,6 +82,8 @@ def obstacle_to_job(cluster: Cluster, job: LiveJob) -> Wait | None:
         return Wait(Reason.ON_HOLD, f"it is on hold until {who}`muster release {record.name}`")
     if record.after and not record.next_version:
         return Wait(Reason.DEPENDENCY, dependencies.in_words(cluster, job))
+    if (at := job.spec.not_before) and at.seconds > cluster.now:
+        return Wait(Reason.NOT_BEFORE, f"it may not start before {at}")
     if is_exclusive and cluster.nodes.orphans_named(record.name):
         remedy = "`muster roll-call --stop-orphans` ends it"
         return Wait(Reason.ORPHAN, f"an orphan named {record.name} still runs; {remedy}")

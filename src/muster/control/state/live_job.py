@@ -44,6 +44,8 @@ class LiveJob(ABC):
         self.size_bytes = 0  # Of its versions, as counted against its owner.
         self.queue_keys: set[QueueKey] = set()
         self.dependents: dict[str, LiveJob] = {}
+        self.is_start_awaited = False  # By one of those.
+        self.timer_at = 0.0  # When it was last set to be converged, for its `not_before`.
         self.usage: dict[int, DayOfUse] = {}  # By day, since the record was read.
         # By name, since a submission that is tried again after a bug gets a new id.
         self.blame, self.is_set_aside = Blame(Source("job", record.full_name)), False

@@ -171,6 +171,7 @@ class SubmitBody(Struct):
     must_fit: bool = False
     upload: Digest | None = None
     umask: Umask = 0o022
+    on_hold: bool = False
 
 
 class ApplyBody(Struct):
@@ -194,11 +195,14 @@ class RerunBody(Struct):
 
 
 class UpdateBody(Struct):
-    """As in a job file. Resources that are left out stay as they are."""
+    """As in a job file. Resources and annotations that are left out stay as they are."""
 
     time: str | None = None
     priority: int | None = None
     resources: Any = None
+    parallel: int | None = None
+    not_before: str | None = None
+    annotations: Any = None
 
 
 class StopBody(Struct):

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from aiohttp import web
+from msgspec.structs import asdict
 
 from muster.control.jobs import apply, changes, commands
 from muster.control.jobs.converge import converge
@@ -50,6 +51,8 @@ async def submit(request: web.Request, body: api.SubmitBody) -> Encoded[JobView]
     def act(cluster: Cluster) -> JobView:
         upload = body.upload and key_of(by.user, body.upload)
         job = commands.submit(cluster, spec, by, must_fit=body.must_fit, upload=upload)
+        if body.on_hold:
+            changes.hold(cluster, job.record.id, by)
         converge(cluster)
         return job_views.job_view(cluster, job.record, caller_of(request))
 
@@ -109,7 +112,7 @@ async def hold(request: web.Request) -> Encoded[JobView]:
 @routes.handles(api.UPDATE)
 async def update(request: web.Request, body: api.UpdateBody) -> Encoded[JobView]:
     if not (keys := await _read_changes(request, body)):
-        raise BadInput("give a time, a priority or resources to change")
+        raise BadInput("give something to change, such as a time, a priority or resources")
     return await _command(request, changes.update, caller_of(request), keys)
 
 
@@ -278,11 +281,12 @@ async def _command(request: web.Request, command: Any, *arguments: object) -> En
 
 async def _read_changes(request: web.Request, body: api.UpdateBody | api.RerunBody) -> Document:
     """Checks new keys together with the job's others, and returns them as they are stored."""
-    given = {"time": body.time, "priority": body.priority, "resources": body.resources or None}
-    if not (given := {key: value for key, value in given.items() if value is not None}):
+    asked = {key: value for key, value in asdict(body).items() if key != "failed"}
+    if not (given := {key: value for key, value in asked.items() if value not in (None, {})}):
         return {}
     if body.resources:
         convert(body.resources, Resources, ("resources",))
+    convert(given.get("annotations", {}), dict[str, str], ("annotations",))
     loop = request.app[LOOP]
     async with loop.committed() as cluster:
         record = await listing.find_job(request, cluster)
