@@ -94,3 +94,24 @@ def test_two_gangs_that_each_need_everything_take_turns(world):
         assert len(world.attempts(name)) == 2
         for attempt in world.attempts(name):
             world.end(attempt)
+
+
+@pytest.mark.parametrize(("code", "state"), [(0, "succeeded"), (3, "failed")])
+def test_with_head_only_the_others_idle_and_the_job_ends_as_its_head_does(world, code, state):
+    world.run(**GANG, head_only=True, command=["train"])
+    head, other = world.attempts("gang")
+    orders = [world.nodes[one.node].orders[one.id] for one in (head, other)]
+    assert ["train" in order.argv for order in orders] == [True, False]
+    assert orders[1].env["MUSTER_NODES"] == f"{head.node},{other.node}"
+    world.end(head, code)
+    world.restart_server()
+    world.reconnect()
+    end_stopping(world)
+    assert (world.job("gang").state, world.job("gang").exit_code) == (state, code)
+
+
+def test_the_head_does_not_go_on_without_another_member(world):
+    world.run(**GANG, head_only=True)
+    world.end(world.attempts("gang")[1], 137)
+    end_stopping(world)
+    assert (world.job("gang").state, world.job("gang").exit_code) == ("failed", 137)

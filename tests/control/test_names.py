@@ -86,3 +86,12 @@ def test_jobs_that_the_migration_leaves_unnumbered_keep_their_names(world, monke
     ]
     again = world.run("old", command="changed").id
     assert (meant(world, "old", "cy"), sorted(tables[Table.NAMES])) == (again, ["new/me", "old/me"])
+
+
+def test_numbered_instances_have_numbers_that_no_later_job_gets(world):
+    world.run("sweep", indexes="5,9,11", numbered=True)
+    orders = [world.nodes["a"].orders[one.id] for one in world.attempts("sweep")]
+    assert [order.env["MUSTER_INSTANCE_NUMBER"] for order in orders] == ["1", "2", "3"]
+    world.restart_server()
+    world.run("next")
+    assert (world.job("sweep").number, world.job("next").number) == (1, 4)

@@ -163,3 +163,11 @@ def test_a_job_can_be_submitted_on_hold_or_for_later(cluster):
     cluster.muster("wait", "on-hold", "later")
     said = cluster.muster("run", "--not-before", "noon", "--", "true", status=None).stderr
     assert "--not-before: expected a date and time" in said
+
+
+def test_a_wrapper_is_given_the_script_and_its_arguments(cluster):
+    wrapper = ["sh", "-c", 'GREETING=hello exec "$@"', "wrapper"]
+    cluster.apply(
+        {"name": "wrapped", "script": "echo $GREETING $1\n", "command": ["you"], "wrapper": wrapper}
+    )
+    assert cluster.muster("logs", "-f", "wrapped").stdout == "hello you\n"

@@ -50,6 +50,7 @@ batch_options = _together(
     click.option("--parallel", metavar="N", help="Run at most N at a time."),
     click.option("--retries", metavar="N", help="Try a failed instance N more times."),
     click.option("--gang", is_flag=True, help="All instances start, fail and retry together."),
+    click.option("--head-only", is_flag=True, help="In a gang, only index 0 runs the command."),
     click.option(
         "--preemptible", is_flag=True, help="Give way to higher priority, and start again."
     ),

@@ -31,7 +31,7 @@ from muster.model.wire.attempts import ID_PATTERN
 _ONLY_FOR = {
     **dict.fromkeys(("time", "retries", "parallel", "gang", "indexes", "each"), "task"),
     **dict.fromkeys(("stdin", "tty", "requeue", "continuations", "warn"), "task"),
-    "not_before": "task",
+    **dict.fromkeys(("not_before", "numbered"), "task"),
     **dict.fromkeys(("health", "update", "exclusive"), "service"),
 }
 _BARE = JobSpec("", "")
@@ -71,6 +71,10 @@ def read_job(document: object) -> JobSpec:
         _check_command(spec.command, ("command",))
     else:
         _check_script(spec.script, spec.command)
+    if spec.wrapper:
+        _check_command(spec.wrapper, ("wrapper",))
+    if spec.head_only and not spec.gang:
+        raise BadValue(("head_only",), "this goes with 'gang'")
     spec = _with_count_of_sweep(spec, cast(dict[str, object], document))
     _check_log_file(spec.log_file)
     _check_input(spec)

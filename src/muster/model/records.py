@@ -231,6 +231,7 @@ class Round(Struct, omit_defaults=True):
     not_before: float = 0.0
     succeeded: int = 0
     is_ending: bool = False
+    has_head_succeeded: bool = False  # With `head_only`. The others then succeed however they end.
     culprit: Failure | None = None
     # Why the culprit is not to blame after all: a node failed, or the time limit came.
     excuse: Literal["", "node", "doubtful", "time"] = ""

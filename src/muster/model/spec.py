@@ -206,6 +206,9 @@ class JobSpec(Section, frozen=True):
     credential: bool = False
     not_before: Moment | None = None
     annotations: Annotations = {}
+    wrapper: Annotated[tuple[str, ...], Meta(max_length=1024)] = ()
+    head_only: bool = False
+    numbered: bool = False
 
     @property
     def cpu_milli(self) -> int:

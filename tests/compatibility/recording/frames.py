@@ -98,6 +98,7 @@ ORDER = BARE_ORDER | {
     "requeue": True,
     "see_all_gpus": True,
     "token": "muster_secret_pin",
+    "wrapper": ["nice"],
     "own_variables": ["MODE"],
     "script": "#!/bin/sh\n",
     "log_file": "web.out",

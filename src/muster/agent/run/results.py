@@ -94,7 +94,7 @@ def start_failure(order: Order, step: str, number: int, node: str) -> Result:
         return Result(State.FAILED, Reason.BAD_USER, f"{order.user} {problem}")
     if not step.startswith("exec"):
         return Result(State.FAILED, Reason.NODE_ERROR, f"{step} failed on {node}: {cause}")
-    if order.script is not None:
+    if order.script is not None and not order.wrapper:
         message = f"its script's interpreter cannot be run on {node} ({cause})"
         reason, code = (
             (Reason.COMMAND_NOT_FOUND, 127)

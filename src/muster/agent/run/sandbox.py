@@ -68,6 +68,7 @@ class Sandbox:
         order, scratch, argv = self._order, self._scratch, list(self._order.argv)
         if order.script is not None:
             argv = [*interpreter_of(order.script), scratch.script, *argv]
+        argv[:0] = order.wrapper
         if container := self.container:
             shared = [*self.volumes, *[scratch.host_file] * bool(order.hosts)]
             shared += [scratch.script] * (order.script is not None)

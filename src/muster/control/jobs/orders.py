@@ -129,6 +129,8 @@ def _order(cluster: Cluster, attempt: Attempt, hardware: Hardware, session: Sess
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
         **({} if spec.see_all_gpus else _visible_cards(grant, hardware)),
     } | {variable_for("PORT", name): str(port) for name, port in grant.ports.items()}
+    if spec.numbered and job.record.number:
+        fixed["MUSTER_INSTANCE_NUMBER"] = str(job.record.number + attempt.index)
     own = {
         name: value
         for name, value in spec.env.items()
@@ -162,6 +164,7 @@ def _order(cluster: Cluster, attempt: Attempt, hardware: Hardware, session: Sess
         else None,
         requeue=spec.requeue,
         see_all_gpus=spec.see_all_gpus,
+        wrapper=spec.wrapper,
         token=cluster.users.attempt_tokens.text_for(attempt.id) if spec.credential else None,
         own_volumes=tuple(
             variable

@@ -88,7 +88,7 @@ class Jobs(Registry[LiveJob]):
         record = job.record
         if earlier := self.named(record.name, record.owner):
             self.mark(earlier)
-        self.names.give(record)
+        self.names.give(record, record.count if job.spec.numbered else 1)
         self._admit(job)
         self._batch.changes.put(Table.LIVE_JOBS, record.id, record.id)
 

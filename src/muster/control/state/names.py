@@ -48,12 +48,16 @@ class Names:
         number = references.number_in(reference)
         return named or next((j for j in stored if j.id == reference or j.number == number), None)
 
-    def give(self, job: Job) -> None:
-        """Gives a new job its number, and its name, which the owner's earlier job loses."""
+    def give(self, job: Job, numbers: int) -> None:
+        """Gives a new job its number, and its name, which the owner's earlier job loses.
+
+        It takes so many `numbers`. Only the first names it.
+        """
         if earlier := self.bearers.get(job.name, {}).get(job.owner):
             earlier.superseded = True
             self._batch.changes.delete(Table.NAMES, name_key(earlier))
-        self.last_number.value = job.number = self.last_number.value + 1
+        job.number = self.last_number.value + 1
+        self.last_number.value += numbers
         self._batch.changes.put(Table.NAMES, name_key(job), job.id)
         self._batch.changes.put(Table.NUMBERS, number_key(job.number), job.id)
 

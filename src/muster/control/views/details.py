@@ -15,7 +15,7 @@ from muster.model.records import Job, Totals, Version
 from muster.model.wording import about_size
 
 # A health check may be a command too.
-_PRIVATE_KEYS = ("command", "script", "each", "env", "health")
+_PRIVATE_KEYS = ("command", "wrapper", "script", "each", "env", "health")
 
 
 def details_of(

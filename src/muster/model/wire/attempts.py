@@ -117,10 +117,13 @@ class Order(Struct, frozen=True, omit_defaults=True):
     requeue: bool = False  # If it fails, its node is examined before that is reported.
     see_all_gpus: bool = False
     token: str | None = None  # For the command to reach the server with.
+    wrapper: tuple[str, ...] = ()  # It is run instead, with the command as further arguments.
 
     @property
     def program(self) -> str:
         """What it runs, for messages."""
+        if self.wrapper:
+            return self.wrapper[0]
         return self.argv[0] if self.script is None else "its script"
 
     @property

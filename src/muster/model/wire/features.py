@@ -19,6 +19,7 @@ FEATURES = (
     "warn",
     "see_all_gpus",
     "credential",
+    "wrapper",
 )
 # What an agent can be asked later, of any attempt. It states these among its features.
 NEW_TIME_LIMITS, STREAMS = "new_time_limits", "streams"

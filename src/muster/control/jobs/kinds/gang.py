@@ -24,6 +24,8 @@ from muster.model.wire.attempts import Observation, Order, Result
 from muster.scheduler.queue.fair_queue import Wait
 
 STILL_ENDING = Wait(Reason.GANG_ENDED, "waiting for the rest of its gang to end")
+# What the other members of a `head_only` gang run. A signal that is meant for the job spares it.
+_IDLE = ("/bin/sh", "-c", "trap '' HUP INT QUIT USR1 USR2 ALRM XCPU; exec sleep 2147483647")
 
 
 class Gang(LiveJob):
@@ -89,6 +91,9 @@ class Gang(LiveJob):
             "OMP_NUM_THREADS": max(threads_of(attempt.grant) // processes, 1),
         }
         ours = {name: str(value) for name, value in variables.items() if name not in self.spec.env}
+        ours["MUSTER_NODES"] = ",".join(member.node for member in members)
+        if self.spec.head_only and attempt.index:
+            order = replace(order, argv=_IDLE, script=None, wrapper=(), log_file=None, warning=None)
         return replace(order, env=order.env | ours, hosts=hosts)
 
     def may_have_begun(self, attempt: Attempt) -> bool:
@@ -131,8 +136,12 @@ class Gang(LiveJob):
             round.excuse = round.excuse or "time"
         if attempt.stop_reason is Reason.REQUEUED:
             pass  # Even if it ended first, by itself.
-        elif result.state is State.SUCCEEDED:
+        elif result.state is State.SUCCEEDED or round.has_head_succeeded:
             round.succeeded += 1
+            if self.spec.head_only and attempt.index == 0 and is_first:
+                round.has_head_succeeded = True
+                for member in self._staying():
+                    stop_attempt(cluster, member, Reason.GANG_ENDED, "its gang's head has ended")
             self.succeeded_on.add(attempt.node)
             if round.succeeded == self.record.count:
                 bad_nodes.note_end(cluster, self, attempt, result, round.failed_on)
@@ -228,6 +237,7 @@ class Gang(LiveJob):
                     node: True for node, was_at_start in round.failed_on.items() if was_at_start
                 }
             round.continued += round.excuse == "time"
+            round.has_head_succeeded = False
             pause_s = attempts.back_off_s(round.failures * is_to_blame, cluster.rng.random())
             round.is_ending, round.culprit, round.excuse, round.succeeded = False, None, "", 0
             self._pause(cluster, cluster.now + pause_s)
