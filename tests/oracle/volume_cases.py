@@ -168,7 +168,10 @@ class VolumeCase(Case):
             if self.chance(0.15):
                 volumes.append(self.ephemeral_volume(name, f"data-{number}"))
             elif self.claims and self.chance(0.1):
-                volumes.append(mount(number, self.random.choice(self.claims)))
+                claim = self.random.choice(self.claims)
+                # kube-scheduler wants two volumes for an unbound claim that a pod names twice.
+                if "volumeName" in claim["spec"] or not is_mounted(claim, volumes):
+                    volumes.append(mount(number, claim))
             else:
                 volumes.append(mount(number, sort()))
             if self.chance(0.4):
@@ -226,6 +229,10 @@ class VolumeCase(Case):
 
 def mount(number, claim):
     return {"name": f"data-{number}", "persistentVolumeClaim": {"claimName": name_of(claim)}}
+
+
+def is_mounted(claim, volumes):
+    return any(one.get("persistentVolumeClaim") == {"claimName": name_of(claim)} for one in volumes)
 
 
 def reference(claim):

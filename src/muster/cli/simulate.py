@@ -14,7 +14,8 @@ from muster.model.node import amount_for_json, amount_in_words
 from muster.model.wording import counted
 
 if TYPE_CHECKING:
-    from muster.simulate.run import Outcome, Use
+    from muster.simulate.run import Use
+    from muster.simulate.work import Outcome
 
 _MOST_ROWS = 40
 _NODES_NAMED = 6

@@ -1,12 +1,12 @@
 """Files and directories as a stream of Kubernetes objects, jobs and node descriptions."""
 
 import os
-import sys
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache
-from typing import Any
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Raw, Struct
@@ -18,13 +18,17 @@ from muster.documents.node import NodeDescription, read_node_description
 from muster.documents.yaml_tree import Document, parse
 from muster.errors import BadInput
 from muster.kube.lenient import convert_leniently
-from muster.kube.objects import API_GROUPS, KINDS, Object
+from muster.kube.objects import KINDS, Object, kind_read_as
 from muster.model.spec import JobSpec
 
 MAX_JSON_BYTES = 4 * 2**30
 MAX_YAML_BYTES = 256 * 2**20
 _SUFFIXES = (".yaml", ".yml", ".json")
 _OUR_KINDS = ("node", "task", "service")
+_NAMES_READ = {kind.partition(".")[0] for kind in KINDS}
+_CONTAINERS_IN_JSON = re.compile(rb'"containers"\s*:\s*\[')
+# Whether a kind makes pods, where its having a list of containers would mislead.
+_MAKES_PODS = {"TrainJob": True, "ControllerRevision": False, "PodMetrics": False}
 
 
 class Notes:
@@ -38,8 +42,13 @@ class Notes:
         first, times = self._warnings.get(warning) or (about(), 0)
         self._warnings[warning] = (first, times + 1)
 
-    def pass_over(self, kind: str, api_version: str) -> None:
-        self.passed_over[f"{kind} of {api_version}" if kind in KINDS else kind] += 1
+    def pass_over(
+        self, kind: str, api_version: str, *, has_containers: bool, where: Callable[[], str]
+    ) -> None:
+        title = f"{kind} of {api_version}" if kind in _NAMES_READ and api_version else kind
+        self.passed_over[title] += 1
+        if _MAKES_PODS.get(kind, has_containers):
+            self.warn(f"{title} is not a kind that is read, so its pods are left out", where)
 
     def warnings(self) -> list[str]:
         return [
@@ -50,16 +59,28 @@ class Notes:
 
 @dataclass(slots=True)
 class Found:
-    kind: str
+    kind: str  # A key of `KINDS`, or `job` or `node`.
     value: Object | JobSpec | NodeDescription
     locate: Callable[[Path], str]  # Gives `file:line`.
 
     def describe(self, path: Path = ()) -> str:
-        return f"{self.locate(path)}: {self.kind} {self.value.name}"
+        return f"{self.locate(path)}: {self.kind.partition('.')[0]} {self.value.name}"
 
-    def error(self, error: BadValue, *above: str) -> BadInput:
+    def error(self, error: BadValue, *above: str | int) -> BadInput:
         whole = BadValue((*above, *error.path), error.problem)
         return BadInput(f"{self.describe(whole.path)}: {whole.message}")
+
+
+class _Listed(NamedTuple):
+    """What a list says of its items. The API's own lists say it once for all."""
+
+    kind: str = ""
+    api_version: str = ""
+
+    @classmethod
+    def by(cls, list_kind: str, api_version: str) -> "_Listed":
+        kind = list_kind.removesuffix("List")
+        return cls(kind, api_version if kind else "")
 
 
 class _Head(Struct, rename="camel", gc=False):
@@ -85,9 +106,9 @@ def read_paths(paths: Iterable[str], notes: Notes) -> Iterator[Found]:
                 limit = f"YAML can be at most {MAX_YAML_BYTES // 2**20} MiB"
                 raise BadInput(f"{source}: not valid JSON ({error}), and {limit}") from None
             for document in parse(data, source):
-                yield from _from_tree(document, "", notes)
+                yield from _from_tree(document, _Listed(), notes)
         else:
-            yield from _JsonFile(source, data, notes).read(data, head, "")
+            yield from _JsonFile(source, data, notes).read(data, head, _Listed())
 
 
 def _files_in(path: str) -> list[str]:
@@ -111,30 +132,33 @@ class _JsonFile:
         self._source, self._data, self._notes = source, data, notes
         self._searched_to = (0, 1)  # An offset, and its line.
 
-    def read(self, raw: bytes | Raw, head: _Head | list[Raw], listed_kind: str) -> Iterator[Found]:
+    def read(self, raw: bytes | Raw, head: _Head | list[Raw], listed: _Listed) -> Iterator[Found]:
         if isinstance(head, list) or (head.items is not None and _is_list(head.kind)):
-            kind = "" if isinstance(head, list) else head.kind.removesuffix("List")
+            listed = (
+                _Listed() if isinstance(head, list) else _Listed.by(head.kind, head.api_version)
+            )
             for item in head if isinstance(head, list) else head.items or ():
                 try:
                     inner = _decode_head(item)
                 except msgspec.ValidationError:
                     inner = _Head()
-                yield from self.read(item, inner, kind)
+                yield from self.read(item, inner, listed)
             return
-        kind = sys.intern(head.kind or listed_kind)
-        if kind in KINDS and _is_known_group(head.api_version):
+        kind, version = head.kind or listed.kind, head.api_version or listed.api_version
+        if known := kind_read_as(kind, version):
             try:
-                value = _decoder_for(KINDS[kind]).decode(raw)
+                value = _decoder_for(KINDS[known]).decode(raw)
             except (msgspec.ValidationError, UnicodeDecodeError):
                 pass
             else:
                 if value.name:
-                    yield Found(kind, value, _PlaceInJson(self, raw))
+                    yield Found(known, value, _PlaceInJson(self, raw))
                     return
-        elif head.api_version and kind:
-            self._notes.pass_over(kind, head.api_version)
+        elif version and kind:
+            found, where = _CONTAINERS_IN_JSON.search(raw), partial(_PlaceInJson(self, raw), ())
+            self._notes.pass_over(kind, version, has_containers=bool(found), where=where)
             return
-        yield from _from_tree(self.parse(raw), listed_kind, self._notes)
+        yield from _from_tree(self.parse(raw), listed, self._notes)
 
     def parse(self, raw: bytes | Raw) -> Document:
         text, (offset, line) = bytes(raw), self._searched_to
@@ -156,30 +180,32 @@ class _PlaceInJson(Struct, gc=False):
         return self.file.parse(self.raw).where(path)
 
 
-def _from_tree(document: Document, listed_kind: str, notes: Notes) -> Iterator[Found]:
+def _from_tree(document: Document, listed: _Listed, notes: Notes) -> Iterator[Found]:
     value = document.value
     if isinstance(value, list):
         for item in document.items():
-            yield from _from_tree(item, listed_kind, notes)
+            yield from _from_tree(item, listed, notes)
         return
     if is_absent(value):
         return
     if not isinstance(value, dict):
         raise BadInput(f"{document.where()}: expected a Kubernetes object, a job or a node")
-    kind, version = str(value.get("kind") or listed_kind), str(value.get("apiVersion") or "")
+    kind = str(value.get("kind") or listed.kind)
+    version = str(value.get("apiVersion") or listed.api_version)
     if "items" in value and _is_list(kind):
         items = Document(document.source, document.line, value["items"])
-        yield from _from_tree(items, kind.removesuffix("List"), notes)
+        yield from _from_tree(items, _Listed.by(kind, version), notes)
         return
     if not kind and isinstance(value.get("spec"), dict) and "containers" in value["spec"]:
         kind = "Pod"
     is_ours = not version and (kind in _OUR_KINDS or not value.keys() & {"metadata", "spec"})
-    if not is_ours and kind and not (kind in KINDS and _is_known_group(version)):
-        notes.pass_over(kind, version)
+    known = kind_read_as(kind, version)
+    if not is_ours and kind and not known:
+        notes.pass_over(kind, version, has_containers=_has_containers(value), where=document.where)
         return
     try:
         if not is_ours:
-            yield Found(kind, _read_object(document, kind, notes), document.where)
+            yield Found(known, _read_object(document, known, notes), document.where)
         elif kind.lower() == "node":
             yield Found("node", read_node_description(value), document.where)
         else:
@@ -213,6 +239,7 @@ def _is_list(kind: str) -> bool:
     return not kind or kind.endswith("List")
 
 
-def _is_known_group(api_version: str) -> bool:
-    """Whether the API group is one that we read. Others reuse kinds, such as Volcano's Job."""
-    return api_version.rpartition("/")[0] in API_GROUPS
+def _has_containers(value: object) -> bool:
+    if isinstance(value, dict):
+        return isinstance(value.get("containers"), list) or _has_containers(list(value.values()))
+    return isinstance(value, list) and any(map(_has_containers, value))

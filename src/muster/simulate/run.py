@@ -1,58 +1,28 @@
 """Places a scenario's work: by priority, then in input order. Nothing ends."""
 
 import time
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
-from itertools import chain, repeat
-from typing import Any, NamedTuple
+from collections.abc import Collection
+from typing import NamedTuple
 
-from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
 from muster.kube.amounts import PODS
+from muster.kube.requests import orders_to_try
+from muster.kube.translate import Held
 from muster.model.node import CORES, PORTS
+from muster.model.request import Attachment, Request
 from muster.model.wire.attempts import Grant
-from muster.model.zones import Aligned
+from muster.model.wording import counted
 from muster.scheduler import gang
 from muster.scheduler.engine import Engine
 from muster.scheduler.hardware import kubelet
-from muster.simulate.scenario import UNLIMITED_PODS, Work
+from muster.simulate.claims import Claimant
+from muster.simulate.pods import GANG_NOT_READY
+from muster.simulate.scenario import UNLIMITED_PODS
+from muster.simulate.work import NO_GRANT, Gang, Outcome, Work
 
-_NOTHING = Grant(0)
-
-
-class Placement(Struct, gc=False):
-    namespace: str
-    name: str
-    index: int
-    node: str | None
-    gpus: list[dict[str, Any]]
-    cpu_ids: tuple[int, ...]
-    numa_nodes: tuple[int, ...]
-    reason: str | None
-    message: str
-    feasible: list[str] | UnsetType = UNSET
-
-
-@dataclass(slots=True)
-class Outcome:
-    """Where one piece of work went. Once an instance does not fit, the rest are not tried."""
-
-    work: Work
-    nodes: list[str]
-    unplaced: tuple[str, str] | None = None  # A reason and a message.
-    feasible: list[str] | UnsetType = UNSET
-    grants: list[Grant] = field(default_factory=list)  # For each node, where the fit is exact.
-
-    def placements(self) -> Iterator[Placement]:
-        work = self.work
-        nodes, grants = chain(self.nodes, repeat(None)), chain(self.grants, repeat(_NOTHING))
-        for index, node, grant in zip(work.indexes, nodes, grants, strict=False):
-            reason, message = self.unplaced if node is None and self.unplaced else (None, "")
-            exact = ([share.for_json() for share in grant.gpus], grant.cpu_ids, grant.numa_nodes)
-            yield Placement(
-                work.namespace, work.name, index, node, *exact, reason, message, self.feasible
-            )
+Why = tuple[str, str]  # A reason and a message.
+_ATTACHMENTS = Attachment("", 0).resource
 
 
 class Use(NamedTuple):
@@ -64,44 +34,28 @@ def place(engine: Engine, work: list[Work]) -> tuple[list[Outcome], float]:
     """Places all the work. Returns the outcomes in input order, and the seconds that it took."""
     outcomes = [Outcome(piece, [], piece.held) for piece in work]
     in_turn = sorted((o for o in outcomes if not o.unplaced), key=lambda o: -o.work.priority)
+    unstarted: dict[Gang, list[Outcome]] = {}
+    for outcome in in_turn:
+        if member := outcome.work.member:
+            unstarted.setdefault(member.gang, []).append(outcome)
     began = time.perf_counter()
     for outcome in in_turn:
-        _place(engine, outcome)
+        if (member := outcome.work.member) and member.gang in unstarted:
+            _start(engine, member.gang, unstarted.pop(member.gang))
+        if not outcome.unplaced:
+            _place(engine, outcome)
     return outcomes, time.perf_counter() - began
-
-
-def _place(engine: Engine, outcome: Outcome) -> None:
-    work, request = outcome.work, outcome.work.request
-    exact, aligned = request.shape.needs_exact_fit, request.shape.aligned
-    avoid: Collection[str] = ()
-    if work.is_gang:
-        members = [request] * len(work.indexes)
-        engine.add_to_mix(request, len(members))
-        _, room, avoid = gang.fit(engine, members)
-        if room < len(members):
-            outcome.unplaced = gang.lack_of_room(engine, members, room) or _why_not(engine, work)
-            return
-    for _ in work.indexes:
-        if exact and not work.is_gang:
-            engine.add_to_mix(request)  # As it arrives: the GPU mix knows nothing in advance.
-        if (node := engine.choose(request, avoid)) is None:
-            outcome.unplaced = _why_not(engine, work)
-            return
-        grant = engine.grant_on(node, request) if exact else None
-        engine.charge(node, request, grant)
-        if aligned and (zones := _admit(engine, node, aligned)):
-            grant = replace(grant or _NOTHING, numa_nodes=zones)
-        if grant or aligned:
-            outcome.grants.append(grant or _NOTHING)
-        outcome.nodes.append(node)
 
 
 def find_feasible(engine: Engine, work: list[Work]) -> tuple[list[Outcome], float]:
     began = time.perf_counter()
     outcomes = []
     for piece in work:
-        nodes = sorted(engine.feasible(piece.request))
-        unplaced = piece.held or (None if nodes else _why_not(engine, piece))
+        if isinstance(request := piece.request_at(piece.indexes.start), Held):
+            outcomes.append(Outcome(piece, [], piece.held or request, []))
+            continue
+        nodes = sorted(engine.feasible(request))
+        unplaced = piece.held or (None if nodes else _why_not(engine, request))
         outcomes.append(Outcome(piece, [], unplaced, nodes))
     return outcomes, time.perf_counter() - began
 
@@ -112,22 +66,102 @@ def use_of(engine: Engine) -> dict[str, Use]:
         total = sum(table.total[resource].tolist())
         used = total - sum(table.free[resource].tolist())
         dull = (resource == PODS and total >= UNLIMITED_PODS) or (resource == CORES and not used)
-        if (total or used) and not dull:
+        if (total or used) and not (dull or resource.startswith(_ATTACHMENTS)):
             use[resource] = Use(used, total)
     return use
 
 
-def _admit(engine: Engine, node: str, aligned: Aligned) -> tuple[int, ...]:
-    """Plays the node's kubelet, and returns the NUMA nodes that it would choose."""
-    zones = engine.zones_of(node)
-    if zones is None or zones.policy == "none":
-        return ()
-    if isinstance(outcome := kubelet.admit(zones, aligned), str):
-        return ()
-    engine.set_zones(node, kubelet.after(zones, outcome))
-    return tuple(sorted({zones.ids[zone] for mask in outcome.masks for zone in mask}))
+def _place(engine: Engine, outcome: Outcome) -> None:
+    """Places, one by one, those of its instances that have no node yet."""
+    work, source = outcome.work, outcome.work.request
+    avoid: Collection[str] = ()
+    if work.is_gang:
+        assert isinstance(source, Request)
+        members = [source] * len(work.indexes)
+        engine.add_to_mix(source, len(members))
+        _, room, avoid = gang.fit(engine, members)
+        if room < len(members):
+            outcome.unplaced = gang.lack_of_room(engine, members, room) or _why_not(engine, source)
+            return
+    for index in work.indexes[len(outcome.nodes) :] if outcome.nodes else work.indexes:
+        request = source.request_at(index) if isinstance(source, Claimant) else source
+        if not isinstance(request, Request):
+            outcome.unplaced = request
+            return
+        if request.shape.gpus and not work.is_gang:
+            engine.add_to_mix(request)  # As it arrives: the GPU mix knows nothing in advance.
+        if (node := engine.choose(request, avoid)) is None:
+            outcome.unplaced = _why_not(engine, request)
+            return
+        outcome.add(node, _take(engine, node, request))
 
 
-def _why_not(engine: Engine, work: Work) -> tuple[str, str]:
-    refusal = engine.explain(work.request)
+def _start(engine: Engine, whole: Gang, outcomes: list[Outcome]) -> None:
+    """Places the minimum of a PodGroup's members, or else gives all of them the reason why not."""
+    if not whole.group.missing(whole.bound):
+        return
+    waiting: list[tuple[Outcome, Request]] = []
+    for outcome in outcomes:
+        for index in outcome.work.indexes:
+            if isinstance(request := outcome.work.request_at(index), Held):
+                outcome.unplaced = request
+                break
+            waiting.append((outcome, request))
+    tasks = [outcome.work.member.task for outcome, _ in waiting if outcome.work.member]
+    if starters := whole.group.starters(whole.bound, tasks):
+        why = _place_together(engine, [waiting[position] for position in starters])
+    else:
+        more = counted(whole.group.missing([*whole.bound, *tasks]), "more pod")
+        why = (GANG_NOT_READY, f"its PodGroup {whole.name} needs {more} that can be placed")
+    for outcome in outcomes:
+        outcome.unplaced = outcome.unplaced or why
+
+
+def _place_together(engine: Engine, starters: list[tuple[Outcome, Request]]) -> Why | None:
+    members, most = [request for _, request in starters], 0
+    for request in members:
+        engine.add_to_mix(request)
+    for order in orders_to_try(engine, members):
+        places, room, _ = gang.fit(engine, [members[position] for position in order])
+        if places:
+            taken = {
+                position: (node, _take(engine, node, members[position]))
+                for position, (node, _) in zip(order, places, strict=True)
+            }
+            for position, (outcome, _) in enumerate(starters):
+                outcome.add(*taken[position])
+            return None
+        most = max(most, room)
+    reason, message = gang.lack_of_room(engine, members, most) or _why_not(engine, members[0])
+    stuck = next((m for m in gang.kinds_of(engine, members) if not engine.choose(m)), None)
+    if most and stuck:
+        message += f"; one fits nowhere: {engine.explain(stuck).message}"
+    return reason, message
+
+
+def _take(engine: Engine, node: str, request: Request) -> Grant | None:
+    """Gives an instance its room. Returns its cards, cores and NUMA nodes, if it asks for any.
+
+    The engine can only guess at a pod's NUMA nodes. Here the order of arrival is known, so the
+    kubelet's own choice takes the place of that guess.
+    """
+    shape = request.shape
+    zones = engine.zones_of(node) if shape.aligned else None
+    grant = engine.take(node, request)
+    if not shape.needs_exact_fit:
+        if not shape.aligned:
+            return None
+        grant = NO_GRANT
+    if shape.aligned and zones and zones.policy != "none":
+        if isinstance(admitted := kubelet.admit(zones, shape.aligned), str):
+            engine.set_zones(node, zones)
+            return grant
+        engine.set_zones(node, kubelet.after(zones, admitted))
+        if ids := sorted({zones.ids[zone] for mask in admitted.masks for zone in mask}):
+            return replace(grant, numa_nodes=tuple(ids))
+    return grant
+
+
+def _why_not(engine: Engine, request: Request) -> Why:
+    refusal = engine.explain(request)
     return refusal.reason, refusal.message

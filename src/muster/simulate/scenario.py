@@ -1,7 +1,6 @@
 """Turns what the files hold into an engine with its load, and a list of work."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import msgspec
@@ -10,47 +9,38 @@ from msgspec.structs import replace
 from muster.documents.convert import BadValue
 from muster.documents.node import NodeDescription
 from muster.errors import BadInput
-from muster.kube import numa, objects, requests, translate
+from muster.kube import groups, numa, objects, translate
 from muster.kube.amounts import PODS
 from muster.kube.load import cards_for
 from muster.model.node import DYNAMIC_PORTS, PORTS
 from muster.model.placement import NAMESPACE, request_of
-from muster.model.request import AnyOf, Request
-from muster.model.selectors import Selector
+from muster.model.request import Request
 from muster.model.spec import JobSpec
 from muster.model.states import Reason
 from muster.scheduler.engine import Engine
 from muster.scheduler.table import NodeTraits
+from muster.simulate.claims import Claims, has_claims
 from muster.simulate.files import Found, Notes
-from muster.simulate.workloads import (
-    ExistingPod,
-    Key,
-    Missing,
-    Workloads,
-    existing_pod,
-    selector_for,
-)
+from muster.simulate.pods import PodReader
+from muster.simulate.work import Work
+from muster.simulate.workloads import TEMPLATE, ExistingPod, Key, Missing, Workloads, existing_pod
 
 MAX_NODES = 200_000
 MAX_INSTANCES = 2_000_000
 UNLIMITED_PODS = 2**40
-_BUILT_IN_PRIORITIES = {
-    "system-cluster-critical": 2_000_000_000,
-    "system-node-critical": 2_000_001_000,
-}
-_ONE_INDEX = range(1)
 _HOST_NAME = "kubernetes.io/hostname"
-
-
-@dataclass(slots=True)
-class Work:
-    namespace: str
-    name: str
-    indexes: range
-    request: Request
-    priority: int
-    held: tuple[str, str] | None = None  # Why it is not even tried: a reason and a message.
-    is_gang: bool = False
+_OUTSIDE_NAMESPACES = (
+    objects.Node,
+    objects.Topology,
+    objects.Namespace,
+    objects.PriorityClass,
+    objects.PersistentVolume,
+    objects.StorageClass,
+    objects.CsiDriver,
+    objects.CsiNode,
+    objects.DeviceClass,
+    objects.ResourceSlice,
+)
 
 
 class _Load(NamedTuple):
@@ -68,7 +58,10 @@ class Scenario:
         self._load: dict[Key, _Load] = {}
         self._labels: dict[tuple[tuple[str, str], ...], dict[str, str]] = {}
         self._specs: dict[bytes, objects.PodSpec] = {}
-        self._requests: dict[Request, Request] = {}
+        self._bound_members: dict[Key, tuple[str, str]] = {}  # Each one's PodGroup and task.
+        self._claims = Claims(engine.table)
+        self._reader = PodReader(self._claims, notes)
+        self._instances = 0
         for item in found:
             self._take(item)
         self._build()
@@ -77,7 +70,7 @@ class Scenario:
         """Indexes one object. A bound pod is cut down to its request, since a dump has many."""
         value = found.value
         if isinstance(value, objects.Object):
-            has_namespace = isinstance(value, objects.Pod | objects.Workload | objects.Claim)
+            has_namespace = found.kind == "Pod" or not isinstance(value, _OUTSIDE_NAMESPACES)
             name = value.metadata.name or f"{value.name}/{len(self._found)}/{len(self._pods)}"
             key = (found.kind, value.namespace if has_namespace else "", name)
         else:
@@ -85,7 +78,9 @@ class Scenario:
         if key in self._found or key in self._pods:
             self._notes.warn("an object is given twice, and the later one is used", found.describe)
             self._found.pop(key, None)
-            self._load.pop(key, None)
+            self._bound_members.pop(key, None)
+            if self._load.pop(key, None):
+                self._claims.note_user(_pod_key(key), None)
         if not isinstance(value, objects.Pod):
             self._found[key] = found
             return
@@ -96,7 +91,11 @@ class Scenario:
                 request = translate.held_request(value)
             except BadValue as error:
                 raise found.error(error, "spec") from None
-            self._load[key] = _Load(value.spec.node_name, self._shared(request))
+            self._load[key] = _Load(value.spec.node_name, self._reader.shared(request))
+            if has_claims(value.spec):
+                self._claims.note_user(_pod_key(key), value)
+            if self._pods[key].active and (group := groups.group_of(value)):
+                self._bound_members[key] = (group, groups.task_of(value))
         elif self._pods[key].active:
             self._found[key] = found
 
@@ -111,6 +110,9 @@ class Scenario:
 
     def _build(self) -> None:
         everything = self._found.items()
+        self._claims.fill(self._found.values())
+        for key, load in self._load.items() if self._claims.volumes.users else ():
+            self._claims.volumes.note_holder(_pod_key(key), load.node, holds=True)
         for found in self._found.values():
             self._add_nodes(found)
             if isinstance(found.value, objects.Namespace):
@@ -120,26 +122,22 @@ class Scenario:
         for found in self._found.values():
             if isinstance(found.value, objects.Topology):
                 self._add_zones(found, found.value)
+            elif isinstance(found.value, objects.PodGroup):
+                self._reader.add_group(found, found.kind.partition(".")[2], found.value)
+        for member in self._bound_members.values():
+            self._reader.note_bound_member(*member)
         classes = [f.value for _, f in everything if isinstance(f.value, objects.PriorityClass)]
-        self._priorities = _BUILT_IN_PRIORITIES | {c.name: c.value for c in classes}
-        self._priorities[""] = min((c.value for c in classes if c.global_default), default=0)
+        self._reader.set_priorities(classes)
         self._workloads = Workloads(
             {key: f.value for key, f in everything if isinstance(f.value, objects.Workload)},
             self._pods.values(),
         )
         self._counts_pods = any(kind == "Node" for kind, _, _ in self._found)
-        instances = 0
         for key, found in everything:
             try:
-                for work in self._work_of(key, found):
-                    self.work.append(work)
-                    if (instances := instances + len(work.indexes)) > MAX_INSTANCES:
-                        raise BadInput(
-                            f"{found.describe()}: over {MAX_INSTANCES:,} instances in all"
-                        )
+                self.work += self._work_of(key, found)
             except BadValue as error:
-                above = ("spec",) if found.kind == "Pod" else ("spec", "template", "spec")
-                raise found.error(error, *above) from None
+                raise found.error(error) from None
 
     def _add_nodes(self, found: Found) -> None:
         """Adds nodes that suit both pods and jobs: each gets a count of pods and of ports."""
@@ -163,7 +161,8 @@ class Scenario:
                 raise BadInput(f"{found.describe()}: there is another node named {node.name}")
             if len(self.engine.table.nodes) == MAX_NODES:
                 raise BadInput(f"{found.describe()}: over {MAX_NODES:,} nodes in all")
-            self.engine.set_node(replace(node, total={**node.total, PORTS: len(DYNAMIC_PORTS)}))
+            with_ports = replace(node, total={**node.total, PORTS: len(DYNAMIC_PORTS)})
+            self.engine.set_node(self._claims.volumes.with_limits(with_ports))
 
     def _charge(self, load: _Load, title: str) -> None:
         if load.node in self.engine.table.rows:
@@ -188,14 +187,24 @@ class Scenario:
         if isinstance(value, JobSpec):
             if value.volumes:
                 self._notes.warn("a job's volumes are taken to be on every node", found.describe)
+            self._count(found, value.count)
             yield from self._job_work(value)
         elif isinstance(value, objects.Pod):
-            if value.status.nominated_node_name:
-                self._notes.warn("status.nominatedNodeName is not honoured", found.describe)
-            itself = Missing(_ONE_INDEX, value.metadata.labels)
-            yield self._pod_work(found, value, value.spec, itself)
+            self._count(found, 1)
+            try:
+                yield self._reader.work_of_pod(found, value)
+            except BadValue as error:
+                raise found.error(error, "spec") from None
         elif isinstance(value, objects.Workload):
-            yield from self._workload_work(key, found, value)
+            self._warn_of_rollout(key, found, value.spec.template.spec)
+            yield from self._missing_work(
+                found, key[1], self._workloads.missing(key, self.engine.table)
+            )
+
+    def _count(self, found: Found, instances: int) -> None:
+        self._instances += instances
+        if self._instances > MAX_INSTANCES:
+            raise BadInput(f"{found.describe()}: over {MAX_INSTANCES:,} instances in all")
 
     def _job_work(self, spec: JobSpec) -> Iterator[Work]:
         request = request_of(spec)
@@ -207,84 +216,37 @@ class Scenario:
         held = (Reason.PARALLEL_LIMIT, f"{at_once} run at a time, and here nothing ends")
         yield Work(NAMESPACE, spec.name, range(at_once, spec.count), request, spec.priority, held)
 
-    def _workload_work(self, key: Key, found: Found, workload: objects.Workload) -> Iterator[Work]:
-        spec = workload.spec.template.spec
-        replicas = None if found.kind == "DaemonSet" else selector_for(key, workload)
-        asked = translate.held_shape(spec, objects.PodStatus()).amounts
+    def _warn_of_rollout(self, key: Key, found: Found, spec: objects.PodSpec) -> None:
+        try:
+            asked = translate.held_shape(spec, objects.PodStatus()).amounts
+        except BadValue as error:
+            raise found.error(error, *TEMPLATE, "spec") from None
         loads = [self._load.get(("Pod", key[1], pod.name)) for pod in self._workloads.pods_of(key)]
         if any(loads) and not any(load and load.request.shape.amounts == asked for load in loads):
             warning = (
                 "a template asks for other resources than its pods, and rollouts are not simulated"
             )
             self._notes.warn(warning, found.describe)
-        for missing in self._workloads.missing(key, self.engine.table):
+
+    def _missing_work(
+        self, found: Found, namespace: str, pods: Iterable[Missing]
+    ) -> Iterator[Work]:
+        for missing in pods:
             if not missing.indexes:
                 continue
-            work = self._pod_work(found, workload, spec, missing, replicas)
-            if missing.shape:
-                shape = replace(missing.shape, volume_nodes=work.request.shape.volume_nodes)
-                work.request = Request(shape, work.request.affinity)
-            if spec.node_name:  # Such pods never meet the scheduler.
+            self._count(found, len(missing.indexes))
+            try:
+                work = self._reader.work_of_missing(found, namespace, missing)
+            except BadValue as error:
+                raise found.error(error, *missing.path, "spec") from None
+            if node := missing.template.spec.node_name:  # Such pods never meet the scheduler.
+                assert isinstance(work.request, Request)
+                title = found.describe()
                 for _ in work.indexes:
-                    self._charge(_Load(spec.node_name, work.request), found.describe())
+                    self._charge(_Load(node, work.request), title)
             else:
                 yield work
 
-    def _pod_work(
-        self,
-        found: Found,
-        owner: objects.Object,
-        spec: objects.PodSpec,
-        pods: Missing,
-        replicas: Selector | None = None,
-    ) -> Work:
-        namespace, admitted = owner.namespace, found.kind == "Pod" and bool(owner.metadata.uid)
-        for field in self._unhonoured(spec, admitted=admitted):
-            self._notes.warn(f"{field} is not honoured", found.describe)
-        sources = filter(None, (volume.persistent_volume_claim for volume in spec.volumes))
-        claims = (*(source.claim_name for source in sources), *pods.claims)
-        reach = (nodes for claim in claims for nodes in self._reach(found, namespace, claim))
-        owners = (objects.Owner("ReplicaSet", controller=True),) if replicas is not None else ()
-        metadata = replace(owner.metadata, labels=pods.labels, owner_references=owners)
-        request = requests.request_of(objects.Pod(spec, metadata=metadata), (), None)
-        assert isinstance(request, Request)
-        request = replace(
-            request, shape=replace(request.shape, volume_nodes=tuple(sorted(set(reach))))
-        )
-        priority, name = spec.priority, spec.priority_class_name
-        if priority is None and (priority := self._priorities.get(name)) is None:
-            warning = f"the PriorityClass {name} is not given, so it counts as 0"
-            self._notes.warn(warning, found.describe)
-        held = translate.gated(spec)
-        return Work(namespace, owner.name, pods.indexes, self._shared(request), priority or 0, held)
 
-    def _unhonoured(self, spec: objects.PodSpec, *, admitted: bool) -> Iterator[str]:
-        yield from translate.unhonoured(spec)
-        if spec.resource_claims:
-            yield "resourceClaims"
-        if any(volume.ephemeral for volume in spec.volumes):
-            yield "volumes.ephemeral"
-        if spec.runtime_class_name and not admitted:  # Admission writes its effects into a pod.
-            yield "runtimeClassName"
-
-    def _reach(self, found: Found, namespace: str, claim_name: str) -> Iterator[AnyOf]:
-        """Where a claim's volume can be reached. Whatever else bears on it gets a warning.
-
-        The live scheduler holds a pod whose claim is not bound. Here the pod is placed, since the
-        claims of a manifest that has yet to be applied never are.
-        """
-        claim = self._found.get(("PersistentVolumeClaim", namespace, claim_name))
-        if claim and isinstance(claim.value, objects.Claim):
-            if "ReadWriteOncePod" in claim.value.spec.access_modes:
-                self._notes.warn("the access mode ReadWriteOncePod is not honoured", claim.describe)
-            volume = self._found.get(("PersistentVolume", "", claim.value.spec.volume_name))
-            if volume and isinstance(volume.value, objects.PersistentVolume):
-                self._notes.warn("limits on attached volumes are not honoured", found.describe)
-                yield from translate.volume_reach(volume.value)
-                return
-        warning = "a persistentVolumeClaim with no bound PersistentVolume given is not honoured"
-        self._notes.warn(warning, found.describe)
-
-    def _shared(self, request: Request) -> Request:
-        """Interns a request, which saves memory and makes comparing it a pointer check."""
-        return self._requests.setdefault(request, request)
+def _pod_key(key: Key) -> str:
+    return f"{key[1]}/{key[2]}"

@@ -7,21 +7,17 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from muster.documents.convert import Path
 from muster.kube import objects, translate
-from muster.model.request import Shape
-from muster.model.selectors import (
-    NODE_NAME,
-    Requirement,
-    Selector,
-    Toleration,
-    matches,
-    selector_of,
-)
+from muster.kube.objects.workloads import WorkloadSpec, WorkloadStatus
+from muster.model.selectors import Selector, matches
 from muster.scheduler.rules.inputs import ALL, Traits
 from muster.scheduler.rules.node import NodeLabels, Taints
 from muster.scheduler.table import NodeTable
+from muster.simulate.claims import check_size
 
 Key = tuple[str, str, str]  # Kind, namespace and name.
+TEMPLATE: Path = ("spec", "template")
 TEMPLATE_HASH = "pod-template-hash"
 _DAEMON_TAINTS = ["disk-pressure", "memory-pressure", "pid-pressure", "unschedulable"]
 
@@ -37,10 +33,16 @@ class ExistingPod(NamedTuple):
 
 
 class Missing(NamedTuple):
+    """Pods that a controller would create, and that are alike."""
+
+    name: str
     indexes: range
-    labels: dict[str, str]
-    claims: tuple[str, ...] = ()
-    shape: Shape | None = None  # For a daemon, which is pinned to its node.
+    template: objects.Template
+    labels: dict[str, str]  # The template's, and the controller's own.
+    controller: str  # Its kind.
+    path: Path = TEMPLATE  # Where the template is in the object.
+    claim_templates: tuple[objects.ClaimTemplate, ...] = ()  # Only for a single pod.
+    held: tuple[str, str] | None = None
 
 
 def existing_pod(pod: objects.Pod) -> ExistingPod:
@@ -81,35 +83,35 @@ class Workloads:
         return self._pods.get(key, [])
 
     def missing(self, key: Key, table: NodeTable) -> Iterator[Missing]:
-        kind, _, name = key
+        kind = key[0]
         workload, pods = self._workloads[key], self.pods_of(key)
-        spec, labels = workload.spec, workload.spec.template.metadata.labels
-        active = [pod for pod in pods if pod.active]
+        spec, template = workload.spec, workload.spec.template
+        labels, active = template.metadata.labels, [pod for pod in pods if pod.active]
         if workload.metadata.deletion_timestamp or key in self._deployment_of:
             return
+        name = workload.name
         if kind == "Deployment":
             labels = {TEMPLATE_HASH: self._template_hash(key, active)} | labels
         if kind in ("Deployment", "ReplicaSet"):
-            yield Missing(range(len(active), spec.replicas), labels)
+            yield Missing(name, range(len(active), spec.replicas), template, labels, "ReplicaSet")
         elif kind == "Job":
             done = max(workload.status.succeeded, sum(pod.succeeded for pod in pods))
-            named = {"job-name": name, "batch.kubernetes.io/job-name": name}
-            indexes = range(done + len(active), done + _job_size(workload, done))
-            yield Missing(indexes, named | labels)
+            indexes = range(done + len(active), done + job_size(spec, workload.status, done))
+            yield Missing(name, indexes, template, job_labels(key[2]) | labels, kind)
         elif kind == "StatefulSet":
-            present = {pod.name for pod in active}
-            for index in range(spec.ordinals.start, spec.ordinals.start + spec.replicas):
-                if (pod_name := f"{name}-{index}") not in present:
-                    own = {
-                        "statefulset.kubernetes.io/pod-name": pod_name,
-                        "apps.kubernetes.io/pod-index": str(index),
-                    }
-                    claims = (f"{t.metadata.name}-{pod_name}" for t in spec.volume_claim_templates)
-                    yield Missing(range(index, index + 1), labels | own, tuple(claims))
+            claims, present = spec.volume_claim_templates, {pod.name for pod in active}
+            check_sizes(claims, ("spec",))
+            ordinals = range(spec.ordinals.start, spec.ordinals.start + spec.replicas)
+            for one in one_by_one(
+                Missing(name, ordinals, template, labels, kind, TEMPLATE, claims)
+            ):
+                if f"{name}-{one.indexes[0]}" not in present:
+                    yield one
         else:
-            served = {pod.node for pod in active}
-            for index, shape in enumerate(_daemons(spec.template.spec, table, served), len(active)):
-                yield Missing(range(index, index + 1), labels, shape=shape)
+            daemons = _daemons(template.spec, table, {pod.node for pod in active})
+            for index, pinned in enumerate(daemons, len(active)):
+                own = replace(template, spec=pinned)
+                yield Missing(name, range(index, index + 1), own, labels, kind)
 
     def _owner_of_pod(self, pod: ExistingPod) -> Key | None:
         controller = pod.controller
@@ -155,30 +157,58 @@ def selector_for(key: Key, workload: objects.Workload) -> Selector:
     return translate.label_selector(objects.LabelSelector(labels)) or ()
 
 
-def _job_size(job: objects.Workload, succeeded: int) -> int:
-    """How many pods it wants at once."""
+def one_by_one(pods: Missing) -> Iterator[Missing]:
+    """Splits a StatefulSet's pods, each of which has labels and claims of its own."""
+    for index in pods.indexes:
+        own = {
+            "statefulset.kubernetes.io/pod-name": f"{pods.name}-{index}",
+            "apps.kubernetes.io/pod-index": str(index),
+        }
+        yield pods._replace(indexes=range(index, index + 1), labels=pods.labels | own)
+
+
+def check_sizes(claims: Iterable[objects.ClaimTemplate], above: Path) -> None:
+    for number, claim in enumerate(claims):
+        check_size(claim, (*above, "volumeClaimTemplates", number))
+
+
+def job_labels(name: str) -> dict[str, str]:
+    return {"job-name": name, "batch.kubernetes.io/job-name": name}
+
+
+def job_size(spec: WorkloadSpec, status: WorkloadStatus, succeeded: int) -> int:
+    """How many pods a Job wants at once."""
     ended = any(
         condition.type in ("Complete", "Failed", "FailureTarget", "SuccessCriteriaMet")
         and condition.status == "True"
-        for condition in job.status.conditions
+        for condition in status.conditions
     )
-    if ended or job.spec.suspend:
+    if ended or spec.suspend:
         return 0
-    if job.spec.completions is None:
-        return 0 if succeeded else int(job.spec.parallelism)
-    return int(min(job.spec.parallelism, job.spec.completions - succeeded))
+    if spec.completions is None:
+        return 0 if succeeded else int(spec.parallelism)
+    return int(min(spec.parallelism, spec.completions - succeeded))
 
 
-def _daemons(spec: objects.PodSpec, table: NodeTable, served: set[str]) -> Iterator[Shape]:
-    shape = translate.wanted_shape(spec, translate.PodClaims())
+def _daemons(
+    spec: objects.PodSpec, table: NodeTable, served: set[str]
+) -> Iterator[objects.PodSpec]:
+    """A spec for each node that suits and lacks one, pinned there as the controller pins it."""
     states = _DAEMON_TAINTS + ["network-unavailable"] * spec.host_network
-    added = {Toleration(f"node.kubernetes.io/{state}", "", "NoSchedule", True) for state in states}
-    tolerations = tuple(sorted({*shape.tolerations, *translate.DEFAULT_TOLERATIONS, *added}))
-    nodes = Traits(table, ALL)
-    suits = (
-        nodes.present() & NodeLabels(shape.nodes).passes(nodes) & Taints(tolerations).passes(nodes)
-    )
+    added = [
+        objects.Toleration(f"node.kubernetes.io/{s}", "Exists", "", "NoSchedule") for s in states
+    ]
+    added += [
+        objects.Toleration(t.key, "Exists", "", "NoExecute") for t in translate.DEFAULT_TOLERATIONS
+    ]
+    spec = replace(spec, tolerations=(*spec.tolerations, *added))
+    shape, nodes = translate.wanted_shape(spec, translate.PodClaims()), Traits(table, ALL)
+    suits = nodes.present() & NodeLabels(shape.nodes).passes(nodes)
+    suits = suits & Taints(shape.tolerations).passes(nodes)
     for node, suitable in zip(table.nodes, suits.tolist(), strict=False):
         if suitable and node.name not in served:
-            only = (selector_of(Requirement(NODE_NAME, "In", (node.name,))),)
-            yield replace(shape, nodes=only, tolerations=tolerations)
+            named = objects.Expression("metadata.name", "In", (node.name,))
+            only = objects.NodeSelector((objects.NodeTerm(match_fields=(named,)),))
+            there = replace(spec.affinity.node_affinity, required=only)
+            affinity = replace(spec.affinity, node_affinity=there)
+            yield replace(spec, node_selector={}, affinity=affinity)

@@ -16,7 +16,7 @@ from muster.model.selectors import Requirement, Selector, matches, selector_of
 from muster.model.wording import about_size
 from muster.scheduler.table import NodeTraits
 
-_NO_PROVISIONER = ("", "kubernetes.io/no-provisioner")
+NO_PROVISIONER = ("", "kubernetes.io/no-provisioner")
 # Volumes of the older kinds are served by these drivers, and count against their limits.
 _MIGRATED = {
     "aws_elastic_block_store": "ebs.csi.aws.com",
@@ -161,9 +161,9 @@ class Storage:
         """Why no volume can be provisioned on the node. Empty if one can."""
         storage_class = self.classes.get(wanted.class_name)
         what = f"{about_size(wanted.size_bytes)} of the class {wanted.class_name}"
-        if storage_class is None or storage_class.provisioner in _NO_PROVISIONER:
+        if storage_class is None or storage_class.provisioner in NO_PROVISIONER:
             return f"no free volume that suits its claim for {what}"
-        if not reaches(_allowed_by(storage_class), node):
+        if not reaches(allowed_by(storage_class), node):
             return f"no place in the allowedTopologies of the class {wanted.class_name}"
         if storage_class.provisioner in self.reporting_drivers and not any(
             capacity.class_name == wanted.class_name and capacity.largest_bytes >= wanted.size_bytes
@@ -184,7 +184,7 @@ def _capacity_of(key: str, source: objects.StorageCapacity) -> _Capacity:
     return _Capacity(key, source.storage_class_name, bytes_in({"storage": largest or 0}), reach)
 
 
-def _allowed_by(storage_class: objects.StorageClass) -> Reach:
+def allowed_by(storage_class: objects.StorageClass) -> Reach:
     terms = (
         selector_of(*(Requirement(each.key, "In", each.values) for each in expressions))
         for term in storage_class.allowed_topologies

@@ -170,7 +170,7 @@ class Volumes(Ledger):
         volumes = {volume.source.name: volume.reach for volume in found if volume}
         unsettle = self._settle_in_trial(
             {
-                one.shared_name: volume.reach if volume else only_at(node.name)
+                one.shared_name: volume.reach if volume else self._reach_of_new(one, node)
                 for one, volume in zip(unsettled, found, strict=True)
                 if one.shared_name
             }
@@ -287,6 +287,10 @@ class Volumes(Ledger):
             return volume.reach
         node = promise.node if promise else claim.metadata.annotations.selected_node
         return only_at(node) if node else ()
+
+    def _reach_of_new(self, wanted: Wanted, node: NodeTraits) -> Reach:
+        """Where a volume that has yet to be provisioned for a node is sure to be of use."""
+        return only_at(node.name)
 
     def _wanted_by(self, key: str) -> Wanted:
         claim = self.claims[key]
