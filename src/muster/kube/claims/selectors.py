@@ -41,7 +41,7 @@ def qualified(name: str, driver: str) -> str:
 @lru_cache(maxsize=1024)
 def _compiled(expression: str) -> Any:
     try:
-        return _environment().compile(_DOMAIN.sub(r"\1[?\2].orValue({})", expression))
+        return _environment().compile(_DOMAIN.sub(r"\1[?\2].orValue(dyn({}))", expression))
     except ImportError:
         return "the package cel-expr-python is needed, which the extra `kube` installs"
     except RuntimeError as error:
