@@ -13,6 +13,7 @@ from muster.kube.quantity import thousandths
 
 # In Kubernetes, a domain that a device lacks is an empty map and not an error.
 _DOMAIN = re.compile(r"""\b(attributes|capacity)\s*\[\s*("[^"]*"|'[^']*')\s*\]""")
+_NOT_A_VERDICT = "its result is neither true nor false"
 _Value = dict[str, str]
 
 
@@ -30,7 +31,10 @@ def evaluate(expression: str, driver: str, device: objects.Device) -> bool | str
         result = program.eval(data={"device": _as_cel(driver, device)}).value()
     except (RuntimeError, ValueError) as error:
         return _in_words(error)
-    return result if isinstance(result, bool) else _in_words(result)
+    if isinstance(result, bool):
+        return result
+    # The library gives an error as its text.
+    return _in_words(result) if isinstance(result, str) and result else _NOT_A_VERDICT
 
 
 def qualified(name: str, driver: str) -> str:
