@@ -1,9 +1,10 @@
 import json
 
 import pytest
+import yaml
 
 from muster.errors import BadInput
-from tests.support.kube import node, pod, thing
+from tests.support.kube import node, pod, pod_spec, thing
 from tests.support.simulating import simulate
 
 NODES = "{kind: node, name: n, count: 2, labels: {zone: a}, resources: {cpu: 4, memory: 8G}}\n---\n"
@@ -55,13 +56,57 @@ def test_nulls_and_numbers_in_json_are_read_as_in_yaml(tmp_path):
 
 
 def test_other_kinds_are_counted_even_under_a_name_that_we_know(tmp_path):
-    volcano = thing("Job", "v") | {"apiVersion": "batch.volcano.sh/v1alpha1"}
-    objects = [thing("Service", "a"), thing("Service", "b"), volcano]
+    namesake = thing("Job", "v") | {"apiVersion": "example.com/v1"}
+    objects = [thing("Service", "a"), thing("Service", "b"), namesake]
     for content in (objects, "\n---\n".join(map(json.dumps, objects))):
         assert simulate(tmp_path, content).notes.passed_over == {
             "Service": 2,
-            "Job of batch.volcano.sh/v1alpha1": 1,
+            "Job of example.com/v1": 1,
         }
+
+
+@pytest.mark.parametrize("write", [json.dumps, yaml.dump])
+def test_a_kind_that_is_not_read_is_warned_of_if_it_makes_pods(tmp_path, write):
+    deep = {"jobTemplate": {"spec": {"template": {"spec": pod_spec()}}}}
+    objects = [
+        thing("CronJob", "nightly", spec=deep),
+        thing("TrainJob", "llm", spec={"runtimeRef": {"name": "torch"}}),
+        thing("ControllerRevision", "old", data=deep),
+        thing("ConfigMap", "text", data={"pod": json.dumps(pod_spec())}),
+        thing("CustomResourceDefinition", "schema", spec={"containers": {"type": "array"}}),
+    ]
+    assert [said.partition(" (")[0] for said in simulate(tmp_path, write(objects)).warnings] == [
+        "CronJob is not a kind that is read, so its pods are left out",
+        "TrainJob is not a kind that is read, so its pods are left out",
+    ]
+
+
+@pytest.mark.parametrize("wrap", [str, lambda text: "items:\n- " + text.replace("\n", "\n  ")])
+def test_of_a_manifest_s_duplicate_keys_the_last_wins(tmp_path, wrap):
+    text = NODES + wrap(MANIFEST.replace("  replicas: 3", "  replicas: 3\n  replicas: 1"))
+    result, line = simulate(tmp_path, text), text.partition("replicas: 1")[0].count("\n") + 1
+    place = f"{tmp_path / 'input.yaml'}:{line}"
+    assert result.nodes == ["n-0"]
+    assert result.warnings == [
+        f"the key 'replicas' is given twice, and the later one is used ({place})"
+    ]
+
+
+def test_two_manifests_run_together_are_told_apart_from_a_duplicate(tmp_path):
+    assert "is a --- missing?" in simulate(tmp_path, MANIFEST + MANIFEST).warnings[0]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "{kind: node, name: n, resources: {cpu: 1, cpu: 2}}",
+        "- {name: j, command: x, resources: {cpu: 1, cpu: 2}}",
+        '[{"name": "j", "command": "x", "resources": {"cpu": 1, "cpu": 2}}]',
+    ],
+)
+def test_jobs_and_node_descriptions_refuse_a_duplicate_key(tmp_path, text):
+    with pytest.raises(BadInput, match=r"input\.yaml:1: duplicate key 'cpu', first given on"):
+        simulate(tmp_path, text)
 
 
 @pytest.mark.parametrize(

@@ -18,4 +18,6 @@ def simulate(directory, content, *, feasible=False):
     outcomes, _ = (find_feasible if feasible else place)(engine, work)
     placements = [placement for outcome in outcomes for placement in outcome.placements()]
     nodes = [placement.node for placement in placements]
-    return SimpleNamespace(placements=placements, nodes=nodes, notes=notes, engine=engine)
+    return SimpleNamespace(
+        placements=placements, nodes=nodes, notes=notes, warnings=notes.warnings(), engine=engine
+    )

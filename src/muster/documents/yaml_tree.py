@@ -8,7 +8,7 @@ limit refuse a file before anything has been expanded.
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -19,6 +19,7 @@ MAX_DEPTH = 32
 MAX_ALIASED_VALUES = 200_000
 MAX_ALIASED_CHARACTERS = 16 * 1024 * 1024
 
+_MOST_DUPLICATES = 16  # That one mapping tells of.
 _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 _NULLS = {"": BLANK, "~": None, "null": None, "Null": None, "NULL": None}
 # JSON writers spell a character beyond U+FFFF as two escapes, which libyaml refuses.
@@ -34,11 +35,22 @@ _SYNTAX_HINTS = {
 Path = Sequence[str | int]
 
 
+class Duplicate(NamedTuple):
+    key: str
+    line: int
+    first_line: int
+
+    @property
+    def problem(self) -> str:
+        return f"duplicate key {self.key!r}, first given on line {self.first_line}"
+
+
 class Mapping(dict[str, Any]):
-    __slots__ = ("lines",)
+    __slots__ = ("duplicates", "lines")
 
     def __init__(self) -> None:
         self.lines: dict[str | int, int] = {}
+        self.duplicates: Sequence[Duplicate] = ()  # In it, at any depth.
 
 
 class List(list[Any]):
@@ -72,9 +84,14 @@ class Document:
             yield self
 
 
-def parse(data: bytes, source: str, first_line: int = 1) -> list[Document]:
-    """Parses every document in `data` that is not empty."""
-    builder = _Builder(source, first_line)
+def parse(
+    data: bytes, source: str, first_line: int = 1, *, allow_duplicates: bool = False
+) -> list[Document]:
+    """Parses every document in `data` that is not empty.
+
+    With `allow_duplicates` the last of a repeated key wins, and `Mapping.duplicates` tells of it.
+    """
+    builder = _Builder(source, first_line, allow_duplicates)
     if data.lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"{", b"[")):
         data = _SURROGATE_PAIR.sub(_join_surrogates, data)
     try:
@@ -126,8 +143,9 @@ class _Open:
 
 
 class _Builder:
-    def __init__(self, source: str, first_line: int) -> None:
+    def __init__(self, source: str, first_line: int, allow_duplicates: bool) -> None:
         self._first_line = first_line
+        self._allow_duplicates = allow_duplicates
         self.documents: list[Document] = []
         self._source = source
         self._open: list[_Open] = []
@@ -209,8 +227,7 @@ class _Builder:
             if not isinstance(value, str):
                 raise self._error(line, "a key must be text; quote a value that starts with '{'")
             if value in parent.value:
-                first = parent.value.lines[value]
-                raise self._error(line, f"duplicate key {value!r}, first given on line {first}")
+                self._take_duplicate(Duplicate(value, line, parent.value.lines[value]))
             parent.key, parent.key_line = value, line
         elif parent.key == "<<":
             sources = value if isinstance(value, List) else [value]
@@ -221,6 +238,13 @@ class _Builder:
             parent.value[parent.key] = value
             parent.value.lines[parent.key] = parent.key_line
             parent.key = None
+
+    def _take_duplicate(self, duplicate: Duplicate) -> None:
+        if not self._allow_duplicates:
+            raise self._error(duplicate.line, duplicate.problem)
+        for each in self._open:
+            if isinstance(each.value, Mapping) and len(each.value.duplicates) < _MOST_DUPLICATES:
+                each.value.duplicates = (*each.value.duplicates, duplicate)
 
     def _error(self, line: int, message: str) -> BadInput:
         return BadInput(f"{self._source}:{line}: {message}")

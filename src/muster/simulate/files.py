@@ -15,7 +15,7 @@ from muster.documents.convert import BadValue, Path, is_absent
 from muster.documents.job import read_job
 from muster.documents.job_file import read_bytes
 from muster.documents.node import NodeDescription, read_node_description
-from muster.documents.yaml_tree import Document, parse
+from muster.documents.yaml_tree import Document, Duplicate, Mapping, parse
 from muster.errors import BadInput
 from muster.kube.lenient import convert_leniently
 from muster.kube.objects import KINDS, Object, kind_read_as
@@ -105,7 +105,7 @@ def read_paths(paths: Iterable[str], notes: Notes) -> Iterator[Found]:
             if len(data) > MAX_YAML_BYTES:
                 limit = f"YAML can be at most {MAX_YAML_BYTES // 2**20} MiB"
                 raise BadInput(f"{source}: not valid JSON ({error}), and {limit}") from None
-            for document in parse(data, source):
+            for document in parse(data, source, allow_duplicates=True):
                 yield from _from_tree(document, _Listed(), notes)
         else:
             yield from _JsonFile(source, data, notes).read(data, head, _Listed())
@@ -166,7 +166,7 @@ class _JsonFile:
         if start < 0:
             start, offset, line = self._data.find(text), 0, 1
         self._searched_to = (start, line + self._data.count(b"\n", offset, start))
-        documents = parse(text, self._source, first_line=self._searched_to[1])
+        documents = parse(text, self._source, self._searched_to[1], allow_duplicates=True)
         return documents[0] if documents else Document(self._source, line, None)
 
 
@@ -188,17 +188,23 @@ def _from_tree(document: Document, listed: _Listed, notes: Notes) -> Iterator[Fo
         return
     if is_absent(value):
         return
-    if not isinstance(value, dict):
+    if not isinstance(value, Mapping):
         raise BadInput(f"{document.where()}: expected a Kubernetes object, a job or a node")
     kind = str(value.get("kind") or listed.kind)
     version = str(value.get("apiVersion") or listed.api_version)
     if "items" in value and _is_list(kind):
+        own = (each for each in value.duplicates if value.lines.get(each.key) == each.line)
+        _warn_of_duplicates(document, own, notes)
         items = Document(document.source, document.line, value["items"])
         yield from _from_tree(items, _Listed.by(kind, version), notes)
         return
     if not kind and isinstance(value.get("spec"), dict) and "containers" in value["spec"]:
         kind = "Pod"
     is_ours = not version and (kind in _OUR_KINDS or not value.keys() & {"metadata", "spec"})
+    if is_ours and value.duplicates:
+        first = value.duplicates[0]
+        raise BadInput(f"{document.source}:{first.line}: {first.problem}")
+    _warn_of_duplicates(document, value.duplicates, notes)
     known = kind_read_as(kind, version)
     if not is_ours and kind and not known:
         notes.pass_over(kind, version, has_containers=_has_containers(value), where=document.where)
@@ -214,6 +220,13 @@ def _from_tree(document: Document, listed: _Listed, notes: Notes) -> Iterator[Fo
         raise BadInput(
             f"{document.where(error.path)}: {_title(kind, value)}{error.message}"
         ) from None
+
+
+def _warn_of_duplicates(document: Document, duplicates: Iterable[Duplicate], notes: Notes) -> None:
+    for key, line, _ in duplicates:
+        hint = "; is a --- missing?" if key == "apiVersion" else ""
+        warning = f"the key {key!r} is given twice, and the later one is used{hint}"
+        notes.warn(warning, f"{document.source}:{line}".__str__)
 
 
 def _read_object(document: Document, kind: str, notes: Notes) -> Object:
@@ -239,7 +252,13 @@ def _is_list(kind: str) -> bool:
     return not kind or kind.endswith("List")
 
 
-def _has_containers(value: object) -> bool:
-    if isinstance(value, dict):
-        return isinstance(value.get("containers"), list) or _has_containers(list(value.values()))
-    return isinstance(value, list) and any(map(_has_containers, value))
+def _has_containers(document: object) -> bool:
+    unseen = [document]
+    while unseen:
+        if isinstance(value := unseen.pop(), dict):
+            if isinstance(value.get("containers"), list):
+                return True
+            unseen += value.values()
+        elif isinstance(value, list):
+            unseen += value
+    return False

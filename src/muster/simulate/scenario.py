@@ -1,6 +1,7 @@
 """Turns what the files hold into an engine with its load, and a list of work."""
 
 from collections.abc import Iterable, Iterator
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import msgspec
@@ -12,6 +13,7 @@ from muster.errors import BadInput
 from muster.kube import groups, numa, objects, translate
 from muster.kube.amounts import PODS
 from muster.kube.load import cards_for
+from muster.kube.objects.operators import Operated
 from muster.model.node import DYNAMIC_PORTS, PORTS
 from muster.model.placement import NAMESPACE, request_of
 from muster.model.request import Request
@@ -19,6 +21,7 @@ from muster.model.spec import JobSpec
 from muster.model.states import Reason
 from muster.scheduler.engine import Engine
 from muster.scheduler.table import NodeTraits
+from muster.simulate import operators
 from muster.simulate.claims import Claims, has_claims
 from muster.simulate.files import Found, Notes
 from muster.simulate.pods import PodReader
@@ -200,6 +203,28 @@ class Scenario:
             yield from self._missing_work(
                 found, key[1], self._workloads.missing(key, self.engine.table)
             )
+        elif isinstance(value, Operated):
+            yield from self._missing_work(found, key[1], self._made_for(found, value))
+
+    def _made_for(self, found: Found, source: Operated) -> Iterable[Missing]:
+        warn = partial(self._notes.warn, about=found.describe)
+        if self._children.exist_of(found.kind.partition(".")[0], source):
+            if not source.metadata.uid:
+                warn("a manifest is left out, since what its operator made of it is given too")
+            return ()
+        if group := operators.group_made_for(source):
+            self._reader.add_group(found, groups.VOLCANO, group)
+        return operators.pods_made_for(source, warn)
+
+    @cached_property
+    def _children(self) -> operators.Children:
+        children = operators.Children()
+        for pod in self._pods.values():
+            children.note(pod.namespace, pod.controller, pod.labels)
+        for found in self._found.values():
+            if isinstance(value := found.value, objects.Workload | Operated):
+                children.note(value.namespace, value.controller, {})
+        return children
 
     def _count(self, found: Found, instances: int) -> None:
         self._instances += instances

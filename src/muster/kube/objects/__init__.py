@@ -6,6 +6,7 @@ are known and do not matter are named in `passing_over`.
 
 from functools import lru_cache
 
+from muster.kube.objects import operators
 from muster.kube.objects.base import (
     Expression,
     LabelSelector,
@@ -133,6 +134,16 @@ KINDS: dict[str, type[Object]] = {
     # Other projects' kinds go by `KIND.GROUP`, as in kubectl, since they reuse names.
     "PodGroup.scheduling.x-k8s.io": PodGroup,
     "PodGroup.scheduling.volcano.sh": PodGroup,
+    "JobSet.jobset.x-k8s.io": operators.JobSet,
+    "LeaderWorkerSet.leaderworkerset.x-k8s.io": operators.LeaderWorkerSet,
+    "RayCluster.ray.io": operators.RayCluster,
+    "RayJob.ray.io": operators.RayJob,
+    "RayService.ray.io": operators.RayService,
+    **{
+        f"{framework}Job.kubeflow.org": operators.TrainingJob
+        for framework in ("PyTorch", "MPI", "TF", "XGBoost", "Paddle", "JAX")
+    },
+    "Job.batch.volcano.sh": operators.VolcanoJob,
 }
 _OWN_GROUPS = (
     "",
