@@ -72,18 +72,28 @@ class Claims:
         for ledger in self.ledgers:
             ledger.note_user(key, pod)
 
-    def make_claim(self, namespace: str, name: str, template: objects.ClaimTemplate) -> None:
-        """Makes a PersistentVolumeClaim, unless the input has it."""
-        if f"{namespace}/{name}" not in self.volumes.claims:
-            claim = self._from_template(namespace, name, template)
-            self.volumes.set_claim(claim.key, claim)
+    def stateful_volumes(
+        self, namespace: str, pod: str, templates: Iterable[objects.ClaimTemplate], warn: Warn
+    ) -> Iterator[objects.Volume]:
+        """The volumes that a StatefulSet gives a pod. It makes the claims that the input lacks."""
+        for template in templates:
+            name = f"{template.metadata.name}-{pod}"
+            if f"{namespace}/{name}" not in self.volumes.claims:
+                claim = self._from_template(namespace, name, template)
+                if problem := self._why_volume_is_unjudged(claim):
+                    warn(f"volumeClaimTemplates is not honoured where {problem}")
+                    continue
+                self.volumes.set_claim(claim.key, claim)
+            yield objects.Volume(template.metadata.name, objects.ClaimSource(name))
 
     def make_claims_of(self, pod: objects.Pod) -> objects.Pod:
         """Makes the claims that are one pod's own, and returns it with their names."""
         for volume in pod.spec.volumes:
             if volume.ephemeral:
                 name = ephemeral_claim_name(pod, volume)
-                self.make_claim(pod.namespace, name, volume.ephemeral.volume_claim_template)
+                template = volume.ephemeral.volume_claim_template
+                own = self._from_template(pod.namespace, name, template)
+                self.volumes.set_claim(own.key, own)
         made = []
         for source in pod.spec.resource_claims:
             if not source.resource_claim_name:
@@ -259,9 +269,10 @@ class Claimant:
 
 
 def has_claims(spec: objects.PodSpec) -> bool:
-    return bool(spec.resource_claims) or any(
-        volume.persistent_volume_claim or volume.ephemeral for volume in spec.volumes
-    )
+    for volume in spec.volumes:
+        if volume.persistent_volume_claim or volume.ephemeral:
+            return True
+    return bool(spec.resource_claims)
 
 
 def check_size(claim: objects.Claim | objects.ClaimTemplate, path: Path) -> None:

@@ -58,15 +58,12 @@ class PodReader:
             owner_references=(objects.Owner(missing.controller, controller=True),),
         )
         if missing.claim_templates:
-            own = []
-            for each in missing.claim_templates:
-                name = f"{each.metadata.name}-{missing.name}-{missing.indexes[0]}"
-                self._claims.make_claim(namespace, name, each)
-                own.append(objects.Volume(each.metadata.name, objects.ClaimSource(name)))
-            replaced = {volume.name for volume in own}
-            spec = replace(
-                spec, volumes=(*own, *(v for v in spec.volumes if v.name not in replaced))
-            )
+            warn = partial(self._notes.warn, about=found.describe)
+            name = f"{missing.name}-{missing.indexes[0]}"
+            own = self._claims.stateful_volumes(namespace, name, missing.claim_templates, warn)
+            replaced = {each.metadata.name for each in missing.claim_templates}
+            others = (volume for volume in spec.volumes if volume.name not in replaced)
+            spec = replace(spec, volumes=(*own, *others))
         if spec.node_name:  # Such pods never meet the scheduler, so nothing meets their claims.
             spec = replace(spec, volumes=(), resource_claims=())
         work = self._work(found, objects.Pod(spec, metadata=metadata), missing.indexes)
@@ -104,7 +101,7 @@ class PodReader:
         if not pod.metadata.uid:
             pod = self._claims.without_unjudged(pod, warn)
         if not has_claims(pod.spec):
-            request = requests.request_of(pod, self._claims.ledgers, group)
+            request = requests.request_of(pod, (), group)
             return self.shared(request) if isinstance(request, Request) else request
         if pod.metadata.uid:
             for kind in dict.fromkeys(self._claims.kinds_lacking(pod)):

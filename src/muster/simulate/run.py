@@ -145,10 +145,13 @@ def _take(engine: Engine, node: str, request: Request) -> Grant | None:
     The engine can only guess at a pod's NUMA nodes. Here the order of arrival is known, so the
     kubelet's own choice takes the place of that guess.
     """
-    shape = request.shape
+    shape, is_exact = request.shape, request.shape.needs_exact_fit
+    if not (is_exact or shape.aligned or shape.needs or shape.attachments):
+        engine.charge(node, request)  # All that `take` would do, without making a grant.
+        return None
     zones = engine.zones_of(node) if shape.aligned else None
     grant = engine.take(node, request)
-    if not shape.needs_exact_fit:
+    if not is_exact:
         if not shape.aligned:
             return None
         grant = NO_GRANT
