@@ -245,7 +245,7 @@ def _read_object(document: Document, kind: str, notes: Notes) -> Object:
 def _title(kind: str, value: dict[str, Any]) -> str:
     metadata = value.get("metadata")
     name = metadata.get("name") if isinstance(metadata, dict) else None
-    return f"{kind} {name}: " if kind and isinstance(name, str) else ""
+    return f"{kind} {name}: " if kind and name and isinstance(name, str) else ""
 
 
 def _is_list(kind: str) -> bool:

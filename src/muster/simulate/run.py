@@ -83,6 +83,10 @@ def _place(engine: Engine, outcome: Outcome) -> None:
         if room < len(members):
             outcome.unplaced = gang.lack_of_room(engine, members, room) or _why_not(engine, source)
             return
+    # For most work `take` is only a charge, and the grant that it makes would slow each placement.
+    only_amounts = isinstance(source, Request) and not (
+        source.shape.needs_exact_fit or source.shape.aligned
+    )
     for index in work.indexes[len(outcome.nodes) :] if outcome.nodes else work.indexes:
         request = source.request_at(index) if isinstance(source, Claimant) else source
         if not isinstance(request, Request):
@@ -93,7 +97,11 @@ def _place(engine: Engine, outcome: Outcome) -> None:
         if (node := engine.choose(request, avoid)) is None:
             outcome.unplaced = _why_not(engine, request)
             return
-        outcome.add(node, _take(engine, node, request))
+        if only_amounts:
+            engine.charge(node, request)
+            outcome.nodes.append(node)
+        else:
+            outcome.add(node, _take(engine, node, request))
 
 
 def _start(engine: Engine, whole: Gang, outcomes: list[Outcome]) -> None:
@@ -145,13 +153,10 @@ def _take(engine: Engine, node: str, request: Request) -> Grant | None:
     The engine can only guess at a pod's NUMA nodes. Here the order of arrival is known, so the
     kubelet's own choice takes the place of that guess.
     """
-    shape, is_exact = request.shape, request.shape.needs_exact_fit
-    if not (is_exact or shape.aligned or shape.needs or shape.attachments):
-        engine.charge(node, request)  # All that `take` would do, without making a grant.
-        return None
+    shape = request.shape
     zones = engine.zones_of(node) if shape.aligned else None
     grant = engine.take(node, request)
-    if not is_exact:
+    if not shape.needs_exact_fit:
         if not shape.aligned:
             return None
         grant = NO_GRANT
