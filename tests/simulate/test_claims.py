@@ -208,3 +208,14 @@ def test_a_size_that_is_no_quantity_is_refused_with_its_place(tmp_path, source, 
     with pytest.raises(BadInput, match=r"input\.yaml:\d+: .* expected a quantity") as error:
         simulate(tmp_path, [source])
     assert f": {path}" in error.value.message
+
+
+@pytest.mark.parametrize(("order", "nodes"), [(1, ["a"]), (-1, [None])])
+def test_claims_of_one_size_are_matched_in_the_pod_s_order(tmp_path, order, nodes):
+    """The claim that takes any volume, if it comes first, takes the one that the other needs."""
+    labelled = local_volume("smaller", "a")
+    labelled["metadata"]["labels"] = {"tier": "gold"}
+    choosy = ephemeral(selector={"matchLabels": {"tier": "gold"}})[0] | {"name": "choosy"}
+    objects = [node("a"), LOCAL, labelled, local_volume("larger", "a", "20Gi")]
+    objects.append(pod("p", volumes=[choosy, *ephemeral()][::order]))
+    assert simulate(tmp_path, objects).nodes == nodes

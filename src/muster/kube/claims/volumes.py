@@ -153,7 +153,8 @@ class Volumes(Ledger):
             Attachment(driver, len(each), tuple(sorted(filter(None, each))))
             for driver, each in sorted(attached_at.items())
         )
-        needs = (Need(self.name, tuple(sorted(wanted))),) if wanted else ()
+        wanted.sort(key=lambda one: one.size_bytes)  # Equals stay in the pod's order.
+        needs = (Need(self.name, tuple(wanted)),) if wanted else ()
         return PodClaims(needs, reach, attachments=tuple(attachments), shunned=tuple(shunned))
 
     def judge(self, wanted: tuple[Wanted, ...], node: NodeTraits, if_empty: bool) -> Verdict:
@@ -188,7 +189,8 @@ class Volumes(Ledger):
 
     def _promise(self, pod: objects.Pod, node: NodeTraits) -> None:
         keys = filter(self._is_open, self.claims_of(pod.key))
-        wanted = sorted((self._wanted_by(key), key) for key in keys)
+        wanted = [(self._wanted_by(key), key) for key in keys]
+        wanted.sort(key=lambda pair: pair[0].size_bytes)  # As `resolve` had them judged.
         found = self._match([one for one, _ in wanted], node, self._set_aside)
         assert not isinstance(found, str)
         for (one, key), volume in zip(wanted, found, strict=True):
