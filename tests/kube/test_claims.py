@@ -189,3 +189,16 @@ def test_a_node_that_comes_back_has_the_devices_of_now(world):
     world.store("resourceslices", cards("a", 3))
     world.node("a", 4)
     assert world.land_all() == {"p": "a"}
+
+
+def test_a_gang_on_several_nodes_can_share_a_volume_that_has_yet_to_be_made(world):
+    claim = volume_claim("shared", "cloud")
+    claim["spec"]["accessModes"] = ["ReadWriteMany"]
+    world.store("persistentvolumeclaims", claim)
+    world.gang("g", 2, 4, volumes=mounting("shared"))
+    assert (world.land_all(), selected(world, "shared")) == ({}, "a")
+    made = local_volume("v", "cloud", "a")
+    del made["spec"]["nodeAffinity"]
+    world.store("persistentvolumes", made)
+    complete(world, "shared", "v")
+    assert world.land_all() == {"g-0": "a", "g-1": "b"}

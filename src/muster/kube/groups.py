@@ -52,7 +52,9 @@ def read_group(source: objects.PodGroup) -> Group:
         "subGroupPolicy" if spec.sub_group_policy else "networkTopology" * bool(needs_tiers)
     )
     timeout_s = max(spec.schedule_timeout_seconds or 0, 0) or DEFAULT_TIMEOUT_S
-    return Group(max(spec.min_member, 1), spec.min_task_member, timeout_s, key, unsupported)
+    # Volcano passes over the tasks' minimums if they add up to more than the group's.
+    of_tasks = spec.min_task_member if sum(spec.min_task_member.values()) <= spec.min_member else {}
+    return Group(max(spec.min_member, 1), of_tasks, timeout_s, key, unsupported)
 
 
 def group_of(pod: objects.Pod) -> str:

@@ -15,31 +15,20 @@ from muster.kube import objects, requests
 from muster.kube.amounts import read_amounts
 from muster.kube.claims.allocation import Unusable, wanted_by
 from muster.kube.claims.devices import Devices
-from muster.kube.claims.reach import Reach
-from muster.kube.claims.storage import NO_PROVISIONER, Wanted, allowed_by, class_of
+from muster.kube.claims.storage import NO_PROVISIONER, class_of
 from muster.kube.claims.volumes import Volumes, ephemeral_claim_name, is_bound
 from muster.kube.groups import Group
 from muster.kube.translate import Held
 from muster.model.request import Request
-from muster.scheduler.table import NodeTable, NodeTraits
+from muster.scheduler.table import NodeTable
 from muster.simulate.files import Found
 
 Warn = Callable[[str], None]
-_FOR_MANY_NODES = {"ReadWriteMany", "ReadOnlyMany"}
-
-
-class _ProvisionedAtOnce(Volumes):
-    """No provisioner will say where a new volume is, so one for many nodes is given them all."""
-
-    def _reach_of_new(self, wanted: Wanted, node: NodeTraits) -> Reach:
-        if _FOR_MANY_NODES.isdisjoint(wanted.access_modes):
-            return super()._reach_of_new(wanted, node)
-        return allowed_by(self.storage.classes[wanted.class_name])
 
 
 class Claims:
     def __init__(self, table: NodeTable) -> None:
-        self.volumes, self.devices = _ProvisionedAtOnce(table), Devices(table)
+        self.volumes, self.devices = Volumes(table), Devices(table)
         self.ledgers = (self.volumes, self.devices)
         self._templates: dict[str, objects.ResourceClaimTemplate] = {}
         self._default_class: str | None = None

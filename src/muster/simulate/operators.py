@@ -67,7 +67,7 @@ def group_made_for(source: kinds.Operated) -> objects.PodGroup | None:
         spec = PodGroupSpec(
             minimum,
             # Volcano passes over the tasks' minimums if they come to more than the job's.
-            min_task_member=least if minimum >= sum(least.values()) else {},
+            min_task_member=least,
             network_topology=source.spec.network_topology,
         )
     elif isinstance(source, kinds.TrainingJob) and (

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from muster.kube import objects, translate
 from muster.kube.claims.ledger import Ledger, Progress, is_made_for
 from muster.kube.claims.reach import Reach, only_at, reaches, rows_in
-from muster.kube.claims.storage import Storage, Volume, Wanted, bytes_in, class_of
+from muster.kube.claims.storage import Storage, Volume, Wanted, allowed_by, bytes_in, class_of
 from muster.kube.translate import Held, PodClaims
 from muster.model.request import Attachment, Need
 from muster.model.spec import MAX_COUNT
@@ -21,6 +21,7 @@ from muster.scheduler.table import NodeTable, NodeTraits
 # A volume that is on more nodes counts as new on each, or every bind would change every shape.
 _MOST_SHARING = 16
 _MOST_SHUNNED = 16
+_FOR_MANY_NODES = {"ReadWriteMany", "ReadOnlyMany"}
 
 
 @dataclass
@@ -171,7 +172,7 @@ class Volumes(Ledger):
         volumes = {volume.source.name: volume.reach for volume in found if volume}
         unsettle = self._settle_in_trial(
             {
-                one.shared_name: volume.reach if volume else self._reach_of_new(one, node)
+                one.shared_name: volume.reach if volume else self._reach_of_new(one, node.name)
                 for one, volume in zip(unsettled, found, strict=True)
                 if one.shared_name
             }
@@ -222,11 +223,11 @@ class Volumes(Ledger):
         )
         if selected:
             failure = f"{_its(key)} is being provisioned for {selected}"
-            return Progress(awaited) if selected == node.name else Progress(failure=failure)
+            return Progress(awaited) if selected == promise.node else Progress(failure=failure)
         if promise.was_asked_for:
-            self._given_up_on.setdefault(key, deque(maxlen=_MOST_SHUNNED)).append(node.name)
-            return Progress(failure=f"the provisioner of {_its(key)} gave up on this node")
-        patch = {"metadata": {"annotations": {"volume.kubernetes.io/selected-node": node.name}}}
+            self._given_up_on.setdefault(key, deque(maxlen=_MOST_SHUNNED)).append(promise.node)
+            return Progress(failure=f"the provisioner of {_its(key)} gave up on {promise.node}")
+        patch = {"metadata": {"annotations": {"volume.kubernetes.io/selected-node": promise.node}}}
         return Progress(awaited, self._write(key, _claim_path(key), claim, patch))
 
     def _progress_of_binding(self, key: str, claim: objects.Claim, name: str) -> Progress:
@@ -287,12 +288,20 @@ class Volumes(Ledger):
         name = claim.spec.volume_name or (promise.volume if promise else "")
         if volume := self.storage.volumes.get(name):
             return volume.reach
-        node = promise.node if promise else claim.metadata.annotations.selected_node
-        return only_at(node) if node else ()
+        if promise:
+            return self._reach_of_new(self._wanted_by(key), promise.node)
+        return only_at(node) if (node := claim.metadata.annotations.selected_node) else ()
 
-    def _reach_of_new(self, wanted: Wanted, node: NodeTraits) -> Reach:
-        """Where a volume that has yet to be provisioned for a node is sure to be of use."""
-        return only_at(node.name)
+    def _reach_of_new(self, wanted: Wanted, node: str) -> Reach:
+        """Where a volume that has yet to be provisioned for a node is expected to be of use.
+
+        One for many nodes is trusted to reach them, or a gang that shares it could never start.
+        No pod is bound until the volume has shown where it really is.
+        """
+        storage_class = self.storage.classes.get(wanted.class_name)
+        if storage_class and not _FOR_MANY_NODES.isdisjoint(wanted.access_modes):
+            return allowed_by(storage_class)
+        return only_at(node)
 
     def _wanted_by(self, key: str) -> Wanted:
         claim = self.claims[key]
