@@ -67,7 +67,7 @@ class Game:
             write = writes.pop(self.rng.randrange(len(writes)))
             if self.rng.random() < 0.9:
                 self.world.land(write)
-            elif write.ledger.may_land(write):
+            elif write.tracker.may_land(write):
                 write_failed(self.world.view, write, "no")
 
     def answer_eviction(self):

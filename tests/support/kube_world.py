@@ -5,7 +5,7 @@ from itertools import groupby
 import msgspec
 
 from muster.kube import objects
-from muster.kube.claims.ledger import Write
+from muster.kube.claims.tracker import Write
 from muster.kube.core import intake, placing, telling
 from muster.kube.core.actions import Bind, Evict, Report, Tell
 from muster.kube.core.fingerprint import fingerprint, hash_of

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from muster.kube import groups, objects, translate
-from muster.kube.claims.ledger import Ledger
+from muster.kube.claims.tracker import Tracker
 from muster.kube.translate import Held, PodClaims
 from muster.model.node import CPU, GPU, MEMORY
 from muster.model.request import AffinityTerm, PeerSelector, Request, Spread
@@ -22,12 +22,12 @@ _OWN_LABELS = ("statefulset.kubernetes.io/pod-name", "apps.kubernetes.io/pod-ind
 
 
 def request_of(
-    pod: objects.Pod, ledgers: Sequence[Ledger], group: groups.Group | None
+    pod: objects.Pod, trackers: Sequence[Tracker], group: groups.Group | None
 ) -> Request | Held:
     """What the pod asks for, or why its claims keep it from every node for now."""
     claims = PodClaims()
-    for ledger in ledgers if pod.spec.volumes or pod.spec.resource_claims else ():
-        if isinstance(more := ledger.resolve(pod), Held):
+    for tracker in trackers if pod.spec.volumes or pod.spec.resource_claims else ():
+        if isinstance(more := tracker.resolve(pod), Held):
             return more
         claims = PodClaims._make(ours + theirs for ours, theirs in zip(claims, more, strict=True))
     shape, affinity = translate.wanted_shape(pod.spec, claims), translate.affinity_of(pod)

@@ -29,7 +29,7 @@ Warn = Callable[[str], None]
 class Claims:
     def __init__(self, table: NodeTable) -> None:
         self.volumes, self.devices = Volumes(table), Devices(table)
-        self.ledgers = (self.volumes, self.devices)
+        self.trackers = (self.volumes, self.devices)
         self._templates: dict[str, objects.ResourceClaimTemplate] = {}
         self._default_class: str | None = None
         self._classes_with_volumes: set[str] = set()
@@ -58,8 +58,8 @@ class Claims:
             self.volumes.set_claim(claim.key, claim if claim.metadata.uid else self._applied(claim))
 
     def note_user(self, key: str, pod: objects.Pod | None) -> None:
-        for ledger in self.ledgers:
-            ledger.note_user(key, pod)
+        for tracker in self.trackers:
+            tracker.note_user(key, pod)
 
     def stateful_volumes(
         self, namespace: str, pod: str, templates: Iterable[objects.ClaimTemplate], warn: Warn
@@ -246,7 +246,7 @@ class Claimant:
         if not pod.metadata.uid:
             pod = self.claims.make_claims_of(pod)
         self.claims.note_user(pod.key, pod)
-        return requests.request_of(pod, self.claims.ledgers, self.group)
+        return requests.request_of(pod, self.claims.trackers, self.group)
 
     def note_placed(self, index: int, node: str) -> None:
         self.claims.volumes.note_holder(self._pod_at(index).key, node, holds=True)

@@ -106,7 +106,7 @@ class PodReader:
         if pod.metadata.uid:
             for kind in dict.fromkeys(self._claims.kinds_lacking(pod)):
                 warn(f"no {kind} is given, so a dumped pod that needs one cannot be placed")
-        else:  # Workloads of two kinds can have one name, and the ledgers go by names.
+        else:  # Workloads of two kinds can have one name, and the trackers go by names.
             self._claimants += 1
             pod = replace(pod, metadata=replace(pod.metadata, name=f"{pod.name}/{self._claimants}"))
         claimant = Claimant(self._claims, pod, group)

@@ -1,4 +1,4 @@
-"""The ledger of ResourceClaims: which devices are taken, and how a claim comes to have its own."""
+"""The tracker of ResourceClaims: which devices are taken, and how a claim comes to have its own."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -9,9 +9,9 @@ from muster.kube import objects
 from muster.kube.claims import allocation
 from muster.kube.claims.allocation import Unusable, held_by, held_in
 from muster.kube.claims.allocator import Found, Lack, Wanted, allocate
-from muster.kube.claims.ledger import Ledger, Progress, Write, is_made_for
 from muster.kube.claims.reach import Reach, reaches
 from muster.kube.claims.slices import Device, DeviceId, Slices
+from muster.kube.claims.tracker import Progress, Tracker, Write, is_made_for
 from muster.kube.translate import Held, PodClaims
 from muster.model.request import Need
 from muster.scheduler.rules.base import POINTS_PER_WEIGHT
@@ -32,7 +32,7 @@ class _Promise(NamedTuple):
     allocation: dict[str, Any]
 
 
-class Devices(Ledger):
+class Devices(Tracker):
     def __init__(self, table: NodeTable) -> None:
         super().__init__(table, "devices")
         self.claims: dict[str, objects.ResourceClaim] = {}

@@ -1,4 +1,4 @@
-"""The ledger of PersistentVolumeClaims: where they let a pod go, and how they come to be bound."""
+"""The tracker of PersistentVolumeClaims: where they let a pod go, and how they come to be bound."""
 
 from collections import Counter, deque
 from collections.abc import Iterator
@@ -8,9 +8,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from muster.kube import objects, translate
-from muster.kube.claims.ledger import Ledger, Progress, is_made_for
 from muster.kube.claims.reach import Reach, only_at, reaches, rows_in
 from muster.kube.claims.storage import Storage, Volume, Wanted, allowed_by, bytes_in, class_of
+from muster.kube.claims.tracker import Progress, Tracker, is_made_for
 from muster.kube.translate import Held, PodClaims
 from muster.model.request import Attachment, Need
 from muster.model.spec import MAX_COUNT
@@ -40,7 +40,7 @@ def ephemeral_claim_name(pod: objects.Pod, volume: objects.Volume) -> str:
     return f"{pod.name}-{volume.name}"
 
 
-class Volumes(Ledger):
+class Volumes(Tracker):
     def __init__(self, table: NodeTable) -> None:
         super().__init__(table, "volumes")
         self.claims: dict[str, objects.Claim] = {}

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from muster.kube.claims.ledger import Write
+from muster.kube.claims.tracker import Write
 from muster.kube.core.pods import Gang, GroupStatus, Pod
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from msgspec import msgpack
 
 from muster.kube import objects
-from muster.kube.claims.ledger import Write
+from muster.kube.claims.tracker import Write
 from muster.kube.core import fitting, queueing, telling
 from muster.kube.core.actions import Bind, Evict
 from muster.kube.core.fitting import Places
@@ -39,8 +39,8 @@ def assign(view: ClusterView, pod: Pod, decision: Decision) -> None:
     queueing.dequeue(view, pod)
     grant = view.engine.grant_on(node.name, pod.wanted) if pod.request.shape.gpus else None
     view.charge(pod, node, "placed", grant)
-    for ledger in view.ledgers:
-        ledger.promise(waiting.source, node.traits)
+    for tracker in view.trackers:
+        tracker.promise(waiting.source, node.traits)
     queueing.enter_node(view, pod, node)
     view.to_advance[pod] = None
 
@@ -53,7 +53,7 @@ def assign_together(view: ClusterView, places: Places, avoid: Collection[str] = 
     engine = view.engine
     for pod, node in places.items():
         assert pod.waiting
-        if any(ledger.claims_of(pod.key) for ledger in view.ledgers):
+        if any(tracker.claims_of(pod.key) for tracker in view.trackers):
             queueing.enqueue(view, pod)  # The members before it may have settled a shared claim.
         decision = None if pod.waiting.held else fitting.decide(view, pod, avoid)
         if not pod.waiting.held and not (decision and decision.candidates[0].node == node):
@@ -73,7 +73,7 @@ def advance(view: ClusterView, pod: Pod) -> None:
         return
     if (node := view.nodes[pod.node].traits) is None:
         return back_off(view, pod, f"{pod.node} has gone")
-    claims = [each for ledger in view.ledgers for each in ledger.progress(waiting.source, node)]
+    claims = [each for tracker in view.trackers for each in tracker.progress(waiting.source, node)]
     waiting.awaited = next((each.awaited for each in claims if each.awaited), "")
     failure = next((each.failure for each in claims if each.failure), "")
     if waiting.awaited and view.now - waiting.assigned_at >= CLAIMS_TIMEOUT_S:
@@ -81,7 +81,7 @@ def advance(view: ClusterView, pod: Pod) -> None:
     writes = [write for each in claims for write in each.writes]
     if failure:
         for write in writes:
-            write.ledger.note_refusal(write)
+            write.tracker.note_refusal(write)
         return back_off(view, pod, f"placing it on {pod.node} failed: {failure}")
     view.actions += writes
     if pod.gang:
@@ -133,8 +133,8 @@ def bind_failed(view: ClusterView, pod: Pod, why: str) -> None:
 
 def write_failed(view: ClusterView, write: Write, why: str) -> None:
     """Retries the claim's pods later. Only for a write that surely did not take effect."""
-    write.ledger.note_refusal(write)
-    for key in list(write.ledger.users.get(write.claim, ())):
+    write.tracker.note_refusal(write)
+    for key in list(write.tracker.users.get(write.claim, ())):
         if (pod := view.pods[key]).waiting and pod.waiting.sent_at is None:
             back_off(view, pod, f"a write for its claim {write.claim} failed: {why}")
 

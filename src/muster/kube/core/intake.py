@@ -86,8 +86,8 @@ def take_pod(view: ClusterView, key: str, source: objects.Pod | None, unreadable
     pod.is_permanent = spec.restart_policy == "Always" and pod.controller in _SERVICE_CONTROLLERS
     _take_membership(view, pod, source)
     if spec.volumes or spec.resource_claims:
-        for ledger in view.ledgers:
-            ledger.note_user(key, source)
+        for tracker in view.trackers:
+            tracker.note_user(key, source)
     if spec.node_name:
         return _take_bound(view, pod, source, request)
     if pod.waiting is None:
@@ -267,8 +267,8 @@ def _remove(view: ClusterView, pod: Pod) -> None:
     queueing.withdraw_nomination(view, pod)
     queueing.dequeue(view, pod)
     queueing.leave_node(view, pod, "was deleted")
-    for ledger in view.ledgers:
-        ledger.note_user(pod.key, None)
+    for tracker in view.trackers:
+        tracker.note_user(pod.key, None)
     _leave_gang(view, pod)
     del view.pods[pod.key]
     view.waiting.pop(pod, None)

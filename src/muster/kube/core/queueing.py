@@ -92,21 +92,21 @@ def leave_node(view: ClusterView, pod: Pod, words: str) -> None:
 
 
 def withdraw_promises(view: ClusterView, pod: Pod) -> None:
-    for ledger in view.ledgers:
-        ledger.withdraw(pod.key)
+    for tracker in view.trackers:
+        tracker.withdraw(pod.key)
 
 
 def take_changed_claims(view: ClusterView) -> None:
     """Looks again at the pods whose claims have changed."""
-    for ledger in view.ledgers:
-        changed, ledger.changed = ledger.changed, {}
-        for key in dict.fromkeys(key for claim in changed for key in ledger.users.get(claim, ())):
+    for tracker in view.trackers:
+        changed, tracker.changed = tracker.changed, {}
+        for key in dict.fromkeys(key for claim in changed for key in tracker.users.get(claim, ())):
             pod = view.pods[key]
             if pod.is_only_assigned:
                 view.to_advance[pod] = None
             if pod.waiting and not pod.node:
                 enqueue(view, pod)
-            elif ledger is view.volumes:
+            elif tracker is view.volumes:
                 view.show_traits(view.nodes[pod.node], "volumes")
 
 
@@ -124,5 +124,5 @@ def _wanted(view: ClusterView, pod: Pod) -> Request | Held:
     lacking = next(translate.unhonoured(source.spec), pod.waiting.unreadable)
     if lacking := lacking or groups.other_group_of(source):
         return Held(NOT_IMPLEMENTED, f"it has {lacking}, which Muster does not implement")
-    wanted = request_of(source, view.ledgers, pod.gang.group if pod.gang else None)
+    wanted = request_of(source, view.trackers, pod.gang.group if pod.gang else None)
     return wanted if isinstance(wanted, Held) else view.shared(wanted)

@@ -83,7 +83,7 @@ class ClusterView:
         self.engine.score_zones_by(settings.zone_score)
         self.topology = CACHES[settings.topology_cache](self._note_resync)
         self.volumes, self.devices = Volumes(self.engine.table), Devices(self.engine.table)
-        self.ledgers = (self.volumes, self.devices)
+        self.trackers = (self.volumes, self.devices)
         self.nodes: dict[str, Node] = {}
         self.pods: dict[str, Pod] = {}
         self.budgets: dict[str, Budget] = {}

@@ -13,7 +13,7 @@ import msgspec
 import structlog
 
 from muster.kube import objects
-from muster.kube.claims.ledger import Write
+from muster.kube.claims.tracker import Write
 from muster.kube.core import binding
 from muster.kube.core.actions import Action, Announce, Bind, Evict
 from muster.kube.core.pods import PREEMPTED, Pod
@@ -131,7 +131,7 @@ class Writer:
 
     async def _write(self, job: _Job, write: Write) -> bool:
         """It names a version, so the watch tells how it went unless that version stays."""
-        if not write.ledger.may_land(write):
+        if not write.tracker.may_land(write):
             return True
         try:
             answer = await self._call(
@@ -147,7 +147,7 @@ class Writer:
             if version_in(answer) != write.version:
                 return True
             why = "the API server left it unchanged"
-        if write.ledger.may_land(write):
+        if write.tracker.may_land(write):
             log.warning("write failed", path=write.path, why=why)
             binding.write_failed(self._view, write, why)
             self._wake()

@@ -1,4 +1,4 @@
-"""What the ledgers of volumes and of devices have in common."""
+"""What the trackers of volumes and of devices have in common."""
 
 from abc import abstractmethod
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ from muster.scheduler.table import NodeTable, NodeTraits
 class Write(NamedTuple):
     """A merge patch that lands only on one version of its object, so it is safe to repeat."""
 
-    ledger: "Ledger"
+    tracker: "Tracker"
     claim: str  # Whose sake it is for.
     path: str
     subresource: str
@@ -33,7 +33,7 @@ class Progress(NamedTuple):
     failure: str = ""  # Why it must be placed afresh.
 
 
-class Ledger(Supply):
+class Tracker(Supply):
     """Claims and pods go by their keys, `NAMESPACE/NAME`."""
 
     def __init__(self, table: NodeTable, name: str) -> None:
