@@ -58,6 +58,14 @@ class Api:
             self._credentials = await credentials.load(self._kubeconfig, self._context)
             self.host = self._credentials.host
 
+    @contextlib.asynccontextmanager
+    async def twin(self) -> AsyncIterator["Api"]:
+        """Another with the same credentials, for another thread's event loop."""
+        async with _new_session() as session:
+            twin = Api(session, self._kubeconfig, self._context)
+            twin._credentials, twin.host = self._credentials, self.host
+            yield twin
+
     async def call(
         self, method: str, path: str, body: object = None, kind: str | None = None
     ) -> bytes:
@@ -110,13 +118,15 @@ class Api:
 
 @contextlib.asynccontextmanager
 async def connect(kubeconfig: str | None, context: str | None) -> AsyncIterator[Api]:
-    connector = aiohttp.TCPConnector(limit=0)
-    async with aiohttp.ClientSession(
-        connector=connector, cookie_jar=aiohttp.DummyCookieJar()
-    ) as session:
+    async with _new_session() as session:
         api = Api(session, kubeconfig, context)
         await api.load_credentials()
         yield api
+
+
+def _new_session() -> aiohttp.ClientSession:
+    connector = aiohttp.TCPConnector(limit=0)
+    return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
 
 
 def _message_in(body: bytes) -> str:
