@@ -5,7 +5,7 @@ would choose the domain for all, whether or not the rest fit there. So the domai
 and the members are kept inside it by a set of nodes to avoid.
 """
 
-from collections.abc import Collection, Container, Iterable, Iterator
+from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from typing import NamedTuple
 
 from muster.model.request import AffinityTerm, Request
@@ -29,15 +29,21 @@ def required(
 
 
 def choices(
-    engine: Engine, request: Request, count: int, avoid: Collection[str]
+    engine: Engine,
+    request: Request,
+    count: int,
+    avoid: Collection[str],
+    suits: Callable[[list[str]], bool] = bool,
 ) -> Iterator[Collection[str]]:
-    """The sets of nodes to avoid with which so many members might fit, best first."""
-    domains = required(engine, request, avoid)
-    within = (
-        [avoid]
-        if domains is None
-        else (outside(engine, d.nodes) for d in domains if d.room >= count)
-    )
+    """The sets of nodes to avoid with which so many members might fit, best first.
+
+    Each costs the caller a trial, so of many domains it gives the tightest and then the roomiest.
+    """
+    within: Iterable[Collection[str]] = [avoid]
+    if (domains := required(engine, request, avoid)) is not None:
+        large = [domain for domain in domains if domain.room >= count and suits(domain.nodes)]
+        del large[MOST_PLANNED_FOR:-MOST_PLANNED_FOR]
+        within = (outside(engine, domain.nodes) for domain in large)
     preferred = (term for weight, term in request.affinity.preferred if weight > 0)
     keys = _keys_about_itself(engine, request, preferred)
     for closed in within:

@@ -16,6 +16,8 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from muster.model.request import Request
 from muster.model.states import Reason
 from muster.model.wire.attempts import Grant
@@ -52,11 +54,25 @@ def fit(engine: Engine, members: Sequence[Request], avoid: Collection[str] = ())
 def domain_choices(
     engine: Engine, members: Sequence[Request], avoid: Collection[str]
 ) -> Iterable[Collection[str]]:
-    """The sets of nodes to avoid that are worth trying. A domain is sized for the first members."""
-    if len({(member.affinity.near, member.affinity.preferred) for member in members}) > 1:
+    """The sets of nodes to avoid that are worth trying, by the terms that all members share."""
+    first, affinities = members[0], {member.affinity for member in members}
+    shared = replace(
+        first.affinity,
+        near=tuple(t for t in first.affinity.near if all(t in each.near for each in affinities)),
+        preferred=tuple(
+            t for t in first.affinity.preferred if all(t in each.preferred for each in affinities)
+        ),
+    )
+    if not (shared.near or shared.preferred):
         return [avoid]
-    alike = sum(member.shape == members[0].shape for member in members)
-    return domains.choices(engine, members[0], alike, avoid)
+    counts = Counter(member.shape for member in members)
+    alike, rows = counts.pop(first.shape), engine.table.rows
+    others = [(engine.room_by_row(Request(shape), avoid), n) for shape, n in counts.items()]
+
+    def suits_the_others(nodes: list[str]) -> bool:
+        return all(room[[rows[name] for name in nodes]].sum() >= n for room, n in others)
+
+    return domains.choices(engine, Request(first.shape, shared), alike, avoid, suits_the_others)
 
 
 def kinds_of(engine: Engine, members: Sequence[Request]) -> Counter[Request]:
