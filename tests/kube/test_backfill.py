@@ -96,3 +96,26 @@ def test_claimed_devices_are_reserved_too():
     world.delete("first")
     world.patch("resourceclaims", "first", {"status": None})
     assert world.land_all() == {"large": "a"}
+
+
+def test_room_is_kept_for_only_a_while_behind_pods_that_end_only_if_deleted():
+    world = full("a", controller="RayCluster")
+    world.delete("old-a0")
+    world.pod("large", containers=with_gpus(8), **POLITE)
+    world.pod("small", containers=with_gpus(1))
+    assert (world.let_pass(290), world.let_pass(320)) == ({}, {"small": "a"})
+
+
+def test_a_pod_preempts_once_the_reservation_that_barred_it_has_gone():
+    world = full("a")
+    world.delete("old-a0")
+    world.pod("large", containers=with_gpus(8), **POLITE)
+    world.pod("small", containers=with_gpus(1))
+    world.settle()
+    world.delete("small")
+    world.pod("middle", containers=with_gpus(2), priority=1)
+    world.let_pass(20)
+    assert world.evicted() == []
+    world.delete("large")
+    world.let_pass(20)
+    assert len(world.evicted()) == 1

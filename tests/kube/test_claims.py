@@ -202,3 +202,32 @@ def test_a_gang_on_several_nodes_can_share_a_volume_that_has_yet_to_be_made(worl
     world.store("persistentvolumes", made)
     complete(world, "shared", "v")
     assert world.land_all() == {"g-0": "a", "g-1": "b"}
+
+
+def test_a_gang_that_shares_a_claim_goes_where_there_is_room_for_all(world):
+    world.pod("resident", 2, nodeName="a")
+    world.store("resourceclaims", card_claim("shared"))
+    world.gang("g", 2, 2, restartPolicy="Never", resourceClaims=claiming("shared"))
+    assert world.land_all() == {"g-0": "b", "g-1": "b"}
+
+
+def test_a_nominee_s_devices_are_kept_while_its_victims_leave(world):
+    intake.take_node(world.view, "b", None)
+    world.pod("victim", 3, nodeName="a")
+    with_cards(world, "urgent", 2, 2, priority=1)
+    world.land_all()
+    with_cards(world, "thief", 1, "0")
+    assert (world.land_all(), world.let_pass(20), world.writes) == ({}, {}, [])
+    world.delete("victim")
+    assert world.land_all() == {"urgent": "a"}
+
+
+def test_nothing_is_evicted_for_members_that_can_never_both_have_their_claim(world):
+    claim = volume_claim("once", "cloud")
+    claim["spec"]["accessModes"] = ["ReadWriteOncePod"]
+    world.store("persistentvolumeclaims", claim)
+    for name in "ab":
+        world.pod(f"on-{name}", 4, nodeName=name)
+    world.gang("g", 2, 2, priority=1, volumes=mounting("once"))
+    world.let_pass(10)
+    assert (world.evicted(), "ReadWriteOncePod claim once" in world.told("g-0")[1]) == ([], True)

@@ -36,10 +36,13 @@ def test_all_of_the_minimum_is_bound_or_none(world, api):
 def test_members_wait_for_their_group_and_each_other_and_no_autoscaler_is_called(world):
     world.pod("first", **member_of("g"))
     world.let_pass(10)
-    assert world.told("first") == ("SchedulerError", "its PodGroup g does not exist")
+    assert world.told("first") == (
+        "SchedulerError",
+        f"its PodGroup g does not exist in {PLUGINS}, or may not be read",
+    )
     world.group("g", 2)
     world.let_pass(10)
-    words = "its PodGroup g needs 1 more member before any can start"
+    words = "its PodGroup g needs 1 more member with the schedulerName muster before any can start"
     assert world.told("first") == ("SchedulerError", words)
     assert explaining.why(world.view, "first").reason == "gang_not_ready"
     world.pod("second", schedulingGates=[{"name": "quota"}], **member_of("g"))
@@ -225,9 +228,11 @@ def test_at_its_timeout_a_half_bound_gang_loses_the_members_that_have_a_controll
     assert [event.about.name for event in events] == ["bare"]
 
 
-@pytest.mark.parametrize("was_seen", [True, False])
-def test_a_gang_that_was_whole_and_lost_a_member_is_left_alone(world, was_seen):
-    world.group("g", 2, phase="" if was_seen else "Running")
+@pytest.mark.parametrize(
+    ("was_seen", "phase"), [(True, ""), (False, "Running"), (False, "Pending")]
+)
+def test_a_gang_that_was_whole_and_lost_a_member_is_left_alone(world, was_seen, phase):
+    world.group("g", 2, phase=phase)
     world.pod("stays", 4, nodeName="a", controller="Job", **member_of("g"))
     if was_seen:
         world.pod("lost", 4, nodeName="b", controller="Job", **member_of("g"))
@@ -268,3 +273,74 @@ def test_only_groups_that_no_other_scheduler_serves_are_written_to(world):
     world.let_pass(12)
     reports = [(each.gang.source.name, each.status.phase) for each in world.of_kind(Report)]
     assert reports == [("no-pods-yet", "Inqueue")]
+
+
+def test_pods_left_from_an_earlier_run_do_not_count_toward_the_next(world):
+    world.gang("g", 2, 4, controller="Job/monday")
+    world.settle()
+    for name in ("g-0", "g-1"):
+        world.change(name, status={"phase": "Succeeded"})
+    world.pod("other", 4)
+    world.settle()
+    for name in "pq":
+        world.pod(name, 4, controller="Job/tuesday", **member_of("g"))
+    assert world.let_pass(5) == {}
+
+
+def test_a_member_that_fits_nowhere_does_not_keep_the_minimum_from_starting(world):
+    world.group("g", 2)
+    for name, cpu in (("huge", 8), ("small", 1), ("smaller", 1)):
+        world.pod(name, cpu, **member_of("g"))
+    assert sorted(world.settle()) == ["small", "smaller"]
+
+
+def test_members_that_would_be_spread_are_packed_if_only_that_fits(world):
+    world.node("a", 6)
+    world.group("g", 3)
+    for name, cpu in (("p", 4), ("q", 3), ("r", 3)):
+        world.pod(name, cpu, **member_of("g"))
+    assert world.settle() == {"p": "b", "q": "a", "r": "a"}
+
+
+def test_a_domain_is_chosen_for_all_though_the_members_terms_differ():
+    world = KubeWorld()
+    for name in ("x1", "x2", "y1", "y2", "y3"):
+        world.node(name, 4, labels={"rack": name[0]})
+    world.group("g", 3, topology_key="rack")
+    term = {"topologyKey": "rack", "labelSelector": {"matchLabels": {"app": "other"}}}
+    apart = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    for name, affinity in (("head", {}), ("w1", apart), ("w2", apart)):
+        world.pod(name, 4, affinity=affinity, **member_of("g"))
+    assert sorted(world.settle().values()) == ["y1", "y2", "y3"]
+
+
+def test_a_lone_pod_is_spared_if_the_gang_that_must_go_leaves_enough(world):
+    world.node("c", 4)
+    world.pod("lone", 4)
+    world.gang("low", 2, 4)
+    world.settle()
+    world.gang("high", 2, 4, priority=1)
+    world.settle()
+    assert world.evicted() == ["low-0", "low-1"]
+
+
+def test_a_victim_that_never_goes_does_not_keep_the_other_nodes_idle(world):
+    for name in "ab":
+        world.pod(f"on-{name}", 4, nodeName=name)
+    world.gang("g", 2, 4, priority=1)
+    world.settle()
+    world.delete("on-b")
+    world.change("on-a", metadata={"deletionTimestamp": "1970-01-01T00:17:10Z"})
+    world.pod("small", 1)
+    assert (world.let_pass(300), world.let_pass(100)) == ({}, {"small": "b"})
+
+
+def test_a_victim_whose_bind_is_then_refused_is_not_placed_again(world):
+    world.gang("g", 2, 4)
+    world.settle(confirm=False)
+    world.pod("urgent", 4, priority=1)
+    world.settle(confirm=False)
+    for name in world.evicted():
+        refuse(world, name)
+    world.node("c", 8)
+    assert list(world.let_pass(5)) == ["urgent"]

@@ -23,11 +23,12 @@ def with_gpus(count, resource="nvidia.com/gpu"):
 
 
 def pod(name, cpu=1, *, pinned=False, labels=None, annotations=None, controller=None, **spec):
-    """`controller` is its owner's kind."""
+    """`controller` is its owner's kind, or KIND/NAME."""
     spec = {"schedulerName": "muster", "containers": [container(cpu, pinned=pinned)]} | spec
     metadata = {"name": name, "labels": labels or {}, "annotations": annotations or {}}
     if controller:
-        owner = {"apiVersion": "apps/v1", "kind": controller, "name": "owner", "uid": "owner"}
+        kind, uid, *_ = f"{controller}/owner".split("/")
+        owner = {"apiVersion": "apps/v1", "kind": kind, "name": uid, "uid": uid}
         metadata["ownerReferences"] = [owner | {"controller": True}]
     return {"metadata": metadata, "spec": spec}
 

@@ -30,6 +30,9 @@ class Group(NamedTuple):
         of_tasks = sum(max(least - have[task], 0) for task, least in self.task_minimums.items())
         return max(self.minimum - have.total(), of_tasks)
 
+    def short_tasks(self, tasks: Iterable[str]) -> list[str]:
+        return sorted(Counter(self.task_minimums) - Counter(tasks))
+
     def starters(self, placed: Sequence[str], waiting: Sequence[str]) -> list[int]:
         """The positions of the first waiting members that make up the minimum, by their tasks.
 

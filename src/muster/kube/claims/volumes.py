@@ -111,6 +111,11 @@ class Volumes(Tracker):
             elif volume.ephemeral:
                 yield f"{pod.namespace}/{ephemeral_claim_name(pod, volume)}"
 
+    def exclusive_claims_of(self, pod: str) -> list[str]:
+        """Those that no other pod can have meanwhile."""
+        claims = filter(None, map(self.claims.get, self.claims_of(pod)))
+        return [claim.name for claim in claims if "ReadWriteOncePod" in claim.spec.access_modes]
+
     def note_holder(self, pod: str, node: str, *, holds: bool) -> None:
         """Records that a pod has its volumes on a node, or no longer."""
         for key in self.claims_of(pod):

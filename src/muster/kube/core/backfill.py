@@ -15,7 +15,7 @@ from muster.kube import groups
 from muster.kube.core.pods import ENDED, LONG_AGO, Gang, Pod
 from muster.kube.core.view import ClusterView
 from muster.kube.translate import Held
-from muster.model.request import Request
+from muster.model.request import Affinity, Request
 from muster.model.states import Reason
 from muster.model.wire.attempts import Grant
 from muster.model.wording import about_time
@@ -28,6 +28,7 @@ from muster.scheduler.queue.queue import QueueKey
 
 _RETRY_S = 30.0  # After a plan that found no nodes.
 _MOST_WATCHED = 20
+_SERVICE_CONTROLLERS = ("ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "Node")
 _MOST_NODES_READ = 1000  # By a plan, beyond those that it needs.
 
 
@@ -37,8 +38,8 @@ def closed_to(view: ClusterView, waiting: QueueClass) -> dict[str, BackfillReser
     if not state.reservations:
         return {}
     # Pods that differ only in their labels are many classes, and have one answer.
-    alike = (request.shape, request.affinity.apart, waiting[3:])
-    if (key := waiting if waiting in state.reservations else alike) not in state.closed:
+    alike = waiting._replace(request=Request(request.shape, Affinity(apart=request.affinity.apart)))
+    if (key := (alike, waiting in state.reservations and waiting)) not in state.closed:
         occupants = partial(_occupants_of, view)
         state.closed[key] = {
             node: reservation
@@ -89,6 +90,8 @@ def review(view: ClusterView) -> None:
         if not view.queue.head_of(waiting):
             _drop(view, waiting)
         elif view.now >= reservation.planned_at + backfill.REPLAN_S:
+            for node in filter(None, map(view.nodes.get, reservation.places)):
+                node.is_settled |= node.left_at < reservation.planned_at
             _reserve(view, waiting)
         else:
             reservation.bring_forward(view.now, view.engine.table, partial(_occupants_of, view))
@@ -156,7 +159,8 @@ def _drop(view: ClusterView, waiting: QueueClass) -> None:
     if state.reservations.pop(waiting, None):
         state.has_changed, state.watched = True, None
         state.closed.clear()
-        state.planned_at.clear()  # Its nodes may be what the others lacked.
+        state.planned_at.clear()  # Its nodes may be what these searches lacked.
+        view.hopeless = dict.fromkeys(view.hopeless, (LONG_AGO, -1))
 
 
 def _forecast(view: ClusterView, waiting: QueueClass) -> BackfillReservation | None:
@@ -190,19 +194,23 @@ def _foresee_zones(view: ClusterView, node: str) -> None:
     """Shows a trial the node's zones without its occupants, since ending them there does not."""
     if zones := view.engine.zones_of(node):
         live = [(pod, pod.aligned) for pod in view.nodes[node].pods if pod.phase not in ENDED]
-        if any(aligned and _will_end(pod) for pod, aligned in live):
-            staying = [aligned for pod, aligned in live if aligned and not _will_end(pod)]
+        if any(aligned and _will_end(view, pod) for pod, aligned in live):
+            staying = [aligned for pod, aligned in live if aligned and not _will_end(view, pod)]
             view.engine.set_zones(node, kubelet.with_only(zones, staying))
 
 
-def _will_end(pod: Pod) -> bool:
-    return pod.is_going or not pod.is_permanent
+def _will_end(view: ClusterView, pod: Pod) -> bool:
+    """One that restarts always ends only if it is deleted, which is waited for just once."""
+    if pod.is_going:
+        return not pod.is_stuck(view.now)
+    is_service = pod.controller is not None and pod.controller.kind in _SERVICE_CONTROLLERS
+    return not (pod.restarts_always and (is_service or view.nodes[pod.node].is_settled))
 
 
 def _occupants_of(view: ClusterView, node: str) -> list[Occupant]:
     def each() -> Iterator[Occupant]:
         for pod in view.nodes[node].pods:
-            if pod.charged and _will_end(pod):
+            if pod.charged and _will_end(view, pod):
                 request = pod.request
                 if needs := view.devices.needs_held_by(pod.key):
                     request = replace(request, shape=replace(request.shape, needs=needs))

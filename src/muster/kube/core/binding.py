@@ -53,8 +53,8 @@ def assign_together(view: ClusterView, places: Places, avoid: Collection[str] = 
     engine = view.engine
     for pod, node in places.items():
         assert pod.waiting
-        if any(tracker.claims_of(pod.key) for tracker in view.trackers):
-            queueing.enqueue(view, pod)  # The members before it may have settled a shared claim.
+        if queueing.has_claims(view, pod):  # The members before it may have settled a shared one.
+            queueing.update_request(view, pod)
         decision = None if pod.waiting.held else fitting.decide(view, pod, avoid)
         if not pod.waiting.held and not (decision and decision.candidates[0].node == node):
             # The trial judged the zones for the whole gang, which the topology cache cannot do.

@@ -18,7 +18,6 @@ from muster.scheduler.table import NodeTraits
 REFUSALS = ("TopologyAffinityError", "SMTAlignmentError", "UnexpectedAdmissionError")
 FIRST_BACK_OFF_S = 10.0
 LONGEST_BACK_OFF_S = 300.0
-_SERVICE_CONTROLLERS = ("ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "Node")
 
 
 def take_node(view: ClusterView, name: str, source: objects.Node | None) -> None:
@@ -74,6 +73,9 @@ def take_pod(view: ClusterView, key: str, source: objects.Pod | None, unreadable
             priority=spec.priority or 0,
             created=source.metadata.creation_timestamp or "",
             ours=is_ours,
+            names_us=is_ours,
+            restarts_always=spec.restart_policy == "Always",
+            found_bound_at=_bound_at(source) if spec.node_name else None,
             request=request,
             phase=source.status.phase or "Pending",
             was_marked=any(
@@ -82,8 +84,7 @@ def take_pod(view: ClusterView, key: str, source: objects.Pod | None, unreadable
             ),
         )
         view.engine.add_to_mix(request)
-    pod.controller = controller.kind if (controller := source.controller) else ""
-    pod.is_permanent = spec.restart_policy == "Always" and pod.controller in _SERVICE_CONTROLLERS
+    pod.controller = source.controller
     _take_membership(view, pod, source)
     if spec.volumes or spec.resource_claims:
         for tracker in view.trackers:
@@ -197,7 +198,7 @@ def _take_membership(view: ClusterView, pod: Pod, source: objects.Pod) -> None:
     if key and pod.gang is None:
         pod.gang, pod.task = _gang(view, key), groups.task_of(source)
         pod.gang.members[pod] = None
-        pod.gang.ours |= source.spec.scheduler_name == view.settings.name
+        pod.gang.ours |= pod.names_us
         view.note_member_change(pod)
 
 
@@ -206,6 +207,11 @@ def _leave_gang(view: ClusterView, pod: Pod) -> None:
         view.note_member_change(pod)
         del pod.gang.members[pod]
         pod.gang = None
+
+
+def _bound_at(source: objects.Pod) -> str:
+    times = (c.last_transition_time for c in source.status.conditions if c.type == "PodScheduled")
+    return next(times, None) or source.metadata.creation_timestamp or ""
 
 
 def _end_of(view: ClusterView, source: objects.Pod) -> float:

@@ -12,6 +12,7 @@ from muster.kube.core.fitting import Places
 from muster.kube.core.pods import Gang, Pod
 from muster.kube.core.view import ClusterView
 from muster.scheduler.queue.fair_queue import QueueClass
+from muster.scheduler.table import NodeTraits
 
 SEARCH_EVERY_S = 10.0  # For victims, after a search that found none.
 NOMINATION_S = 60.0  # After its victims have gone, for the node's report to show it.
@@ -54,16 +55,21 @@ def recheck(view: ClusterView, pod: Pod) -> None:
     gang = pod.gang if pod.gang and pod in pod.gang.starters else None
     nominees = {each: each.waiting for each in (gang.starters if gang else [pod]) if each.waiting}
     places = {each: waiting.nominated for each, waiting in nominees.items()}
-    until = min(waiting.nominated_until for waiting in nominees.values())
-    for each in places:
+    for each in nominees:
         view.to_recheck.pop(each, None)
         queueing.withdraw_nomination(view, each)
-    if not all(places.values()) or _place(view, places, gang):
+    with_claims = [each for each in nominees if queueing.has_claims(view, each)]
+    if not all([*places.values(), *(queueing.update_request(view, each) for each in with_claims)]):
+        return
+    if _place(view, places, gang):
         return
     with _without_those_going(view, places.values()) as going:
-        places = fitting.fit_at(view, places, judges_zones=False)
-    if view.now < (until := view.now + NOMINATION_S if going and until else until):
-        _nominate(view, places, until)
+        in_order = fitting.fit_at(view, places, judges_zones=False)
+    until = min(waiting.nominated_until for waiting in nominees.values())
+    if going and until:  # It is zero once an eviction has failed.
+        until = view.now + NOMINATION_S
+    if view.now < until:
+        _nominate(view, in_order, until)
 
 
 def _place(view: ClusterView, places: Places, gang: Gang | None) -> bool:
@@ -105,11 +111,24 @@ def _nominate(view: ClusterView, places: Places, until: float) -> None:
                 grant = view.engine.grant_on(name, pod.request)
         pod.waiting.nominated, pod.waiting.nominated_until, node.nominees[pod] = name, until, None
         view.charge(pod, node, "nominated", grant)
+        if node.traits and queueing.has_claims(view, pod):
+            _promise(view, pod, node.traits)
+
+
+def _promise(view: ClusterView, pod: Pod, node: NodeTraits) -> None:
+    """Sets aside its volumes and devices, or a lower pod could take them while victims leave."""
+    assert pod.waiting
+    request, supplies = queueing.update_request(view, pod), view.engine.table.supplies
+    needs = request.shape.needs if request else ()
+    if needs and all(supplies[n.supply].judge(n.wanted, node, False).room for n in needs):
+        for tracker in view.trackers:
+            tracker.promise(pod.waiting.source, node)
 
 
 @contextmanager
 def _without_those_going(view: ClusterView, nodes: Iterable[str]) -> Iterator[list[Pod]]:
-    going = [pod for node in dict.fromkeys(nodes) for pod in view.nodes[node].pods if pod.is_going]
+    there = (pod for node in dict.fromkeys(nodes) for pod in view.nodes[node].pods)
+    going = [pod for pod in there if pod.is_going and not pod.is_stuck(view.now)]
     with view.engine.trial():
         for pod in going:
             if pod.charged:

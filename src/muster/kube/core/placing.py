@@ -15,7 +15,8 @@ from muster.scheduler.queue.queue import QueueKey
 SLICE = 50
 REVIEW_S = 5.0  # How often pods that fit nowhere look again at preempting.
 MISMATCH_S = 60.0
-GANG_RETRY_S = 1.0  # A gang that did not fit is tried no sooner, since each try is a whole trial.
+# A gang that did not fit is tried no sooner, and later if many wait, since each try is costly.
+GANG_RETRY_S = 1.0
 # A new pod is not told of these, since its controller is likely still making what it lacks.
 _SOON_OVER, _SETTLING_S = (starting.GANG_NOT_READY, CLAIM_NOT_READY), 2.0
 _DEVICES_A_SLICE = 500  # On which a new selector is evaluated.
@@ -29,8 +30,11 @@ def step(view: ClusterView, room: int) -> bool:
         return True
     searches = view.searches  # One a slice, so that the lease is renewed in between.
     backfill.review(view)
+    _review(view)
+    _catch_up(view)
     for pod in list(view.to_recheck):
-        if view.to_recheck.pop(pod, pod) is None:
+        if pod in view.to_recheck:
+            del view.to_recheck[pod]
             nominating.recheck(view, pod)
             _catch_up(view)
     _wake(view)
@@ -42,8 +46,6 @@ def step(view: ClusterView, room: int) -> bool:
     _wake(view)
     if view.searches != searches or view.queue.first():
         return room > 0
-    _review(view)
-    _catch_up(view)
     for _ in range(min(len(view.unjudged), SLICE)):
         del view.unjudged[pod := next(iter(view.unjudged))]
         _judge(view, pod)
@@ -92,7 +94,8 @@ def _take_turn(view: ClusterView, key: QueueKey, queue_class: QueueClass) -> int
         view.queue.sleep(queue_class)
         view.backfill.watched = None
         if isinstance(entry, Gang):
-            entry.retry_at = view.now + GANG_RETRY_S
+            crowd = 0 if queue_class in view.backfill.reservations else len(view.queue.asleep)
+            entry.retry_at = view.now + min(max(GANG_RETRY_S, crowd / 20), binding.LONGEST_PAUSE_S)
             starting.set_wait(view, entry, starting.lack_of_room(view, entry, fit.room))
     return queue_class.together
 
@@ -140,17 +143,17 @@ def _fire_timers(view: ClusterView) -> None:
 
 def _review(view: ClusterView) -> None:
     at, generation = view.reviewed
-    if view.now - at < REVIEW_S or view.unjudged:
+    if view.now - at < REVIEW_S:
         return
-    view.reviewed = (view.now, view.engine.table.generation)
-    has_changed = generation != view.engine.table.generation
+    is_behind, has_changed = bool(view.unjudged), generation != view.engine.table.generation
+    view.reviewed = (view.now, generation if is_behind else view.engine.table.generation)
     for pod in sorted(view.waiting, key=lambda pod: -pod.priority):
         assert pod.waiting
         if pod.waiting.nominated:
             view.to_recheck[pod] = None
         elif pod.is_only_assigned:
             view.to_advance[pod] = None
-        elif has_changed or view.hopeless or not pod.waiting.told.message:
+        elif not is_behind and (has_changed or view.hopeless or not pod.waiting.told.message):
             view.unjudged[pod] = None
     for gang in view.gangs.values():
         is_unsettled = gang.half_bound_since is not None or not gang.reported.phase

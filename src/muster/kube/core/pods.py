@@ -14,6 +14,7 @@ from muster.scheduler.queue.queue import QueueKey
 
 ENDED = ("Succeeded", "Failed")
 PREEMPTED = "PreemptionByScheduler"  # The reason in a victim's DisruptionTarget condition.
+STUCK_S = 300.0
 LONG_AGO = float("-inf")
 
 
@@ -57,8 +58,10 @@ class Pod:
     created: str
     ours: bool
     request: Request  # What it takes from its node.
-    controller: str = ""  # Its kind.
-    is_permanent: bool = False  # Whether it, or a replacement, is meant to run for ever.
+    names_us: bool = False  # As its scheduler, whoever bound it.
+    controller: objects.Owner | None = None
+    restarts_always: bool = False
+    found_bound_at: str | None = None  # If it was bound before it was first seen: when.
     ends_at: float = NO_LIMIT  # At the latest.
     gang: "Gang | None" = None
     task: str = ""  # Its role in the gang.
@@ -88,6 +91,10 @@ class Pod:
     @property
     def is_going(self) -> bool:
         return self.evicted or self.request.affinity.terminating
+
+    def is_stuck(self, now: float) -> bool:
+        """Whether it should have gone long ago, as happens on a dead node or with a finalizer."""
+        return self.request.affinity.terminating and now > self.ends_at + STUCK_S
 
     @property
     def is_only_assigned(self) -> bool:
@@ -121,16 +128,25 @@ class Gang:
     wait: Held | None = None  # Why its members do not start.
     retry_at: float = 0.0  # After it did not fit.
     is_retry_due: bool = False  # Whether room has come free meanwhile.
+    could_ever_fit_at: int = -1  # The table's `traits_generation` when that was last found.
     was_whole: bool = False  # Whether the members that are bound once made up the minimum.
     half_bound_since: float | None = None
+    short_by: int = 0  # How many members it then lacked.
     timeouts: int = 0  # Since it became half bound.
     reported: GroupStatus = field(default_factory=GroupStatus)
     reported_at: float = LONG_AGO
 
     @property
     def placed(self) -> list[Pod]:
-        """The members that count toward its minimum, as those that have succeeded do."""
-        return [m for m in self.members if m.node and not m.is_going and m.phase != "Failed"]
+        """The members that count toward its minimum.
+
+        Those that have succeeded do, unless they are left from an earlier run of the same group.
+        """
+        there = [m for m in self.members if m.node and not m.is_going and m.phase != "Failed"]
+        if self.was_whole or not (live := [m for m in self.members if m.phase not in ENDED]):
+            return there
+        runs = {member.controller for member in live if member.controller}
+        return [m for m in there if m.phase != "Succeeded" or m.controller in runs]
 
     def missing(self, beside: list[Pod]) -> int:
         assert self.group

@@ -43,21 +43,34 @@ def plan_for(view: ClusterView, pods: list[Pod], avoid: Collection[str]) -> Plan
         with view.engine.trial():
             return min(_Search(view, pods).plans(pods[0], avoid), key=_cost_of, default=None)
     for order in orders_of(view, pods):
-        plans, first = [], order[0].wanted
+        plans, first = list[Plan](), order[0].wanted
         alike = sum(pod.wanted.shape == first.shape for pod in order)
         for closed in _Search(view, pods).ways_to_bar(first, alike, avoid):
-            with view.engine.trial():
-                plans.append(_Search(view, pods).plan_together(order, closed))
-        if best := min(filter(None, plans), key=_cost_of, default=None):
+            plans += _plans_within(view, order, closed)
+        if best := min(plans, key=_cost_of, default=None):
             return best
     return None
+
+
+def _plans_within(view: ClusterView, pods: list[Pod], avoid: Collection[str]) -> list[Plan]:
+    """Tries again without the gangs that must go, since they may leave enough by themselves."""
+    with view.engine.trial():
+        plan = _Search(view, pods).plan_together(pods, avoid)
+    in_gangs = list(filter(gang_that_goes_with, plan.victims)) if plan else []
+    again = None
+    if plan and 0 < len(in_gangs) < len(plan.victims):
+        with view.engine.trial():
+            search = _Search(view, pods)
+            search.release(in_gangs)
+            again = search.plan_together(pods, avoid)
+    return list(filter(None, (plan, again)))
 
 
 def gang_that_goes_with(pod: Pod) -> Gang | None:
     """A group whose minimum is one is no gang: Volcano makes such a group for every workload."""
     gang = pod.gang
     is_there = pod.node and not (pod.is_only_assigned or pod.is_going)
-    return gang if gang and gang.group and is_there and gang.missing([]) > 1 else None
+    return gang if gang and gang.group and is_there and gang.group.minimum > 1 else None
 
 
 def budgets_of(view: ClusterView, pod: Pod) -> list[Budget]:
@@ -117,6 +130,14 @@ class _Search:
             places[pod] = node
         return self._plan(places, list(self._gone)) if self._gone else None
 
+    def release(self, victims: list[Pod]) -> set[str]:
+        """Takes victims off their nodes for good. Returns the nodes that had lost none before."""
+        self._move(victims, -1)
+        self._gone |= dict.fromkeys(victims)
+        nodes = {victim.charged[0] for victim in victims if victim.charged} - self._cleared
+        self._cleared |= nodes
+        return nodes
+
     def _make_room(
         self, pod: Pod, heap: list[tuple[Cost, str]], avoid: Collection[str]
     ) -> str | None:
@@ -127,12 +148,8 @@ class _Search:
                 continue
             heapq.heappush(heap, (plan.cost, name))
             if plan.cost <= cost:
-                for victim in plan.victims:
-                    assert victim.charged
-                    self._move([victim], -1)
-                    self._gone[victim] = None
-                    if (node := victim.charged[0]) not in self._cleared and node not in avoid:
-                        self._cleared.add(node)
+                for node in self.release(plan.victims):
+                    if node not in avoid:
                         heapq.heappush(heap, (_FREE, node))
                 return name
         return None
@@ -164,6 +181,7 @@ class _Search:
             for other in (*node.pods, *node.nominees)
             if other.priority < self._priority and other.charged and other not in self._gone
             if other.gang is None or self._with_its_gang(other)
+            if not other.is_stuck(self._view.now)
         ]
 
     def _with_its_gang(self, pod: Pod) -> list[Pod]:

@@ -11,17 +11,13 @@ from muster.scheduler.queue.queue import QueueKey
 
 
 def enqueue(view: ClusterView, pod: Pod) -> None:
-    """Works out afresh what a pod that has no node asks for, and whether it may be tried.
+    """Queues a pod that has no node with what it now asks for, if it may be tried.
 
     A member of a gang that lacks its minimum is not queued by itself: its gang is.
     """
     waiting = pod.waiting
     assert waiting
-    before = (waiting.request, waiting.held)
-    wanted = _wanted(view, pod)
-    waiting.request = wanted if isinstance(wanted, Request) else None
-    waiting.held = None if isinstance(wanted, Request) else wanted
-    if waiting.held:
+    if not update_request(view, pod):
         withdraw_nomination(view, pod)
     is_alone = pod.gang is None or pod.gang.has_minimum
     if is_alone and waiting.request and not waiting.nominated and waiting.not_before <= view.now:
@@ -32,9 +28,22 @@ def enqueue(view: ClusterView, pod: Pod) -> None:
         view.queue.add(waiting.queue_key, class_of(pod))
     else:
         dequeue(view, pod)
-    if before != (waiting.request, waiting.held):
-        view.unjudged[pod] = None
     view.note_member_change(pod)
+
+
+def update_request(view: ClusterView, pod: Pod) -> Request | None:
+    """Works out afresh what a pod asks for. None if it is held."""
+    waiting, wanted = pod.waiting, _wanted(view, pod)
+    assert waiting
+    if wanted != (waiting.request or waiting.held):
+        waiting.request = wanted if isinstance(wanted, Request) else None
+        waiting.held = None if isinstance(wanted, Request) else wanted
+        view.unjudged[pod] = None
+    return waiting.request
+
+
+def has_claims(view: ClusterView, pod: Pod) -> bool:
+    return any(tracker.claims_of(pod.key) for tracker in view.trackers)
 
 
 def dequeue(view: ClusterView, entry: Pod | Gang) -> None:
@@ -48,8 +57,9 @@ def dequeue(view: ClusterView, entry: Pod | Gang) -> None:
 def class_of(pod: Pod) -> QueueClass:
     """The class of a pod that waits by itself. No reservation bars a DaemonSet's from its node."""
     assert pod.waiting
-    longest_s, service = longest_s_of(pod.waiting.source.spec), pod.controller == "DaemonSet"
-    return QueueClass(pod.wanted, frozenset(), "", pod.priority, longest_s, 1, "daemon" * service)
+    longest_s, owner = longest_s_of(pod.waiting.source.spec), pod.controller
+    service = owner.name if owner and owner.kind == "DaemonSet" else ""
+    return QueueClass(pod.wanted, frozenset(), "", pod.priority, longest_s, service=service)
 
 
 def longest_s_of(spec: objects.PodSpec) -> float:
@@ -63,6 +73,7 @@ def withdraw_nomination(view: ClusterView, pod: Pod) -> None:
         node, pod.waiting.nominated = view.nodes[pod.waiting.nominated], ""
         view.release(pod, "is no longer nominated")
         del node.nominees[pod]
+        withdraw_promises(view, pod)
         view.set_timer(view.now, "pod", pod.key)
 
 
@@ -81,6 +92,8 @@ def leave_node(view: ClusterView, pod: Pod, words: str) -> None:
     node = view.nodes[pod.node]
     view.release(pod, words)
     pod.node = ""
+    if not pod.waiting:
+        node.left_at, node.is_settled = view.now, False
     del node.pods[pod]
     view.topology.pod_gone(node.name, pod)
     view.show_zones(node)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from muster.kube.claims.devices import Devices
 from muster.kube.claims.volumes import Volumes
 from muster.kube.core.actions import Action
-from muster.kube.core.pods import Gang, Pod
+from muster.kube.core.pods import LONG_AGO, Gang, Pod
 from muster.kube.core.topology_caches import CACHES
 from muster.kube.load import cards_for
 from muster.kube.numa import Report
@@ -54,6 +54,8 @@ class Node:
     history: deque[Change] | None = None
     refusals: int = 0  # At admission, lately.
     avoided_until: float = 0.0
+    left_at: float = LONG_AGO  # When a pod last left it.
+    is_settled: bool = False  # Whether a reservation has waited here in vain since then.
 
 
 @dataclass

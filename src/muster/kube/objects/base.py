@@ -104,6 +104,7 @@ class Condition(Open, frozen=True):
     status: str = ""
     reason: str = ""
     message: str = ""
+    last_transition_time: str | None = None
 
 
 class Object(Open, frozen=True, kw_only=True):

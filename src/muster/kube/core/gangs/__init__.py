@@ -11,6 +11,8 @@ from muster.kube.core.view import ClusterView
 
 def refresh(view: ClusterView, gang: Gang) -> None:
     view.stale_gangs.pop(gang, None)
+    if gang.members:
+        gang.ours = any(member.names_us for member in gang.members)
     if gang.ours:
         half_bound.review(view, gang)
         starting.queue_starters(view, gang)

@@ -26,10 +26,12 @@ def review(view: ClusterView, gang: Gang) -> None:
         if missing:
             binding.evict(view, marked, "Preempted", "Evicted with the rest of its PodGroup")
             return
-    if not (missing and live):
+    if not (missing and live):  # It is whole, or nothing of it runs.
         gang.was_whole, gang.half_bound_since, gang.timeouts = bool(live), None, 0
-    elif gang.half_bound_since is None and not gang.was_whole:
-        gang.half_bound_since = view.now
+    elif gang.was_whole or (gang.half_bound_since is None and _has_lost_members(gang, bound)):
+        gang.was_whole = True
+    elif gang.half_bound_since is None or missing < gang.short_by:  # Each bind restarts the clock.
+        gang.half_bound_since, gang.short_by = view.now, missing
     elif is_overdue(view, gang) and not any(_is_being_bound(view, m) for m in gang.members):
         _time_out(view, gang, live, missing)
 
@@ -39,6 +41,20 @@ def is_overdue(view: ClusterView, gang: Gang) -> bool:
     if gang.group is None or gang.half_bound_since is None:
         return False
     return view.now >= max(gang.half_bound_since, view.current_since) + gang.group.timeout_s
+
+
+def _has_lost_members(gang: Gang, bound: list[Pod]) -> bool:
+    """Whether a gang that an earlier leader bound was whole. If not, the rest were there by then.
+
+    Its phase cannot be trusted to say so, since other controllers write that too.
+    """
+    times = [member.found_bound_at for member in bound]
+    if None in times:
+        return False
+    last = max(time or "" for time in times)
+    return bool(
+        gang.missing([*bound, *(m for m in gang.members if m.waiting and m.created <= last)])
+    )
 
 
 def _is_being_bound(view: ClusterView, member: Pod) -> bool:
@@ -54,7 +70,7 @@ def _time_out(view: ClusterView, gang: Gang, live: list[Pod], missing: int) -> N
         f"PodGroup {groups.name_in(gang.key)} is still {missing:,} short of its minimum "
         f"after {about_time(timeout_s * (gang.timeouts + 1))}"
     )
-    if controlled := [member for member in live if member.controller]:
+    if controlled := [member for member in live if member.controller and member.names_us]:
         binding.evict(view, controlled, "GangTimedOut", f"Evicted because its {words}")
     if gang.timeouts % max(int(telling.EVENT_EVERY_S // timeout_s), 1) == 0:
         bare = [member for member in live if not member.controller]
