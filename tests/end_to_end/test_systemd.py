@@ -11,6 +11,7 @@ from tests.support.needs import REPOSITORY
 pytestmark = pytest.mark.timeout(600)
 each_event = pytest.mark.parametrize("event", ["restart", "stop_and_start", "kill"])
 ENFORCED = {"cgroups": "v2", "cpu": True, "memory": True, "cores": "cpuset", "message": ""}
+ENFORCED |= {"gpus": False}  # It has no cards to fence.
 LIMIT = str(32 * 2**20)
 
 
