@@ -1,5 +1,6 @@
 """`run` and `shell`."""
 
+import contextlib
 import gc
 import os
 from typing import Any
@@ -25,8 +26,8 @@ from muster.documents.job import read_job
 from muster.documents.local_files import with_files_from, with_workdir_from
 from muster.errors import BadInput
 from muster.model.codec import to_document
-from muster.model.given_variables import without_given
-from muster.model.spec import JobSpec
+from muster.model.given_variables import exportable, without_token
+from muster.model.spec import Command, JobSpec
 from muster.model.states import Reason
 
 _PLACEMENT_FLAGS = ("nodes", "prefer", "tolerate", "spread", "apart_from", "near")
@@ -61,8 +62,9 @@ def run(client: AdminClient, detach: bool, upload: bool, output: str, **flags: A
         if "-" in (flags["script"], flags["each"]):
             raise BadInput("standard input cannot be both the job's input and one of its files")
     spec = _spec_from(**flags)
-    if "\n#SBATCH" in (spec.script or ""):
-        complain("warning: #SBATCH lines are not read; give their resources as flags")
+    if "\n#SBATCH" in (spec.script or _start_of_script(spec.command)):
+        remedy = "`muster slurm install DIR` gives you an sbatch that does"
+        complain(f"warning: #SBATCH lines are not read; {remedy}")
     local.start_unless_configured()
     if detach:
         job = client.submit(to_document(spec), upload=upload)
@@ -134,17 +136,18 @@ def _spec_from(
         raise BadInput(f"{flag}{which}: {error.problem}") from None
 
 
+def _start_of_script(command: Command) -> str:
+    """The first lines of the file that `./job.sh` or `bash job.sh` would run, if there is one."""
+    words = command[1:] if os.path.basename(command[0]) in ("sh", "bash", "zsh") else command
+    with contextlib.suppress(OSError):
+        if words and os.path.isfile(words[0]):
+            with open(words[0], errors="replace") as file:
+                return file.read(16_384)
+    return ""
+
+
 def _environment(settings: tuple[str, ...], export_all: bool) -> dict[str, str]:
-    token = os.environ.get("MUSTER_TOKEN", "").strip()
-    ours = {
-        name: value
-        for name, value in os.environ.items()
-        if not (token and token in value) and name != "MUSTER_TOKEN"
-    }
-    # A shell sets these for itself, and they would be false in the job.
-    stale = ("PWD", "OLDPWD", "SHLVL", "_")
-    inherited = without_given(ours) if export_all else {}
-    env = {name: value for name, value in inherited.items() if name not in stale}
+    ours, env = without_token(os.environ), exportable(os.environ) if export_all else {}
     for setting in settings:
         name, is_given, value = setting.partition("=")
         if not is_given and name not in ours:

@@ -26,5 +26,21 @@ def without_given(env: Mapping[str, str]) -> dict[str, str]:
     }
 
 
+def without_token(env: Mapping[str, str]) -> dict[str, str]:
+    """Leaves out MUSTER_TOKEN, and any variable that holds its value."""
+    token = env.get("MUSTER_TOKEN", "").strip()
+    return {
+        name: value
+        for name, value in env.items()
+        if not (token and token in value) and name != "MUSTER_TOKEN"
+    }
+
+
+def exportable(env: Mapping[str, str]) -> dict[str, str]:
+    """What a job inherits when its submitter passes on all of their variables."""
+    stale = ("PWD", "OLDPWD", "SHLVL", "_")  # A shell sets these, and they would be false there.
+    return {k: v for k, v in without_given(without_token(env)).items() if k not in stale}
+
+
 def _entry(name: str, value: str) -> str:
     return f"{name}:{zlib.crc32(value.encode(errors='surrogateescape')):x}"

@@ -1,6 +1,7 @@
 """Host lists, such as `n[01-03,7],login`. The order of the names is kept."""
 
 import re
+import sys
 from collections.abc import Iterable
 from itertools import groupby
 
@@ -64,3 +65,7 @@ def _numbers_in(ranges: str, hostlist: str) -> list[str]:
 
 def _too_many() -> BadInput:
     return BadInput(f"a host list can have at most {MOST_HOSTS:,} names")
+
+
+if __name__ == "__main__":  # For a job's prologue.
+    print(compress(expand(sys.argv[1])))

@@ -33,6 +33,7 @@ def main(command: str) -> NoReturn:
     except (MusterError, OSError) as error:
         with contextlib.suppress(OSError):
             sys.stdout.flush()
+        status = 255 if getattr(error, "exit_status", 1) == 255 else 1
         say_error(error.message if isinstance(error, MusterError) else str(error))
     os._exit(status)
 

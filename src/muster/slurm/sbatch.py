@@ -1,0 +1,58 @@
+"""`sbatch`."""
+
+import os
+
+from muster.client.admin import AdminClient
+from muster.errors import BadInput, MusterError
+from muster.model.api import jobs as api
+from muster.model.states import Reason
+from muster.slurm.messages import say
+from muster.slurm.submitting import options as known
+from muster.slurm.submitting import scripts
+from muster.slurm.submitting.job import Job
+
+
+def run(client: AdminClient, arguments: list[str]) -> int:
+    given, words = known.parse("sbatch", arguments)
+    if "help" in given:
+        return known.show_help("sbatch", "[SCRIPT [ARGUMENT...]]")
+    if "wrap" in given and words:
+        raise BadInput("Script arguments not permitted with --wrap option")
+    path = scripts.find(words[0]) if words else None
+    script = f"#!/bin/sh\n{given['wrap']}\n" if "wrap" in given else scripts.read(path)
+    in_script = (
+        {} if "wrap" in given else scripts.directives(script, ignores_pbs="ignore-pbs" in given)
+    )
+    options = known.combine(in_script, known.from_variables("sbatch", "SBATCH"), given)
+    job = Job(client, options, os.path.basename(path or ("wrap" if "wrap" in given else "sbatch")))
+    document = job.document(os.path.abspath(path) if path else "", job.files())
+    document |= {"script": script, "command": words[1:]}
+    if "test-only" in options:
+        return _test(client, document)
+    try:
+        view = job.submit(document)
+    except MusterError as error:
+        error.message = f"Batch job submission failed: {error.message}"
+        raise
+    if "parsable" in options:
+        print(view.number, flush=True)
+    elif "quiet" not in options:
+        print(f"Submitted batch job {view.number}", flush=True)
+    return _status_of(client.wait(view)) if "wait" in options else 0
+
+
+def _test(client: AdminClient, document: dict[str, object]) -> int:
+    (applied,) = client.call(api.APPLY, api.ApplyBody((document,), dry_run=True))
+    assert applied.landing
+    nodes, message = applied.landing.nodes, applied.landing.message
+    say(
+        f"Job would start now on nodes {','.join(nodes)}" if nodes else f"Job would wait: {message}"
+    )
+    return int(applied.landing.reason == Reason.NEVER_FITS)
+
+
+def _status_of(job: api.JobView) -> int:
+    """As in Slurm, it is 1 if the script did not exit by itself."""
+    if job.state == "succeeded":
+        return 0
+    return (job.exit_code or 1) if job.reason == Reason.EXITED else 1

@@ -1,0 +1,1 @@
+"""From the options of `sbatch`, `srun` and `salloc` to a Muster job."""

@@ -1,0 +1,45 @@
+"""`--dependency` as Muster's `after`."""
+
+import re
+
+from muster.client.admin import AdminClient
+from muster.errors import BadInput, NotFound
+
+_CONDITIONS = {"afterok": "", "afterany": ":any", "afternotok": ":failed", "after": ":started"}
+_PROBLEM = "Job dependency problem"
+
+
+def after(client: AdminClient, dependency: str, name: str) -> list[str]:
+    if "?" in dependency:
+        raise BadInput("--dependency with `?` is not supported; all of its parts must hold")
+    awaited: dict[str, str] = {}  # Each job's condition, by id.
+    for part in filter(None, dependency.split(",")):
+        kind, *ids = part.split(":") if not part[0].isdecimal() else ("afterany", part)
+        if part == "singleton":
+            awaited = dict.fromkeys(_namesakes(client, name), ":any") | awaited
+        elif kind == "aftercorr":
+            raise BadInput("aftercorr is not supported; use afterok, or do both in one script")
+        elif kind not in _CONDITIONS or not ids:
+            raise BadInput(
+                f"{_PROBLEM}: expected one of {', '.join(_CONDITIONS)} and ids, in {part}"
+            )
+        for job in ids:
+            awaited[_id_of(client, job)] = _CONDITIONS[kind]
+    return [job + condition for job, condition in awaited.items()]
+
+
+def _id_of(client: AdminClient, job: str) -> str:
+    if re.fullmatch(r"[0-9]+(_[0-9]+|\+[0-9]+)", job):
+        what = "one element of an array" if "_" in job else "a delay after a start"
+        raise BadInput(f"--dependency on {what} is not supported; name the whole job")
+    try:
+        found = client.job(job.removesuffix("_*")) if job[:1].isdecimal() else None
+    except NotFound:
+        found = None
+    if found is None or str(found.number) != job.removesuffix("_*"):
+        raise BadInput(f"{_PROBLEM}: there is no job {job!r}, or it is one element of an array")
+    return found.id
+
+
+def _namesakes(client: AdminClient, name: str) -> list[str]:
+    return []
