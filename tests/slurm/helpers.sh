@@ -26,10 +26,11 @@ await_reason() { await prints "$2" squeue -h -t all -j "$1" -o %r; }
 await_end() { for job; do await prints "" squeue -h -j "$job" -o %i || return; done; }
 
 # await_acct ID ROWS: until the job has ended, and sacct has that many rows of it, all final.
+# Slurm may store a short job's end seconds before its name and partition.
 await_acct() { await_end "$1" && await accounted "$1" "$2"; }
 accounted() {
-    rows=$(sacct -n -P -j "$1" -o State)
-    [ "$(echo "$rows" | grep -c .)" -ge "$2" ] && ! echo "$rows" | grep -qE 'PENDING|RUNNING'
+    rows=$(sacct -n -P -j "$1" -o JobID,State,Partition)
+    [ "$(echo "$rows" | grep -c .)" -ge "$2" ] && ! echo "$rows" | grep -qE 'PENDING|RUNNING|^[^.]*\|$'
 }
 
 # submit ARGUMENT...: prints the id. Output is dropped; for it, use sbatch or batch.
@@ -48,7 +49,7 @@ batch() { job=$(sbatch --parsable "$@") && await_end "$job"; }
 inside() {
     wrapped=$1
     shift
-    echo "# $*"
+    [ $# = 0 ] || echo "# $*"
     batch -o .inside "$@" --wrap "$wrapped" && cat .inside
 }
 
@@ -56,7 +57,7 @@ inside() {
 asks() {
     keys=$1
     shift
-    printf '%s: ' "$*"
+    [ $# = 0 ] || printf '%s: ' "$*"
     job=$(held "$@") || { echo "exit $?"; return; }
     fields "$job" $keys
     scancel "$job"
@@ -90,6 +91,7 @@ vars() {
 slurm_vars() {
     env | grep -E '^(SLURM|ENVIRONMENT=|CUDA_VISIBLE)' | sort | grep -vE \
         -e '^SLURM_(CONF|TOPOLOGY_.*|WORKING_CLUSTER|NODE_ALIASES|PRIO_PROCESS|CLUSTER_NAME)=' \
+        -e '^SLURM_.*_PACK_GROUP_' \
         -e '^SLURM_(.*_PORT|.*_HOST|.*_PID|.*_IPADDR|JOB_UID|JOB_GID|JOB_QOS|JOB_ACCOUNT|UMASK)='
 }
 
@@ -98,7 +100,7 @@ any_id() { sed -E 's/[1-9][0-9]{6}/<ANYID>/g'; }
 
 # listen NAME: notes signals in the file NAME until .go exists. .NAME says that it is ready.
 listen() {
-    for signal in HUP INT USR1 USR2 TERM; do trap "echo $signal >>$1" $signal; done
+    for signal in HUP INT USR1 USR2 TERM; do trap "[ -e .go ] || echo $signal >>$1" $signal; done
     : >"$1"
     : >".$1"
     until [ -e .go ] || [ ! -e ".$1" ]; do sleep 0.2; done 2>/dev/null

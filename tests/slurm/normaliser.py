@@ -5,14 +5,20 @@ from datetime import datetime, timedelta
 
 from tests.slurm.casefile import Result
 
-# Nothing tells job 2 from 2 CPUs, so a cluster under test must give ids of seven digits. They may
-# come in any order. Zeros in front are the padding of a file pattern.
+# Nothing tells job 2 from 2 CPUs, so a cluster under test must give ids of seven digits. They need
+# not be consecutive. Zeros in front are the padding of a file pattern.
 FIRST_JOB_ID = 1_000_001
 _JOB_ID = re.compile(r"(?<!\d)(0*)([1-9]\d{6})(?!\d)")
 
 _STAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d")
 _DATE_LINE = re.compile(r"^\w{3} \w{3} [ \d]\d \d\d:\d\d:\d\d \d{4}$", re.M)
-_UNDER_A_MINUTE = re.compile(r"(?<![\d:-])00:00:\d\d(?![\d:])")
+_UNDER_A_MINUTE = re.compile(r"(?<![\dT:-])00:00:\d\d(?![\d:])")
+# Slurm says the first two only when it wins a race, and the third is of this one site.
+_NOISE = re.compile(
+    r"^(salloc: Job allocation \d+ has been revoked|srun: Force Terminated"
+    r"|srun: cluster configuration lacks support for cpu binding).*\n",
+    re.M,
+)
 _CONTROL = {code: 0x2400 + code for code in range(32) if chr(code) not in "\t\n"}
 _ME = "<me>"
 
@@ -35,7 +41,7 @@ class Normaliser:
 
     def text(self, text):
         text = text.replace(self._directory, "<DIR>").replace(self._tag, "<TAG>")
-        text = _JOB_ID.sub(self._job, text)
+        text = _JOB_ID.sub(self._job, _NOISE.sub("", text))
         text = _STAMP.sub(self._stamp, text)
         text = _DATE_LINE.sub("Www Mmm DD hh:mm:ss YYYY", text)
         text = _UNDER_A_MINUTE.sub("00:00:ss", text)
@@ -55,6 +61,7 @@ class Normaliser:
         return "YYYY-MM-DDThh:mm:ss" if near else found[0]
 
     def _without_user(self, line):
+        line = re.sub(r"\bGroupId=\S+", "GroupId=<group>(<gid>)", line)
         line = re.sub(rf"\b{self._user}\(\d+\)", f"{_ME}(<uid>)", line)
         if "  " in line:  # A table, in which cases align the user to the right.
             cell = rf" +{self._user}(?= |$)"

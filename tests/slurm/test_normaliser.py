@@ -21,6 +21,8 @@ def normaliser(user="root"):
         ("00:00:07|00:05:00|2-00:00:00", "00:00:ss|00:05:00|2-00:00:00"),
         ("/scratch/work/out tagabc", "<DIR>/out <TAG>"),
         ("UserId=root(0) root_n1 chroot", "UserId=<me>(<uid>) <me>_n1 chroot"),
+        ("GroupId=staff(50)", "GroupId=<group>(<gid>)"),
+        ("a\nsrun: Force Terminated job 1000001\nb\n", "a\nb\n"),
         ("a\tb\r\n", "a\tb\N{SYMBOL FOR CARRIAGE RETURN}\n"),
         ("ST  TIME CODE\n R  0:15 0:15\n", "ST  TIME CODE\n R  0:ss 0:15\n"),
         ("ST  TIME\n R  0:15\nend\n F  0:15", "ST  TIME\n R  0:ss\nend\n F  0:15"),
