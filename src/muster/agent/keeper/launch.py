@@ -1,11 +1,12 @@
 """What a keeper is asked to run, and the steps between its fork and that program."""
 
 import ctypes
-import errno
 import fcntl
 import os
 import resource
 import termios
+
+from muster.processes.programs import exec_as_a_shell_would, find_and_exit
 
 # The system call's numbers, since the C library has no wrapper for it.
 _SET_MEMPOLICY = {"x86_64": 238, "aarch64": 237, "riscv64": 237, "ppc64le": 261, "ppc64": 261}
@@ -108,7 +109,7 @@ def become_command(launch: Launch, stdio: list[int], errors: int) -> None:
         step = "workdir"
         os.chdir(launch.workdir)
         step = "exec"
-        (_find_and_exit if launch.is_rehearsal else _exec_as_a_shell_would)(launch.argv, launch.env)
+        (find_and_exit if launch.is_rehearsal else exec_as_a_shell_would)(launch.argv, launch.env)
     except OSError as error:
         if step == "exec" and os.path.isfile(launch.argv[0]):  # Only its user may ask that.
             step = "exec_of_file"
@@ -145,34 +146,3 @@ def _bind_memory(numa_nodes: tuple[int, ...]) -> None:
             mask[node // 64] |= 1 << node % 64
         bits = ctypes.c_ulong(64 * len(mask) + 1)  # The kernel reads one fewer than it is told.
         ctypes.CDLL(None).syscall(ctypes.c_long(number), ctypes.c_long(_MPOL_BIND), mask, bits)
-
-
-def _candidates(program: bytes, env: dict[bytes, bytes]) -> list[bytes]:
-    if b"/" in program:
-        return [program]
-    paths = [(entry or b".") + b"/" + program for entry in env[b"PATH"].split(b":")]
-    return [path for path in paths if os.access(path, os.F_OK)]
-
-
-def _find_and_exit(argv: list[bytes], env: dict[bytes, bytes]) -> None:
-    """Fails only if the program is surely absent. The real start tells of anything else."""
-    for path in _candidates(argv[0], env):
-        os.stat(path)
-        os._exit(0)
-    raise OSError(errno.ENOENT, "")
-
-
-def _exec_as_a_shell_would(argv: list[bytes], env: dict[bytes, bytes]) -> None:
-    failure = OSError(errno.ENOENT, "")
-    for path in _candidates(argv[0], env):
-        try:
-            os.execve(path, argv, env)
-        except OSError as error:
-            if error.errno == errno.ENOEXEC and _is_text(path):
-                os.execve("/bin/sh", [b"sh", path, *argv[1:]], env)
-            failure = error
-    raise failure
-
-
-def _is_text(path: bytes) -> bool:
-    return b"\0" not in os.read(os.open(path, os.O_RDONLY), 128)

@@ -22,7 +22,6 @@ from muster.agent.keeper import (
     STOP_EVICTED,
     STOP_UNHEALTHY,
     TELL_OF_OUTPUT,
-    family,
     lease,
     status,
 )
@@ -31,6 +30,7 @@ from muster.agent.keeper.launch import Launch, become_command
 from muster.agent.keeper.log_file import LogFile
 from muster.agent.keeper.output import HEADER_BYTES, LARGEST_FRAME_BYTES, LogWriter
 from muster.agent.keeper.peak import Peak
+from muster.processes import family
 
 NEVER = float("inf")
 # When the command exits, what it leaves running may be a filter that is finishing its output. That

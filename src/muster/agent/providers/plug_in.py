@@ -12,11 +12,11 @@ import psutil
 import structlog
 
 from muster.agent.hardware import host
-from muster.agent.keeper.family import start_ticks
 from muster.agent.providers.supervisor import Fault
 from muster.home import make_private_directory, read_text, write_text
 from muster.model.tokens import hash_of
 from muster.model.wire import providers as wire
+from muster.processes.family import start_ticks
 
 log = structlog.get_logger()
 _LOGGED_LINES = 100  # Of its stderr in one run. The rest are logged at debug level.

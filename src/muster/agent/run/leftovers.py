@@ -9,8 +9,8 @@ from functools import partial
 import psutil
 
 from muster.agent.hardware.cgroups import Cgroup
-from muster.agent.keeper.family import start_ticks
 from muster.daemon.threads import in_thread
+from muster.processes.family import start_ticks
 
 _POLL_S = 0.02
 

@@ -1,6 +1,6 @@
 """Finds and signals the descendants of this process.
 
-The keeper is a subreaper, so an orphan becomes its child, and neither setsid nor a double fork
+The caller is a subreaper, so an orphan becomes its child, and neither setsid nor a double fork
 leaves the family. That holds without cgroups and without privilege.
 """
 
