@@ -157,6 +157,7 @@ def test_only_the_owner_and_admins_enter_as_the_owner_and_a_revoked_token_ends_i
         assert lab.by("ann", *look).stdout == lab.muster(*look).stdout == f"{UIDS['ann']}\n0\n"
         assert "belongs to ann" in lab.by("bob", *look, status=125).stderr
         assert "belongs to ann" in lab.by("bob", "forward", "hers", status=None).stderr
+        assert "belongs to ann" in lab.by("bob", "signal", "hers", "KILL", status=1).stderr
         told = [lab.muster("events").stdout, lab.by("bob", "events").stdout]
         assert [("ann ran a command" in text, "id -u" in text) for text in told] == [
             (True, True),
@@ -210,6 +211,7 @@ async def first_of(kinds, opened):
         ([wire.Data(b"x")], "begins with"),
         ([wire.Attach()], "takes no input"),
         ([wire.Forward("ssh")], "no port named"),
+        ([wire.Signal("SIGNOPE")], "no signal"),
         ([wire.Exec(("a\0",))], "malformed"),
         ([wire.Exec(("sleep", "600")), wire.Taken(1)], "window"),
         ([wire.Exec(("sleep", "600"), True), *[wire.Data(bytes(2**17))] * 12], "window"),

@@ -11,6 +11,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+STEP_RUNNER = b"muster-step"  # The name of the process whose descendants are a step's.
 _PARENT = 1
 _START_TICKS = 19
 
@@ -29,14 +30,18 @@ def ask_descendants_to_end(spared: tuple[bytes, ...], *, hang_up: bool = False) 
     signal_descendants(signal.SIGTERM, *[signal.SIGHUP] * hang_up, signal.SIGCONT, spared=spared)
 
 
-def signal_descendants(*numbers: int, spared: tuple[bytes, ...] = ()) -> None:
+def signal_descendants(
+    *numbers: int, spared: tuple[bytes, ...] = (), below: bytes | None = None
+) -> None:
+    """Signals all but those with a `spared` name, or only those `below` a process of that name."""
     children_of = _way_to_children()
-    family = children_of(os.getpid())
-    for pid in family:
-        family += children_of(pid)
-    for pid in family:
+    family = [(pid, below is None) for pid in children_of(os.getpid())]
+    for pid, is_meant in family:
+        are_meant = is_meant or _name(pid) == below
+        family += [(child, are_meant) for child in children_of(pid)]
+    for pid, is_meant in family:
         try:
-            if not spared or _name(pid) not in spared:
+            if is_meant and (not spared or _name(pid) not in spared):
                 for number in numbers:
                     os.kill(pid, number)
         except OSError:
@@ -84,8 +89,11 @@ def _listed_children(pid: int) -> list[int]:
 
 
 def _name(pid: int) -> bytes:
-    with open(f"/proc/{pid}/comm", "rb", buffering=0) as file:
-        return file.read().strip()
+    try:
+        with open(f"/proc/{pid}/comm", "rb", buffering=0) as file:
+            return file.read().strip()
+    except OSError:
+        return b""
 
 
 def _stat(pid: int) -> list[bytes]:

@@ -151,6 +151,8 @@ OPENINGS = [
     {"t": "Exec", "argv": ["sh"], "stdin": True, "term": "xterm", "size": SIZE},
     {"t": "Exec", "argv": ["sh"]},
     {"t": "Forward", "port": "http"},
+    {"t": "Signal", "name": "SIGUSR1", "to": "steps"},
+    {"t": "Signal", "name": "SIGUSR1"},
 ]
 IN_STREAM = [
     {"t": "InStream", "stream": 1, "frame": frame}

@@ -39,6 +39,7 @@ STOP_DISCONNECTED = "d"
 TELL_OF_OUTPUT = "o"  # Send news once, when there is output that has not been told of.
 SET_TIME_LIMIT = "T"  # Seconds from the command's start.
 CLIENT_IS_THERE = "W"  # The rows and columns of its window.
+SIGNAL = "G"  # Its number, and "command", "steps" or "all".
 
 # Each request that this release's keepers serve, with what it asks for.
 REQUESTS = {
@@ -48,4 +49,5 @@ REQUESTS = {
     TELL_OF_OUTPUT: "tell of new output",
     SET_TIME_LIMIT: "take a new time limit",
     CLIENT_IS_THERE: "take input",
+    SIGNAL: "pass on a signal",
 }

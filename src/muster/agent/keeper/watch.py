@@ -15,6 +15,7 @@ import time
 from muster.agent.keeper import (
     CLIENT_IS_THERE,
     SET_TIME_LIMIT,
+    SIGNAL,
     STOP,
     STOP_AT_LEASE_END,
     STOP_AT_TIME_LIMIT,
@@ -231,11 +232,23 @@ class Keeper:
                 self._stop(request)
             elif request == CLIENT_IS_THERE and self._input:
                 self._input.note_client(*map(int, argument.split()))
+            elif request == SIGNAL and self._pid and self._start_errors < 0:
+                self._pass_on_signal(*argument.split())
             elif request == SET_TIME_LIMIT and self._kill_at == NEVER and self._exit_code is None:
                 self._time_limit_s = float(argument)
                 self._set_deadlines()
                 self._try_to_record(time_limit_s=argument)
                 self._send_news()
+
+    def _pass_on_signal(self, number: str, to: str) -> None:
+        """A step's runner is spared, so that it lives to tell how its ranks ended."""
+        helpers = self._launch.helpers
+        if to != "command":
+            below = family.STEP_RUNNER if to == "steps" else None
+            spared = (*helpers, family.STEP_RUNNER)
+            family.signal_descendants(int(number), spared=spared, below=below)
+        elif self._exit_code is None:
+            family.signal_command(self._pid, int(number), helpers)
 
     def _meet_deadlines(self) -> None:
         now = time.monotonic()

@@ -27,6 +27,7 @@ class SideCommands:
     def __init__(self, forker: Forker) -> None:
         self._forker = forker
         self._links: set[KeeperLink] = set()
+        self._users_own: set[KeeperLink] = set()  # Those that a user's signal is for.
         self.killed = 0  # How many died of a SIGKILL that was not their keeper's.
 
     async def check(self, launch: Launch, check: Check) -> Problem | None:
@@ -70,21 +71,29 @@ class SideCommands:
                 self._forker.spawn(launch, [*stdio, tether])
             finally:
                 os.close(tether)
-            return await self._run_to_end(launch)
+            return await self._run_to_end(launch, is_users_own=True)
+
+    def signal(self, number: int) -> None:
+        """Signals every process of the commands that a user started. Health checks get none."""
+        for link in self._users_own:
+            link.ask(keeper.SIGNAL, f"{number} all")
 
     async def end_all(self) -> None:
         while self._links:
             await asyncio.gather(*map(_stop, links := list(self._links)))
             self._links.difference_update(links)
 
-    async def _run_to_end(self, launch: Launch) -> dict[str, str]:
+    async def _run_to_end(self, launch: Launch, *, is_users_own: bool = False) -> dict[str, str]:
         self._links.add(link := KeeperLink(launch.directory, keeper.REQUESTS))
+        if is_users_own:
+            self._users_own.add(link)
         try:
             await link.until_gone()
             status = link.read_status()
             self.killed += status.get("exit_code") in ("-9", "137") and "stopped_by" not in status
             return status
         finally:
+            self._users_own.discard(link)
             await _stop(link)
             self._links.discard(link)
 

@@ -23,6 +23,7 @@ from muster.model.wire.streams import (
     Ended,
     Exec,
     Opened,
+    Signal,
     Size,
 )
 from muster.stream_end import StreamEnd
@@ -83,6 +84,15 @@ async def run_command(attempt: RunningAttempt, opening: Exec, end: StreamEnd) ->
             for output in outputs:
                 output.expect_no_more()
     return _ending_of(status, opening.argv[0])
+
+
+def send_signal(attempt: RunningAttempt, link: KeeperLink, opening: Signal) -> Ended:
+    if (number := signal.Signals.__members__.get(opening.name)) is None:
+        raise Refused("no_such_signal", f"its node has no signal {opening.name}")
+    link.ask(keeper.SIGNAL, f"{number.value} {opening.to}")
+    if opening.to != "command":
+        attempt.side_commands.signal(number.value)
+    return Ended()
 
 
 async def forward(link: KeeperLink, host: str, port: int, end: StreamEnd) -> Ended:

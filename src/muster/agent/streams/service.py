@@ -13,7 +13,7 @@ from muster.errors import MusterError
 from muster.model.states import Reason
 from muster.model.wire import protocol
 from muster.model.wire.attempts import MAX_WORDS
-from muster.model.wire.streams import Attach, Ended, Exec, Passing
+from muster.model.wire.streams import Attach, Ended, Exec, Passing, Signal
 from muster.stream_end import StreamEnd
 
 _KEEPER_PATIENCE_S, _KEEPER_POLL_S = 10.0, 0.02
@@ -53,6 +53,8 @@ class Streams:
                 ending = await kinds.attach(attempt.link, opening, end)
             elif isinstance(opening, Exec):
                 ending = await kinds.run_command(attempt, opening, end)
+            elif isinstance(opening, Signal):
+                ending = kinds.send_signal(attempt, attempt.link, opening)
             else:
                 port = attempt.order.grant.ports[opening.port]
                 ending = await kinds.forward(attempt.link, request.host, port, end)

@@ -7,7 +7,7 @@ from muster.control.state.live_job import LiveJob
 from muster.errors import Refused
 from muster.model.records import Attempt
 from muster.model.wire.features import STREAMS
-from muster.model.wire.streams import Attach, Exec, Forward, Opening
+from muster.model.wire.streams import Attach, Exec, Forward, Opening, Signal
 
 _LONGEST_QUOTE = 200
 
@@ -46,6 +46,9 @@ def note(cluster: Cluster, attempt: Attempt, opening: Opening, user: str) -> Non
         quote = ascii(shlex.join(opening.argv)[:_LONGEST_QUOTE])[1:-1]
     elif isinstance(opening, Forward):
         cause, deed = "forward", f"connected to its port {opening.port}"
+    elif isinstance(opening, Signal):
+        whom = {"command": "its command", "steps": "its steps", "all": "all its processes"}
+        cause, deed = "signal", f"sent {opening.name} to {whom[opening.to]}"
     else:
         cause, deed = "attach", "attached to its input"
     if job := cluster.jobs.get(attempt.job_id):

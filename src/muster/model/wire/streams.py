@@ -7,7 +7,7 @@ Each side may have `WINDOW` frames of `Data` that the other has not yet `Taken`.
 holds up only its own stream, and nobody in between has to keep more than that.
 """
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, msgpack
 
@@ -21,6 +21,8 @@ SILENCE_S = 60.0  # After this long without a frame, either takes the other to b
 
 _Word = Annotated[str, Meta(pattern=r"^[^\x00]*\Z")]
 _Cells = Annotated[int, Meta(ge=0, le=65535)]
+# The command's own process; every process of its steps and of `exec`; or all of the attempt's.
+Addressee = Literal["command", "steps", "all"]
 
 
 class Frame(Struct, tag=True, tag_field="t", omit_defaults=True):
@@ -56,6 +58,13 @@ class Forward(Frame):
     port: Words  # Its name.
 
 
+class Signal(Frame):
+    """Signals some of the attempt's processes. The only answer is `Ended`."""
+
+    name: Annotated[str, Meta(pattern=r"^SIG[A-Z0-9]{1,10}\Z")]  # Numbers differ among machines.
+    to: Addressee = "command"
+
+
 class Opened(Frame):
     pass
 
@@ -78,7 +87,7 @@ class Ended(Frame):
 # The reason after which a client may open the stream again.
 LINK_LOST = "link_lost"
 
-Opening = Attach | Exec | Forward
+Opening = Attach | Exec | Forward | Signal
 Passing = Opened | Data | Size | Taken | Ended
 encode = msgpack.Encoder().encode
 decode = msgpack.Decoder(Opening | Passing).decode

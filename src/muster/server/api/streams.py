@@ -69,7 +69,7 @@ class _Relay:
 
     async def run(self) -> None:
         if not isinstance(opening := await self._from_client(), wire.Opening):
-            raise BadInput("a stream begins with Attach, Exec or Forward")
+            raise BadInput("a stream begins with a frame that says what it is for")
         await first_to_end(self._open(opening), self._keep_alive())
 
     async def watch_token(self) -> None:
@@ -115,9 +115,10 @@ class _Relay:
         while _noted_at and now - _noted_at[oldest := next(iter(_noted_at))] > _SAME_EVENT_S:
             del _noted_at[oldest]
         key = user, attempt.id, opening.port if isinstance(opening, wire.Forward) else ""
-        if isinstance(opening, wire.Exec) or key not in _noted_at:
+        is_routine = isinstance(opening, wire.Attach | wire.Forward)
+        if not is_routine or key not in _noted_at:
             note = partial(streams.note, attempt=attempt, opening=opening, user=user)
-            if not isinstance(opening, wire.Exec):
+            if is_routine:
                 _noted_at[key] = now
             try:
                 await ask(self._request, note)
