@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from muster.model.wire.streams import WINDOW, Data, Frame, Passing, Size, Taken
+from muster.model.wire.streams import WINDOW, Data, Ended, Frame, Passing, Size, Taken
 
 
 class StreamEnd:
@@ -11,6 +11,7 @@ class StreamEnd:
         self.send = send
         self.on_size: Callable[[Size], None] = lambda size: None
         self.on_taken: Callable[[], None] = lambda: None
+        self.has_left = False  # The other end hung up, and was not merely cut off.
         self._room = asyncio.Semaphore(WINDOW)
         self._arrived = asyncio.Queue[Data]()
 
@@ -20,6 +21,8 @@ class StreamEnd:
             self._arrived.put_nowait(frame)
         elif isinstance(frame, Size):
             self.on_size(frame)
+        elif isinstance(frame, Ended):
+            self.has_left = True
         elif isinstance(frame, Taken):
             for _ in range(frame.frames):
                 self._room.release()

@@ -211,6 +211,7 @@ async def first_of(kinds, opened):
         ([wire.Data(b"x")], "begins with"),
         ([wire.Attach()], "takes no input"),
         ([wire.Forward("ssh")], "no port named"),
+        ([wire.Step("0" * 16)], "step=true"),
         ([wire.Signal("SIGNOPE")], "no signal"),
         ([wire.Exec(("a\0",))], "malformed"),
         ([wire.Exec(("sleep", "600")), wire.Taken(1)], "window"),

@@ -17,7 +17,7 @@ EXIT_BROKEN_PIPE = 141
 # The sections of `muster --help`, with each command as MODULE.NAME.
 _SECTIONS = {
     "Run work": "run.run run.shell apply.apply jobs.wait logs.logs",
-    "Get inside": "inside.exec inside.forward signals.signal",
+    "Get inside": "inside.exec steps.launch inside.forward signals.signal",
     "Look": "lists.jobs lists.ps lists.queue show.show lists.nodes watch.endpoints "
     "topology.topology ui.ui",
     "Explain": "explain.why explain.history watch.events simulate.simulate",

@@ -25,8 +25,7 @@ class Streams:
     """Opens streams into one instance of one job."""
 
     def __init__(self, calls: Calls, job_id: str, index: int | None) -> None:
-        self._calls, self._job_id = calls, job_id
-        self._target = request_for(STREAM, StreamQuery(index), job=job_id).target
+        self._calls, self._job_id, self._index = calls, job_id, index
         self._leader: tuple[Endpoint, str | None] | None = None  # And its authority.
         self.window_size: Callable[[], wire.Size] = wire.Size
         self.resized = asyncio.Event()
@@ -36,7 +35,7 @@ class Streams:
         """Runs `work` from when the stream is open until it has ended and all of it is written."""
         async with contextlib.AsyncExitStack() as stack:
             try:
-                socket = await self._connect(stack)
+                socket = await self._connect(stack, isinstance(opening, wire.Step))
             except (aiohttp.ClientError, OSError, Unavailable) as error:
                 self._leader = None
                 return wire.Ended(None, wire.LINK_LOST, f"cannot reach the server: {error}")
@@ -78,14 +77,17 @@ class Streams:
                 async with asyncio.timeout(self.keep_alive_s):
                     await self.resized.wait()
 
-    async def _connect(self, stack: contextlib.AsyncExitStack) -> aiohttp.ClientWebSocketResponse:
+    async def _connect(
+        self, stack: contextlib.AsyncExitStack, is_step: bool
+    ) -> aiohttp.ClientWebSocketResponse:
+        target = request_for(STREAM, StreamQuery(self._index, is_step), job=self._job_id).target
         server, authority = self._leader = self._leader or await asyncio.to_thread(
             self._find_leader
         )
         timeout = aiohttp.ClientTimeout(_CONNECT_TIMEOUT_S)
         session = await stack.enter_async_context(aiohttp.ClientSession(timeout=timeout))
         connecting = session.ws_connect(
-            f"{'https' if authority else 'http'}://{server.address}{self._target}",
+            f"{'https' if authority else 'http'}://{server.address}{target}",
             headers={"Authorization": f"Bearer {server.token}"},
             ssl=trust.context_for(authority) if authority else True,
             server_hostname=authority and SERVER_NAME,

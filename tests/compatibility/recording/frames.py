@@ -153,6 +153,8 @@ OPENINGS = [
     {"t": "Forward", "port": "http"},
     {"t": "Signal", "name": "SIGUSR1", "to": "steps"},
     {"t": "Signal", "name": "SIGUSR1"},
+    {"t": "Step", "id": ATTEMPT, "command": "./a.out", "resume": True},
+    {"t": "Step", "id": ATTEMPT},
 ]
 IN_STREAM = [
     {"t": "InStream", "stream": 1, "frame": frame}

@@ -3,7 +3,8 @@
 It starts the command, copies its output to capped log files, enforces the time limit and the lease,
 ends every descendant, and records the result. It is a fork of one bare interpreter (`forker`), and
 shares nearly all its memory with the other keepers. Each page that it touches stops being shared,
-so this package uses the cheapest parts of the standard library and nothing else.
+so this package uses the cheapest parts of the standard library, `muster.processes` and
+`muster.steps`, and nothing else.
 
 A new agent adopts the keepers of an older one, so the files in an attempt's directory are a
 versioned part of the agent's state:

@@ -5,7 +5,6 @@ A request is some descriptors on the socket that is its standard input: a file t
 """
 
 import _socket  # The `socket` module would add a megabyte for one call.
-import ctypes
 import gc
 import marshal
 import os
@@ -15,18 +14,14 @@ from muster.agent.keeper import status
 from muster.agent.keeper.launch import Launch
 from muster.agent.keeper.log_file import LogFile
 from muster.agent.keeper.watch import Keeper
-
-_PR_SET_NAME = 15
-_PR_SET_CHILD_SUBREAPER = 36
-_prctl = ctypes.CDLL(None).prctl
-_prctl.argtypes = [ctypes.c_int, ctypes.c_void_p, ctypes.c_ulong, ctypes.c_ulong, ctypes.c_ulong]
+from muster.processes import own
 
 
 def main() -> None:
     requests = _socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     # `killall python` is a common way to clear a GPU, and should cost no results.
-    _prctl(_PR_SET_NAME, b"muster-keeper", 0, 0, 0)
+    own.set_name(b"muster-keeper")
     # Handled, not ignored: exec resets a handler, so commands start with every default.
     ignored = [n for n in signal.valid_signals() if signal.getsignal(n) == signal.SIG_IGN]
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, *ignored):
@@ -65,7 +60,7 @@ def _keep(
         signal.signal(signal.SIGCHLD, _do_nothing)
         try:
             log_file = LogFile(launch) if launch.log_file else None
-            _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+            own.become_subreaper()
             keeper = Keeper(launch, status_file, news, control, child_signals, extras, log_file)
         except OSError as error:
             return status.note_no_start(status_file, error)

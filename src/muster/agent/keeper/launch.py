@@ -4,15 +4,17 @@ import ctypes
 import fcntl
 import os
 import resource
+import signal
 import termios
 
+from muster.processes import family, own
 from muster.processes.programs import exec_as_a_shell_would, find_and_exit
+from muster.steps import runner
 
 # The system call's numbers, since the C library has no wrapper for it.
 _SET_MEMPOLICY = {"x86_64": 238, "aarch64": 237, "riscv64": 237, "ppc64le": 261, "ppc64": 261}
 _MPOL_BIND = 2
-_PR_SET_PDEATHSIG = 1
-_SIGKILL = 9
+_SIDE_LOG_CAP_BYTES = 1024 * 1024
 
 
 class Launch:
@@ -46,6 +48,7 @@ class Launch:
         input: tuple[bool, float] | None = None,
         warning: tuple[int, float] | None = None,
         is_rehearsal: bool = False,
+        runs_step: bool = False,
     ) -> None:
         self.directory = directory
         self.argv = argv
@@ -72,6 +75,14 @@ class Launch:
         self.input = input  # Whether it is a terminal, and how long a client may be away.
         self.warning = warning  # A signal, and how long before its time limit it gets that.
         self.is_rehearsal = is_rehearsal  # It takes each step but the `exec`, and exits with 0.
+        self.runs_step = runs_step  # In place of `argv`, it becomes the runner of a job's step.
+
+    def make_side_command(self, name: str) -> None:
+        """Takes away what only the attempt's own command has, and moves to a directory below."""
+        self.directory += f"/{name}"
+        self.cgroup_kill_file = self.lease = self.memory_stat_file = self.time_limit_s = None
+        self.log_file = self.input = self.warning = None
+        self.log_cap_bytes = _SIDE_LOG_CAP_BYTES
 
 
 def become_command(launch: Launch, stdio: list[int], errors: int) -> None:
@@ -101,13 +112,15 @@ def become_command(launch: Launch, stdio: list[int], errors: int) -> None:
             _bind_memory(launch.numa_nodes)
         step = "user"
         become_user(launch)
-        if launch.lease:  # With its keeper gone, nothing else would end it. setuid clears this.
-            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(_SIGKILL))
+        if launch.lease:  # With its keeper gone, nothing else would end it.
+            own.die_with_parent()
         step = "volume"
         for volume in launch.volumes:  # Its disk may have gone since its provider last looked.
             os.close(os.open(volume, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW))
         step = "workdir"
         os.chdir(launch.workdir)
+        if launch.runs_step:
+            _become_runner(launch.env)
         step = "exec"
         (find_and_exit if launch.is_rehearsal else exec_as_a_shell_would)(launch.argv, launch.env)
     except OSError as error:
@@ -116,6 +129,18 @@ def become_command(launch: Launch, stdio: list[int], errors: int) -> None:
         os.write(errors, f"{step} {error.errno}".encode())
     finally:
         os._exit(125)
+
+
+def _become_runner(env: dict[bytes, bytes]) -> None:
+    """There is no exec, since the job's user may have no right to run our Python.
+
+    So this closes the keeper's descriptors, which also tells it that we have started.
+    """
+    own.set_name(family.STEP_RUNNER)
+    signal.set_wakeup_fd(-1)
+    signal.pthread_sigmask(signal.SIG_BLOCK, runner.FORWARDED)  # Until it has its own handlers.
+    os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
+    runner.main(env)
 
 
 def become_user(launch: Launch) -> None:

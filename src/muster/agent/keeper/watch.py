@@ -54,7 +54,8 @@ class Keeper:
         """`extras` is the `input` FIFO, if the launch has input.
 
         For a command whose streams the agent holds, it is those three and a *tether*: a pipe that
-        stops the command when its other end closes, as it does if the agent dies.
+        stops the command when its other end closes, as it does if the agent dies. For a step's
+        runner, the three are its socket, and the other end is the attempt's keeper's.
         """
         self._launch = launch
         self._news = news

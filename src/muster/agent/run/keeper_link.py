@@ -134,6 +134,10 @@ class KeeperLink:
     def open_input(self) -> int:
         return os.open(f"{self._directory}/{keeper.INPUT}", os.O_WRONLY | os.O_NONBLOCK)
 
+    def open_tether(self) -> int:
+        """A descriptor that `select` finds readable once this keeper has gone, and no sooner."""
+        return os.open(f"{self._directory}/{keeper.CONTROL}", os.O_WRONLY | os.O_NONBLOCK)
+
     def close(self) -> None:
         if self._news is not None:
             asyncio.get_running_loop().remove_reader(self._news)

@@ -1,4 +1,4 @@
-"""Commands that run beside an attempt's own: health checks, and those of `muster exec`.
+"""Commands that run beside an attempt's own: health checks, those of `muster exec`, and steps.
 
 Each has the attempt's user, environment and cgroup, and a keeper of its own, so that it leaves
 nothing behind.
@@ -16,16 +16,18 @@ from muster.agent.keeper.launch import Launch
 from muster.agent.logs.files import read_tail
 from muster.agent.run.health import Problem
 from muster.agent.run.keeper_link import Forker, KeeperLink
+from muster.agent.run.steps import Runners
 from muster.model.wire.attempts import Check
 from muster.model.wording import last_line
 
-_LOG_CAP_BYTES = 1024 * 1024
 _EXEC_GRACE_S = 2.0
 
 
 class SideCommands:
-    def __init__(self, forker: Forker) -> None:
+    def __init__(self, forker: Forker, directory: str) -> None:
+        """`directory` is that of the attempt's own keeper."""
         self._forker = forker
+        self.runners = Runners(forker, directory)
         self._links: set[KeeperLink] = set()
         self._users_own: set[KeeperLink] = set()  # Those that a user's signal is for.
         self.killed = 0  # How many died of a SIGKILL that was not their keeper's.
@@ -75,10 +77,11 @@ class SideCommands:
 
     def signal(self, number: int) -> None:
         """Signals every process of the commands that a user started. Health checks get none."""
-        for link in self._users_own:
+        for link in [*self._users_own, *(runner.link for runner in self.runners.values())]:
             link.ask(keeper.SIGNAL, f"{number} all")
 
     async def end_all(self) -> None:
+        self._links.update(runner.link for runner in self.runners.values())
         while self._links:
             await asyncio.gather(*map(_stop, links := list(self._links)))
             self._links.difference_update(links)
@@ -102,12 +105,9 @@ class SideCommands:
 def _made_a_side_command(
     launch: Launch, kind: str, grace_s: float, time_limit_s: float | None
 ) -> Iterator[None]:
-    """Takes from `launch` what only the attempt's own command has, and gives it a directory."""
-    launch.directory += f"/{kind}-{secrets.token_hex(4)}"
-    launch.cgroup_kill_file = launch.lease = launch.memory_stat_file = None
-    launch.log_file = launch.input = launch.warning = None
+    """Gives `launch` a directory for as long as it runs."""
+    launch.make_side_command(f"{kind}-{secrets.token_hex(4)}")
     launch.grace_s, launch.time_limit_s = grace_s, time_limit_s
-    launch.log_cap_bytes = _LOG_CAP_BYTES
     try:
         yield
     finally:

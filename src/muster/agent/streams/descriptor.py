@@ -16,11 +16,11 @@ class Descriptor:
         self._readable, self._writable = asyncio.Event(), asyncio.Event()
         self._expects_more = True
 
-    async def read(self) -> bytes:
+    async def read(self, most_bytes: int = MOST_DATA_BYTES) -> bytes:
         """The next bytes, or none at the end. A closed terminal and a reset socket have ended."""
         while True:
             try:
-                return os.read(self.number, MOST_DATA_BYTES)
+                return os.read(self.number, most_bytes)
             except BlockingIOError:
                 if not self._expects_more:
                     return b""

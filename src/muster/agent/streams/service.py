@@ -9,11 +9,12 @@ from muster.agent.connection import Socket, send_in_turn
 from muster.agent.hardware import shortages
 from muster.agent.run.attempt import RunningAttempt
 from muster.agent.streams import kinds
+from muster.agent.streams.steps import serve_step
 from muster.errors import MusterError
 from muster.model.states import Reason
 from muster.model.wire import protocol
 from muster.model.wire.attempts import MAX_WORDS
-from muster.model.wire.streams import Attach, Ended, Exec, Passing, Signal
+from muster.model.wire.streams import Attach, Ended, Exec, Forward, Passing, Signal, Step
 from muster.stream_end import StreamEnd
 
 _KEEPER_PATIENCE_S, _KEEPER_POLL_S = 10.0, 0.02
@@ -47,7 +48,9 @@ class Streams:
         attempt = self._attempts.get(request.attempt_id)
         try:
             shortages.check_files()
-            if attempt is None or attempt.link is None:
+            if attempt and isinstance(opening, Step):  # Its ranks may outlast the keeper a little.
+                ending = await serve_step(attempt, opening, end)
+            elif attempt is None or attempt.link is None:
                 ending = kinds.ATTEMPT_ENDED
             elif isinstance(opening, Attach):
                 ending = await kinds.attach(attempt.link, opening, end)
@@ -56,6 +59,7 @@ class Streams:
             elif isinstance(opening, Signal):
                 ending = kinds.send_signal(attempt, attempt.link, opening)
             else:
+                assert isinstance(opening, Forward)
                 port = attempt.order.grant.ports[opening.port]
                 ending = await kinds.forward(attempt.link, request.host, port, end)
         except MusterError as error:

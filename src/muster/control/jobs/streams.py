@@ -7,9 +7,7 @@ from muster.control.state.live_job import LiveJob
 from muster.errors import Refused
 from muster.model.records import Attempt
 from muster.model.wire.features import STREAMS
-from muster.model.wire.streams import Attach, Exec, Forward, Opening, Signal
-
-_LONGEST_QUOTE = 200
+from muster.model.wire.streams import LONGEST_QUOTE, Attach, Exec, Forward, Opening, Signal, Step
 
 
 def attempt_for(job: LiveJob, position: int | None) -> Attempt | None:
@@ -43,7 +41,10 @@ def note(cluster: Cluster, attempt: Attempt, opening: Opening, user: str) -> Non
     quote = ""
     if isinstance(opening, Exec):
         cause, deed = "exec", "ran a command in it"
-        quote = ascii(shlex.join(opening.argv)[:_LONGEST_QUOTE])[1:-1]
+        quote = ascii(shlex.join(opening.argv)[:LONGEST_QUOTE])[1:-1]
+    elif isinstance(opening, Step):
+        cause, deed = "step", "launched a step in it"
+        quote = opening.command if opening.command.isprintable() else ascii(opening.command)
     elif isinstance(opening, Forward):
         cause, deed = "forward", f"connected to its port {opening.port}"
     elif isinstance(opening, Signal):

@@ -7,6 +7,7 @@ from muster.model.api.base import USERS, Route
 
 class StreamQuery(Struct):
     index: int | None = None  # By default, the lowest that runs.
+    step: bool = False  # It is for a step, and counts against the limit for those.
 
 
 STREAM = Route(

@@ -11,10 +11,12 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, msgpack
 
-from muster.model.wire.attempts import Amount, Words
+from muster.model.wire.attempts import Amount, Id, Words
 
 WINDOW = 8
 MOST_DATA_BYTES = 128 * 1024
+STEP_DATA_BYTES = 32 * 1024  # Less, since a user may have many more streams of steps.
+LONGEST_QUOTE = 200  # Of a command, in an event.
 MAX_FRAME_BYTES = 2 * MOST_DATA_BYTES
 KEEP_ALIVE_S = 5.0  # A client sends `Size` at least this often, and the server `Taken(0)`.
 SILENCE_S = 60.0  # After this long without a frame, either takes the other to be gone.
@@ -58,6 +60,14 @@ class Forward(Frame):
     port: Words  # Its name.
 
 
+class Step(Frame):
+    """Connects a step's launcher to its runner in the attempt. See `muster.steps`."""
+
+    id: Id
+    command: Annotated[str, Meta(max_length=LONGEST_QUOTE)] = ""  # Only for the event.
+    resume: bool = False  # The runner was there before, so no new one is to be started.
+
+
 class Signal(Frame):
     """Signals some of the attempt's processes. The only answer is `Ended`."""
 
@@ -79,6 +89,8 @@ class Taken(Frame):
 
 
 class Ended(Frame):
+    """The last frame to a client. To a node, it says that a step's launcher has hung up."""
+
     exit_code: Annotated[int, Meta(ge=0, le=255)] | None = None
     reason: Words | None = None  # If it was refused or cut short.
     message: Words = ""
@@ -87,7 +99,7 @@ class Ended(Frame):
 # The reason after which a client may open the stream again.
 LINK_LOST = "link_lost"
 
-Opening = Attach | Exec | Forward | Signal
+Opening = Attach | Exec | Forward | Signal | Step
 Passing = Opened | Data | Size | Taken | Ended
 encode = msgpack.Encoder().encode
 decode = msgpack.Decoder(Opening | Passing).decode

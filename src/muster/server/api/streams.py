@@ -29,13 +29,14 @@ from muster.server.http import LOOP, RouteTable, ask, caller_of, identify
 from muster.server.links.readers import LOG_LINKS, LinkLost, NodeStream
 
 routes = RouteTable()
-MOST_STREAMS = 64  # Of one user.
+MOST_STREAMS = 64  # Of one user, apart from those of steps.
+MOST_STEP_STREAMS = 1024  # A step has one for each instance but its launcher's own.
 _NODE_PATIENCE_S = 10.0
 _TOKEN_CHECK_S = 1.0
 _RESIZE_PAUSE_S = 0.02
 # A browser opens many connections through one `muster forward`. They make one event in this time.
 _SAME_EVENT_S = 600.0
-_streams_of = Counter[str]()
+_streams_of = Counter[tuple[str, bool]]()  # By user, and whether they are for steps.
 _noted_at: dict[tuple[str, str, str], float] = {}  # By user, attempt and port. Oldest first.
 
 
@@ -47,10 +48,10 @@ async def stream(request: web.Request, query: StreamQuery) -> web.StreamResponse
             await _own_job(request, cluster)
         raise BadInput("this route takes only a WebSocket")
     await socket.prepare(request)
-    relay = _Relay(request, socket, query.index)
+    relay = _Relay(request, socket, query)
     with contextlib.suppress(ConnectionError, TimeoutError):
         try:
-            with _counted(caller_of(request).user):
+            with _counted(caller_of(request).user, query.step):
                 await first_to_end(relay.run(), relay.watch_token())
         except LinkLost:
             await relay.end(wire.LINK_LOST, "the connection to its node was lost")
@@ -62,14 +63,17 @@ async def stream(request: web.Request, query: StreamQuery) -> web.StreamResponse
 
 class _Relay:
     def __init__(
-        self, request: web.Request, socket: web.WebSocketResponse, index: int | None
+        self, request: web.Request, socket: web.WebSocketResponse, query: StreamQuery
     ) -> None:
-        self._request, self._socket, self._index = request, socket, index
+        self._request, self._socket, self._index = request, socket, query.index
+        self._is_step, self._is_silent = query.step, False
         self._untaken_by_node = self._untaken_by_client = 0
 
     async def run(self) -> None:
         if not isinstance(opening := await self._from_client(), wire.Opening):
             raise BadInput("a stream begins with a frame that says what it is for")
+        if isinstance(opening, wire.Step) != self._is_step:
+            raise BadInput("a step's stream, and no other, is opened with `step=true`")
         await first_to_end(self._open(opening), self._keep_alive())
 
     async def watch_token(self) -> None:
@@ -86,9 +90,15 @@ class _Relay:
         link = await self._request.app[LOG_LINKS].link_to(attempt.node, _NODE_PATIENCE_S)
         if link is None:
             raise Unavailable(wire.LINK_LOST, f"its node, {attempt.node}, is not connected")
-        await self._leave_event(attempt, opening)
+        if not (isinstance(opening, wire.Step) and opening.resume):
+            await self._leave_event(attempt, opening)
         async with link.stream(protocol.OpenStream(0, attempt.id, opening, host)) as node:
-            await first_to_end(self._pass_to_node(node), self._pass_to_client(node))
+            try:
+                await first_to_end(self._pass_to_node(node), self._pass_to_client(node))
+            finally:
+                if self._is_step and not self._is_silent:  # A silent launcher may well be alive.
+                    with contextlib.suppress(LinkLost):
+                        await node.send(wire.Ended())
 
     async def _find_attempt(self, opening: wire.Opening) -> tuple[Attempt, str]:
         """Waits for an attempt that is about to start. Input also waits for a queued job."""
@@ -131,6 +141,8 @@ class _Relay:
             frame = await self._from_client()
             if isinstance(frame, wire.Data):
                 self._untaken_by_node += 1
+                if self._is_step and len(frame.data) > wire.STEP_DATA_BYTES:
+                    raise BadInput("a frame is too large for a step's stream")
             elif isinstance(frame, wire.Taken) and frame.frames:
                 self._untaken_by_client -= frame.frames
             elif not isinstance(frame, wire.Size):
@@ -158,7 +170,11 @@ class _Relay:
             await self._to_client(wire.Taken(0))
 
     async def _from_client(self) -> wire.Frame:
-        message = await self._socket.receive(wire.SILENCE_S)
+        try:
+            message = await self._socket.receive(wire.SILENCE_S)
+        except TimeoutError:
+            self._is_silent = True
+            raise
         if message.type is not WSMsgType.BINARY:
             raise ConnectionResetError
         try:
@@ -185,12 +201,13 @@ def _why_not(cluster: Cluster, record: Job, index: int | None) -> str:
 
 
 @contextlib.contextmanager
-def _counted(user: str) -> Iterator[None]:
-    if _streams_of[user] >= MOST_STREAMS:
-        words = f"{user} already has {MOST_STREAMS} shells, commands and forwarded connections open"
-        raise Unavailable("too_many_requests", words)
-    _streams_of[user] += 1
+def _counted(user: str, is_step: bool) -> Iterator[None]:
+    most = MOST_STEP_STREAMS if is_step else MOST_STREAMS
+    if _streams_of[user, is_step] >= most:
+        what = "streams of steps" if is_step else "shells, commands and forwarded connections"
+        raise Unavailable("too_many_requests", f"{user} already has {most} {what} open")
+    _streams_of[user, is_step] += 1
     try:
         yield
     finally:
-        _streams_of[user] -= 1
+        _streams_of[user, is_step] -= 1
