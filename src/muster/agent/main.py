@@ -36,6 +36,7 @@ from muster.agent.run.running import RunningAttempts
 from muster.agent.run.samples import Sampler
 from muster.agent.run.sandbox import SandboxContext
 from muster.agent.run.scratch_disk import ScratchDisk
+from muster.agent.run.steps import end_abandoned
 from muster.agent.run.upload_cache import UploadCache
 from muster.agent.site_check import SiteCheck
 from muster.agent.state import Accepted, AgentState
@@ -220,6 +221,10 @@ class Agent:
             ),
             upkeep.tell_of_shortages(self._node.processes, self._note_problem),
             self._lend_idle_cpu(),
+            end_abandoned(
+                lambda: (each.side_commands.runners for each in self._attempts.values()),
+                lambda: self._uplink.socket,
+            ),
             *([self._check.run()] if self._check else []),
             self._scratch.watch(partial(self._note_problem, "scratch")),
             *(supervisor.run() for supervisor in self._supervisors),

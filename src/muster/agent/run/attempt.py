@@ -90,7 +90,7 @@ class RunningAttempt:
         self._confined_to = node.pool and node.pool.confinement(self.order.grant)
         self._link: KeeperLink | None = None
         self._seen = Observation()
-        self.side_commands = SideCommands(node.forker)
+        self.side_commands = SideCommands(node.forker, self._directory)
 
     @property
     def link(self) -> KeeperLink | None:
