@@ -180,6 +180,7 @@ class RunningAttempt:
     ) -> Launch:
         """Prepares a command for `side_commands`, in all that the attempt's own runs in."""
         await self._sandbox.look_up_account()  # An agent that has adopted it does not know yet.
+        await self._sandbox.look_up_interface()
         if self._denied_cards() is not None:
             self._sandbox.node_env |= self._node.fence.variables_for(self.order)
         launch = self._launch(*self._sandbox.side_command(argv, stdin=stdin, term=term))

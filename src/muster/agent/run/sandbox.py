@@ -9,6 +9,7 @@ from functools import partial
 from muster.agent.hardware.network import interface_for
 from muster.agent.run import accounts
 from muster.agent.run.containers import Container
+from muster.agent.run.mpi import mpirun_variables
 from muster.agent.run.scratch import Scratch, interpreter_of
 from muster.agent.run.scratch_disk import ScratchDisk
 from muster.agent.run.upload_cache import UploadCache
@@ -89,6 +90,9 @@ class Sandbox:
         env |= self.node_env
         if order.token:
             env |= {"MUSTER_ADDRESS": self._context.server_addresses(), "MUSTER_TOKEN": order.token}
+        if order.hosts and not order.image and "MUSTER_TOKEN" in env:  # Or it could not launch.
+            interface = env.get(_GLOO_VARIABLE, "").partition(",")[0]
+            env = mpirun_variables(order.grant, self._scratch.host_file, interface) | env
         return env if order.own_variables is None else with_list_of_given(env, order.own_variables)
 
     async def look_up_account(self) -> None:
@@ -96,6 +100,13 @@ class Sandbox:
             look_up = partial(accounts.account_for, self._order, self._context.node)
             self.account = await self._context.lanes.run(self._order.user, look_up)
             self._knows_account = True
+
+    async def look_up_interface(self) -> None:
+        order = self._order
+        if order.hosts and _GLOO_VARIABLE not in order.env | self.node_env:
+            find = partial(interface_for, order.hosts[order.index], order.hosts)
+            if interface := await self._context.lanes.run(order.user, find):
+                self.node_env[_GLOO_VARIABLE] = interface
 
     async def prepare(self) -> None:
         """Sets it all up. Raises `MusterError` if the job is at fault, OSError if the node is."""
@@ -109,10 +120,7 @@ class Sandbox:
             self._may_have_files = True
             making = partial(self._scratch.make, order.hosts, archive, self.account, order.script)
             await context.scratch.run(order.user, making)
-        if order.hosts and _GLOO_VARIABLE not in order.env:
-            find = partial(interface_for, order.hosts[order.index], order.hosts)
-            if interface := await context.lanes.run(order.user, find):
-                self.node_env[_GLOO_VARIABLE] = interface
+        await self.look_up_interface()
         if container := self.container:
             await container.pull(context.node)
 
