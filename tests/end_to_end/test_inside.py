@@ -240,3 +240,8 @@ def test_a_user_has_a_bounded_number_of_streams(fresh):
 
     assert talk(fresh, "host", conversation) == "too_many_requests"
     eventually(lambda: fresh.muster("exec", "host", "true", status=None).returncode == 0)
+
+
+def test_the_head_of_a_gang_can_take_input(cluster):
+    flags = ("--gang", "--count", 2, "--head-only", "--cpu", 0.01, "--stdin")
+    assert cluster.muster("run", *flags, "--", "cat", stdin=b"hello\n").stdout == "hello\n"

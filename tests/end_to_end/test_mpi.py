@@ -11,17 +11,9 @@ import pytest
 
 from tests.support import needs
 from tests.support.cluster import eventually, is_alive
-from tests.support.network import SERVER, Network
+from tests.support.network import Network
 
 FLAVOURS = ("openmpi", "mpich")
-# Index 0 runs the command, and then lets the others go, as docs/inside.md shows it.
-SCRIPT = """
-trap 'exit 0' USR1
-[ $RANK = 0 ] || {{ sleep infinity & wait; }}
-export EXPORTED=it
-{} || exit
-muster signal $MUSTER_JOB_ID USR1
-"""
 
 
 @pytest.fixture(scope="module")
@@ -31,21 +23,30 @@ def network():
         source = Path(__file__).with_name("mpi_ranks.c")
         for flavour, compiler in compilers.items():
             subprocess.run([compiler, source, "-o", network.hub.work / flavour], check=True)
-        network.token = network.hub.token("admin")
         yield network
 
 
 def run_gang(network, name, command, *flags, **options):
     env = {
-        "MUSTER_ADDRESS": SERVER,
-        "MUSTER_TOKEN": network.token,
         "OMPI_ALLOW_RUN_AS_ROOT": "1",
         "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
         "UCX_TLS": "tcp,self",  # These nodes share memory, as real ones would not.
     }
     flags += tuple(f"--env={name}={value}" for name, value in env.items())
-    flags += ("--name", name, "--gang", "--count", "2", "--cpu", "0.01", "--apart-from", "self")
-    return network.hub.muster("run", *flags, "--", "sh", "-c", SCRIPT.format(command), **options)
+    flags += (
+        "--credential",
+        "--name",
+        name,
+        "--gang",
+        "--count",
+        "2",
+        "--cpu",
+        "0.01",
+        "--apart-from",
+        "self",
+    )
+    script = f"export EXPORTED=it; {command}"
+    return network.hub.muster("run", *flags, "--head-only", "--", "sh", "-c", script, **options)
 
 
 def ranks_in(output):

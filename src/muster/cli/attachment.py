@@ -32,7 +32,7 @@ class Attachment:
         self._client = client
         self._spec = spec
         self._takes_input = spec.stdin or spec.tty
-        self._printer = JobOutput(prefixed=spec.count > 1)
+        self._printer = JobOutput(prefixed=spec.count > 1 and not spec.head_only)
         self._job: JobView | None = None
         self._submitted = threading.Event()
         self._interrupted = False
@@ -97,7 +97,7 @@ class Attachment:
                 news = self._narrator.news_of(job)
                 if news:
                     self._printer.say(news)
-            if job.count > 1 and os.isatty(2) and os.environ.get("TERM") != "dumb":
+            if self._printer.prefixed and os.isatty(2) and os.environ.get("TERM") != "dumb":
                 self._printer.draw_progress(job)
 
     def _tell_ending(self, attempt: InstanceView) -> None:

@@ -23,7 +23,7 @@ class JobInput:
     def __init__(
         self, calls: Calls, job_id: str, spec: JobSpec, on_refusal: Callable[[str], None]
     ) -> None:
-        self._streams, self._on_refusal = Streams(calls, job_id, None), on_refusal
+        self._streams, self._on_refusal = Streams(calls, job_id, 0), on_refusal
         within_s = spec.reconnect_within.seconds if spec.reconnect_within else RECONNECT_S
         self._streams.keep_alive_s = min(KEEP_ALIVE_S, within_s / 4)
         self._streams.window_size = window_size

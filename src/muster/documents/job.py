@@ -168,7 +168,8 @@ def _check_input(spec: JobSpec) -> None:
             raise BadValue(("reconnect_within",), "this goes with 'stdin' or 'tty'")
         return
     for key in ("count", "retries", "preemptible", "revocable", "gang", "requeue", "continuations"):
-        if getattr(spec, key) != getattr(_BARE, key):
+        is_one_command = spec.head_only and key in ("count", "gang")
+        if getattr(spec, key) != getattr(_BARE, key) and not is_one_command:
             raise BadValue((key,), "a job that takes input is one instance, and runs once")
     if spec.reconnect_within is not None and spec.reconnect_within < 1000:
         raise BadValue(("reconnect_within",), "expected at least 1s")

@@ -90,10 +90,12 @@ class Gang(LiveJob):
             "PET_NPROC_PER_NODE": processes,
             "OMP_NUM_THREADS": max(threads_of(attempt.grant) // processes, 1),
         }
+        if self.spec.head_only:  # Its members are not ranks.
+            variables = {name: variables[name] for name in ("MASTER_ADDR", "MASTER_PORT")}
         ours = {name: str(value) for name, value in variables.items() if name not in self.spec.env}
         ours["MUSTER_NODES"] = ",".join(member.node for member in members)
         if self.spec.head_only and attempt.index:
-            order = replace(order, argv=_IDLE, script=None, wrapper=(), log_file=None, warning=None)
+            order = replace(order, argv=_IDLE, script=None, wrapper=(), input=None, log_file=None)
         return replace(order, env=order.env | ours, hosts=hosts)
 
     def may_have_begun(self, attempt: Attempt) -> bool:
