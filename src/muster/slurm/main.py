@@ -34,8 +34,12 @@ def main(command: str) -> NoReturn:
         with contextlib.suppress(OSError):
             sys.stdout.flush()
         status = 255 if getattr(error, "exit_status", 1) == 255 else 1
-        say_error(error.message if isinstance(error, MusterError) else str(error))
+        say_error(error.message if isinstance(error, MusterError) else _in_words(error))
     os._exit(status)
+
+
+def _in_words(error: OSError) -> str:
+    return f"{error.filename}: {error.strerror}" if error.filename else str(error)
 
 
 def _run(command: str, arguments: list[str]) -> int:

@@ -92,7 +92,7 @@ class Sandbox:
             env |= {"MUSTER_ADDRESS": self._context.server_addresses(), "MUSTER_TOKEN": order.token}
         if order.hosts and not order.image and "MUSTER_TOKEN" in env:  # Or it could not launch.
             interface = env.get(_GLOO_VARIABLE, "").partition(",")[0]
-            env = mpirun_variables(order.grant, self._scratch.host_file, interface) | env
+            env = mpirun_variables(order.grant, self._scratch.host_file, interface, env) | env
         return env if order.own_variables is None else with_list_of_given(env, order.own_variables)
 
     async def look_up_account(self) -> None:

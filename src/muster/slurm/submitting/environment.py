@@ -10,6 +10,7 @@ from muster.model.given_variables import exportable
 from muster.slurm.flags import Given
 from muster.slurm.messages import warn
 from muster.slurm.submitting.layout import Layout, mebibytes
+from muster.slurm.submitting.options import distribution, read
 
 CLUSTER_NAME = "muster"
 # Those that describe one job or step. Slurm hands some down to a job that a job submits, which
@@ -41,9 +42,12 @@ def exported(export: str, present: Mapping[str, str]) -> dict[str, str]:
     return env
 
 
+def without_another_job(env: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in env.items() if not _OF_ANOTHER_JOB.fullmatch(name)}
+
+
 def from_submitter(options: Given) -> dict[str, str]:
-    present = {k: v for k, v in exportable(os.environ).items() if not _OF_ANOTHER_JOB.fullmatch(k)}
-    env = exported(options.get("export") or "ALL", present)
+    env = exported(options.get("export") or "ALL", without_another_job(exportable(os.environ)))
     for name, value in list(env.items()):
         if re.search(r"[\ud800-\udfff]", name + value) or not re.fullmatch(r"\S+", name):
             warn(f"the variable {name} is not passed on, since it is not text in UTF-8")
@@ -77,6 +81,7 @@ def of_job(options: Given, layout: Layout, name: str, partition: str) -> dict[st
         "JOB_ACCOUNT": options.get("account"),
         "JOB_QOS": options.get("qos"),
         "JOB_DEPENDENCY": options.get("dependency"),
+        "DISTRIBUTION": read(options, "distribution", distribution),
         "OVERCOMMIT": 1 if "overcommit" in options else None,
         "EXPORT_ENV": None
         if options.get("export", "ALL").upper().startswith("ALL")

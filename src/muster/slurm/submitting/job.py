@@ -29,7 +29,9 @@ STEP_SIGNAL = (
     "MUSTER_SLURM_SIGNAL"  # For `srun`: a signal's name, `@`, and seconds before the limit.
 )
 _EVERY_JOB = "job notin (-)"  # No job can have that name.
-_WARNINGS = ("USR1", "USR2", "HUP", "INT", "QUIT", "TERM", "ALRM", "XCPU", "URG")
+# In place of Muster's own for a gang. `mpirun` then reads the job's tasks from Slurm's variables.
+_MPIRUN_THROUGH_SRUN = {"OMPI_MCA_plm": "slurm", "HYDRA_LAUNCHER": "slurm"}
+_WARNINGS = ("USR1", "USR2", "HUP", "INT", "QUIT", "TERM", "ALRM")
 
 
 class Job:
@@ -80,6 +82,7 @@ class Job:
         }
         if nodes > 1:
             document |= {"count": nodes, "gang": True, "head_only": True}
+            env |= _MPIRUN_THROUGH_SRUN
         if self._array:
             document |= {"indexes": self._array[0], "parallel": self._array[1], "numbered": True}
             env |= _array_variables(self._array[0])

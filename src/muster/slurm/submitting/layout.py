@@ -73,7 +73,7 @@ class Planner:
         self._memory = {
             name: read(options, name, mebibytes) for name in ("mem", "mem-per-cpu", "mem-per-gpu")
         }
-        self._custom = read(options, "gres", _generic_resources) or {}
+        self._custom = read(options, "gres", generic_resources) or {}
         asked = [read(options, name, gpus) for name in ("gpus", "gpus-per-node", "gpus-per-task")]
         asked[1] = self._custom.pop("gpu", None) or asked[1]
         self._gpus, self._gpus_per_node, self._gpus_per_task = (
@@ -146,7 +146,7 @@ class Planner:
         return [size for size in self._nodes.sizes if size.holds(needed)]
 
 
-def _generic_resources(text: str) -> dict[str, tuple[str, int]]:
+def generic_resources(text: str) -> dict[str, tuple[str, int]]:
     """By name, each with its model and number. Any but `gpu` is a provider's custom resource."""
     found = {}
     for entry in [] if text.lower() in ("", "none") else text.split(","):

@@ -19,19 +19,19 @@ _SHARED = """
     exclude,x= exclusive? gpus,G= gpus-per-node= gpus-per-task= gres= help,h,usage hold,H
     job-name,J= mem= mem-per-cpu= mem-per-gpu= nice? nodelist,w= nodes,N= ntasks,n= ntasks-per-gpu=
     ntasks-per-node,tasks-per-node= overcommit,O partition,p= qos,q= quiet,Q signal= time,t=
-    verbose,v wckey=
+    distribution,m= verbose,v wckey=
 """
 _FILES = "error,e= export= input,i= open-mode= output,o="
 _OWN = {
     "sbatch": f"{_FILES} array,a= ignore-pbs no-requeue parsable requeue test-only wait,W wrap=",
-    "srun": f"{_FILES} exact jobid= kill-on-bad-exit,K? label,l mpi= overlap pty unbuffered,u",
-    "salloc": "",
+    "srun": f"{_FILES} exact jobid= kill-on-bad-exit,K? label,l overlap pty unbuffered,u",
+    "salloc": "no-shell",
 }
 # With these values, they ask for what happens anyway. With others they are warned of.
 _HARMLESS = {
     "mail-type=": ("none", "Muster sends no mail; `--dependency=afterany` can"),
     "mail-user=": ("", "Muster sends no mail"),
-    "cpu-bind,cpu_bind=": ("none|no|quiet", "tasks are not pinned to CPUs"),
+    "cpu-bind,cpu_bind=": ("(q|quiet|none|no|,)+", "tasks are not pinned to CPUs"),
     "mem-bind=": ("none|no", "memory is not bound"),
     "gpu-bind=": ("none", "tasks see all of their job's GPUs, or those of --gpus-per-task"),
     "hint=": ("multithread", "a CPU is a hardware thread"),
@@ -40,13 +40,13 @@ _HARMLESS = {
     "gres-flags=": ("disable-binding", "GPUs are near the job's memory where they can be"),
     "time-min=": ("", "the job gets its whole --time"),
     "kill-on-invalid-dep=": ("yes", "a job whose dependency can never be met is always ended"),
-    "distribution,m=": ("block", "tasks are always laid out in blocks"),
     "wait-all-nodes=": ("0|1", "all nodes are always ready at the start"),
     "oversubscribe,s": ("", "CPUs are never booked twice"),
     "get-user-env?": ("", "no login script is run; begin the script with `#!/bin/bash -l`"),
     "propagate?": ("none", "a job has the resource limits of its node"),
     "profile=": ("none", "see `muster show` for what a job uses"),
     "acctg-freq=": ("", "see `muster show` for what a job uses"),
+    "mpi=": ("none", "MPICH programs are wired up anyway, and Open MPI's need `mpirun`"),
     "bell": ("", "no bell is rung"),
 }
 _REFUSED = {
@@ -68,7 +68,6 @@ _REFUSED = {
     "mincpus=": "use --cpus-per-task",
     "no-kill,k?": "use --requeue",
     "immediate,I?": "see `sbatch --test-only`",
-    "no-shell": "submit `sbatch --wrap 'sleep infinity'`, and use `srun --jobid`",
     "multi-prog": "choose by $SLURM_PROCID in a script",
     "relative,r=": "use --nodelist",
     "x11?": "use `muster forward` for a port",
@@ -155,6 +154,11 @@ def count(text: str) -> int:
     if not re.fullmatch(r"[0-9]{1,7}", text) or not int(text):
         raise ValueError(f"expected a number above 0, got {text!r}")
     return int(text)
+
+
+def distribution(text: str) -> str:
+    """Across nodes. What follows a colon is about sockets, to which tasks are not pinned."""
+    return one_of("block", "cyclic", "*")(re.split("[:,]", text)[0])
 
 
 def one_of(*choices: str) -> Callable[[str], str]:

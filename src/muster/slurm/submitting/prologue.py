@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 from muster.slurm import patterns
 
-# Under these names, PyTorch would take every task of a step for the first.
-_OF_A_GANG = """RANK WORLD_SIZE LOCAL_RANK LOCAL_WORLD_SIZE NODE_RANK MASTER_ADDR MASTER_PORT
-PET_NNODES PET_NODE_RANK PET_NPROC_PER_NODE PET_MASTER_ADDR PET_MASTER_PORT"""
-_ALWAYS = """export SLURM_JOB_ID=${MUSTER_INSTANCE_NUMBER:-$MUSTER_JOB_NUMBER}
+# For `srun`: the job's id, the index of its first instance, and the process that holds it.
+ALLOCATION = "MUSTER_SLURM_ALLOCATION"
+_ALWAYS = """export MUSTER_SLURM_ALLOCATION="$MUSTER_JOB_ID $MUSTER_INDEX $$"
+export SLURM_JOB_ID=${MUSTER_INSTANCE_NUMBER:-$MUSTER_JOB_NUMBER}
 export SLURM_JOBID=$SLURM_JOB_ID SLURM_JOB_USER="$USER" SLURM_TASK_PID=$$ TMPDIR="${TMPDIR:-/tmp}"
 export SLURMD_NODENAME=$MUSTER_NODE HOSTNAME=$MUSTER_NODE
 export SLURM_JOB_NODELIST=$muster_nodes SLURM_NODELIST=$muster_nodes
@@ -40,7 +40,6 @@ def wrapper_for(
     if nodes > 1:  # A plain list is a host list too, on a node where this Python is missing.
         compress = shlex.join([sys.executable, "-m", "muster.slurm.hostlists"])
         lines = [f'muster_nodes=$({compress} "$MUSTER_NODES" 2>/dev/null || echo "$MUSTER_NODES")']
-        lines.append("unset " + " ".join(each for each in _OF_A_GANG.split() if each not in env))
     lines += [
         _ALWAYS,
         *[_IN_AN_ARRAY] * is_array,

@@ -1,0 +1,182 @@
+"""Runs a step's tasks as Muster's ranks, with Slurm's variables, files, signals and exit code."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Mapping
+
+from muster.client.admin import AdminClient
+from muster.client.steps.launcher import run_step
+from muster.client.steps.ranks import Ending, Rank
+from muster.errors import MusterError
+from muster.model.api.jobs import INSTANCES, InstancesQuery
+from muster.model.given_variables import exportable
+from muster.slurm import hostlists, times
+from muster.slurm.flags import Given
+from muster.slurm.messages import say, say_error
+from muster.slurm.stepping.allocations import Allocation
+from muster.slurm.stepping.files import StepFiles
+from muster.slurm.stepping.shares import Shares
+from muster.slurm.stepping.tasks import Step, Task
+from muster.slurm.submitting import environment
+from muster.slurm.submitting.job import STEP_SIGNAL
+from muster.slurm.submitting.options import one_of, read
+
+_LONGEST_PAUSE_S = 300.0  # Between looks at the time left, which an admin may change.
+
+
+def launch(client: AdminClient, allocation: Allocation, options: Given, argv: list[str]) -> int:
+    step, holder = Step(allocation, options), allocation.holder_pid
+    shares = Shares(allocation.job_id, holder) if holder else None
+    # A step within a step runs on what that one has.
+    tasks = step.place(None if "SLURM_STEP_ID" in allocation.variables else shares)
+    number, names = shares.next_number() if shares else 0, allocation.nodes
+    env = exportable(os.environ) | dict(
+        allocation.variables if allocation.variables is not os.environ else {}
+    )
+    env, argv = _as_exported(options.get("export", "ALL"), env, argv)
+    env |= _step_variables(options, step, tasks, names, number)
+    own = _task_variables(tasks, names)
+    workdir = os.path.abspath(options.get("chdir") or ".")
+    if (
+        "/" not in argv[0]
+        and os.access(path := os.path.join(workdir, argv[0]), os.X_OK)
+        and os.path.isfile(path)
+    ):
+        argv = [path, *argv[1:]]
+    if "pty" in options:
+        return _with_terminal(allocation, tasks, env | own[0], workdir, argv)
+    files = StepFiles(options, env, own, workdir)
+    ranks = [
+        files.complete(
+            n, Rank(allocation.first_index + task.node, argv, own[n], workdir, task.cards)
+        )
+        for n, task in enumerate(tasks)
+    ]
+
+    def on_end(rank: int, ending: Ending) -> None:
+        if ending.status and not ending.was_stopped:
+            code = ending.code or 0
+            words = signal.strsignal(-code) if code < 0 else f"Exited with exit code {code}"
+            say_error(f"{names[tasks[rank].node]}: task {rank}: {ending.message or words}")
+
+    _set_alarms(client, allocation, options)
+    endings = run_step(
+        client.calls,
+        allocation.job_id,
+        ranks,
+        env=env,
+        on_output=files.write,
+        whole_lines=(len(ranks) > 1 and "unbuffered" not in options) or "label" in options,
+        stop_on_failure=read(options, "kill-on-bad-exit", one_of("", "0", "1")) in ("", "1"),
+        on_end=on_end,
+        on_outage=lambda index, cause: say(f"waiting for {names[index]}: {cause}"),
+    )
+    # As in Slurm, a signal counts for more than any exit code.
+    return max(endings, key=lambda ending: ((ending.code or 0) < 0, ending.status)).status
+
+
+def _as_exported(
+    export: str, env: dict[str, str], argv: list[str]
+) -> tuple[dict[str, str], list[str]]:
+    """A rank begins with its instance's variables, so those to leave out are taken out by name."""
+    kept = environment.exported(export, env)
+    kept |= {
+        name: value for name, value in env.items() if name.startswith(("SLURM", "MUSTER_", "PATH"))
+    } | kept
+    unset = [word for name in env.keys() - kept.keys() for word in ("-u", name)]
+    return kept, ["/usr/bin/env", *unset, *argv] if unset else argv
+
+
+def _step_variables(
+    options: Given, step: Step, tasks: list[Task], names: list[str], number: int
+) -> dict[str, str]:
+    nodes = sorted({task.node for task in tasks})
+    values = {
+        **dict.fromkeys(("STEP_ID", "STEPID"), number),
+        **dict.fromkeys(("NTASKS", "NPROCS", "STEP_NUM_TASKS"), len(tasks)),
+        **dict.fromkeys(("NNODES", "STEP_NUM_NODES"), len(nodes)),
+        **dict.fromkeys(
+            ("TASKS_PER_NODE", "STEP_TASKS_PER_NODE"), environment.repeated(step.tasks_per_node)
+        ),
+        "STEP_NODELIST": hostlists.compress(names[node] for node in nodes),
+        **({"CPUS_PER_TASK": step.cpus_per_task} if "cpus-per-task" in options else {}),
+    }
+    return {f"SLURM_{name}": str(value) for name, value in values.items()}
+
+
+def _task_variables(tasks: list[Task], names: list[str]) -> list[dict[str, str]]:
+    on_node: dict[int, list[str]] = {}
+    for rank, task in enumerate(tasks):
+        on_node.setdefault(task.node, []).append(str(rank))
+    of_node = {
+        node: {"SLURM_NODEID": str(place), "SLURM_GTIDS": ",".join(on_node[node])}
+        | dict.fromkeys(("SLURMD_NODENAME", "HOSTNAME"), names[node])
+        for place, node in enumerate(sorted(on_node))
+    }
+    return [
+        of_node[task.node] | {"SLURM_PROCID": str(rank), "SLURM_LOCALID": str(task.local_id)}
+        for rank, task in enumerate(tasks)
+    ]
+
+
+def _with_terminal(
+    allocation: Allocation, tasks: list[Task], env: Mapping[str, str], workdir: str, argv: list[str]
+) -> int:
+    """It is `muster exec --tty`, for one task."""
+    if len(tasks) > 1:
+        say(f"--pty starts only the first of {len(tasks)} tasks; use srun inside it for the rest")
+    ours = (
+        f"{name}={value}"
+        for name, value in env.items()
+        if name.startswith(("SLURM", "MUSTER_SLURM"))
+    )
+    index = allocation.first_index + tasks[0].node
+    exec_ = [
+        sys.executable,
+        "-P",
+        "-m",
+        "muster",
+        "exec",
+        allocation.job_id,
+        f"--index={index}",
+        "--tty",
+    ]
+    return subprocess.call([*exec_, "--", "/usr/bin/env", "-C", workdir, *ours, *argv])
+
+
+def _set_alarms(client: AdminClient, allocation: Allocation, options: Given) -> None:
+    """Signals this process, which passes that on, for the step's --time and the job's --signal."""
+    if limit_s := read(options, "time", times.parse_limit):
+        timer = threading.Timer(limit_s, os.kill, [os.getpid(), signal.SIGTERM])
+        timer.daemon = True
+        timer.start()
+    name, _, before_s = allocation.variables.get(STEP_SIGNAL, "").partition("@")
+    if name:
+        arguments = [client, allocation, signal.Signals[f"SIG{name}"], int(before_s)]
+        threading.Thread(target=_warn_of_limit, args=arguments, daemon=True).start()
+
+
+def _warn_of_limit(
+    client: AdminClient, allocation: Allocation, number: signal.Signals, before_s: int
+) -> None:
+    """If the server is away, the limit that it last told of stands."""
+    due = None
+    while due is None or time.monotonic() < due:
+        with contextlib.suppress(MusterError):
+            query = InstancesQuery(job=allocation.job_id, state="starting,running")
+            views = (view for page in client.pages(INSTANCES, query) for view in page)
+            left_s = next(
+                (v.time_left_seconds for v in views if v.index == allocation.first_index), None
+            )
+            if due is None and left_s is not None and left_s < before_s:
+                return  # The step began after the warning was due.
+            due = None if left_s is None else time.monotonic() + left_s - before_s
+        time.sleep(
+            min(max(due - time.monotonic(), 0), _LONGEST_PAUSE_S) if due else _LONGEST_PAUSE_S / 10
+        )
+    os.kill(os.getpid(), number)
