@@ -41,6 +41,7 @@ from muster.server.api import (
     quotas,
     resources,
     streams,
+    summaries,
     uploads,
 )
 from muster.server.commit_loop import CommitLoop
@@ -68,6 +69,7 @@ _SUBJECTS = (
     quotas,
     resources,
     streams,
+    summaries,
     uploads,
 )
 ROUTES = [route for module in (*_SUBJECTS, control) for route in module.routes]
