@@ -21,14 +21,13 @@ _PATIENCE_S = 60
 _SLOW_PATIENCE_S = 300
 
 
-def run_case(case, path_with_the_commands, env, user=None):
+def run_case(case, path_with_the_commands, env, user=None, become=()):
     """Runs `case` in an empty directory, on a cluster that is otherwise idle.
 
     The case inherits nothing: `env` holds what the commands need to find their cluster. Root may
-    name another `user`, of at most eight characters, to run it as.
+    name another `user`, of at most eight characters, and the command with which to `become` them.
     """
     account = pwd.getpwnam(user) if user else pwd.getpwuid(os.geteuid())
-    identity = {"user": user, "group": account.pw_gid, "extra_groups": []} if user else {}
     patience_s = _SLOW_PATIENCE_S if case.slow else _PATIENCE_S
     tag = "tag" + "".join(secrets.choice("abcdefghijklmnop") for _ in range(12))
     with tempfile.TemporaryDirectory(prefix="case-", ignore_cleanup_errors=True) as name:
@@ -50,12 +49,12 @@ def run_case(case, path_with_the_commands, env, user=None):
             "PATIENCE_S": str(patience_s),
             **env,
         }
-        options = {"cwd": work, "env": environment, "umask": 0o022, **identity}
+        options = {"cwd": work, "env": environment, "umask": 0o022}
         try:
-            exit_code, stdout, stderr = _shell(case.script, 2 * patience_s, options)
+            exit_code, stdout, stderr = _shell(become, case.script, 2 * patience_s, options)
             raw = Result(exit_code, stdout, stderr, _written(work))
         finally:
-            failed, _, complaint = _shell("cancel_leftovers", 2 * patience_s, options)
+            failed, _, complaint = _shell(become, "cancel_leftovers", 2 * patience_s, options)
         if failed:
             raise RuntimeError(f"{case.id} left jobs behind: {complaint}")
     now = datetime.now(UTC).replace(tzinfo=None)
@@ -75,11 +74,11 @@ def _install_helpers(top):
     return folder
 
 
-def _shell(script, timeout_s, options):
+def _shell(become, script, timeout_s, options):
     # Files and not pipes, which something left in the background would hold open.
     with tempfile.TemporaryFile("a+b") as stdout, tempfile.TemporaryFile("a+b") as stderr:
         process = subprocess.Popen(
-            ["/bin/sh", "-c", script, "case"],
+            [*become, "/bin/sh", "-c", script, "case"],
             stdin=subprocess.DEVNULL,
             stdout=stdout,
             stderr=stderr,

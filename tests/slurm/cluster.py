@@ -1,0 +1,49 @@
+"""A Muster cluster like the Slurm one that the cases were recorded on."""
+
+import os
+import pwd
+import re
+from dataclasses import replace
+
+from tests.slurm.normaliser import FIRST_JOB_ID
+from tests.slurm.runner import COMMANDS, run_case
+from tests.support.cluster import NOBODY, Cluster
+
+# Muster words its messages in its own way, and its nodes write nothing into a job's files.
+_MESSAGE = re.compile(rf"^(({'|'.join(COMMANDS)}|muster|slurmstepd[-\w]*): |Try \"s).*\n", re.M)
+# The recorded cluster has a default for this, and Muster has one only if an admin sets it.
+_DEFAULT_MEMORY = re.compile(r"^SLURM_MEM_PER_CPU=256\n", re.M)
+
+
+class SlurmCluster(Cluster):
+    """Its user is an ordinary one, whose jobs have no login on its nodes."""
+
+    def __init__(self):
+        super().__init__(ordinary=True)
+        self.bin = self.work / "bin"
+        self.user = pwd.getpwuid(os.geteuid() or NOBODY).pw_name
+
+    def start_all(self):
+        self.start_server()
+        (self.work / "cards").write_text("{model: A100, count: 2}")
+        for name in ("n1", "n2"):
+            self.start_agent(name, "--cpu", 4, "--memory", "4Gi", "--devices", self.work / "cards")
+        self.muster("slurm", "install", self.bin)
+        numbers = {"name": "first", "command": "true", "count": FIRST_JOB_ID - 1, "numbered": True}
+        self.api("POST", "/v1/jobs", {"job": numbers, "on_hold": True})
+        self.muster("delete", "first")
+        token = self.token("admin", "--user", self.user)
+        self.access = {"MUSTER_ADDRESS": self.address, "MUSTER_TOKEN": token}
+
+    def run_case(self, case):
+        return comparable(run_case(case, self.bin, self.access, self.user, self.command[:-1]))
+
+
+def comparable(result):
+    """Leaves out standard error, and whatever else is meant to differ in every case."""
+
+    def cleaned(text):
+        return _DEFAULT_MEMORY.sub("", _MESSAGE.sub("", text))
+
+    files = {name: cleaned(text) for name, text in result.files.items()}
+    return replace(result, stdout=cleaned(result.stdout), stderr="", files=files)
