@@ -3,6 +3,7 @@
 import os
 import pwd
 import re
+import subprocess
 from dataclasses import replace
 
 from tests.slurm.normaliser import FIRST_JOB_ID
@@ -11,8 +12,8 @@ from tests.support.cluster import NOBODY, Cluster
 
 # Muster words its messages in its own way, and its nodes write nothing into a job's files.
 _MESSAGE = re.compile(rf"^(({'|'.join(COMMANDS)}|muster|slurmstepd[-\w]*): |Try \"s).*\n", re.M)
-# The recorded cluster has a default for this, and Muster has one only if an admin sets it.
-_DEFAULT_MEMORY = re.compile(r"^SLURM_MEM_PER_CPU=256\n", re.M)
+# The recorded cluster has a default for memory, and Muster hides the cards of a job with none.
+_DEFAULTS = re.compile(r"^(SLURM_MEM_PER_CPU=256|CUDA_VISIBLE_DEVICES=)\n", re.M)
 
 
 class SlurmCluster(Cluster):
@@ -35,6 +36,17 @@ class SlurmCluster(Cluster):
         token = self.token("admin", "--user", self.user)
         self.access = {"MUSTER_ADDRESS": self.address, "MUSTER_TOKEN": token}
 
+    def run(self, *command, cwd, status=0):
+        """Runs a user's program, with the eight commands on its PATH."""
+        cwd.mkdir(exist_ok=True)
+        os.chown(cwd, pwd.getpwnam(self.user).pw_uid, -1)
+        path = f"{self.bin}:{os.path.dirname(command[0])}:/usr/bin:/bin"
+        env = self.access | {"PATH": path, "HOME": str(cwd), "USER": self.user}
+        options = {"cwd": cwd, "env": env, "capture_output": True, "text": True, "timeout": 300}
+        done = subprocess.run([*self.command[:-1], *command], check=False, **options)
+        assert done.returncode == status, done.stdout[-3000:] + done.stderr[-5000:]
+        return done
+
     def run_case(self, case):
         return comparable(run_case(case, self.bin, self.access, self.user, self.command[:-1]))
 
@@ -43,7 +55,7 @@ def comparable(result):
     """Leaves out standard error, and whatever else is meant to differ in every case."""
 
     def cleaned(text):
-        return _DEFAULT_MEMORY.sub("", _MESSAGE.sub("", text))
+        return _DEFAULTS.sub("", _MESSAGE.sub("", text))
 
     files = {name: cleaned(text) for name, text in result.files.items()}
     return replace(result, stdout=cleaned(result.stdout), stderr="", files=files)

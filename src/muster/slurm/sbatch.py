@@ -34,10 +34,11 @@ def run(client: AdminClient, arguments: list[str]) -> int:
     except MusterError as error:
         error.message = f"Batch job submission failed: {error.message}"
         raise
-    if "parsable" in options:
-        print(view.number, flush=True)
-    elif "quiet" not in options:
-        print(f"Submitted batch job {view.number}", flush=True)
+    if "quiet" not in options:
+        print(
+            view.number if "parsable" in options else f"Submitted batch job {view.number}",
+            flush=True,
+        )
     return _status_of(client.wait(view)) if "wait" in options else 0
 
 

@@ -66,7 +66,7 @@ class Job:
         env |= {"ENVIRONMENT": "BATCH"} if files else {}
         limit_s = read(options, "time", times.parse_limit)
         begin = read(options, "begin", partial(times.parse_moment, now=datetime.now()))
-        apart = _EVERY_JOB if "exclusive" in options else "self" if nodes > 1 else ()
+        apart = _EVERY_JOB if layout.is_alone else "self" if nodes > 1 else ()
         document: dict[str, Any] = {
             "name": name_for([self.name.replace("/", "-")]),
             "workdir": self.workdir,
@@ -108,7 +108,7 @@ class Job:
 
     @contextmanager
     def refusals_in_slurms_words(self) -> Iterator[None]:
-        if "exclude" in self._options:  # A misspelt one would do no visible harm.
+        if "exclude" in self._options or self._nodes.partitions[1:]:  # A typo would go unseen.
             self._nodes.check_names()
         try:
             yield

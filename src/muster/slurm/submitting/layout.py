@@ -24,6 +24,7 @@ class Layout:
     gpu_model: str = ""
     custom: dict[str, int] = field(default_factory=dict)
     has_task_count: bool = False  # Otherwise it is one for each node.
+    is_alone: bool = False  # On its nodes.
 
     @property
     def nodes(self) -> int:
@@ -92,6 +93,7 @@ class Planner:
             raise BadInput(f"--exclusive={exclusive} is not supported; use plain --exclusive")
         layout = self._layout_on(self._node_count())
         if exclusive is not None or 0 in self._memory.values():
+            layout.is_alone = True
             whole = min(self._sizes_that_hold(layout.size), default=layout.size)
             if exclusive is not None:
                 layout.size = layout.size._replace(gpus=whole.gpus, cpus=whole.cpus)

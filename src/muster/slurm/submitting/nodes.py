@@ -75,9 +75,9 @@ class Nodes:
     def check_names(self) -> None:
         """Refuses a partition, node or feature that no node has."""
         partitions = {node.labels.get(PARTITION_LABEL, DEFAULT_PARTITION) for node in self._all}
-        if self._all and partitions.isdisjoint(self.partitions):
+        if self._all and (unknown := set(self.partitions) - partitions):
             known = ", ".join(sorted(partitions)[:20])
-            raise BadInput(f"invalid partition specified: {self.partitions[0]}; there is {known}")
+            raise BadInput(f"invalid partition specified: {min(unknown)}; there is {known}")
         if unknown := {*self.required, *self._excluded} - {node.name for node in self._all}:
             raise BadInput(f"Invalid node name specified: {min(unknown)}")
         wanted = [parse_nodes(",".join(features)) for features in self._features if features]
