@@ -116,7 +116,7 @@ def _send(
     job, running = rows[0].job, [row for row in rows if row.attempts]
     if not running and is_named:
         raise Refused("job_pending", changes.PENDING)
-    to: Addressee = "steps" if job.submission.is_batch else "all"
+    to: Addressee = "steps" if job.submission.name else "all"  # A job of `muster` has no srun.
     to = "all" if "full" in given else "command" if "batch" in given else to
     members = 1 if to == "command" else None  # Only the batch host has the script.
     if indexes := [job.indexes[one.position] for row in running for one in row.attempts[:members]]:

@@ -1,19 +1,17 @@
 """What Slurm would call a job, and so gives a line of its own."""
 
 import math
-import re
 import time
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from muster.model.api.summaries import AttemptSummary, Span
 from muster.slurm.hostlists import compress
+from muster.slurm.patterns import NO_ARRAY_INDEX, fill
 from muster.slurm.queries import states
 from muster.slurm.queries.jobs import Job, Target, merged
 from muster.slurm.queries.words import tres
 from muster.slurm.submission import DEFAULT_PARTITION
-
-_NO_INDEX = 4294967294  # What `%a` stands for where there is no one index.
 
 
 class Row:
@@ -149,16 +147,11 @@ class Row:
     def path_of(self, pattern: str) -> str:
         """Fills in the pattern of an output file, as far as it is known."""
         job = self.job
-        values: dict[str, object] = {"%": "%", "x": job.name, "u": job.summary.owner, "s": "batch"}
+        values: dict[str, object] = {"x": job.name, "u": job.summary.owner, "s": "batch"}
         values |= {"j": self.raw_id, "J": self.raw_id, "A": job.number, "n": 0, "t": 0}
-        values["a"] = job.indexes[self.position] if job.is_array and self.is_one else _NO_INDEX
+        values["a"] = job.indexes[self.position] if job.is_array and self.is_one else NO_ARRAY_INDEX
         values["N"] = self.nodes[0] if self.attempts else "%N"
-
-        def fill(found: re.Match[str]) -> str:
-            value = values.get(found[2], found[0])
-            return str(value).zfill(min(int(found[1] or 0), 10) * isinstance(value, int))
-
-        return re.sub(r"%([0-9]{0,9})(.)", fill, pattern)
+        return fill(pattern, values)
 
     def one_by_one(self) -> Iterator["Row"]:
         if self.is_one or not self.job.is_array:
