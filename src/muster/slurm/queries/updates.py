@@ -26,10 +26,10 @@ def update(client: AdminClient, words: list[str]) -> int:
         words = [f"{words[0]}={words[1]}", *words[2:]]
     settings = dict(map(_read_setting, words))
     if ids := [settings.pop(key) for key in ("jobid", "job") if key in settings]:
-        _check_keys(settings, list(_SETTERS), "cancel the job and submit it again")
+        _check_keys(words, settings, list(_SETTERS), "cancel the job and submit it again")
         return changes.change_each(client, ids, partial(_update_job, settings=settings))
     if names := settings.pop("nodename", "") or settings.pop("node", ""):
-        _check_keys(settings, ["State", "Reason"], "give it to the node's `muster agent`")
+        _check_keys(words, settings, ["State", "Reason"], "give it to the node's `muster agent`")
         return _update_nodes(client, expand(names), settings)
     raise BadInput("update needs JobId=ID or NodeName=NAME; a partition is a label of its nodes")
 
@@ -43,13 +43,15 @@ def _read_setting(word: str) -> tuple[str, str]:
     return found[1].lower(), found[2] + found[3]
 
 
-def _check_keys(settings: dict[str, str], known: list[str], otherwise: str) -> None:
+def _check_keys(
+    words: list[str], settings: dict[str, str], known: list[str], otherwise: str
+) -> None:
     if not settings:
         raise BadInput("No changes specified")
-    for key, value in settings.items():
-        if key not in map(str.lower, known):
+    for word in words:
+        if (key := _read_setting(word)[0]) in settings and key not in map(str.lower, known):
             raise BadInput(
-                f"Update of this parameter is not supported: {key}={value}. "
+                f"Update of this parameter is not supported: {word}. "
                 f"Muster can change {', '.join(known)}; for anything else, {otherwise}"
             )
 
