@@ -38,7 +38,8 @@ class Streams:
                 socket = await self._connect(stack, isinstance(opening, wire.Step))
             except (aiohttp.ClientError, OSError, Unavailable) as error:
                 self._leader = None
-                return wire.Ended(None, wire.LINK_LOST, f"cannot reach the server: {error}")
+                cause = str(error) or "it does not answer"
+                return wire.Ended(None, wire.LINK_LOST, f"cannot reach the server: {cause}")
 
             async def send(frame: wire.Frame) -> None:
                 with contextlib.suppress(ConnectionError):  # Receiving tells of that.
