@@ -105,6 +105,8 @@ def ask_for_what_is_new(cluster, has_new_agent):
     script = cluster.muster("run", "--cpu", "0.01", "--script", "-", stdin=b"echo ran", status=None)
     if has_new_agent:
         assert (inside.stdout, script.stdout) == ("task\n", "ran\n")
+        assert cluster.muster("launch", "--job", "task", "printenv", "RANK").stdout == "0\n"
+        assert "older Muster" in cluster.muster("signal", "task", "KILL", status=1).stderr
     else:
         assert ("too old" in inside.stderr, "newer agent" in script.stderr) == (True, True)
 
