@@ -30,7 +30,6 @@ def run_gang(network, name, command, *flags, **options):
     env = {
         "OMPI_ALLOW_RUN_AS_ROOT": "1",
         "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-        "UCX_TLS": "tcp,self",  # These nodes share memory, as real ones would not.
     }
     flags += tuple(f"--env={name}={value}" for name, value in env.items())
     flags += (
@@ -58,7 +57,10 @@ def ranks_in(output):
 @pytest.mark.parametrize("flavour", FLAVOURS)
 def test_mpirun_spans_a_gang_within_its_cgroups_and_ends_with_it(network, flavour):
     hub, mpirun = network.hub, needs.program(f"mpirun.{flavour}")
-    run_gang(network, flavour, f"{mpirun} ./{flavour} && {mpirun} ./{flavour} hold", "--detach")
+    # These nodes share memory, which MPICH would use. Only the run that is stopped is kept to TCP,
+    # since over that MPICH 4.0 at times hangs in MPI_Finalize, with or without Muster.
+    twice = f"{mpirun} ./{flavour} && UCX_TLS=tcp,self {mpirun} ./{flavour} hold"
+    run_gang(network, flavour, twice, "--detach")
 
     def both_runs():
         said = hub.muster("logs", flavour)
