@@ -10,7 +10,8 @@ from tests.support.network import Network
 FLAVOURS = ("openmpi", "mpich")
 SCRIPT = """#!/bin/sh
 #SBATCH --nodes=2 --ntasks-per-node=2 --overcommit --output=out
-export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 UCX_TLS=tcp,self
+export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+export OMPI_MCA_btl=tcp,self  # These nodes have one host name and one /dev/shm.
 """
 
 

@@ -1,5 +1,6 @@
 """`scontrol hold`, `release` and `requeue`, and how any change to jobs reports its failures."""
 
+import signal
 from collections.abc import Callable
 
 from muster.client.admin import AdminClient
@@ -71,6 +72,8 @@ def release(client: AdminClient, target: Target) -> None:
 
 def requeue(client: AdminClient, target: Target) -> None:
     job, running = target.job, _running(target)
+    # A job that requeues itself is stopped at once, and must not take this for a failure.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     for indexes in [None] if target.spans is None else job.index_lists(running):
         client.call(api.REQUEUE, api.RequeueBody(indexes), job=job.summary.id)
 

@@ -4,6 +4,7 @@ import re
 
 from muster.client.admin import AdminClient
 from muster.errors import BadInput, NotFound
+from muster.model.api.summaries import SummariesQuery
 
 _CONDITIONS = {"afterok": "", "afterany": ":any", "afternotok": ":failed", "after": ":started"}
 _PROBLEM = "Job dependency problem"
@@ -42,4 +43,8 @@ def _id_of(client: AdminClient, job: str) -> str:
 
 
 def _namesakes(client: AdminClient, name: str) -> list[str]:
-    return []
+    from muster.slurm.queries.jobs import list_jobs  # Only `singleton` pays for loading it.
+
+    return [
+        job.summary.id for job in list_jobs(client, SummariesQuery(mine=True)) if job.name == name
+    ]
