@@ -39,7 +39,7 @@ def run(client: AdminClient, arguments: list[str]) -> int:
             view.number if "parsable" in options else f"Submitted batch job {view.number}",
             flush=True,
         )
-    return _status_of(client.wait(view)) if "wait" in options else 0
+    return _status_of(client, client.wait(view)) if "wait" in options else 0
 
 
 def _test(client: AdminClient, document: dict[str, object]) -> int:
@@ -52,8 +52,10 @@ def _test(client: AdminClient, document: dict[str, object]) -> int:
     return int(applied.landing.reason == Reason.NEVER_FITS)
 
 
-def _status_of(job: api.JobView) -> int:
-    """As in Slurm, it is 1 if the script did not exit by itself."""
+def _status_of(client: AdminClient, job: api.JobView) -> int:
+    """As in Slurm, it is an array's highest, and 1 for a script that did not exit by itself."""
     if job.state == "succeeded":
         return 0
-    return (job.exit_code or 1) if job.reason == Reason.EXITED else 1
+    pages = client.pages(api.INSTANCES, api.InstancesQuery(job=job.id, state="failed"))
+    failed = (instance for page in pages for instance in page)
+    return max((each.exit_code or 1 for each in failed if each.reason == Reason.EXITED), default=1)

@@ -14,7 +14,7 @@ def after(client: AdminClient, dependency: str, name: str) -> list[str]:
     if "?" in dependency:
         raise BadInput("--dependency with `?` is not supported; all of its parts must hold")
     awaited: dict[str, str] = {}  # Each job's condition, by id.
-    for part in filter(None, dependency.split(",")):
+    for part in filter(None, dependency.lower().split(",")):
         kind, *ids = part.split(":") if not part[0].isdecimal() else ("afterany", part)
         if part == "singleton":
             awaited = dict.fromkeys(_namesakes(client, name), ":any") | awaited
