@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from muster.slurm.queries import states
 from muster.slurm.queries.account_fields import COLUMNS, Column, Line, parse_columns, state_of
 from muster.slurm.queries.filters import Filters
 from muster.slurm.queries.ids import JobId, parse_ids
-from muster.slurm.queries.jobs import Target, combined, find_targets, list_jobs
+from muster.slurm.queries.jobs import Job, Target, combined, find_targets, list_jobs
 from muster.slurm.queries.options import ONE_CLUSTER, Options, refuse_words
 from muster.slurm.queries.rows import Row, rows_of
 from muster.slurm.queries.words import UNITS, printable, write_lines
@@ -82,13 +83,12 @@ def _find(client: AdminClient, given: Given, ids: list[JobId]) -> Iterator[tuple
         given = {flag: value for flag, value in given.items() if flag != "user"}
     elif not (ids or "user" in given) and (me := client.call(WHOAMI)).role == "user":
         given = given | {"user": me.user}
-    filters, without_script = Filters(client, given), set()
+    filters, steps = Filters(client, given), defaultdict[Job, set[str]](set)
     if ids:
         found = find_targets(client, ids, ended=True)
         targets = combined(found.values())
-        without_script = {one.job for one in targets} - {
-            target.job for one, target in found.items() if one.step in ("", "batch")
-        }
+        for one, target in found.items():
+            steps[target.job].add(one.step)
     else:
         query = filters.query(finished_since=period.start)
         targets = [Target(job) for job in list_jobs(client, query)]
@@ -97,9 +97,11 @@ def _find(client: AdminClient, given: Given, ids: list[JobId]) -> Iterator[tuple
         rows = [row for row in rows if _is_in(row, period, wanted)]
         if "array" in given:
             rows = [element for row in rows for element in row.one_by_one()]
-        has_script = target.job.submission.is_batch and target.job not in without_script
+        asked = steps.get(target.job, {""})  # No step's name stands for all of the job.
+        has_script = target.job.submission.is_batch and not asked.isdisjoint(("", "batch"))
         for row in sorted(rows, key=lambda row: row.position):
-            yield row, False
+            if "" in asked:
+                yield row, False
             if has_script and row.attempts and "allocations" not in given:
                 yield row, True
 

@@ -16,6 +16,7 @@ from muster.slurm.queries.ids import JobId, parse_ids
 from muster.slurm.queries.jobs import Target, combined, find_targets, list_jobs
 from muster.slurm.queries.options import NO_RESERVATIONS, ONE_CLUSTER, Options
 from muster.slurm.queries.rows import Row, rows_of
+from muster.slurm.queries.users import has_account
 from muster.slurm.queries.words import printable
 
 if TYPE_CHECKING:
@@ -49,6 +50,8 @@ def run(client: AdminClient, arguments: list[str]) -> int:
         targets, status = _by_id(client, ids, given, is_signal=number is not None)
     else:
         me, jobs = client.call(WHOAMI), list_jobs(client, filters.query())
+        if "user" in given and not jobs and not has_account(given["user"]):
+            raise BadInput(f"Invalid user name: {given['user']}")
         is_any = me.role == "admin" or "user" in given
         targets, status = [Target(job) for job in jobs if is_any or job.summary.owner == me.user], 0
     chosen = []

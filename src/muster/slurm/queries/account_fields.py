@@ -46,11 +46,12 @@ def state_of(row: Row) -> str:
 
 
 def _state(line: Line) -> str:
+    """A script's is by how its process ended, whatever became of the job."""
     row = line.row
-    was_killed = row.state in ("TIMEOUT", states.REQUEUED) or (
-        row.state == states.FAILED and row.exit[1]
-    )
-    return states.CANCELLED if line.is_script and was_killed else state_of(row)
+    if not line.is_script or row.state == "OUT_OF_MEMORY" or row.attempts[0].exit_code is None:
+        return state_of(row)
+    code, signal = row.exit
+    return states.CANCELLED if signal else states.FAILED if code else states.COMPLETED
 
 
 def _exit_code(line: Line) -> str:

@@ -25,6 +25,10 @@ def account_of(user: str) -> Account:
     return Account(str(entry.pw_uid), str(entry.pw_gid), group)
 
 
+def has_account(user: str) -> bool:
+    return account_of(name_of(user)) != Account()
+
+
 def name_of(user: str) -> str:
     """Takes a name or a uid."""
     try:
