@@ -26,7 +26,7 @@ from muster.model.api.jobs import APPLY, ApplyBody
 from muster.slurm.submission import Submission
 from tests.support.cluster import Cluster
 
-TRIES = 31
+MEASURED_S = 20
 
 
 def client_of(cluster: Cluster, token: str) -> AdminClient:
@@ -58,8 +58,8 @@ def time_command(cluster: Cluster, *words: str) -> str:
 
 
 def time_small_jobs(client: AdminClient) -> str:
-    times = []
-    for _ in range(TRIES):
+    times, until = [], time.monotonic() + MEASURED_S
+    while time.monotonic() < until:
         began = time.monotonic()
         job = client.submit({"command": "true", "resources": {"cpu": 0.1}, "priority": 1})
         assert client.wait(job).state == "succeeded"

@@ -15,6 +15,11 @@ from muster.control.state.live_job import LiveJob
 from muster.model.api.summaries import AttemptSummary, JobSummary, Span
 from muster.model.records import Attempt, Job, Version
 from muster.model.states import Reason, State
+from muster.scheduler.queue.fair_queue import QueueClass
+from muster.scheduler.queue.queue import QueueKey
+
+# Why each class waits, and which of it is first. Finding that out is most of the cost of a summary.
+Reasons = dict[QueueClass, tuple[Reason, QueueKey | None]]
 
 
 class Part(NamedTuple):
@@ -26,7 +31,8 @@ class Part(NamedTuple):
     ended: Sequence[Attempt] | None = None  # None if they were not asked for.
 
 
-def summary_of(cluster: Cluster, part: Part, node_label: str) -> JobSummary:
+def summary_of(cluster: Cluster, part: Part, node_label: str, known: Reasons) -> JobSummary:
+    """`known` starts empty, and may be shared for as long as the cluster does not change."""
     record, spec, positions = part.record, part.version.spec, part.positions
     summary = JobSummary(
         id=record.id,
@@ -56,11 +62,11 @@ def summary_of(cluster: Cluster, part: Part, node_label: str) -> JobSummary:
         summary.reason = record.lowest_failure.reason if record.lowest_failure else None
     else:
         job = cluster.jobs[record.id]
-        begun = _among(job, positions)
+        begun = _among(job, positions) if job.instances else []
         attempts += [one for position in begun for one in job.attempts.get(position, ())]
         summary.on_hold, summary.waiting = record.on_hold, _waiting(job, positions, begun)
         if summary.waiting:
-            _explain_wait(cluster, job, summary)
+            _explain_wait(cluster, job, summary, known)
     if attempts:
         attempts.sort(key=lambda one: (one.index, one.number))
         summary.attempts = tuple(_attempt_summary(cluster, one, node_label) for one in attempts)
@@ -80,6 +86,8 @@ def _waiting(job: LiveJob, positions: range, begun: list[int]) -> tuple[Span, ..
     record = job.record
     if record.stop_requested or (job.starts_together and job.attempts):
         return ()
+    if not (record.next_index or record.called_off or begun):
+        return ((positions.start, positions.stop),)
     spans = [(one, one + 1) for one in begun if one not in job.attempts and job.wants(one)]
     start, stop = max(record.next_index, positions.start), min(record.count, positions.stop)
     while start < stop:
@@ -90,13 +98,17 @@ def _waiting(job: LiveJob, positions: range, begun: list[int]) -> tuple[Span, ..
     return _joined(spans)
 
 
-def _explain_wait(cluster: Cluster, job: LiveJob, summary: JobSummary) -> None:
+def _explain_wait(cluster: Cluster, job: LiveJob, summary: JobSummary, known: Reasons) -> None:
     position = summary.waiting[0][0]
-    summary.reason = why_waiting(cluster, job, position).reason
-    if summary.reason is Reason.NO_ROOM:
-        key = job.queue_key(job.version_of(position), position)
-        queue_class = cluster.queue.class_of(job.record.owner, key)
-        summary.is_behind = queue_class is not None and cluster.queue.head_of(queue_class) != key
+    key = job.queue_key(job.version_of(position), position)
+    queue_class = cluster.queue.class_of(job.record.owner, key)
+    if queue_class is None or job.avoid_until or job.instances:  # It may have a reason of its own.
+        summary.reason = why_waiting(cluster, job, position).reason
+        return
+    if (found := known.get(queue_class)) is None:
+        reason = why_waiting(cluster, job, position).reason
+        found = known[queue_class] = reason, cluster.queue.head_of(queue_class)
+    summary.reason, summary.is_behind = found[0], found[0] is Reason.NO_ROOM and found[1] != key
 
 
 def _never_ran(part: Part, summary: JobSummary) -> tuple[Span, ...]:

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from aiohttp import web
 
 from muster.control.state.cluster import Cluster
-from muster.control.views.summaries import Part, summary_of
+from muster.control.views.summaries import Part, Reasons, summary_of
 from muster.errors import BadInput
 from muster.model.api.base import Page
 from muster.model.api.summaries import SUMMARIES, JobSummary, SummariesQuery
@@ -28,7 +28,7 @@ from muster.server.http import LOOP, RouteTable, caller_of
 from muster.store.base import LAST_KEY, Store
 
 routes = RouteTable()
-_SLICE_S = 0.002
+_SLICE_S = 0.003
 _POSITIONS_A_PART = 200
 _ATTEMPTS_A_PAGE = 5000
 # An entry's key begins with one of these, which sort as the entries are listed.
@@ -128,7 +128,7 @@ class _Listing:
         return [_Entry(_LIVE + job_id, job_id) for job_id in sorted(ids)[:most]]
 
     async def _take_slice(self, cluster: Cluster) -> None:
-        until = time.monotonic() + _SLICE_S
+        until, known = time.monotonic() + _SLICE_S, Reasons()
         while self._has_more() and time.monotonic() < until:
             entry = self._entries[0]
             job = cluster.jobs.get(entry.job_id)
@@ -142,7 +142,7 @@ class _Listing:
                 parts = await self._loop.with_store(self._read_parts)
             for part in parts:
                 if part.positions and self._owners <= {part.record.owner}:
-                    self._items.append(summary_of(cluster, part, self._query.node_label))
+                    self._items.append(summary_of(cluster, part, self._query.node_label, known))
                     self._attempts += len(self._items[-1].attempts)
 
     def _read_parts(self, store: Store) -> list[Part]:
