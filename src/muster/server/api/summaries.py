@@ -28,7 +28,8 @@ from muster.server.http import LOOP, RouteTable, caller_of
 from muster.store.base import LAST_KEY, Store
 
 routes = RouteTable()
-_SLICE_S = 0.003
+_SLICE_S = 0.002
+_REST = 2  # While there are several listings, a pause of so many times its length follows a slice.
 _POSITIONS_A_PART = 200
 _ATTEMPTS_A_PAGE = 5000
 # An entry's key begins with one of these, which sort as the entries are listed.
@@ -45,7 +46,7 @@ class _Entry(NamedTuple):
 
 
 class _Throttle:
-    """Spaces out the slices of all listings, so that together they take under half of the time.
+    """Spaces out the slices of all listings, so that together they take a third of the time.
 
     Users' lanes do not: with fifty users polling, each step would wait behind fifty slices.
     """
@@ -59,12 +60,12 @@ class _Throttle:
     async def turn(self, loop: CommitLoop) -> AsyncIterator[Cluster]:
         async with self._line:
             await asyncio.sleep(max(self._free_at - time.monotonic(), 0))
-            self._free_at = time.monotonic() + 2 * _SLICE_S  # In case that this one has to wait.
+            self._free_at = time.monotonic() + (1 + _REST) * _SLICE_S  # In case it must wait.
         async with loop.committed() as cluster:
             began = time.monotonic()
             yield cluster
             now = time.monotonic()
-            self._free_at = now + min(now - began, 10 * _SLICE_S) * (self.listings > 1)
+            self._free_at = now + _REST * min(now - began, 10 * _SLICE_S) * (self.listings > 1)
 
 
 _throttle = _Throttle()
