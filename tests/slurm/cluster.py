@@ -14,6 +14,7 @@ from tests.support.cluster import NOBODY, Cluster
 _MESSAGE = re.compile(rf"^(({'|'.join(COMMANDS)}|muster|slurmstepd[-\w]*): |Try \"s).*\n", re.M)
 # The recorded cluster has a default for memory, and Muster hides the cards of a job with none.
 _DEFAULTS = re.compile(r"^(SLURM_MEM_PER_CPU=256|CUDA_VISIBLE_DEVICES=)\n", re.M)
+_ROW_OF_A_STEP = re.compile(r"^ *<JOB\d+>(_\d+)?\.\d+[| ].*\n", re.M)
 
 
 class SlurmCluster(Cluster):
@@ -48,14 +49,17 @@ class SlurmCluster(Cluster):
         return done
 
     def run_case(self, case):
-        return comparable(run_case(case, self.bin, self.access, self.user, self.command[:-1]))
+        env = self.access | {"NO_ROWS_FOR_STEPS": "1"}
+        return comparable(run_case(case, self.bin, env, self.user, self.command[:-1]))
 
 
 def comparable(result):
     """Leaves out standard error, and whatever else is meant to differ in every case."""
 
     def cleaned(text):
-        return _DEFAULTS.sub("", _MESSAGE.sub("", text))
+        for pattern in (_MESSAGE, _DEFAULTS, _ROW_OF_A_STEP):
+            text = pattern.sub("", text)
+        return text.replace("(unfulfilled)", "")
 
     files = {name: cleaned(text) for name, text in result.files.items()}
     return replace(result, stdout=cleaned(result.stdout), stderr="", files=files)

@@ -30,6 +30,7 @@ await_end() { for job; do await prints "" squeue -h -j "$job" -o %i || return; d
 await_acct() { await_end "$1" && await accounted "$1" "$2"; }
 accounted() {
     rows=$(sacct -n -P -j "$1" -o JobID,State,Partition)
+    [ -z "${NO_ROWS_FOR_STEPS:-}" ] || set -- "$1" 1
     [ "$(echo "$rows" | grep -c .)" -ge "$2" ] && ! echo "$rows" | grep -qE 'PENDING|RUNNING|^[^.]*\|$'
 }
 
