@@ -19,7 +19,7 @@ from muster.scheduler.queue.fair_queue import QueueClass
 from muster.scheduler.queue.queue import QueueKey
 
 # Why each class waits, and which of it is first. Finding that out is most of the cost of a summary.
-Reasons = dict[QueueClass, tuple[Reason, QueueKey | None]]
+Reasons = dict[QueueClass, tuple[str, QueueKey | None]]
 
 
 class Part(NamedTuple):
@@ -108,7 +108,7 @@ def _explain_wait(cluster: Cluster, job: LiveJob, summary: JobSummary, known: Re
     if (found := known.get(queue_class)) is None:
         reason = why_waiting(cluster, job, position).reason
         found = known[queue_class] = reason, cluster.queue.head_of(queue_class)
-    summary.reason, summary.is_behind = found[0], found[0] is Reason.NO_ROOM and found[1] != key
+    summary.reason, summary.is_behind = found[0], found[0] == Reason.NO_ROOM and found[1] != key
 
 
 def _never_ran(part: Part, summary: JobSummary) -> tuple[Span, ...]:

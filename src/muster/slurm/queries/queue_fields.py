@@ -36,6 +36,11 @@ def error_of(row: Row) -> str:
     return row.path_of(row.job.submission.error) or output_of(row)
 
 
+def dependency_of(row: Row) -> str:
+    """A job that has run has met it."""
+    return NULL if row.attempts else row.job.submission.dependency or NULL
+
+
 def sharing_of(row: Row) -> str:
     return "NO" if row.job.submission.is_exclusive else "OK"
 
@@ -93,7 +98,7 @@ FIELDS: Fields[Row] = Fields(
         Field("Q prioritylong", "PRIORITY", lambda row: row.priority),
         Field("p priority", "PRIORITY", lambda row: row.priority),
         Field("y nice", "NICE", lambda row: row.job.submission.nice),
-        Field("E dependency", "DEPENDENCY", lambda row: row.job.submission.dependency or NULL),
+        Field("E dependency", "DEPENDENCY", dependency_of),
         Field("N nodelist", "NODELIST", lambda row: row.node_list),
         Field("B batchhost", "EXEC_HOST", lambda row: row.nodes[0] if row.attempts else "n/a"),
         Field("Y schednodes", "SCHEDNODES", lambda row: NULL),

@@ -87,9 +87,8 @@ def _identity(row: Row) -> list[str]:
 def _progress(row: Row) -> list[str]:
     summary, asked, (code, signal) = row.job.summary, row.job.submission, row.exit
     start, end = queue_fields.expected_start(row), queue_fields.expected_end(row)
-    dependency = asked.dependency if not row.attempts else ""
     return [
-        f"JobState={row.state} Reason={row.reason} Dependency={dependency or NULL}",
+        f"JobState={row.state} Reason={row.reason} Dependency={queue_fields.dependency_of(row)}",
         f"Requeue={summary.requeue:d} Restarts={row.restarts} BatchFlag={asked.is_batch:d} "
         f"Reboot=0 ExitCode={code}:{signal}",
         f"RunTime={long_time(row.elapsed_s)} TimeLimit={long_time(summary.time_seconds)} "
