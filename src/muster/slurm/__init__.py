@@ -6,3 +6,4 @@ gang. What only Slurm's commands care about is kept in annotations (`submission`
 """
 
 COMMANDS = ("sbatch", "srun", "salloc", "squeue", "scancel", "sacct", "sinfo", "scontrol")
+CLUSTER_NAME = "muster"

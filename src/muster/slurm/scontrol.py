@@ -7,8 +7,7 @@ import os
 
 from muster.client.admin import AdminClient
 from muster.errors import BadInput
-from muster.slurm import hostlists
-from muster.slurm.queries import CLUSTER_NAME
+from muster.slurm import CLUSTER_NAME, hostlists
 from muster.slurm.queries.options import ONE_CLUSTER, Options
 from muster.slurm.queries.words import natural_order, printable, write_lines
 

@@ -5,5 +5,4 @@ an array, a run of elements that wait, or a whole gang. The `*_fields` modules s
 shows of a row or a node, and `layouts` reads the format strings that choose among them.
 """
 
-CLUSTER_NAME = "muster"
 RECENT_S = 300  # For how long an ended job is still listed with the queue: Slurm's `MinJobAge`.

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from muster.errors import BadInput
-from muster.slurm.queries import CLUSTER_NAME, states
+from muster.slurm import CLUSTER_NAME
+from muster.slurm.queries import states
 from muster.slurm.queries.filters import DEFAULT_QOS
 from muster.slurm.queries.options import items_of
 from muster.slurm.queries.rows import Row

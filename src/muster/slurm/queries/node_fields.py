@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from muster.slurm import CLUSTER_NAME
 from muster.slurm.hostlists import compress
-from muster.slurm.queries import CLUSTER_NAME
 from muster.slurm.queries.layouts import Field, Fields
 from muster.slurm.queries.nodes import STATES, Node
 from muster.slurm.queries.words import natural_order

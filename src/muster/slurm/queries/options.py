@@ -5,8 +5,8 @@ import sys
 from collections.abc import Iterator, Mapping
 
 from muster.errors import BadInput
+from muster.slurm import CLUSTER_NAME
 from muster.slurm.flags import Flags, Given
-from muster.slurm.queries import CLUSTER_NAME
 
 ONE_CLUSTER = "there is one cluster; MUSTER_ADDRESS chooses another"
 NO_RESERVATIONS = "`muster reserve` keeps resources for a user, and jobs do not name that"

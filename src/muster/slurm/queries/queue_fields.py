@@ -3,7 +3,8 @@
 import math
 from datetime import datetime, timedelta
 
-from muster.slurm.queries import CLUSTER_NAME, states
+from muster.slurm import CLUSTER_NAME
+from muster.slurm.queries import states
 from muster.slurm.queries.filters import DEFAULT_QOS
 from muster.slurm.queries.layouts import Field, Fields
 from muster.slurm.queries.rows import Row

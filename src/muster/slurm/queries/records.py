@@ -1,8 +1,9 @@
 """The `Key=Value` records of `scontrol show`, each as a list of lines."""
 
 from muster.model.spec import MAX_COUNT
+from muster.slurm import CLUSTER_NAME
 from muster.slurm.hostlists import compress
-from muster.slurm.queries import CLUSTER_NAME, RECENT_S, queue_fields, states
+from muster.slurm.queries import RECENT_S, queue_fields, states
 from muster.slurm.queries.filters import DEFAULT_QOS
 from muster.slurm.queries.nodes import Node
 from muster.slurm.queries.rows import Row

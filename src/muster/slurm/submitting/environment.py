@@ -7,12 +7,12 @@ from collections.abc import Iterable, Mapping
 from itertools import groupby
 
 from muster.model.given_variables import exportable
+from muster.slurm import CLUSTER_NAME
 from muster.slurm.flags import Given
 from muster.slurm.messages import warn
 from muster.slurm.submitting.layout import Layout, mebibytes
 from muster.slurm.submitting.options import distribution, read
 
-CLUSTER_NAME = "muster"
 # Those that describe one job or step. Slurm hands some down to a job that a job submits, which
 # then has its parent's SLURM_NTASKS.
 _OF_ANOTHER_JOB = re.compile(

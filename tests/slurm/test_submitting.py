@@ -1,0 +1,77 @@
+"""What the recordings cannot show, since Slurm does otherwise or has nothing like it."""
+
+import codecs
+
+import pytest
+
+
+@pytest.fixture
+def sh(slurm, request):
+    def run(script, **options):
+        return slurm.run(
+            "/bin/bash", "-c", script, cwd=slurm.work / request.node.name[:30], **options
+        )
+
+    return run
+
+
+def test_installing_replaces_only_its_own_files(slurm):
+    slurm.muster("slurm", "install", slurm.bin)
+    (theirs := slurm.work / "theirs").mkdir()
+    (theirs / "srun").write_bytes(b"\x7fELF")
+    assert "is not Muster's" in slurm.muster("slurm", "install", theirs, status=2).stderr
+    assert [path.name for path in theirs.iterdir()] == ["srun"]
+
+
+def test_a_name_stays_text_in_the_name_of_an_output_file(sh):
+    name = '$(touch forged) "`touch forged`'
+    said = sh(f"sbatch -QW -J '{name}' -o %x.out --wrap true; ls")
+    assert said.stdout == f"{name}.out\n"
+
+
+def test_exported_functions_reach_the_script_and_the_submitter_s_token_does_not(sh):
+    script = """
+        module() { echo loaded $1; }; export -f module; export COPY=$MUSTER_TOKEN
+        printf '#!/bin/bash\\nmodule cuda; env >env' | sbatch -QW -o out
+        cat out; grep -c $MUSTER_TOKEN env
+    """
+    assert sh(script, status=1).stdout == "loaded cuda\n0\n"
+
+
+def test_a_script_that_was_saved_with_a_byte_order_mark_runs(sh):
+    mark = "".join(f"\\x{byte:x}" for byte in codecs.BOM_UTF8)
+    said = sh(f"printf '{mark}#!/bin/sh\\n#SBATCH -o out\\necho ran' | sbatch -QW; cat out")
+    assert said.stdout == "ran\n"
+
+
+def test_nothing_is_ignored_silently(sh):
+    late = (
+        "printf '#!/bin/sh\\ncd\\n#SBATCH --gres=gpu:2\\n' | sbatch -W -o /dev/null --mail-type=END"
+    )
+    said = sh(f"{late}; sbatch --tmp=1G --wrap true", status=1).stderr.splitlines()
+    assert [line.split(": ")[1:3] for line in said] == [
+        ["warning", "line 3"],
+        ["warning", "--mail-type has no effect"],
+        [
+            "error",
+            "--tmp is not supported; use --constraint with a label of the nodes that have the space",
+        ],
+    ]
+
+
+@pytest.mark.parametrize("command", [("--script", "job.sh"), ("--", "sh", "job.sh")])
+def test_muster_run_points_to_sbatch_and_still_runs(slurm, command):
+    (slurm.work / "job.sh").write_text("#!/bin/sh\n#SBATCH --array=1-3\necho ran\n")
+    said = slurm.muster("run", *command)
+    assert (said.stdout, "sbatch" in said.stderr) == ("ran\n", True)
+
+
+def test_partitions_and_constraints_choose_by_label(slurm, sh):
+    labels = ("--label", "partition=big", "--label", "fast=true", "--label", "rack=2")
+    agent = slurm.start_agent("n3", *labels)
+    script = """
+        srun -p big,main -C 'slow|(fast&rack=2)' printenv SLURMD_NODENAME
+        srun -C fast true || echo not in main
+    """
+    assert sh(script).stdout == "n3\nnot in main\n"
+    agent.terminate()
