@@ -54,7 +54,8 @@ def test_nothing_is_ignored_silently(sh):
         ["warning", "--mail-type has no effect"],
         [
             "error",
-            "--tmp is not supported; use --constraint with a label of the nodes that have the space",
+            "--tmp is not supported; use --constraint with a label of the nodes "
+            "that have the space",
         ],
     ]
 
