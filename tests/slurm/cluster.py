@@ -50,7 +50,9 @@ class SlurmCluster(Cluster):
 
     def run_case(self, case):
         env = self.access | {"NO_ROWS_FOR_STEPS": "1"}
-        return comparable(run_case(case, self.bin, env, self.user, self.command[:-1]))
+        result = run_case(case, self.bin, env, self.user, self.command[:-1])
+        assert "GAVE UP" not in result.stderr
+        return comparable(result)
 
 
 def comparable(result):
