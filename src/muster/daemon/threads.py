@@ -49,4 +49,6 @@ class Lanes:
             lane.release()
             raise
         running.add_done_callback(lambda _: lane.release())
+        # If the caller has gone by then, asyncio would log the error as one that nobody saw.
+        running.add_done_callback(asyncio.Future.exception)
         return await asyncio.shield(running)
