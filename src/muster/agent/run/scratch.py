@@ -65,11 +65,12 @@ class Scratch:
             info = os.lstat(self.path)
             if info.st_uid != os.geteuid() or not stat.S_ISDIR(info.st_mode):
                 return False
-            with contextlib.suppress(FileNotFoundError, RecursionError):
-                _remove_unchanged(self.work, json.loads(read_text(self._manifest) or "{}"))
-            for file in (self.host_file, self.script, self._manifest):
-                with contextlib.suppress(FileNotFoundError):
-                    os.unlink(file)
+            names = set(os.listdir(self.path))
+            if "work" in names:
+                with contextlib.suppress(FileNotFoundError, RecursionError):
+                    _remove_unchanged(self.work, json.loads(read_text(self._manifest) or "{}"))
+            for name in names - {"work"}:
+                os.unlink(f"{self.path}/{name}")
             os.rmdir(self.path)
         except OSError:
             return os.path.lexists(self.work)
