@@ -37,7 +37,7 @@ WHO_MAY = {
             *("GET /v1/overview", "GET /v1/queue", "GET /v1/nodes/x/topology", "GET /metrics"),
             *("POST /v1/tickets", "GET /v1/jobs/x/details", "GET /v1/waiting"),
             *("GET /v1/volumes", "GET /v1/operations", "GET /v1/operations/x"),
-            "GET /v1/summaries",
+            *("GET /v1/summaries", "GET /v1/discovery/prometheus", "GET /v1/discovery/traefik"),
         ],
         READERS,
     ),
