@@ -63,6 +63,10 @@ def test_the_node_has_its_settings_and_says_that_it_enforces(found):
     assert (node["name"], node["labels"]["k"], node["enforcement"]) == ("a", "v", ENFORCED)
 
 
+def test_a_proxy_serves_on_a_low_port(found):
+    assert found["proxied"] == "served"
+
+
 def test_work_outlives_the_process_that_holds_its_unit(found):
     assert found["without_holder"]["pinned"][1] == 3
     assert found["without_holder"]["undisturbed"]

@@ -141,6 +141,17 @@ for event in (restart, stop_and_start, kill):
     release(f"{name}-new")
     found[name]["hogs"] = [result(f"{name}-{age}")[0] for age in ("old", "new")]
     found[name]["undisturbed_by_hogs"] = runs() == after
+
+Path("/tmp/index.html").write_text("served")
+web = {"name": "web", "kind": "service", "command": "exec httpd -f -h /tmp -p 127.0.0.1:$PORT_HTTP"}
+client.submit(web | {"ports": ["http"]})
+(settings / "proxy").mkdir()
+(settings / "proxy/web.env").write_text(
+    f"MUSTER_ADDRESS=127.0.0.1:7420\nMUSTER_TOKEN={token}\n"
+    "MUSTER_FLAGS=web --listen 127.0.0.1:80 --hold 5m\n"
+)
+output("systemctl", "start", "muster-proxy@web")
+found["proxied"] = until(lambda: subprocess.getoutput("wget -qO- 127.0.0.1 2>/dev/null"))
 found["nodes"] = json.loads(output("muster", "nodes", "-o", "json"))
 
 before = runs()

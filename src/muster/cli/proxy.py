@@ -1,0 +1,44 @@
+"""`proxy`."""
+
+import click
+
+from muster.cli.daemons import daemon_options
+from muster.cli.flags import parsed
+from muster.cli.options import client_options, complete_job
+from muster.client.admin import AdminClient
+from muster.client.calls import Calls
+from muster.home import split_address
+from muster.model.quantities import Duration
+
+
+@click.command()
+@click.argument(
+    "jobs", metavar="JOB[:PORT_NAME]...", nargs=-1, required=True, shell_complete=complete_job
+)
+@click.option("--listen", metavar="HOST:PORT", required=True, help="Such as 0.0.0.0:8080.")
+@click.option("--tcp", is_flag=True, help="Share out connections, and not HTTP requests.")
+@click.option(
+    "--hold",
+    metavar="D",
+    default="10s",
+    show_default=True,
+    help="How long a request waits while no instance is up.",
+)
+@daemon_options
+@client_options
+def proxy(client: AdminClient, jobs: tuple[str, ...], listen: str, tcp: bool, hold: str) -> None:
+    """Give a service one address, in the foreground.
+
+    Each request goes to the healthy instance that has the fewest, of all the JOBs together.
+    A viewer's token is enough. On SIGTERM or Ctrl-C it finishes what is under way; a second
+    signal ends it at once.
+    """
+    from muster.daemon.running import run_daemon
+    from muster.daemon.sockets import bind
+    from muster.proxy.main import run_proxy
+
+    hold_s, find_servers = parsed("--hold", hold, Duration).seconds, client.calls.servers.find
+    listener = bind(*split_address(listen, lowest_port=0))
+    run_daemon(
+        lambda: run_proxy(lambda: Calls(find_servers), jobs, listener, hold_s=hold_s, is_tcp=tcp)
+    )
