@@ -34,6 +34,7 @@ _PLACES = {
     "table nodes": ["muster.model.records:Node"],
     "table operations": ["muster.model.records:Operation"],
     "table quotas": ["muster.model.records:Quota"],
+    "table secrets": ["muster.model.records:Secret"],
     "table tokens": ["muster.model.records:Token"],
     "table uploads": ["muster.model.records:Upload"],
     "table usage": ["muster.model.records:DayOfUse"],

@@ -11,7 +11,7 @@ from tests.compatibility.recorded import all_releases
 # The field, and the feature that keeps such an order from older agents.
 GUARDED_BY_FEATURE = {"script": "script", "log_file": "log_file", "input": "stdin"}
 GUARDED_BY_FEATURE |= {"warning": "warn", "see_all_gpus": "see_all_gpus", "token": "credential"}
-GUARDED_BY_FEATURE |= {"wrapper": "wrapper"}
+GUARDED_BY_FEATURE |= {"wrapper": "wrapper", "secrets": "secrets"}
 SAFE_TO_IGNORE = {
     *("job", "index"),  # An older agent reads these from the order's variables.
     "check.host",  # It probes only loopback, as it always has.

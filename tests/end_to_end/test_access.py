@@ -28,6 +28,7 @@ WHO_MAY = {
     "GET /v1/agent/control": {"node", "agent", "admin"},
     "GET /v1/agent/logs": {"agent"},
     "GET /v1/agent/uploads/x": {"agent"},
+    "GET /v1/agent/secrets/x": {"agent"},
     **dict.fromkeys(
         [
             *("GET /v1/jobs", "GET /v1/jobs/x", "GET /v1/jobs/x/wait", "GET /v1/jobs/x/why"),
@@ -46,7 +47,8 @@ WHO_MAY = {
             *("POST /v1/jobs", "POST /v1/apply", "GET /v1/jobs/x/logs", "DELETE /v1/jobs/x"),
             *("POST /v1/jobs/x/scale", "POST /v1/jobs/x/stop", "POST /v1/jobs/x/rerun"),
             *("POST /v1/jobs/x/update", "POST /v1/jobs/x/hold", "GET /v1/jobs/x/stream"),
-            "POST /v1/jobs/x/requeue",
+            *("POST /v1/jobs/x/requeue", "POST /v1/jobs/x/restart"),
+            *("GET /v1/secrets", "PUT /v1/secrets/x", "DELETE /v1/secrets/x"),
             *("POST /v1/volumes", "POST /v1/volumes/x/grow", "DELETE /v1/volumes/x"),
             *("POST /v1/jobs/x/release", "PUT /v1/uploads/x", "PUT /v1/uploads/x/x"),
         ],

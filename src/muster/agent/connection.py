@@ -145,6 +145,8 @@ class Uplink:
                     allow_redirects=False,
                 ) as response,
             ):
+                if response.status == 409:
+                    raise ConnectionError((await response.json())["message"])
                 if response.status != 200:
                     raise ConnectionError(f"the server answered with status {response.status}")
                 async for chunk in response.content.iter_any():

@@ -147,7 +147,7 @@ class Agent:
         except ValueError as error:
             raise BadInput(str(error)) from None
         self._uploads = uploads = UploadCache(
-            Path(options.directory, "uploads"), self._fetch_upload
+            Path(options.directory, "uploads"), lambda key: self._fetch(f"{AGENT_PATH}/{key}")
         )
         self._scratch = ScratchDisk(options.scratch)
         is_real = options.discovery.is_this_machine
@@ -162,6 +162,7 @@ class Agent:
                 self._scratch,
                 Lanes(),
                 lambda: self._uplink.server_addresses,
+                self._fetch,
             ),
             self._logs,
             KeeperIndex(options.directory),
@@ -264,8 +265,8 @@ class Agent:
                 log.warning("found work that was not stored", attempt=accepted.order.attempt_id)
                 self._attempts.adopt(accepted)
 
-    def _fetch_upload(self, key: str) -> AsyncIterator[bytes]:
-        return self._uplink.fetch(f"{AGENT_PATH}/{key}")
+    def _fetch(self, path: str) -> AsyncIterator[bytes]:
+        return self._uplink.fetch(path)
 
     def _observe(self, attempt_id: str, seen: Observation) -> None:
         self._ledger.observe(attempt_id, seen)

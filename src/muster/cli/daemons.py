@@ -74,6 +74,12 @@ def daemon_options(command: Command) -> Command:
     show_default=True,
     help="How long a node may be silent before jobs with `requeue` run elsewhere.",
 )
+@click.option(
+    "--secrets-key",
+    metavar="FILE",
+    type=click.Path(dir_okay=False, readable=False, resolve_path=True),
+    help="The key to users' secrets. [default: secrets.key in MUSTER_HOME, made when first needed]",
+)
 @click.option("--no-brake", is_flag=True, help="Replace services even if most nodes are silent.")
 @daemon_options
 def server(
@@ -85,6 +91,7 @@ def server(
     tls_key: str | None,
     unreachable_after: str,
     requeue_after: str,
+    secrets_key: str | None,
     no_brake: bool,
 ) -> None:
     """Run a server in the foreground.
@@ -108,6 +115,7 @@ def server(
         requeue_after_s=parsed("--requeue-after", requeue_after, Duration).seconds,
         brake=not no_brake,
         keep_finished_s=parsed("--keep-finished", keep_finished, Duration).seconds,
+        secrets_key_file=secrets_key or os.path.join(Home().path, "secrets.key"),
     )
     if options.keep_finished_s < 1:
         raise BadInput("--keep-finished: expected at least 1s")

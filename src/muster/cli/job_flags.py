@@ -97,6 +97,13 @@ job_options = _together(
     click.option(
         "-e", "--env", metavar="K[=V]", multiple=True, help="Set a variable, or pass yours."
     ),
+    click.option(
+        "--secret",
+        "secrets",
+        metavar="[K=][file:]NAME",
+        multiple=True,
+        help="Set a variable to a secret, or to the path of a file with it.",
+    ),
     click.option("--export-all", is_flag=True, help="Pass all your variables, not only PATH."),
     click.option(
         "--log-file",

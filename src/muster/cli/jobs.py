@@ -1,4 +1,4 @@
-"""`wait`, `scale`, `update`, `hold`, `requeue`, `stop`, `rerun` and `delete`."""
+"""`wait`, `scale`, `restart`, `update`, `hold`, `requeue`, `stop`, `rerun` and `delete`."""
 
 import contextlib
 import time
@@ -76,6 +76,16 @@ def scale(client: AdminClient, job: str, count: str, output: str) -> None:
     """Set how many instances a service has."""
     view = client.scale(job, parsed("COUNT", count, Count))
     report(output, view, f"{view.name} scaled to {view.count}")
+
+
+@click.command()
+@job_argument
+@output_option
+@client_options
+def restart(client: AdminClient, job: str, output: str) -> None:
+    """Replace a service's instances in turn, as after a secret has changed."""
+    view = client.call(api.RESTART, job=job)
+    report(output, view, f"{view.name} is restarting; `muster wait {view.name}` waits for that")
 
 
 @click.command()

@@ -18,7 +18,7 @@ EXIT_BROKEN_PIPE = 141
 _SECTIONS = {
     "Run work": "run.run run.shell apply.apply jobs.wait logs.logs",
     "Get inside": "inside.exec steps.launch inside.forward signals.signal",
-    "Serve": "proxy.proxy",
+    "Serve": "proxy.proxy jobs.restart secrets.secret",
     "Look": "lists.jobs lists.ps lists.queue show.show lists.nodes watch.endpoints "
     "topology.topology ui.ui",
     "Explain": "explain.why explain.history watch.events simulate.simulate",

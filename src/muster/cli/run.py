@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import os
+from collections.abc import Collection
 from typing import Any
 
 import click
@@ -26,12 +27,14 @@ from muster.documents.job import read_job
 from muster.documents.local_files import with_files_from, with_workdir_from
 from muster.errors import BadInput
 from muster.model.codec import to_document
-from muster.model.given_variables import exportable, without_token
+from muster.model.given_variables import exportable, without_secrets
+from muster.model.secrets import SecretUse
 from muster.model.spec import Command, JobSpec
 from muster.model.states import Reason
 
 _PLACEMENT_FLAGS = ("nodes", "prefer", "tolerate", "spread", "apart_from", "near")
 _FLAG_OF = {"command": "COMMAND", "labels": "--label", "ports": "--port", "volumes": "--volume"}
+_FLAG_OF["secrets"] = "--secret"
 # The node, or the image, may lack the shell that the user has here.
 _START_A_SHELL = 'exec "$(command -v "$0" || command -v bash || echo sh)"'
 
@@ -102,6 +105,7 @@ def _spec_from(
     env: tuple[str, ...],
     export_all: bool,
     labels: tuple[str, ...],
+    secrets: tuple[str, ...],
     **plain: Any,
 ) -> JobSpec:
     if str(plain["nodes"]).isdigit():
@@ -117,13 +121,20 @@ def _spec_from(
         if "@" not in warn:
             raise BadInput("--warn: expected a signal and how long before the limit, as in USR1@2m")
         plain["warn"] = dict(zip(("signal", "before"), warn.split("@", 1), strict=True))
+    sources = {
+        variable or SecretUse.of(source).default_variable: source
+        for variable, _, source in (text.rpartition("=") for text in secrets)
+    }
+    if len(sources) < len(secrets):
+        raise BadInput("--secret: two of these give the same variable")
     document = plain | {
         "placement": placement,
         "not_before": with_zone(plain["not_before"]),
         "name": name_for(["sh", script] if script else command) if name is None else name,
         "command": command,
         "resources": resources,
-        "env": term | _environment(env, export_all),
+        "env": term | _environment(env, export_all, sources),
+        "secrets": sources or None,
         "labels": pairs("--label", labels),
     }
     try:
@@ -146,13 +157,20 @@ def _start_of_script(command: Command) -> str:
     return ""
 
 
-def _environment(settings: tuple[str, ...], export_all: bool) -> dict[str, str]:
-    ours, env = without_token(os.environ), exportable(os.environ) if export_all else {}
+def _environment(
+    settings: tuple[str, ...], export_all: bool, secrets: Collection[str]
+) -> dict[str, str]:
+    ours, env = without_secrets(os.environ), exportable(os.environ) if export_all else {}
+    env = {name: value for name, value in env.items() if name not in secrets}
     for setting in settings:
         name, is_given, value = setting.partition("=")
         if not is_given and name not in ours:
             is_secret = name in os.environ
-            cause = "holds Muster's token, which no job inherits" if is_secret else "is not set"
+            cause = (
+                "holds Muster's token or a secret, which no job inherits"
+                if is_secret
+                else "is not set"
+            )
             raise BadInput(f"--env {name}: that variable {cause}; give a value as {name}=VALUE")
         env[name] = value if is_given else ours[name]
     return env

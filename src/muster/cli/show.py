@@ -74,6 +74,10 @@ def _rows(job: JobDetails) -> Iterator[tuple[str, str]]:
     for key, value in spec.items():
         if key not in _SHOWN_APART:
             yield key.replace("_", " ").capitalize(), plainly(value)
+    for name, indexes in job.old_secrets.items():
+        which = ", ".join(map(str, indexes[:_MOST_ROWS])) + ", ..." * (len(indexes) > _MOST_ROWS)
+        remedy = f"`muster {'restart' if job.kind == 'service' else 'requeue'} {job.name}`"
+        yield "Old secret", f"{name} has changed since index {which} started; {remedy} renews it"
     yield "Site defaults", plainly(job.defaults)
     yield "Submitted", _moment(job.created_at)
     yield "Started", _moment(job.started_at)

@@ -12,6 +12,7 @@ from muster.model.codec import encode
 from muster.model.indexes import parse_indexes
 from muster.model.node import BUILT_IN
 from muster.model.placement import each, parse_affinity, parse_nodes, parse_spread
+from muster.model.secrets import RESERVED_VARIABLES
 from muster.model.selectors import parse_toleration
 from muster.model.spec import (
     LOG_FILE_FIELDS,
@@ -78,6 +79,7 @@ def read_job(document: object) -> JobSpec:
     spec = _with_count_of_sweep(spec, cast(dict[str, object], document))
     _check_log_file(spec.log_file)
     _check_input(spec)
+    _check_secrets(spec)
     for name, value in spec.env.items():
         _check_length(f"{name}={value}", ("env", name))
     if len({variable_for("PORT", name) for name in spec.port_numbers}) < max(
@@ -173,6 +175,17 @@ def _check_input(spec: JobSpec) -> None:
             raise BadValue((key,), "a job that takes input is one instance, and runs once")
     if spec.reconnect_within is not None and spec.reconnect_within < 1000:
         raise BadValue(("reconnect_within",), "expected at least 1s")
+
+
+def _check_secrets(spec: JobSpec) -> None:
+    if len(uses := spec.secret_uses) < len(spec.secrets):
+        raise BadValue(("secrets",), "two of these names give the same variable")
+    for name in uses:
+        is_credential = spec.credential and name.startswith("MUSTER_")
+        if re.fullmatch(RESERVED_VARIABLES, name) or is_credential or name[0].isdigit():
+            raise BadValue(("secrets",), f"{name} cannot hold a secret; name another variable")
+        if name in spec.env:
+            raise BadValue(("secrets",), f"{name} is in 'env' too; remove it there")
 
 
 def _check_gang(spec: JobSpec) -> None:

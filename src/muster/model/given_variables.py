@@ -9,6 +9,8 @@ import zlib
 from collections.abc import Collection, Mapping
 
 _LIST = "MUSTER_GIVEN"
+SECRETS_LIST = "MUSTER_SECRETS"  # The names of the variables that hold a job's secrets.
+_SHORTEST_SOUGHT = 8  # A shorter value may be part of another by chance.
 
 
 def with_list_of_given(env: Mapping[str, str], own: Collection[str]) -> dict[str, str]:
@@ -26,20 +28,22 @@ def without_given(env: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def without_token(env: Mapping[str, str]) -> dict[str, str]:
-    """Leaves out MUSTER_TOKEN, and any variable that holds its value."""
-    token = env.get("MUSTER_TOKEN", "").strip()
+def without_secrets(env: Mapping[str, str]) -> dict[str, str]:
+    """Leaves out MUSTER_TOKEN and a job's secrets, and any variable that holds one's value."""
+    names = {"MUSTER_TOKEN", *env.get(SECRETS_LIST, "").split(",")}
+    values = [env[name].strip() for name in names if name in env]
+    sought = [value for value in values if len(value) >= _SHORTEST_SOUGHT]
     return {
         name: value
         for name, value in env.items()
-        if not (token and token in value) and name != "MUSTER_TOKEN"
+        if name not in (*names, SECRETS_LIST) and not any(secret in value for secret in sought)
     }
 
 
 def exportable(env: Mapping[str, str]) -> dict[str, str]:
     """What a job inherits when its submitter passes on all of their variables."""
     stale = ("PWD", "OLDPWD", "SHLVL", "_")  # A shell sets these, and they would be false there.
-    return {k: v for k, v in without_given(without_token(env)).items() if k not in stale}
+    return {k: v for k, v in without_given(without_secrets(env)).items() if k not in stale}
 
 
 def _entry(name: str, value: str) -> str:

@@ -45,6 +45,7 @@ class Table(StrEnum):
     VOLUMES = "volumes"  # name -> Volume
     OPERATIONS = "operations"  # id -> Operation, pending or among the latest to end
     QUOTAS = "quotas"  # user -> Quota
+    SECRETS = "secrets"  # OWNER/NAME -> Secret
     USAGE = "usage"  # usage_key -> DayOfUse
     UPLOADS = "uploads"  # A hash of a user and a digest -> Upload
     UPLOAD_PIECES = "upload_pieces"  # piece_key -> bytes
@@ -466,6 +467,13 @@ class Quota(Struct, frozen=True):
     default_memory_bytes: int | None = None  # For each CPU.
     default_time_ms: int | None = None
     max_time_ms: int | None = None
+
+
+class Secret(Struct, frozen=True):
+    sealed: bytes  # See `server.secret_key`.
+    key_id: str
+    is_text: bool  # So that a variable can hold it.
+    changed_at: float = 0.0
 
 
 class RecentUse(Struct):

@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 
 from muster.model.indexes import parse_indexes
 from muster.model.quantities import Cards, Cpu, Duration, Moment, Size
+from muster.model.secrets import SecretUse
 
 MAX_COUNT = 1_000_000
 MAX_CARDS = 64
@@ -89,6 +90,24 @@ PortNumber = Annotated[int, Meta(ge=1, le=65535)]
 Ports = (
     Annotated[tuple[PortName, ...], Meta(max_length=32)]
     | Annotated[dict[PortName, PortNumber | None], Meta(max_length=32)]
+)
+SecretVariable = Annotated[
+    str,
+    Meta(
+        pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,99}$",
+        description="a variable's name of letters, digits and '_'",
+    ),
+]
+SecretSource = Annotated[
+    str,
+    Meta(
+        pattern=r"^(file:)?[A-Za-z0-9][A-Za-z0-9._-]{0,62}$",
+        description="a secret's name, or file:NAME",
+    ),
+]
+Secrets = (
+    Annotated[tuple[SecretSource, ...], Meta(max_length=32)]
+    | Annotated[dict[SecretVariable, SecretSource], Meta(max_length=32)]
 )
 IndexList = Annotated[str, Meta(max_length=32_768)]
 Count = Annotated[int, Meta(ge=0, le=MAX_COUNT)]
@@ -209,6 +228,7 @@ class JobSpec(Section, frozen=True):
     wrapper: Annotated[tuple[str, ...], Meta(max_length=1024)] = ()
     head_only: bool = False
     numbered: bool = False
+    secrets: Secrets = ()
 
     @property
     def cpu_milli(self) -> int:
@@ -229,6 +249,13 @@ class JobSpec(Section, frozen=True):
         """Each port's fixed number, or None for one that is drawn. A gang has one port more."""
         ports = self.ports if isinstance(self.ports, dict) else dict.fromkeys(self.ports)
         return {MASTER_PORT: None} | ports if self.gang else ports
+
+    @property
+    def secret_uses(self) -> dict[str, SecretUse]:
+        """By the variable that holds the value, or the path of a file with it."""
+        if isinstance(self.secrets, dict):
+            return {name: SecretUse.of(source) for name, source in self.secrets.items()}
+        return {use.default_variable: use for use in map(SecretUse.of, self.secrets)}
 
     @property
     def has_own_volumes(self) -> bool:

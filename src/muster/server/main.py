@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import secrets
 import socket
 import ssl
 import sys
@@ -41,6 +40,7 @@ from muster.server.api import (
     nodes,
     quotas,
     resources,
+    secrets,
     streams,
     summaries,
     uploads,
@@ -53,6 +53,7 @@ from muster.server.links.readers import LOG_LINKS, LogLinks
 from muster.server.local_token import LOCAL_TOKEN, LocalToken, introduction, own_user_name
 from muster.server.net import listening, tls
 from muster.server.net.connections import CONNECTIONS, Connections
+from muster.server.secret_key import KeyFile
 from muster.store.base import POLL_S, Election, Store
 from muster.store.location import Location
 
@@ -70,6 +71,7 @@ _SUBJECTS = (
     nodes,
     quotas,
     resources,
+    secrets,
     streams,
     summaries,
     uploads,
@@ -87,6 +89,7 @@ class ServerOptions:
     requeue_after_s: float
     brake: bool
     keep_finished_s: float
+    secrets_key_file: str
 
 
 async def run_server(home: Home, options: ServerOptions) -> None:
@@ -130,6 +133,7 @@ class _Server:
         self._bound = join_address(bound_host, port)
         self._me = ThisServer(options.advertise or listening.own_host(bound_host), port, "")
         self._standby, self._connections = Standby(), Connections()
+        self._key_file = KeyFile(options.secrets_key_file)
         self._is_announced = False
 
     async def run(self) -> None:
@@ -203,6 +207,7 @@ class _Server:
             await loop.load()
             app[LOOP], app[THIS_SERVER], app[LOCAL_TOKEN] = loop, self._me, self._token
             app[CONNECTIONS], app[OPEN_REQUESTS] = self._connections, Counter()
+            app[secrets.KEY_FILE] = self._key_file
             app[LOG_LINKS] = LogLinks(
                 lambda name: loop.tell(
                     inputs.housekeeping(
@@ -225,7 +230,7 @@ class _Server:
     def _prepare(self, store: Store) -> None:
         if store.get(Table.META, "cluster_id", str) is None:
             changes = Changes()
-            changes.put(Table.META, "cluster_id", secrets.token_hex(8))
+            changes.put(Table.META, "cluster_id", os.urandom(8).hex())
             store.commit(changes)
         self._identify(tls.ensure_certificates(store, self._me.host))
 
@@ -243,6 +248,7 @@ class _Server:
         await self._token.ensure(app[LOOP])
         if self._announce():
             await _show_how_to_join(app)
+        await secrets.warn_of_missing_key(app)
         await expiry.run(app[LOOP], self._settings)
 
     def _announce(self) -> bool:

@@ -99,6 +99,7 @@ ORDER = BARE_ORDER | {
     "see_all_gpus": True,
     "token": "muster_secret_pin",
     "wrapper": ["nice"],
+    "secrets": {"HF_TOKEN": False},
     "own_variables": ["MODE"],
     "script": "#!/bin/sh\n",
     "log_file": "web.out",

@@ -12,6 +12,7 @@ from muster.agent.run.containers import Container
 from muster.agent.run.mpi import mpirun_variables
 from muster.agent.run.scratch import Scratch, interpreter_of
 from muster.agent.run.scratch_disk import ScratchDisk
+from muster.agent.run.secrets import Fetch, Secrets
 from muster.agent.run.upload_cache import UploadCache
 from muster.daemon.threads import Lanes
 from muster.errors import MusterError
@@ -31,6 +32,7 @@ class SandboxContext:
     scratch: ScratchDisk
     lanes: Lanes  # By user, for their account and their volumes.
     server_addresses: Callable[[], str]  # As this node reaches them, with commas.
+    fetch: Fetch  # From the server, by path.
 
 
 class Sandbox:
@@ -39,13 +41,15 @@ class Sandbox:
         self._order, self._context = order, context
         self._has_files = bool(order.upload or order.hosts or order.script is not None)
         self._scratch = Scratch(scratch_root, order.attempt_id)
+        self._secrets = Secrets(order)
         self._may_have_files = self._has_files  # An attempt that was adopted may.
         self.node_env: dict[str, str] = {}  # What only this node can tell.
         self._knows_account = not accounts.may_need_account(order)
 
     @property
     def needs_preparing(self) -> bool:
-        return bool(self._has_files or self._order.image or not self._knows_account)
+        order = self._order
+        return bool(self._has_files or order.image or order.secrets or not self._knows_account)
 
     @property
     def default_env(self) -> dict[str, str]:
@@ -73,6 +77,7 @@ class Sandbox:
         if container := self.container:
             shared = [*self.volumes, *[scratch.host_file] * bool(order.hosts)]
             shared += [scratch.script] * (order.script is not None)
+            shared += self._secrets.files.values()
             return container.run_command(argv, self._env(), self.workdir, shared, cgroup)
         return argv, self.default_env | self._env()
 
@@ -93,7 +98,9 @@ class Sandbox:
         if order.hosts and not order.image and "MUSTER_TOKEN" in env:  # Or it could not launch.
             interface = env.get(_GLOO_VARIABLE, "").partition(",")[0]
             env = mpirun_variables(order.grant, self._scratch.host_file, interface, env) | env
-        return env if order.own_variables is None else with_list_of_given(env, order.own_variables)
+        if order.own_variables is not None:
+            env = with_list_of_given(env, order.own_variables)
+        return env | self._secrets.variables()
 
     async def look_up_account(self) -> None:
         if not self._knows_account:
@@ -123,9 +130,12 @@ class Sandbox:
         await self.look_up_interface()
         if container := self.container:
             await container.pull(context.node)
+        if order.secrets:
+            await self._secrets.prepare(context.fetch, self.account)
 
     async def clear(self, *, ended_well: bool) -> str:
-        """Removes the container and scratch files. Returns a note of any that the job wrote."""
+        """Removes secrets, container and scratch files. Returns a note of what the job wrote."""
+        self._secrets.remove()
         if self._order.image and not ended_well:
             with contextlib.suppress(MusterError, OSError):
                 await self.look_up_account()

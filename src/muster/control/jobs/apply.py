@@ -12,7 +12,7 @@ from muster.control.jobs.kinds import kind_of
 from muster.control.jobs.kinds.service import Service
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
-from muster.control.users import limits, site_rules
+from muster.control.users import limits, secrets, site_rules
 from muster.control.users.access import Caller
 from muster.errors import Refused
 from muster.model import defaults
@@ -105,6 +105,7 @@ def _plans(cluster: Cluster, wanted: Sequence[Wanted], by: Caller) -> list[Appli
             plan.action, plan.id = "created", None
         if plan.action not in ("unchanged", "scaled"):
             site_rules.check_ceilings(cluster, spec, by)
+            secrets.check_present(cluster, spec, users[0])
             _check_dependencies(scope, spec, plan)
         siblings[spec.name] = Sibling(spec.kind, plan.id)
     return [plans[name] for name in by_name]

@@ -10,7 +10,7 @@ from muster.control.jobs.orders import stop_attempt
 from muster.control.jobs.requests import resolve
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
-from muster.control.users import limits, quotas, site_rules, uploads
+from muster.control.users import limits, quotas, secrets, site_rules, uploads
 from muster.control.users.access import Caller
 from muster.errors import Refused
 from muster.model import defaults
@@ -54,6 +54,7 @@ def submit(
             "another name.",
         )
     site_rules.check_ceilings(cluster, spec, by)
+    secrets.check_present(cluster, spec, by.user)
     dependencies.check(scope, spec, spec.dependencies)
     if must_fit and (why := never_fits(cluster, spec, by)):
         raise Refused(Reason.NEVER_FITS, why)
@@ -123,17 +124,37 @@ def update(cluster: Cluster, job: Service, spec: JobSpec, by: Caller, siblings: 
         rollout.begin_if_due(cluster, job)
 
 
-def scale(cluster: Cluster, reference: str, count: int) -> LiveJob:
+def restart(cluster: Cluster, reference: str, by: Caller) -> LiveJob:
+    """Replaces a service's instances as an update would, by a copy of its present version."""
+    job = _live_service(cluster, reference, "restarted; `muster requeue` starts a task afresh")
+    record = job.record
+    if record.after:
+        words = f"{record.name} waits for other jobs, and its instances will be new after them"
+        raise Refused(Reason.DEPENDENCY, words)
+    limits.check_may_add(cluster, record.owner, [job.spec])
+    job.add_version(new := job.latest.but(number=max(job.versions) + 1))
+    rollout.begin(cluster, job, new.number, record.count)
+    announce(cluster, job, new.number)
+    cluster.events.of_job(record, "changed", "operator", f"{by.user} restarted it")
+    return job
+
+
+def _live_service(cluster: Cluster, reference: str, deed: str) -> Service:
     job = cluster.jobs.find(reference)
     name = job.record.name
     if not isinstance(job, Service):
-        raise Refused("not_a_service", f"{name} is a task, and only a service can be scaled")
+        raise Refused("not_a_service", f"{name} is a task, and only a service can be {deed}")
     if job.record.stop_requested:
         raise Refused("job_stopped", f"{name} was stopped. Start it with `muster rerun {name}`.")
     if job.finished:
         raise Refused(
             "job_failed", f"{name} has failed. Start it again with `muster rerun {name}`."
         )
+    return job
+
+
+def scale(cluster: Cluster, reference: str, count: int) -> LiveJob:
+    job = _live_service(cluster, reference, "scaled")
     if (job.spec.has_own_volumes or job.latest.spec.has_own_volumes) and count > MAX_OWN_VOLUMES:
         raise Refused("too_many", f"with a volume for each index, the most is {MAX_OWN_VOLUMES}")
     job.record.next_count = None

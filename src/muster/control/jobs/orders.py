@@ -165,6 +165,7 @@ def _order(cluster: Cluster, attempt: Attempt, hardware: Hardware, session: Sess
         requeue=spec.requeue,
         see_all_gpus=spec.see_all_gpus,
         wrapper=spec.wrapper,
+        secrets={variable: use.is_file for variable, use in spec.secret_uses.items()},
         token=cluster.users.attempt_tokens.text_for(attempt.id) if spec.credential else None,
         own_volumes=tuple(
             variable

@@ -43,6 +43,7 @@ class Jobs(Registry[LiveJob]):
         self.names = Names(records, batch)
         self.preemptible: dict[str, LiveJob] = {}  # Those that have, or had, such a version.
         self.volume_users: dict[str, LiveJob] = {}  # Likewise.
+        self.secret_users: dict[str, LiveJob] = {}  # Likewise.
         self.count_of, self.bytes_of = Counter[str](), Counter[str]()  # By owner.
         self.referenced_names = ReferencedNames()
         self._leaving: list[LiveJob] = []  # Finished, and here until the step ends.
@@ -108,6 +109,8 @@ class Jobs(Registry[LiveJob]):
             self.preemptible[job_id] = job
         if any(spec.volumes for spec in specs):
             self.volume_users[job_id] = job
+        if any(spec.secrets for spec in specs):
+            self.secret_users[job_id] = job
         self.mark_named(self.referenced_names.add(job_id, job.requests.values()))
 
     def finish(self, job: LiveJob) -> None:
@@ -269,7 +272,7 @@ class Jobs(Registry[LiveJob]):
         self.names.admit(job.record)
 
     def _dismiss(self, job: LiveJob) -> None:
-        for index in (self._items, self.volume_users, self.preemptible):
+        for index in (self._items, self.volume_users, self.secret_users, self.preemptible):
             index.pop(job.record.id, None)
         self.names.dismiss(job.record)
 

@@ -1,10 +1,10 @@
-"""What is kept for users: their tokens, quotas and uploads, and the answers to their requests."""
+"""What is kept for users: tokens, quotas, secrets, uploads, and the answers to their requests."""
 
 from collections import OrderedDict
 
 from muster.control.state.batch import Batch
 from muster.control.state.stored import Records, StoredTable
-from muster.model.records import Answer, Certificates, Quota, Role, Table, Token, Upload
+from muster.model.records import Answer, Certificates, Quota, Role, Secret, Table, Token, Upload
 from muster.model.tokens import derived_token, hash_of, pin_of
 
 _OVERHEAD_BYTES = 400  # Of an answer, beside its body.
@@ -57,9 +57,10 @@ class Users:
         self.tokens = StoredTable(Table.TOKENS, Token, records, batch)
         self.attempt_tokens = AttemptTokens(records)
         self.quotas = StoredTable(Table.QUOTAS, Quota, records, batch)
+        self.secrets = StoredTable(Table.SECRETS, Secret, records, batch)
         self.uploads = StoredTable(Table.UPLOADS, Upload, records, batch)
         self.answers = Answers(records, batch, now)
 
     def as_stored(self) -> object:
         tokens = dict(self.tokens) | self.attempt_tokens.valid
-        return tokens, dict(self.quotas), dict(self.uploads), set(self.answers)
+        return tokens, dict(self.quotas), dict(self.secrets), dict(self.uploads), set(self.answers)

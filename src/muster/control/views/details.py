@@ -7,7 +7,7 @@ from msgspec.structs import asdict
 
 from muster.control.jobs.orders import log_file_of
 from muster.control.state.cluster import Cluster
-from muster.control.users import usage
+from muster.control.users import secrets, usage
 from muster.control.users.access import Caller
 from muster.control.views.jobs import job_view
 from muster.model.api.jobs import Granted, InstanceView, JobDetails, Used
@@ -15,7 +15,7 @@ from muster.model.records import Job, Totals, Version
 from muster.model.wording import about_size
 
 # A health check may be a command too.
-_PRIVATE_KEYS = ("command", "wrapper", "script", "each", "env", "health")
+_PRIVATE_KEYS = ("command", "wrapper", "script", "each", "env", "secrets", "health")
 
 
 def details_of(
@@ -64,6 +64,7 @@ def details_of(
         used=used,
         granted=granted,
         hints=_hints(used, granted),
+        old_secrets=secrets.with_old_values(cluster, job) if job and reader.owns(record) else {},
     )
 
 

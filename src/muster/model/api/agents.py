@@ -20,3 +20,11 @@ CONTROL = Route(
 )
 LOGS = Route(f"GET {LOGS_PATH}", NoneType, bytes, "Logs", _JOINED, status=101, internal=True)
 UPLOAD = Route(f"GET {AGENT_PATH}/{{key}}", NoneType, bytes, "An upload", _JOINED, internal=True)
+SECRET_VALUES = Route(
+    "GET /v1/agent/secrets/{attempt}",
+    NoneType,
+    dict[str, bytes],
+    "An attempt's secrets, by their variables",
+    _JOINED,
+    internal=True,
+)

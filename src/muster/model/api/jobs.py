@@ -102,6 +102,7 @@ class JobDetails(JobView, kw_only=True):
     used: Used = field(default_factory=Used)
     granted: Granted
     hints: list[str] = []
+    old_secrets: dict[str, list[int]] = {}  # By name, the indexes that started before its change.
 
 
 class QueueEntry(Struct, kw_only=True):
@@ -259,6 +260,7 @@ STOP = Route("POST /v1/jobs/{job}/stop", StopBody, JobView, "Begin to stop a job
 RERUN = Route("POST /v1/jobs/{job}/rerun", RerunBody, JobView, "Submit a finished job again", USERS)
 UPDATE = Route("POST /v1/jobs/{job}/update", UpdateBody, JobView, "Change a live job", USERS)
 REQUEUE = Route("POST /v1/jobs/{job}/requeue", RequeueBody, JobView, "Start a task afresh", USERS)
+RESTART = Route("POST /v1/jobs/{job}/restart", NoneType, JobView, "Restart a service", USERS)
 HOLD = Route("POST /v1/jobs/{job}/hold", NoneType, JobView, "Start no more of a job", USERS)
 RELEASE = Route("POST /v1/jobs/{job}/release", ReleaseBody, JobView, "Release a held job", USERS)
 DELETE = Route("DELETE /v1/jobs/{job}", NoneType, JobView, "Stop a job and remove it", USERS)

@@ -118,6 +118,8 @@ class Order(Struct, frozen=True, omit_defaults=True):
     see_all_gpus: bool = False
     token: str | None = None  # For the command to reach the server with.
     wrapper: tuple[str, ...] = ()  # It is run instead, with the command as further arguments.
+    # By variable, whether it is a file. Orders are stored, so the node fetches the values apart.
+    secrets: dict[str, bool] = {}
 
     @property
     def program(self) -> str:

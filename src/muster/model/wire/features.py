@@ -20,6 +20,7 @@ FEATURES = (
     "see_all_gpus",
     "credential",
     "wrapper",
+    "secrets",
 )
 # What an agent can be asked later, of any attempt. It states these among its features.
 NEW_TIME_LIMITS, STREAMS = "new_time_limits", "streams"

@@ -104,6 +104,11 @@ async def requeue(request: web.Request, body: api.RequeueBody) -> Encoded[JobVie
     return await _command(request, changes.requeue, caller_of(request), indexes)
 
 
+@routes.handles(api.RESTART)
+async def restart(request: web.Request) -> Encoded[JobView]:
+    return await _command(request, commands.restart, caller_of(request))
+
+
 @routes.handles(api.HOLD)
 async def hold(request: web.Request) -> Encoded[JobView]:
     return await _command(request, changes.hold, caller_of(request))
