@@ -6,11 +6,12 @@ from collections import Counter
 from tests.simulation.bug_storm import BugStorm
 from tests.simulation.change_storm import ChangeStorm
 from tests.simulation.disk_storm import DiskStorm
+from tests.simulation.every_node_storm import EveryNodeStorm
 from tests.simulation.provider_storm import ProviderStorm
 from tests.simulation.storm import Storm
 from tests.simulation.team_storm import TeamStorm
 
-KINDS = (Storm, ProviderStorm, TeamStorm, BugStorm, DiskStorm, ChangeStorm)
+KINDS = (Storm, ProviderStorm, TeamStorm, BugStorm, DiskStorm, ChangeStorm, EveryNodeStorm)
 
 
 class Broken(AssertionError):

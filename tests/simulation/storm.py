@@ -380,7 +380,7 @@ class Storm(World):
     def _is_quiet(self):
         return all(
             job_views.is_ready(self.cluster, job)
-            and sum(map(len, job.attempts.values())) == job.record.count
+            and sum(map(len, job.attempts.values())) == job.wanted_count
             for job in self.cluster.jobs.values()
         ) and not any(
             node.keepers[one].stopping for node in self.nodes.values() for one in node.alive()

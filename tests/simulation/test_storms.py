@@ -22,6 +22,7 @@ from muster.model.states import Reason
 from tests.simulation.bug_storm import BugStorm
 from tests.simulation.change_storm import ChangeStorm
 from tests.simulation.disk_storm import DiskStorm
+from tests.simulation.every_node_storm import EveryNodeStorm
 from tests.simulation.provider_storm import ProviderStorm
 from tests.simulation.simulator import Broken, simulate
 from tests.simulation.storm import Storm
@@ -53,6 +54,11 @@ def test_failing_disks_make_nothing_run_twice(seed):
 @pytest.mark.parametrize("seed", range(SEEDS // 2))
 def test_changes_to_live_jobs_reach_keepers_and_lose_nothing(seed):
     assert simulate(seed, ChangeStorm)["heal"] == 1
+
+
+@pytest.mark.parametrize("seed", range(SEEDS // 4))
+def test_each_node_ends_up_with_one_instance(seed):
+    assert simulate(seed, EveryNodeStorm)["heal"] == 1
 
 
 def test_a_seed_always_gives_the_same_storm():

@@ -33,7 +33,7 @@ _ONLY_FOR = {
     **dict.fromkeys(("time", "retries", "parallel", "gang", "indexes", "each"), "task"),
     **dict.fromkeys(("stdin", "tty", "requeue", "continuations", "warn"), "task"),
     **dict.fromkeys(("not_before", "numbered"), "task"),
-    **dict.fromkeys(("health", "update", "exclusive"), "service"),
+    **dict.fromkeys(("health", "update", "exclusive", "every_node"), "service"),
 }
 _BARE = JobSpec("", "")
 
@@ -100,6 +100,8 @@ def read_job(document: object) -> JobSpec:
         raise BadValue(("after",), "one job is given with two conditions")
     if spec.gang:
         _check_gang(spec)
+    if spec.every_node:
+        _check_every_node(spec, cast(dict[str, object], document))
     _check_placement(spec)
     if spec.health:
         spec = replace(spec, health=_checked_health(spec.health, spec))
@@ -197,6 +199,18 @@ def _check_gang(spec: JobSpec) -> None:
         raise BadValue(("volumes",), "a gang cannot have a volume for each index")
     if len(spec.port_numbers) > 32:
         raise BadValue(("ports",), "a gang has a port of its own, and can have 31 more")
+
+
+def _check_every_node(spec: JobSpec, document: dict[str, object]) -> None:
+    words = "with 'every_node', 'placement.nodes' and 'tolerate' alone say where it runs"
+    if not is_absent(document.get("count")):
+        raise BadValue(("count",), f"{words}; remove this")
+    for key in ("exclusive", "volumes"):
+        if getattr(spec, key):
+            raise BadValue((key,), "a service with 'every_node' cannot have this")
+    for key in ("spread", "apart_from", "near", "prefer", "strategy"):
+        if getattr(spec.placement, key):
+            raise BadValue(("placement", key), f"{words}; remove this")
 
 
 def _check_placement(spec: JobSpec) -> None:

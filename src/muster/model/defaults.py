@@ -23,7 +23,7 @@ _FIRST: Document = {
     **dict.fromkeys(("exclusive", "revocable", "preemptible", "gang", "stdin", "tty"), False),
     "requeue": False,
     "continuations": 0,
-    **dict.fromkeys(("see_all_gpus", "credential", "head_only", "numbered"), False),
+    **dict.fromkeys(("see_all_gpus", "credential", "head_only", "numbered", "every_node"), False),
     "priority": 0,
     "grace": "30s",
     "retries": 0,

@@ -382,6 +382,7 @@ class Instance(Struct, omit_defaults=True, gc=False):
     continued: int = 0  # How many of its `continuations` it has had.
     doubts: int = 0  # Doubtful ends in a row. See `control.jobs.excuses`.
     failed_on: FailedOn = {}
+    node: str = ""  # If it can run on this one only.
 
     def forget_failures(self) -> None:
         self.failures, self.not_before, self.last_failure, self.failed_on = 0, None, None, {}

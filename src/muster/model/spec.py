@@ -229,6 +229,7 @@ class JobSpec(Section, frozen=True):
     head_only: bool = False
     numbered: bool = False
     secrets: Secrets = ()
+    every_node: bool = False
 
     @property
     def cpu_milli(self) -> int:

@@ -176,6 +176,21 @@ class Engine:
         feasible = int(np.count_nonzero(scores != UNFIT)) + len(found)
         return Decision(table.generation, reported, table.count, feasible, found)
 
+    def decide_on(self, node: str, request: Request) -> Decision | None:
+        """As `decide`, for work that can go to this node only."""
+        if not self.fits_on(node, request):
+            return None
+        table, only = self.table, [Candidate(node, 0, [])]
+        return Decision(table.generation, table.report_stamps[table.rows[node]], 1, 1, only)
+
+    def misses_on(self, node: str, request: Request) -> list[str]:
+        """In words, what keeps it from this node."""
+        row, filters = self.table.rows[node], self.cache.entry(request.shape).filters
+        usage = Usage(self.table, row)
+        refusing = [r for r in filters + self._plan(request).filters if not r.passes(usage)]
+        words = [rule.miss(usage).message for rule in refusing]
+        return words or list(filter(None, [self._misfit(row, request.shape)]))
+
     def feasible(self, request: Request) -> list[str]:
         if not self.table.count:
             return []

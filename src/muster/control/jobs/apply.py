@@ -33,7 +33,7 @@ class Wanted:
         self._never_fits: dict[str, str | None] = {}  # By owner. It is only a warning.
 
     def differences(self, job: LiveJob | None) -> list[Difference]:
-        key = job and (job.record.id, job.latest.number, job.record.latest_count)
+        key = job and (job.record.id, job.latest.number, job.given_count)
         if key not in self._differences:
             self._differences[key] = list(_differences(job, self.spec))
         return list(self._differences[key])
@@ -225,7 +225,7 @@ def _differences(job: LiveJob | None, spec: JobSpec) -> Iterator[Difference]:
     old, old_meaning = dict[str, Any](), dict[str, Any]()
     if job:
         version = job.latest
-        old = _flat(version.given | {"kind": job.record.kind, "count": job.record.latest_count})
+        old = _flat(version.given | {"kind": job.record.kind, "count": job.given_count})
         # Either value will do for a key that was updated, so that `show -o yaml` is no change.
         old |= {
             key: value for key, value in _flat(version.changed).items() if new.get(key) == value

@@ -65,7 +65,7 @@ def submit(
     job.record.rerun_of, indexes = only or (None, [])
     job.record.indexes = spec.indexes or ""
     if like:
-        given = like.given | {"count": spec.count}
+        given = like.given | ({} if job.is_tied_to_nodes else {"count": spec.count})
         version = like.but(job_id=job_id, number=1, given=given, by_admin=by.admin, only=indexes)
     else:
         version = _version_of(job, 1, spec, by, upload)
@@ -155,6 +155,9 @@ def _live_service(cluster: Cluster, reference: str, deed: str) -> Service:
 
 def scale(cluster: Cluster, reference: str, count: int) -> LiveJob:
     job = _live_service(cluster, reference, "scaled")
+    if job.is_tied_to_nodes:
+        words = f"{job.record.name} runs on every node that its placement allows"
+        raise Refused("every_node", f"{words}; change that, and `muster apply` it")
     if (job.spec.has_own_volumes or job.latest.spec.has_own_volumes) and count > MAX_OWN_VOLUMES:
         raise Refused("too_many", f"with a volume for each index, the most is {MAX_OWN_VOLUMES}")
     job.record.next_count = None
@@ -210,7 +213,7 @@ def rerun(
     owner = Caller(
         record.owner, version.path, by.admin and (version.by_admin or by.user == record.owner)
     )
-    spec = replace(version.spec, count=record.count)
+    spec = replace(version.spec, count=job.given_count)
     return submit(cluster, spec, owner, upload=version.upload, only=only, like=version)
 
 

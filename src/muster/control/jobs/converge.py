@@ -58,7 +58,7 @@ def _converge_instance(cluster: Cluster, job: LiveJob, instance: Instance) -> No
         due.discard(index)
     for attempt in job.attempts.get(index, ()):
         if not is_wanted:
-            is_surplus = index >= job.record.count and not job.record.stop_requested
+            is_surplus = job.runs_until_stopped and not job.record.stop_requested
             stop_attempt(cluster, attempt, Reason.SCALED_DOWN if is_surplus else Reason.STOPPED)
         if attempt.stop_at and attempt.stop_at <= cluster.now:
             send_stop(cluster, attempt)

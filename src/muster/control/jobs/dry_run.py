@@ -20,6 +20,7 @@ from muster.scheduler.queue.fair_queue import Wait
 
 # A dry run holds up the server, so it tries no more instances than this.
 MAX_TRIAL_PLACEMENTS = 10_000
+_NOT_TRIED = ("not_tried", f"a dry run tries only {MAX_TRIAL_PLACEMENTS:,} instances")
 
 
 class Trial:
@@ -33,9 +34,13 @@ class Trial:
         if job := cluster.jobs.get(plan.id or ""):
             base = request_of(spec, job.record.version)
             wanted -= self._make_way(job, spec, plan.action)
+        if (kind := kind_of(spec)).is_tied_to_nodes:
+            wanted = len(nodes := kind.nodes_for(cluster, base))
         if plan.action != "scaled" and not self._is_free_to_start(spec, by):
             words = f"it runs after {', '.join(list(spec.dependencies)[:3])}"
             return Landing({}, wanted, Reason.DEPENDENCY, words)
+        if kind.is_tied_to_nodes:
+            return self._land_on(nodes, base)
         indexes = range(spec.count - wanted, spec.count)[
             : min(spec.parallel or wanted, self._budget)
         ]
@@ -63,6 +68,18 @@ class Trial:
                     self._cluster.engine.release(one.node, job.requests[one.version], one.grant)
         return staying
 
+    def _land_on(self, nodes: list[str], request: Request) -> Landing:
+        engine, tried = self._cluster.engine, nodes[: self._budget]
+        fitting = [node for node in tried if engine.fits_on(node, request)]
+        for node in fitting:
+            engine.take(node, request)
+        self._budget -= len(tried)
+        landed, left = dict.fromkeys(fitting, 1), len(nodes) - len(fitting)
+        if full := next((node for node in tried if node not in landed), None):
+            words = f"{full}: {'; '.join(engine.misses_on(full, request))}"
+            return Landing(landed, left, Reason.NO_ROOM, words)
+        return Landing(landed, left, *(_NOT_TRIED if left else (None, "")))
+
     def _land(self, spec: JobSpec, resolved: Iterable[Request | Wait], wanted: int) -> Landing:
         engine, nodes = self._cluster.engine, Counter[str]()
         avoid: Collection[str] = ()
@@ -83,5 +100,4 @@ class Trial:
             return Landing(nodes, 0, None, "")
         if nodes.total() == spec.parallel:
             return Landing(nodes, left, "parallel_limit", f"at most {spec.parallel} run at a time")
-        message = f"a dry run tries only {MAX_TRIAL_PLACEMENTS:,} instances"
-        return Landing(nodes, left, "not_tried", message)
+        return Landing(nodes, left, *_NOT_TRIED)

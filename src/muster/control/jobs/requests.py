@@ -16,10 +16,11 @@ from muster.scheduler.queue.fair_queue import Wait
 def request_for(cluster: Cluster, job: LiveJob, version: int, index: int) -> Request | Wait:
     """The instance's request, or why one of its volumes cannot be used."""
     spec, owner = job.versions[version].spec, job.record.owner
+    request = job.request_at(index, job.requests[version])
     if not (spec.volumes or owner in cluster.resources.reservers):
-        return job.requests[version]
+        return request
     by = Caller(owner, admin=job.versions[version].by_admin)
-    return resolve(cluster, job.requests[version], spec, by, index)
+    return resolve(cluster, request, spec, by, index)
 
 
 def resolve(

@@ -36,7 +36,7 @@ def begin(cluster: Cluster, job: "Service", number: int, count: int) -> None:
     record.next_version = record.next_count = None
     if proven and proven.version != number:
         record.rollout = Rollout(proven, _patience_s(job.versions[number], proven.start_s))
-    set_count(cluster, job, count)
+    set_count(cluster, job, record.count if job.is_tied_to_nodes else count)
 
 
 def begin_if_due(cluster: Cluster, job: "Service") -> None:

@@ -17,6 +17,9 @@ from muster.scheduler import gang
 from muster.scheduler.queue.backfill import BackfillReservation
 from muster.scheduler.queue.fair_queue import NO_LIMIT, QueueClass, Wait
 
+# What a job that is tied to nodes sleeps with. Each of its instances has a reason of its own.
+FOR_ITS_NODES = Wait(Reason.NO_ROOM, "its nodes have no room")
+
 
 def why_waiting(cluster: Cluster, job: LiveJob, index: int) -> Wait:
     """For an instance that needs an attempt: its obstacle, or else how it fares in the queue."""
@@ -28,6 +31,8 @@ def why_waiting(cluster: Cluster, job: LiveJob, index: int) -> Wait:
     request, key = request_for(cluster, job, version, index), job.queue_key(version, index)
     assert isinstance(request, Request)
     waiting = cluster.queue.class_of(job.record.owner, key)
+    if waiting and cluster.queue.asleep.get(waiting) is FOR_ITS_NODES:
+        return _why_not_on_its_node(cluster, job.instances[index].node, waiting.request)
     if waiting:
         is_untried = waiting not in cluster.queue.asleep
         wait = _never_starts(cluster, waiting) if is_untried else cluster.queue.asleep[waiting]
@@ -99,6 +104,12 @@ def wait_for(refusal: Refusal) -> Wait:
     if refusal.feasible:
         return Wait(Reason.QUEUED, "waiting for its turn")
     return Wait(refusal.reason, refusal.message)
+
+
+def _why_not_on_its_node(cluster: Cluster, node: str, request: Request) -> Wait:
+    if misses := cluster.engine.misses_on(node, request):
+        return Wait(Reason.NO_ROOM, f"{node}: {'; '.join(misses)}")
+    return Wait(Reason.RESERVED, f"the room on {node} is reserved for a job that has waited longer")
 
 
 def _never_starts(cluster: Cluster, waiting: QueueClass) -> Wait | None:

@@ -10,7 +10,7 @@ from muster.control.recovery import rollback_holds
 from muster.control.resources import reports
 from muster.control.state.cluster import Cluster, Timer
 from muster.control.state.live_node import LiveNode
-from muster.control.state.node_sync import show_scheduler
+from muster.control.state.node_sync import show_scheduler, tell_jobs_of
 from muster.errors import Refused
 from muster.model.states import Reason
 from muster.model.wording import about_time, counted
@@ -57,13 +57,20 @@ def enforce_deadline(cluster: Cluster, node: LiveNode) -> None:
         return
     if not cluster.recovery.unreported:
         for attempt in node.attempts.values():
-            stop_attempt(cluster, attempt, Reason.DRAINED)
+            if not cluster.jobs.of(attempt).is_tied_to_nodes:
+                stop_attempt(cluster, attempt, Reason.DRAINED)
         orphans.stop_all(cluster, node)
     again_at = cluster.now + cluster.settings.heartbeat_s  # For orphans that turn up later.
     cluster.set_timer(Timer(again_at, DRAIN_TIMER, node.record.name))
 
 
 def finish_drains(cluster: Cluster) -> None:
+    """Stops what is tied to a node once all else has left it, and then calls the node empty."""
+    for node in [] if cluster.recovery.unreported else cluster.nodes.draining.values():
+        left = node.attempts.values()
+        if not node.orphans and all(cluster.jobs.of(one).is_tied_to_nodes for one in left):
+            for attempt in left:
+                stop_attempt(cluster, attempt, Reason.DRAINED)
     for node in [n for n in cluster.nodes.draining.values() if not (n.attempts or n.orphans)]:
         name = node.record.name
         node.record = replace(node.record, scheduling="cordoned", drain_deadline=None)
@@ -105,6 +112,7 @@ def forget(cluster: Cluster, name: str, user: str, *, force: bool = False) -> No
     if name in cluster.recovery.awaited:
         rollback_holds.hold_jobs(cluster, "rolled_back")  # What it ran will never be known.
     cluster.engine.table.remove_node(name)
+    tell_jobs_of(cluster, name)
 
 
 def _changed(cluster: Cluster, node: LiveNode, deed: str, user: str, reason: str) -> LiveNode:

@@ -14,6 +14,7 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from functools import cached_property, partial
 
+from muster.control.jobs.waiting import FOR_ITS_NODES
 from muster.control.placement.preemption import instances_waiting, preempt_for
 from muster.control.placement.room import occupants_of, ways_to_bar, within_quota
 from muster.control.state.cluster import Cluster
@@ -124,8 +125,7 @@ class Planner:
 
     def _waiting_for_room(self) -> Iterator[tuple[Rank, QueueClass]]:
         for rank, waiting in self._cluster.queue.sleepers():
-            wait = self._cluster.queue.asleep[waiting]
-            if not (wait and wait.reason == Reason.QUOTA):
+            if may_be_planned_for(self._cluster.queue.asleep[waiting]):
                 yield rank, waiting
 
     def _reserved_from(self, waiting: QueueClass) -> dict[str, BackfillReservation]:
@@ -190,6 +190,11 @@ class Planner:
             _install(self._cluster, reservation)
             self._closed.clear()
         return reservation is not None
+
+
+def may_be_planned_for(wait: Wait | None) -> bool:
+    """Whether a class that sleeps with this would be helped by room on any node that suits it."""
+    return not (wait and (wait.reason == Reason.QUOTA or wait is FOR_ITS_NODES))
 
 
 def review(cluster: Cluster) -> None:

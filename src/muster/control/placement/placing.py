@@ -10,6 +10,7 @@ from muster.control.jobs import attempts
 from muster.control.jobs.converge import converge
 from muster.control.jobs.kinds.gang import STILL_ENDING
 from muster.control.jobs.orders import send_order
+from muster.control.jobs.waiting import FOR_ITS_NODES
 from muster.control.placement import backfill, within_quota
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
@@ -34,7 +35,10 @@ def place(cluster: Cluster) -> None:
         budget /= 4
     while budget > 0 and (first := cluster.queue.first()):
         turn = _Turn(cluster, planner, *first)
-        if not turn.sleep_like_another():
+        if turn.job.is_tied_to_nodes:
+            with turn.job.blame:
+                budget -= _SERVICE_COST * turn.try_its_nodes(budget / _SERVICE_COST)
+        elif not turn.sleep_like_another():
             budget -= _SERVICE_COST if turn.job.runs_until_stopped else turn.waiting.together
             with turn.job.blame:
                 turn.try_together() if turn.job.starts_together else turn.try_one()
@@ -120,6 +124,34 @@ class _Turn:
             planner.note_start(waiting, nodes)
             converge(cluster)
 
+    def try_its_nodes(self, most: float) -> int:
+        """Starts due instances, each on its own node, and returns how many it tried, at least 1.
+
+        They wait as one class, since 5,000 classes would cost every later step a look at each.
+        """
+        cluster, job, waiting, version = self._cluster, self.job, self.waiting, self._key.version
+        engine, tried = cluster.engine, 0
+        room = engine.room_by_row(waiting.request, self._planner.closed_to(waiting))
+        for index in list(job.due[version]):
+            node = job.instances[index].node
+            decision = room[engine.table.rows[node]] and engine.decide_on(node, waiting.request)
+            if not decision:
+                continue
+            if (tried := tried + 1) > max(most, 1):
+                break
+            asked = quotas.granted(filter(None, [engine.grant_on(node, waiting.request)]))
+            if cluster.users.quotas and self._is_over_quota(asked, index):
+                break
+            if not self._planner.lets_pass(self._key, waiting, [node]):
+                break
+            send_order(cluster, attempts.begin(cluster, job, version, index, decision))
+            self._planner.note_start(waiting, [node])
+        else:
+            if not tried:
+                cluster.queue.sleep(waiting, FOR_ITS_NODES)
+        converge(cluster)
+        return max(tried, 1)
+
     def _known(self, nodes: Iterable[str]) -> list[str]:
         return [name for name in nodes if name in self._cluster.nodes]
 
@@ -155,6 +187,8 @@ def _wake(cluster: Cluster) -> None:
                 return waiting.user in users or quotas.EVERYONE in users
             if wait and wait.reason == Reason.RESERVED and state.backfill_changed:
                 return True
+            if wait is FOR_ITS_NODES:
+                return nodes_changed or state.backfill_changed
             if wait == STILL_ENDING:
                 return nodes_changed
             return nodes_changed and fits_now(waiting.request, waiting.avoid)

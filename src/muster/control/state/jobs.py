@@ -44,6 +44,7 @@ class Jobs(Registry[LiveJob]):
         self.preemptible: dict[str, LiveJob] = {}  # Those that have, or had, such a version.
         self.volume_users: dict[str, LiveJob] = {}  # Likewise.
         self.secret_users: dict[str, LiveJob] = {}  # Likewise.
+        self.tied_to_nodes: dict[str, LiveJob] = {}
         self.count_of, self.bytes_of = Counter[str](), Counter[str]()  # By owner.
         self.referenced_names = ReferencedNames()
         self._leaving: list[LiveJob] = []  # Finished, and here until the step ends.
@@ -111,6 +112,8 @@ class Jobs(Registry[LiveJob]):
             self.volume_users[job_id] = job
         if any(spec.secrets for spec in specs):
             self.secret_users[job_id] = job
+        if job.is_tied_to_nodes:
+            self.tied_to_nodes[job_id] = job
         self.mark_named(self.referenced_names.add(job_id, job.requests.values()))
 
     def finish(self, job: LiveJob) -> None:
@@ -272,7 +275,8 @@ class Jobs(Registry[LiveJob]):
         self.names.admit(job.record)
 
     def _dismiss(self, job: LiveJob) -> None:
-        for index in (self._items, self.volume_users, self.secret_users, self.preemptible):
+        subsets = (self.volume_users, self.secret_users, self.preemptible, self.tied_to_nodes)
+        for index in (self._items, *subsets):
             index.pop(job.record.id, None)
         self.names.dismiss(job.record)
 

@@ -33,6 +33,8 @@ class Failures(NamedTuple):
 class LiveJob(ABC):
     runs_until_stopped: ClassVar[bool] = False  # Then nobody can count on its room coming free.
     starts_together: ClassVar[bool] = False  # Its instances are placed all at once, or not at all.
+    # Each instance has one node that it must run on, and that node's drain stops it last.
+    is_tied_to_nodes: ClassVar[bool] = False
 
     def __init__(self, record: Job) -> None:
         self.record = record
@@ -145,6 +147,25 @@ class LiveJob(ABC):
     def suits(cls, spec: JobSpec) -> bool:
         """Whether a job with this spec is of this kind."""
 
+    @classmethod
+    def nodes_for(cls, cluster: "Cluster", request: Request) -> list[str]:
+        """If it is tied to nodes, those that a new job with this request would run on."""
+        return []
+
+    @property
+    def given_count(self) -> int:
+        """The `count` that its file should have, which `scale` changes too."""
+        return self.record.latest_count
+
+    @property
+    def wanted_count(self) -> int:
+        """How many instances users are told that it has."""
+        return self.record.count
+
+    def is_vacant(self, index: int) -> bool:
+        """Whether this index is a gap among the others, which no listing should show."""
+        return False
+
     def set_up(self, cluster: "Cluster") -> None:
         """Makes the kind's own state, for a job that was just submitted or read from the store."""
 
@@ -199,6 +220,10 @@ class LiveJob(ABC):
         """Whether it goes before all other work. `index` is -1 for any of that version."""
         return False
 
+    def request_at(self, index: int, request: Request) -> Request:
+        """What this instance asks for, given what all of its version do."""
+        return request
+
     def queued_request(self, cluster: "Cluster", request: Request) -> Request:
         """What it waits as. Equal requests are one class in the queue."""
         return request
@@ -236,6 +261,9 @@ class LiveJob(ABC):
 
     def on_interrupted(self, cluster: "Cluster", reason: Reason, message: str) -> None:
         """Some of its attempts are about to be stopped through no fault of theirs."""
+
+    def on_node_changed(self, cluster: "Cluster", name: str) -> None:
+        """A node has joined, gone or changed. Only a job that is tied to nodes is told."""
 
     def on_node_unreachable(self, cluster: "Cluster", attempt: Attempt) -> None:
         """The node of an attempt has fallen silent. See `nodes.liveness`."""

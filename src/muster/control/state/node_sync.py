@@ -56,6 +56,12 @@ def show_scheduler(cluster: Cluster, node: LiveNode, cause: str) -> None:
     before = table.nodes[row] if row is not None and table.present[row] else None
     if cluster.engine.set_node(traits):
         record_change(cluster, node, cause, _difference(before, traits))
+        tell_jobs_of(cluster, traits.name)
+
+
+def tell_jobs_of(cluster: Cluster, name: str) -> None:
+    for job in cluster.jobs.tied_to_nodes.values():
+        job.on_node_changed(cluster, name)
 
 
 def record_change(cluster: Cluster, node: LiveNode, cause: str, message: str) -> None:

@@ -23,7 +23,7 @@ def details_of(
 ) -> JobDetails:
     spec, job = version.spec, cluster.jobs.get(record.id)
     document = version.document
-    if record.is_service and record.latest_count != spec.count:
+    if record.is_service and not spec.every_node and record.latest_count != spec.count:
         document = document | {"count": record.latest_count}
     hidden = [] if reader.owns(record) else [key for key in _PRIVATE_KEYS if key in document]
     totals, present, nodes = record.totals, [], {view.node for view in attempts if view.node}

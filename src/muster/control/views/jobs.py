@@ -25,7 +25,7 @@ from muster.scheduler.queue.fair_queue import Wait
 
 def job_view(cluster: Cluster, record: Job, reader: Caller = NOBODY) -> JobView:
     job = None if record.final_state else cluster.jobs[record.id]
-    running = len(job.attempts) if job else 0
+    running, count = (len(job.attempts), job.wanted_count) if job else (0, record.count)
     exit_code, reason, message = None, None, ""
     if record.final_state is JobState.STOPPED:
         exit_code, reason, message = EXIT_NOT_THE_JOB, str(Reason.STOPPED), "stopped on request"
@@ -39,20 +39,18 @@ def job_view(cluster: Cluster, record: Job, reader: Caller = NOBODY) -> JobView:
     else:
         exit_code = 0
     succeeded = record.round.succeeded if record.round and running else record.succeeded
-    idle = running == 0 and record.count > 0
+    idle = running == 0 and count > 0
     return JobView(
         id=record.id,
         name=record.name,
         kind=record.kind,
         owner=record.owner,
-        count=record.count,
+        count=count,
         state=record.final_state or (JobState.PENDING if idle else JobState.RUNNING),
         version=record.version,
-        pending=max(record.count - running - succeeded - record.failed - record.stopped, 0)
-        if job
-        else 0,
+        pending=max(count - running - succeeded - record.failed - record.stopped, 0) if job else 0,
         running=running,
-        healthy=_healthy_instances(cluster, job) if isinstance(job, Service) else 0,
+        healthy=len(_healthy_indexes(cluster, job)) if isinstance(job, Service) else 0,
         succeeded=succeeded,
         failed=record.failed,
         ready=job is not None and is_ready(cluster, job),
@@ -74,13 +72,8 @@ def is_ready(cluster: Cluster, job: LiveJob) -> bool:
     return (
         isinstance(job, Service)
         and not (record.stop_requested or record.after or job.updating or job.outdated)
-        and len(job.attempts) >= record.count
-        and _healthy_instances(cluster, job) == record.count
-        and all(
-            job.is_written_off(cluster, attempt)
-            for index in range(record.count, record.next_index)
-            for attempt in job.attempts.get(index, ())
-        )
+        and len(job.attempts) >= job.wanted_count
+        and job.has_all_healthy(cluster, _healthy_indexes(cluster, job))
     )
 
 
@@ -251,8 +244,8 @@ def _remark(cluster: Cluster, job: LiveJob, attempt: Attempt) -> str:
     return ""
 
 
-def _healthy_instances(cluster: Cluster, job: LiveJob) -> int:
-    return len({a.index for each in job.attempts.values() for a in each if is_serving(cluster, a)})
+def _healthy_indexes(cluster: Cluster, job: LiveJob) -> set[int]:
+    return {a.index for each in job.attempts.values() for a in each if is_serving(cluster, a)}
 
 
 def _trouble(cluster: Cluster, job: LiveJob, reader: Caller) -> tuple[str | None, str]:

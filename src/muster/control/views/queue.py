@@ -69,4 +69,4 @@ def _count_waiting(job: LiveJob) -> int:
     if record.stop_requested or (job.starts_together and job.attempts):
         return 0
     ended = record.succeeded + record.failed + record.stopped
-    return max(record.count - len(job.attempts) - ended, 0)
+    return max(job.wanted_count - len(job.attempts) - ended, 0)

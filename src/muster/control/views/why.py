@@ -24,10 +24,11 @@ ALL_INSTANCES_UP_TO = 5
 
 def telling_indexes(cluster: Cluster, record: Job) -> list[int]:
     """The indexes to explain: all of a few, or else the first waiting, placed and failed ones."""
+    job = cluster.jobs.get(record.id)
     if record.count <= ALL_INSTANCES_UP_TO:
-        return list(range(record.count))
+        return [index for index in range(record.count) if not (job and job.is_vacant(index))]
     chosen = {record.lowest_failure.index} if record.lowest_failure else set()
-    if job := cluster.jobs.get(record.id):
+    if job:
         begun = [i for i in job.instances if i < record.count and _waits(cluster, job, i)]
         waiting = begun or list(range(record.next_index, record.count)[:1])
         chosen.update(sorted(waiting)[:1], sorted(job.attempts)[:1])
@@ -69,11 +70,11 @@ def why(
         key = job.queue_key(job.version_of(index), index)
         if waiting := cluster.queue.class_of(record.owner, key):
             answer.queue = _turn(cluster, job, key, waiting)
-            refusal = cluster.engine.explain(waiting.request)
+            refusal = cluster.engine.explain(request := job.request_at(index, waiting.request))
             reason = why_waiting(cluster, job, index).reason
             if reason in (Reason.NO_ROOM, Reason.NEVER_FITS) and not refusal.feasible:
                 answer.refusal, residents = refusal, partial(_residents, cluster)
-                answer.nearest = cluster.engine.nearest(waiting.request, residents)
+                answer.nearest = cluster.engine.nearest(request, residents)
     return answer
 
 
@@ -83,7 +84,7 @@ def _turn(cluster: Cluster, job: LiveJob, key: QueueKey, waiting: QueueClass) ->
     position, wait = queue.position(user, key), queue.asleep.get(waiting)
     is_head = queue.head_of(waiting) == key
     reservation = plan = cluster.scheduling.backfill_reservations.get(waiting) if is_head else None
-    if plan is None and position == 1 and not (wait and wait.reason == Reason.QUOTA):
+    if plan is None and position == 1 and backfill.may_be_planned_for(wait):
         plan = backfill.forecast(cluster, waiting)
     start_at = max(plan.start_at, cluster.now) if plan else NO_LIMIT
     return Turn(

@@ -158,6 +158,8 @@ async def instances_page(
         ended = {attempt.index: attempt for attempt in found}
     items, is_left_out = [], await outcomes.left_out_of(loop, record)
     for index in range(start, end):
+        if job and job.is_vacant(index):
+            continue
         if is_left_out(index):
             items.append(job_views.unstarted_view(record, index, was_left_out=True))
         elif job and record.round and job.attempts and index in ended and index not in job.attempts:
@@ -253,7 +255,7 @@ def _unfinished(
     count = 0 if record.stop_requested else record.count
     is_dense = 2 * len(job.instances) > record.next_index  # Then a page need not sort them all.
     for index in range(start, record.next_index) if is_dense else sorted(job.instances):
-        if index < start or index not in job.instances:
+        if index < start or index not in job.instances or job.is_vacant(index):
             continue
         if index in job.attempts or (index < count and not (record.round and job.attempts)):
             yield job_views.live_instance_view(cluster, job, index, reader)

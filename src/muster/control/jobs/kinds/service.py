@@ -175,6 +175,15 @@ class Service(LiveJob):
         assert without_successor == self.without_successor
         assert due == {(version, index) for version, each in self.due.items() for index in each}
 
+    def has_all_healthy(self, cluster: Cluster, healthy: set[int]) -> bool:
+        """Whether these indexes are the ones that it wants, and it counts on no other attempt."""
+        return len(healthy) == self.wanted_count and all(
+            self.is_written_off(cluster, attempt)
+            for index in self.attempts
+            if not self.wants(index)
+            for attempt in self.attempts[index]
+        )
+
     def must_stop_first(self, instance: Instance, old: list[Attempt]) -> bool:
         """Whether old and new may not overlap: two writers would spoil what is in a volume."""
         spec = self.versions[instance.version].spec
