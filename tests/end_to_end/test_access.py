@@ -47,7 +47,7 @@ WHO_MAY = {
             *("POST /v1/jobs", "POST /v1/apply", "GET /v1/jobs/x/logs", "DELETE /v1/jobs/x"),
             *("POST /v1/jobs/x/scale", "POST /v1/jobs/x/stop", "POST /v1/jobs/x/rerun"),
             *("POST /v1/jobs/x/update", "POST /v1/jobs/x/hold", "GET /v1/jobs/x/stream"),
-            *("POST /v1/jobs/x/requeue", "POST /v1/jobs/x/restart"),
+            *("POST /v1/jobs/x/requeue", "POST /v1/jobs/x/restart", "POST /v1/jobs/x/trigger"),
             *("GET /v1/secrets", "PUT /v1/secrets/x", "DELETE /v1/secrets/x"),
             *("POST /v1/volumes", "POST /v1/volumes/x/grow", "DELETE /v1/volumes/x"),
             *("POST /v1/jobs/x/release", "PUT /v1/uploads/x", "PUT /v1/uploads/x/x"),

@@ -8,10 +8,20 @@ from tests.simulation.change_storm import ChangeStorm
 from tests.simulation.disk_storm import DiskStorm
 from tests.simulation.every_node_storm import EveryNodeStorm
 from tests.simulation.provider_storm import ProviderStorm
+from tests.simulation.schedule_storm import ScheduleStorm
 from tests.simulation.storm import Storm
 from tests.simulation.team_storm import TeamStorm
 
-KINDS = (Storm, ProviderStorm, TeamStorm, BugStorm, DiskStorm, ChangeStorm, EveryNodeStorm)
+KINDS = (
+    Storm,
+    ProviderStorm,
+    TeamStorm,
+    BugStorm,
+    DiskStorm,
+    ChangeStorm,
+    EveryNodeStorm,
+    ScheduleStorm,
+)
 
 
 class Broken(AssertionError):

@@ -8,6 +8,7 @@ from muster.agent.providers.journalled import Journalled
 from muster.control import bugs, load
 from muster.control.jobs import attempts
 from muster.control.jobs.kinds import gang
+from muster.control.jobs.kinds.schedule import Schedule
 from muster.control.jobs.kinds.service import Service
 from muster.control.jobs.orders import stop_attempt
 from muster.control.nodes import joining, liveness, orphans, roll_call
@@ -24,6 +25,7 @@ from tests.simulation.change_storm import ChangeStorm
 from tests.simulation.disk_storm import DiskStorm
 from tests.simulation.every_node_storm import EveryNodeStorm
 from tests.simulation.provider_storm import ProviderStorm
+from tests.simulation.schedule_storm import ScheduleStorm
 from tests.simulation.simulator import Broken, simulate
 from tests.simulation.storm import Storm
 from tests.simulation.team_storm import TeamStorm
@@ -59,6 +61,11 @@ def test_changes_to_live_jobs_reach_keepers_and_lose_nothing(seed):
 @pytest.mark.parametrize("seed", range(SEEDS // 4))
 def test_each_node_ends_up_with_one_instance(seed):
     assert simulate(seed, EveryNodeStorm)["heal"] == 1
+
+
+@pytest.mark.parametrize("seed", range(SEEDS // 4))
+def test_each_time_of_a_schedule_fires_at_most_once(seed):
+    assert simulate(seed, ScheduleStorm)["heal"] == 1
 
 
 def test_a_seed_always_gives_the_same_storm():
@@ -204,6 +211,11 @@ def hang_up_after_a_failed_commit(patch):
     patch.setattr(bugs, "keep_connections", lambda *arguments: None)
 
 
+def trust_a_record_that_was_put_back(patch):
+    patch.setattr(Schedule, "on_record_doubted", lambda *arguments: None)
+
+
+OF_SCHEDULES = {trust_a_record_that_was_put_back: "a time fired twice"}
 OF_DISKS = {
     trust_only_the_agent_s_store: "still runs|has not ended was pruned|up twice",
     hold_nothing_after_a_rollback: "ran more often|up twice",
@@ -240,12 +252,14 @@ OF_PROVIDERS = {
         *OF_PROVIDERS.items(),
         *OF_TEAMS.items(),
         *OF_DISKS.items(),
+        *OF_SCHEDULES.items(),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )
 def test_a_planted_fault_is_caught_and_told_with_its_seed(monkeypatch, plant, complaint):
     plant(monkeypatch)
     kinds = {ProviderStorm: OF_PROVIDERS, TeamStorm: OF_TEAMS, DiskStorm: OF_DISKS}
+    kinds[ScheduleStorm] = OF_SCHEDULES
     kind = next((kind for kind, plants in kinds.items() if plant in plants), Storm)
     for seed in range(SEEDS):
         try:

@@ -22,9 +22,9 @@ NOBODY = 65534
 PATIENCE_S = 60
 
 
-def eventually(probe):
+def eventually(probe, patience_s=PATIENCE_S):
     """The first true value that `probe` gives."""
-    deadline = time.monotonic() + PATIENCE_S
+    deadline = time.monotonic() + patience_s
     while not (value := probe()):
         assert time.monotonic() < deadline, f"never true: {probe.__code__}"
         time.sleep(0.02)

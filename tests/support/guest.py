@@ -23,7 +23,7 @@ PACKAGES = [
     *("aiohappyeyeballs", "aiohttp", "aiosignal", "attr", "click", "frozenlist", "httptools"),
     *("idna", "msgspec", "multidict", "muster", "numpy", "propcache", "psutil", "structlog"),
     *("pynvml", "yaml", "typing_extensions", "uvloop", "yarl", "cryptography", "_cffi_backend"),
-    "prometheus_client",
+    *("prometheus_client", "cronsim"),
 ]
 UNUSED = re.compile(r"/(tests?|idlelib|tkinter|lib2to3|ensurepip|config-[^/]*)/|\.opt-|\.a$")
 PYTHON = """#!/bin/sh

@@ -1,4 +1,4 @@
-"""`wait`, `scale`, `restart`, `update`, `hold`, `requeue`, `stop`, `rerun` and `delete`."""
+"""`wait`, and the commands that change a job."""
 
 import contextlib
 import time
@@ -224,6 +224,16 @@ def rerun(
     view = client.call(api.RERUN, body, job=job)
     part = f", for {view.count - view.succeeded:,} of {view.count:,}" if view.succeeded else ""
     report(output, view, f"{view.name} submitted again{part}")
+
+
+@click.command()
+@job_argument
+@output_option
+@client_options
+def trigger(client: AdminClient, job: str, output: str) -> None:
+    """Run a schedule now, and print the name of that run."""
+    view = client.call(api.TRIGGER, job=job)
+    report(output, view, view.name)
 
 
 @click.command()

@@ -167,6 +167,8 @@ def show_list(
 
 
 def tally(job: JobView) -> str:
+    if job.schedule:
+        return "on a schedule"
     if job.kind == "service":
         return f"{job.healthy}/{job.count} healthy"
     parts = [f"{job.succeeded}/{job.count} succeeded"]

@@ -6,7 +6,7 @@ import click
 
 from muster.cli.job_output import JobOutput
 from muster.cli.options import client_options, job_argument
-from muster.cli.output import write
+from muster.cli.output import complain, write
 from muster.cli.waiting import Narrator
 from muster.client.admin import AdminClient
 from muster.errors import NotFound
@@ -34,16 +34,25 @@ def logs(
     """Print the output of each instance's present or last attempt.
 
     The job's stdout goes to stdout and its stderr to stderr. With several instances, each line
-    starts with its index.
+    starts with its index. Of a schedule, it is that of the last run.
     """
     gc.enable()
-    printer = JobOutput(prefixed=False)
+    query = LogQuery(follow=follow, index=index, attempt=attempt, all=every, tail=tail)
+    return _print(client, job, query)
+
+
+def _print(client: AdminClient, job: str, query: LogQuery) -> int:
+    printer, index, attempt = JobOutput(prefixed=False), query.index, query.attempt
     unreadable: set[str] = set()
     narrator, any_output = Narrator(client), False
-    query = LogQuery(follow=follow, index=index, attempt=attempt, all=every, tail=tail)
     for event in client.calls.log_events(job, query):
         printer.take(event)
         any_output |= not isinstance(event, Progress)
+        if isinstance(event, Progress) and event.job.schedule:
+            if not ((run := event.job.schedule.last_run) and run.id):
+                raise NotFound(f"{job} has no run to show; {event.job.message}")
+            complain(f"this is the output of its last run, {run.name}")
+            return _print(client, run.id, query)
         if isinstance(event, Progress):
             printer.prefixed |= event.job.count != 1 and index is None
             waits = event.job.state == "pending" and event.job.reason != Reason.BACK_OFF

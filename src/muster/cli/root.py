@@ -22,7 +22,8 @@ _SECTIONS = {
     "Look": "lists.jobs lists.ps lists.queue show.show lists.nodes watch.endpoints "
     "topology.topology ui.ui",
     "Explain": "explain.why explain.history watch.events simulate.simulate",
-    "Change": "jobs.update jobs.hold jobs.requeue jobs.scale jobs.stop jobs.rerun jobs.delete",
+    "Change": "jobs.update jobs.hold jobs.requeue jobs.scale jobs.stop jobs.rerun "
+    "jobs.trigger jobs.delete",
     "Volumes and providers": "resources.volumes resources.volume resources.reserve "
     "resources.unreserve resources.operate resources.operations resources.abandon",
     "Run a cluster": "local.up local.down daemons.server daemons.agent kube.kube",

@@ -152,6 +152,8 @@ _SYNONYMS = {
     "environment": "env",
     "type": "kind",
     "timeout": "time",
+    "cron": "schedule",
+    "tz": "timezone",
     "cwd": "workdir",
     "mem": "memory",
     "gpus": "gpu",

@@ -21,6 +21,7 @@ from muster.model.spec import (
     MAX_GANG,
     MAX_OWN_VOLUMES,
     MAX_SPEC_BYTES,
+    SCHEDULE_KEYS,
     Command,
     Health,
     JobSpec,
@@ -32,7 +33,7 @@ from muster.model.wire.attempts import ID_PATTERN
 _ONLY_FOR = {
     **dict.fromkeys(("time", "retries", "parallel", "gang", "indexes", "each"), "task"),
     **dict.fromkeys(("stdin", "tty", "requeue", "continuations", "warn"), "task"),
-    **dict.fromkeys(("not_before", "numbered"), "task"),
+    **dict.fromkeys(("not_before", "numbered", "schedule"), "task"),
     **dict.fromkeys(("health", "update", "exclusive", "every_node"), "service"),
 }
 _BARE = JobSpec("", "")
@@ -80,6 +81,7 @@ def read_job(document: object) -> JobSpec:
     _check_log_file(spec.log_file)
     _check_input(spec)
     _check_secrets(spec)
+    _check_schedule(spec)
     for name, value in spec.env.items():
         _check_length(f"{name}={value}", ("env", name))
     if len({variable_for("PORT", name) for name in spec.port_numbers}) < max(
@@ -188,6 +190,19 @@ def _check_secrets(spec: JobSpec) -> None:
             raise BadValue(("secrets",), f"{name} cannot hold a secret; name another variable")
         if name in spec.env:
             raise BadValue(("secrets",), f"{name} is in 'env' too; remove it there")
+
+
+def _check_schedule(spec: JobSpec) -> None:
+    if spec.schedule is None:
+        for key in (key for key in SCHEDULE_KEYS if getattr(spec, key) is not None):
+            raise BadValue((key,), "this goes with 'schedule'")
+        return
+    from muster.model.timetable import Timetable, parse_zone  # Other jobs need not load these.
+
+    parse_each(spec.schedule, Timetable, ("schedule",))
+    parse_each(() if spec.timezone is None else spec.timezone, parse_zone, ("timezone",))
+    for key in (key for key in ("after", "not_before", "stdin", "tty") if getattr(spec, key)):
+        raise BadValue((key,), "a task with a 'schedule' cannot have this")
 
 
 def _check_gang(spec: JobSpec) -> None:

@@ -266,6 +266,24 @@ class Totals(Struct, frozen=True, array_like=True):
         )
 
 
+class Run(Struct, frozen=True, omit_defaults=True):
+    """What a schedule keeps of a job that it has submitted, or has tried to."""
+
+    at: float
+    id: str | None = None  # None if it was refused.
+    name: str = ""
+    final_state: JobState | None = None
+    message: str = ""
+
+
+class Runs(Struct, omit_defaults=True):
+    """How far a schedule has got."""
+
+    settled_until: float  # No time up to this one will fire, whatever becomes of the clock.
+    last: Run | None = None
+    last_ended: Run | None = None
+
+
 MOST_LOG_NODES = 8
 
 
@@ -306,6 +324,8 @@ class Job(Struct, omit_defaults=True):
     called_off: list[tuple[int, int]] = []  # From `stop --index`: sorted spans, less their ends.
     stopped: int = 0  # Of those, how many ended so.
     totals: Totals = Totals()  # Of those that have ended.
+    runs: Runs | None = None  # Of a schedule.
+    submitted_by: str | None = None  # The id of its schedule.
 
     def __post_init__(self) -> None:
         lift_quote(self, "rolled_back", "rolled_back_quote")

@@ -20,6 +20,7 @@ MASTER_PORT = "master"  # The name of the port that a gang meets at.
 INDEX_MARK = "%i"
 LOG_FILE_FIELDS = ("job", "number", "index", "node")
 RECONNECT_S = 60.0  # Unless a job with `stdin` or `tty` says otherwise.
+SCHEDULE_KEYS = ("schedule", "timezone", "overlap", "catch_up")
 MAX_PRIORITY = 10**9
 MAX_SPEC_BYTES = 512 * 1024
 # Linux refuses to pass a program a longer argument or variable (MAX_ARG_STRLEN).
@@ -230,6 +231,10 @@ class JobSpec(Section, frozen=True):
     numbered: bool = False
     secrets: Secrets = ()
     every_node: bool = False
+    schedule: Annotated[str, Meta(max_length=400)] | None = None
+    timezone: Annotated[str, Meta(max_length=64)] | None = None
+    overlap: Literal["skip", "allow"] | None = None
+    catch_up: Duration | None = None
 
     @property
     def cpu_milli(self) -> int:
@@ -237,6 +242,11 @@ class JobSpec(Section, frozen=True):
         if self.resources.cores:
             return self.resources.cores * 1000
         return int(self.resources.cpu or (1000 if self.kind == "task" else 100))
+
+    @property
+    def sort(self) -> str:
+        """What to call it in a message. A schedule is a task, but unlike one it never succeeds."""
+        return "schedule" if self.schedule else self.kind
 
     @property
     def dependencies(self) -> dict[str, Condition]:

@@ -51,6 +51,7 @@ class Reason(StrEnum):
     HELD = "held"
     ON_HOLD = "on_hold"
     DEPENDENCY = "dependency"
+    SCHEDULED = "scheduled"
     NOT_BEFORE = "not_before"
     QUOTA = "quota"
     RESERVED = "reserved"

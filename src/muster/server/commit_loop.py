@@ -211,6 +211,7 @@ class CommitLoop:
         try:
             lack_of_room = await self._consult_store(inputs)
             self._cluster.now = self._now()
+            self._cluster.clock_set_by_s = time.time() - self._cluster.now
             store_trouble.note_room(self._cluster, lack_of_room)
             self._note_backlog(behind)
             for one in inputs:

@@ -53,7 +53,7 @@ def prepare(cluster: Cluster, wanted: Sequence[Wanted], by: Caller) -> None:
 def apply(cluster: Cluster, wanted: Sequence[Wanted], by: Caller) -> list[Applied]:
     plans, specs = _plans(cluster, wanted, by), [one.spec for one in wanted]
     by_name = {plan.name: plan for plan in plans}
-    siblings = {spec.name: Sibling(spec.kind, by_name[spec.name].id) for spec in specs}
+    siblings = {spec.name: Sibling(spec.sort, by_name[spec.name].id) for spec in specs}
     growing = [s for s in specs if by_name[s.name].action not in ("unchanged", "scaled")]
     if growing:  # Any refusal comes before any change.
         limits.check_may_add(cluster, by.user, growing)
@@ -62,7 +62,7 @@ def apply(cluster: Cluster, wanted: Sequence[Wanted], by: Caller) -> list[Applie
         if plan.action in ("created", "started"):
             new = commands.submit(cluster, spec, _submitter(cluster, spec, by), siblings=siblings)
             plan.id = siblings[spec.name].id = new.record.id
-        elif isinstance(job := _present(cluster, spec.name, by), Service):
+        elif (job := _present(cluster, spec.name, by)) and job.runs_until_stopped:
             job.record.rolled_back = ""  # File and service agree again.
             cluster.jobs.mark(job)
             if plan.action == "updated":
@@ -77,7 +77,7 @@ def apply(cluster: Cluster, wanted: Sequence[Wanted], by: Caller) -> list[Applie
 def dry_run(cluster: Cluster, wanted: Sequence[Wanted], by: Caller) -> list[Applied]:
     plans = _plans(cluster, wanted, by)
     siblings = {
-        one.spec.name: Sibling(one.spec.kind, plan.id)
+        one.spec.name: Sibling(one.spec.sort, plan.id)
         for one, plan in zip(wanted, plans, strict=True)
     }
     trial = Trial(cluster, siblings)
@@ -107,7 +107,7 @@ def _plans(cluster: Cluster, wanted: Sequence[Wanted], by: Caller) -> list[Appli
             site_rules.check_ceilings(cluster, spec, by)
             secrets.check_present(cluster, spec, users[0])
             _check_dependencies(scope, spec, plan)
-        siblings[spec.name] = Sibling(spec.kind, plan.id)
+        siblings[spec.name] = Sibling(spec.sort, plan.id)
     return [plans[name] for name in by_name]
 
 
@@ -171,11 +171,16 @@ def _plan(cluster: Cluster, wanted: Wanted, by: Caller) -> Applied:
 
 
 def _submitter(cluster: Cluster, spec: JobSpec, by: Caller) -> Caller:
-    """A service stays its owner's, even when an admin starts it again."""
+    """A service or schedule stays its owner's, even when an admin starts it again."""
     job = _present(cluster, spec.name, by)
-    if by.admin and isinstance(job, Service) and Service.suits(spec):
+    if by.admin and job and _stays_standing(job, spec):
         return replace(by, user=job.record.owner)
     return by
+
+
+def _stays_standing(job: LiveJob, spec: JobSpec) -> bool:
+    """Whether it runs until it is stopped, both as it is and as its file would have it."""
+    return job.runs_until_stopped and job.spec.sort == spec.sort
 
 
 def _is_same_directory(version: Version, spec: JobSpec, by: Caller) -> bool:
@@ -200,22 +205,22 @@ def _action(job: LiveJob | None, spec: JobSpec, changed: set[str]) -> str:
     name = spec.name
     if job is None:
         return "created"
-    is_service = isinstance(job, Service) and Service.suits(spec)  # Before and after.
+    is_standing = _stays_standing(job, spec)
     if job.finished:
-        if is_service:
+        if is_standing:
             return "started"
         return "created" if changed else "unchanged"
     if job.record.stop_requested:
         raise Refused("job_stopping", f"{name} is still stopping. Apply again when it has gone.")
     if not changed:
         return "unchanged"
-    if not is_service or type(job) is not kind_of(spec):
+    if not is_standing or type(job) is not kind_of(spec):
         raise Refused(
             "job_live",
-            f"{name} is a live {job.record.kind} and its {min(changed)} cannot change. Run "
+            f"{name} is a live {job.spec.sort} and its {min(changed)} cannot change. Run "
             f"`muster stop {name}` first. Nothing was applied.",
         )
-    return "scaled" if changed == {"count"} else "updated"
+    return "scaled" if changed == {"count"} and isinstance(job, Service) else "updated"
 
 
 def _differences(job: LiveJob | None, spec: JobSpec) -> Iterator[Difference]:

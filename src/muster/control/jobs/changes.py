@@ -45,7 +45,7 @@ def stop_indexes(cluster: Cluster, reference: str, indexes: Indexes) -> LiveJob:
     job = cluster.jobs.find(reference)
     record = job.record
     if job.runs_until_stopped or job.starts_together:
-        remedy = "`muster scale` it" if job.runs_until_stopped else "stop all of it"
+        remedy = "`muster scale` it" if record.is_service else "stop all of it"
         raise Refused("not_an_array", f"the instances of {record.name} cannot go singly; {remedy}")
     spans = _merged([*record.called_off, *_spans_of(record, indexes)])
     if len(spans) > MOST_LISTED:
@@ -63,7 +63,9 @@ def requeue(cluster: Cluster, reference: str, by: Caller, indexes: Indexes | Non
     job = _live(cluster, reference)
     record, name = job.record, job.record.name
     if job.runs_until_stopped or job.spec.stdin or job.spec.tty:
-        what = "is a service" if job.runs_until_stopped else "takes input, and so runs once"
+        what = (
+            f"is a {job.spec.sort}" if job.runs_until_stopped else "takes input, and so runs once"
+        )
         raise Refused("not_a_task", f"{name} {what}")
     if indexes and job.starts_together:
         raise Refused(
@@ -158,7 +160,9 @@ def _unbegun(record: Job, spans: list[tuple[int, int]]) -> int:
 def _check_resources(cluster: Cluster, job: LiveJob, spec: JobSpec, owner: Caller) -> None:
     record, name = job.record, job.record.name
     if job.runs_until_stopped:
-        raise Refused("not_a_task", f"{name} is a service; change its file, and `muster apply` it")
+        raise Refused(
+            "not_a_task", f"{name} is a {job.spec.sort}; change its file, and `muster apply` it"
+        )
     waiting = record.count - record.succeeded - record.failed - record.stopped - len(job.attempts)
     if not waiting or (job.starts_together and job.attempts):
         remedy = f"Stop it, and give them to `muster rerun {name}`"

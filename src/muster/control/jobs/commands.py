@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from muster.control.jobs import dependencies, retention, rollout
 from muster.control.jobs.dependencies import Scope, Siblings
 from muster.control.jobs.kinds import kind_of
+from muster.control.jobs.kinds.schedule import Schedule
 from muster.control.jobs.kinds.service import Service
 from muster.control.jobs.orders import stop_attempt
 from muster.control.jobs.requests import resolve
@@ -82,10 +83,34 @@ def submit(
     return job
 
 
+def submit_for(cluster: Cluster, parent: LiveJob, version: Version) -> LiveJob:
+    """Submits a job that another has asked for, under a name that no job has had."""
+    cluster.jobs.searched.setdefault(version.spec.name, set())
+    owner = Caller(parent.record.owner, version.path, version.by_admin)
+    job = submit(cluster, version.spec, owner, upload=version.upload, like=version)
+    job.record.submitted_by = parent.record.id
+    parent.on_submitted(cluster, job)
+    cluster.jobs.mark(parent)
+    return job
+
+
+def trigger(cluster: Cluster, reference: str) -> LiveJob:
+    """Submits a run of a schedule now, and returns it. Its own times stay as they are."""
+    job = cluster.jobs.find(reference)
+    name = job.record.name
+    if not isinstance(job, Schedule):
+        raise Refused("not_a_schedule", f"{name} has no schedule; `muster rerun` runs a job again")
+    if job.finished or job.record.stop_requested:
+        raise Refused("job_stopped", f"{name} was stopped. Start it with `muster rerun {name}`.")
+    if job.record.on_hold == "admin":
+        raise Refused(Reason.ON_HOLD, f"an admin has put {name} on hold")
+    return submit_for(cluster, job, job.run_now(cluster))
+
+
 def never_fits(cluster: Cluster, spec: JobSpec, by: Caller) -> str | None:
     """Why the job could not run even on an empty cluster, if that is so."""
     spec = site_rules.with_defaults(cluster, spec, by.user)
-    base, together = request_of(spec), spec.count if kind_of(spec).starts_together else 1
+    base, together = request_of(spec), spec.count if spec.gang else 1
     if why := quotas.never_allows(cluster, by.user, quotas.asked_by(base, together)):
         return f"{spec.name} cannot run: {why}"
     indexes = range(max(spec.count, 1) if spec.has_own_volumes else 1)
@@ -101,8 +126,21 @@ def never_fits(cluster: Cluster, spec: JobSpec, by: Caller) -> str | None:
     return None
 
 
-def update(cluster: Cluster, job: Service, spec: JobSpec, by: Caller, siblings: Siblings) -> None:
-    """Gives a live service a new version. Going back to one that still runs reuses its number."""
+def update(cluster: Cluster, job: LiveJob, spec: JobSpec, by: Caller, siblings: Siblings) -> None:
+    """Gives a live service or schedule a new version."""
+    if isinstance(job, Service):
+        return _update_service(cluster, job, spec, by, siblings)
+    assert isinstance(job, Schedule)
+    new = _version_of(job, job.record.version + 1, spec, by)
+    job.take_update(cluster, with_site_defaults(cluster, job, new))
+    cluster.jobs.index_versions(job)
+    return cluster.jobs.mark(job)
+
+
+def _update_service(
+    cluster: Cluster, job: Service, spec: JobSpec, by: Caller, siblings: Siblings
+) -> None:
+    """Going back to a version that still runs reuses its number."""
     record, new = job.record, with_site_defaults(cluster, job, _version_of(job, 0, spec, by))
     same = (n for n, old in job.versions.items() if replace(old.spec, count=spec.count) == new.spec)
     new.number = next((n for n in same if n != job.latest.number), max(job.versions) + 1)
@@ -143,7 +181,9 @@ def _live_service(cluster: Cluster, reference: str, deed: str) -> Service:
     job = cluster.jobs.find(reference)
     name = job.record.name
     if not isinstance(job, Service):
-        raise Refused("not_a_service", f"{name} is a task, and only a service can be {deed}")
+        raise Refused(
+            "not_a_service", f"{name} is a {job.spec.sort}, and only a service can be {deed}"
+        )
     if job.record.stop_requested:
         raise Refused("job_stopped", f"{name} was stopped. Start it with `muster rerun {name}`.")
     if job.finished:
@@ -199,8 +239,8 @@ def rerun(
     name = record.name
     if not job.finished:
         raise Refused("job_live", f"{name} has not finished. Run `muster stop {name}` first.")
-    if failed is not None and record.is_service:
-        raise Refused("not_a_task", f"{name} is a service; leave out --failed")
+    if failed is not None and job.runs_until_stopped:
+        raise Refused("not_a_task", f"{name} is a {job.spec.sort}; leave out --failed")
     if failed == []:
         raise Refused("none_failed", f"all of {name} succeeded; leave out --failed to run it again")
     only = (

@@ -6,12 +6,13 @@ nothing. So recovery needs no code of its own: a reload marks the jobs. What an 
 have is up to its job's kind (see `kinds`).
 """
 
-from muster.control.jobs import dependencies, retention
+from muster.control.jobs import commands, dependencies, retention
 from muster.control.jobs.orders import send_stop, stop_attempt
 from muster.control.jobs.requests import request_for
 from muster.control.jobs.waiting import obstacle
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
+from muster.errors import MusterError
 from muster.model.records import Instance
 from muster.model.request import Request
 from muster.model.states import JobState, Reason
@@ -75,6 +76,11 @@ def _converge_job(cluster: Cluster, job: LiveJob) -> None:
     if job.avoid_until:
         job.avoid_until = {node: at for node, at in job.avoid_until.items() if at > cluster.now}
     job.converge(cluster)
+    if version := job.next_submission(cluster):
+        try:
+            commands.submit_for(cluster, job, version)
+        except MusterError as refusal:
+            job.on_submitted(cluster, refusal)
     if (at := job.spec.not_before) and cluster.now < at.seconds != job.timer_at:
         job.timer_at = at.seconds
         cluster.mark_at(at.seconds, job)
@@ -107,5 +113,8 @@ def _finish(cluster: Cluster, job: LiveJob, state: JobState) -> None:
     cluster.scheduling.replacing.pop(record.id, None)
     cluster.batch.log("info", "job finished", job=record.name, id=record.id, state=str(state))
     dependencies.pass_on_result(cluster, job)
+    if (parent := cluster.jobs.get(record.submitted_by or "")) and not parent.finished:
+        parent.on_submission_finished(cluster, job)
+        cluster.jobs.mark(parent)
     if record.delete_requested:
         retention.delete(cluster, job)

@@ -51,7 +51,7 @@ def check(scope: Scope, spec: JobSpec, after: Iterable[str]) -> None:
     conditions = spec.dependencies
     for reference in after:
         other, sibling = scope.lookup(reference), scope.siblings.get(reference)
-        kind = sibling.kind if sibling else other and other.record.kind
+        kind = sibling.kind if sibling else other and other.spec.sort
         words = f"{spec.name} is to run after {reference}"
         if kind is None:
             raise Refused(
@@ -60,8 +60,8 @@ def check(scope: Scope, spec: JobSpec, after: Iterable[str]) -> None:
         if other and not scope.may_mean(reference, other):
             whose, remedy = other.record.owner, f"To wait for that, give {other.record.full_name}"
             raise Refused("bad_dependency", f"{words}, a name that only {whose} has. {remedy}.")
-        if kind == "service" and conditions[reference] == "succeeded":
-            raise Refused("bad_dependency", f"{words}, which is a service and so never succeeds")
+        if kind != "task" and conditions[reference] == "succeeded":
+            raise Refused("bad_dependency", f"{words}, which is a {kind} and so never succeeds")
 
 
 def of_update(scope: Scope, job: LiveJob, spec: JobSpec) -> list[str]:

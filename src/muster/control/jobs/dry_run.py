@@ -31,6 +31,8 @@ class Trial:
 
     def place(self, spec: JobSpec, base: Request, by: Caller, plan: Applied) -> Landing:
         cluster, wanted = self._cluster, spec.count
+        if spec.schedule:
+            return Landing({}, wanted, Reason.SCHEDULED, "it runs at the times of its schedule")
         if job := cluster.jobs.get(plan.id or ""):
             base = request_of(spec, job.record.version)
             wanted -= self._make_way(job, spec, plan.action)

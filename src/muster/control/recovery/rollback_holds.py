@@ -36,6 +36,7 @@ def begin(cluster: Cluster, *, is_restored: bool) -> None:
     if is_restored:
         cluster.batch.changes.delete(Table.META, "restored")
         _call_off_drains(cluster)
+        _doubt_jobs(cluster)
         if cluster.nodes:
             hold_jobs(cluster, "restored")
     if any(job.record.restore_hold == "restored" for job in cluster.jobs.values()):
@@ -111,15 +112,22 @@ def _hold_and_tell(cluster: Cluster, node: str | None, words: str) -> None:
 def hold_jobs(cluster: Cluster, why: Literal["restored", "rolled_back"]) -> int:
     """Holds each inherited job that could run something twice, and returns how many are held."""
     cluster.recovery.awaited.clear()
-    jobs = [cluster.jobs[job_id] for job_id in sorted(cluster.recovery.inherited)]
     jobs = [
         j
-        for j in jobs
+        for j in _doubt_jobs(cluster)
         if j.record.restore_hold or (j.may_run_twice() and not j.record.stop_requested)
     ]
     for job in jobs:
         _set_hold(cluster, job, why)
     return len(jobs)
+
+
+def _doubt_jobs(cluster: Cluster) -> list[LiveJob]:
+    """Tells the jobs that were read from the store, and returns them."""
+    jobs = [cluster.jobs[job_id] for job_id in sorted(cluster.recovery.inherited)]
+    for job in jobs:
+        job.on_record_doubted(cluster)
+    return jobs
 
 
 def release(

@@ -56,6 +56,7 @@ class Cluster:
         self.id = records.require(Table.META, "cluster_id", str)
         self.settings, self.rng, self.quarantine = settings, rng, quarantine
         self.now = self.stepped_at = self.started_at = now
+        self.clock_set_by_s = 0.0  # `now` never steps. Add this for what the wall clock reads.
         self.timers: list[Timer] = []  # A heap.
         self.batch = batch = Batch()
         # In words, or else empty. See `control.store_trouble`.

@@ -45,6 +45,7 @@ class Jobs(Registry[LiveJob]):
         self.volume_users: dict[str, LiveJob] = {}  # Likewise.
         self.secret_users: dict[str, LiveJob] = {}  # Likewise.
         self.tied_to_nodes: dict[str, LiveJob] = {}
+        self.schedules: dict[str, LiveJob] = {}
         self.count_of, self.bytes_of = Counter[str](), Counter[str]()  # By owner.
         self.referenced_names = ReferencedNames()
         self._leaving: list[LiveJob] = []  # Finished, and here until the step ends.
@@ -114,6 +115,8 @@ class Jobs(Registry[LiveJob]):
             self.secret_users[job_id] = job
         if job.is_tied_to_nodes:
             self.tied_to_nodes[job_id] = job
+        if job.spec.schedule:
+            self.schedules[job_id] = job
         self.mark_named(self.referenced_names.add(job_id, job.requests.values()))
 
     def finish(self, job: LiveJob) -> None:
@@ -276,7 +279,7 @@ class Jobs(Registry[LiveJob]):
 
     def _dismiss(self, job: LiveJob) -> None:
         subsets = (self.volume_users, self.secret_users, self.preemptible, self.tied_to_nodes)
-        for index in (self._items, *subsets):
+        for index in (self._items, *subsets, self.schedules):
             index.pop(job.record.id, None)
         self.names.dismiss(job.record)
 

@@ -11,6 +11,7 @@ from itertools import chain
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from muster.control.state.quarantine import Blame, Source
+from muster.errors import MusterError
 from muster.model.placement import request_of
 from muster.model.records import Attempt, DayOfUse, FailedOn, Instance, Job, Version
 from muster.model.request import Request
@@ -191,6 +192,21 @@ class LiveJob(ABC):
         has_unstarted = record.next_index < record.count or len(self.attempts) < len(self.instances)
         spec = self.spec
         return bool(has_unstarted or spec.retries or spec.requeue or spec.continuations)
+
+    def on_record_doubted(self, cluster: "Cluster") -> None:
+        """The record that it was read from may lack what happened before this server began."""
+
+    # Jobs that it submits.
+
+    def next_submission(self, cluster: "Cluster") -> Version | None:
+        """A job to submit now, for its owner. It is asked after each `converge`."""
+        return None
+
+    def on_submitted(self, cluster: "Cluster", outcome: "LiveJob | MusterError") -> None:
+        """That job has been made, or refused."""
+
+    def on_submission_finished(self, cluster: "Cluster", other: "LiveJob") -> None:
+        """One that it made has got its final state."""
 
     # How it waits.
 

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 
 from muster.control.state.batch import Batch
 from muster.control.state.live_node import LiveNode, Session
@@ -64,6 +65,10 @@ class Nodes(Registry[LiveNode]):
             self._batch.hang_up.append(connection)
             self._batch.topics.add(node.topic)
         return node
+
+    @property
+    def orphans_jobs(self) -> Iterable[str]:
+        return self._orphans.keys()
 
     def orphans_named(self, job: str) -> int:
         return self._orphans[job]

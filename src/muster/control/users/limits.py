@@ -11,6 +11,7 @@ from muster.model.wording import about_size
 MOST_JOBS = 100_000
 MOST_JOB_BYTES = 256 * 2**20
 MOST_OWN_INSTANCES = 25_000  # At once, since each is made in the step that submits it.
+MOST_SCHEDULES = 100
 MOST_ON_EVERY_NODE = 10  # Each has an instance for each node, even where that only waits.
 
 
@@ -20,11 +21,15 @@ def check_may_add(cluster: Cluster, user: str, specs: Sequence[JobSpec]) -> None
     if sum(spec.own_instances for spec in specs) > MOST_OWN_INSTANCES:
         words = f"one apply may have {MOST_OWN_INSTANCES:,} instances with volumes of their own"
         raise Refused("too_many", f"{words}. Apply these in parts.")
-    if new := {spec.name for spec in specs if spec.every_node}:
-        theirs = (job.record for job in cluster.jobs.tied_to_nodes.values() if not job.finished)
-        if len(new | {job.name for job in theirs if job.owner == user}) > MOST_ON_EVERY_NODE:
-            words = f"{user} may have at most {MOST_ON_EVERY_NODE} services with every_node"
-            raise Refused("too_many", f"{words}. Stop one first.")
+    for key, most, live in (
+        ("every_node", MOST_ON_EVERY_NODE, cluster.jobs.tied_to_nodes),
+        ("schedule", MOST_SCHEDULES, cluster.jobs.schedules),
+    ):
+        if new := {spec.name for spec in specs if getattr(spec, key)}:
+            records = (job.record for job in live.values() if not job.finished)
+            if len(new | {job.name for job in records if job.owner == user}) > most:
+                words = f"{user} may have at most {most} live jobs with `{key}`"
+                raise Refused("too_many", f"{words}. Stop one first.")
     count, size_bytes = cluster.jobs.count_of[user], cluster.jobs.bytes_of[user]
     if count + len(specs) > MOST_JOBS:
         limit = f"{MOST_JOBS:,} unfinished jobs"

@@ -7,13 +7,14 @@ from datetime import UTC, datetime
 from typing import Any
 
 from muster.control.jobs import dependencies
+from muster.control.jobs.kinds.schedule import Schedule
 from muster.control.jobs.kinds.service import Service
 from muster.control.jobs.lifecycle import Phase, phase_of, rules_for
 from muster.control.jobs.waiting import obstacle_to_job, why_waiting
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
 from muster.control.users.access import NOBODY, Caller
-from muster.control.views import cards
+from muster.control.views import cards, schedules
 from muster.control.views.nodes import grant_for_json, silence_in_words
 from muster.model.api.jobs import InstanceView, JobView
 from muster.model.records import Attempt, Job
@@ -39,7 +40,7 @@ def job_view(cluster: Cluster, record: Job, reader: Caller = NOBODY) -> JobView:
     else:
         exit_code = 0
     succeeded = record.round.succeeded if record.round and running else record.succeeded
-    idle = running == 0 and count > 0
+    idle = running == 0 and (count > 0 or not record.is_service)
     return JobView(
         id=record.id,
         name=record.name,
@@ -63,6 +64,7 @@ def job_view(cluster: Cluster, record: Job, reader: Caller = NOBODY) -> JobView:
         stopped=record.stopped,
         on_hold=job is not None and bool(record.on_hold),
         defaults=record.site_defaults,
+        schedule=schedules.schedule_view(cluster, record),
     )
 
 
@@ -254,6 +256,8 @@ def _trouble(cluster: Cluster, job: LiveJob, reader: Caller) -> tuple[str | None
     is_held = record.restore_hold and not record.stop_requested
     if (job.is_set_aside or is_held) and (wait := obstacle_to_job(cluster, job)):
         return wait
+    if isinstance(job, Schedule):
+        return schedules.status_of(job)
     if service and (wait := _trouble_of_service(cluster, service, reader)):
         return wait
     replacing = service.updating | service.without_successor if service else ()

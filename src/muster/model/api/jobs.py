@@ -11,6 +11,20 @@ from muster.model.spec import Count, IndexList
 from muster.model.uploads import Digest
 
 
+class RunView(Struct):
+    id: str | None  # None if it was refused.
+    name: str
+    submitted_at: datetime
+    state: str
+    message: str
+
+
+class ScheduleView(Struct):
+    next_at: datetime | None  # None once it has been stopped.
+    last_run: RunView | None
+    last_result: RunView | None  # The last run to end.
+
+
 class JobView(Struct, kw_only=True):
     id: str
     name: str
@@ -34,6 +48,7 @@ class JobView(Struct, kw_only=True):
     stopped: int = 0  # By `stop --index`.
     on_hold: bool = False
     defaults: dict[str, str] = {}  # Those that it got from its owner's quota.
+    schedule: ScheduleView | None = None
 
 
 class InstanceView(Struct, kw_only=True):
@@ -261,6 +276,7 @@ RERUN = Route("POST /v1/jobs/{job}/rerun", RerunBody, JobView, "Submit a finishe
 UPDATE = Route("POST /v1/jobs/{job}/update", UpdateBody, JobView, "Change a live job", USERS)
 REQUEUE = Route("POST /v1/jobs/{job}/requeue", RequeueBody, JobView, "Start a task afresh", USERS)
 RESTART = Route("POST /v1/jobs/{job}/restart", NoneType, JobView, "Restart a service", USERS)
+TRIGGER = Route("POST /v1/jobs/{job}/trigger", NoneType, JobView, "Run a schedule now", USERS)
 HOLD = Route("POST /v1/jobs/{job}/hold", NoneType, JobView, "Start no more of a job", USERS)
 RELEASE = Route("POST /v1/jobs/{job}/release", ReleaseBody, JobView, "Release a held job", USERS)
 DELETE = Route("DELETE /v1/jobs/{job}", NoneType, JobView, "Stop a job and remove it", USERS)

@@ -109,6 +109,11 @@ async def restart(request: web.Request) -> Encoded[JobView]:
     return await _command(request, commands.restart, caller_of(request))
 
 
+@routes.handles(api.TRIGGER)
+async def trigger(request: web.Request) -> Encoded[JobView]:
+    return await _command(request, commands.trigger)
+
+
 @routes.handles(api.HOLD)
 async def hold(request: web.Request) -> Encoded[JobView]:
     return await _command(request, changes.hold, caller_of(request))

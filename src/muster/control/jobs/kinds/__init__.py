@@ -2,13 +2,14 @@
 
 from muster.control.jobs.kinds.every_node import EveryNode
 from muster.control.jobs.kinds.gang import Gang
+from muster.control.jobs.kinds.schedule import Schedule
 from muster.control.jobs.kinds.service import Service
 from muster.control.jobs.kinds.task import Task
 from muster.control.state.live_job import LiveJob
 from muster.model.spec import JobSpec
 
 # The first that suits a spec is its kind.
-KINDS: tuple[type[LiveJob], ...] = (Gang, Task, EveryNode, Service)
+KINDS: tuple[type[LiveJob], ...] = (Schedule, Gang, Task, EveryNode, Service)
 
 
 def kind_of(spec: JobSpec) -> type[LiveJob]:
