@@ -5,16 +5,6 @@ import codecs
 import pytest
 
 
-@pytest.fixture
-def sh(slurm, request):
-    def run(script, **options):
-        return slurm.run(
-            "/bin/bash", "-c", script, cwd=slurm.work / request.node.name[:30], **options
-        )
-
-    return run
-
-
 def test_installing_replaces_only_its_own_files(slurm):
     slurm.muster("slurm", "install", slurm.bin)
     (theirs := slurm.work / "theirs").mkdir()
@@ -76,3 +66,16 @@ def test_partitions_and_constraints_choose_by_label(slurm, sh):
     """
     assert sh(script).stdout == "n3\nnot in main\n"
     agent.terminate()
+
+
+def test_every_condition_on_one_job_must_hold(sh):
+    script = """
+        j=$(sbatch --parsable -W -o /dev/null --wrap false)
+        for d in afterok:$j,afterany:$j afterany:$j,afterok:$j afternotok:$j,after:$j; do
+            sbatch -QW -o /dev/null -d $d --wrap true; echo $?
+        done
+        sbatch -d afternotok:$j,afterok:$j --wrap true
+    """
+    said = sh(script, status=1)
+    assert said.stdout.split() == ["1", "1", "0"]
+    assert "both afterok and afternotok" in said.stderr

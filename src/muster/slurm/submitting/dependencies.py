@@ -1,23 +1,26 @@
 """`--dependency` as Muster's `after`."""
 
 import re
+from collections import defaultdict
 
 from muster.client.admin import AdminClient
 from muster.errors import BadInput, NotFound
 from muster.model.api.summaries import SummariesQuery
 
-_CONDITIONS = {"afterok": "", "afterany": ":any", "afternotok": ":failed", "after": ":started"}
+# Each of the first two implies the third, and that the last.
+_CONDITIONS = {"afterok": "", "afternotok": ":failed", "afterany": ":any", "after": ":started"}
 _PROBLEM = "Job dependency problem"
 
 
 def after(client: AdminClient, dependency: str, name: str) -> list[str]:
     if "?" in dependency:
         raise BadInput("--dependency with `?` is not supported; all of its parts must hold")
-    awaited: dict[str, str] = {}  # Each job's condition, by id.
+    awaited = defaultdict[str, set[str]](set)  # Each job's conditions, by id.
     for part in filter(None, dependency.lower().split(",")):
         kind, *ids = part.split(":") if not part[0].isdecimal() else ("afterany", part)
         if part == "singleton":
-            awaited = dict.fromkeys(_namesakes(client, name), ":any") | awaited
+            for job in _namesakes(client, name):
+                awaited[job].add("afterany")
         elif kind == "aftercorr":
             raise BadInput("aftercorr is not supported; use afterok, or do both in one script")
         elif kind not in _CONDITIONS or not ids:
@@ -25,8 +28,15 @@ def after(client: AdminClient, dependency: str, name: str) -> list[str]:
                 f"{_PROBLEM}: expected one of {', '.join(_CONDITIONS)} and ids, in {part}"
             )
         for job in ids:
-            awaited[_id_of(client, job)] = _CONDITIONS[kind]
-    return [job + condition for job, condition in awaited.items()]
+            awaited[_id_of(client, job)].add(kind)
+    return [job + _strictest(kinds) for job, kinds in awaited.items()]
+
+
+def _strictest(kinds: set[str]) -> str:
+    """Muster takes one condition for each job."""
+    if kinds >= {"afterok", "afternotok"}:
+        raise BadInput(f"{_PROBLEM}: no job can meet both afterok and afternotok; use afterany")
+    return next(condition for kind, condition in _CONDITIONS.items() if kind in kinds)
 
 
 def _id_of(client: AdminClient, job: str) -> str:
