@@ -79,3 +79,28 @@ def test_every_condition_on_one_job_must_hold(sh):
     said = sh(script, status=1)
     assert said.stdout.split() == ["1", "1", "0"]
     assert "both afterok and afternotok" in said.stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("sbatch --test-only -p nosuch --wrap true", "invalid partition specified: nosuch"),
+        ("sbatch --test-only -x nosuch --wrap true", "Invalid node name specified: nosuch"),
+        ("sbatch -a 3-1 --wrap true", "specification: expected indexes"),
+        (r"printf '#!/bin/sh\rtrue\r' | sbatch", "use mac2unix"),
+        ("srun -n2 echo a : -n1 echo b", "a lone `:`"),
+        ("salloc -n2 : -n1 true", "a lone `:`"),
+    ],
+)
+def test_a_refusal_names_its_cause(sh, command, words):
+    assert words in sh(f"! {{ {command}; }}").stderr
+
+
+def test_the_ends_of_the_calendar_are_times_like_any_other(sh):
+    script = """
+        set -e
+        TZ=UTC-14 sbatch -QW -o /dev/null --begin=0001-01-01 --wrap true
+        j=$(TZ=UTC+12 sbatch --parsable --begin=9999-12-31T23:59 --wrap true)
+        squeue -h -j $j -o %r; scancel $j
+    """
+    assert sh(script).stdout == "BeginTime\n"

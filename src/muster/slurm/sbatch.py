@@ -3,7 +3,7 @@
 import os
 
 from muster.client.admin import AdminClient
-from muster.errors import BadInput, MusterError
+from muster.errors import BadInput, MusterError, Refused
 from muster.model.api import jobs as api
 from muster.model.states import Reason
 from muster.slurm.messages import say
@@ -28,7 +28,9 @@ def run(client: AdminClient, arguments: list[str]) -> int:
     document = job.document(os.path.abspath(path) if path else "", job.files())
     document |= {"script": script, "command": words[1:]}
     if "test-only" in options:
-        return _test(client, document)
+        with job.refusals_in_slurms_words():
+            _test(client, document)
+        return 0
     try:
         view = job.submit(document)
     except MusterError as error:
@@ -42,14 +44,15 @@ def run(client: AdminClient, arguments: list[str]) -> int:
     return _status_of(client, client.wait(view)) if "wait" in options else 0
 
 
-def _test(client: AdminClient, document: dict[str, object]) -> int:
+def _test(client: AdminClient, document: dict[str, object]) -> None:
     (applied,) = client.call(api.APPLY, api.ApplyBody((document,), dry_run=True))
     assert applied.landing
     nodes, message = applied.landing.nodes, applied.landing.message
+    if applied.landing.reason == Reason.NEVER_FITS:
+        raise Refused(Reason.NEVER_FITS, message)
     say(
         f"Job would start now on nodes {','.join(nodes)}" if nodes else f"Job would wait: {message}"
     )
-    return int(applied.landing.reason == Reason.NEVER_FITS)
 
 
 def _status_of(client: AdminClient, job: api.JobView) -> int:

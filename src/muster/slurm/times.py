@@ -5,6 +5,8 @@ from datetime import datetime, timedelta
 
 _UNITS_S = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86_400, "weeks": 604_800}
 _HOURS = {"midnight": 0, "elevenses": 11, "noon": 12, "fika": 15, "teatime": 16}
+# Times beyond these mean the same in practice, and Muster does not take all of them.
+_EARLIEST, _LATEST = datetime(1970, 1, 2), datetime(2999, 1, 1)
 
 
 def parse_limit(text: str) -> int | None:
@@ -26,11 +28,11 @@ def parse_moment(text: str, now: datetime, *, is_past: bool = False) -> datetime
     if found := re.fullmatch(r"now(?:([-+])([0-9]{1,9})([a-z]*))?", text):
         units = [s for name, s in _UNITS_S.items() if name.startswith(found[3] or "seconds")]
         if units and abs(seconds := int(f"{found[1] or ''}{found[2] or 0}") * units[0]) < 10**10:
-            return now + timedelta(seconds=seconds)
+            return max(now + timedelta(seconds=seconds), _EARLIEST)
     date, clock = _split(text, today)
     if date is None and clock is None:
         raise ValueError("expected a time such as 16:00, now+1hour or 2030-01-31T18:00")
-    moment = (date or today) + (clock or timedelta())
+    moment = min(max((date or today) + (clock or timedelta()), _EARLIEST), _LATEST)
     return moment + timedelta(days=1) if date is None and moment < now and not is_past else moment
 
 

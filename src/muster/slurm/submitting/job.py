@@ -164,7 +164,10 @@ class Job:
 def _array(text: str) -> tuple[str, int | None]:
     """The indexes, and how many may run at a time."""
     indexes, has_limit, limit = text.partition("%")
-    parse_indexes(indexes := indexes.strip("[]"))
+    try:
+        parse_indexes(indexes := indexes.strip("[]"))
+    except ValueError as error:
+        raise ValueError(f"expected {error}") from None
     return indexes, count(limit) if has_limit and limit != "0" else None
 
 

@@ -106,9 +106,13 @@ def flags_of(command: str) -> Flags:
 
 def parse(command: str, words: Iterable[str]) -> tuple[Given, list[str]]:
     try:
-        return flags_of(command).parse(words, stops_early=True)
+        given, others = flags_of(command).parse(words, stops_early=True)
     except BadInput as error:
         raise BadOption(f"{error.message}; see `{command} --help`") from None
+    if ":" in (others if command == "srun" else others[:1]):
+        remedy = "start each part by itself, or put the command in a script"
+        raise BadInput(f"a lone `:`, for a heterogeneous job, is not supported; {remedy}")
+    return given, others
 
 
 def from_variables(command: str, prefix: str) -> Given:

@@ -37,6 +37,8 @@ def read(path: str | None) -> str:
         raise BadInput("Batch script contains a NUL character; save it as text in UTF-8")
     if "\r\n" in text:
         raise BadInput(r"Batch script contains DOS line breaks (\r\n); use dos2unix")
+    if "\r" in text.partition("\n")[0]:
+        raise BadInput(r"Batch script has old Mac line breaks (\r); use mac2unix")
     if not text.startswith("#!"):
         words = "The first line must start with #! followed by the path to an interpreter"
         raise BadInput(f"This does not look like a batch script. {words}, such as #!/bin/sh")
