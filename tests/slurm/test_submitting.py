@@ -104,3 +104,7 @@ def test_the_ends_of_the_calendar_are_times_like_any_other(sh):
         squeue -h -j $j -o %r; scancel $j
     """
     assert sh(script).stdout == "BeginTime\n"
+
+
+def test_salloc_names_its_job_interactive(sh):
+    assert sh("salloc -Q printenv SLURM_JOB_NAME").stdout == "interactive\n"

@@ -19,7 +19,7 @@ def run(client: AdminClient, arguments: list[str]) -> int:
         return known.show_help("salloc", "[COMMAND [ARGUMENT...]]")
     options = known.combine(known.from_variables("salloc", "SALLOC"), given)
     is_quiet, is_attended = "quiet" in options, "no-shell" not in options
-    job = Job(client, options, os.path.basename(argv[0]) if argv else "interactive")
+    job = Job(client, options, "interactive")
     argv = argv or [os.environ.get("SHELL") or "/bin/sh"]
     holder = Holder(client, job, argv[0], is_attended=is_attended)
     allocation = holder.wait_for_start(is_quiet=is_quiet)
