@@ -1,6 +1,7 @@
 """What the recordings cannot show, since Slurm does otherwise or has nothing like it."""
 
 import codecs
+import re
 
 import pytest
 
@@ -108,3 +109,11 @@ def test_the_ends_of_the_calendar_are_times_like_any_other(sh):
 
 def test_salloc_names_its_job_interactive(sh):
     assert sh("salloc -Q printenv SLURM_JOB_NAME").stdout == "interactive\n"
+
+
+@pytest.mark.parametrize("flags", ["-o logs/%j", "-e logs/%j --open-mode=append", "-i logs/in"])
+def test_a_file_that_cannot_be_opened_is_named(slurm, sh, flags):
+    said = sh(f"sbatch --parsable -W {flags} --wrap true", status=1)
+    assert ("there is no directory" in said.stderr) == ("%j" in flags)
+    shown = slurm.muster("show", said.stdout.strip()).stdout
+    assert re.search(r"State .*cannot \w+ \S+/logs/", shown), shown

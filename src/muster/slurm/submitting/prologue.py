@@ -72,14 +72,13 @@ def _redirections(files: Files, name: str, is_array: bool) -> Iterator[str]:
 
         return '"' + "".join(map(text_of, patterns.parts_of(pattern))) + '"'
 
-    # Both streams append, so that neither overwrites the other or a step's output.
-    for pattern in (
-        {} if files.appends else dict.fromkeys(filter(None, (files.output, files.error)))
-    ):
-        yield f": >{path(pattern)}"
-    for sign, pattern in (("2>>", files.error), (">>", files.output), ("<", files.input)):
+    # Both streams append, so that neither overwrites the other or a step's output. The shell's
+    # complaint must reach Muster's log, so standard error is last. Muster quotes it after a 126.
+    emptied = dict.fromkeys(() if files.appends else (files.output, files.error))
+    streams = (("exec >>", files.output), ("exec <", files.input), ("exec 2>>", files.error))
+    for action, pattern in (*((": >", each) for each in emptied), *streams):
         if pattern:
-            yield f"exec {sign}{path(pattern)}"
+            yield f"command {action}{path(pattern)} || exit 126"
 
 
 def _quoted(text: str) -> str:
