@@ -90,6 +90,10 @@ def test_every_condition_on_one_job_must_hold(sh):
         ("sbatch -a 3-1 --wrap true", "specification: expected indexes"),
         (r"printf '#!/bin/sh\rtrue\r' | sbatch", "use mac2unix"),
         ("srun -n2 echo a : -n1 echo b", "a lone `:`"),
+        ("srun -N2 --gpus=1 true", "less than one for each of 2 nodes"),
+        ("srun --mem-per-gpu=1G true", "--mem-per-gpu needs GPUs"),
+        ("srun --ntasks-per-gpu=2 true", "--ntasks-per-gpu needs GPUs"),
+        ("srun -n3 --gpus=1 --ntasks-per-gpu=2 true", "too few GPUs"),
         ("salloc -n2 : -n1 true", "a lone `:`"),
     ],
 )

@@ -21,7 +21,7 @@ _VARIABLES = {
 _OUTSIDE_A_JOB = {"SLURM_NTASKS": "ntasks", "SLURM_NNODES": "nodes"}
 _OF_THE_ALLOCATION = (
     *("nodes", "ntasks", "ntasks-per-node", "nodelist", "exclude", "time", "gres", "gpus"),
-    *("gpus-per-node", "mem"),
+    *("gpus-per-node", "ntasks-per-gpu", "mem"),
 )
 
 

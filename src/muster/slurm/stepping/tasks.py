@@ -11,7 +11,14 @@ from muster.slurm.messages import say, warn
 from muster.slurm.stepping.allocations import Allocation
 from muster.slurm.stepping.shares import CARDS, CPUS, Shares
 from muster.slurm.submitting import environment
-from muster.slurm.submitting.layout import generic_resources, gpus, mebibytes, node_range, spread
+from muster.slurm.submitting.layout import (
+    TWO_BINDINGS,
+    generic_resources,
+    gpus,
+    mebibytes,
+    node_range,
+    spread,
+)
 from muster.slurm.submitting.options import count, distribution, read
 
 _RETRY_S = 0.25
@@ -36,6 +43,11 @@ class Step:
             raise self._refusal(f"{min(strangers)} is not one of its nodes")
         self._required = [n for n, name in enumerate(names) if name in listed]
         self._allowed = [n for n, name in enumerate(names) if name not in excluded]
+        self._gpus, self._gpus_per_node = (
+            read(options, name, gpus) for name in ("gpus", "gpus-per-node")
+        )
+        if (resources := read(options, "gres", generic_resources)) is not None:
+            self._gpus_per_node = resources.get("gpu", ("", 0))
         self.tasks_per_node = self._count_tasks(len(names))
         most, asked = self.tasks_per_node[0], read(options, "cpus-per-task", count)
         inherited = allocation.number("CPUS_PER_TASK")
@@ -47,6 +59,9 @@ class Step:
             raise self._refusal("More processors requested than permitted")
         if 0 < allocation.number("MEM_PER_NODE") < (read(options, "mem", mebibytes) or 0):
             raise self._refusal("Memory required by task is not available")
+        self._tasks_per_card = read(options, "ntasks-per-gpu", count) or (
+            0 if "gpus-per-task" in options else allocation.number("NTASKS_PER_GPU")
+        )
         self._cards_per_task, self._cards_per_node = self._count_cards()
 
     def place(self, shares: Shares | None) -> list[Task]:
@@ -57,18 +72,21 @@ class Step:
                 say("step creation temporarily disabled, retrying (Requested nodes are busy)")
             has_told = True
             time.sleep(_RETRY_S)
-        each = self._cards_per_task
         by_node = [
-            [
-                Task(node, n, own[n * each : (n + 1) * each] if own and each else own)
-                for n in range(tasks)
-            ]
+            [Task(node, n, self._cards_of(n, own)) for n in range(tasks)]
             for (node, own), tasks in zip(cards.items(), self.tasks_per_node, strict=True)
         ]
         way = read(self._options, "distribution", distribution)
         if (way or self._allocation.variables.get("SLURM_DISTRIBUTION")) == "cyclic":
             return [task for task in chain.from_iterable(zip_longest(*by_node)) if task]
         return list(chain.from_iterable(by_node))
+
+    def _cards_of(self, local_id: int, cards: list[int] | None) -> list[int] | None:
+        """A task's, among those that the step has on its node."""
+        if cards and self._tasks_per_card:
+            return [cards[local_id // self._tasks_per_card % len(cards)]]
+        each = self._cards_per_task
+        return cards[local_id * each : (local_id + 1) * each] if cards and each else cards
 
     def _take(self, shares: Shares | None) -> dict[int, list[int] | None] | None:
         """The nodes, each with its cards. Those with the most CPUs free are chosen."""
@@ -111,6 +129,9 @@ class Step:
         if not 0 < nodes <= len({*self._allowed, *self._required}):
             raise self._refusal(f"Only allocated {len(self._allowed)} nodes, asked for {nodes}")
         tasks = read(options, "ntasks", count) or (per_node or 0) * nodes
+        if not tasks and (per_card := read(options, "ntasks-per-gpu", count)):
+            on_each = self._gpus_per_node[1] if self._gpus_per_node else self._cards
+            tasks = per_card * (self._gpus[1] if self._gpus else on_each * nodes)
         if not tasks and nodes == all_nodes and allocation.number("NTASKS"):
             as_in_job = environment.unrepeated(allocation.variables.get("SLURM_TASKS_PER_NODE", ""))
             if len(as_in_job) == nodes and sum(as_in_job) == allocation.number("NTASKS"):
@@ -125,11 +146,17 @@ class Step:
         """For each task, or else zero; and for each node, or else None for all."""
         options, tasks = self._options, self.tasks_per_node
         per_task, in_all, per_node = (
-            read(options, f"gpus{s}", gpus) for s in ("-per-task", "", "-per-node")
+            read(options, "gpus-per-task", gpus),
+            self._gpus,
+            self._gpus_per_node,
         )
-        if (resources := read(options, "gres", generic_resources)) is not None:
-            per_node = resources.get("gpu", ("", 0))
+        if per_task and self._tasks_per_card:
+            raise BadInput(TWO_BINDINGS)
+        if in_all and 0 < in_all[1] < len(tasks):
+            raise self._refusal(f"--gpus is less than one for each of its {len(tasks)} nodes")
         on_each = per_node[1] if per_node else -(-in_all[1] // len(tasks)) if in_all else None
+        if self._tasks_per_card and on_each is None:
+            on_each = min(-(-tasks[0] // self._tasks_per_card), self._cards or 1)
         each = per_task[1] if per_task else self._allocation.number("GPUS_PER_TASK")
         if each and not per_task and (on_each is not None or each * tasks[0] > self._cards):
             each = 0  # The job's does not suit this step.

@@ -14,6 +14,7 @@ from muster.slurm.submitting.nodes import Nodes, Size
 from muster.slurm.submitting.options import count, one_of, read
 
 NO_SUCH_NODES = "Requested node configuration is not available"
+TWO_BINDINGS = "--ntasks-per-gpu and --gpus-per-task are mutually exclusive"
 
 
 @dataclass
@@ -83,6 +84,10 @@ class Planner:
         self._model = next((each[0] for each in asked if each and each[0]), "")
         if self._cpus_per_gpu and self._cpus_per_task:
             raise BadInput("--cpus-per-gpu and --cpus-per-task are mutually exclusive")
+        if self._tasks_per_gpu and self._gpus_per_task:
+            raise BadInput(TWO_BINDINGS)
+        if self._tasks_per_gpu and self._gpus_per_node and not self._per_node:
+            self._per_node = self._tasks_per_gpu * self._gpus_per_node
         if self._gpus and not (self._tasks or self._per_node):
             by_task = self._gpus // self._gpus_per_task if self._gpus_per_task else None
             self._tasks = self._gpus * self._tasks_per_gpu if self._tasks_per_gpu else by_task
@@ -92,6 +97,7 @@ class Planner:
         if exclusive in ("user", "mcs"):
             raise BadInput(f"--exclusive={exclusive} is not supported; use plain --exclusive")
         layout = self._layout_on(self._node_count())
+        self._check_gpus(layout)
         if exclusive is not None or 0 in self._memory.values():
             layout.is_alone = True
             whole = min(self._sizes_that_hold(layout.size), default=layout.size)
@@ -100,6 +106,20 @@ class Planner:
             if 0 in self._memory.values():
                 layout.size = layout.size._replace(memory_mib=whole.memory_mib)
         return layout
+
+    def _check_gpus(self, layout: Layout) -> None:
+        if 0 < self._gpus < layout.nodes:
+            raise BadInput(f"--gpus={self._gpus} is less than one for each of {layout.nodes} nodes")
+        if not layout.size.gpus:
+            for name in self._options.keys() & ("mem-per-gpu", "ntasks-per-gpu"):
+                raise BadInput(f"--{name} needs GPUs; ask for them with --gpus or --gres")
+            if self._cpus_per_gpu:
+                warn("--cpus-per-gpu has no effect: the job asks for no GPUs")
+        if (
+            self._tasks_per_gpu
+            and layout.tasks_per_node[0] > self._tasks_per_gpu * layout.size.gpus
+        ):
+            raise BadInput(f"there are too few GPUs for --ntasks-per-gpu={self._tasks_per_gpu}")
 
     def _node_count(self) -> int:
         given, listed = read(self._options, "nodes", node_range), len(self._nodes.required)
@@ -116,6 +136,7 @@ class Planner:
         if self._gpus and self._gpus_per_node and not given:
             return -(-self._gpus // self._gpus_per_node)
         most = min(high, self._tasks or high) if high else self._tasks or self._gpus
+        most = min(most, self._gpus or most)
         if most <= low or (self._per_node and not high):
             return low
         counts = range(low, min(most, len(self._nodes.eligible)) + 1)
@@ -132,6 +153,8 @@ class Planner:
         per_node = self._per_node or (self._tasks_per_gpu or 0) * on_each or None
         tasks = spread(self._tasks or nodes * (per_node or 1), nodes, self._per_node)
         on_each = max(on_each, self._gpus_per_task * tasks[0])
+        if self._tasks_per_gpu and not on_each and (self._tasks or per_node):
+            on_each = -(-tasks[0] // self._tasks_per_gpu)
         cpus = (self._cpus_per_task or 1) * (1 if "overcommit" in self._options else tasks[0])
         cpus = max(cpus, (self._cpus_per_gpu or 0) * on_each)
         memory = zip(self._memory.values(), (1, cpus, on_each), strict=True)
