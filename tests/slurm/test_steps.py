@@ -1,5 +1,7 @@
 """What `srun` gives its tasks, and what it refuses."""
 
+from shlex import quote
+
 import pytest
 
 CARDS = "sh -c 'echo $SLURM_PROCID:$SLURMD_NODENAME:$CUDA_VISIBLE_DEVICES'"
@@ -19,3 +21,8 @@ CARDS = "sh -c 'echo $SLURM_PROCID:$SLURMD_NODENAME:$CUDA_VISIBLE_DEVICES'"
 )
 def test_tasks_are_bound_to_cards(sh, command, tasks):
     assert sorted(sh(f"{command} {CARDS}").stdout.split()) == tasks.split()
+
+
+def test_a_step_s_nodelist_names_nodes_that_it_must_include(sh):
+    script = "for n in '' -n1; do srun $n -w n2 printenv SLURMD_NODENAME | sort | xargs; done"
+    assert sh(f"salloc -N2 --ntasks-per-node=1 -c2 sh -c {quote(script)}").stdout == "n1 n2\nn2\n"

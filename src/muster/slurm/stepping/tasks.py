@@ -124,8 +124,8 @@ class Step:
             read(options, "nodes", node_range),
             read(options, "ntasks-per-node", count),
         )
-        nodes = min(given[1], max(given[0], len(self._allowed))) if given else len(self._required)
-        nodes = max(nodes or len(self._allowed), len(self._required))
+        nodes = min(given[1], max(given[0], len(self._allowed))) if given else len(self._allowed)
+        nodes = max(nodes, len(self._required))
         if not 0 < nodes <= len({*self._allowed, *self._required}):
             raise self._refusal(f"Only allocated {len(self._allowed)} nodes, asked for {nodes}")
         tasks = read(options, "ntasks", count) or (per_node or 0) * nodes
@@ -137,7 +137,7 @@ class Step:
             if len(as_in_job) == nodes and sum(as_in_job) == allocation.number("NTASKS"):
                 return as_in_job
         tasks = tasks or allocation.number("NTASKS") or nodes
-        if tasks < nodes and (given or self._required):
+        if tasks < nodes and (given or tasks < len(self._required)):
             warn(f"can't run {tasks} processes on {nodes} nodes, setting nnodes to {tasks}")
         self._required = self._required[:tasks]
         return spread(tasks, min(nodes, tasks), per_node)
