@@ -1,10 +1,25 @@
 """What `srun` gives its tasks, and what it refuses."""
 
+import sys
 from shlex import quote
 
 import pytest
 
 CARDS = "sh -c 'echo $SLURM_PROCID:$SLURMD_NODENAME:$CUDA_VISIBLE_DEVICES'"
+# An `srun` whose minute is up once the file `ready` exists, and whose grace is a second.
+HASTY_SRUN = f"{sys.executable} -c " + quote("""
+import os, time, types
+from muster.slurm import main
+from muster.slurm.stepping import alarms
+
+def sleep(seconds):
+    while not os.path.exists("ready"):
+        time.sleep(0.05)
+    time.sleep(seconds != 60)
+
+alarms.time = types.SimpleNamespace(sleep=sleep)
+main.main("srun")
+""")
 
 
 @pytest.mark.parametrize(
@@ -26,3 +41,15 @@ def test_tasks_are_bound_to_cards(sh, command, tasks):
 def test_a_step_s_nodelist_names_nodes_that_it_must_include(sh):
     script = "for n in '' -n1; do srun $n -w n2 printenv SLURMD_NODENAME | sort | xargs; done"
     assert sh(f"salloc -N2 --ntasks-per-node=1 -c2 sh -c {quote(script)}").stdout == "n1 n2\nn2\n"
+
+
+@pytest.mark.parametrize(("flag", "on_term"), [("", "exit 0"), ("", "")])
+def test_a_step_ends_and_fails_at_its_time_limit(sh, flag, on_term):
+    task = f"trap '{on_term}' TERM; echo $$ >pid; touch ready; while :; do sleep 0.1; done"
+    job = f"""
+        {HASTY_SRUN} -t 1 {flag} sh -c {quote(task)}; echo exit $?
+        while kill -0 $(cat pid); do sleep 0.1; done
+    """
+    said = sh(f"sbatch -QW -o out --wrap {quote(job)}; cat out").stdout
+    assert "DUE TO TIME LIMIT" in said
+    assert "exit 143" in said

@@ -1,32 +1,25 @@
 """Runs a step's tasks as Muster's ranks, with Slurm's variables, files, signals and exit code."""
 
-import contextlib
 import os
 import signal
 import subprocess
 import sys
-import threading
-import time
 from collections.abc import Mapping
 
 from muster.client.admin import AdminClient
 from muster.client.steps.launcher import run_step
 from muster.client.steps.ranks import Ending, Rank
-from muster.errors import MusterError
-from muster.model.api.jobs import INSTANCES, InstancesQuery
 from muster.model.given_variables import exportable
 from muster.slurm import hostlists, times
 from muster.slurm.flags import Given
 from muster.slurm.messages import say, say_error
+from muster.slurm.stepping import alarms
 from muster.slurm.stepping.allocations import Allocation
 from muster.slurm.stepping.files import StepFiles
 from muster.slurm.stepping.shares import Shares
 from muster.slurm.stepping.tasks import Step, Task
 from muster.slurm.submitting import environment
-from muster.slurm.submitting.job import STEP_SIGNAL
 from muster.slurm.submitting.options import one_of, read
-
-_LONGEST_PAUSE_S = 300.0  # Between looks at the time left, which an admin may change.
 
 
 def launch(client: AdminClient, allocation: Allocation, options: Given, argv: list[str]) -> int:
@@ -48,6 +41,9 @@ def launch(client: AdminClient, allocation: Allocation, options: Given, argv: li
         and os.path.isfile(path)
     ):
         argv = [path, *argv[1:]]
+    limit = alarms.TimeLimit(
+        f"{env['SLURM_JOB_ID']}.{number}", read(options, "time", times.parse_limit)
+    )
     if "pty" in options:
         return _with_terminal(allocation, tasks, env | own[0], workdir, argv)
     files = StepFiles(options, env, own, workdir)
@@ -64,7 +60,7 @@ def launch(client: AdminClient, allocation: Allocation, options: Given, argv: li
             words = signal.strsignal(-code) if code < 0 else f"Exited with exit code {code}"
             say_error(f"{names[tasks[rank].node]}: task {rank}: {ending.message or words}")
 
-    _set_alarms(client, allocation, options)
+    alarms.set_warning(client, allocation)
     endings = run_step(
         client.calls,
         allocation.job_id,
@@ -77,7 +73,8 @@ def launch(client: AdminClient, allocation: Allocation, options: Given, argv: li
         on_outage=lambda index, cause: say(f"waiting for {names[index]}: {cause}"),
     )
     # As in Slurm, a signal counts for more than any exit code.
-    return max(endings, key=lambda ending: ((ending.code or 0) < 0, ending.status)).status
+    worst = max(endings, key=lambda ending: ((ending.code or 0) < 0, ending.status))
+    return limit.status_for(worst.status)
 
 
 def _as_exported(
@@ -147,36 +144,3 @@ def _with_terminal(
         "--tty",
     ]
     return subprocess.call([*exec_, "--", "/usr/bin/env", "-C", workdir, *ours, *argv])
-
-
-def _set_alarms(client: AdminClient, allocation: Allocation, options: Given) -> None:
-    """Signals this process, which passes that on, for the step's --time and the job's --signal."""
-    if limit_s := read(options, "time", times.parse_limit):
-        timer = threading.Timer(limit_s, os.kill, [os.getpid(), signal.SIGTERM])
-        timer.daemon = True
-        timer.start()
-    name, _, before_s = allocation.variables.get(STEP_SIGNAL, "").partition("@")
-    if name:
-        arguments = [client, allocation, signal.Signals[f"SIG{name}"], int(before_s)]
-        threading.Thread(target=_warn_of_limit, args=arguments, daemon=True).start()
-
-
-def _warn_of_limit(
-    client: AdminClient, allocation: Allocation, number: signal.Signals, before_s: int
-) -> None:
-    """If the server is away, the limit that it last told of stands."""
-    due = None
-    while due is None or time.monotonic() < due:
-        with contextlib.suppress(MusterError):
-            query = InstancesQuery(job=allocation.job_id, state="starting,running")
-            views = (view for page in client.pages(INSTANCES, query) for view in page)
-            left_s = next(
-                (v.time_left_seconds for v in views if v.index == allocation.first_index), None
-            )
-            if due is None and left_s is not None and left_s < before_s:
-                return  # The step began after the warning was due.
-            due = None if left_s is None else time.monotonic() + left_s - before_s
-        time.sleep(
-            min(max(due - time.monotonic(), 0), _LONGEST_PAUSE_S) if due else _LONGEST_PAUSE_S / 10
-        )
-    os.kill(os.getpid(), number)
