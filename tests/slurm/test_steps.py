@@ -43,7 +43,7 @@ def test_a_step_s_nodelist_names_nodes_that_it_must_include(sh):
     assert sh(f"salloc -N2 --ntasks-per-node=1 -c2 sh -c {quote(script)}").stdout == "n1 n2\nn2\n"
 
 
-@pytest.mark.parametrize(("flag", "on_term"), [("", "exit 0"), ("", "")])
+@pytest.mark.parametrize(("flag", "on_term"), [("", "exit 0"), ("", ""), ("--pty", "")])
 def test_a_step_ends_and_fails_at_its_time_limit(sh, flag, on_term):
     task = f"trap '{on_term}' TERM; echo $$ >pid; touch ready; while :; do sleep 0.1; done"
     job = f"""
@@ -53,3 +53,19 @@ def test_a_step_ends_and_fails_at_its_time_limit(sh, flag, on_term):
     said = sh(f"sbatch -QW -o out --wrap {quote(job)}; cat out").stdout
     assert "DUE TO TIME LIMIT" in said
     assert "exit 143" in said
+
+
+def test_a_task_with_a_terminal_has_its_caller_s_variables_and_its_own_cards(sh):
+    task = """
+        echo "$FOO|${PATH%%:*}|$CUDA_VISIBLE_DEVICES|${PWD##*/}|$(module)"
+        cat /proc/[0-9]*/cmdline 2>/dev/null | grep -acf <(echo "$SECRET")
+    """
+    inside = f"""
+        module() {{ echo loaded; }}; export -f module
+        export FOO="a 'b" PATH=/mine:$PATH SECRET=$(mktemp -u XXXXXXXXXXXX); mkdir sub
+        srun --pty --gres=gpu:1 -D sub bash ../task.sh
+        ! srun --pty -o out true
+    """
+    said = sh(f"echo {quote(task)} >task.sh; salloc -Q --gres=gpu:2 bash -c {quote(inside)}")
+    assert said.stdout.splitlines() == ["a 'b|/mine|0|sub|loaded", "0"]
+    assert "incompatible with --pty" in said.stderr

@@ -5,7 +5,7 @@ import os
 from muster.client.admin import AdminClient
 from muster.errors import BadInput, MusterError
 from muster.slurm.flags import Given
-from muster.slurm.stepping import allocations
+from muster.slurm.stepping import allocations, terminal
 from muster.slurm.stepping.launching import launch
 from muster.slurm.submitting import options as known
 from muster.slurm.submitting.job import Job
@@ -31,6 +31,7 @@ def run(client: AdminClient, arguments: list[str]) -> int:
         return known.show_help("srun", "COMMAND [ARGUMENT...]")
     if not argv:
         raise BadInput("No command given to execute.")
+    terminal.check(given)
     if slurm_id := given.get("jobid") or os.environ.get("SLURM_JOB_ID"):
         options = known.combine(_from(_VARIABLES), given)
         return launch(client, allocations.find(client, slurm_id), options, argv)

@@ -2,9 +2,6 @@
 
 import os
 import signal
-import subprocess
-import sys
-from collections.abc import Mapping
 
 from muster.client.admin import AdminClient
 from muster.client.steps.launcher import run_step
@@ -12,13 +9,14 @@ from muster.client.steps.ranks import Ending, Rank
 from muster.model.given_variables import exportable
 from muster.slurm import hostlists, times
 from muster.slurm.flags import Given
-from muster.slurm.messages import say, say_error
-from muster.slurm.stepping import alarms
+from muster.slurm.messages import say, say_error, warn
+from muster.slurm.stepping import alarms, terminal
 from muster.slurm.stepping.allocations import Allocation
 from muster.slurm.stepping.files import StepFiles
 from muster.slurm.stepping.shares import Shares
 from muster.slurm.stepping.tasks import Step, Task
 from muster.slurm.submitting import environment
+from muster.slurm.submitting.job import STEP_SIGNAL
 from muster.slurm.submitting.options import one_of, read
 
 
@@ -44,15 +42,18 @@ def launch(client: AdminClient, allocation: Allocation, options: Given, argv: li
     limit = alarms.TimeLimit(
         f"{env['SLURM_JOB_ID']}.{number}", read(options, "time", times.parse_limit)
     )
-    if "pty" in options:
-        return _with_terminal(allocation, tasks, env | own[0], workdir, argv)
-    files = StepFiles(options, env, own, workdir)
     ranks = [
-        files.complete(
-            n, Rank(allocation.first_index + task.node, argv, own[n], workdir, task.cards)
-        )
+        Rank(allocation.first_index + task.node, argv, own[n], workdir, task.cards)
         for n, task in enumerate(tasks)
     ]
+    if "pty" in options:
+        if len(tasks) > 1:
+            say(f"--pty starts only the first of {len(tasks)} tasks; use srun in it for the rest")
+        if STEP_SIGNAL in allocation.variables:
+            warn("--signal has no effect on a task with --pty")
+        return limit.status_for(terminal.run(client, allocation.job_id, ranks[0], env))
+    files = StepFiles(options, env, own, workdir)
+    ranks = [files.complete(n, rank) for n, rank in enumerate(ranks)]
 
     def on_end(rank: int, ending: Ending) -> None:
         if ending.status and not ending.was_stopped:
@@ -119,28 +120,3 @@ def _task_variables(tasks: list[Task], names: list[str]) -> list[dict[str, str]]
         of_node[task.node] | {"SLURM_PROCID": str(rank), "SLURM_LOCALID": str(task.local_id)}
         for rank, task in enumerate(tasks)
     ]
-
-
-def _with_terminal(
-    allocation: Allocation, tasks: list[Task], env: Mapping[str, str], workdir: str, argv: list[str]
-) -> int:
-    """It is `muster exec --tty`, for one task."""
-    if len(tasks) > 1:
-        say(f"--pty starts only the first of {len(tasks)} tasks; use srun inside it for the rest")
-    ours = (
-        f"{name}={value}"
-        for name, value in env.items()
-        if name.startswith(("SLURM", "MUSTER_SLURM"))
-    )
-    index = allocation.first_index + tasks[0].node
-    exec_ = [
-        sys.executable,
-        "-P",
-        "-m",
-        "muster",
-        "exec",
-        allocation.job_id,
-        f"--index={index}",
-        "--tty",
-    ]
-    return subprocess.call([*exec_, "--", "/usr/bin/env", "-C", workdir, *ours, *argv])

@@ -46,9 +46,13 @@ def wrapper_for(
         *_redirections(files, name, is_array),
         'exec "$@"',
     ]
-    # `sh` drops variables whose names it could not use, such as bash's exported functions.
+    return ["/bin/sh", "-c", "\n".join(lines), "slurm", *restoring_odd_variables(env)]
+
+
+def restoring_odd_variables(env: Mapping[str, str]) -> list[str]:
+    """What to put before a command, since `sh` drops such variables as bash's functions."""
     odd = [f"{key}={value}" for key, value in env.items() if not re.fullmatch(r"[A-Za-z_]\w*", key)]
-    return ["/bin/sh", "-c", "\n".join(lines), "slurm", *(["/usr/bin/env", *odd] if odd else [])]
+    return ["/usr/bin/env", *odd] if odd else []
 
 
 def _redirections(files: Files, name: str, is_array: bool) -> Iterator[str]:
