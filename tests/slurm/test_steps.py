@@ -60,8 +60,8 @@ def test_a_task_with_a_terminal_has_its_caller_s_variables_and_its_own_cards(sh)
         echo "$FOO|${PATH%%:*}|$CUDA_VISIBLE_DEVICES|${PWD##*/}|$(module)"
         cat /proc/[0-9]*/cmdline 2>/dev/null | grep -acf <(echo "$SECRET")
     """
-    inside = f"""
-        module() {{ echo loaded; }}; export -f module
+    inside = """
+        module() { echo loaded; }; export -f module
         export FOO="a 'b" PATH=/mine:$PATH SECRET=$(mktemp -u XXXXXXXXXXXX); mkdir sub
         srun --pty --gres=gpu:1 -D sub bash ../task.sh
         ! srun --pty -o out true
@@ -69,3 +69,16 @@ def test_a_task_with_a_terminal_has_its_caller_s_variables_and_its_own_cards(sh)
     said = sh(f"echo {quote(task)} >task.sh; salloc -Q --gres=gpu:2 bash -c {quote(inside)}")
     assert said.stdout.splitlines() == ["a 'b|/mine|0|sub|loaded", "0"]
     assert "incompatible with --pty" in said.stderr
+
+
+def test_files_for_each_node_or_task_begin_empty_and_keep_their_labels(sh):
+    inside = """
+        for name in node_0 task_1 error_0 label_1 more_0; do echo old >$name; done
+        srun -o node_%n echo new
+        srun -o task_%t -e error_%n sh -c 'echo out; echo error >&2'
+        srun -l -o label_%t echo new
+        srun --open-mode=append -o more_%n echo new
+        for name in node_0 task_1 error_0 label_1 more_0; do xargs <$name; done
+    """
+    said = sh(f"salloc -Q -N1 -n2 sh -c {quote(inside)}").stdout
+    assert said.splitlines() == ["new new", "out", "error error", "1: new", "old new new"]

@@ -12,7 +12,7 @@ from muster.slurm.submitting.options import one_of, read
 
 
 class StepFiles:
-    """A file for each task or node is written there. Any other is written here, by `srun`."""
+    """An unlabelled file for each task or node is written there. `srun` writes any other here."""
 
     def __init__(
         self, options: Given, env: Mapping[str, str], own: list[dict[str, str]], workdir: str
@@ -26,6 +26,9 @@ class StepFiles:
         self._files = {
             stream: os.fdopen(self._open(stream), "wb", closefd=False) for stream in (1, 2)
         }
+        for name in filter(_varies, self._names.values() if self._label_width else ()):
+            for path in {self._path(name, number) for number in range(len(own))}:
+                open(path, "ab" if self._appends else "wb").close()
         if _is_file(self._input):
             if _varies(self._input):
                 raise BadInput("--input with a file for each task is not supported; use `<` in it")
@@ -33,24 +36,39 @@ class StepFiles:
 
     def complete(self, number: int, rank: Rank) -> Rank:
         stdout, stderr = (
-            self._path(n, number) if _varies(n) else None for n in self._names.values()
+            self._path(name, number) if _varies(name) and not self._label_width else None
+            for name in self._names.values()
         )
-        is_its_own = all("t" in _letters_in(name) for name in self._names.values() if _varies(name))
         return replace(
             rank,
             takes_input=_is_file(self._input) or self._input.lower() in ("all", str(number)),
             stdout=stdout,
             stderr=stderr,
-            truncates=is_its_own and not self._appends,
+            truncates=not (self._appends or self._are_shared()),
         )
+
+    def emptiers(self, ranks: list[Rank]) -> list[Rank]:
+        """To run first, since a task that emptied a shared file could wipe out another's output."""
+        if self._appends or self._label_width or not self._are_shared():
+            return []
+        distinct = {(rank.index, rank.stdout, rank.stderr): rank for rank in ranks}.values()
+        nothing = ["/bin/sh", "-c", ":"]
+        return [replace(r, argv=nothing, takes_input=False, truncates=True) for r in distinct]
 
     def write(self, number: int, stream: int, data: bytes) -> None:
         if _is_file(name := self._names[stream]) or name.lower() in ("all", str(number)):
             if self._label_width:
                 label = b"%*d: " % (self._label_width, number)
                 data = b"".join(label + line + b"\n" for line in data[:-1].split(b"\n"))
-            self._files[stream].write(data)
-            self._files[stream].flush()
+            if self._label_width and _varies(name):  # There may be too many to keep open.
+                with open(self._path(name, number), "ab") as file:
+                    file.write(data)
+            else:
+                self._files[stream].write(data)
+                self._files[stream].flush()
+
+    def _are_shared(self) -> bool:
+        return any(_varies(name) and "t" not in _letters_in(name) for name in self._names.values())
 
     def _open(self, stream: int) -> int:
         if not _is_file(name := self._names[stream]) or _varies(name):

@@ -54,6 +54,8 @@ def launch(client: AdminClient, allocation: Allocation, options: Given, argv: li
         return limit.status_for(terminal.run(client, allocation.job_id, ranks[0], env))
     files = StepFiles(options, env, own, workdir)
     ranks = [files.complete(n, rank) for n, rank in enumerate(ranks)]
+    if emptiers := files.emptiers(ranks):  # Where one fails, the tasks do too, and say why.
+        run_step(client.calls, allocation.job_id, emptiers, on_output=lambda *output: None)
 
     def on_end(rank: int, ending: Ending) -> None:
         if ending.status and not ending.was_stopped:
