@@ -82,3 +82,15 @@ def test_files_for_each_node_or_task_begin_empty_and_keep_their_labels(sh):
     """
     said = sh(f"salloc -Q -N1 -n2 sh -c {quote(inside)}").stdout
     assert said.splitlines() == ["new new", "out", "error error", "1: new", "old new new"]
+
+
+def test_openmp_gets_the_cpus_of_a_task_unless_the_user_says_otherwise(sh):
+    script = """
+        show='printenv OMP_NUM_THREADS'
+        job() { sbatch -QW -o out "${@:2}" --wrap "$1"; xargs <out; }
+        job "$show; srun -n1 --gres=gpu:1 $show" --gres=gpu:2 --cpus-per-gpu=2
+        job "$show; srun -n2 $show; srun -c1 $show; OMP_NUM_THREADS=7 srun -c1 $show" --exclusive
+        job "$show; srun -n1 -c4 $show; sbatch -QW -c3 -o in --wrap '$show'; cat in" -N1 -n4
+        OMP_NUM_THREADS=2 job "srun -c1 $show" -c2
+    """
+    assert sh(script).stdout.splitlines() == ["4 2", "4 2 2 1 7", "1 4 3", "2"]

@@ -26,10 +26,12 @@ def launch(client: AdminClient, allocation: Allocation, options: Given, argv: li
     # A step within a step runs on what that one has.
     tasks = step.place(None if "SLURM_STEP_ID" in allocation.variables else shares)
     number, names = shares.next_number() if shares else 0, allocation.nodes
-    env = exportable(os.environ) | dict(
+    env = environment.without_our_threads(exportable(os.environ)) | dict(
         allocation.variables if allocation.variables is not os.environ else {}
     )
     env, argv = _as_exported(options.get("export", "ALL"), env, argv)
+    if environment.THREADS in allocation.variables:
+        env = environment.with_threads(env, step.threads)
     env |= _step_variables(options, step, tasks, names, number)
     own = _task_variables(tasks, names)
     workdir = os.path.abspath(options.get("chdir") or ".")

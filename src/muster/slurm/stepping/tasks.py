@@ -64,6 +64,17 @@ class Step:
         )
         self._cards_per_task, self._cards_per_node = self._count_cards()
 
+    @property
+    def threads(self) -> int:
+        """The CPUs of a task, including those that it has by its GPUs or by --exclusive."""
+        options, allocation, most = self._options, self._allocation, self.tasks_per_node[0]
+        if "cpus-per-task" in options:
+            return self.cpus_per_task
+        per_card = read(options, "cpus-per-gpu", count) or allocation.number("CPUS_PER_GPU")
+        cards = self._cards if self._cards_per_node is None else self._cards_per_node
+        wanted = per_card * cards // most or int(allocation.variables[environment.THREADS])
+        return max(min(wanted, self._cpus // most), 1)
+
     def place(self, shares: Shares | None) -> list[Task]:
         """The tasks, in order. With `shares`, it waits until other steps have left it room."""
         has_told = False

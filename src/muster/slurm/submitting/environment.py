@@ -19,6 +19,8 @@ _OF_ANOTHER_JOB = re.compile(
     r"SLURMD_NODENAME|SLURM_(JOB|ARRAY|STEP|TASK|NTASKS|CPUS|GPUS|MEM|SUBMIT|NODE|NNODES|NPROCS"
     r"|PROCID|LOCALID|GTIDS|RESTART_COUNT|EXPORT_ENV|DISTRIBUTION|OVERCOMMIT).*|MUSTER_SLURM_.*"
 )
+# The OMP_NUM_THREADS that Muster chose. It is absent if the job's submitter chose one.
+THREADS = "MUSTER_SLURM_THREADS"
 _ECHOED = (
     "cpus-per-task",
     "cpus-per-gpu",
@@ -42,8 +44,20 @@ def exported(export: str, present: Mapping[str, str]) -> dict[str, str]:
     return env
 
 
+def with_threads(env: dict[str, str], threads: int) -> dict[str, str]:
+    """Tasks are not pinned, so OpenMP would start a thread for each CPU of the node."""
+    ours = dict.fromkeys(("OMP_NUM_THREADS", THREADS), str(threads))
+    return env if "OMP_NUM_THREADS" in env else env | ours
+
+
+def without_our_threads(env: Mapping[str, str]) -> dict[str, str]:
+    """`salloc` gives its own command none, so outside a node any is the user's."""
+    is_ours = "SLURMD_NODENAME" in env and env.get("OMP_NUM_THREADS") == env.get(THREADS)
+    return {k: v for k, v in env.items() if not (is_ours and k == "OMP_NUM_THREADS")}
+
+
 def without_another_job(env: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in env.items() if not _OF_ANOTHER_JOB.fullmatch(name)}
+    return {k: v for k, v in without_our_threads(env).items() if not _OF_ANOTHER_JOB.fullmatch(k)}
 
 
 def from_submitter(options: Given) -> dict[str, str]:

@@ -61,7 +61,9 @@ class Job:
     def document(self, command: str, files: Files | None = None) -> dict[str, Any]:
         """Its job file, but for what it runs. `files` are given for a batch job."""
         options, layout, nodes = self._options, self.layout, self.layout.nodes
-        env = {"OMP_NUM_THREADS": str(layout.cpus_per_task)} | environment.from_submitter(options)
+        share = max(layout.size.cpus // layout.tasks_per_node[0], 1)
+        threads = layout.cpus_per_task if "cpus-per-task" in options else share
+        env = environment.with_threads(environment.from_submitter(options), threads)
         env |= environment.of_job(options, layout, self.name, self._nodes.partitions[0])
         env |= {"ENVIRONMENT": "BATCH"} if files else {}
         limit_s = read(options, "time", times.parse_limit)
