@@ -1,9 +1,14 @@
 """What `srun` gives its tasks, and what it refuses."""
 
+import re
 import sys
+from pathlib import Path
 from shlex import quote
 
 import pytest
+
+from muster.slurm import stepping
+from muster.slurm.submitting import options
 
 CARDS = "sh -c 'echo $SLURM_PROCID:$SLURMD_NODENAME:$CUDA_VISIBLE_DEVICES'"
 # An `srun` whose minute is up once the file `ready` exists, and whose grace is a second.
@@ -94,3 +99,27 @@ def test_openmp_gets_the_cpus_of_a_task_unless_the_user_says_otherwise(sh):
         OMP_NUM_THREADS=2 job "srun -c1 $show" -c2
     """
     assert sh(script).stdout.splitlines() == ["4 2", "4 2 2 1 7", "1 4 3", "2"]
+
+
+def test_a_step_gets_nothing_that_its_job_lacks_and_ignores_nothing(sh):
+    refused = "--gres=gpu:v100:1 --gpus=v100:1 --gres=foo:1 --mem-per-cpu=100G --mem-per-gpu=100G"
+    inside = f"""
+        for flag in {refused}; do srun $flag echo ran $flag; done
+        srun --gres=gpu:a100:1 --mem-per-cpu=1G -J inner -C x -p y -b now -H -d 1 \\
+            printenv SLURM_JOB_NAME
+    """
+    said = sh(f"salloc -Q --gres=gpu:1 sh -c {quote(inside)}")
+    assert said.stdout == "inner\n"
+    assert said.stderr.count("Unable to create step") == len(refused.split())
+    warned = re.findall(r"--(\S+) has no effect", said.stderr)
+    assert warned == ["constraint", "partition", "begin", "hold", "dependency"]
+
+
+def test_a_step_reads_each_option_that_it_does_not_warn_of(capsys):
+    names = options.flags_of("srun").names
+    options.warn_of_those_for_a_job(dict.fromkeys(names, ""))
+    warned = re.findall(r"--(\S+) has no effect", capsys.readouterr().err)
+    source = "".join(path.read_text() for path in Path(stepping.__file__).parent.glob("*.py"))
+    unread = {name for name in names if name not in warned and f'"{name}"' not in source}
+    harmless = set(map(options._name_in, options._HARMLESS))
+    assert unread - harmless == {"exact", "exclusive", "jobid", "verbose"}

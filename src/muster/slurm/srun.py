@@ -21,7 +21,7 @@ _VARIABLES = {
 _OUTSIDE_A_JOB = {"SLURM_NTASKS": "ntasks", "SLURM_NNODES": "nodes"}
 _OF_THE_ALLOCATION = (
     *("nodes", "ntasks", "ntasks-per-node", "nodelist", "exclude", "time", "gres", "gpus"),
-    *("gpus-per-node", "ntasks-per-gpu", "mem"),
+    *("gpus-per-node", "ntasks-per-gpu", "mem", "mem-per-cpu", "mem-per-gpu"),
 )
 
 
@@ -34,6 +34,7 @@ def run(client: AdminClient, arguments: list[str]) -> int:
     terminal.check(given)
     if slurm_id := given.get("jobid") or os.environ.get("SLURM_JOB_ID"):
         options = known.combine(_from(_VARIABLES), given)
+        known.warn_of_those_for_a_job(options)
         return launch(client, allocations.find(client, slurm_id), options, argv)
     options = known.combine(
         known.from_variables("srun", "SLURM"), _from(_VARIABLES | _OUTSIDE_A_JOB), given

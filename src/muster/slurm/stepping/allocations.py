@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from muster.client.admin import AdminClient
 from muster.client.streams import Streams
-from muster.errors import MusterError, NotFound, Refused
+from muster.errors import BadInput, MusterError, NotFound, Refused
 from muster.model.api.jobs import JobView
 from muster.model.api.logs import LogQuery, Output, Progress
 from muster.model.wire.streams import Attach
@@ -42,6 +42,9 @@ class Allocation:
         """The value of `SLURM_NAME`, or zero."""
         text = self.variables.get(f"SLURM_{name}", "").rpartition(":")[2]
         return int(text) if text.isdecimal() else 0
+
+    def refusal(self, cause: str) -> BadInput:
+        return BadInput(f"Unable to create step for job {self.variables['SLURM_JOB_ID']}: {cause}")
 
 
 def find(client: AdminClient, slurm_id: str) -> Allocation:

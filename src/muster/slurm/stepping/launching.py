@@ -13,6 +13,7 @@ from muster.slurm.messages import say, say_error, warn
 from muster.slurm.stepping import alarms, terminal
 from muster.slurm.stepping.allocations import Allocation
 from muster.slurm.stepping.files import StepFiles
+from muster.slurm.stepping.grants import Grant
 from muster.slurm.stepping.shares import Shares
 from muster.slurm.stepping.tasks import Step, Task
 from muster.slurm.submitting import environment
@@ -22,6 +23,7 @@ from muster.slurm.submitting.options import one_of, read
 
 def launch(client: AdminClient, allocation: Allocation, options: Given, argv: list[str]) -> int:
     step, holder = Step(allocation, options), allocation.holder_pid
+    Grant(client, allocation).check(options, step.most_cpus, step.most_cards)
     shares = Shares(allocation.job_id, holder) if holder else None
     # A step within a step runs on what that one has.
     tasks = step.place(None if "SLURM_STEP_ID" in allocation.variables else shares)
@@ -107,6 +109,7 @@ def _step_variables(
         ),
         "STEP_NODELIST": hostlists.compress(names[node] for node in nodes),
         **({"CPUS_PER_TASK": step.cpus_per_task} if "cpus-per-task" in options else {}),
+        **({"JOB_NAME": options["job-name"]} if options.get("job-name") else {}),
     }
     return {f"SLURM_{name}": str(value) for name, value in values.items()}
 

@@ -15,7 +15,6 @@ from muster.slurm.submitting.layout import (
     TWO_BINDINGS,
     generic_resources,
     gpus,
-    mebibytes,
     node_range,
     spread,
 )
@@ -40,7 +39,7 @@ class Step:
         listed = hostlists.expand(options.get("nodelist", ""))
         excluded = hostlists.expand(options.get("exclude", ""))
         if strangers := set(listed) - set(names):
-            raise self._refusal(f"{min(strangers)} is not one of its nodes")
+            raise self._allocation.refusal(f"{min(strangers)} is not one of its nodes")
         self._required = [n for n, name in enumerate(names) if name in listed]
         self._allowed = [n for n, name in enumerate(names) if name not in excluded]
         self._gpus, self._gpus_per_node = (
@@ -56,13 +55,20 @@ class Step:
             allocation.number("OVERCOMMIT")
         )
         if self._cpus and most * self.cpus_per_task > self._cpus and not self._overlaps:
-            raise self._refusal("More processors requested than permitted")
-        if 0 < allocation.number("MEM_PER_NODE") < (read(options, "mem", mebibytes) or 0):
-            raise self._refusal("Memory required by task is not available")
+            raise self._allocation.refusal("More processors requested than permitted")
         self._tasks_per_card = read(options, "ntasks-per-gpu", count) or (
             0 if "gpus-per-task" in options else allocation.number("NTASKS_PER_GPU")
         )
         self._cards_per_task, self._cards_per_node = self._count_cards()
+
+    @property
+    def most_cpus(self) -> int:
+        """On one node."""
+        return min(self.tasks_per_node[0] * self.cpus_per_task, self._cpus or 1)
+
+    @property
+    def most_cards(self) -> int:
+        return self._cards if self._cards_per_node is None else self._cards_per_node
 
     @property
     def threads(self) -> int:
@@ -71,8 +77,9 @@ class Step:
         if "cpus-per-task" in options:
             return self.cpus_per_task
         per_card = read(options, "cpus-per-gpu", count) or allocation.number("CPUS_PER_GPU")
-        cards = self._cards if self._cards_per_node is None else self._cards_per_node
-        wanted = per_card * cards // most or int(allocation.variables[environment.THREADS])
+        wanted = per_card * self.most_cards // most or int(
+            allocation.variables[environment.THREADS]
+        )
         return max(min(wanted, self._cpus // most), 1)
 
     def place(self, shares: Shares | None) -> list[Task]:
@@ -138,7 +145,9 @@ class Step:
         nodes = min(given[1], max(given[0], len(self._allowed))) if given else len(self._allowed)
         nodes = max(nodes, len(self._required))
         if not 0 < nodes <= len({*self._allowed, *self._required}):
-            raise self._refusal(f"Only allocated {len(self._allowed)} nodes, asked for {nodes}")
+            raise self._allocation.refusal(
+                f"Only allocated {len(self._allowed)} nodes, asked for {nodes}"
+            )
         tasks = read(options, "ntasks", count) or (per_node or 0) * nodes
         if not tasks and (per_card := read(options, "ntasks-per-gpu", count)):
             on_each = self._gpus_per_node[1] if self._gpus_per_node else self._cards
@@ -164,7 +173,9 @@ class Step:
         if per_task and self._tasks_per_card:
             raise BadInput(TWO_BINDINGS)
         if in_all and 0 < in_all[1] < len(tasks):
-            raise self._refusal(f"--gpus is less than one for each of its {len(tasks)} nodes")
+            raise self._allocation.refusal(
+                f"--gpus is less than one for each of its {len(tasks)} nodes"
+            )
         on_each = per_node[1] if per_node else -(-in_all[1] // len(tasks)) if in_all else None
         if self._tasks_per_card and on_each is None:
             on_each = min(-(-tasks[0] // self._tasks_per_card), self._cards or 1)
@@ -173,11 +184,7 @@ class Step:
             each = 0  # The job's does not suit this step.
         on_each = max(on_each or 0, each * tasks[0]) if each else on_each
         if (on_each or 0) > self._cards:
-            raise self._refusal(
+            raise self._allocation.refusal(
                 f"it asks for {on_each} GPUs on a node, and the job has {self._cards}"
             )
         return each, on_each
-
-    def _refusal(self, cause: str) -> BadInput:
-        job = self._allocation.variables["SLURM_JOB_ID"]
-        return BadInput(f"Unable to create step for job {job}: {cause}")

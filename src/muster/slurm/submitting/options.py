@@ -27,6 +27,13 @@ _OWN = {
     "srun": f"{_FILES} exact jobid= kill-on-bad-exit,K? label,l overlap pty unbuffered,u",
     "salloc": "no-shell",
 }
+# Of `srun`'s, those that a step honours. `--exact` and `--exclusive` ask for what it does anyway.
+_OF_A_STEP = """
+    chdir cpus-per-gpu cpus-per-task distribution error exact exclude exclusive export gpus
+    gpus-per-node gpus-per-task gres input job-name jobid kill-on-bad-exit label mem mem-per-cpu
+    mem-per-gpu nodelist nodes ntasks ntasks-per-gpu ntasks-per-node open-mode output overcommit
+    overlap pty quiet time unbuffered verbose
+""".split()  # noqa: SIM905
 # With these values, they ask for what happens anyway. With others they are warned of.
 _HARMLESS = {
     "mail-type=": ("none", "Muster sends no mail; `--dependency=afterany` can"),
@@ -144,6 +151,12 @@ def combine(*sources: Given) -> Given:
         if name in options and not (values and re.fullmatch(values, options[name].lower())):
             warn(f"--{name} has no effect: {words}")
     return options
+
+
+def warn_of_those_for_a_job(options: Given) -> None:
+    for name in options:
+        if name not in _OF_A_STEP and name not in map(_name_in, _HARMLESS):
+            warn(f"--{name} has no effect on a step; give it to the job's sbatch or salloc")
 
 
 def read(options: Given, name: str, parser: Callable[[str], T]) -> T | None:
