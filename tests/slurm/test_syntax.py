@@ -10,6 +10,7 @@ from muster.errors import BadInput
 from muster.slurm import hostlists, times
 from muster.slurm.flags import Flags
 from muster.slurm.submission import Submission
+from muster.slurm.submitting import variables
 
 NOW = datetime(2030, 1, 31, 14, 30)
 
@@ -97,3 +98,30 @@ def test_a_submission_comes_back_from_its_annotations():
     submission = Submission(name="a b", tasks=3, is_array=True)
     assert Submission.read(submission.as_annotations() | {"other": "x"}) == submission
     assert Submission.read({"slurm/tasks": "many"}) == Submission()
+
+
+@pytest.mark.parametrize(
+    ("command", "setting", "expected"),
+    [
+        ("sbatch", "SBATCH_DISTRIBUTION=cyclic", {"distribution": "cyclic"}),
+        ("sbatch", "SBATCH_IGNORE_PBS=1", {"ignore-pbs": ""}),
+        ("sbatch", "SBATCH_WAIT=0", {}),
+        ("sbatch", "SLURM_CLUSTERS=other", {"clusters": "other"}),
+        ("salloc", "SALLOC_IMMEDIATE=5", {"immediate": "5"}),
+        ("srun", "SLURM_NTASKS_PER_NODE=2", {"ntasks-per-node": "2"}),
+        ("srun", "SLURM_OUTPUT=out", {}),
+        ("step", "SLURM_NTASKS_PER_NODE=2", {}),
+        ("step", "SLURM_STDOUTMODE=out", {"output": "out"}),
+        ("step", "SLURM_STEP_GRES=gpu:1", {"gres": "gpu:1"}),
+    ],
+)
+def test_variables_stand_for_options(monkeypatch, command, setting, expected):
+    monkeypatch.setenv(*setting.split("="))
+    is_step = command == "step"
+    assert variables.options_for("srun" if is_step else command, is_step=is_step) == expected
+
+
+def test_a_variable_for_an_unknown_option_is_warned_of(monkeypatch, capsys):
+    monkeypatch.setenv("SLURM_WAIT", "5")
+    assert variables.options_for("srun") == {}
+    assert "SLURM_WAIT has no effect" in capsys.readouterr().err

@@ -8,7 +8,7 @@ from muster.client.admin import AdminClient
 from muster.errors import BadInput
 from muster.slurm.messages import say
 from muster.slurm.stepping.allocations import Holder
-from muster.slurm.submitting import environment
+from muster.slurm.submitting import environment, variables
 from muster.slurm.submitting import options as known
 from muster.slurm.submitting.job import Job
 
@@ -17,7 +17,7 @@ def run(client: AdminClient, arguments: list[str]) -> int:
     given, argv = known.parse("salloc", arguments)
     if "help" in given:
         return known.show_help("salloc", "[COMMAND [ARGUMENT...]]")
-    options = known.combine(known.from_variables("salloc", "SALLOC"), given)
+    options = known.combine(variables.options_for("salloc"), given)
     is_quiet, is_attended = "quiet" in options, "no-shell" not in options
     job = Job(client, options, "interactive")
     argv = argv or [os.environ.get("SHELL") or "/bin/sh"]

@@ -9,7 +9,7 @@ from muster.model.states import Reason
 from muster.slurm import patterns
 from muster.slurm.messages import say, warn
 from muster.slurm.submitting import options as known
-from muster.slurm.submitting import scripts
+from muster.slurm.submitting import scripts, variables
 from muster.slurm.submitting.job import Job
 from muster.slurm.submitting.prologue import Files
 
@@ -22,10 +22,10 @@ def run(client: AdminClient, arguments: list[str]) -> int:
         raise BadInput("Script arguments not permitted with --wrap option")
     path = scripts.find(words[0]) if words else None
     script = f"#!/bin/sh\n{given['wrap']}\n" if "wrap" in given else scripts.read(path)
-    in_script = (
-        {} if "wrap" in given else scripts.directives(script, ignores_pbs="ignore-pbs" in given)
-    )
-    options = known.combine(in_script, known.from_variables("sbatch", "SBATCH"), given)
+    from_variables = variables.options_for("sbatch")
+    ignores_pbs = "ignore-pbs" in from_variables | given
+    in_script = {} if "wrap" in given else scripts.directives(script, ignores_pbs=ignores_pbs)
+    options = known.combine(in_script, from_variables, given)
     job = Job(client, options, os.path.basename(path or ("wrap" if "wrap" in given else "sbatch")))
     document = job.document(os.path.abspath(path) if path else "", files := job.files())
     _warn_of_missing_directories(files)

@@ -4,21 +4,12 @@ import os
 
 from muster.client.admin import AdminClient
 from muster.errors import BadInput, MusterError
-from muster.slurm.flags import Given
 from muster.slurm.stepping import allocations, terminal
 from muster.slurm.stepping.launching import launch
 from muster.slurm.submitting import options as known
+from muster.slurm.submitting import variables
 from muster.slurm.submitting.job import Job
 
-_VARIABLES = {
-    "SLURM_LABELIO": "label",
-    "SLURM_KILL_BAD_EXIT": "kill-on-bad-exit",
-    "SLURM_OVERLAP": "overlap",
-    "SLURM_UNBUFFEREDIO": "unbuffered",
-    "SRUN_CPUS_PER_TASK": "cpus-per-task",
-    "SRUN_EXPORT_ENV": "export",
-}
-_OUTSIDE_A_JOB = {"SLURM_NTASKS": "ntasks", "SLURM_NNODES": "nodes"}
 _OF_THE_ALLOCATION = (
     *("nodes", "ntasks", "ntasks-per-node", "nodelist", "exclude", "time", "gres", "gpus"),
     *("gpus-per-node", "ntasks-per-gpu", "mem", "mem-per-cpu", "mem-per-gpu"),
@@ -31,14 +22,12 @@ def run(client: AdminClient, arguments: list[str]) -> int:
         return known.show_help("srun", "COMMAND [ARGUMENT...]")
     if not argv:
         raise BadInput("No command given to execute.")
-    terminal.check(given)
-    if slurm_id := given.get("jobid") or os.environ.get("SLURM_JOB_ID"):
-        options = known.combine(_from(_VARIABLES), given)
+    slurm_id = given.get("jobid") or os.environ.get("SLURM_JOB_ID")
+    options = known.combine(variables.options_for("srun", is_step=bool(slurm_id)), given)
+    terminal.check(options)
+    if slurm_id:
         known.warn_of_those_for_a_job(options)
         return launch(client, allocations.find(client, slurm_id), options, argv)
-    options = known.combine(
-        known.from_variables("srun", "SLURM"), _from(_VARIABLES | _OUTSIDE_A_JOB), given
-    )
     try:
         job = Job(client, options, os.path.basename(argv[0]))
         holder = allocations.Holder(client, job, argv[0], is_attended=True)
@@ -54,8 +43,3 @@ def run(client: AdminClient, arguments: list[str]) -> int:
         raise
     holder.release(status)
     return status
-
-
-def _from(variables: dict[str, str]) -> Given:
-    found = {name: os.environ.get(variable) for variable, name in variables.items()}
-    return {name: value for name, value in found.items() if value and value != "0"}

@@ -3,7 +3,6 @@
 None is ignored silently. It is honoured, kept as a label, warned of, or refused with what to use.
 """
 
-import os
 import re
 import sys
 from collections.abc import Callable, Iterable
@@ -92,15 +91,6 @@ _REFUSED = {
 }
 _MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
 _RIVALS = (_MEMORY, ("requeue", "no-requeue"))  # A later source's replaces the others.
-# After the command's own prefix, such as SBATCH_.
-_VARIABLES = {"ARRAY_INX": "array", "MEM_PER_NODE": "mem", "TIMELIMIT": "time"} | {
-    suffix: suffix.lower().replace("_", "-")
-    for suffix in """
-        ACCOUNT CLUSTERS CONSTRAINT CPUS_PER_GPU ERROR EXCLUSIVE EXPORT GPUS GPUS_PER_NODE
-        GPUS_PER_TASK GRES INPUT JOB_NAME MEM_PER_CPU MEM_PER_GPU NO_REQUEUE OPEN_MODE OUTPUT
-        OVERCOMMIT PARTITION QOS REQUEUE RESERVATION SIGNAL WAIT WCKEY
-    """.split()  # noqa: SIM905
-}
 
 
 class BadOption(BadInput):
@@ -120,17 +110,6 @@ def parse(command: str, words: Iterable[str]) -> tuple[Given, list[str]]:
         remedy = "start each part by itself, or put the command in a script"
         raise BadInput(f"a lone `:`, for a heterogeneous job, is not supported; {remedy}")
     return given, others
-
-
-def from_variables(command: str, prefix: str) -> Given:
-    flags = flags_of(command)
-    found = {name: os.environ.get(f"{prefix}_{suffix}") for suffix, name in _VARIABLES.items()}
-    return {
-        name: value if flags.takes_value(name) else ""
-        for name, value in found.items()
-        if value is not None and name in flags
-        if flags.takes_value(name) or value.lower() not in ("0", "no")
-    }
 
 
 def combine(*sources: Given) -> Given:
