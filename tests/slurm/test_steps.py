@@ -123,3 +123,16 @@ def test_a_step_reads_each_option_that_it_does_not_warn_of(capsys):
     unread = {name for name in names if name not in warned and f'"{name}"' not in source}
     harmless = set(map(options._name_in, options._HARMLESS))
     assert unread - harmless == {"exact", "exclusive", "jobid", "verbose"}
+
+
+def test_jobid_enters_an_element_of_an_array(sh):
+    script = """
+        j=$(sbatch --parsable -a 5,7 -o /dev/null --wrap 'touch $SLURM_ARRAY_TASK_ID; sleep 600')
+        until [ -e 5 -a -e 7 ]; do sleep 0.1; done
+        for id in $j $((j + 1)) ${j}_7; do
+            srun --jobid=$id sh -c '
+                echo $((SLURM_JOB_ID - SLURM_ARRAY_JOB_ID)) $SLURM_ARRAY_TASK_ID $MUSTER_INDEX'
+        done
+        srun --jobid=${j}_6 true || scancel $j
+    """
+    assert sh(script).stdout.splitlines() == ["0 5 5", "1 7 7", "1 7 7"]

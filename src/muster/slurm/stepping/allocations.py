@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import re
 import signal
 import threading
 from collections.abc import Iterator, Mapping
@@ -53,13 +54,38 @@ def find(client: AdminClient, slurm_id: str) -> Allocation:
     if slurm_id == os.environ.get("SLURM_JOB_ID") and words and "SLURM_JOB_NODELIST" in os.environ:
         return Allocation(words[0], int(words[1]), int(words[2]), os.environ)
     with contextlib.suppress(NotFound):
-        job = client.show(slurm_id)
-        running = [each for each in client.instances(job) if each.node and not each.finished_at]
-        if running and (job.count == 1 or job.spec.get("gang")):
-            nodelist = hostlists.compress(each.node for each in running if each.node)
-            return _allocation_of(job, job.spec.get("env", {}), nodelist, running[0].index, 0)
-    cause = f"job {slurm_id} is not running, or is part of an array"
-    raise Refused("not_running", f"{cause}; check --jobid or SLURM_JOB_ID")
+        if allocation := _from_outside(client, slurm_id):
+            return allocation
+    raise Refused("not_running", f"job {slurm_id} is not running; check --jobid or SLURM_JOB_ID")
+
+
+def _from_outside(client: AdminClient, slurm_id: str) -> Allocation | None:
+    """An array's own id is also that of its first element."""
+    from muster.slurm.queries import ids, jobs  # Only --jobid pays for loading these.
+
+    if not re.fullmatch(r"[0-9]+(_[0-9]+)?", slurm_id):
+        raise BadInput(f"Invalid job id: {slurm_id[:80]}")
+    if not (targets := jobs.find_targets(client, ids.parse_ids(slurm_id))):
+        return None
+    ((listed, spans),) = targets.values()
+    job, position = client.show(listed.summary.id), spans[0][0] if spans else 0
+    index = listed.indexes[position]
+    running = [each for each in client.instances(job) if each.node and not each.finished_at]
+    running = [each for each in running if each.index == index or not listed.is_array]
+    if not running:
+        return None
+    nodelist = hostlists.compress(each.node for each in running if each.node)
+    found = _allocation_of(job, job.spec.get("env", {}), nodelist, running[0].index, 0)
+    if listed.is_array:
+        own_id = listed.number + position * listed.summary.numbered
+        values = {
+            "JOB_ID": own_id,
+            "JOBID": own_id,
+            "ARRAY_JOB_ID": listed.number,
+            "ARRAY_TASK_ID": index,
+        }
+        found.variables = {**found.variables, **{f"SLURM_{k}": str(v) for k, v in values.items()}}
+    return found
 
 
 class Holder:

@@ -77,7 +77,9 @@ def launch(client: AdminClient, allocation: Allocation, options: Given, argv: li
         whole_lines=(len(ranks) > 1 and "unbuffered" not in options) or "label" in options,
         stop_on_failure=read(options, "kill-on-bad-exit", one_of("", "0", "1")) in ("", "1"),
         on_end=on_end,
-        on_outage=lambda index, cause: say(f"waiting for {names[index]}: {cause}"),
+        on_outage=lambda index, cause: say(
+            f"waiting for {names[index - allocation.first_index]}: {cause}"
+        ),
     )
     # As in Slurm, a signal counts for more than any exit code.
     worst = max(endings, key=lambda ending: ((ending.code or 0) < 0, ending.status))
