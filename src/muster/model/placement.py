@@ -46,7 +46,7 @@ def request_of(spec: JobSpec, version: int = 1) -> Request:
         MEMORY: int(spec.resources.memory or 0),
         PORTS: sum(number is None for number in ports),
     }
-    spreads_by_default = spec.kind == "service" and not gpu_milli
+    spreads_by_default = spec.kind == "service" and not (gpu_milli or spec.every_node)
     strategy = placement.strategy or ("spread" if spreads_by_default else "pack")
     apart = tuple(parse_affinity(text, name) for text in each(placement.apart_from))
     # Kubernetes lets a node with no such label take any number, which would hide a misspelt one.

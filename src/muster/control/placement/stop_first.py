@@ -20,6 +20,8 @@ from muster.model.records import Attempt, Claim, Instance
 from muster.model.request import Request
 from muster.model.states import Reason
 
+_CLAIMS_A_STEP = 32  # For one service. Each costs a trial, and the rest follow in the next steps.
+
 
 def make_way(cluster: Cluster) -> None:
     """Stops what is in the way of successors. It waits until everything that fits is placed."""
@@ -36,6 +38,7 @@ def _make_way_in(cluster: Cluster, job: Service) -> None:
         return  # Each trial costs a pass over the nodes.
     _pass_over_the_placeless(cluster, job)
     job.stop_first_tried = (cluster.now + cluster.settings.heartbeat_s, generation)
+    claims_left = _CLAIMS_A_STEP
     for index in sorted(job.without_successor):
         instance = job.instances[index]
         old = [attempt for attempt in job.attempts[index] if not attempt.stop_reason]
@@ -60,6 +63,8 @@ def _make_way_in(cluster: Cluster, job: Service) -> None:
         job.set_updating(cluster, instance, True)
         for attempt in old:
             stop_attempt(cluster, attempt, Reason.REPLACED if is_update else Reason.DRAINED)
+        if not (claims_left := claims_left - 1):
+            break
 
 
 def charge_claim(cluster: Cluster, job: Service, instance: Instance) -> None:
