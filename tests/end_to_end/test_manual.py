@@ -20,6 +20,7 @@ RUN_BY = {
     "some_real_work.py": "test_services.py",
     "web.yaml": "test_services.py",
     "train.py": "test_frameworks.py",
+    "model": "test_model_example.py",
     "haproxy.py": "test_real_proxies.py",
     "sweep.py": "test_manual.py",
 }
