@@ -7,6 +7,7 @@ import json
 import os
 import signal
 import socket
+import threading
 from contextlib import ExitStack
 from http.client import IncompleteRead
 
@@ -121,6 +122,19 @@ def test_a_websocket_passes_with_its_protocol_and_closing_code(proxies, mode):
     asyncio.run(talk(f"http://127.0.0.1:{proxies[mode][0]}/socket"))
 
 
+def test_a_websocket_is_redirected_by_its_client_and_not_by_the_proxy(port):
+    headers = {"Connection": "Upgrade", "Upgrade": "websocket"}
+    assert fetch(port, "/odd", headers=headers)[0] == 302
+
+
+def test_a_stream_to_an_http_1_0_client_ends_with_its_connection(cluster, port):
+    with socket.create_connection(("127.0.0.1", port), timeout=60) as client:
+        client.sendall(b"GET /slow/old HTTP/1.0\r\nConnection: keep-alive\r\n\r\n")
+        assert client.recv(12).endswith(b" 200")
+        (cluster.work / "old").touch()
+        assert client.makefile("rb").read().endswith(b"done\n")
+
+
 def test_an_instance_that_breaks_off_is_not_taken_for_one_that_answered(cluster, port):
     assert fetch(port, "/hang-up") == (502, "muster proxy: the instance gave no reply\n")
     with ExitStack() as stack:
@@ -135,9 +149,16 @@ def test_a_proxy_finishes_its_requests_before_it_exits(cluster, proxies, mode):
     port, process = start_proxy(cluster, "web", *["--tcp"] * (mode == "tcp"))
     with ExitStack() as stack:
         reply, _ = begin_slow(stack, port, f"last-{mode}")
+        upload = stack.enter_context(connect(port))
+        upload.request("PUT", "/echo-as-it-comes", b"first\n", {"Content-Length": str(2**20)})
+        assert (echo := upload.getresponse()).readline() == b"first\n"
         process.terminate()
         eventually(lambda: stack.enter_context(socket.socket()).connect_ex(("127.0.0.1", port)))
         (cluster.work / f"last-{mode}").touch()
+        sending = threading.Thread(target=upload.send, args=[rest := b"x" * (2**20 - 6)])
+        sending.start()
+        assert echo.read() == rest
+        sending.join()
         assert reply.read() == b"done\n"
     assert process.wait() == 0
 

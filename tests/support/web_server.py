@@ -36,6 +36,15 @@ async def slow(request):
     return response
 
 
+@routes.put("/echo-as-it-comes")
+async def echo_as_it_comes(request):
+    response = web.StreamResponse()
+    await response.prepare(request)
+    async for chunk in request.content.iter_any():
+        await response.write(chunk)
+    return response
+
+
 @routes.put("/digest")
 async def digest(request):
     sha = hashlib.sha256()

@@ -22,15 +22,17 @@ _SMALL_BODY_BYTES = 64 * 1024
 # We drop an idle connection before any common server would, so that no request meets its closing.
 _REUSE_S = 1.0
 _CLIENT_IDLE_S = 600.0
+_FINISH_POLL_S = 0.05
 _LONGEST_HEADER_BYTES = 64 * 1024
 
 
 async def serve(listener: socket.socket, pool: Pool) -> None:
-    """Once cancelled, it takes no new request, and returns when those under way have ended."""
+    """Once cancelled, it takes no new connection, and returns when its requests have ended."""
     server_logger.addFilter(_is_our_fault)
-    async with _new_session() as session:
+    async with _new_session() as session, _new_session([websockets.NO_REDIRECTS]) as for_sockets:
+        proxy = _Proxy(pool, session, for_sockets)
         server = web.Server(
-            partial(_answer, pool, session),
+            proxy.answer,
             handler_cancellation=True,  # A model should stop when its caller has gone.
             access_log=None,
             auto_decompress=False,
@@ -38,12 +40,15 @@ async def serve(listener: socket.socket, pool: Pool) -> None:
             max_line_size=_LONGEST_HEADER_BYTES,
             max_field_size=_LONGEST_HEADER_BYTES,
         )
-        runner = web.ServerRunner(server, shutdown_timeout=float(2**20))
+        runner = web.ServerRunner(server)
         await runner.setup()
+        site = web.SockSite(runner, listener, backlog=socket.SOMAXCONN)
         try:
-            await web.SockSite(runner, listener, backlog=socket.SOMAXCONN).start()
+            await site.start()
             await asyncio.Future()
         finally:
+            await site.stop()
+            await proxy.finish()  # First, since aiohttp reads nothing more once it shuts down.
             await runner.cleanup()
 
 
@@ -54,7 +59,7 @@ def _is_our_fault(line: logging.LogRecord) -> bool:
     )
 
 
-def _new_session() -> aiohttp.ClientSession:
+def _new_session(hooks: list[aiohttp.TraceConfig] | None = None) -> aiohttp.ClientSession:
     """A client that adds, keeps and decodes nothing."""
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_REUSE_S),
@@ -63,39 +68,59 @@ def _new_session() -> aiohttp.ClientSession:
         skip_auto_headers=(hdrs.ACCEPT, hdrs.ACCEPT_ENCODING, hdrs.CONTENT_TYPE, hdrs.USER_AGENT),
         auto_decompress=False,
         max_field_size=_LONGEST_HEADER_BYTES,
+        trace_configs=hooks,
     )
 
 
-async def _answer(
-    pool: Pool, session: aiohttp.ClientSession, request: web.BaseRequest
-) -> web.StreamResponse:
-    if request.method == hdrs.METH_CONNECT:
-        return web.Response(status=405, text="muster proxy: for a tunnel, start it with --tcp\n")
-    body = await _body_of(request)
+class _Proxy:
+    def __init__(
+        self, pool: Pool, session: aiohttp.ClientSession, for_sockets: aiohttp.ClientSession
+    ) -> None:
+        self._pool, self._session, self._for_sockets = pool, session, for_sockets
+        self._under_way, self._is_finishing = 0, False
 
-    async def send_to(address: str) -> web.StreamResponse:
+    async def answer(self, request: web.BaseRequest) -> web.StreamResponse:
+        if request.method == hdrs.METH_CONNECT:
+            return _own_reply(405, "for a tunnel, start it with --tcp")
+        if not request.rel_url.raw_path.startswith("/"):  # It could become part of the address.
+            return _own_reply(400, "expected a path that starts with /")
+        self._under_way += 1
+        try:
+            return await self._pool.use(partial(self._send, request, await _body_of(request)))
+        except NoneUp:
+            return _own_reply(503, "no instance is up")
+        finally:
+            self._under_way -= 1
+
+    async def finish(self) -> None:
+        """Waits until no request is under way. Each reply meanwhile is its connection's last."""
+        self._is_finishing = True
+        while self._under_way:
+            await asyncio.sleep(_FINISH_POLL_S)
+
+    async def _send(
+        self, request: web.BaseRequest, body: "bytes | _Upload | None", address: str
+    ) -> web.StreamResponse:
         url = URL(f"http://{address}{request.rel_url.raw_path_qs}", encoded=True)
         try:
             if websockets.is_asked_for(request):
-                return await websockets.relay(request, session, url)
+                return await websockets.relay(request, self._for_sockets, url)
             headers = headers_of_request(request)
-            async with session.request(
+            async with self._session.request(
                 request.method, url, headers=headers, data=body, allow_redirects=False
             ) as reply:
-                return await _pass_back(request, reply)
+                return await _pass_back(request, reply, is_last=self._is_finishing)
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
             raise Unreached(error) from None
         except (aiohttp.ClientError, ValueError) as error:
             log.warning("no reply", address=address, why=type(error).__name__)
-            return web.Response(status=502, text="muster proxy: the instance gave no reply\n")
+            return _own_reply(502, "the instance gave no reply")
 
-    if not request.rel_url.raw_path.startswith("/"):  # It could be taken for part of the address.
-        return web.Response(status=400, text="muster proxy: expected a path that starts with /\n")
-    try:
-        return await pool.use(send_to)
-    except NoneUp:
-        text = "muster proxy: no instance is up\n"
-        return web.Response(status=503, text=text, headers={hdrs.RETRY_AFTER: "1"})
+
+def _own_reply(status: int, words: str) -> web.Response:
+    response = web.Response(status=status, text=f"muster proxy: {words}\n")
+    response.force_close()
+    return response
 
 
 class _Upload:
@@ -121,12 +146,20 @@ async def _body_of(request: web.BaseRequest) -> bytes | _Upload | None:
     return await request.content.read() if is_small else _Upload(request)
 
 
-async def _pass_back(request: web.BaseRequest, reply: aiohttp.ClientResponse) -> web.StreamResponse:
-    headers = passed_on(reply.headers)
-    if reply.content.is_eof():  # All of it is here, so it can go in one write.
+async def _pass_back(
+    request: web.BaseRequest, reply: aiohttp.ClientResponse, *, is_last: bool
+) -> web.StreamResponse:
+    status, reason, headers = reply.status, reply.reason, passed_on(reply.headers)
+    response: web.StreamResponse
+    if is_whole := reply.content.is_eof():  # Then it can go in one write.
         body = reply.content.read_nowait()
-        return web.Response(status=reply.status, reason=reply.reason, headers=headers, body=body)
-    response = web.StreamResponse(status=reply.status, reason=reply.reason, headers=headers)
+        response = web.Response(status=status, reason=reason, headers=headers, body=body)
+    else:
+        response = web.StreamResponse(status=status, reason=reason, headers=headers)
+    if is_last or request.version < aiohttp.HttpVersion11:  # Which has no chunks to end a stream.
+        response.force_close()
+    if is_whole:
+        return response
     try:
         await response.prepare(request)
         async for chunk in reply.content.iter_any():

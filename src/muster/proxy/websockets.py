@@ -13,6 +13,19 @@ _LONGEST_MESSAGE_BYTES = 64 * 1024 * 1024
 _Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 
 
+async def _refuse_redirect(_: object, __: object, met: aiohttp.TraceRequestRedirectParams) -> None:
+    reply = met.response
+    reply.close()
+    raise aiohttp.WSServerHandshakeError(
+        reply.request_info, (), status=reply.status, headers=reply.headers
+    )
+
+
+# For the session that `relay` is given. A redirect is for the client, and aiohttp would follow it.
+NO_REDIRECTS = aiohttp.TraceConfig()
+NO_REDIRECTS.on_request_redirect.append(_refuse_redirect)
+
+
 def is_asked_for(request: web.BaseRequest) -> bool:
     return request.headers.get(hdrs.UPGRADE, "").lower() == "websocket"
 
