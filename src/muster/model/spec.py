@@ -244,8 +244,8 @@ class JobSpec(Section, frozen=True):
         return int(self.resources.cpu or (1000 if self.kind == "task" else 100))
 
     @property
-    def sort(self) -> str:
-        """What to call it in a message. A schedule is a task, but unlike one it never succeeds."""
+    def kind_in_words(self) -> str:
+        """What users call it. In a file a schedule is a task, but unlike one it never succeeds."""
         return "schedule" if self.schedule else self.kind
 
     @property

@@ -53,7 +53,7 @@ def prepare(cluster: Cluster, wanted: Sequence[Wanted], by: Caller) -> None:
 def apply(cluster: Cluster, wanted: Sequence[Wanted], by: Caller) -> list[Applied]:
     plans, specs = _plans(cluster, wanted, by), [one.spec for one in wanted]
     by_name = {plan.name: plan for plan in plans}
-    siblings = {spec.name: Sibling(spec.sort, by_name[spec.name].id) for spec in specs}
+    siblings = {spec.name: Sibling(spec.kind_in_words, by_name[spec.name].id) for spec in specs}
     growing = [s for s in specs if by_name[s.name].action not in ("unchanged", "scaled")]
     if growing:  # Any refusal comes before any change.
         limits.check_may_add(cluster, by.user, growing)
@@ -77,7 +77,7 @@ def apply(cluster: Cluster, wanted: Sequence[Wanted], by: Caller) -> list[Applie
 def dry_run(cluster: Cluster, wanted: Sequence[Wanted], by: Caller) -> list[Applied]:
     plans = _plans(cluster, wanted, by)
     siblings = {
-        one.spec.name: Sibling(one.spec.sort, plan.id)
+        one.spec.name: Sibling(one.spec.kind_in_words, plan.id)
         for one, plan in zip(wanted, plans, strict=True)
     }
     trial = Trial(cluster, siblings)
@@ -107,7 +107,7 @@ def _plans(cluster: Cluster, wanted: Sequence[Wanted], by: Caller) -> list[Appli
             site_rules.check_ceilings(cluster, spec, by)
             secrets.check_present(cluster, spec, users[0])
             _check_dependencies(scope, spec, plan)
-        siblings[spec.name] = Sibling(spec.sort, plan.id)
+        siblings[spec.name] = Sibling(spec.kind_in_words, plan.id)
     return [plans[name] for name in by_name]
 
 
@@ -180,7 +180,7 @@ def _submitter(cluster: Cluster, spec: JobSpec, by: Caller) -> Caller:
 
 def _stays_standing(job: LiveJob, spec: JobSpec) -> bool:
     """Whether it runs until it is stopped, both as it is and as its file would have it."""
-    return job.runs_until_stopped and job.spec.sort == spec.sort
+    return job.runs_until_stopped and job.spec.kind_in_words == spec.kind_in_words
 
 
 def _is_same_directory(version: Version, spec: JobSpec, by: Caller) -> bool:
@@ -217,7 +217,7 @@ def _action(job: LiveJob | None, spec: JobSpec, changed: set[str]) -> str:
     if not is_standing or type(job) is not kind_of(spec):
         raise Refused(
             "job_live",
-            f"{name} is a live {job.spec.sort} and its {min(changed)} cannot change. Run "
+            f"{name} is a live {job.spec.kind_in_words} and its {min(changed)} cannot change. Run "
             f"`muster stop {name}` first. Nothing was applied.",
         )
     return "scaled" if changed == {"count"} and isinstance(job, Service) else "updated"

@@ -64,7 +64,9 @@ def requeue(cluster: Cluster, reference: str, by: Caller, indexes: Indexes | Non
     record, name = job.record, job.record.name
     if job.runs_until_stopped or job.spec.stdin or job.spec.tty:
         what = (
-            f"is a {job.spec.sort}" if job.runs_until_stopped else "takes input, and so runs once"
+            f"is a {job.spec.kind_in_words}"
+            if job.runs_until_stopped
+            else "takes input, and so runs once"
         )
         raise Refused("not_a_task", f"{name} {what}")
     if indexes and job.starts_together:
@@ -161,7 +163,8 @@ def _check_resources(cluster: Cluster, job: LiveJob, spec: JobSpec, owner: Calle
     record, name = job.record, job.record.name
     if job.runs_until_stopped:
         raise Refused(
-            "not_a_task", f"{name} is a {job.spec.sort}; change its file, and `muster apply` it"
+            "not_a_task",
+            f"{name} is a {job.spec.kind_in_words}; change its file, and `muster apply` it",
         )
     waiting = record.count - record.succeeded - record.failed - record.stopped - len(job.attempts)
     if not waiting or (job.starts_together and job.attempts):

@@ -182,7 +182,8 @@ def _live_service(cluster: Cluster, reference: str, deed: str) -> Service:
     name = job.record.name
     if not isinstance(job, Service):
         raise Refused(
-            "not_a_service", f"{name} is a {job.spec.sort}, and only a service can be {deed}"
+            "not_a_service",
+            f"{name} is a {job.spec.kind_in_words}, and only a service can be {deed}",
         )
     if job.record.stop_requested:
         raise Refused("job_stopped", f"{name} was stopped. Start it with `muster rerun {name}`.")
@@ -240,7 +241,7 @@ def rerun(
     if not job.finished:
         raise Refused("job_live", f"{name} has not finished. Run `muster stop {name}` first.")
     if failed is not None and job.runs_until_stopped:
-        raise Refused("not_a_task", f"{name} is a {job.spec.sort}; leave out --failed")
+        raise Refused("not_a_task", f"{name} is a {job.spec.kind_in_words}; leave out --failed")
     if failed == []:
         raise Refused("none_failed", f"all of {name} succeeded; leave out --failed to run it again")
     only = (

@@ -18,7 +18,7 @@ from muster.model.states import EXIT_NOT_THE_JOB, JobState, Reason
 class Sibling:
     """Another job of the same `apply`."""
 
-    kind: str
+    kind: str  # As `JobSpec.kind_in_words` gives it.
     id: str | None  # None until it has been submitted.
 
 
@@ -51,7 +51,7 @@ def check(scope: Scope, spec: JobSpec, after: Iterable[str]) -> None:
     conditions = spec.dependencies
     for reference in after:
         other, sibling = scope.lookup(reference), scope.siblings.get(reference)
-        kind = sibling.kind if sibling else other and other.spec.sort
+        kind = sibling.kind if sibling else other and other.spec.kind_in_words
         words = f"{spec.name} is to run after {reference}"
         if kind is None:
             raise Refused(
