@@ -26,14 +26,19 @@ def nodes_of(world):
     return "".join(sorted(one.node for one in world.attempts("exporter") if not one.stop_reason))
 
 
-def carry_on(world):
+def versions(world):
+    return {one.node: one.version for one in world.attempts("exporter") if not one.stop_reason}
+
+
+def carry_on(world, broken=""):
     """Passes every check and ends all that was told to stop, until nothing more happens."""
     for _ in range(20):
         for attempt in world.attempts("exporter"):
             node = world.nodes[attempt.node]
             if node.link and attempt.id in node.alive():
                 stopping = node.keepers[attempt.id].stopping
-                world.end(attempt) if stopping else world.make_healthy(attempt)
+                is_over = stopping or attempt.node in broken
+                world.end(attempt, 1) if is_over else world.make_healthy(attempt)
         world.let_pass(1)
 
 
@@ -88,11 +93,38 @@ def test_a_silent_or_cordoned_node_holds_up_no_update(world):
     assert (nodes_of(world), tally(world)) == ("ac", (2, 2, True))
     export(world, env={"A": "2"})
     carry_on(world)
-    assert (nodes_of(world), tally(world)) == ("c", (1, 1, True))
+    assert (versions(world), tally(world)) == ({"a": 1, "c": 2}, (2, 2, True))
     world.reconnect("b")
     world.maintain(maintenance.uncordon, "a")
     carry_on(world)
     assert [one.version for one in world.attempts("exporter")] == [2, 2, 2]
+
+
+def test_a_node_with_no_room_for_the_new_version_keeps_the_old_and_stalls_no_other(world):
+    export(world)
+    carry_on(world)
+    world.run("big", resources={"cpu": 3.9}, placement={"nodes": "node=a"})
+    export(world, resources={"cpu": 0.2})
+    carry_on(world)
+    assert (versions(world), tally(world)) == ({"a": 1, "b": 2, "c": 2}, (3, 3, False))
+    assert "version 2 is pending: a: needs 0.2 cpu" in world.job("exporter").message
+    world.end(*world.attempts("big"))
+    carry_on(world)
+    assert (versions(world), tally(world)) == (dict.fromkeys("abc", 2), (3, 3, True))
+
+
+@pytest.mark.parametrize(("broken_later", "version"), [("c", 2), ("ac", 1)])
+def test_only_new_crashes_count_against_an_update(world, broken_later, version):
+    export(world)
+    carry_on(world, broken="c")
+    export(world, env={"A": "2"})
+    carry_on(world, broken_later)
+    assert (world.job("exporter").version, versions(world)["b"]) == (version, version)
+
+
+def test_it_says_when_no_node_suits_it(world):
+    assert "no node can ever run" in export(world, placement={"nodes": "zone=z"}).warning
+    assert world.job("exporter").message == "its placement allows no node that is open"
 
 
 @pytest.mark.parametrize("within_s", [None, 0])

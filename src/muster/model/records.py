@@ -217,6 +217,7 @@ class Rollout(Struct, omit_defaults=True):
     failure: str = ""  # Set for a bad version that is not to be rolled back.
     completed_at: float | None = None
     failure_quote: str = ""  # See `Result.quote`.
+    excused: list[int] = []  # Indexes whose crashes do not count, since they crashed before it.
 
     def __post_init__(self) -> None:
         lift_quote(self, "failure", "failure_quote")

@@ -115,6 +115,8 @@ def judge(cluster: Cluster, job: "Service", attempt: Attempt, result: Result) ->
     record, rollout = job.record, job.record.rollout
     if rollout is None or attempt.version != record.version or not _is_its_own_fault(result):
         return
+    if attempt.index in rollout.excused:
+        return
     if rollout.failure or cluster.now - (rollout.completed_at or cluster.now) >= PROBATION_S:
         return
     rollout.crashes.append(attempt.index)
@@ -142,10 +144,13 @@ def judge(cluster: Cluster, job: "Service", attempt: Attempt, result: Result) ->
 
 
 def _update_instance(cluster: Cluster, job: "Service", instance: Instance) -> None:
+    rollout, is_excused = job.record.rollout, job.is_failing_by_its_node(instance)
+    if rollout and is_excused:
+        rollout.excused.append(instance.index)
     instance.version = job.record.version
     instance.forget_failures()
     cluster.jobs.mark(job, instance.index)
-    job.set_updating(cluster, instance, True)
+    job.set_updating(cluster, instance, not is_excused)
     for attempt in job.attempts.get(instance.index, ()):
         if attempt.version != instance.version and not attempt.healthy:
             stop_attempt(cluster, attempt, Reason.REPLACED)

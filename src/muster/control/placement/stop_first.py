@@ -20,7 +20,7 @@ from muster.model.records import Attempt, Claim, Instance
 from muster.model.request import Request
 from muster.model.states import Reason
 
-_CLAIMS_A_STEP = 32  # For one service. Each costs a trial, and the rest follow in the next steps.
+_TRIALS_A_STEP = 32  # For one service. The rest follow in later steps.
 
 
 def make_way(cluster: Cluster) -> None:
@@ -38,8 +38,7 @@ def _make_way_in(cluster: Cluster, job: Service) -> None:
         return  # Each trial costs a pass over the nodes.
     _pass_over_the_placeless(cluster, job)
     job.stop_first_tried = (cluster.now + cluster.settings.heartbeat_s, generation)
-    claims_left = _CLAIMS_A_STEP
-    for index in sorted(job.without_successor):
+    for index in _to_try(cluster, job):
         instance = job.instances[index]
         old = [attempt for attempt in job.attempts[index] if not attempt.stop_reason]
         is_update = any(attempt.version != instance.version for attempt in old)
@@ -54,6 +53,8 @@ def _make_way_in(cluster: Cluster, job: Service) -> None:
             continue
         claim = _place_without(cluster, job, instance, old)
         if claim is None:
+            if job.is_tied_to_nodes:  # What is wrong with its node must not stall the others.
+                job.set_updating(cluster, instance, False)
             if is_update or job.spec.has_own_volumes:
                 continue
             break  # The other instances ask for the same, so they have no place either.
@@ -63,8 +64,15 @@ def _make_way_in(cluster: Cluster, job: Service) -> None:
         job.set_updating(cluster, instance, True)
         for attempt in old:
             stop_attempt(cluster, attempt, Reason.REPLACED if is_update else Reason.DRAINED)
-        if not (claims_left := claims_left - 1):
-            break
+
+
+def _to_try(cluster: Cluster, job: Service) -> list[int]:
+    """Those whose turn it is come first. Of many, a draw, so that none is always left out."""
+    chosen: list[int] = []
+    for indexes in (job.without_successor & job.updating, job.without_successor - job.updating):
+        some, room = sorted(indexes), _TRIALS_A_STEP - len(chosen)
+        chosen += some if len(some) <= room else cluster.rng.sample(some, room)
+    return chosen
 
 
 def charge_claim(cluster: Cluster, job: Service, instance: Instance) -> None:

@@ -288,6 +288,8 @@ def _trouble_of_service(cluster: Cluster, job: Service, reader: Caller) -> Wait 
         return Wait(Reason.NODE_FORGOTTEN, words) if job.held_until else None
     if record.next_version:
         return Wait(Reason.DEPENDENCY, dependencies.in_words(cluster, job))
+    if job.is_tied_to_nodes and not job.wanted_count:
+        return Wait(Reason.NEVER_FITS, "its placement allows no node that is open")
     if record.rolled_back:
         quote = reader.sees(record, record.rolled_back_quote)
         return Wait(Reason.ROLLED_BACK, with_quote(record.rolled_back, quote))

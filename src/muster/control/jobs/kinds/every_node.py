@@ -87,6 +87,16 @@ class EveryNode(Service):
         """A drain does not move it."""
         return attempt.version != self.instances[attempt.index].version
 
+    def is_failing_by_its_node(self, instance: Instance) -> bool:
+        is_healthy = any(one.healthy for one in self.attempts.get(instance.index, ()))
+        return instance.last_failure is not None and not is_healthy
+
+    def has_all_healthy(self, cluster: Cluster, healthy: set[int]) -> bool:
+        """An old version will do only on a closed node, where no successor can start."""
+        nodes = (cluster.nodes[self.instances[index].node] for index in self.without_successor)
+        is_behind = any(not node.record.closed_by for node in nodes)
+        return not is_behind and super().has_all_healthy(cluster, healthy)
+
     def on_node_given_up(self, cluster: Cluster, attempt: Attempt) -> None:
         """It gets no replacement, so there is nothing to tell."""
 
@@ -122,8 +132,7 @@ class EveryNode(Service):
         if node is None or not _allows(self.requests[self.record.version], node):
             return False
         own = self.attempts.get(self._index_on.get(name, -1), ())
-        staying = (not (one.stop_reason or self.is_outgoing(cluster, one)) for one in own)
-        return not node.record.closed_by or any(staying)
+        return not node.record.closed_by or any(not one.stop_reason for one in own)
 
     def _new_index(self, cluster: Cluster, name: str) -> int:
         record = self.record

@@ -184,6 +184,10 @@ class Service(LiveJob):
             for attempt in self.attempts[index]
         )
 
+    def is_failing_by_its_node(self, instance: Instance) -> bool:
+        """Whether it may fail under any version, so that an update is not judged by it."""
+        return False
+
     def must_stop_first(self, instance: Instance, old: list[Attempt]) -> bool:
         """Whether old and new may not overlap: two writers would spoil what is in a volume."""
         spec = self.versions[instance.version].spec
