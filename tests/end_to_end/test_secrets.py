@@ -47,7 +47,7 @@ def files_with(value, directory):
     return [path for path in files if any(form in path.read_bytes() for form in forms)]
 
 
-@pytest.mark.parametrize("saved", ["{}", "{}\n", "{}\r\n", "\ufeff{}\r\n"])
+@pytest.mark.parametrize("saved", ["{}", "{}\n", "{} \r\n \n", "\ufeff{}\r\n"])
 def test_a_variable_has_the_value_however_it_was_saved(cluster, saved):
     (cluster.work / "saved").write_bytes(saved.format(" a\n$b \u00e9").encode())
     cluster.muster("secret", "set", "hf-token", "--file", "saved")

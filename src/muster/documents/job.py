@@ -184,9 +184,10 @@ def _check_input(spec: JobSpec) -> None:
 def _check_secrets(spec: JobSpec) -> None:
     if len(uses := spec.secret_uses) < len(spec.secrets):
         raise BadValue(("secrets",), "two of these names give the same variable")
+    taken = {variable_for("PORT", name) for name in spec.port_numbers} if uses else set()
+    taken |= {"MUSTER_TOKEN", "MUSTER_ADDRESS"} if spec.credential else set()
     for name in uses:
-        is_credential = spec.credential and name.startswith("MUSTER_")
-        if re.fullmatch(RESERVED_VARIABLES, name) or is_credential or name[0].isdigit():
+        if re.fullmatch(RESERVED_VARIABLES, name) or name in taken or name[0].isdigit():
             raise BadValue(("secrets",), f"{name} cannot hold a secret; name another variable")
         if name in spec.env:
             raise BadValue(("secrets",), f"{name} is in 'env' too; remove it there")

@@ -26,8 +26,8 @@ class SecretUse(NamedTuple):
 
 
 def as_variable(value: bytes) -> str | None:
-    """The value without the line end that `echo` or an editor adds. None unless it is text."""
+    """The value without the line end or spaces that `echo` or pasting adds. None unless text."""
     try:
-        return None if b"\0" in value else value.decode("utf-8-sig").rstrip("\r\n")
+        return None if b"\0" in value else value.decode("utf-8-sig").rstrip(" \t\r\n")
     except UnicodeDecodeError:
         return None
