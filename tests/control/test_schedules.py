@@ -202,11 +202,46 @@ def test_it_can_be_held_run_now_changed_stopped_and_started(world):
     assert (runs(world), world.starts.total()) == (["01-0300", "01-0400"], 4)
 
 
+def test_a_change_just_after_a_restart_loses_no_run(world):
+    nightly(world)
+    world.advance(moment("2030-06-01T03:00:05Z") - world.cluster.now)
+    world.restart_server()
+    nightly(world, command="new")
+    world.reconnect()
+    world.let_pass(6)
+    assert runs(world) == ["01-0300"]
+
+
+def test_stopping_and_applying_forgets_neither_its_run_nor_its_time(world):
+    nightly(world)
+    run_until(world, "2030-06-01T03:00:03Z")
+    world.cluster.clock_set_by_s = -600
+    world.ask(commands.stop, "nightly")
+    nightly(world)
+    assert "the server's clock has been later" in world.job("nightly").message
+    with pytest.raises(Refused, match="is still going"):
+        world.ask(commands.trigger, "nightly")
+    end_runs(world)
+    run_until(world, "2030-06-01T03:10:03Z")
+    assert runs(world) == ["01-0300"]
+    assert world.job("nightly").schedule.last_result.state == "succeeded"
+
+
+def test_runs_that_cannot_start_say_why_and_do_not_pile_up(world):
+    nightly(world, overlap="allow", resources={"gpu": 9})
+    for _ in range(100):
+        world.ask(commands.trigger, "nightly")
+    with pytest.raises(Refused, match="is still going"):
+        world.ask(commands.trigger, "nightly")
+    assert " waits: " in world.job("nightly").message
+    assert "needs 9" in world.job("nightly").message
+
+
 def test_a_run_that_is_refused_is_the_last_result(world):
     nightly(world, priority=5)
     world.request("quota", lambda cluster: quotas.put(cluster, "me", Quota(priority=1)))
     run_until(world, "2030-06-01T03:00:03Z")
-    assert "a run failed: it was refused" in world.job("nightly").message
+    assert "its last run failed: it was refused" in world.job("nightly").message
     assert "at most 1" in world.events("run_skipped")[0].message
 
 

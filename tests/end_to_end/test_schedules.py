@@ -27,6 +27,9 @@ def test_a_schedule_runs_by_hand_and_by_the_clock(fresh):
     assert re.search(r"next at [-0-9 :]+ IST; .*tick-\S+ succeeded", fresh.muster("jobs").stdout)
     for words in (("show", "tick"), ("why", "tick"), ("ps", "tick"), ("ps", "--all"), ("queue",)):
         fresh.muster(*words)
+    assert "never ends" in fresh.muster("wait", "tick", status=125).stderr
+    unquoted = TICK.replace('"* * * * *"', "*/5 * * * *").encode()
+    assert "in quotes" in fresh.muster("apply", "-", stdin=unquoted, status=2).stderr
     shown = fresh.muster("show", "tick", "-o", "yaml").stdout
     assert "unchanged" in fresh.muster("apply", "-", stdin=shown.encode()).stdout
     fresh.kill("server")

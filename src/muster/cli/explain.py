@@ -32,7 +32,8 @@ def why(client: AdminClient, job: str, index: int | None, output: str) -> None:
     elif answers:
         show("\n\n".join("\n".join(map(printable, _lines(answer))) for answer in answers))
     else:
-        complain(f"{job} has no instances")
+        found = client.job(job)
+        complain(f"{job} has no instances" + (found.message and f": {found.message}"))
 
 
 @click.command()

@@ -26,6 +26,7 @@ _NULLS = {"": BLANK, "~": None, "null": None, "Null": None, "NULL": None}
 _SURROGATE_PAIR = re.compile(rb"\\\\|\\u(d[89ab][0-9a-f]{2})\\u(d[c-f][0-9a-f]{2})", re.IGNORECASE)
 
 _SYNTAX_HINTS = {
+    rb"schedule: +[*@]": "put a schedule that starts with * or @ in quotes",
     rb"^ *\t": "indent with spaces, not tabs",
     rb"\xc2\xa0": "replace the no-break space with a plain one",
     rb"^```": "remove the ``` lines",

@@ -326,7 +326,7 @@ class Job(Struct, omit_defaults=True):
     stopped: int = 0  # Of those, how many ended so.
     totals: Totals = Totals()  # Of those that have ended.
     runs: Runs | None = None  # Of a schedule.
-    submitted_by: str | None = None  # The id of its schedule.
+    submitted_by: str | None = None  # Its schedule's `full_name`.
 
     def __post_init__(self) -> None:
         lift_quote(self, "rolled_back", "rolled_back_quote")

@@ -77,6 +77,8 @@ def submit(
     cluster.jobs.add(job)
     announce(cluster, job, 1)
     job.set_up(cluster)
+    if earlier:
+        job.take_over_from(earlier)
     dependencies.bind(scope, job, spec, spec.dependencies)
     cluster.jobs.mark_all(job)
     cluster.batch.log("info", "job submitted", job=spec.name, id=job_id, count=spec.count)
@@ -88,7 +90,8 @@ def submit_for(cluster: Cluster, parent: LiveJob, version: Version) -> LiveJob:
     cluster.jobs.searched.setdefault(version.spec.name, set())
     owner = Caller(parent.record.owner, version.path, version.by_admin)
     job = submit(cluster, version.spec, owner, upload=version.upload, like=version)
-    job.record.submitted_by = parent.record.id
+    job.record.submitted_by = parent.record.full_name
+    cluster.jobs.index_versions(job)
     parent.on_submitted(cluster, job)
     cluster.jobs.mark(parent)
     return job
@@ -164,7 +167,7 @@ def _update_service(
 
 def restart(cluster: Cluster, reference: str, by: Caller) -> LiveJob:
     """Replaces a service's instances as an update would, by a copy of its present version."""
-    job = _live_service(cluster, reference, "restarted; `muster requeue` starts a task afresh")
+    job = _live_service(cluster, reference, "restarted; see `muster requeue` and `muster trigger`")
     record = job.record
     if record.after:
         words = f"{record.name} waits for other jobs, and its instances will be new after them"

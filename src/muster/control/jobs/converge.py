@@ -113,7 +113,9 @@ def _finish(cluster: Cluster, job: LiveJob, state: JobState) -> None:
     cluster.scheduling.replacing.pop(record.id, None)
     cluster.batch.log("info", "job finished", job=record.name, id=record.id, state=str(state))
     dependencies.pass_on_result(cluster, job)
-    if (parent := cluster.jobs.get(record.submitted_by or "")) and not parent.finished:
+    owner, _, name = (record.submitted_by or "").partition("/")
+    bearer = cluster.jobs.names.bearers.get(name, {}).get(owner)
+    if bearer and not (parent := cluster.jobs[bearer.id]).finished:
         parent.on_submission_finished(cluster, job)
         cluster.jobs.mark(parent)
     if record.delete_requested:

@@ -46,6 +46,7 @@ class Jobs(Registry[LiveJob]):
         self.secret_users: dict[str, LiveJob] = {}  # Likewise.
         self.tied_to_nodes: dict[str, LiveJob] = {}
         self.schedules: dict[str, LiveJob] = {}
+        self.submitted: dict[str, dict[str, LiveJob]] = {}  # Live runs, by `submitted_by` and id.
         self.count_of, self.bytes_of = Counter[str](), Counter[str]()  # By owner.
         self.referenced_names = ReferencedNames()
         self._leaving: list[LiveJob] = []  # Finished, and here until the step ends.
@@ -117,6 +118,8 @@ class Jobs(Registry[LiveJob]):
             self.tied_to_nodes[job_id] = job
         if job.spec.schedule:
             self.schedules[job_id] = job
+        if parent := job.record.submitted_by:
+            self.submitted.setdefault(parent, {})[job_id] = job
         self.mark_named(self.referenced_names.add(job_id, job.requests.values()))
 
     def finish(self, job: LiveJob) -> None:
@@ -128,6 +131,10 @@ class Jobs(Registry[LiveJob]):
         self._leaving.append(job)
         self.mark_named(self.referenced_names.remove(record.id))
         self._count(job, 0)
+        if parent := record.submitted_by:
+            del self.submitted[parent][record.id]
+            if not self.submitted[parent]:
+                del self.submitted[parent]
         self.to_mark_later.pop(job, None)
         job.instances.clear()
         if len(job.stored_instances) > MOST_ROWS_AT_ONCE:

@@ -170,6 +170,9 @@ class LiveJob(ABC):
     def set_up(self, cluster: "Cluster") -> None:
         """Makes the kind's own state, for a job that was just submitted or read from the store."""
 
+    def take_over_from(self, earlier: "LiveJob") -> None:
+        """It has just been submitted, and set up, under the name of this finished job."""
+
     @abstractmethod
     def converge_instance(self, cluster: "Cluster", instance: Instance) -> bool:
         """Stops the instance's attempts that should go, and says whether it needs a new one now."""

@@ -257,7 +257,7 @@ def _trouble(cluster: Cluster, job: LiveJob, reader: Caller) -> tuple[str | None
     if (job.is_set_aside or is_held) and (wait := obstacle_to_job(cluster, job)):
         return wait
     if isinstance(job, Schedule):
-        return schedules.status_of(job)
+        return schedules.status_of(cluster, job)
     if service and (wait := _trouble_of_service(cluster, service, reader)):
         return wait
     replacing = service.updating | service.without_successor if service else ()

@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 from muster.control.jobs.kinds.schedule import Schedule
+from muster.control.jobs.waiting import why_waiting
 from muster.control.state.cluster import Cluster
 from muster.model.api.jobs import RunView, ScheduleView
 from muster.model.records import Job, Run
@@ -19,15 +20,25 @@ def schedule_view(cluster: Cluster, record: Job) -> ScheduleView | None:
     return ScheduleView(next_at, last, ended)
 
 
-def status_of(job: Schedule) -> Wait:
-    last, ended, name = job.runs.last, job.runs.last_ended, job.record.name
+def status_of(cluster: Cluster, job: Schedule) -> Wait:
+    ended, name = job.runs.last_ended, job.record.name
     words = [f"next at {job.timetable.in_words(job.next_at)}"]
     if job.record.on_hold:
         words = [f"its times are skipped until `muster release {name}`"]
-    if last and not last.final_state:
-        words.append(f"{last.name} is under way")
+    elif job.is_waiting_for_the_clock(cluster):
+        remedy = "if that was wrong, delete it and apply it again"
+        words.append(f"the server's clock has been later than it is now; {remedy}")
+    if run := next(iter(cluster.jobs.submitted.get(job.record.full_name, {}).values()), None):
+        index = None if run.attempts else run.next_to_start(run.record.version)
+        doing = (
+            "is under way"
+            if index is None
+            else f"waits: {why_waiting(cluster, run, index).message}"
+        )
+        words.append(f"{run.record.name} {doing}")
     if ended:
-        words.append(f"{ended.name} {ended.final_state}" + (ended.message and f": {ended.message}"))
+        cause = ended.message and f": {ended.message}"
+        words.append(f"{ended.name or 'its last run'} {ended.final_state}{cause}")
     return Wait(Reason.ON_HOLD if job.record.on_hold else Reason.SCHEDULED, "; ".join(words))
 
 

@@ -192,6 +192,11 @@ async def wait(request: web.Request, query: api.WaitQuery) -> JobView:
             async with loop.committed() as cluster:
                 record = await listing.find_job(request, cluster, job_id)
                 live = cluster.jobs.get(job_id)
+                if live and record.runs and query.until == "ready" and not record.stop_requested:
+                    words = (
+                        f"{record.name} is a schedule, which never ends; wait for one of its runs"
+                    )
+                    raise Refused("not_a_task", words)
                 ready = live is None or (
                     query.until == "ready" and job_views.is_ready(cluster, live)
                 )

@@ -50,6 +50,7 @@ export function gauges(total, granted, used = {}) {
 }
 
 export function tally(job) {
+  if (job.schedule) return "on a schedule";
   if (job.kind === "service") return `${number(job.healthy)}/${number(job.count)} healthy`;
   const more = ["failed", "running"].filter((key) => job[key]).map((key) => `, ${number(job[key])} ${key}`);
   return `${number(job.succeeded)}/${number(job.count)} succeeded${more.join("")}`;

@@ -18,6 +18,7 @@ from muster.model.timetable import Timetable
 from muster.model.wire.attempts import Result
 
 CATCH_UP_S = 3600.0
+MOST_AT_ONCE = 100  # Runs, with `overlap: allow`.
 _ON_TIME_S = 60.0  # This late is on time, whatever its `catch_up`.
 _LOOK_S = 60.0  # At least this often, in case the clock has been set.
 _STEM_LENGTH = 44  # Of a run's name, which leaves room for a time and four digits.
@@ -59,11 +60,21 @@ class Schedule(LiveJob):
         self.record.count = 0
         self.record.runs = self.record.runs or Runs(_wall_time(cluster))
 
+    def is_waiting_for_the_clock(self, cluster: Cluster) -> bool:
+        return self.runs.settled_until > _wall_time(cluster) + _LOOK_S
+
     def take_update(self, cluster: Cluster, version: Version) -> None:
-        """Its new times count from now. Runs that have been submitted stay as they are."""
+        """New times count from now. Runs that have been submitted stay as they are."""
+        if (version.spec.schedule, version.spec.timezone) != (
+            self.spec.schedule,
+            self.spec.timezone,
+        ):
+            self._settle_until(_wall_time(cluster))
         self.versions, self.requests, self.record.version = {}, {}, version.number
         self.add_version(version)
-        self._settle_until(_wall_time(cluster))
+
+    def take_over_from(self, earlier: LiveJob) -> None:
+        self._settle_until(earlier.record.runs.settled_until if earlier.record.runs else 0)
 
     def converge_instance(self, cluster: Cluster, instance: Instance) -> bool:
         raise AssertionError("a schedule has no instances")
@@ -91,7 +102,7 @@ class Schedule(LiveJob):
                 pass
             elif excuse := self._why_not_now(cluster, now):
                 cause, why = excuse
-                words = f"its time of {self.timetable.in_words(first)} was skipped, since {why}"
+                words = f"no run from {self.timetable.in_words(first)} until now, since {why}"
                 cluster.events.of_job(self.record, "run_skipped", cause, words)
             else:
                 run = self._new_run(cluster)
@@ -107,7 +118,7 @@ class Schedule(LiveJob):
     def on_submitted(self, cluster: Cluster, outcome: LiveJob | MusterError) -> None:
         if isinstance(outcome, MusterError):
             words = f"it was refused: {outcome.message}"
-            self.runs.last = Run(cluster.now, None, "a run", JobState.FAILED, words)
+            self.runs.last = Run(cluster.now, None, "", JobState.FAILED, words)
             self.runs.last_ended = self.runs.last
             cluster.events.of_job(self.record, "run_skipped", outcome.reason, outcome.message)
         else:
@@ -136,12 +147,13 @@ class Schedule(LiveJob):
         return None
 
     def _run_in_the_way(self, cluster: Cluster) -> str | None:
-        """Its last run if that is live, or one that a record which was put back does not know."""
-        last = self.runs.last
-        if self.spec.overlap == "allow":
+        """A live run, even of an earlier schedule of this name, or one that the record has lost."""
+        live = cluster.jobs.submitted.get(self.record.full_name, {})
+        is_allowed = self.spec.overlap == "allow"
+        if len(live) >= (MOST_AT_ONCE if is_allowed else 1):
+            return next(iter(live.values())).record.name
+        if is_allowed:
             return None
-        if last and not last.final_state:
-            return last.name
         stem = f"{self.record.name[:_STEM_LENGTH]}-"
         orphans = (name for name in cluster.nodes.orphans_jobs if name.startswith(stem))
         return next((name for name in orphans if len(name) == len(self._name_at(0, 0))), None)
