@@ -71,7 +71,7 @@ def test_every_default_is_stored_and_is_still_the_first_releases(kind):
     assert spec == JobSpec("a", "b", kind, health=Health(), resources=spec.resources)
 
 
-@pytest.mark.parametrize("news", [{"secrets": ["a"]}, {"kind": "cron"}, {"resources": {"tpu": 1}}])
+@pytest.mark.parametrize("news", [{"future": ["a"]}, {"kind": "cron"}, {"resources": {"tpu": 1}}])
 def test_a_job_with_a_newer_key_is_not_called_damage(world, news):
     world.run("job")
     rewrite_versions(world, lambda version: version["spec"].update(news))

@@ -55,14 +55,14 @@ def test_yaml_is_a_file_that_gives_the_same_job(cluster):
 
 def test_what_a_job_runs_is_for_its_owner_and_admins(cluster):
     ann, bob = as_user(cluster, "ann"), as_user(cluster, "bob")
-    job = b"{name: private, script: 'secret', each: [secret], command: [secret], env: {A: secret}}"
-    cluster.muster("apply", "-", stdin=job.replace(b"'secret'", b'"secret\\n"'), **ann)
+    job = b"{name: private, script: 'hush', each: [hush], command: [hush], env: {A: hush}}"
+    cluster.muster("apply", "-", stdin=job.replace(b"'hush'", b'"hush\\n"'), **ann)
     for output in ("table", "json", "yaml"):
         seen = [
             cluster.muster("show", "private", "-o", output, status=None, **who)
             for who in (ann, {}, bob)
         ]
-        assert [(one.stdout + one.stderr).count("secret") for one in seen] == [4, 4, 0]
+        assert [(one.stdout + one.stderr).count("hush") for one in seen] == [4, 4, 0]
 
 
 def test_lists_are_filtered_and_the_table_says_what_it_left_out(fresh):

@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -150,6 +151,11 @@ client.submit(web | {"ports": ["http"]})
     f"MUSTER_ADDRESS=127.0.0.1:7420\nMUSTER_TOKEN={token}\n"
     "MUSTER_FLAGS=web --listen 127.0.0.1:80 --hold 5m\n"
 )
+# The unit has a /tmp of its own, which would hide a checkout that is there.
+hidden = [path for path in sys.path if "/tmp/" in path and os.path.isdir(path)]
+(extra := Path("/etc/systemd/system/muster-proxy@web.service.d")).mkdir()
+(extra / "checkout.conf").write_text(f"[Service]\nBindReadOnlyPaths={' '.join(hidden)}\n")
+output("systemctl", "daemon-reload")
 output("systemctl", "start", "muster-proxy@web")
 found["proxied"] = until(lambda: subprocess.getoutput("wget -qO- 127.0.0.1 2>/dev/null"))
 found["nodes"] = json.loads(output("muster", "nodes", "-o", "json"))
