@@ -115,9 +115,15 @@ def test_salloc_names_its_job_interactive(sh):
     assert sh("salloc -Q printenv SLURM_JOB_NAME").stdout == "interactive\n"
 
 
-@pytest.mark.parametrize("flags", ["-o logs/%j", "-e logs/%j --open-mode=append", "-i logs/in"])
+def test_the_directories_for_output_are_made(sh):
+    said = sh(
+        "sbatch -QW -o logs/%j/out -e errors/e --wrap 'echo a; echo b >&2'; cat logs/*/out errors/e"
+    )
+    assert (said.stdout, said.stderr) == ("a\nb\n", "")
+
+
+@pytest.mark.parametrize("flags", ["-o logs/x/%j", "-e logs/x/%j --open-mode=append", "-i logs/in"])
 def test_a_file_that_cannot_be_opened_is_named(slurm, sh, flags):
-    said = sh(f"sbatch --parsable -W {flags} --wrap true", status=1)
-    assert ("there is no directory" in said.stderr) == ("%j" in flags)
+    said = sh(f"touch logs; sbatch --parsable -W {flags} --wrap true", status=1)
     shown = slurm.muster("show", said.stdout.strip()).stdout
-    assert re.search(r"State .*cannot \w+ \S+/logs/", shown), shown
+    assert re.search(r"State .*cannot .*/logs", shown), shown

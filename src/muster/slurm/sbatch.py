@@ -6,12 +6,10 @@ from muster.client.admin import AdminClient
 from muster.errors import BadInput, MusterError, Refused
 from muster.model.api import jobs as api
 from muster.model.states import Reason
-from muster.slurm import patterns
-from muster.slurm.messages import say, warn
+from muster.slurm.messages import say
 from muster.slurm.submitting import options as known
 from muster.slurm.submitting import scripts, variables
 from muster.slurm.submitting.job import Job
-from muster.slurm.submitting.prologue import Files
 
 
 def run(client: AdminClient, arguments: list[str]) -> int:
@@ -27,8 +25,7 @@ def run(client: AdminClient, arguments: list[str]) -> int:
     in_script = {} if "wrap" in given else scripts.directives(script, ignores_pbs=ignores_pbs)
     options = known.combine(in_script, from_variables, given)
     job = Job(client, options, os.path.basename(path or ("wrap" if "wrap" in given else "sbatch")))
-    document = job.document(os.path.abspath(path) if path else "", files := job.files())
-    _warn_of_missing_directories(files)
+    document = job.document(os.path.abspath(path) if path else "", job.files())
     document |= {"script": script, "command": words[1:]}
     if "test-only" in options:
         with job.refusals_in_slurms_words():
@@ -45,14 +42,6 @@ def run(client: AdminClient, arguments: list[str]) -> int:
             flush=True,
         )
     return _status_of(client, client.wait(view)) if "wait" in options else 0
-
-
-def _warn_of_missing_directories(files: Files) -> None:
-    """It is no refusal, since the node may have one that this machine lacks."""
-    for pattern in dict.fromkeys(map(os.path.dirname, (files.output, files.error))):
-        is_plain = all(isinstance(part, str) for part in patterns.parts_of(pattern))
-        if is_plain and not os.path.isdir(directory := patterns.fill(pattern, {})):
-            warn(f"there is no directory {directory} for the job's output; it fails without one")
 
 
 def _test(client: AdminClient, document: dict[str, object]) -> None:

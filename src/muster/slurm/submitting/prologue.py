@@ -4,6 +4,7 @@ It sets the variables that depend on where the job landed, and opens its files. 
 and forks nothing for a job of one node, since each element of an array pays for it.
 """
 
+import os
 import re
 import shlex
 import sys
@@ -76,6 +77,9 @@ def _redirections(files: Files, name: str, is_array: bool) -> Iterator[str]:
 
         return '"' + "".join(map(text_of, patterns.parts_of(pattern))) + '"'
 
+    # submitit makes a job's directory only after `sbatch` has returned, which may be too late here.
+    for directory in dict.fromkeys(map(os.path.dirname, filter(None, (files.output, files.error)))):
+        yield f"[ -d {path(directory)} ] || command -p mkdir -p {path(directory)} || exit 126"
     # Both streams append, so that neither overwrites the other or a step's output. The shell's
     # complaint must reach Muster's log, so standard error is last. Muster quotes it after a 126.
     emptied = dict.fromkeys(() if files.appends else (files.output, files.error))
