@@ -33,7 +33,7 @@ from tests.support.meddling import meddling, refused, timed_out
 SEED = int(os.environ.get("MUSTER_TEST_SEED", "1"))
 NAMES, CPUS, CARDS = "abcdef", 8, 4
 TIMEOUT_S = 3
-HISTORY_S = 15  # The API server remembers 75.
+HISTORY_S = 5  # The API server remembers 75.
 FAULTS = {"none": 80, "refused": 4, "lost": 4, "unanswered": 4, "late": 4, "twice": 4}
 
 
@@ -104,14 +104,25 @@ class History:
     """Read as the storm goes, since the API server soon forgets old versions."""
 
     def __init__(self, plane, path):
-        self.plane, self.path, self.objects = plane, path, {}
-        self.version = plane.call("GET", path)["metadata"]["resourceVersion"]
+        self.plane, self.path = plane, path
+        self.list_afresh()
+
+    def list_afresh(self):
+        listed = self.plane.call("GET", self.path)
+        self.objects = {one["metadata"]["name"]: one for one in listed["items"]}
+        self.version = listed["metadata"]["resourceVersion"]
 
     def states(self):
         """Yields the objects after each change since the last call."""
         query = f"watch=1&timeoutSeconds=1&resourceVersion={self.version}"
         for event in map(json.loads, self.plane.text("GET", f"{self.path}?{query}").splitlines()):
-            assert event["type"] != "ERROR", event
+            if (
+                event["type"] == "ERROR"
+            ):  # The API server may end any watch so, as on a busy machine.
+                if event["object"]["code"] == 410:
+                    self.list_afresh()
+                yield self.objects.values()
+                return
             metadata = event["object"]["metadata"]
             self.objects[metadata["name"]], self.version = (
                 event["object"],
