@@ -38,7 +38,7 @@ $(RELEASED)/installed: $(VENV)/installed
 test-with-release: $(RELEASED)/installed
 	MUSTER_TEST_RELEASE="$(RELEASED)" $(PYTEST)
 
-# Also the slow tests, and the simulator on more seeds than its tests try.
+# Also the slow tests, and the simulator on more seeds than those try.
 test-all: $(RELEASED)/installed
 	MUSTER_TEST_RELEASE="$(RELEASED)" $(PYTEST) --slow
 	$(BIN)/python -m tests.simulation.simulator 200 100

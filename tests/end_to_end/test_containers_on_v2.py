@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.guest import run_in_guest
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
 
 @pytest.fixture(scope="module")

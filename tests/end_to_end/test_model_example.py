@@ -11,6 +11,7 @@ from tests.support import needs
 from tests.support.control_plane import free_port
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_a_real_model_is_updated_under_load_and_no_request_fails(fresh):
     needs.program("curl")

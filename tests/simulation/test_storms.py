@@ -31,39 +31,43 @@ from tests.simulation.storm import Storm
 from tests.simulation.team_storm import TeamStorm
 
 SEEDS = 200
+QUICK_SEEDS = 30
+each_seed = pytest.mark.parametrize(
+    "seed", [pytest.param(n, marks=[pytest.mark.slow] * (n >= QUICK_SEEDS)) for n in range(SEEDS)]
+)
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
+@each_seed
 def test_the_record_comes_true_and_nothing_runs_twice(seed):
     simulate(seed)
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
+@each_seed
 def test_every_operation_has_one_outcome_and_nothing_is_left_tracked(seed):
     simulate(seed, ProviderStorm)
 
 
-@pytest.mark.parametrize("seed", range(SEEDS // 2))
+@each_seed
 def test_a_bug_in_the_server_costs_the_innocent_nothing(seed):
     assert simulate(seed, BugStorm)["heal"] == 1
 
 
-@pytest.mark.parametrize("seed", range(SEEDS // 2))
+@each_seed
 def test_failing_disks_make_nothing_run_twice(seed):
     assert simulate(seed, DiskStorm)["heal"] == 1
 
 
-@pytest.mark.parametrize("seed", range(SEEDS // 2))
+@each_seed
 def test_changes_to_live_jobs_reach_keepers_and_lose_nothing(seed):
     assert simulate(seed, ChangeStorm)["heal"] == 1
 
 
-@pytest.mark.parametrize("seed", range(SEEDS // 4))
+@each_seed
 def test_each_node_ends_up_with_one_instance(seed):
     assert simulate(seed, EveryNodeStorm)["heal"] == 1
 
 
-@pytest.mark.parametrize("seed", range(SEEDS // 4))
+@each_seed
 def test_each_time_of_a_schedule_fires_at_most_once(seed):
     assert simulate(seed, ScheduleStorm)["heal"] == 1
 
@@ -182,7 +186,7 @@ def keep_no_outcome_on_the_disk(patch):
     patch.setattr(Journalled, "_finish_pending", finish_in_memory)
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
+@each_seed
 def test_no_gang_is_left_half_started_and_all_work_ends(seed):
     assert simulate(seed, TeamStorm)["heal"] == 1
 
