@@ -49,7 +49,8 @@ def test_a_run_finishes_from_its_checkpoint_after_a_node_dies(network, launcher,
         os.kill(process.pid, signal.SIGKILL)
     try:
         assert hub.start("wait", framework).wait(300) == 0
-        said = hub.muster("logs", framework).stdout
+        # torchrun may print a harmless traceback at its end, which `muster` would be blamed for.
+        said = hub.start("logs", framework).communicate()[0].decode()
         steps = dict(re.findall(r"rank (\d) of 2 begins at step (\d+)", said))
         assert (steps.keys(), "0" in steps.values(), said.count("has learnt 3")) == (
             {"0", "1"},

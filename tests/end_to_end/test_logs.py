@@ -73,7 +73,8 @@ def test_a_tail_has_no_more_lines_than_asked_though_the_job_writes_on(cluster):
     eventually(lambda: cluster.muster("logs", "chatty", "--tail", "3").stdout.count("\n") >= 3)
     tails = {cluster.muster("logs", "chatty", "--tail", "3").stdout for _ in range(5)}
     cluster.muster("stop", "chatty")
-    assert tails == {"again\n" * 3}
+    for tail in tails:  # Its last line may be only partly there.
+        assert (len(tail.splitlines()), ("again\n" * 3).startswith(tail)) == (3, True)
 
 
 def test_following_goes_on_through_a_restart_and_ends_with_the_job(cluster):
