@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from muster.control.jobs.dependencies import Scope, Siblings, is_unmet
 from muster.control.jobs.kinds import kind_of
 from muster.control.jobs.requests import resolve
-from muster.control.jobs.waiting import wait_for
+from muster.control.jobs.waiting import wait_for, why_not_on
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
 from muster.control.users.access import Caller
@@ -78,8 +78,7 @@ class Trial:
         self._budget -= len(tried)
         landed, left = dict.fromkeys(fitting, 1), len(nodes) - len(fitting)
         if full := next((node for node in tried if node not in landed), None):
-            words = f"{full}: {'; '.join(engine.misses_on(full, request))}"
-            return Landing(landed, left, Reason.NO_ROOM, words)
+            return Landing(landed, left, *why_not_on(self._cluster, full, request))
         return Landing(landed, left, *(_NOT_TRIED if left else (None, "")))
 
     def _land(self, spec: JobSpec, resolved: Iterable[Request | Wait], wanted: int) -> Landing:

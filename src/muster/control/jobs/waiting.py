@@ -32,7 +32,7 @@ def why_waiting(cluster: Cluster, job: LiveJob, index: int) -> Wait:
     assert isinstance(request, Request)
     waiting = cluster.queue.class_of(job.record.owner, key)
     if waiting and cluster.queue.asleep.get(waiting) is FOR_ITS_NODES:
-        return _why_not_on_its_node(cluster, job.instances[index].node, waiting.request)
+        return why_not_on(cluster, job.instances[index].node, waiting.request)
     if waiting:
         is_untried = waiting not in cluster.queue.asleep
         wait = _never_starts(cluster, waiting) if is_untried else cluster.queue.asleep[waiting]
@@ -106,7 +106,8 @@ def wait_for(refusal: Refusal) -> Wait:
     return Wait(refusal.reason, refusal.message)
 
 
-def _why_not_on_its_node(cluster: Cluster, node: str, request: Request) -> Wait:
+def why_not_on(cluster: Cluster, node: str, request: Request) -> Wait:
+    """For an instance that can run on this node only, and has not been placed there."""
     if misses := cluster.engine.misses_on(node, request):
         return Wait(Reason.NO_ROOM, f"{node}: {'; '.join(misses)}")
     return Wait(Reason.RESERVED, f"the room on {node} is reserved for a job that has waited longer")

@@ -1,6 +1,5 @@
 """The handlers for secrets. Only here does the server hold a value in clear."""
 
-import heapq
 from datetime import UTC, datetime
 from functools import partial
 
@@ -17,6 +16,7 @@ from muster.model.api.secrets import SecretView
 from muster.model.records import Secret
 from muster.model.secrets import MAX_SECRET_BYTES
 from muster.model.spec import Name
+from muster.server.api.listing import page_by_name
 from muster.server.http import LOOP, Encoded, RouteTable, ask, caller_of, change, token_of
 from muster.server.secret_key import Key, KeyFile
 
@@ -52,10 +52,10 @@ async def list_secrets(request: web.Request, query: PageQuery) -> Page[SecretVie
     prefix = "" if caller.admin else f"{caller.user}/"
     async with request.app[LOOP].committed() as cluster:
         stored = cluster.users.secrets
-        later = (path for path in stored if path > query.after and path.startswith(prefix))
-        paths = heapq.nsmallest(query.limit + 1, later)
-        views = [_view(path, stored[path], key) for path in paths[: query.limit]]
-    return Page(views, paths[-2] if len(paths) > query.limit else None)
+        paths = (path for path in stored if path.startswith(prefix))
+        return page_by_name(
+            paths, lambda path: _view(path, stored[path], key), query.after, query.limit
+        )
 
 
 @routes.handles(api.DELETE_SECRET)

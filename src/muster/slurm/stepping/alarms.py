@@ -8,7 +8,6 @@ import time
 
 from muster.client.admin import AdminClient
 from muster.errors import MusterError
-from muster.model.api.jobs import INSTANCES, InstancesQuery
 from muster.slurm.messages import say_error
 from muster.slurm.stepping.allocations import Allocation
 from muster.slurm.submitting.job import STEP_SIGNAL
@@ -52,11 +51,8 @@ def _warn_of_limit(
     due = None
     while due is None or time.monotonic() < due:
         with contextlib.suppress(MusterError):
-            query = InstancesQuery(job=allocation.job_id, state="starting,running")
-            views = (view for page in client.pages(INSTANCES, query) for view in page)
-            left_s = next(
-                (v.time_left_seconds for v in views if v.index == allocation.first_index), None
-            )
+            view = allocation.first_instance(client)
+            left_s = view.time_left_seconds if view else None
             if due is None and left_s is not None and left_s < before_s:
                 return  # The step began after the warning was due.
             due = None if left_s is None else time.monotonic() + left_s - before_s

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from muster.client.admin import AdminClient
 from muster.client.streams import Streams
 from muster.errors import BadInput, MusterError, NotFound, Refused
-from muster.model.api.jobs import JobView
+from muster.model.api.jobs import INSTANCES, InstancesQuery, InstanceView, JobView
 from muster.model.api.logs import LogQuery, Output, Progress
 from muster.model.wire.streams import Attach
 from muster.slurm import hostlists
@@ -43,6 +43,12 @@ class Allocation:
         """The value of `SLURM_NAME`, or zero."""
         text = self.variables.get(f"SLURM_{name}", "").rpartition(":")[2]
         return int(text) if text.isdecimal() else 0
+
+    def first_instance(self, client: AdminClient) -> InstanceView | None:
+        """As the server has it now, or None unless it is starting or running."""
+        query = InstancesQuery(job=self.job_id, state="starting,running")
+        views = (view for page in client.pages(INSTANCES, query) for view in page)
+        return next((view for view in views if view.index == self.first_index), None)
 
     def refusal(self, cause: str) -> BadInput:
         return BadInput(f"Unable to create step for job {self.variables['SLURM_JOB_ID']}: {cause}")

@@ -6,7 +6,7 @@ The server is asked only what the job's variables do not say, so most steps need
 from functools import cached_property
 
 from muster.client.admin import AdminClient
-from muster.model.api.jobs import INSTANCES, InstancesQuery, InstanceView
+from muster.model.api.jobs import InstanceView
 from muster.model.api.nodes import NODE, NodeView
 from muster.model.hardware import is_model
 from muster.slurm.flags import Given
@@ -57,10 +57,6 @@ class Grant:
 
     @cached_property
     def _view(self) -> InstanceView:
-        allocation = self._allocation
-        query = InstancesQuery(job=allocation.job_id, state="starting,running")
-        for page in self._client.pages(INSTANCES, query):
-            for view in page:
-                if view.index == allocation.first_index:
-                    return view
-        raise allocation.refusal("it is not running")
+        if view := self._allocation.first_instance(self._client):
+            return view
+        raise self._allocation.refusal("it is not running")
