@@ -209,7 +209,9 @@ def test_it_runs_as_a_service_itself(cluster, proxies):
     port = free_port()
     command = "exec muster proxy web --listen 127.0.0.1:$PORT_HTTP"
     front = {"name": "front", "kind": "service", "command": command, "ports": {"http": port}}
-    cluster.apply(front | {"credential": True})
+    cluster.muster("secret", "set", "viewer-token", stdin=cluster.token("viewer").encode())
+    front |= {"env": {"MUSTER_ADDRESS": cluster.address}}
+    cluster.apply(front | {"secrets": {"MUSTER_TOKEN": "viewer-token"}})
     until_served(port)
     assert fetch(port)[1].endswith(" 1")
 
