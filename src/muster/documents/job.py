@@ -195,15 +195,17 @@ def _check_secrets(spec: JobSpec) -> None:
 
 def _check_schedule(spec: JobSpec) -> None:
     if spec.schedule is None:
-        for key in (key for key in SCHEDULE_KEYS if getattr(spec, key) is not None):
-            raise BadValue((key,), "this goes with 'schedule'")
+        for key in SCHEDULE_KEYS:
+            if getattr(spec, key) is not None:
+                raise BadValue((key,), "this goes with 'schedule'")
         return
     from muster.model.timetable import Timetable, parse_zone  # Other jobs need not load these.
 
     parse_each(spec.schedule, Timetable, ("schedule",))
     parse_each(() if spec.timezone is None else spec.timezone, parse_zone, ("timezone",))
-    for key in (key for key in ("after", "not_before", "stdin", "tty") if getattr(spec, key)):
-        raise BadValue((key,), "a task with a 'schedule' cannot have this")
+    for key in ("after", "not_before", "stdin", "tty"):
+        if getattr(spec, key):
+            raise BadValue((key,), "a task with a 'schedule' cannot have this")
 
 
 def _check_gang(spec: JobSpec) -> None:

@@ -83,10 +83,9 @@ class _Turn:
         if (decision := decision or engine.decide(request, closed)) is None:
             return self._sleep(planner.in_the_way_of(waiting))
         node = decision.candidates[0].node
-        if has_quotas and request.shape.cores:  # Their siblings count too.
-            asked = quotas.granted(filter(None, [engine.grant_on(node, request)]))
-            if self._is_over_quota(asked, index):
-                return None
+        has_cores = request.shape.cores  # Their siblings count too.
+        if has_quotas and has_cores and self._is_over_quota(self._granted_on(node), index):
+            return None
         if planner.lets_pass(key, waiting, [node]):
             send_order(cluster, attempts.begin(cluster, job, key.version, index, decision))
             planner.note_start(waiting, [node])
@@ -139,18 +138,21 @@ class _Turn:
                 continue
             if (tried := tried + 1) > max(most, 1):
                 break
-            asked = quotas.granted(filter(None, [engine.grant_on(node, waiting.request)]))
-            if cluster.users.quotas and self._is_over_quota(asked, index):
+            if cluster.users.quotas and self._is_over_quota(self._granted_on(node), index):
                 break
             if not self._planner.lets_pass(self._key, waiting, [node]):
                 break
             send_order(cluster, attempts.begin(cluster, job, version, index, decision))
             self._planner.note_start(waiting, [node])
-        else:
-            if not tried:
-                cluster.queue.sleep(waiting, FOR_ITS_NODES)
+        if not tried:
+            cluster.queue.sleep(waiting, FOR_ITS_NODES)
         converge(cluster)
         return max(tried, 1)
+
+    def _granted_on(self, node: str) -> list[int]:
+        """What one instance would hold there, as quotas count it."""
+        grant = self._cluster.engine.grant_on(node, self.waiting.request)
+        return quotas.granted(filter(None, [grant]))
 
     def _known(self, nodes: Iterable[str]) -> list[str]:
         return [name for name in nodes if name in self._cluster.nodes]

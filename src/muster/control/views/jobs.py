@@ -51,7 +51,7 @@ def job_view(cluster: Cluster, record: Job, reader: Caller = NOBODY) -> JobView:
         version=record.version,
         pending=max(count - running - succeeded - record.failed - record.stopped, 0) if job else 0,
         running=running,
-        healthy=len(_healthy_indexes(cluster, job)) if isinstance(job, Service) else 0,
+        healthy=_healthy_instances(cluster, job) if isinstance(job, Service) else 0,
         succeeded=succeeded,
         failed=record.failed,
         ready=job is not None and is_ready(cluster, job),
@@ -75,7 +75,8 @@ def is_ready(cluster: Cluster, job: LiveJob) -> bool:
         isinstance(job, Service)
         and not (record.stop_requested or record.after or job.updating or job.outdated)
         and len(job.attempts) >= job.wanted_count
-        and job.has_all_healthy(cluster, _healthy_indexes(cluster, job))
+        and _healthy_instances(cluster, job) == job.wanted_count
+        and not job.has_leftovers(cluster)
     )
 
 
@@ -246,8 +247,8 @@ def _remark(cluster: Cluster, job: LiveJob, attempt: Attempt) -> str:
     return ""
 
 
-def _healthy_indexes(cluster: Cluster, job: LiveJob) -> set[int]:
-    return {a.index for each in job.attempts.values() for a in each if is_serving(cluster, a)}
+def _healthy_instances(cluster: Cluster, job: LiveJob) -> int:
+    return len({a.index for each in job.attempts.values() for a in each if is_serving(cluster, a)})
 
 
 def _trouble(cluster: Cluster, job: LiveJob, reader: Caller) -> tuple[str | None, str]:

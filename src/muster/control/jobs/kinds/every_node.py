@@ -91,11 +91,11 @@ class EveryNode(Service):
         is_healthy = any(one.healthy for one in self.attempts.get(instance.index, ()))
         return instance.last_failure is not None and not is_healthy
 
-    def has_all_healthy(self, cluster: Cluster, healthy: set[int]) -> bool:
-        """An old version will do only on a closed node, where no successor can start."""
+    def has_leftovers(self, cluster: Cluster) -> bool:
+        """An old version is one too, except on a closed node, where no successor can start."""
         nodes = (cluster.nodes[self.instances[index].node] for index in self.without_successor)
         is_behind = any(not node.record.closed_by for node in nodes)
-        return not is_behind and super().has_all_healthy(cluster, healthy)
+        return is_behind or super().has_leftovers(cluster)
 
     def on_node_given_up(self, cluster: Cluster, attempt: Attempt) -> None:
         """It gets no replacement, so there is nothing to tell."""

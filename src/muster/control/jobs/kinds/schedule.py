@@ -1,7 +1,7 @@
 """A schedule: it has no instances, and submits a task, its *run*, at each of its times.
 
-A time fires at most once, since `Runs.settled_until` passes it in the commit that makes its run,
-and never goes back. In a restored record it has, so times from before such a start are dropped.
+A time fires at most once: the commit that stores its run also moves `Runs.settled_until` past it.
+A restored record may have lost such a commit, so it drops all times from before the server started.
 """
 
 from functools import lru_cache
@@ -97,15 +97,14 @@ class Schedule(LiveJob):
         if self.record.stop_requested or cluster.recovery.unreported:
             return None
         now, first, run = _wall_time(cluster), self.next_at, None
-        if first <= now:
-            if self.record.on_hold:
-                pass
-            elif excuse := self._why_not_now(cluster, now):
+        if first <= now and not self.record.on_hold:
+            if excuse := self._why_not_now(cluster, now):
                 cause, why = excuse
                 words = f"no run from {self.timetable.in_words(first)} until now, since {why}"
                 cluster.events.of_job(self.record, "run_skipped", cause, words)
             else:
                 run = self._new_run(cluster)
+        if first <= now:
             self._settle_until(now)
         self._set_timer(cluster)
         return run

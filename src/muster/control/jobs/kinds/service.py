@@ -175,10 +175,10 @@ class Service(LiveJob):
         assert without_successor == self.without_successor
         assert due == {(version, index) for version, each in self.due.items() for index in each}
 
-    def has_all_healthy(self, cluster: Cluster, healthy: set[int]) -> bool:
-        """Whether these indexes are the ones that it wants, and it counts on no other attempt."""
-        return len(healthy) == self.wanted_count and all(
-            self.is_written_off(cluster, attempt)
+    def has_leftovers(self, cluster: Cluster) -> bool:
+        """Whether `wait` must still wait for an attempt to go, as of an index that is unwanted."""
+        return any(
+            not self.is_written_off(cluster, attempt)
             for index in self.attempts
             if not self.wants(index)
             for attempt in self.attempts[index]
