@@ -277,3 +277,12 @@ def test_one_that_waits_for_a_start_follows_the_first_instance_or_fails_if_none_
     finish(world, "blocker")
     world.run("late", after="a:started")
     assert [world.job(name).state for name in ("a", "b", "late")] == ["running"] * 3
+
+
+def test_a_rerun_of_a_service_leaves_out_the_count_of_an_update_that_never_began(world):
+    world.run("web", kind="service")
+    world.run("migrate")
+    world.run("web", kind="service", count=3, after="migrate")
+    world.ask(commands.stop, "web")
+    world.end(*world.attempts("web"))
+    assert world.ask(commands.rerun, "web", ME).record.count == 1

@@ -257,7 +257,8 @@ def rerun(
     owner = Caller(
         record.owner, version.path, by.admin and (version.by_admin or by.user == record.owner)
     )
-    spec = replace(version.spec, count=job.given_count)
+    # A count that was waiting with an update belongs to that update's version, and not to this.
+    spec = replace(version.spec, count=record.count if record.next_version else job.given_count)
     return submit(cluster, spec, owner, upload=version.upload, only=only, like=version)
 
 
