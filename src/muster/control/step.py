@@ -20,6 +20,7 @@ from muster.model import references
 from muster.model.records import Event
 from muster.model.states import Reason
 
+_SEARCH_AGAIN_S = 0.2  # See `scheduler.queue.backlog`.
 _NODE_TIMERS = {
     liveness.SILENCE_TIMER: liveness.check_silence,
     liveness.FENCE_TIMER: liveness.fence,
@@ -135,6 +136,8 @@ def next_step_at(cluster: Cluster) -> float:
     if Source("activity", "stopping") not in aside and cluster.jobs.to_mark_later:
         return cluster.now
     tick = cluster.now + cluster.settings.heartbeat_s
+    if cluster.queue.unsearched and Source("activity", "placement") not in aside:
+        tick = min(tick, cluster.now + _SEARCH_AGAIN_S)
     if Source("activity", "timers") in aside:
         return tick
     return min(cluster.timers[0].at, tick) if cluster.timers else tick

@@ -236,6 +236,24 @@ class Engine:
             each = np.minimum(each, self._all.verdicts(need, if_empty=if_empty)["room"])
         return each
 
+    def goes_by_amounts(self, request: Request) -> bool:
+        """Whether free amounts alone decide if it fits on a node that suits it."""
+        shape = request.shape
+        return not (
+            self.is_affected_by_others(request)
+            or shape.needs_exact_fit
+            or shape.host_ports
+            or shape.needs
+            or shape.aligned
+            or shape.attachments
+            or self.cache.policy.has_reservations
+            or REVOCABLE in dict(shape.amounts)
+        )
+
+    def is_affected_by_others(self, request: Request) -> bool:
+        """Whether a term about peers, its own or that of placed work, bears on where it goes."""
+        return any(self._plan(request))
+
     def open_rows(self, request: Request) -> list[int]:
         """The rows that suit it, or would if the work on them were gone."""
         verdict = self.table.present

@@ -208,6 +208,11 @@ class NodeTable:
         first = len(self._journal) - (self.generation - generation)
         return self._journal[first:] if first >= 0 else None
 
+    def most_free(self, resource: str) -> int:
+        """On any one node that is open."""
+        is_open = self.connected & ~self.withdrawn
+        return int(self.free.get(resource, self.zeros).max(initial=0, where=is_open))
+
     def bookmark(self) -> tuple[int, int, list[int], list[int]]:
         return self.generation, self.relief_generation, self.stamps.copy(), self._journal.copy()
 

@@ -102,6 +102,7 @@ def update(cluster: Cluster, reference: str, by: Caller, changes: Document) -> L
     if "time" in changes and new.spec.time != present.spec.time:
         _check_time(cluster, job, new.spec, by)
         _retime(cluster, job, new.spec)
+        cluster.scheduling.limits_changed += 1
     for_all = {key: value for key, value in changes.items() if key != "resources"}
     for number, version in job.versions.items():
         job.versions[number] = version.but(changed=version.changed | for_all)

@@ -19,6 +19,8 @@ from muster.scheduler.queue.fair_queue import NO_LIMIT, QueueClass, Wait
 
 # What a job that is tied to nodes sleeps with. Each of its instances has a reason of its own.
 FOR_ITS_NODES = Wait(Reason.NO_ROOM, "its nodes have no room")
+# What a gang sleeps with if even the amounts fall short. By how much is worked out when asked.
+TOO_LITTLE_ROOM = Wait(Reason.NO_ROOM, "too few of its instances fit")
 
 
 def why_waiting(cluster: Cluster, job: LiveJob, index: int) -> Wait:
@@ -36,6 +38,10 @@ def why_waiting(cluster: Cluster, job: LiveJob, index: int) -> Wait:
     if waiting:
         is_untried = waiting not in cluster.queue.asleep
         wait = _never_starts(cluster, waiting) if is_untried else cluster.queue.asleep[waiting]
+        if wait is TOO_LITTLE_ROOM:
+            members = [waiting.request] * waiting.together
+            room = min(gang.most_room(cluster.engine, members, waiting.avoid), len(members) - 1)
+            wait = gang.lack_of_room(cluster.engine, members, room)
     if wait is None and (words := bad_nodes.kept_from_in_words(job)):
         wait = Wait(Reason.NO_ROOM, words)
     wait = wait or wait_for(cluster.engine.explain(request))

@@ -5,16 +5,18 @@ its class, so the class *sleeps* with the reason. It is woken only by a change t
 """
 
 from collections.abc import Iterable
+from functools import cache
 
 from muster.control.jobs import attempts
 from muster.control.jobs.converge import converge
 from muster.control.jobs.kinds.gang import STILL_ENDING
 from muster.control.jobs.orders import send_order
-from muster.control.jobs.waiting import FOR_ITS_NODES
+from muster.control.jobs.waiting import FOR_ITS_NODES, TOO_LITTLE_ROOM
 from muster.control.placement import backfill, within_quota
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
 from muster.control.users import quotas
+from muster.model.request import Request
 from muster.model.states import Reason
 from muster.scheduler import gang
 from muster.scheduler.queue.fair_queue import QueueClass, Wait
@@ -33,7 +35,7 @@ def place(cluster: Cluster) -> None:
     planner, budget = backfill.Planner(cluster), float(PLACEMENTS_PER_STEP)
     if cluster.nodes.backlog_at == cluster.now:  # Each start brings more to be behind with.
         budget /= 4
-    while budget > 0 and (first := cluster.queue.first()):
+    while budget > 0 and (first := _next_turn(cluster)):
         turn = _Turn(cluster, planner, *first)
         if turn.job.is_tied_to_nodes:
             with turn.job.blame:
@@ -45,6 +47,12 @@ def place(cluster: Cluster) -> None:
     planner.preempt()
     converge(cluster)
     _wake(cluster)  # What was just placed may be what something else must be `near`.
+
+
+def _next_turn(cluster: Cluster) -> tuple[QueueKey, QueueClass] | None:
+    if cluster.queue.unsearched:
+        cluster.queue.search(cluster.engine.table.most_free)
+    return cluster.queue.first()
 
 
 class _Turn:
@@ -59,14 +67,14 @@ class _Turn:
 
     def sleep_like_another(self) -> bool:
         """Sleeps untried, if a class that needs the same room has just found none."""
-        no_room = self._planner.no_room
+        no_room = self._planner.no_room.get((self.waiting.request, self.waiting.together))
         if (
             not no_room
             or self._cluster.users.quotas
             or (self.job.starts_together and self.job.attempts)
         ):
             return False
-        if is_known := (room := self._planner.room_key(self.waiting)) in no_room:
+        if is_known := (room := frozenset(self._planner.closed_to(self.waiting))) in no_room:
             self._sleep(no_room[room])
         return is_known
 
@@ -78,15 +86,17 @@ class _Turn:
         has_quotas, is_new = bool(cluster.users.quotas), index not in job.instances
         if has_quotas and self._is_over_quota(quotas.asked_by(request), index):
             return None
+        if cluster.scheduling.backfill_reservations and not engine.choose(request, waiting.avoid):
+            return self._sleep(None)
         closed, failed_on = planner.closed_to(waiting), job.failed_on(index)
         decision = engine.decide(request, {*closed, *self._known(failed_on)}) if failed_on else None
         if (decision := decision or engine.decide(request, closed)) is None:
-            return self._sleep(planner.in_the_way_of(waiting))
+            return self._find_no_room(planner.in_the_way_of(waiting))
         node = decision.candidates[0].node
         has_cores = request.shape.cores  # Their siblings count too.
         if has_quotas and has_cores and self._is_over_quota(self._granted_on(node), index):
             return None
-        if planner.lets_pass(key, waiting, [node]):
+        if planner.lets_pass(waiting, [node]):
             send_order(cluster, attempts.begin(cluster, job, key.version, index, decision))
             planner.note_start(waiting, [node])
             # While an array has more indexes to begin, its place in the queue stays as it is.
@@ -95,24 +105,27 @@ class _Turn:
 
     def try_together(self) -> None:
         cluster, planner, waiting = self._cluster, self._planner, self.waiting
-        engine, closed = cluster.engine, planner.closed_to(waiting)
+        engine = cluster.engine
         if self.job.attempts:  # It is in the queue only so that room is made for it.
             return cluster.queue.sleep(waiting, STILL_ENDING)
         if self._is_over_quota(quotas.asked_by(waiting.request, waiting.together)):
             return None
+        if sum(planner.room_for(waiting).values()) < waiting.together:
+            return self._sleep(TOO_LITTLE_ROOM if waiting.together > 1 else None)
+        closed = planner.closed_to(waiting)
         members, places = [waiting.request] * waiting.together, list[gang.Place]()
         if failed_on := self._known(self.job.failed_on(0)):
             places, room, avoid = gang.fit(engine, members, {*closed, *failed_on})
         if not places:
             places, room, avoid = gang.fit(engine, members, closed)
         if not places:
-            return self._sleep(
+            return self._find_no_room(
                 planner.in_the_way_of(waiting) or gang.lack_of_room(engine, members, room)
             )
         nodes = [node for node, _ in places]
         if self._is_over_quota(quotas.granted(grant for _, grant in places)):
             return None
-        if planner.lets_pass(self._key, waiting, nodes):
+        if planner.lets_pass(waiting, nodes):
             begun = []
             for index, request in enumerate(members):
                 decision = engine.decide(request, avoid)
@@ -140,7 +153,7 @@ class _Turn:
                 break
             if cluster.users.quotas and self._is_over_quota(self._granted_on(node), index):
                 break
-            if not self._planner.lets_pass(self._key, waiting, [node]):
+            if not self._planner.lets_pass(waiting, [node]):
                 break
             send_order(cluster, attempts.begin(cluster, job, version, index, decision))
             self._planner.note_start(waiting, [node])
@@ -168,10 +181,17 @@ class _Turn:
             backfill.drop(cluster, waiting)
         return bool(why)
 
+    def _find_no_room(self, wait: Wait | None) -> None:
+        """Sleeps after a full search, which classes that are like it need not repeat."""
+        planner, waiting = self._planner, self.waiting
+        known = planner.no_room.setdefault((waiting.request, waiting.together), {})
+        known[frozenset(planner.closed_to(waiting))] = wait
+        self._sleep(wait)
+
     def _sleep(self, wait: Wait | None) -> None:
         cluster, name = self._cluster, self.job.record.name
         cluster.queue.sleep(self.waiting, wait)
-        self._planner.note_sleeper(self.waiting, wait)
+        self._planner.note_sleeper()
         cluster.batch.log(
             "debug", "fits nowhere", generation=cluster.engine.table.generation, job=name
         )
@@ -183,18 +203,19 @@ def _wake(cluster: Cluster) -> None:
     users, nodes_changed = state.relieved_users, generation != state.woken_at
     if (nodes_changed or users or state.backfill_changed) and cluster.queue.asleep:
         fits_now = cluster.engine.helped_since(state.woken_at)
+        room_for = cache(lambda shape: cluster.engine.most_of(Request(shape)))
 
         def might_start(waiting: QueueClass, wait: Wait | None) -> bool:
             if wait and wait.reason == Reason.QUOTA:
                 return waiting.user in users or quotas.EVERYONE in users
-            if wait and wait.reason == Reason.RESERVED and state.backfill_changed:
+            if state.backfill_changed and backfill.is_behind_reservation(wait):
                 return True
-            if wait is FOR_ITS_NODES:
-                return nodes_changed or state.backfill_changed
-            if wait == STILL_ENDING:
+            if wait is FOR_ITS_NODES or wait is STILL_ENDING:
                 return nodes_changed
+            if wait is TOO_LITTLE_ROOM:
+                return nodes_changed and room_for(waiting.request.shape) >= waiting.together
             return nodes_changed and fits_now(waiting.request, waiting.avoid)
 
-        cluster.queue.wake(might_start)
+        cluster.queue.wake(might_start, also=state.backfill_reservations)
     state.woken_at, state.backfill_changed = generation, False
     users.clear()

@@ -101,7 +101,7 @@ def instances_waiting(cluster: Cluster, waiting: QueueClass) -> int:
     """How many instances of a class to make room for at once."""
     if waiting.together > 1:
         return waiting.together
-    counts = (_count_under(cluster.jobs[key.job_id], key) for key in _some_keys(cluster, waiting))
+    counts = (count_under(cluster.jobs[key.job_id], key) for key in _some_keys(cluster, waiting))
     return min(sum(counts), _MOST_MADE_ROOM_FOR)
 
 
@@ -109,7 +109,7 @@ def _some_keys(cluster: Cluster, waiting: QueueClass) -> set[QueueKey]:
     return set(islice(cluster.queue.keys_of(waiting), _MOST_MADE_ROOM_FOR))
 
 
-def _count_under(job: LiveJob, key: QueueKey) -> int:
+def count_under(job: LiveJob, key: QueueKey) -> int:
     if key.instance >= 0:
         return 1
     record = job.record

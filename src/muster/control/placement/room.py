@@ -1,13 +1,16 @@
 """What backfill and preemption plan with: who is on a node, what is reserved, and quotas."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
+from operator import itemgetter
 
 from muster.control.state.cluster import Cluster
 from muster.control.users import quotas
 from muster.model.records import Attempt
+from muster.model.spec import MAX_GANG
 from muster.scheduler import domains
-from muster.scheduler.queue.backfill import Occupant
+from muster.scheduler.queue.backfill import BackfillReservation, Occupant
 from muster.scheduler.queue.fair_queue import QueueClass
+from muster.scheduler.queue.openings import Amounts, Ending, Opening, openings
 
 
 def occupant(cluster: Cluster, attempt: Attempt) -> Occupant:
@@ -21,6 +24,25 @@ def occupants_of(cluster: Cluster, node: str) -> list[Occupant]:
     return [occupant(cluster, attempt) for attempt in ending_on(cluster, node)]
 
 
+def endings_on(cluster: Cluster, node: str) -> list[Ending]:
+    occupants = occupants_of(cluster, node)
+    return sorted(((one.ends_at, one.amounts) for one in occupants), key=itemgetter(0))
+
+
+def openings_on(
+    cluster: Cluster, nodes: Iterable[str], asked: Amounts
+) -> dict[str, Sequence[Opening]]:
+    """When each node will have room. It is remembered until the node or a time limit changes."""
+    table, found, edits = cluster.engine.table, {}, cluster.scheduling.limits_changed
+    for name in nodes:
+        node, row = cluster.nodes[name], table.rows[name]
+        if node.openings[0] != (basis := (table.stamps[row], node.digest, edits, asked)):
+            free = [table.free.get(resource, table.zeros).item(row) for resource, _ in asked]
+            node.openings = basis, openings(free, endings_on(cluster, name), asked, MAX_GANG)
+        found[name] = node.openings[1]
+    return found
+
+
 def ending_on(cluster: Cluster, node: str) -> Iterator[Attempt]:
     """The attempts there whose room will come free. That of a job which is set aside will not."""
     for attempt in cluster.nodes[node].attempts.values():
@@ -29,14 +51,25 @@ def ending_on(cluster: Cluster, node: str) -> Iterator[Attempt]:
             yield attempt
 
 
-def reserved_by_others(cluster: Cluster, waiting: QueueClass) -> set[str]:
-    """The nodes that other classes of at least this one's priority have reserved."""
-    return {
-        node
+def reservations_over(
+    cluster: Cluster, waiting: QueueClass, *, to_start: bool = False
+) -> list[BackfillReservation]:
+    """Those that it must plan around: of work ahead of it, or that victims are stopped for.
+
+    `to_start`, it must not delay its owner's older work either. That is no total order, so plans
+    that went by it could displace each other for ever.
+    """
+    return [
+        reservation
         for other, reservation in cluster.scheduling.backfill_reservations.items()
         if other != waiting and other.priority >= waiting.priority
-        for node in reservation.places
-    }
+        if reservation.victims is not None
+        or cluster.queue.is_ahead(other, waiting, own_by_age=to_start)
+    ]
+
+
+def reserved_by_others(cluster: Cluster, waiting: QueueClass) -> set[str]:
+    return {node for one in reservations_over(cluster, waiting) for node in one.places}
 
 
 def ways_to_bar(

@@ -127,7 +127,7 @@ class LiveJob(ABC):
         spec = self.versions[version].spec
         own = index if spec.has_own_volumes else -1
         priority = MAX_PRIORITY + 1 if self.goes_first(version, own) else spec.priority
-        return QueueKey(-priority, self.record.id, version, own)
+        return QueueKey(-priority, self.record.id, version, own, self.record.created_at)
 
     def volume_names(self) -> set[str]:
         """Those that it holds or may yet ask for."""

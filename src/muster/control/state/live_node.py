@@ -1,6 +1,7 @@
 """A node as the server holds it in memory: its record, its connection and what is on it."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from muster.model.wire.attempts import Grant, Holding, Observation, Sample
 from muster.model.wire.providers import VOLUME_KINDS, Kind, VolumeState
 from muster.model.wire.supply import Provider, Share
 from muster.scheduler.hardware.ports import HeldPorts
+from muster.scheduler.queue.openings import Opening
 
 
 @dataclass(eq=False)
@@ -64,6 +66,8 @@ class LiveNode:
     attempts: dict[str, Attempt] = field(default_factory=dict)
     digest: int = 0  # Of those attempts.
     samples: dict[str, tuple[float, Sample]] = field(default_factory=dict)  # Theirs, with when.
+    # What `placement.room` last worked out, with all that it depends on.
+    openings: tuple[object, Sequence[Opening]] = (None, ())
     evidence: dict[str, Evidence] = field(default_factory=dict)  # By job.
     orphans: dict[str, Orphan] = field(default_factory=dict)
     ports: HeldPorts = field(default_factory=HeldPorts)

@@ -29,13 +29,15 @@ class Scheduling:
         self._shares_saved_at, self._shares_are_unsaved = 0.0, False
         self.engine = Engine(self._generation.value)
         self.shares = Shares(self.engine.table)
-        self.queue = FairQueue(lambda user: self.shares.of(user, now()))
+        self.queue = FairQueue(self.shares, now)
         # What may wake a sleeping class. See `placement.placing`.
         self.woken_at = self._generation.value  # No sleeper fitted at or after this generation.
         self.relieved_users: set[str] = set()  # They may have come under their quotas.
         self.backfill_changed = False
         # See `placement.backfill`.
         self.backfill_reservations: dict[QueueClass, BackfillReservation] = {}
+        self.limits_changed = 0  # How often, for work that runs.
+        self.ranks_checked_at = 0.0
         self.planned: dict[tuple[str, QueueClass], tuple[float, int]] = {}  # Time and generation.
         self.hopeless: dict[QueueClass, float] = {}  # Not worth planning for until then.
         # See `placement.stop_first`.
@@ -63,6 +65,8 @@ class Scheduling:
 
     def check(self) -> None:
         for waiting, wait in self.queue.asleep.items():
+            if waiting not in self.queue.front_of(waiting.user):
+                continue
             is_alone = waiting.together == 1
             assert wait or not (is_alone and self.engine.choose(waiting.request, waiting.avoid))
             assert not wait or wait.reason != Reason.RESERVED or self.backfill_reservations

@@ -111,8 +111,8 @@ def kept_for_earlier(cluster: Cluster, waiting: QueueClass, asked: list[int]) ->
         return ""
     held = cluster.scheduling.shares.held.get(user, NOTHING)
     limits = [quota.limits.get(name, float("inf")) for name in RESOURCES]
-    for other, wait in queue.asleep.items():
-        theirs = queue.head_of(other) if other.user == user else None
+    for other in queue.front_of(user):
+        theirs, wait = queue.head_of(other), queue.asleep.get(other)
         if theirs and theirs < ours and wait and wait.reason == Reason.QUOTA and not other.service:
             wanted = asked_by(other.request, other.together)
             amounts = zip(asked, wanted, held, limits, strict=True)
@@ -149,5 +149,5 @@ def view(cluster: Cluster, user: str) -> QuotaView:
         own=user in cluster.users.quotas,
         held={name: amount_for_json(name, amount) for name, amount in held}
         | {DISK: disk_held(cluster, user)},
-        share=round(cluster.scheduling.shares.of(user, cluster.now), 6),
+        share=round(cluster.scheduling.shares.of(user, cluster.now).mean, 6),
     )

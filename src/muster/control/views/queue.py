@@ -11,17 +11,30 @@ from muster.control.views.jobs import job_view
 from muster.model.api.cluster import Queued
 from muster.model.api.jobs import QueueEntry
 from muster.model.codec import to_document
-from muster.scheduler.queue.fair_queue import Rank
+from muster.scheduler.queue.fair_queue import QueueClass
+from muster.scheduler.queue.order import Rank
+from muster.scheduler.queue.queue import QueueKey
 
 
 def head(cluster: Cluster, reader: Caller, limit: int) -> list[Queued]:
     """The first jobs in the queue."""
     ranks = heapq.nsmallest(limit, _ranks(cluster).values())
-    first = [(cluster.jobs[key.job_id], share) for _, share, key in ranks]
+    first = [cluster.jobs[rank.queue_key.job_id] for rank in ranks]
+    shares = (cluster.scheduling.shares.of(job.record.owner, cluster.now).mean for job in first)
     return [
         Queued(position, job.spec.priority, share, job_view(cluster, job.record, reader))
-        for position, (job, share) in enumerate(first, 1)
+        for position, (job, share) in enumerate(zip(first, shares, strict=True), 1)
     ]
+
+
+def ahead_of(cluster: Cluster, key: QueueKey, waiting: QueueClass) -> list[tuple[Rank, QueueClass]]:
+    """The other jobs that come before this one as things stand, in no order."""
+    ours = cluster.queue.rank(key, waiting)
+    ahead = {
+        entry[0].queue_key.job_id: entry for entry in cluster.queue.ranked() if entry[0] < ours
+    }
+    ahead.pop(key.job_id, None)
+    return list(ahead.values())
 
 
 def waiting_jobs(cluster: Cluster) -> list[tuple[int | None, LiveJob]]:

@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import partial
+from operator import itemgetter
 
 from muster.control.jobs.waiting import why_waiting
-from muster.control.placement import backfill
+from muster.control.placement import forecast
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
 from muster.control.users.access import Caller
 from muster.control.views import jobs as job_views
+from muster.control.views.queue import ahead_of
 from muster.model.api.why import Turn, Why
 from muster.model.codec import decode
 from muster.model.decisions import Decision
@@ -20,6 +22,7 @@ from muster.scheduler.queue.fair_queue import NO_LIMIT, QueueClass
 from muster.scheduler.queue.queue import QueueKey
 
 ALL_INSTANCES_UP_TO = 5
+FORESEEN = 100  # So many jobs at the head of the queue get an expected start.
 
 
 def telling_indexes(cluster: Cluster, record: Job) -> list[int]:
@@ -79,17 +82,18 @@ def why(
 
 
 def _turn(cluster: Cluster, job: LiveJob, key: QueueKey, waiting: QueueClass) -> Turn:
-    """Its place in the queue. A start is foreseen only if nothing can take the room first."""
-    queue, user = cluster.queue, job.record.owner
-    position, wait = queue.position(user, key), queue.asleep.get(waiting)
-    is_head = queue.head_of(waiting) == key
-    reservation = plan = cluster.scheduling.backfill_reservations.get(waiting) if is_head else None
-    if plan is None and position == 1 and backfill.may_be_planned_for(wait):
-        plan = backfill.forecast(cluster, waiting)
-    start_at = max(plan.start_at, cluster.now) if plan else NO_LIMIT
+    """Its place in the queue, and when it would start if nothing else were submitted."""
+    ahead, start_at = ahead_of(cluster, key, waiting), NO_LIMIT
+    is_head = cluster.queue.head_of(waiting) == key
+    reservation = cluster.scheduling.backfill_reservations.get(waiting) if is_head else None
+    if len(ahead) < FORESEEN and not job.is_tied_to_nodes:
+        line = [(rank.queue_key, other) for rank, other in sorted(ahead, key=itemgetter(0))]
+        start_at = forecast.expected_start(cluster, [*line, (key, waiting)])
+    if reservation and (start_at == NO_LIMIT or reservation.victims is not None):
+        start_at = max(reservation.start_at, cluster.now)
     return Turn(
-        position=position,
-        share=round(cluster.scheduling.shares.of(user, cluster.now), 6),
+        position=len(ahead) + 1,
+        share=round(cluster.scheduling.shares.of(job.record.owner, cluster.now).mean, 6),
         reserved_nodes=sorted(reservation.places) if reservation else [],
         expected_start=datetime.fromtimestamp(start_at, UTC) if start_at < 2**36 else None,
     )

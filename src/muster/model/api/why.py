@@ -24,7 +24,7 @@ class Turn(Struct):
     position: int  # Among such jobs, from 1.
     share: float  # Its owner's.
     reserved_nodes: list[str]
-    expected_start: datetime | None  # At the latest, by time limits.
+    expected_start: datetime | None  # By time limits, if no later job goes ahead of it.
 
 
 class Why(Struct, kw_only=True):

@@ -7,9 +7,9 @@ so may one that fits in what it leaves spare. No node has two, so no two can wai
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -56,17 +56,28 @@ class BackfillReservation:
     planned_at: float
     victims: list[tuple[str, str]] | None = None  # Nodes and attempts, if room is being made,
     wanted: int = 0  # and how many instances then waited for it.
+    slack_s: float = 0.0  # Other work may end this long after `start_at`. See `order.slack_s`.
+    generation: int = -1  # That it was planned at.
     _stamps: list[int] = field(default_factory=list)
     _spare: dict[str, tuple[int, dict[str, int]]] = field(default_factory=dict)
 
     def closed_to(
-        self, other: QueueClass, now: float, table: NodeTable, occupants_of: OccupantsOf
+        self,
+        other: QueueClass,
+        now: float,
+        table: NodeTable,
+        occupants_of: OccupantsOf,
+        among: Container[str] | None = None,
     ) -> list[str]:
+        """Its nodes on which `other` would delay it. With `among`, others may be left out."""
         if other == self.queue_class or other.priority > self.queue_class.priority:
             return []
         if self.victims is None and other.service:
             return []
-        if self.victims is None and now + other.longest_s <= self.start_at < NO_LIMIT:
+        if (
+            self.victims is None
+            and now + other.longest_s <= self.start_at + self.slack_s < NO_LIMIT
+        ):
             return []
         shape, ours = other.request.shape, self.queue_class.request
         is_apart = ours.affinity.apart or other.request.affinity.apart
@@ -80,6 +91,7 @@ class BackfillReservation:
         return [
             node
             for node in self.places
+            if among is None or node in among
             if (shape.aligned and ours.shape.aligned and _can_refuse(table, node))
             or _exceeds(asked, self._spare_on(node, table, occupants_of), table, node)
         ]
@@ -91,7 +103,7 @@ class BackfillReservation:
             return
         self._stamps, start_at = stamps, now
         for node, each in self.places.items():
-            short = sum(map(Counter, each), Counter[str]())
+            short = Counter(_total(each))
             short.subtract({name: int(table.free[name][table.rows[node]]) for name in short})
             for occupant in sorted(occupants_of(node), key=lambda o: o.ends_at):
                 if +short:
@@ -113,7 +125,7 @@ class BackfillReservation:
         """What will be left over on the node when it starts, of each resource that it takes."""
         row = table.rows[node]
         if self._spare.get(node, (None,))[0] != table.stamps[row]:
-            needed = sum(map(Counter, self.places[node]), Counter[str]())
+            needed = _total(self.places[node])
             spare = {name: int(table.free[name][row]) - amount for name, amount in needed.items()}
             if GPU in spare and self.queue_class.request.shape.gpu_milli == WHOLE_CARD:
                 spare[GPU] -= sum(int(level) % WHOLE_CARD for level in table.cards[row])
@@ -124,6 +136,12 @@ class BackfillReservation:
                             spare[name] += amount
             self._spare[node] = (table.stamps[row], spare)
         return self._spare[node][1]
+
+
+def _total(amounts: Sequence[dict[str, int]]) -> dict[str, int]:
+    if len(amounts) == 1:
+        return amounts[0]
+    return {name: sum(each.get(name, 0) for each in amounts) for name in set().union(*amounts)}
 
 
 def may_add(others: Iterable[BackfillReservation], waiting: QueueClass, nodes: int) -> bool:
@@ -171,20 +189,21 @@ def _exceeds(asked: dict[str, int], spare: dict[str, int], table: NodeTable, nod
 
 
 def nearest_nodes(
-    engine: Engine, queue_class: QueueClass, barred: Iterable[str]
+    engine: Engine, queue_class: QueueClass, barred: Iterable[str], most: int | None = None
 ) -> dict[str, float]:
     """The nodes that could take it, each with how much of the request is not free, least first."""
     table = engine.table
     rows = np.array(engine.open_rows(queue_class.request), np.intp)
     lack = np.zeros(len(rows))
     for name, amount in queue_class.request.shape.amounts:
-        lack += 1 - np.clip(table.free.get(name, table.zeros)[rows] / amount, 0, 1)
+        lack += 1 - (table.free.get(name, table.zeros)[rows] / amount).clip(0, 1)
     for need in queue_class.request.shape.needs:
         verdicts = Usage(table, rows).verdicts(need)
         lack += verdicts["shortfall"] * (verdicts["room"] == 0)
     order, barred = np.argsort(lack, kind="stable"), {*barred, *queue_class.avoid}
     found = zip(rows[order].tolist(), lack[order].tolist(), strict=True)
-    return {name: each for row, each in found if (name := table.nodes[row].name) not in barred}
+    named = ((table.nodes[row].name, each) for row, each in found)
+    return dict(islice((pair for pair in named if pair[0] not in barred), most))
 
 
 def shortage(table: NodeTable, node: str, request: Request) -> dict[str, int]:

@@ -18,6 +18,7 @@ class QueueKey(NamedTuple):
     job_id: str  # It sorts by age.
     version: int = 0
     instance: int = -1  # An index, if it is for just one.
+    since: float = 0.0  # When it was submitted.
 
 
 class Queue(Generic[Class]):
@@ -28,6 +29,7 @@ class Queue(Generic[Class]):
         self._classes: dict[Class, list[QueueKey]] = {}
         self._sizes: dict[Class, int] = {}
         self.asleep: dict[Class, None] = {}
+        self.awake: dict[Class, None] = {}
         self._heads: list[QueueKey] = []
 
     def class_of(self, key: QueueKey) -> Class | None:
@@ -69,6 +71,7 @@ class Queue(Generic[Class]):
         else:
             del self._sizes[queue_class], self._classes[queue_class]
             self.asleep.pop(queue_class, None)
+            self.awake.pop(queue_class, None)
 
     def first(self) -> tuple[QueueKey, Class] | None:
         """The lowest key whose class is awake. It stays in the queue."""
@@ -81,6 +84,7 @@ class Queue(Generic[Class]):
 
     def sleep(self, queue_class: Class) -> None:
         self.asleep[queue_class] = None
+        self.awake.pop(queue_class, None)
 
     def wake(self, might_fit: Callable[[Class], bool]) -> None:
         for queue_class in [queue_class for queue_class in self.asleep if might_fit(queue_class)]:
@@ -92,4 +96,5 @@ class Queue(Generic[Class]):
 
     def _offer_head(self, queue_class: Class) -> None:
         if queue_class not in self.asleep and (head := self.head_of(queue_class)):
+            self.awake[queue_class] = None
             heapq.heappush(self._heads, head)

@@ -4,6 +4,9 @@ Recent use is an average with a half-life of one day. A user who holds 40% of th
 the CPU, and recently held 20% of each, has a share of max(30%, 15%) = 0.3.
 """
 
+from operator import add, truediv
+from typing import NamedTuple
+
 from muster.model.node import CPU, GPU, MEMORY
 from muster.model.records import RecentUse
 from muster.model.wire.attempts import Grant
@@ -13,6 +16,14 @@ RESOURCES = (CPU, MEMORY, GPU)
 HALF_LIFE_S = 86_400.0
 Use = tuple[int, int, int]  # Of those resources.
 NOTHING: Use = (0, 0, 0)
+
+
+class Share(NamedTuple):
+    """Each is from 0 to 1, and of whichever resource makes it largest."""
+
+    mean: float  # Of the other two. This is "the user's share".
+    held: float
+    recent: float
 
 
 def use_of(grant: Grant) -> Use:
@@ -26,7 +37,7 @@ class Shares:
         self.recent: dict[str, RecentUse] = {}
         self._table = table
         self._totals, self._totals_as_of = [1] * len(RESOURCES), -1
-        self._shares: dict[str, tuple[float, float]] = {}  # With the time that each is of.
+        self._shares: dict[str, tuple[float, Share]] = {}  # With the time that each is of.
 
     def charge(self, user: str, use: Use, sign: int, now: float) -> None:
         self.recent_of(user, now)
@@ -44,17 +55,15 @@ class Shares:
             recent.amounts = [then * kept + held * (1 - kept) for then, held in pairs]
         return recent
 
-    def of(self, user: str, now: float) -> float:
-        """The user's share, from 0 to 1."""
+    def of(self, user: str, now: float) -> Share:
         table = self._table
         if self._totals_as_of != table.traits_generation:
             columns = [table.total.get(name, table.zeros) for name in RESOURCES]
             self._totals = [max(int(column.sum()), 1) for column in columns]
             self._totals_as_of, self._shares = table.traits_generation, {}
         if self._shares.get(user, (None,))[0] != now:
-            uses = self.recent_of(user, now).amounts, self.held.get(user, NOTHING), self._totals
-            share = max(
-                (then + held) / (2 * total) for then, held, total in zip(*uses, strict=True)
-            )
+            held = list(map(truediv, self.held.get(user, NOTHING), self._totals))
+            recent = list(map(truediv, self.recent_of(user, now).amounts, self._totals))
+            share = Share(max(map(add, held, recent)) / 2, max(held), max(recent))
             self._shares[user] = (now, share)
         return self._shares[user][1]

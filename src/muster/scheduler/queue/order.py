@@ -1,0 +1,49 @@
+"""The order of waiting work: by priority, and then by its owner's share, less a credit for waiting.
+
+The credit grows with the wait as a part of the job's own time limit, so short jobs earn it first.
+Only a *light* user earns any. That is why cutting work into short jobs wins no more of the cluster.
+The constants were chosen on the first half of the KTH-SP2 log.
+"""
+
+from typing import NamedTuple
+
+from muster.scheduler.queue.queue import QueueKey
+from muster.scheduler.queue.shares import Share
+
+MOST_CREDIT = 0.4  # A job has half of it once it has waited as long as its limit.
+OVERDUE_S = 30 * 3600.0  # Also what a longer limit, or none, counts as.
+_NEWCOMER, _OVERDUE = -2.0, -1.0
+_MOST_RECENT = 0.5
+_SLACK = 0.25
+_NEAR_S = 3600.0
+
+
+class Rank(NamedTuple):
+    """The lowest goes first."""
+
+    precedence: int
+    standing: float
+    queue_key: QueueKey
+
+
+def standing(share: Share, waiting_users: int, waited_s: float, longest_s: float) -> float:
+    """Orders work of equal priority. Those who have never run anything come before all others."""
+    is_light = share.held * waiting_users < 1 and share.recent <= _MOST_RECENT
+    if not is_light:
+        return share.mean
+    base = share.mean or _NEWCOMER
+    if waited_s >= OVERDUE_S:
+        return _OVERDUE + min(base, 0)
+    if waited_s <= 0:
+        return base
+    return base - MOST_CREDIT * waited_s / (waited_s + min(longest_s, OVERDUE_S))
+
+
+def slack_s(waited_s: float, longest_s: float, starts_in_s: float) -> float:
+    """How far past a reserved start other work may run on the reserved nodes.
+
+    Most jobs end well before their limits. So when the start is far off, nodes that are lent a
+    little past it are seldom late, and would otherwise stand idle for hours.
+    """
+    is_patient = waited_s < min(2 * longest_s, OVERDUE_S) and longest_s < float("inf")
+    return _SLACK * longest_s if is_patient and starts_in_s >= _NEAR_S else 0.0
