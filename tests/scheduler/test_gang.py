@@ -23,13 +23,13 @@ def asking(cpu):
 
 
 def test_members_that_differ_are_placed_in_order():
-    places, room, _ = gang.fit(engine_with(a=4, b=8), [asking(6), asking(2), asking(2), asking(2)])
+    places, room, *_ = gang.fit(engine_with(a=4, b=8), [asking(6), asking(2), asking(2), asking(2)])
     assert ([node for node, _ in places], room) == (["b", "b", "a", "a"], 4)
 
 
 def test_members_that_each_fit_but_not_together_get_no_places():
     engine, members = engine_with(a=8), [asking(6), asking(2), asking(2)]
-    assert gang.fit(engine, members) == ([], 2, ())
+    assert gang.fit(engine, members) == gang.Fit([], 2)
     assert gang.lack_of_room(engine, members, 2) == (
         "no_room",
         "there is room for 2 of the 3 that must start together",
@@ -39,8 +39,8 @@ def test_members_that_each_fit_but_not_together_get_no_places():
 def test_a_gang_that_is_too_large_is_counted_and_not_tried(monkeypatch):
     engine, members = engine_with(a=4, b=4), [asking(2)] * 5
     monkeypatch.delattr(Engine, "trial")
-    assert gang.fit(engine, members) == ([], 4, ())
-    assert gang.fit(engine, members, avoid=["a"]) == ([], 2, ())
+    assert gang.fit(engine, members) == gang.Fit([], 4)
+    assert gang.fit(engine, members, avoid=["a"]) == gang.Fit([], 2)
     assert gang.lack_of_room(engine, members, 4) == (
         "never_fits",
         "5 must start together, and even empty the nodes have room for 4",
@@ -57,7 +57,7 @@ def test_fit_agrees_with_placing_one_by_one_and_charges_nothing(seed):
             cluster.change()
         members = rng.choices(rng.sample(cluster.requests, rng.randint(1, 2)), k=rng.randint(1, 4))
         with cluster.engine.trial():
-            places, room, _ = gang.fit(cluster.engine, members)
+            places, room, *_ = gang.fit(cluster.engine, members)
             one_by_one = list(gang.place_each(cluster.engine, members))
         assert places == (one_by_one if len(one_by_one) == len(members) else [])
         assert len(one_by_one) <= room

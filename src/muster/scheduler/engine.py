@@ -9,6 +9,7 @@ request to the node, and later *releases* it. Inside a `trial`, both are undone 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -175,6 +176,39 @@ class Engine:
         reported = table.report_stamps[table.rows[found[0].node]]
         feasible = int(np.count_nonzero(scores != UNFIT)) + len(found)
         return Decision(table.generation, reported, table.count, feasible, found)
+
+    def decide_at_once(
+        self, request: Request, count: int, avoid: Collection[str] = ()
+    ) -> list[Decision] | None:
+        """What `decide` would give each of `count` instances in turn, or as many as fit.
+
+        It is None unless each fills a node, so that placing one changes nothing for the others.
+        """
+        shape, table = request.shape, self.table
+        if shape.needs or shape.aligned or shape.attachments or self.is_affected_by_others(request):
+            return None
+        if self.room_by_row(request, avoid).max() > 1:
+            return None
+        entry = self.cache.entry(shape)
+        scores = self._scores(entry, _NO_AFFINITY, avoid)
+        feasible = int(np.count_nonzero(scores != UNFIT))
+        best = np.argsort(-scores, kind="stable")[:feasible].tolist()
+        fitting = (row for row in best if not self._misfit(row, shape))
+        rows = list(islice(fitting, count + explain.CANDIDATES - 1))
+        found = [
+            Candidate(table.nodes[row].name, rounded(scores.item(row)), self._own_parts(entry, row))
+            for row in rows
+        ]
+        return [
+            Decision(
+                table.generation,
+                table.report_stamps[row],
+                table.count,
+                feasible - n,
+                found[n : n + explain.CANDIDATES],
+            )
+            for n, row in enumerate(rows[:count])
+        ]
 
     def decide_on(self, node: str, request: Request) -> Decision | None:
         """As `decide`, for work that can go to this node only."""

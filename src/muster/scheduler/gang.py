@@ -7,9 +7,9 @@ it, so put the hardest first. `avoid` names nodes that no member may use.
 A gang's *room* is how many of its members fit. A caller starts the gang if `fit` gives places, and
 otherwise lets it wait, holding nothing:
 
-    places, room, avoid = gang.fit(engine, members, avoid)
-    if not places:
-        wait = gang.lack_of_room(engine, members, room)
+    fit = gang.fit(engine, members, avoid)
+    if not fit.places:
+        wait = gang.lack_of_room(engine, members, fit.room)
 """
 
 from collections import Counter
@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from muster.model.decisions import Decision
 from muster.model.request import Request
 from muster.model.states import Reason
 from muster.model.wire.attempts import Grant
@@ -32,6 +33,7 @@ class Fit(NamedTuple):
     places: list[Place]  # One for each member, or none.
     room: int
     avoid: Collection[str] = ()  # With these, which may be more than it was given.
+    decisions: Sequence[Decision] = ()  # For each member, if they came at no extra cost.
 
 
 def fit(engine: Engine, members: Sequence[Request], avoid: Collection[str] = ()) -> Fit:
@@ -41,6 +43,13 @@ def fit(engine: Engine, members: Sequence[Request], avoid: Collection[str] = ())
     """
     if (room := most_room(engine, members, avoid)) < len(members):
         return Fit([], room)
+    first, count = members[0], len(members)
+    if members.count(first) == count and (decided := engine.decide_at_once(first, count, avoid)):
+        if len(decided) < count:
+            return Fit([], len(decided))
+        nodes = (decision.candidates[0].node for decision in decided)
+        places = [(node, grant) for node in nodes if (grant := engine.grant_on(node, first))]
+        return Fit(places, count, avoid, decided)
     room = 0
     for closed in domain_choices(engine, members, avoid):
         with engine.trial():

@@ -79,7 +79,7 @@ def _place(engine: Engine, outcome: Outcome) -> None:
         assert isinstance(source, Request)
         members = [source] * len(work.indexes)
         engine.add_to_mix(source, len(members))
-        _, room, avoid = gang.fit(engine, members)
+        _, room, avoid, _ = gang.fit(engine, members)
         if room < len(members):
             outcome.unplaced = gang.lack_of_room(engine, members, room) or _why_not(engine, source)
             return
@@ -130,7 +130,7 @@ def _place_together(engine: Engine, starters: list[tuple[Outcome, Request]]) -> 
     for request in members:
         engine.add_to_mix(request)
     for order in orders_to_try(engine, members):
-        places, room, _ = gang.fit(engine, [members[position] for position in order])
+        places, room, *_ = gang.fit(engine, [members[position] for position in order])
         if places:
             taken = {
                 position: (node, _take(engine, node, members[position]))

@@ -87,7 +87,7 @@ class Trial:
         if kind_of(spec).starts_together:
             resolved = list(resolved)
             members = [request for request in resolved if isinstance(request, Request)]
-            _, room, avoid = gang.fit(engine, members)
+            _, room, avoid, _ = gang.fit(engine, members)
             if 0 < room < len(members):
                 return Landing({}, wanted, *gang.too_little_room(room, wanted))
         for request in resolved:

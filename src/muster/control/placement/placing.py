@@ -112,23 +112,25 @@ class _Turn:
             return None
         if sum(planner.room_for(waiting).values()) < waiting.together:
             return self._sleep(TOO_LITTLE_ROOM if waiting.together > 1 else None)
-        closed = planner.closed_to(waiting)
-        members, places = [waiting.request] * waiting.together, list[gang.Place]()
+        closed, members = planner.closed_to(waiting), [waiting.request] * waiting.together
+        fit = gang.Fit([], 0)
         if failed_on := self._known(self.job.failed_on(0)):
-            places, room, avoid = gang.fit(engine, members, {*closed, *failed_on})
-        if not places:
-            places, room, avoid = gang.fit(engine, members, closed)
-        if not places:
+            fit = gang.fit(engine, members, {*closed, *failed_on})
+        if not fit.places:
+            fit = gang.fit(engine, members, closed)
+        if not fit.places:
             return self._find_no_room(
-                planner.in_the_way_of(waiting) or gang.lack_of_room(engine, members, room)
+                planner.in_the_way_of(waiting) or gang.lack_of_room(engine, members, fit.room)
             )
-        nodes = [node for node, _ in places]
-        if self._is_over_quota(quotas.granted(grant for _, grant in places)):
+        nodes = [node for node, _ in fit.places]
+        if self._is_over_quota(quotas.granted(grant for _, grant in fit.places)):
             return None
         if planner.lets_pass(waiting, nodes):
             begun = []
             for index, request in enumerate(members):
-                decision = engine.decide(request, avoid)
+                decision = (
+                    fit.decisions[index] if fit.decisions else engine.decide(request, fit.avoid)
+                )
                 assert decision
                 begun.append(attempts.begin(cluster, self.job, self._key.version, index, decision))
             for attempt in begun:  # Only now, since each is told where the others are.

@@ -14,7 +14,7 @@ from muster.model.states import Reason
 from muster.scheduler.engine import Engine
 from muster.scheduler.queue.backfill import BackfillReservation
 from muster.scheduler.queue.fair_queue import FairQueue, QueueClass
-from muster.scheduler.queue.shares import NOTHING, Shares
+from muster.scheduler.queue.shares import Shares
 
 if TYPE_CHECKING:
     from muster.control.jobs.kinds.service import Service
@@ -47,8 +47,6 @@ class Scheduling:
     def load_shares(self, records: Records) -> None:
         """Call it once all attempts are charged, so that they count for the time since the save."""
         self.shares.recent = records.get(Table.META, "recent_use", dict[str, RecentUse]) or {}
-        for user in list(self.shares.recent):
-            self.shares.held.setdefault(user, NOTHING)  # So that it is saved again.
 
     def save(self, *, work_changed: bool) -> None:
         """Saves shares soon after a change, so what is held now was held since the last save."""
@@ -56,8 +54,7 @@ class Scheduling:
         self._shares_are_unsaved |= work_changed
         if self._shares_are_unsaved and now >= self._shares_saved_at + _SAVE_SHARES_S:
             self._shares_saved_at, self._shares_are_unsaved = now, False
-            recent = {user: self.shares.recent_of(user, now) for user in self.shares.held}
-            self._batch.changes.put(Table.META, "recent_use", recent)
+            self._batch.changes.put(Table.META, "recent_use", self.shares.recent)
 
     def as_stored(self) -> object:
         held = {user: use for user, use in self.shares.held.items() if any(use)}

@@ -10,6 +10,8 @@ close, when any *excuse* has come in. One that is sure to be followed by another
 while it ends, so that room is made for it meanwhile.
 """
 
+from typing import NamedTuple
+
 from msgspec.structs import replace
 
 from muster.control.jobs import attempts, bad_nodes, excuses
@@ -28,8 +30,16 @@ STILL_ENDING = Wait(Reason.GANG_ENDED, "waiting for the rest of its gang to end"
 _IDLE = ("/bin/sh", "-c", "trap '' HUP INT QUIT USR1 USR2 ALRM XCPU; exec sleep 2147483647")
 
 
+class _Peers(NamedTuple):
+    hosts: tuple[str, ...]  # By index.
+    nodes: str
+    port: int
+    by_node: dict[str, tuple[int, list[int]]]  # Its rank among the nodes, and the indexes on it.
+
+
 class Gang(LiveJob):
     starts_together = True
+    _peers: tuple[object, _Peers] | None = None  # With what it was worked out from.
 
     @classmethod
     def suits(cls, spec: JobSpec) -> bool:
@@ -71,30 +81,32 @@ class Gang(LiveJob):
 
     def complete_order(self, cluster: Cluster, attempt: Attempt, order: Order) -> Order:
         """Adds where the others are, and the variables that PyTorch and its launchers read."""
-        members = [self.attempts[index][0] for index in range(self.record.count)]
-        hosts = tuple(cluster.nodes[member.node].record.host for member in members)
-        processes = max(len(attempt.grant.gpus), 1)
+        peers = self._peers_in(cluster)
+        hosts, port, processes = peers.hosts, peers.port, max(len(attempt.grant.gpus), 1)
         # Scripts take `LOCAL_RANK` for a card's number, and an instance sees only its own cards.
-        beside = [member.index for member in members if member.node == attempt.node]
+        node_rank, beside = peers.by_node[attempt.node]
         local = [attempt.index] if attempt.grant.gpus else beside
-        nodes = list(dict.fromkeys(member.node for member in members))
-        port = members[0].grant.ports[MASTER_PORT]
         variables = {
-            **dict.fromkeys(("MASTER_ADDR", "PET_MASTER_ADDR"), hosts[0]),
-            **dict.fromkeys(("MASTER_PORT", "PET_MASTER_PORT"), port),
-            **dict.fromkeys(("RANK", "PET_NODE_RANK"), attempt.index),
-            **dict.fromkeys(("WORLD_SIZE", "PET_NNODES"), len(members)),
-            "NODE_RANK": attempt.index if attempt.grant.gpus else nodes.index(attempt.node),
+            "MASTER_ADDR": hosts[0],
+            "MASTER_PORT": port,
+            "RANK": attempt.index,
+            "WORLD_SIZE": len(hosts),
+            "NODE_RANK": attempt.index if attempt.grant.gpus else node_rank,
             "LOCAL_RANK": local.index(attempt.index),
             "LOCAL_WORLD_SIZE": len(local),
+            "PET_MASTER_ADDR": hosts[0],
+            "PET_MASTER_PORT": port,
+            "PET_NODE_RANK": attempt.index,
+            "PET_NNODES": len(hosts),
             "PET_NPROC_PER_NODE": processes,
             "OMP_NUM_THREADS": max(threads_of(attempt.grant) // processes, 1),
         }
-        if self.spec.head_only:  # Its members are not ranks.
+        spec = self.spec
+        if spec.head_only:  # Its members are not ranks.
             variables = {name: variables[name] for name in ("MASTER_ADDR", "MASTER_PORT")}
-        ours = {name: str(value) for name, value in variables.items() if name not in self.spec.env}
-        ours["MUSTER_NODES"] = ",".join(member.node for member in members)
-        if self.spec.head_only and attempt.index:
+        ours = {name: str(value) for name, value in variables.items() if name not in spec.env}
+        ours["MUSTER_NODES"] = peers.nodes
+        if spec.head_only and attempt.index:
             order = replace(order, argv=_IDLE, script=None, wrapper=(), input=None, log_file=None)
         return replace(order, env=order.env | ours, hosts=hosts)
 
@@ -188,6 +200,25 @@ class Gang(LiveJob):
         assert all(len(each) == 1 for each in self.attempts.values())
         if not (self.round.is_ending or self.record.stop_requested):
             assert len(self.attempts) + self.round.succeeded in (0, self.record.count)
+
+    def _peers_in(self, cluster: Cluster) -> _Peers:
+        """It is worked out once for all the orders, or they would cost their square."""
+        basis = (cluster.engine.table.generation, self.attempts[0][0].id)
+        if not self._peers or self._peers[0] != basis:
+            members = [self.attempts[index][0] for index in range(self.record.count)]
+            by_node: dict[str, tuple[int, list[int]]] = {}
+            for member in members:
+                by_node.setdefault(member.node, (len(by_node), []))[1].append(member.index)
+            self._peers = (
+                basis,
+                _Peers(
+                    tuple(cluster.nodes[member.node].record.host for member in members),
+                    ",".join(member.node for member in members),
+                    members[0].grant.ports[MASTER_PORT],
+                    by_node,
+                ),
+            )
+        return self._peers[1]
 
     def _staying(self) -> list[Attempt]:
         return [attempt for attempt in self.all_attempts() if not attempt.stop_reason]
