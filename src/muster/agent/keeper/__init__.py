@@ -1,17 +1,17 @@
 """The keeper: the parent of one attempt's processes, which outlives the agent.
 
 It starts the command, copies its output to capped log files, enforces the time limit and the lease,
-ends every descendant, and records the result. It is a fork of one bare interpreter (`forker`), and
-shares nearly all its memory with the other keepers. Each page that it touches stops being shared,
-so this package uses the cheapest parts of the standard library, `muster.processes` and
-`muster.steps`, and nothing else.
+ends every descendant, and records the result. It serves one attempt at a time. It is a fork of one
+bare interpreter (`forker`), and shares nearly all its memory with the other keepers. Each page that
+it touches stops being shared, so this package uses the cheapest parts of the standard library,
+`muster.processes` and `muster.steps`, and nothing else.
 
 A new agent adopts the keepers of an older one, so the files in an attempt's directory are a
 versioned part of the agent's state:
 
     status    what has happened, one entry a line (see `status`)
     news      a FIFO that the keeper holds open. A byte means "look again". End of file proves
-              that the keeper is gone, which no process id could do.
+              that the keeper is done, which no process id could do.
     control   a FIFO of requests to the keeper. Each is a letter, and a capital one is followed
               by its argument and a newline.
     input     a FIFO of the command's standard input, if it takes any (see `input`)

@@ -5,7 +5,6 @@ The kernel keeps no peak without it, so the cgroup is sampled, often at first an
 """
 
 import os
-import resource
 import time
 
 _SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.1, 10.0
@@ -38,9 +37,8 @@ class Peak:
         self._told_bytes = own_bytes
         return own_bytes
 
-    def at_end(self) -> int:
+    def at_end(self, largest_bytes: int) -> int:
         """The largest sample, or the peak of the largest process if that came between two."""
-        largest_bytes = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
         return max(self._own_bytes, largest_bytes - self._mapped_bytes)
 
 

@@ -34,8 +34,12 @@ def note_no_start(descriptor: int, error: OSError) -> None:
 
 def read(path: str) -> dict[str, str]:
     try:
-        with open(path, "rb") as file:
-            *whole_lines, _ = file.read().decode(errors="replace").split("\n")
+        descriptor = os.open(path, os.O_RDONLY)
     except FileNotFoundError:
         return {}
+    try:
+        text = os.read(descriptor, os.fstat(descriptor).st_size)
+    finally:
+        os.close(descriptor)
+    *whole_lines, _ = text.decode(errors="replace").split("\n")
     return {name: value for name, _, value in (line.partition(" ") for line in whole_lines)}

@@ -7,7 +7,6 @@ The fork may have to wait, in the same loop, for a log file to open or for a cli
 
 import errno
 import os
-import resource
 import select
 import signal
 import time
@@ -68,6 +67,7 @@ class Keeper:
         self._start_errors = -1
         self._pid = 0
         self._exit_code: int | None = None
+        self._cpu_s, self._largest_bytes = 0.0, 0  # Of the processes that have ended.
         self._stop_at = NEVER
         self._kill_at = NEVER
         self._warn_at = NEVER
@@ -146,7 +146,6 @@ class Keeper:
         while any([self._copy_output(pipe) for pipe in list(self._streams)]):  # noqa: C419
             if self._log.offset > until_offset:
                 break
-        used = resource.getrusage(resource.RUSAGE_CHILDREN)
         ending: dict[str, object] = {"exit_code": self._exit_code} if self._pid else {}
         if self._log_file:
             self._log_file.finish()
@@ -155,8 +154,8 @@ class Keeper:
             **ending,
             output_bytes=self._log.offset,
             unwritten_bytes=self._log.unwritten_bytes,
-            peak_bytes=self._peak.at_end(),
-            cpu_s=round(used.ru_utime + used.ru_stime, 3),
+            peak_bytes=self._peak.at_end(self._largest_bytes),
+            cpu_s=round(self._cpu_s, 3),
             ended_at=time.time(),
         )
         self._send_news()
@@ -311,7 +310,9 @@ class Keeper:
     def _reap(self) -> bool:
         """Collects the children that have exited. False once no descendant is left."""
         try:
-            while (child := os.waitpid(-1, os.WNOHANG))[0]:
+            while (child := os.wait4(-1, os.WNOHANG))[0]:
+                self._cpu_s += child[2].ru_utime + child[2].ru_stime
+                self._largest_bytes = max(self._largest_bytes, child[2].ru_maxrss * 1024)
                 if child[0] == self._pid and self._exit_code is None:
                     self._exit_code = os.waitstatus_to_exitcode(child[1])
         except ChildProcessError:

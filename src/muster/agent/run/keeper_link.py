@@ -15,7 +15,7 @@ from pathlib import Path
 import muster
 from muster.agent import keeper
 from muster.agent.keeper import status
-from muster.agent.keeper.launch import Launch
+from muster.agent.keeper.launch import MOST_REQUEST_BYTES, Launch
 from muster.errors import Refused
 
 _RETRY_S = 0.2
@@ -29,46 +29,70 @@ class Forker:
         self._start()
 
     def spawn(self, launch: Launch, extras: Collection[int] = ()) -> None:
-        """Makes the keeper's directory and asks the forker for a keeper. See it for `extras`.
+        """Makes the keeper's directory and asks for a keeper. See `Keeper` for `extras`.
 
         The FIFOs count as held open while they travel. So even if the agent dies here, its
         successor cannot mistake a keeper that is about to start for one that never will.
         """
-        os.makedirs(os.path.dirname(launch.directory), 0o700, exist_ok=True)
-        os.mkdir(launch.directory, 0o700)
-        with contextlib.ExitStack() as stack:
-            file = stack.enter_context(tempfile.TemporaryFile(dir=launch.directory))
-            marshal.dump(vars(launch), file)
-            file.flush()
-            descriptors = [file.fileno()]
+        try:
+            os.mkdir(launch.directory, 0o700)
+        except FileNotFoundError:
+            os.makedirs(os.path.dirname(launch.directory), 0o700, exist_ok=True)
+            os.mkdir(launch.directory, 0o700)
+        data, ours = marshal.dumps(vars(launch)), list[int]()
+        try:
+            if len(data) > MOST_REQUEST_BYTES:
+                with tempfile.TemporaryFile(dir=launch.directory) as file:
+                    file.write(data)
+                    ours.append(os.dup(file.fileno()))
+                data = b"."
             status_file = f"{launch.directory}/{keeper.STATUS}"
-            descriptors.append(os.open(status_file, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600))
-            stack.callback(os.close, descriptors[-1])
+            ours.append(os.open(status_file, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600))
             for name in (keeper.NEWS, keeper.CONTROL, *[keeper.INPUT] * bool(launch.input)):
                 os.mkfifo(f"{launch.directory}/{name}", 0o600)
-                descriptors.append(os.open(f"{launch.directory}/{name}", os.O_RDWR | os.O_NONBLOCK))
-                stack.callback(os.close, descriptors[-1])
-            descriptors += extras
-            try:
-                socket.send_fds(self._requests, [b"."], descriptors)
-            except ConnectionError:
-                self.close()
-                self._start()
-                socket.send_fds(self._requests, [b"."], descriptors)
+                ours.append(os.open(f"{launch.directory}/{name}", os.O_RDWR | os.O_NONBLOCK))
+            if not (launch.may_share_keeper and self._ask_spare(data, [*ours, *extras])):
+                self._ask_forker(data, [*ours, *extras])
+        finally:
+            for descriptor in ours:
+                os.close(descriptor)
 
     def close(self) -> None:
         self._requests.close()
+        self._offers.close()
         self._process.wait()
+
+    def _ask_spare(self, data: bytes, descriptors: list[int]) -> bool:
+        """False if none is waiting."""
+        with contextlib.suppress(BlockingIOError):
+            while offered := socket.recv_fds(self._offers, 1, 1)[1]:
+                with (
+                    contextlib.suppress(ConnectionError),  # It has tired of waiting.
+                    socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET, 0, offered[0]) as inbox,
+                ):
+                    socket.send_fds(inbox, [data], descriptors)
+                    return True
+        return False
+
+    def _ask_forker(self, data: bytes, descriptors: list[int]) -> None:
+        try:
+            socket.send_fds(self._requests, [data], descriptors)
+        except ConnectionError:
+            self.close()
+            self._start()
+            socket.send_fds(self._requests, [data], descriptors)
 
     def _start(self) -> None:
         self._requests, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        with theirs:
+        self._offers, their_offers = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._offers.setblocking(False)
+        with theirs, their_offers:
             # Keepers outlive the agent, so they must hold nothing of it: not its output, its
             # directory, its session or its environment, which may have a token in it.
             self._process = subprocess.Popen(
                 [sys.executable, "-S", "-P", "-c", _FORKER, Path(muster.__file__).parent.parent],
                 stdin=theirs.fileno(),
-                stdout=subprocess.DEVNULL,
+                stdout=their_offers.fileno(),
                 stderr=subprocess.DEVNULL,
                 cwd="/",
                 env={k: v for k, v in os.environ.items() if k in ("LD_LIBRARY_PATH", "PYTHONHOME")},
