@@ -79,15 +79,15 @@ class Muster(Orchestrator):
     name = "Muster"
     port = 7420
 
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, slots: int = SLOTS, **env: str) -> None:
         super().__init__(directory)
         muster = str(Path(sys.executable).with_name("muster"))
-        self.env = {"PATH": os.environ["PATH"], "MUSTER_HOME": str(directory)}
+        self.env = {"PATH": os.environ["PATH"], "MUSTER_HOME": str(directory)} | env
         self.status_command = [muster, "ps"]
         self.start_daemon(muster, "server", "--listen", f"127.0.0.1:{self.port}")
         wait_until((directory / "server" / "address").exists, 60)
         self.headers = {"Authorization": f"Bearer {(directory / 'token').read_text().strip()}"}
-        self.start_daemon(muster, "agent", "--cpu", str(SLOTS))
+        self.start_daemon(muster, "agent", "--cpu", str(slots))
         self.wait_for_node()
 
     def has_node(self) -> bool:
@@ -177,9 +177,9 @@ class Nomad(Orchestrator):
 
 
 @contextlib.contextmanager
-def running(kind: type[Muster] | type[Nomad]) -> Iterator[Orchestrator]:
+def running(kind: type[Muster] | type[Nomad], **options) -> Iterator[Orchestrator]:
     directory = Path(tempfile.mkdtemp(prefix="benchmark-"))
-    with contextlib.closing(kind(directory)) as system:
+    with contextlib.closing(kind(directory, **options)) as system:
         yield system
     for partition in psutil.disk_partitions(all=True):
         if partition.mountpoint.startswith(str(directory)):

@@ -58,6 +58,7 @@ log = structlog.get_logger()
 
 _PROVIDER_PATIENCE_S = 3.0
 _IDLE_CHECK_S = 0.1
+_GATHER_S = 0.02
 
 
 @dataclass(frozen=True)
@@ -179,6 +180,8 @@ class Agent:
         self._attempts = RunningAttempts(self._node, roots, self._in_background)
         self._is_storing, self._deleting = False, Lanes()
         self._work_due = asyncio.Event()
+        self._last_end_at = -_GATHER_S
+        self._gathering: asyncio.TimerHandle | None = None
         providers, wake = self._ledger.providers, self._work_due.set
         self._supervisors = [
             Supervisor(channel, providers, wake)
@@ -269,8 +272,19 @@ class Agent:
         return self._uplink.fetch(path)
 
     def _observe(self, attempt_id: str, seen: Observation) -> None:
+        """While attempts come and go quickly, reports wait a moment for each other.
+
+        Each message costs the server a commit, and a short task's end also tells of its start.
+        """
         self._ledger.observe(attempt_id, seen)
-        self._work_due.set()
+        loop = asyncio.get_running_loop()
+        is_busy = loop.time() < self._last_end_at + _GATHER_S
+        if seen.result:
+            self._last_end_at = loop.time()
+        if not is_busy or (seen.result and not self._is_storing):
+            self._work_due.set()
+        elif self._gathering is None:
+            self._gathering = loop.call_later(_GATHER_S, self._work_due.set)
 
     def _note_check(self, failure: str) -> None:
         if failure != self._ledger.offer.failed_check:
@@ -299,6 +313,9 @@ class Agent:
         while True:
             await self._work_due.wait()
             self._work_due.clear()
+            if self._gathering:
+                self._gathering.cancel()
+                self._gathering = None
             if self._ledger.is_called:
                 self._adopt_unknown()
             # Taken together, since a report is valid only on the connection that it was made for.

@@ -7,7 +7,7 @@ import structlog
 
 log = structlog.get_logger()
 _LINES_A_SECOND = 50
-_MOST_AT_ONCE = 2000
+_MOST_AT_ONCE = 500
 
 
 class NoteLog:

@@ -8,6 +8,7 @@ import contextlib
 import os
 import re
 from collections.abc import Collection, Container, Iterable
+from functools import partial
 from pathlib import Path
 
 from msgspec import Struct
@@ -144,12 +145,10 @@ class Cgroup:
             return Use(process_limit_reached=most_processes, cpu_s=self.cpu_used_s())
         peak = _read(f"{self._memory}/memory.{'peak' if self._v2 else 'max_usage_in_bytes'}")
         events = _counts(f"{self._memory}/memory.{'events' if self._v2 else 'oom_control'}")
-        if self._v2:
-            reached_limit = bool(events.get("oom"))
-        else:
+        kills, reached_limit = events.get("oom_kill", 0), bool(events.get("oom"))
+        if not self._v2 and (kills or self._may_nest):
             files = (f"{self._memory}/memory.{name}failcnt" for name in ("", "memsw."))
             reached_limit = any(int(count) for file in files for count in _read(file))
-        kills = events.get("oom_kill", 0)
         return Use(
             int(peak[0]) if peak else None, kills, reached_limit, most_processes, self.cpu_used_s()
         )
@@ -162,6 +161,8 @@ class Cgroup:
         return int(words[0]) / 1e9 if words else None
 
     def pids(self) -> set[int]:
+        if self._pids and _read(f"{self._pids}/pids.current") == ["0"]:
+            return set()  # One read for all the hierarchies.
         paths = self._directories
         if self._may_nest:
             paths = [path for top in paths for path, _, _ in os.walk(top)]
@@ -354,10 +355,13 @@ def _write(path: str, value: object) -> None:
 
 def _read(path: str) -> list[str]:
     try:
-        with open(path, "rb", buffering=0) as file:
-            return file.read().decode().split()
+        descriptor = os.open(path, os.O_RDONLY)
     except (FileNotFoundError, PermissionError):
         return []
+    try:
+        return b"".join(iter(partial(os.read, descriptor, 8192), b"")).decode().split()
+    finally:
+        os.close(descriptor)
 
 
 def _counts(path: str) -> dict[str, int]:

@@ -29,10 +29,13 @@ def in_words(number: int | None) -> str:
 
 def check_files() -> None:
     """Raises OSError unless this process could open a good many more files."""
-    with contextlib.ExitStack() as stack:
-        stack.callback(os.close, first := os.open("/", os.O_PATH))
-        for _ in range(_SPARE_FILES):
-            stack.callback(os.close, os.dup(first))
+    opened = [os.open("/", os.O_PATH)]
+    try:
+        while len(opened) <= _SPARE_FILES:
+            opened.append(os.dup(opened[0]))
+    finally:
+        for descriptor in opened:
+            os.close(descriptor)
 
 
 def oom_score(memory_bytes: int, node_bytes: int) -> int:

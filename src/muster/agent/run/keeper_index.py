@@ -30,8 +30,11 @@ class KeeperIndex:
         entry = f"{self._root}/{accepted.order.attempt_id}"
         if not os.path.exists(f"{entry}/{_ORDER}"):
             try:
-                for path in (self._root, entry):
-                    os.makedirs(path, 0o700, exist_ok=True)
+                try:
+                    os.mkdir(entry, 0o700)
+                except (FileNotFoundError, FileExistsError):
+                    for path in (self._root, entry):
+                        os.makedirs(path, 0o700, exist_ok=True)
                 input = [keeper.INPUT] if accepted.order.input else []
                 for name in (keeper.STATUS, keeper.NEWS, keeper.CONTROL, *input):
                     with contextlib.suppress(FileExistsError):
@@ -44,7 +47,13 @@ class KeeperIndex:
         return entry
 
     def remove(self, attempt_id: str) -> None:
-        shutil.rmtree(f"{self._root}/{attempt_id}", ignore_errors=True)
+        entry = f"{self._root}/{attempt_id}"
+        try:  # As nearly all are, which takes a third of the calls.
+            for name in (_ORDER, keeper.STATUS, keeper.NEWS, keeper.CONTROL):
+                os.unlink(f"{entry}/{name}")
+            os.rmdir(entry)
+        except OSError:
+            shutil.rmtree(entry, ignore_errors=True)
 
     def all_but(self, known: Container[str]) -> Iterator[Accepted]:
         for attempt_id in os.listdir(self._root) if os.path.isdir(self._root) else ():

@@ -24,7 +24,9 @@ class RunningAttempts(dict[str, RunningAttempt]):
 
     def adopt(self, accepted: Accepted) -> None:
         """Takes over an attempt that an earlier agent accepted."""
-        self._watch(RunningAttempt(accepted, self._node))
+        attempt = RunningAttempt(accepted, self._node)
+        attempt.side_commands.runners.adopt()
+        self._watch(attempt)
 
     def owner_of(self, attempt_id: str) -> str | None:
         attempt = self.get(attempt_id)

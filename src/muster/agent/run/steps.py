@@ -60,10 +60,12 @@ class Runners(dict[str, Runner]):
     """Those of one attempt, by the step's id."""
 
     def __init__(self, forker: Forker, directory: str) -> None:
-        """Takes over any that an earlier agent left in the attempt's `directory`."""
         self._forker, self._directory = forker, directory
-        for name in glob.glob(f"{_PREFIX}*/", root_dir=directory):
-            self[name[len(_PREFIX) : -1]] = Runner(f"{directory}/{name[:-1]}")
+
+    def adopt(self) -> None:
+        """Takes over any that an earlier agent left in the attempt's directory."""
+        for name in glob.glob(f"{_PREFIX}*/", root_dir=self._directory):
+            self[name[len(_PREFIX) : -1]] = Runner(f"{self._directory}/{name[:-1]}")
 
     def start(self, step_id: str, launch: Launch, attempts_keeper: KeeperLink) -> None:
         """Its keeper is tethered to the attempt's, so it ends with that even with no agent."""
