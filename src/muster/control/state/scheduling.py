@@ -54,6 +54,9 @@ class Scheduling:
         self._shares_are_unsaved |= work_changed
         if self._shares_are_unsaved and now >= self._shares_saved_at + _SAVE_SHARES_S:
             self._shares_saved_at, self._shares_are_unsaved = now, False
+            for user, held in self.shares.held.items():
+                if any(held):
+                    self.shares.recent_of(user, now)
             self._batch.changes.put(Table.META, "recent_use", self.shares.recent)
 
     def as_stored(self) -> object:
