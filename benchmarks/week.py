@@ -14,20 +14,9 @@ from random import Random
 from statistics import mean
 from typing import NamedTuple
 
-from muster.control.jobs import commands
-from muster.control.load import load
-from muster.control.nodes import joining, roll_call
-from muster.control.state.cluster import Settings
-from muster.control.step import after_commit, finish_step
-from muster.control.users.access import Caller
-from muster.documents.job import read_job
-from muster.model.hardware import Gpu, Hardware
-from muster.model.node import Enforcement, Offer
-from muster.model.records import Changes, Role, Table, Token
-from muster.model.states import State
-from muster.model.wire import protocol
-from muster.model.wire.attempts import Observation, Result
-from tests.support.world import MemoryStore
+from muster.documents.node import read_node_description
+from muster.replay.run import Replay
+from muster.replay.trace import Size, TraceJob
 
 NODES, CARDS, USERS = 100, 8, 10
 HOUR = 3600.0
@@ -94,64 +83,23 @@ def by_rule(works: list[Work], *, may_pass: bool) -> Starts:
 
 
 def by_muster(works: list[Work]) -> Starts:
-    store, changes = MemoryStore(), Changes()
-    changes.put(Table.META, "cluster_id", "week")
-    store.commit(changes)
-    cluster = load(store, Settings(unreachable_after_s=10 * WEEK), 0.0, Random(0), 0)
-    for node in range(NODES):
-        cards = Hardware(gpus=tuple(Gpu(n, f"GPU-{node}-{n}", "A100") for n in range(CARDS)))
-        total = {"cpu": 96_000, "memory": 2**40, "gpu": CARDS * 1000}
-        offer = Offer(total, {}, Enforcement("v2", True, True), (), cards)
-        hello = protocol.Hello(f"node-{node}", f"{node:040}", "0" * 16, None, offer, 0)
-        joining.hello(cluster, node, hello, Token("", "", Role.NODE), "localhost")
-    starts: Starts = {}
-    events: list[tuple[float, int, int, str]] = [(w.arrival, w.number, -1, "") for w in works]
-
-    def tell(node: int, attempt_id: str, seen: Observation) -> None:
-        roll_call.report(cluster, node, protocol.Report(0, {attempt_id: seen}))
-
-    def start(node: int, attempt_id: str) -> None:
-        attempt = cluster.nodes.connections[node].attempts[attempt_id]
-        work = works[int(cluster.jobs[attempt.job_id].record.name) - 1]
-        starts[work.number] = cluster.now
-        heapq.heappush(events, (cluster.now + work.length, work.number, node, attempt_id))
-        tell(node, attempt_id, Observation(1, cluster.now))
-
-    while events and events[0][0] < WEEK:
-        cluster.now = cluster.stepped_at = events[0][0]
-        while events and events[0][0] == cluster.now:
-            _, number, node, attempt_id = heapq.heappop(events)
-            if attempt_id:
-                tell(node, attempt_id, Observation(result=Result(State.SUCCEEDED, exit_code=0)))
-            else:
-                work = works[number - 1]
-                commands.submit(cluster, read_job(job_of(work)), Caller(f"user-{work.user}"))
-        is_busy = True
-        while is_busy or cluster.queue.first():
-            is_busy = False
-            batch = finish_step(cluster)
-            after_commit(cluster)
-            for node, message in batch.messages:
-                for order in getattr(message, "run", ()):
-                    is_busy |= bool(order.hosts)
-                    if order.hosts:
-                        tell(node, order.attempt_id, Observation(ready=True))
-                    else:
-                        start(node, order.attempt_id)
-                for attempt_id in getattr(message, "go", ()):
-                    start(node, attempt_id)
-    return starts
+    resources = {"cpu": 96, "memory": "1Ti", "gpu": CARDS}
+    nodes = {"kind": "node", "name": "node", "count": NODES, "resources": resources}
+    replay = Replay(list(map(job_of, works)), [read_node_description(nodes)])
+    replay.run(until_s=WEEK)
+    return {works[place].number: start for place, start in replay.starts.items()}
 
 
-def job_of(work: Work) -> dict[str, object]:
-    return {
-        "name": str(work.number),
-        "command": "train",
-        "count": work.instances,
-        "gang": work.instances > 1,
-        "time": work.limit_h and f"{work.limit_h}h",
-        "resources": {"gpu": work.cards, "cpu": 8 * work.cards},
-    }
+def job_of(work: Work) -> TraceJob:
+    return TraceJob(
+        str(work.number),
+        f"user-{work.user}",
+        work.arrival,
+        work.length,
+        work.limit_h and work.limit_h * 3600,
+        work.instances,
+        Size(cpus=8 * work.cards, gpus=work.cards),
+    )
 
 
 def report(name: str, works: list[Work], starts: Starts) -> None:

@@ -21,7 +21,7 @@ _SECTIONS = {
     "Serve": "proxy.proxy jobs.restart secrets.secret",
     "Look": "lists.jobs lists.ps lists.queue show.show lists.nodes watch.endpoints "
     "topology.topology ui.ui",
-    "Explain": "explain.why explain.history watch.events simulate.simulate",
+    "Explain": "explain.why explain.history watch.events simulate.simulate replay.replay",
     "Change": "jobs.update jobs.hold jobs.requeue jobs.scale jobs.stop jobs.rerun "
     "jobs.trigger jobs.delete",
     "Volumes and providers": "resources.volumes resources.volume resources.reserve "
