@@ -73,3 +73,17 @@ def test_a_near_miss_names_the_jobs_that_hold_most_of_what_is_lacking():
         engine.charge("a", resident.request)
     (near,) = engine.nearest(asking(2), {"a": residents}.__getitem__)
     assert near.misses[0].holders == [Holder("web", "ann", 2, 4), Holder("db", "bob", 1, 3)]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_whole_nodes_decided_at_once_get_what_they_would_one_by_one(seed):
+    rng = Random(seed)
+    engine = engine_with(**{f"n{number}": rng.randint(3, 7) for number in range(12)})
+    avoid = {f"n{rng.randrange(12)}"}
+    at_once = engine.decide_at_once(asking(4), 5, avoid)
+    for decision in at_once:
+        alone = engine.decide(asking(4), avoid)
+        assert (decision.candidates, decision.feasible) == (alone.candidates, alone.feasible)
+        engine.charge(alone.candidates[0].node, asking(4))
+    assert len(at_once) == 5 or engine.decide(asking(4), avoid) is None
+    assert engine_with(a=8).decide_at_once(asking(4), 2) is None

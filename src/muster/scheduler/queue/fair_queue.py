@@ -37,6 +37,7 @@ class FairQueue:
         self._lines: dict[str, Queue[QueueClass]] = {}  # By user.
         self._backlogs: dict[str, Backlog[QueueClass]] = {}
         self._awake: dict[str, Queue[QueueClass]] = {}  # Those that may have something awake.
+        self._best: dict[str, tuple[object, tuple[QueueKey, QueueClass]]] = {}
         self._changes = 0  # That may have helped a sleeper.
         self.asleep: dict[QueueClass, Wait | None] = {}
         self.unsearched: dict[str, Backlog[QueueClass]] = {}  # Since the last change.
@@ -65,22 +66,23 @@ class FairQueue:
             if line:
                 self._file(queue_class)
             else:
-                for by_user in (self._lines, self._backlogs, self._awake, self.unsearched):
+                for by_user in (
+                    self._lines,
+                    self._backlogs,
+                    self._awake,
+                    self._best,
+                    self.unsearched,
+                ):
                     by_user.pop(user, None)
 
     def first(self) -> tuple[QueueKey, QueueClass] | None:
-        """The best ranked key whose class is awake. It stays in the queue.
-
-        Of a user with very many classes awake, only the oldest is considered.
-        """
+        """The best ranked key whose class is awake. It stays in the queue."""
         heads = []
         for user, line in list(self._awake.items()):
-            if not (oldest := line.first()):
-                del self._awake[user]
-            elif 1 < len(line.awake) <= 2 * FRONT:
-                heads += [(key, each) for each in line.awake if (key := line.head_of(each))]
+            if oldest := line.first():
+                heads.append(self._best_of(line) if 1 < len(line.awake) <= 2 * FRONT else oldest)
             else:
-                heads.append(oldest)
+                del self._awake[user]
         if len(heads) > 1:
             return min(heads, key=lambda head: self.rank(*head))
         return heads[0] if heads else None
@@ -157,6 +159,14 @@ class FairQueue:
                     self._wake(found)
                 else:
                     del self.unsearched[user]
+
+    def _best_of(self, line: Queue[QueueClass]) -> tuple[QueueKey, QueueClass]:
+        """Ranks one user's few classes, once for all the instances that an array starts at once."""
+        user, basis = next(iter(line.awake)).user, (line, line.edits, self._now())
+        if user not in self._best or self._best[user][0] != basis:
+            heads = ((key, each) for each in line.awake if (key := line.head_of(each)))
+            self._best[user] = basis, min(heads, key=lambda head: self.rank(*head))
+        return self._best[user][1]
 
     def _file(self, queue_class: QueueClass) -> None:
         amounts, user = dict(queue_class.request.shape.amounts), queue_class.user

@@ -30,6 +30,7 @@ class Queue(Generic[Class]):
         self._sizes: dict[Class, int] = {}
         self.asleep: dict[Class, None] = {}
         self.awake: dict[Class, None] = {}
+        self.edits = 0  # Rises with each change to what is awake, or first in a class.
         self._heads: list[QueueKey] = []
 
     def class_of(self, key: QueueKey) -> Class | None:
@@ -66,6 +67,7 @@ class Queue(Generic[Class]):
         if queue_class is None:
             return
         self._sizes[queue_class] -= 1
+        self.edits += 1
         if self._sizes[queue_class]:
             self._offer_head(queue_class)
         else:
@@ -84,6 +86,7 @@ class Queue(Generic[Class]):
 
     def sleep(self, queue_class: Class) -> None:
         self.asleep[queue_class] = None
+        self.edits += 1
         self.awake.pop(queue_class, None)
 
     def wake(self, might_fit: Callable[[Class], bool]) -> None:
@@ -97,4 +100,5 @@ class Queue(Generic[Class]):
     def _offer_head(self, queue_class: Class) -> None:
         if queue_class not in self.asleep and (head := self.head_of(queue_class)):
             self.awake[queue_class] = None
+            self.edits += 1
             heapq.heappush(self._heads, head)

@@ -1,0 +1,108 @@
+"""The order of the queue over time: credit for waiting, slack, long lines and expected starts."""
+
+import pytest
+
+from muster.control.users.access import Caller
+from muster.documents.node import read_node_description
+from muster.replay.run import Replay
+from muster.replay.trace import TraceJob
+from muster.scheduler.queue.backlog import FRONT
+from tests.control.test_queue import ANN, BOB, cpu, set_quota, states, turn
+
+HOUR = 3600
+
+
+def starts_of(jobs, nodes):
+    described = {"kind": "node", "name": "n", "count": nodes}
+    machine = read_node_description(described | {"resources": {"cpu": 1, "memory": "1Gi"}})
+    replay = Replay(jobs, [machine])
+    replay.run()
+    return {jobs[place].id: start for place, start in replay.starts.items()}
+
+
+def job(name, user, at, hours, size=1, limit_h=None):
+    return TraceJob(name, user, at * HOUR, hours * HOUR, round((limit_h or hours) * HOUR), size)
+
+
+def starts_in_h(world, name):
+    return (turn(world, name).expected_start.timestamp() - world.time) / HOUR
+
+
+def test_a_newcomer_goes_before_a_flood_however_long_that_has_waited(world):
+    world.run("earlier", by=ANN)
+    world.run("filler", **cpu(3))
+    world.run("flood", by=ANN, count=100_000, time="1m")
+    world.let_pass(9)
+    world.advance(40 * HOUR)
+    world.run("first", by=BOB, time="100h")
+    world.end(*world.attempts("earlier"))
+    assert states(world, "first", "flood") == ["running", "pending"]
+
+
+def test_of_equal_users_the_one_with_the_shorter_job_goes_first():
+    jobs = [job("a0", "ann", 0, 0.1), job("b0", "bob", 0, 0.1), job("filler", "cy", 0.2, 1, 2)]
+    jobs += [job("long", "ann", 0.3, 20, 2), job("short", "bob", 0.4, 0.1, 2)]
+    starts = starts_of(jobs, 2)
+    assert starts["short"] < starts["long"]
+
+
+@pytest.mark.parametrize("piece_h", [0.1, 1])
+def test_cutting_work_into_short_jobs_wins_no_more_of_the_cluster(piece_h):
+    day = 24
+    jobs = [job(f"w{n}", "whole", 0, 4) for n in range(day)]
+    jobs += [job(f"c{n}", "cut", 0, piece_h) for n in range(round(4 * day / piece_h))]
+    starts = starts_of(jobs, 4)
+    used_h = sum(piece_h for name, at in starts.items() if name[0] == "c" and at < day * HOUR)
+    assert used_h / (4 * day) == pytest.approx(0.5, abs=0.07)
+
+
+def test_a_wide_job_is_not_starved_by_a_stream_of_other_users():
+    jobs = [job(f"s{n}", f"user-{n % 7}", n * 0.2, 1) for n in range(400)]
+    starts = starts_of([*jobs, job("own", "ann", 0, 5), job("wide", "ann", 1, 100, 4)], 4)
+    assert starts["wide"] < 36 * HOUR
+
+
+@pytest.mark.parametrize(("limit_h", "is_lent"), [(11, True), (13, False)])
+def test_nodes_reserved_for_a_distant_start_are_lent_a_little_past_it(world, limit_h, is_lent):
+    world.run("running", time="10h", grace="0s", **cpu(2))
+    world.run("large", time="8h", grace="0s", **cpu(4))
+    world.run("late", time=f"{limit_h}h", grace="0s")
+    assert (world.job("late").state == "running") == is_lent
+
+
+def test_each_of_the_first_hundred_has_an_expected_start(world):
+    timed = {"time": "1h", "grace": "0s"} | cpu(2)
+    world.apply(*({"name": f"j{n}"} | timed for n in range(103)))
+    world.settle()
+    assert [starts_in_h(world, f"j{n}") for n in range(2, 102)] == [n // 2 for n in range(2, 102)]
+    assert turn(world, "j102").expected_start is None
+
+
+def test_an_expected_start_allows_for_gangs_quotas_and_work_with_no_limit(world):
+    world.add_node("b")
+    set_quota(world, "ann", cpu=1000)
+    world.run("hers", by=ANN, time="5h", grace="0s")
+    world.run("held-back", by=ANN, time="1h")
+    world.run("gang", gang=True, count=2, time="2h", grace="0s", **cpu(4))
+    assert (starts_in_h(world, "gang"), starts_in_h(world, "held-back")) == (5, 7)
+    world.run("endless", by=Caller("cy"), priority=1)
+    assert turn(world, "gang").expected_start is None
+
+
+def test_a_small_job_is_found_behind_a_long_line_of_large_ones(world):
+    world.run("holder", **cpu(1, memory="6Gi"), kind="service")
+    large = ({"name": f"j{n}"} | cpu(1, memory=f"{3000 + n}Mi") for n in range(5 * FRONT))
+    world.run("blocker", **cpu(3))
+    world.apply(*large, {"name": "small"} | cpu(1, memory="1Gi"))
+    world.settle()
+    world.end(*world.attempts("blocker"))
+    assert states(world, "small", "j0") == ["running", "pending"]
+
+
+def test_a_long_line_of_different_jobs_all_run_in_order(world):
+    names = [f"j{n}" for n in range(3 * FRONT)]
+    world.apply(*({"name": name} | cpu(4, memory=f"{100 + n}Mi") for n, name in enumerate(names)))
+    world.settle()
+    for name in names:
+        world.end(*world.attempts(name))
+    assert set(states(world, *names)) == {"succeeded"}
