@@ -5,6 +5,7 @@ it recomputes just the rows that were stamped since.
 """
 
 from collections import OrderedDict
+from collections.abc import Iterable
 
 import numpy as np
 from msgspec import Struct
@@ -13,7 +14,7 @@ from muster.model.decisions import Refusal, ScorePart
 from muster.model.request import Request, Shape
 from muster.scheduler.rules import hardware, kube, node
 from muster.scheduler.rules.base import NODE_RULES, UNFIT, Filter, Policy, Score
-from muster.scheduler.rules.inputs import ALL, Rows, Traits, Usage, Values
+from muster.scheduler.rules.inputs import ALL, OneRow, Rows, Traits, Usage, Values
 from muster.scheduler.table import Column, NodeTable
 
 # By module, so that the order of refusals does not depend on who imported which first.
@@ -22,7 +23,7 @@ DEFAULT_BYTES = 64 * 1024 * 1024
 _ENTRY_OVERHEAD_BYTES = 2048  # The shape, its rules and its refusal.
 _MOST_SEEN_ONCE = 16_384
 # Up to here, going row by row beats numpy's cost for each call.
-_MOST_ROWS_ONE_BY_ONE = 2
+_MOST_ROWS_ONE_BY_ONE = 6
 
 
 class CacheCounts(Struct):
@@ -55,16 +56,19 @@ class Entry:
         """Recomputes the rows that changed since its generation, and returns how many."""
         table = self._table
         changed = table.changed_since(self.generation)
+        spans: Iterable[Rows]
         if changed is None or len(changed) > table.capacity // 4 + 8:
             count, spans = len(table.nodes), [ALL]
-        elif len(distinct := set(changed)) <= _MOST_ROWS_ONE_BY_ONE:
-            count, spans = len(distinct), distinct  # type: ignore[assignment]
+        elif (count := len(distinct := set(changed))) <= _MOST_ROWS_ONE_BY_ONE:
+            spans = distinct
         else:
-            count, spans = len(distinct), [np.array(changed)]  # type: ignore[list-item]
+            spans = [np.fromiter(distinct, np.intp, count)]
+        has_new_traits = table.traits_generation > self.generation
         for rows in spans:
-            if table.traits_generation > self.generation:
+            if has_new_traits:
                 self._by_traits[rows] = self._judge_traits(rows)
-            self.scores[rows] = scores = self._judge_usage(rows)
+            scores = self._judge_row(rows) if type(rows) is int else self._judge_usage(rows)
+            self.scores[rows] = scores
             if self.fits_nowhere and np.any(scores != UNFIT):
                 self.fits_nowhere = False
         self.generation, self.refusal = table.generation, None
@@ -81,13 +85,20 @@ class Entry:
                 points = points + scorer.points(nodes)
         return np.where(fits, points, UNFIT)
 
+    def _judge_row(self, row: int) -> Values:
+        node, points = OneRow(self._table, row), self._by_traits.item(row)
+        for passes in self._usage_filters:
+            if not passes(node):
+                return UNFIT
+        for score in self._usage_scorers:
+            points += score(node)
+        return points
+
     def _judge_usage(self, rows: Rows) -> Values:
         nodes = Usage(self._table, rows)
         points = self._by_traits[rows]
         for score in self._usage_scorers:
             points = points + score(nodes)
-        if type(rows) is int:
-            return points if all(passes(nodes) for passes in self._usage_filters) else UNFIT
         fits = None
         for passes in self._usage_filters:
             fits = passes(nodes) if fits is None else fits & passes(nodes)

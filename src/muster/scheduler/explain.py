@@ -13,7 +13,7 @@ from muster.model.wire.attempts import Grant
 from muster.model.wording import counted
 from muster.scheduler.rules.base import Filter, Score
 from muster.scheduler.rules.hardware import ExactFit
-from muster.scheduler.rules.inputs import ALL, Usage
+from muster.scheduler.rules.inputs import ALL, OneRow, Usage
 from muster.scheduler.table import Column, NodeTable
 
 CANDIDATES = 3
@@ -99,5 +99,5 @@ def holders(rule: Filter, resource: str | None, residents: Iterable[Resident]) -
 
 
 def score_parts(table: NodeTable, row: int, scorers: Sequence[Score]) -> list[ScorePart]:
-    node = Usage(table, row)
+    node = OneRow(table, row)
     return [part for rule in scorers if (part := rule.part(node))]

@@ -136,3 +136,16 @@ class Usage(Traits):
 
     def port_holders(self, key: PortKey) -> Values:
         return self._table.ports.get(key, self._table.zeros)[self._rows]
+
+
+class OneRow(Usage):
+    """For the hot paths: its amounts are Python's numbers, which are quicker than numpy's."""
+
+    __slots__ = ()
+    _rows: int
+
+    def free(self, resource: str) -> Values:
+        return self._table.free.get(resource, self._table.zeros).item(self._rows)
+
+    def per_unit(self, resource: str) -> Values:
+        return self._table.per_unit.get(resource, self._table.zeros).item(self._rows)
