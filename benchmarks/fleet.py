@@ -57,6 +57,7 @@ class SimulatedAgent:
     def __init__(self, number: int, joining: Joining, counts: Counter[str], gpus: int) -> None:
         self._counts = counts
         self._work_due = asyncio.Event()
+        self._confirmed_ms = 0  # If it holds a lease.
         self._running: dict[str, Observation] = {}
         labels = {"zone": f"z{number % 5}", "rack": f"r{number // 40}"}
         self._ledger = ledger = Ledger(Offer({}, labels, Enforcement("v2", True, True)))
@@ -77,6 +78,10 @@ class SimulatedAgent:
         while await self._work_due.wait():
             self._work_due.clear()
             effects, socket = self._ledger.take_effects(clock_ms()), self.uplink.socket
+            if effects.confirmed_ms and self._confirmed_ms:
+                waited_ms = clock_ms() - self._confirmed_ms
+                self._counts["lease_ms"] = max(self._counts["lease_ms"], waited_ms)
+                self._confirmed_ms = effects.confirmed_ms
             for order in effects.start:
                 self._start(order)
             for attempt_id in effects.stop:
@@ -92,6 +97,8 @@ class SimulatedAgent:
 
     def _start(self, order: Order) -> None:
         self._counts["started"] += 1
+        if order.lease:
+            self._confirmed_ms = order.lease.confirmed_ms
         seen = Observation(1000 + self._counts["started"], time.time(), healthy=order.service)
         self._running[order.attempt_id] = seen
         self._see(order.attempt_id, seen)
@@ -112,7 +119,7 @@ class SimulatedAgent:
 
 
 async def run(addresses: str, how_many: int, gpus: int) -> None:
-    home, counts = Home(), Counter(started=0, ended=0, lag_ms=0)
+    home, counts = Home(), Counter(started=0, ended=0, lag_ms=0, lease_ms=0)
     joining = Joining(home, tuple(split_addresses(addresses)), os.environ["MUSTER_TOKEN"], None)
     agents = [SimulatedAgent(number, joining, counts, gpus) for number in range(how_many)]
 

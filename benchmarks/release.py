@@ -13,7 +13,7 @@ COMMIT = "6fab6b2"
 def released_code() -> Iterator[dict[str, str]]:
     """Variables with which this Python, and its `muster` command, run the released code."""
     root = Path(__file__).resolve().parents[1]
-    archive = subprocess.check_output(["git", "-C", root, "archive", COMMIT, "src"])
+    archive = subprocess.check_output(["git", "-C", root, "archive", COMMIT, "src", "benchmarks"])
     with tempfile.TemporaryDirectory() as directory:
         subprocess.run(["tar", "-x", "-C", directory], input=archive, check=True)
         yield {"PYTHONPATH": f"{directory}/src"}

@@ -1,9 +1,10 @@
 """One server under a fleet of simulated agents, with durable commits and TLS.
 
 .venv/bin/python -m benchmarks.scale [--agents N] [--store sqlite|postgres] [--kind task|service]
-    [--share 0.33]
+    [--share 0.33] [--release] [--brief]
 
-Each agent gets 50 instances, in jobs of 1,000.
+Each agent gets 50 instances, in jobs of 1,000. With --release, the server and the agents are those
+of the released commit, whose agents do not time leases.
 """
 
 import argparse
@@ -19,12 +20,14 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
+from unittest.mock import patch
 
 import psutil
 from playwright.sync_api import sync_playwright
 
 from benchmarks.fleet import THREADS
 from benchmarks.orchestrators import wait_until
+from benchmarks.release import released_code
 from muster.client.admin import AdminClient
 from muster.errors import Unavailable
 from muster.home import Endpoint, is_locked, read_text
@@ -38,6 +41,7 @@ from tests.support.postgres import Postgres
 from tests.support.throttle import throttled
 
 MUSTER = str(Path(sys.executable).with_name("muster"))
+RELEASED_SOURCE = "MUSTER_BENCHMARK_RELEASE"
 EACH = 50
 JOB_SIZE = 1000
 # Leaves each node a little room, for the jobs that are timed.
@@ -76,6 +80,7 @@ class Fleet:
                 f"--agents={agents}",
             ],
             env=os.environ | {"MUSTER_TOKEN": token, "MUSTER_HOME": f"{server.home}-fleet"},
+            cwd=os.path.dirname(os.environ.get(RELEASED_SOURCE, "")) or None,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,  # uvloop's complaints, when the server is killed.
@@ -211,6 +216,10 @@ def look(server: Server) -> None:
 
 
 def restart(server: Server, fleet: Fleet, agents: int) -> None:
+    """One node in 50 has an instance of an exclusive service."""
+    leased = {"name": "leased", "kind": "service", "command": "work", "exclusive": True}
+    server.client.submit(leased | {"count": max(agents // 50, 1), "resources": {"cpu": 0.001}})
+    wait_until(lambda: runs(server.client, "leased"))
     before, began = fleet.counts(), time.monotonic()
     server.close()
     server.start()
@@ -227,6 +236,8 @@ def restart(server: Server, fleet: Fleet, agents: int) -> None:
     say("Killed, until it serves, and with every agent back", figures)
     time.sleep(5)
     say("Instances restarted", str(fleet.counts()["started"] - before["started"]))
+    if lease_ms := fleet.counts().get("lease_ms"):
+        say("Longest that a lease of 15 s went unconfirmed", f"{lease_ms / 1000:.1f} s")
     say_memory("Its peak RSS since", server)
 
 
@@ -262,10 +273,16 @@ def main() -> None:
     parser.add_argument("--agents", type=int, default=5000)
     parser.add_argument("--store", choices=["sqlite", "postgres"], default="sqlite")
     parser.add_argument("--kind", choices=["task", "service"], default="task")
-    parser.add_argument("--only-burst", action="store_true")
+    parser.add_argument("--brief", action="store_true", help="Only the burst and the restart.")
+    parser.add_argument("--release", action="store_true")
     parser.add_argument("--share", type=float, default=1, help="Of a core, for the server.")
     options = parser.parse_args()
     with (
+        released_code() as released,
+        patch.dict(
+            os.environ,
+            {**released, RELEASED_SOURCE: released["PYTHONPATH"]} if options.release else {},
+        ),
         store_of(options.store) as (directory, url),
         contextlib.closing(Server(directory / "home", url)) as server,
         throttled(lambda: server.process.pid, options.share),
@@ -273,13 +290,15 @@ def main() -> None:
     ):
         say("Until every agent has joined", f"{time.time() - fleet.process.create_time():.0f} s")
         burst(server, fleet, options.agents * EACH, options.kind)
-        if not options.only_burst:
+        if not options.brief:
             at_rest(server)
             if shutil.which("chromium"):
                 look(server)
-            restart(server, fleet, options.agents)
+        restart(server, fleet, options.agents)
+        if not options.brief:
             long_queue(server)
-        say("The fleet's own longest stall", f"{fleet.counts()['lag_ms'] / 1000:.1f} s")
+        if lag_ms := fleet.counts().get("lag_ms"):
+            say("The fleet's own longest stall", f"{lag_ms / 1000:.1f} s")
         say("Nodes ever unreachable", str(unreachable_nodes(server.client)))
 
 

@@ -10,6 +10,9 @@ from muster.home import Endpoint
 from muster.model.api.base import HEALTH_PATH
 from muster.model.tokens import pin_in, pin_of
 
+# An agent with a lease to renew puts this among its ALPN names, to be let in first. It is only a
+# hint, which the server reads before the handshake.
+LEASE_HOLDER = "muster-lease"
 _authorities: dict[str, str] = {}  # By pin.
 
 
@@ -38,6 +41,25 @@ def authority_for(endpoint: Endpoint, timeout_s: float) -> str:
 
 @cache
 def context_for(authority: str) -> ssl.SSLContext:
+    return _new_context(authority)
+
+
+@cache
+def control_context_for(authority: str, *, holds_lease: bool) -> ssl.SSLContext:
+    """For an agent's control connection, of which a restarted server takes thousands at once.
+
+    It asks for P-256, the curve of the certificates, since a system that prefers P-384 makes each
+    handshake cost seven times as much. OpenSSL 3.5 chooses, as it has post-quantum groups.
+    """
+    context = _new_context(authority)
+    if ssl.OPENSSL_VERSION_INFO < (3, 5):
+        context.set_ecdh_curve("prime256v1")
+    if holds_lease:
+        context.set_alpn_protocols(["http/1.1", LEASE_HOLDER])
+    return context
+
+
+def _new_context(authority: str) -> ssl.SSLContext:
     context = ssl.create_default_context(cadata=authority)
     context.minimum_version = ssl.TLSVersion.TLSv1_3
     return context

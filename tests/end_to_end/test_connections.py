@@ -9,7 +9,9 @@ import ssl
 import pytest
 from aiohttp import web
 
-from muster.home import split_address
+from muster import trust
+from muster.home import Endpoint, split_address
+from muster.model.tokens import SERVER_NAME
 from muster.server.net import connections, handshakes
 from tests.support.cluster import eventually
 
@@ -75,12 +77,12 @@ def test_an_idle_connection_is_closed_in_the_end(monkeypatch, data):
     assert asyncio.run(run()) == b""
 
 
-def test_handshakes_run_a_few_at_a_time_and_the_newest_goes_first(monkeypatch):
+def test_handshakes_run_a_few_at_a_time_lease_holders_first_and_then_the_newest(monkeypatch):
     monkeypatch.setattr(handshakes, "_LONGEST_TURN_S", 600)
     line, order, under_way = handshakes.Handshakes(), [], set()
 
     async def shake(number):
-        async with line.turn():
+        async with line.turn(is_urgent=number in (20, 50)):
             order.append(number)
             under_way.add(number)
             assert len(under_way) <= 16
@@ -91,4 +93,19 @@ def test_handshakes_run_a_few_at_a_time_and_the_newest_goes_first(monkeypatch):
         await asyncio.gather(*map(shake, range(100)))
 
     asyncio.run(run())
-    assert order == [*range(16), *reversed(range(16, 100))]
+    assert order == [*range(16), 50, 20, *(n for n in range(99, 15, -1) if n not in (20, 50))]
+
+
+@pytest.mark.parametrize("holds_lease", [False, True])
+def test_a_lease_shows_in_the_first_bytes_and_the_handshake_still_works(cluster, holds_lease):
+    endpoint = Endpoint(*split_address(cluster.address), cluster.token("node"))
+    context = trust.control_context_for(trust.authority_for(endpoint, 30), holds_lease=holds_lease)
+    sent = ssl.MemoryBIO()
+    with pytest.raises(ssl.SSLWantReadError):
+        context.wrap_bio(ssl.MemoryBIO(), sent, server_hostname=SERVER_NAME).do_handshake()
+    assert (trust.LEASE_HOLDER.encode() in sent.read()) == holds_lease
+    with (
+        socket.create_connection((endpoint.host, endpoint.port)) as plain,
+        context.wrap_socket(plain, server_hostname=SERVER_NAME) as secure,
+    ):
+        assert secure.version() == "TLSv1.3"

@@ -11,6 +11,7 @@ import itertools
 import random
 import secrets
 import socket as sockets
+import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from dataclasses import dataclass
@@ -42,6 +43,7 @@ _LOGS_PING_S = 120.0  # Keeps a firewall from dropping the idle connection.
 _UNANSWERED_BEATS = 4
 _FIRST_RETRY_S = 0.05
 _LONGEST_RETRY_S = 2.0
+_LEASE_RETRY_S = 0.5  # The longest, while a lease is running out.
 # Longer than the server takes by default to give up on a silent earlier holder of this name.
 _NAME_PATIENCE_S = 20.0
 
@@ -124,7 +126,8 @@ class Uplink:
                 self._problems.add(problem)
                 log.warning("not connected; work goes on", problem=problem)
             await asyncio.sleep(pause_s * random.uniform(0.5, 1))
-            pause_s = min(pause_s * 1.5, _LONGEST_RETRY_S)
+            longest_s = _LEASE_RETRY_S if self._ledger.holds_lease else _LONGEST_RETRY_S
+            pause_s = min(pause_s * 1.5, longest_s)
 
     async def fetch(self, path: str) -> AsyncIterator[bytes]:
         """Downloads `path` from the connected server. Any failure is a ConnectionError."""
@@ -167,7 +170,9 @@ class Uplink:
         as_node = server._replace(token=state.credential)
         # A store that was put back from a backup may not know the credential any more.
         tokens = [*([as_node.token] if state.cluster_id else []), *([token] if token else [])]
-        async with _connect(server, tokens, authority, protocol.CONTROL_PATH) as socket:
+        holds_lease = self._ledger.holds_lease
+        tls = trust.control_context_for(authority, holds_lease=holds_lease) if authority else None
+        async with _connect(server, tokens, tls, protocol.CONTROL_PATH) as socket:
             hello = protocol.Hello(
                 name=self._name,
                 credential=state.credential,
@@ -195,8 +200,9 @@ class Uplink:
             async def serve_logs() -> None:
                 path = f"{protocol.LOGS_PATH}?connection={welcome.connection}"
                 credential = [state.credential]
+                usual = trust.context_for(authority) if authority else None
                 while await self._logs_wanted.wait():
-                    async with _connect(server, credential, authority, path, _LOGS_PING_S) as logs:
+                    async with _connect(server, credential, usual, path, _LOGS_PING_S) as logs:
                         self._logs_wanted.clear()
                         await self._serve_logs(logs)
 
@@ -296,7 +302,7 @@ async def _leader_number(address: str, authority: str) -> int:
 async def _connect(
     server: Endpoint,
     tokens: list[str],
-    authority: str | None,
+    tls: ssl.SSLContext | None,
     path: str,
     ping_s: float | None = None,
 ) -> AsyncIterator[Socket]:
@@ -311,10 +317,10 @@ async def _connect(
         for token in tokens:
             try:
                 socket = await session.ws_connect(
-                    f"{'https' if authority else 'http'}://{server.address}{path}",
+                    f"{'https' if tls else 'http'}://{server.address}{path}",
                     headers={"Authorization": f"Bearer {token}"},
-                    ssl=trust.context_for(authority) if authority else True,
-                    server_hostname=authority and SERVER_NAME,
+                    ssl=tls or True,
+                    server_hostname=SERVER_NAME if tls else None,
                     max_msg_size=protocol.MAX_SERVER_MESSAGE_BYTES,
                     heartbeat=ping_s,
                     timeout=aiohttp.ClientWSTimeout(ws_close=1.0),

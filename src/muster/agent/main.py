@@ -330,7 +330,7 @@ class Agent:
                         await socket.send_bytes(protocol.encode(report))
 
     def _act(self, effects: Effects) -> None:
-        if effects.confirmed_ms and any(each.order.lease for each in self._attempts.values()):
+        if effects.confirmed_ms and self._ledger.holds_lease:
             lease.confirm(self._lease, effects.confirmed_ms)
         for number, message in effects.to_providers:
             self._supervisors[number].channel.send(message)

@@ -62,6 +62,7 @@ class Ledger:
         self._reported_problems: list[str] = []
         self._idle: dict[str, int] | None = None  # Reserved CPU, by attempt, once it is known.
         self._evicted: set[str] = set()
+        self._leased: set[str] = set()
         self._seen: dict[str, Observation] = {}
         self._live: dict[str, Holding] = {}  # Until there is proof of exit.
         self._used: Counter[str] = Counter()
@@ -137,6 +138,7 @@ class Ledger:
         if seen.result:
             grant = self._live.pop(attempt_id).grant
             self._evicted.discard(attempt_id)
+            self._leased.discard(attempt_id)
             self._used.subtract(_amounts(grant))
             self._ports.difference_update(grant.ports.values())
 
@@ -168,6 +170,10 @@ class Ledger:
     def stop_everything(self) -> None:
         for attempt_id in list(self._live):
             self._stop(attempt_id)
+
+    @property
+    def holds_lease(self) -> bool:
+        return bool(self._leased)
 
     @property
     def is_idle(self) -> bool:
@@ -357,6 +363,8 @@ class Ledger:
     def _add_live(self, order: Order) -> None:
         self._seen[order.attempt_id] = Observation()
         self._live[order.attempt_id] = order.holding
+        if order.lease:
+            self._leased.add(order.attempt_id)
         self._used.update(_amounts(order.grant))
         self._ports.update(order.grant.ports.values())
 

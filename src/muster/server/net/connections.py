@@ -17,11 +17,13 @@ import structlog
 from aiohttp import web
 
 from muster.server.net.handshakes import Handshakes
+from muster.trust import LEASE_HOLDER
 
 log = structlog.get_logger()
 IDLE_S = 60.0
 _MOST_IDLE = 10_000
 _TLS_HANDSHAKE = b"\x16"
+_CLIENT_HELLO_BYTES = 4096
 _ACCEPTS_AT_ONCE = 256
 _ACCEPT_RETRY_S = 0.05
 
@@ -88,8 +90,8 @@ class Connections:
         connect = partial(asyncio.get_running_loop().connect_accepted_socket, lambda: handler)
         connection.setblocking(False)
         await _readable(connection)
-        if connection.recv(1, socket.MSG_PEEK) == _TLS_HANDSHAKE:
-            async with self.handshakes.turn():
+        if (first := connection.recv(_CLIENT_HELLO_BYTES, socket.MSG_PEEK))[:1] == _TLS_HANDSHAKE:
+            async with self.handshakes.turn(is_urgent=LEASE_HOLDER.encode() in first):
                 await connect(connection, ssl=context)
         else:
             await connect(connection)
