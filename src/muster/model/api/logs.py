@@ -52,6 +52,8 @@ class LogQuery(Struct):
     attempt: Annotated[int, Meta(ge=1, le=10**9)] | None = None
     all: bool = False  # Every attempt, not only each instance's latest.
     tail: Annotated[int, Meta(ge=0, le=10**9)] | None = None
+    # With `index` and `attempt`: from this byte, as an earlier answer counted them.
+    offset: Annotated[int, Meta(ge=0, le=2**53)] = 0
 
 
 LOGS = Route(

@@ -21,7 +21,7 @@ from typing import Any
 from aiohttp import web
 
 from muster.control.views import jobs as job_views
-from muster.errors import MusterError, Unavailable
+from muster.errors import BadInput, MusterError, Unavailable
 from muster.model.api.jobs import JobView
 from muster.model.api.logs import LOGS, Ended, Gap, LogLine, LogQuery, Output, Progress
 from muster.model.codec import encode
@@ -52,6 +52,8 @@ _index_of = attrgetter("index")
 
 @routes.handles(LOGS)
 async def stream_logs(request: web.Request, query: LogQuery) -> web.StreamResponse:
+    if query.offset and (None in (query.index, query.attempt) or query.tail is not None):
+        raise BadInput("an offset needs an index and an attempt, and no tail")
     loop = request.app[LOOP]
     response = web.StreamResponse(headers={"Content-Type": LOGS.media_type})
     with contextlib.ExitStack() as stack:
@@ -87,8 +89,8 @@ def _counted(user: str, attempts: int) -> Iterator[None]:
         _streams_of[user], _attempts_of[user] = _streams_of[user] - 1, _attempts_of[user] - attempts
 
 
-def _request(attempt: Attempt, tail_lines: int | None) -> protocol.OpenLog:
-    return protocol.OpenLog(0, attempt.job_id, attempt.id, 0, tail_lines)
+def _request(attempt: Attempt, tail_lines: int | None, offset: int = 0) -> protocol.OpenLog:
+    return protocol.OpenLog(0, attempt.job_id, attempt.id, offset, tail_lines)
 
 
 class _LogStream:
@@ -151,15 +153,15 @@ class _LogStream:
                     chosen = [a for a in chosen if a.index < record.count]
             for attempt in chosen:
                 if attempt.id not in current:
-                    await self._send_output(attempt, _request(attempt, query.tail))
+                    await self._send_output(attempt, _request(attempt, query.tail, query.offset))
                     await self._send_ending(attempt)
                 elif not query.follow:
-                    await self._send_output(attempt, _request(attempt, query.tail))
+                    await self._send_output(attempt, _request(attempt, query.tail, query.offset))
 
     async def _follow(self, live: list[Attempt]) -> None:
         watcher, told_at, finished = self._watcher, 0.0, False
         for attempt in live:
-            self._take_up(attempt, _request(attempt, self._query.tail))
+            self._take_up(attempt, _request(attempt, self._query.tail, self._query.offset))
         polling = self._tasks.create_task(self._poll())
         while not finished:
             async with self._loop.committed() as cluster:
