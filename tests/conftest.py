@@ -1,5 +1,6 @@
 import os
 import signal
+import subprocess
 
 import pytest
 from hypothesis import settings
@@ -41,3 +42,16 @@ def postgres():
 
     with Postgres() as server:
         yield server
+
+
+@pytest.fixture
+def nvml(tmp_path):
+    """Variables with which an agent finds three stand-in cards, and a file that breaks them."""
+    from tests.support import needs
+
+    source = needs.REPOSITORY / "tests" / "support" / "nvml_stand_in.c"
+    library = tmp_path / "libnvidia-ml.so.1"
+    subprocess.run(
+        [needs.program("cc"), "-shared", "-fPIC", "-w", "-o", library, source], check=True
+    )
+    return {"LD_LIBRARY_PATH": str(tmp_path), "NVML_FAULTS": str(tmp_path / "faults")}

@@ -3,27 +3,15 @@
 import json
 import os
 import stat
-import subprocess
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from tests.support import needs
 from tests.support.cluster import eventually, until_file
 from tests.support.people import Lab
 
 CARDS = ["--", "printenv", "CUDA_VISIBLE_DEVICES"]
-
-
-@pytest.fixture
-def nvml(tmp_path):
-    source = Path(__file__).with_name("nvml_stand_in.c")
-    library = tmp_path / "libnvidia-ml.so.1"
-    subprocess.run(
-        [needs.program("cc"), "-shared", "-fPIC", "-w", "-o", library, source], check=True
-    )
-    return {"LD_LIBRARY_PATH": str(tmp_path), "NVML_FAULTS": str(tmp_path / "faults")}
 
 
 def cards(cluster, env):
