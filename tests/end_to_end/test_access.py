@@ -20,7 +20,7 @@ from muster.server.net import certificates
 from tests.support.cluster import Cluster, eventually, is_alive
 
 READERS, USERS, ADMINS = {"viewer", "user", "admin"}, {"user", "admin"}, {"admin"}
-PUBLIC = {"GET /v1/health": 200, "GET /": 200, "GET /ui/x": 404}
+PUBLIC = {"GET /v1/health": 200, "GET /": 200, "GET /ui/x": 404, "GET /ui/x/x": 404}
 WHO_MAY = {
     **{route: {"none", "wrong", "node", "agent", *READERS} for route in PUBLIC},
     "POST /v1/sessions": set(),  # Only a ticket will do,
@@ -38,6 +38,8 @@ WHO_MAY = {
             *("GET /v1/overview", "GET /v1/queue", "GET /v1/nodes/x/topology", "GET /metrics"),
             *("POST /v1/tickets", "GET /v1/jobs/x/details", "GET /v1/waiting"),
             *("GET /v1/volumes", "GET /v1/operations", "GET /v1/operations/x"),
+            *("GET /v1/dashboard/jobs", "GET /v1/dashboard/jobs/x", "GET /v1/dashboard/insight"),
+            *("GET /v1/dashboard/jobs/x/indexes", "GET /v1/dashboard/nodes/x"),
             *("GET /v1/summaries", "GET /v1/discovery/prometheus", "GET /v1/discovery/traefik"),
         ],
         READERS,

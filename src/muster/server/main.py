@@ -33,6 +33,7 @@ from muster.server.api import (
     access,
     cluster,
     dashboard,
+    dashboard_data,
     discovery,
     events,
     jobs,
@@ -54,6 +55,7 @@ from muster.server.local_token import LOCAL_TOKEN, LocalToken, introduction, own
 from muster.server.net import listening, tls
 from muster.server.net.connections import CONNECTIONS, Connections
 from muster.server.secret_key import KeyFile
+from muster.server.use_history import USE_HISTORY, UseHistory
 from muster.store.base import POLL_S, Election, Store
 from muster.store.location import Location
 
@@ -64,6 +66,7 @@ _SUBJECTS = (
     access,
     cluster,
     dashboard,
+    dashboard_data,
     discovery,
     events,
     jobs,
@@ -207,7 +210,7 @@ class _Server:
             await loop.load()
             app[LOOP], app[THIS_SERVER], app[LOCAL_TOKEN] = loop, self._me, self._token
             app[CONNECTIONS], app[OPEN_REQUESTS] = self._connections, Counter()
-            app[secrets.KEY_FILE] = self._key_file
+            app[secrets.KEY_FILE], app[USE_HISTORY] = self._key_file, UseHistory()
             app[LOG_LINKS] = LogLinks(
                 lambda name: loop.tell(
                     inputs.housekeeping(
@@ -249,7 +252,7 @@ class _Server:
         if self._announce():
             await _show_how_to_join(app)
         await secrets.warn_of_missing_key(app)
-        await expiry.run(app[LOOP], self._settings)
+        await first_to_end(expiry.run(app[LOOP], self._settings), app[USE_HISTORY].run(app[LOOP]))
 
     def _announce(self) -> bool:
         """Tells this home's clients where the server is. True only the first time."""

@@ -15,8 +15,8 @@ import psutil
 from muster.agent.hardware.cgroups import Cgroup
 from muster.agent.keeper.peak import own_and_mapped
 from muster.model.wire.attempts import GpuUse, Sample
+from muster.model.wire.protocol import SAMPLES_A_BEAT
 
-_MOST_A_BEAT = 16
 _CPU_STEP_MS, _MEMORY_STEP = 50, 0.02
 
 
@@ -39,7 +39,7 @@ class Sampler:
         sent = self._sent = {
             key: self._sent.get(key) for key in (*self._sent, *live) if key in live
         }
-        turn = {key: live[key] for key in list(sent)[:_MOST_A_BEAT]}
+        turn = {key: live[key] for key in list(sent)[:SAMPLES_A_BEAT]}
         try:
             samples = await asyncio.to_thread(_measure_all, turn) if turn else {}
         except (OSError, RuntimeError):  # The node has no thread to spare.

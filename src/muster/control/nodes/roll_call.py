@@ -14,6 +14,7 @@ from muster.control.resources import reports
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_node import LiveNode, Session
 from muster.control.state.node_sync import show_scheduler
+from muster.control.users import usage
 from muster.model.wire import protocol
 
 
@@ -68,7 +69,7 @@ def beat(cluster: Cluster, connection: int, message: protocol.Beat) -> None:
     session.clock_ms = max(session.clock_ms, message.clock_ms)
     session.used = message.used or session.used
     for attempt_id in message.samples.keys() & node.attempts.keys():
-        node.samples[attempt_id] = cluster.now, message.samples[attempt_id]
+        usage.note_sample(cluster, node.attempts[attempt_id], message.samples[attempt_id])
     serial = cluster.recovery.serial.value
     news, session.serial_told = serial if serial != session.serial_told else 0, serial
     cluster.batch.messages.append((connection, protocol.Echo(message.clock_ms, news)))

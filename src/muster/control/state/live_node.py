@@ -35,6 +35,12 @@ class Session:
     problems: list[str] = field(default_factory=list)  # As its agent last told them.
 
 
+class Sampled(NamedTuple):
+    at: float
+    sample: Sample
+    cpu: float  # How many CPUs the attempt kept busy since its sample before.
+
+
 class Evidence(NamedTuple):
     """A job has failed on a node, and then done well on another."""
 
@@ -65,7 +71,7 @@ class LiveNode:
     last_change: int = 0  # and the generation of its last entry.
     attempts: dict[str, Attempt] = field(default_factory=dict)
     digest: int = 0  # Of those attempts.
-    samples: dict[str, tuple[float, Sample]] = field(default_factory=dict)  # Theirs, with when.
+    samples: dict[str, Sampled] = field(default_factory=dict)  # Of those attempts.
     # What `placement.room` last worked out, with all that it depends on.
     openings: tuple[object, Sequence[Opening]] = (None, ())
     evidence: dict[str, Evidence] = field(default_factory=dict)  # By job.

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
+from muster.control.state.live_node import Sampled
 from muster.model.records import Attempt, DayOfUse, Table, Totals, usage_key
-from muster.model.wire.attempts import GpuUse
+from muster.model.wire.attempts import GpuUse, Sample
 from muster.scheduler.queue.shares import use_of
 
 DAY_S = 86_400
@@ -26,6 +27,16 @@ def add(cluster: Cluster, job: LiveJob, attempt: Attempt) -> None:
         del job.usage[day]
 
 
+def note_sample(cluster: Cluster, attempt: Attempt, sample: Sample) -> None:
+    samples = cluster.nodes[attempt.node].samples
+    last = samples.get(attempt.id)
+    since, cpu_ms = (last.at, last.sample.cpu_ms) if last else (attempt.created_at, 0)
+    span_s = max(cluster.now - since, cluster.settings.heartbeat_s)
+    samples[attempt.id] = Sampled(
+        cluster.now, sample, max(sample.cpu_ms - cpu_ms, 0) / 1000 / span_s
+    )
+
+
 def so_far(cluster: Cluster, job: LiveJob) -> Iterator[tuple[int, DayOfUse]]:
     """The use of the job's live attempts, which is not stored yet."""
     for attempt in job.all_attempts():
@@ -44,7 +55,7 @@ def totals_of(cluster: Cluster, attempt: Attempt) -> Totals | None:
             result.finished_at - seen.started_at,
         )
     elif not result and (sampled := cluster.nodes[attempt.node].samples.get(attempt.id)):
-        at, sample = sampled
+        at, sample, _ = sampled
         cpu_s, peak = sample.cpu_ms / 1000, sample.peak_memory_bytes
         run_s = max(at, cluster.now - _SAMPLE_AGE_S) - seen.started_at
     else:
@@ -59,7 +70,7 @@ def gpu_use_of(cluster: Cluster, attempt: Attempt) -> GpuUse | None:
     if attempt.result:
         return attempt.result.gpu
     sampled = cluster.nodes[attempt.node].samples.get(attempt.id)
-    return sampled[1].gpu if sampled else None
+    return sampled.sample.gpu if sampled else None
 
 
 def days_of(cluster: Cluster, job: LiveJob, attempt: Attempt) -> Iterator[tuple[int, DayOfUse]]:

@@ -36,7 +36,7 @@ def totals(cluster: Cluster) -> Counter[str]:
     """Over the attempts that are measured: cards busy and idle, memory, and overrun shares."""
     sums = Counter[str]()
     for node in cluster.nodes.values():
-        for attempt_id, (_, sample) in (
+        for attempt_id, (_, sample, _) in (
             node.samples.items() if node.record.offer.hardware.gpus else ()
         ):
             if sample.gpu:

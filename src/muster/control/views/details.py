@@ -31,7 +31,7 @@ def details_of(
         totals += usage.totals_of(cluster, attempt) or Totals()
         nodes.add(attempt.node)
         if sampled := cluster.nodes[attempt.node].samples.get(attempt.id):
-            present.append(sampled[1])
+            present.append(sampled.sample)
     peaks = [totals.peak_memory_bytes, *(view.peak_memory_bytes or 0 for view in attempts)]
     starts = [view.started_at for view in attempts if view.started_at]
     starts += [datetime.fromtimestamp(totals.started_at, UTC)] if totals.started_at else []

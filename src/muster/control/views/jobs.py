@@ -40,14 +40,13 @@ def job_view(cluster: Cluster, record: Job, reader: Caller = NOBODY) -> JobView:
     else:
         exit_code = 0
     succeeded = record.round.succeeded if record.round and running else record.succeeded
-    idle = running == 0 and (count > 0 or not record.is_service)
     return JobView(
         id=record.id,
         name=record.name,
         kind=record.kind,
         owner=record.owner,
         count=count,
-        state=record.final_state or (JobState.PENDING if idle else JobState.RUNNING),
+        state=state_of(cluster, record),
         version=record.version,
         pending=max(count - running - succeeded - record.failed - record.stopped, 0) if job else 0,
         running=running,
@@ -66,6 +65,14 @@ def job_view(cluster: Cluster, record: Job, reader: Caller = NOBODY) -> JobView:
         defaults=record.site_defaults,
         schedule=schedules.schedule_view(cluster, record),
     )
+
+
+def state_of(cluster: Cluster, record: Job) -> JobState:
+    if record.final_state:
+        return record.final_state
+    job = cluster.jobs[record.id]
+    is_idle = not job.attempts and (job.wanted_count > 0 or not record.is_service)
+    return JobState.PENDING if is_idle else JobState.RUNNING
 
 
 def is_ready(cluster: Cluster, job: LiveJob) -> bool:

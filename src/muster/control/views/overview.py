@@ -1,21 +1,22 @@
 """A whole cluster at a glance. It is read often, so it sums the engine's columns where it can."""
 
-import numpy as np
-
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
 from muster.control.state.live_node import LiveNode
 from muster.model.api.cluster import Overview, Tile
 from muster.model.api.nodes import NumaView
+from muster.model.hardware import Gpu
 from muster.model.node import CPU, MEMORY, amount_for_json
 from muster.scheduler.queue.shares import RESOURCES
-from muster.scheduler.table import Column
+from muster.scheduler.table import Column, NodeTable
 
 
 def overview(cluster: Cluster, *, with_nodes: bool = True) -> Overview:
     table = cluster.engine.table
     total = {name: table.total.get(name, table.zeros) for name in RESOURCES}
     granted = {name: total[name] - table.free.get(name, table.zeros) for name in RESOURCES}
+    reserved = {name: _reserved(table, name) for name in RESOURCES}
+    taken = {name: granted[name] + reserved[name] for name in RESOURCES}
     used = [node.session.used for node in cluster.nodes.connections.values() if node.session]
     queued = [job for job in cluster.jobs.values() if job.queue_keys]
     return Overview(
@@ -27,23 +28,51 @@ def overview(cluster: Cluster, *, with_nodes: bool = True) -> Overview:
         live_jobs=len(cluster.jobs),
         queued_jobs=len(queued),
         queued_instances=sum(map(_able_to_start, queued)),
-        nodes=_tiles(cluster, total, granted) if with_nodes else [],
+        nodes=_tiles(cluster, total, taken) if with_nodes else [],
+        reserved={name: amount_for_json(name, int(reserved[name].sum())) for name in RESOURCES},
+        percent={
+            name: _percent(int(taken[name].sum()), int(total[name].sum())) for name in RESOURCES
+        },
+        faulty=[name for name, node in cluster.nodes.items() if faulty_cards(node)],
     )
 
 
-def _tiles(cluster: Cluster, total: dict[str, Column], granted: dict[str, Column]) -> list[Tile]:
-    cpu, memory, gpu = (
-        np.where(total[n] > 0, np.ceil(100 * granted[n] / np.maximum(total[n], 1)), -1)
-        .astype(int)
-        .tolist()
-        for n in RESOURCES
+def tile_of(cluster: Cluster, node: LiveNode) -> Tile:
+    table, name = cluster.engine.table, node.record.name
+    row, percents = table.rows[name], []
+    for resource in RESOURCES:
+        total = table.total.get(resource, table.zeros).item(row)
+        free = table.free.get(resource, table.zeros).item(row)
+        percents.append(_percent(total - free + _reserved(table, resource).item(row), total))
+    return Tile(name, condition_of(node), *percents)
+
+
+def faulty_cards(node: LiveNode) -> list[Gpu]:
+    return [card for card in node.record.offer.hardware.gpus if card.is_faulty]
+
+
+def _tiles(cluster: Cluster, total: dict[str, Column], taken: dict[str, Column]) -> list[Tile]:
+    percents = list(
+        zip(*(map(_percent, taken[n].tolist(), total[n].tolist()) for n in RESOURCES), strict=True)
     )
-    tiles = []
-    for name in sorted(cluster.nodes):
-        row = cluster.engine.table.rows[name]
-        shares = (None if share < 0 else share for share in (cpu[row], memory[row], gpu[row]))
-        tiles.append(Tile(name, condition_of(cluster.nodes[name]), *shares))
-    return tiles
+    rows = cluster.engine.table.rows
+    return [
+        Tile(name, condition_of(cluster.nodes[name]), *percents[rows[name]])
+        for name in sorted(cluster.nodes)
+    ]
+
+
+def _reserved(table: NodeTable, resource: str) -> Column:
+    """By row, the room that is free of jobs but kept for a user."""
+    kept = table.kept.get(("", resource), table.zeros)
+    return table.free.get(resource, table.zeros).clip(0, kept)
+
+
+def _percent(taken: int, total: int) -> int | None:
+    """It is rounded, but is 0 only if nothing is taken, and 100 only if all is."""
+    if total <= 0:
+        return None
+    return min(max(round(100 * taken / total), int(taken > 0)), 100 if taken >= total else 99)
 
 
 def _able_to_start(job: LiveJob) -> int:

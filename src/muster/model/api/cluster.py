@@ -22,7 +22,7 @@ class Tile(Struct, array_like=True):
 
     name: str
     condition: str  # ready, cordoned, draining, disconnected or unreachable
-    cpu: int | None  # Percent granted, or None if it has none.
+    cpu: int | None  # Percent that is granted or reserved, or None if it has none.
     memory: int | None
     gpu: int | None
 
@@ -37,6 +37,9 @@ class Overview(Struct, kw_only=True):
     queued_jobs: int
     queued_instances: int
     nodes: list[Tile]
+    reserved: dict[str, int | float] = {}  # For users, and not granted to their jobs.
+    percent: dict[str, int | None] = {}  # As in a tile.
+    faulty: list[str] = []  # The nodes that have a faulty card.
 
 
 class Queued(Struct):

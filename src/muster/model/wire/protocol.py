@@ -29,6 +29,7 @@ VERSION_HEADER = "Muster-Protocol"
 CONTROL_PATH = "/v1/agent/control"
 LOGS_PATH = "/v1/agent/logs"
 MAX_SERVER_MESSAGE_BYTES = 32 * 1024 * 1024
+SAMPLES_A_BEAT = 16
 MAX_AGENT_MESSAGE_BYTES = 4 * 1024 * 1024
 MAX_CHANGES_REPORTED = 200  # In one message. Each may hold the tail of a failure.
 HEARTBEAT_S = 3.0

@@ -6,6 +6,7 @@ site causes carries nothing. A link holds only a ticket, since a browser's comma
 
 import time
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 
 from aiohttp import web
@@ -40,9 +41,9 @@ _HEADERS = {
 
 @routes.handles(api.PAGE)
 @routes.handles(api.FILE)
+@routes.handles(api.NESTED_FILE)
 async def file(request: web.Request) -> web.Response:
-    name = request.match_info.get("file", "index.html")
-    path = {entry.name: entry for entry in _FILES.iterdir() if entry.suffix in _TYPES}.get(name)
+    path = _files().get(tuple(request.match_info.values()) or ("index.html",))
     if path is None:
         raise NotFound("the dashboard has no such file")
     return web.Response(
@@ -65,6 +66,12 @@ async def sign_out(request: web.Request) -> Identity:
     token, key = token_of(request), hash_of(secret_of(request))
     await ask(request, lambda cluster: sign_in.sign_out(cluster, key))
     return Identity(token.user, token.role)
+
+
+@cache
+def _files() -> dict[tuple[str, ...], Path]:
+    served = (path for path in _FILES.rglob("*") if path.suffix in _TYPES)
+    return {path.relative_to(_FILES).parts: path for path in served}
 
 
 async def _derive(request: web.Request, *, is_ticket: bool) -> api.Pass:

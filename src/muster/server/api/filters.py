@@ -1,7 +1,8 @@
 """Which jobs and instances a listing is to show."""
 
+import re
 from collections.abc import Mapping
-from fnmatch import fnmatchcase
+from fnmatch import translate
 
 from msgspec import Struct
 
@@ -25,9 +26,16 @@ class _VersionsLabels(Struct):
 
 
 class Filter:
-    def __init__(self, query: Filters, reader: Caller, states: type[JobState | State]) -> None:
+    def __init__(
+        self,
+        query: Filters,
+        reader: Caller,
+        states: type[JobState | State],
+        *,
+        any_case: bool = False,
+    ) -> None:
         self._owners = {*[reader.user] * query.mine, *filter(None, [query.user])}
-        self._name = query.name
+        self._name = query.name and re.compile(translate(query.name), re.IGNORECASE * any_case)
         self._states = query.state.split(",") if query.state else []
         self._selector = (
             parse_each(query.label, parse_selector, ("label",))[0] if query.label else ()
@@ -54,7 +62,7 @@ class Filter:
 
     def _takes_name(self, record: Job) -> bool:
         is_theirs = self._owners <= {record.owner}
-        return is_theirs and (not self._name or fnmatchcase(record.name, self._name))
+        return is_theirs and (not self._name or bool(self._name.match(record.name)))
 
 
 def _labels_of(store: Store, record: Job) -> dict[str, str]:
