@@ -1,107 +1,97 @@
-// Signs in, shows the page that the address names, and keeps it fresh.
+// The frame around every page: it signs in, shows the page that the address names, and keeps it fresh.
+// A page is a module with `load(place, me)`, which fetches its data, and a `View` of that data.
 
-import { Refusal, forgetToken, get, hasToken, open, post, setToken } from "./api.js";
-import * as cluster from "./cluster.js";
-import { h, patch } from "./dom.js";
-import * as job from "./job.js";
-import { jobs, queue, repairs } from "./lists.js";
-import * as node from "./node.js";
+import { here } from "./address.js";
+import { Refusal, get } from "./api.js";
+import { keepFocusWithin } from "./focus.js";
+import * as cluster from "./pages/cluster.js";
+import * as job from "./pages/job.js";
+import * as jobs from "./pages/jobs.js";
+import * as node from "./pages/node.js";
+import * as queue from "./pages/queue.js";
+import * as repairs from "./pages/repairs.js";
+import { SignIn } from "./pages/sign-in.js";
+import * as use from "./pages/use.js";
+import { Dialog } from "./parts/action.js";
+import { heading, quiet } from "./parts/layout.js";
+import { useFresh } from "./polling.js";
+import * as session from "./session.js";
+import { useEffect, useRef, useState } from "./vendor/preact-hooks.js";
+import { h, render } from "./vendor/preact.js";
 
-const REFRESH_MS = 2000;
-const LISTS = new Map(Object.entries({ cluster, jobs, queue, repairs }));
+const LISTS = new Map(Object.entries({ cluster, jobs, queue, use, repairs }));
 const DETAILS = new Map(Object.entries({ jobs: job, nodes: node }));
-const [main, problem, signOut] = ["main", "#problem", "#sign-out"].map((name) => document.querySelector(name));
-let leave = new AbortController();
 
-function tell(words) {
-  problem.hidden = !words;
-  problem.textContent = words;
-}
-
-async function navigate() {
-  leave.abort();
-  const { signal } = (leave = new AbortController());
-  tell("");
-  document.querySelector("dialog").close();
-  if (location.hash.startsWith("#ticket=")) {
-    const ticket = location.hash.slice("#ticket=".length);
-    history.replaceState(null, "", "#/");
-    try {
-      setToken((await post("/v1/sessions", {}, ticket)).token);
-    } catch (error) {
-      return askForToken(error.status === 401 ? "That link has been used, or is too old." : error.message);
+function App() {
+  const [{ place, token }, setWhere] = useState({});
+  const [notice, setNotice] = useState("");
+  const [me, setMe] = useState(null);
+  useEffect(() => {
+    const look = () => setWhere({ place: here(), token: session.current() });
+    async function navigate() {
+      setNotice("");
+      if (session.hasTicket()) setNotice(await session.useTicket());
+      look();
     }
-  }
-  if (!hasToken()) return askForToken("");
-  const [, kind, name] = location.hash.split("/");
-  const page = (name ? DETAILS.get(kind) : LISTS.get(kind)) ?? cluster;
-  for (const link of document.querySelectorAll("nav a")) {
-    link.ariaCurrent = link.dataset.page === (LISTS.has(kind) ? kind : "cluster") ? "page" : null;
-  }
-  main.replaceChildren();
-  main.focus();
-  keepFresh(page, { name: new URLSearchParams(`name=${name ?? ""}`).get("name"), state: {}, left: signal });
-}
-
-async function keepFresh(page, view) {
-  let wake = () => {};
-  let changes = 0;
-  view.change = (state) => {
-    Object.assign(view.state, state);
-    changes++;
-    wake();
-  };
-  for (let isFirst = true; !view.left.aborted; isFirst = false) {
-    const [began, asOf] = [performance.now(), changes];
-    if (isFirst || !document.hidden) await refresh(page, view);
-    // However large the cluster, neither the page nor the server spends most of its time on this.
-    const pause = Math.max(REFRESH_MS, 4 * (performance.now() - began));
-    if (asOf === changes) await new Promise((resolve) => setTimeout((wake = resolve), Math.min(pause, 15000)));
-  }
-}
-
-async function refresh(page, view) {
-  try {
-    const [data, me] = await Promise.all([page.load(view), view.me ?? get("/v1/whoami")]);
-    if (view.left.aborted) return;
-    view.me = me;
-    patch(main, page.render(data, view));
-    document.title = `${main.querySelector("h1").textContent} · Muster`;
-    document.querySelector("#me").textContent = `${me.user} · ${me.role}`;
-    signOut.hidden = false;
-    tell("");
-  } catch (error) {
-    if (view.left.aborted) return;
-    if (error.status === 401) return askForToken("That token or session is not valid, or no longer.");
-    if (error.status === 404 && view.name) {
-      tell("");
-      return main.replaceChildren(h("h1", null, "Not found"), h("p", null, `${view.name} has been removed, or never was.`));
-    }
-    tell(error instanceof Refusal ? error.message : "The server does not answer, so this may be out of date.");
-  }
-}
-
-function askForToken(why) {
-  leave.abort();
-  forgetToken();
-  document.querySelector("dialog").close();
-  [signOut.hidden, document.querySelector("#me").textContent] = [true, ""];
-  tell(why);
-  const input = h("input", { type: "password", required: true, autocomplete: "off", pattern: "\\s*muster_\\w+\\s*", title: "muster_…" });
-  function submit(event) {
-    event.preventDefault();
-    setToken(input.value.trim());
+    addEventListener("hashchange", navigate);
+    addEventListener("storage", look);
     navigate();
+  }, []);
+  if (!place) return h("main", null, quiet("Loading…"));
+  async function signOut() {
+    setNotice("Signing out…");
+    const failed = () => "You are still signed in, since the server did not confirm the sign-out. Try again.";
+    setNotice(await session.signOut().then(() => "", failed));
   }
-  main.replaceChildren(h("form", { class: "sign-in", onsubmit: submit },
-    h("h1", null, "Sign in"),
-    h("p", null, "Run ", h("code", null, "muster ui"), ", or give a token."),
-    h("label", null, "Token", input),
-    h("button", { class: "primary" }, "Sign in")));
-  input.focus();
+  function expire() {
+    setNotice("Your session has ended.");
+    session.forget(token);
+  }
+  const link = (kind) => h("a", {
+    href: kind === "cluster" ? "#/" : `#/${kind}`,
+    "aria-current": kind === (LISTS.has(place.kind) ? place.kind : "cluster") ? "page" : null,
+  }, kind[0].toUpperCase() + kind.slice(1));
+  return [
+    h("header", null,
+      h("a", { class: "brand", href: "#/" }, h("img", { src: "/ui/icon.svg", alt: "", width: 22, height: 22 }), "Muster"),
+      h("nav", { "aria-label": "Pages" }, [...LISTS.keys()].map(link)),
+      token && me && h("span", { id: "me" }, `${me.user} · ${me.role}`),
+      token && h("button", { onClick: signOut }, "Sign out")),
+    token
+      ? h(Page, { key: `${token} ${place.path}`, place, notice, onIdentity: setMe, onExpiry: expire })
+      : h(SignIn, { place, notice, onSignIn: () => setNotice("") }),
+  ];
 }
 
-// A token that was typed in is no session, and is only forgotten.
-signOut.onclick = () => open("/v1/sessions", { method: "DELETE" }).catch(() => {}).then(() => askForToken(""));
-addEventListener("hashchange", navigate);
-navigate();
+function Page({ place, notice, onIdentity, onExpiry }) {
+  const page = (place.name ? DETAILS : LISTS).get(place.kind) ?? cluster;
+  const [main, me] = [useRef(), useRef()];
+  const { data, error, at, isSlow } = useFresh(async () => {
+    if (!me.current) onIdentity((me.current = await get("/v1/whoami")));
+    return page.load(place, me.current);
+  }, [JSON.stringify(place.settings)]);
+  useEffect(() => main.current.focus(), []);
+  useEffect(() => {
+    if (error?.status === 401) onExpiry();
+    document.title = `${main.current.querySelector("h1")?.textContent ?? "Loading"} · Muster`;
+  });
+  const isGone = error?.status === 404 && place.name;
+  const trouble = isGone || error?.status === 401 ? "" : inWords(error, isSlow, at);
+  return [
+    h("div", { id: "problem", role: "alert" }, [trouble, notice].filter(Boolean).map((words) => h("p", null, words))),
+    h("main", { ref: main, tabIndex: -1, "data-stale": trouble ? "" : null },
+      isGone ? [heading("Not found"), h("p", null, `${place.name} has been removed, or never was.`)]
+        : data ? h(page.View, { data, place, me: me.current }) : !error && quiet("Loading…")),
+    h(Dialog),
+  ];
+}
+
+function inWords(error, isSlow, at) {
+  if (!(error || isSlow)) return "";
+  const cause = error instanceof Refusal ? error.message : error ? "The server does not answer." : "Waiting for the server…";
+  return at ? `${cause} This page is as of ${new Date(at).toLocaleTimeString("sv")}.` : cause;
+}
+
+const root = document.querySelector("#app");
+keepFocusWithin(root);
+render(h(App), root);

@@ -1,0 +1,54 @@
+// Buttons that ask before they act, and then say truly what came of it.
+
+import { Refusal, post } from "../api.js";
+import { refreshNow } from "../polling.js";
+import { useEffect, useRef, useState } from "../vendor/preact-hooks.js";
+import { h } from "../vendor/preact.js";
+
+// Each of `fields` is an input's attributes with its `label`. `body` makes the request from their
+// values, less those left empty. `then` is given the answer.
+export function action(label, question, path, { fields = [], body = (values) => values, then } = {}) {
+  const ask = () => dispatchEvent(new CustomEvent("muster:ask", { detail: { label, question, path, fields, body, then } }));
+  return h("button", { key: label, onClick: ask }, label);
+}
+
+// There is one for the page, so that it outlasts the button that opened it.
+export function Dialog() {
+  const [asked, setAsked] = useState(null);
+  useEffect(() => {
+    const show = ({ detail }) => setAsked({ ...detail, id: crypto.randomUUID() });
+    addEventListener("muster:ask", show);
+    return () => removeEventListener("muster:ask", show);
+  }, []);
+  return asked && h(Question, { key: asked.id, asked });
+}
+
+function Question({ asked: { id, label, question, path, fields, body, then } }) {
+  const dialog = useRef();
+  const [{ isSent, isInDoubt, problem }, setState] = useState({});
+  useEffect(() => dialog.current.showModal(), []);
+  async function submit(event) {
+    event.preventDefault();
+    if (isSent) return;
+    const values = [...new FormData(event.target)].map(([name, text]) => [name, text.trim()]).filter(([, text]) => text);
+    setState({ isSent: true, isInDoubt });
+    try {
+      const answer = await post(path, { body: body(Object.fromEntries(values)), key: id });
+      dialog.current?.close();
+      then?.(answer);
+    } catch (error) {
+      const isRefused = error instanceof Refusal && error.status < 500;
+      const doubt = "The server did not confirm this, and may still carry it out. Asking again will not do it twice.";
+      setState({ isInDoubt: !isRefused, problem: isRefused ? error.message : doubt });
+      if (dialog.current?.open === false) dialog.current.showModal();
+    }
+    refreshNow();
+  }
+  return h("dialog", { ref: dialog, "aria-labelledby": "question" }, h("form", { onSubmit: submit },
+    h("p", { id: "question" }, question),
+    fields.map(({ label: words, ...attributes }) => h("label", null, words, h("input", { ...attributes, readOnly: isSent || isInDoubt }))),
+    h("p", { class: problem ? "error" : "quiet", role: "alert" }, isSent ? "Sent, and waiting for the server. It cannot be called back." : problem),
+    h("p", { class: "controls" },
+      h("button", { type: "button", onClick: () => dialog.current.close() }, isSent || isInDoubt ? "Close" : "Cancel"),
+      h("button", { class: "primary", "aria-disabled": Boolean(isSent) }, isInDoubt ? "Ask again" : label))));
+}
