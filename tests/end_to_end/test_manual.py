@@ -66,7 +66,7 @@ def test_the_sweep_and_the_python_in_the_manual(fresh):
     )
     assert said.endswith("the best rate is 0.3\n")
     (code,) = re.findall(
-        r"```python\n(.*?)```", (REPOSITORY / "docs" / "python.md").read_text(), re.DOTALL
+        r"```python\n(.*?)```", (REPOSITORY / "docs/work/python.md").read_text(), re.DOTALL
     )
     assert (
         subprocess.check_output([sys.executable, "-c", code], **options) == "hello\nsucceeded 0\n"
@@ -94,7 +94,7 @@ def test_every_link_in_the_manual_leads_somewhere():
 
 
 def test_the_script_and_the_sweep_of_the_first_day(fresh):
-    page = (REPOSITORY / "docs" / "start.md").read_text()
+    page = (REPOSITORY / "docs/start/first-day.md").read_text()
     blocks = [
         one for one in re.findall(r"```sh\n(.*?)```", page, re.DOTALL) if "muster wait" in one
     ]

@@ -13,7 +13,7 @@ from tests.support.cluster import eventually
 from tests.support.control_plane import free_port
 from tests.support.traffic import Load, fetch, until_served, web_service
 
-MANUAL = (needs.REPOSITORY / "docs" / "serving.md").read_text()
+MANUAL = (needs.REPOSITORY / "docs/work/serving.md").read_text()
 
 
 @pytest.fixture

@@ -34,7 +34,7 @@ def test_a_case(slurm, case):
 
 
 def test_each_difference_is_real_and_in_the_manual():
-    pages = (REPOSITORY / "docs" / name for name in ("migrating.md", "slurm-queries.md"))
+    pages = REPOSITORY.glob("docs/*/*slurm*.md")
     manual, recorded = "".join(map(Path.read_text, pages)), {c.id: c.recorded for c in CASES}
     for name, difference in DIFFERENCES.items():
         assert f"\n| {difference.script.removeprefix('#').strip()} |" in manual, name

@@ -1,6 +1,7 @@
 """What a provider and its agent say to each other: for a plug-in, one JSON object a line.
 
-docs/providers.md is the reference. Within one `PROTOCOL`, a field may be added if it has a default.
+docs/reference/provider-protocol.md describes it. Within one `PROTOCOL`, a field may be added if it
+has a default.
 """
 
 from collections.abc import Callable
