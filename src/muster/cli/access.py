@@ -36,11 +36,20 @@ def token() -> None:
     "--role",
     type=click.Choice(["node", "viewer", "user", "admin"]),
     required=True,
-    help="To join nodes; to look; also to run one's own jobs; or everything.",
+    help="What the token may do: join nodes (node), look (viewer), also run its user's jobs "
+    "(user), or everything (admin).",
 )
-@click.option("--user", metavar="NAME", help="Who owns the jobs that it submits. [default: you]")
-@click.option("--name", metavar="NAME", help="A name to know it by.")
-@click.option("--expires", metavar="D|never", help="[default: 1d for a node, otherwise never]")
+@click.option(
+    "--user",
+    metavar="NAME",
+    help="The user who owns the jobs that the token submits. [default: you]",
+)
+@click.option("--name", metavar="NAME", help="A name to list and revoke the token by.")
+@click.option(
+    "--expires",
+    metavar="DURATION|never",
+    help="How long the token is valid. [default: 1d for a node, otherwise never]",
+)
 @output_option
 @client_options
 def create(
@@ -84,7 +93,7 @@ def list_tokens(client: AdminClient, output: str) -> None:
 @output_option
 @client_options
 def revoke(client: AdminClient, which: str, output: str) -> None:
-    """Revoke a token, given its id, its name or itself.
+    """Revoke a token, given its id, its name or the token itself.
 
     Nodes that joined with it stay; `muster forget` revokes a node's own credential.
     """
@@ -98,9 +107,9 @@ def revoke(client: AdminClient, which: str, output: str) -> None:
 @click.option("--address", envvar="MUSTER_ADDRESS", hidden=True)
 @token_options
 def login(where: str | None, address: str | None, token: str | None) -> None:
-    """Make a cluster's servers the ones that commands use.
+    """Make later commands use this cluster's servers.
 
-    With no token given, it is asked for, or read from standard input.
+    Without --token or --token-file, it asks for the token, or reads it from standard input.
     """
     if not (address := where or address):
         raise BadInput("which server? Give its address, as in `muster login 10.0.0.1:7420`.")

@@ -24,7 +24,11 @@ _NODES_NAMED = 10
 @click.argument(
     "files", metavar="FILE...", nargs=-1, required=True, type=click.Path(readable=False)
 )
-@click.option("--dry-run", is_flag=True, help="Show the difference and where it would land.")
+@click.option(
+    "--dry-run",
+    is_flag=True,
+    help="Change nothing. Show what would change, and where instances would start.",
+)
 @output_option
 @client_options
 def apply(client: AdminClient, files: tuple[str, ...], dry_run: bool, output: str) -> None:

@@ -30,10 +30,11 @@ from muster.store.location import FORMAT, Location
 @store_option
 @client_options
 def backup(client: AdminClient, file: str, store: str | None) -> None:
-    """Save the record, as of one moment, while the server runs or not.
+    """Save the server's database to a file, as of one moment.
 
     The file holds the cluster's keys and every job's environment. Logs and volumes stay on their
-    nodes, and are not in it. With --store, the store is read without a server.
+    nodes, and are not in it. With --store, the database is read directly, and no server needs to
+    run.
     """
     if file.endswith("/"):
         raise BadInput(f"expected a file's name, such as {file}cluster.gz")
@@ -49,12 +50,12 @@ def backup(client: AdminClient, file: str, store: str | None) -> None:
 @click.command()
 @click.argument("file")
 @store_option
-@click.option("--force", is_flag=True, help="Replace the record that the store holds.")
+@click.option("--force", is_flag=True, help="Overwrite a database that already has data in it.")
 def restore(file: str, store: str | None, force: bool) -> None:
-    """Load a backup into a store, whose servers must be stopped.
+    """Load a backup into a database, whose servers must be stopped.
 
-    Nothing that runs is stopped. Jobs that may have run since the backup are held until
-    `muster release`.
+    Running jobs are not stopped. Jobs that may have run since the backup are held until `muster
+    release`.
     """
 
     location, name = Location(Home(), store), "standard input" if file == "-" else file
@@ -77,9 +78,12 @@ def restore(file: str, store: str | None, force: bool) -> None:
 @click.command()
 @click.argument("names", metavar="[JOB]...", nargs=-1, shell_complete=complete_job)
 @click.option(
-    "--all", "every", is_flag=True, help="Every job that is held after a restore, and no other."
+    "--all",
+    "every",
+    is_flag=True,
+    help="Release every job that is held after a restore, and no other.",
 )
-@click.option("--force", is_flag=True, help="Even if the job has orphans that still run.")
+@click.option("--force", is_flag=True, help="Release a job even if it has orphans that still run.")
 @output_option
 @client_options
 def release(
@@ -87,8 +91,9 @@ def release(
 ) -> int:
     """Let jobs go on that are on hold, held after a restore, or set aside.
 
-    What a job ran between a backup and its restore is not in the record, and will run again. So
-    a job that is both on hold and held needs this twice.
+    A restored database does not know what a job ran after the backup, and that work will run again.
+    For that reason the two holds are separate: a job that is both on hold and held after a restore
+    needs this command twice.
     """
     if every == bool(names):
         raise BadInput("name the jobs to release, or give --all")

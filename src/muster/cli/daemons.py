@@ -21,9 +21,16 @@ _SCRATCH = "/var/tmp"
 
 
 def daemon_options(command: Command) -> Command:
-    @click.option("--log-file", metavar="FILE", help="Log here, rotated at 10 MiB, not to stderr.")
     @click.option(
-        "--log-level", type=click.Choice(["debug", "info", "warning", "error"]), default="info"
+        "--log-file",
+        metavar="FILE",
+        help="Log to this file instead of stderr. It is rotated at 10 MiB.",
+    )
+    @click.option(
+        "--log-level",
+        type=click.Choice(["debug", "info", "warning", "error"]),
+        default="info",
+        help="Log messages of this level and above. [default: info]",
     )
     @functools.wraps(command)
     def as_daemon(log_file: str | None, log_level: str, **arguments: object) -> None:
@@ -43,33 +50,38 @@ def daemon_options(command: Command) -> Command:
 @click.option(
     "--listen",
     metavar="HOST:PORT",
-    help="Such as 0.0.0.0:7420. [default: the last one used, or a free port on loopback]",
+    help="The address to listen on, such as 0.0.0.0:7420. [default: the last one used, or a "
+    "free port on loopback]",
 )
 @click.option(
     "--advertise",
     metavar="HOST",
-    help="Where others reach this machine. [default: its first address]",
+    help="The host name or address at which others reach this server. [default: the machine's "
+    "first address]",
 )
 @store_option
 @click.option(
     "--keep-finished",
-    metavar="D",
+    metavar="DURATION",
     default="30d",
     show_default=True,
-    help="How long the record of a finished job stays.",
+    help="How long a finished job stays in the server's database.",
 )
-@click.option("--tls-cert", metavar="FILE", help="Your own certificate, for curl and browsers.")
-@click.option("--tls-key", metavar="FILE", help="Its key.")
+@click.option(
+    "--tls-cert", metavar="FILE", help="Your own TLS certificate, to serve to curl and browsers."
+)
+@click.option("--tls-key", metavar="FILE", help="The private key for --tls-cert.")
 @click.option(
     "--unreachable-after",
-    metavar="D",
+    metavar="DURATION",
     default="15s",
     show_default=True,
-    help="How long a node may be silent. Also the lease of an exclusive service.",
+    help="How long a node may be silent before it is unreachable. This is also the lease of an "
+    "exclusive service.",
 )
 @click.option(
     "--requeue-after",
-    metavar="D",
+    metavar="DURATION",
     default="60s",
     show_default=True,
     help="How long a node may be silent before jobs with `requeue` run elsewhere.",
@@ -78,9 +90,14 @@ def daemon_options(command: Command) -> Command:
     "--secrets-key",
     metavar="FILE",
     type=click.Path(dir_okay=False, readable=False, resolve_path=True),
-    help="The key to users' secrets. [default: secrets.key in MUSTER_HOME, made when first needed]",
+    help="The key that encrypts users' secrets. [default: secrets.key in MUSTER_HOME, made "
+    "when first needed]",
 )
-@click.option("--no-brake", is_flag=True, help="Replace services even if most nodes are silent.")
+@click.option(
+    "--no-brake",
+    is_flag=True,
+    help="Replace the services of silent nodes even when most nodes are silent.",
+)
 @daemon_options
 def server(
     listen: str | None,
@@ -96,8 +113,9 @@ def server(
 ) -> None:
     """Run a server in the foreground.
 
-    Clients and agents with the same MUSTER_HOME find it unaided. Beyond loopback it speaks only
-    TLS, with a certificate that it makes itself and that its tokens vouch for.
+    Clients and agents with the same MUSTER_HOME find it without an address. Beyond loopback it
+    speaks only TLS, with a certificate that it makes itself. Its tokens let clients verify that
+    certificate.
 
     Of several servers on one PostgreSQL database, one leads and the others stand by.
     """
@@ -129,14 +147,15 @@ def server(
     "--join",
     metavar="HOST:PORT[,...]",
     envvar="MUSTER_ADDRESS",
-    help="The server, if not that of MUSTER_HOME. [env: MUSTER_ADDRESS]",
+    help="The server to join, instead of the one in MUSTER_HOME. [env: MUSTER_ADDRESS]",
 )
 @token_options
-@click.option("--name", metavar="NAME", help="The node's name. [default: the host's]")
+@click.option("--name", metavar="NAME", help="The node's name. [default: the host name]")
 @click.option(
     "--advertise",
     metavar="HOST",
-    help="Where its services are reached. [default: where it connects from]",
+    help="The host name or address at which this node's services are reached. [default: the "
+    "address that it connects from]",
 )
 @click.option("--label", "labels", metavar="K=V", multiple=True, help="Label the node.")
 @click.option(
@@ -144,19 +163,29 @@ def server(
     "taints",
     metavar="K[=V][:EFFECT]",
     multiple=True,
-    help="Keep off jobs that do not tolerate this.",
+    help="Taint the node, so that only jobs that tolerate the taint run on it.",
 )
-@click.option("--cpu", metavar="N", help="Threads to offer. [default: all]")
-@click.option("--memory", metavar="Q", help="Memory to offer. [default: all]")
-@click.option("--cgroup", metavar="PATH", help="A delegated cgroup for jobs. [default: its own]")
+@click.option("--cpu", metavar="N", help="CPU threads to offer. [default: all]")
+@click.option("--memory", metavar="SIZE", help="Memory to offer. [default: all]")
+@click.option(
+    "--cgroup",
+    metavar="PATH",
+    help="A delegated cgroup to run jobs under. [default: the agent's own]",
+)
 @click.option(
     "--disk",
     "disks",
     metavar="DIR[=SIZE]",
     multiple=True,
-    help="Keep volumes here. [default: in MUSTER_HOME]",
+    help="Keep volumes in this directory, up to SIZE in all. [default: in MUSTER_HOME]",
 )
-@click.option("--provider", "providers", metavar="CMD", multiple=True, help="Run this plug-in.")
+@click.option(
+    "--provider",
+    "providers",
+    metavar="CMD",
+    multiple=True,
+    help="Run this command as a plug-in that provides resources.",
+)
 @click.option("--oversubscribe", is_flag=True, help="Lend reserved but idle CPU to revocable jobs.")
 @click.option(
     "--scratch",
@@ -168,17 +197,25 @@ def server(
 )
 @hardware_options
 @click.option(
-    "--job-log-cap", metavar="Q", default="64Mi", show_default=True, help="Kept of one attempt."
+    "--job-log-cap",
+    metavar="SIZE",
+    default="64Mi",
+    show_default=True,
+    help="How much of one attempt's latest output is kept.",
 )
 @click.option(
     "--job-log-total",
-    metavar="Q",
+    metavar="SIZE",
     default="10Gi",
     show_default=True,
-    help="Kept of all that ended.",
+    help="How much output is kept of all ended attempts together.",
 )
 @click.option(
-    "--job-log-age", metavar="D", default="30d", show_default=True, help="Kept after an end."
+    "--job-log-age",
+    metavar="DURATION",
+    default="30d",
+    show_default=True,
+    help="How long a log is kept after its attempt has ended.",
 )
 @click.option(
     "--job-processes",
@@ -186,10 +223,21 @@ def server(
     type=click.IntRange(1, 2**22),
     help="The most processes and threads of one attempt. [default: a quarter of the node's]",
 )
-@click.option("--no-gpu-fence", is_flag=True, help="Let jobs open cards that are not theirs.")
-@click.option("--check", metavar="CMD", help="The node is closed while this shell command fails.")
 @click.option(
-    "--check-interval", metavar="D", default="1m", show_default=True, help="Between its runs."
+    "--no-gpu-fence", is_flag=True, help="Let jobs open GPUs that were not granted to them."
+)
+@click.option(
+    "--check",
+    metavar="CMD",
+    help="A shell command that checks the node's health. The node takes no new work while it "
+    "fails.",
+)
+@click.option(
+    "--check-interval",
+    metavar="DURATION",
+    default="1m",
+    show_default=True,
+    help="How often to run --check.",
 )
 @daemon_options
 def agent(
@@ -220,7 +268,7 @@ def agent(
 
     --join and the token are needed only the first time: the node then has its own credential.
 
-    Work goes on when the agent stops, and the next agent of the same name adopts it.
+    Jobs go on running when the agent stops, and the next agent of the same name adopts them.
     """
     from muster.agent.connection import Joining
     from muster.agent.hardware.discovery import Discovery

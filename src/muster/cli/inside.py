@@ -46,15 +46,17 @@ _index_option = click.option(
     "--index",
     type=click.IntRange(0),
     metavar="N",
-    help="Which instance. [default: the lowest that runs]",
+    help="The instance to enter. [default: the lowest index that runs]",
 )
 
 
 @click.command("exec")
 @job_argument
 @_index_option
-@click.option("-i", "--stdin", is_flag=True, help="Pass your standard input to it.")
-@click.option("-t", "--tty", is_flag=True, help="Give it a terminal, and your input.")
+@click.option("-i", "--stdin", is_flag=True, help="Pass your standard input to the command.")
+@click.option(
+    "-t", "--tty", is_flag=True, help="Give the command a terminal, and pass your input to it."
+)
 @client_options
 @click.argument("command", metavar="-- COMMAND...", nargs=-1, required=True)
 def exec(
@@ -67,8 +69,8 @@ def exec(
 ) -> int:
     """Run a command inside a live job, and exit with its code.
 
-    It has the job's user, variables, directory, cores, cards and container, and counts against
-    its memory. It ends when the job does, or when this command does.
+    The command has the job's user, variables, directory, cores, GPUs and container, and counts
+    against the job's memory. It is stopped when the job ends, or when `muster exec` does.
     """
     if not command[0]:
         raise BadInput("expected a command, got nothing")
@@ -96,7 +98,7 @@ def exec(
     "--local",
     type=click.IntRange(0, 65535),
     metavar="PORT",
-    help="The port here. [default: the job's own number if that is free]",
+    help="The local port to listen on. [default: the job's own port number, if it is free]",
 )
 @_index_option
 @client_options

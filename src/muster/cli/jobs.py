@@ -29,14 +29,14 @@ jobs_argument = click.argument(
 
 @click.command()
 @jobs_argument
-@click.option("--timeout", metavar="D", help="Give up after this long, with status 124.")
+@click.option("--timeout", metavar="DURATION", help="Give up after this long, and exit with 124.")
 @output_option
 @client_options
 def wait(client: AdminClient, names: tuple[str, ...], timeout: str | None, output: str) -> int:
     """Wait until tasks have finished and services are healthy.
 
-    Exits with the code of the first JOB that did not succeed, or 125 for a service
-    whose last update failed.
+    Exits with the code of the first JOB that did not succeed, or with 125 for a service whose last
+    update failed. Ctrl-C leaves the jobs running.
     """
     patience_s = parsed("--timeout", timeout, Duration).seconds if timeout else float("inf")
     deadline = time.monotonic() + patience_s
@@ -73,7 +73,10 @@ def wait(client: AdminClient, names: tuple[str, ...], timeout: str | None, outpu
 @output_option
 @client_options
 def scale(client: AdminClient, job: str, count: str, output: str) -> None:
-    """Set how many instances a service has."""
+    """Set how many instances a service has.
+
+    When it shrinks, the highest indexes are stopped first.
+    """
     view = client.scale(job, parsed("COUNT", count, Count))
     report(output, view, f"{view.name} scaled to {view.count}")
 
@@ -93,12 +96,21 @@ def restart(client: AdminClient, job: str, output: str) -> None:
 @click.option(
     "--time",
     "limit",
-    metavar="D",
-    help="A new limit, from each start. +2h adds to the present one.",
+    metavar="DURATION",
+    help="The new time limit, counted from each attempt's start. +2h adds to the present one.",
 )
-@click.option("--priority", type=int, metavar="N", help="Higher goes first.")
-@click.option("--parallel", type=int, metavar="N", help="Run at most N at a time.")
-@click.option("--not-before", metavar="TIME", help="Such as 2030-01-31T18:00, or +0s for now.")
+@click.option(
+    "--priority",
+    type=int,
+    metavar="N",
+    help="The new priority. Jobs with a higher priority start first.",
+)
+@click.option("--parallel", type=int, metavar="N", help="Run at most N instances at a time.")
+@click.option(
+    "--not-before",
+    metavar="TIME",
+    help="The new earliest start, such as 2030-01-31T18:00, or +0s for now.",
+)
 @resource_options
 @output_option
 @client_options
@@ -114,7 +126,7 @@ def update(
 ) -> None:
     """Change a live job's time limit, priority, resources or pace.
 
-    New resources are for the instances that have yet to start.
+    New resources, --parallel and --not-before apply to the instances that have yet to start.
     """
     if limit and limit.startswith("+"):
         details = client.show(job)
@@ -135,7 +147,10 @@ def update(
 @output_option
 @client_options
 def hold(client: AdminClient, names: tuple[str, ...], output: str) -> None:
-    """Start no more of these jobs until `muster release`. What runs goes on."""
+    """Start no more of these jobs' instances until `muster release`.
+
+    Instances that are running go on.
+    """
     found = [client.job(name) for name in names]  # A wrong name holds nothing.
     held = [client.call(api.HOLD, job=job.id) for job in found]
     if output == "json":
@@ -149,20 +164,27 @@ def hold(client: AdminClient, names: tuple[str, ...], output: str) -> None:
 
 @click.command()
 @job_argument
-@click.option("--index", "indexes", metavar="LIST", help="Only these of an array, as in 3-5,9.")
+@click.option(
+    "--index", "indexes", metavar="LIST", help="Act on only these indexes of an array, as in 3-5,9."
+)
 @output_option
 @client_options
 def requeue(client: AdminClient, job: str, indexes: str | None, output: str) -> None:
-    """Stop what runs of a task, and let it start again. No retry is spent."""
+    """Stop a task's running attempts, and queue them again.
+
+    This does not use up a retry.
+    """
     view = client.call(api.REQUEUE, api.RequeueBody(indexes), job=job)
     report(output, view, f"{view.name} will start again once it has stopped")
 
 
 @click.command()
 @click.argument("names", metavar="[JOB]...", nargs=-1, shell_complete=complete_job)
-@click.option("--index", "indexes", metavar="LIST", help="Only these of an array, as in 3-5,9.")
-@click.option("--mine", is_flag=True, help="All of your live jobs.")
-@click.option("--user", metavar="USER", help="All of this user's live jobs.")
+@click.option(
+    "--index", "indexes", metavar="LIST", help="Act on only these indexes of an array, as in 3-5,9."
+)
+@click.option("--mine", is_flag=True, help="Stop all of your live jobs.")
+@click.option("--user", metavar="USER", help="Stop all of this user's live jobs.")
 @output_option
 @client_options
 def stop(
@@ -175,7 +197,8 @@ def stop(
 ) -> None:
     """Stop jobs, and return once their processes are gone.
 
-    Each process gets SIGTERM, the job's grace, and then SIGKILL. The record and logs stay.
+    Each process gets SIGTERM, and SIGKILL after the job's grace. The job stays listed, with its
+    logs.
     """
     if [bool(names), mine, bool(user)].count(True) != 1:
         raise click.UsageError("name the jobs to stop, or give --mine or --user")
@@ -201,9 +224,11 @@ def stop(
 
 @click.command()
 @job_argument
-@click.option("--failed", is_flag=True, help="Only the indexes of an array that did not succeed.")
-@click.option("--time", "limit", metavar="D", help="Another time limit.")
-@click.option("--priority", type=int, metavar="N", help="Another priority.")
+@click.option(
+    "--failed", is_flag=True, help="Run only the indexes of an array that did not succeed."
+)
+@click.option("--time", "limit", metavar="DURATION", help="Use this time limit instead.")
+@click.option("--priority", type=int, metavar="N", help="Use this priority instead.")
 @resource_options
 @output_option
 @client_options
@@ -218,7 +243,7 @@ def rerun(
 ) -> None:
     """Run a finished job again, under the same name and a new id.
 
-    What you do not give stays as it was.
+    The job keeps its owner, and every setting that you do not change with a flag.
     """
     body = api.RerunBody(failed, limit, priority, take_resources(flags) or None)
     view = client.call(api.RERUN, body, job=job)
@@ -241,10 +266,10 @@ def trigger(client: AdminClient, job: str, output: str) -> None:
 @output_option
 @client_options
 def delete(client: AdminClient, names: tuple[str, ...], output: str) -> None:
-    """Remove jobs with their records and logs, stopping them first.
+    """Remove jobs and their logs, stopping them first if need be.
 
-    A name stands for each of your submissions that has had it. For an admin, so it does for
-    everyone's that have finished.
+    A name stands for each of your submissions that has had that name. Other users' jobs stay,
+    except that an admin also removes everyone's finished jobs of that name.
     """
     me = client.call(WHOAMI)
     listed = [job for page in client.job_pages(superseded=True) for job in page]

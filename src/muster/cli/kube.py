@@ -18,38 +18,47 @@ from muster.home import Home, split_address
     "--kubeconfig",
     metavar="FILE",
     envvar="KUBECONFIG",
-    help="[default: the pod's service account, or ~/.kube/config; env: KUBECONFIG]",
+    help="The kubeconfig to use. [default: the pod's service account, or ~/.kube/config] [env: "
+    "KUBECONFIG]",
 )
-@click.option("--context", metavar="NAME", help="The kubeconfig's context. [default: its current]")
+@click.option(
+    "--context",
+    metavar="NAME",
+    help="The kubeconfig's context to use. [default: its current context]",
+)
 @click.option(
     "--scheduler-name",
     metavar="NAME",
     default="muster",
     show_default=True,
-    help="Takes the pods with this schedulerName.",
+    help="Schedule the pods that have this schedulerName.",
 )
 @click.option(
     "--topology-cache",
     type=click.Choice(["over-reserve", "discard-reserved", "passthrough"]),
     default="over-reserve",
     show_default=True,
-    help="How to allow for NUMA reports that come late.",
+    help="How to account for pods that a node's NUMA report does not show yet.",
 )
 @numa_score_option
 @click.option(
     "--listen",
     metavar="HOST:PORT",
     default="127.0.0.1:0",
-    help="For health and metrics. [default: a free port on loopback]",
+    help="The address for health checks and metrics. [default: a free port on loopback]",
 )
 @click.option(
     "--lease-namespace",
     metavar="NAME",
     default="kube-system",
     show_default=True,
-    help="Where the Lease for leader election is.",
+    help="The namespace of the Lease for leader election.",
 )
-@click.option("--no-leader-election", is_flag=True, help="Only if no other of this name runs.")
+@click.option(
+    "--no-leader-election",
+    is_flag=True,
+    help="Skip leader election. Safe only if no other scheduler has the same name.",
+)
 @daemon_options
 def kube(
     kubeconfig: str | None,
@@ -61,9 +70,10 @@ def kube(
     lease_namespace: str,
     no_leader_election: bool,
 ) -> None:
-    """Be a Kubernetes scheduler, in the foreground.
+    """Run as a Kubernetes scheduler, in the foreground.
 
-    `muster why NAMESPACE/POD` and `muster history NODE` in the same MUSTER_HOME ask it.
+    With the same MUSTER_HOME, `muster why NAMESPACE/POD` and `muster history NODE` explain its
+    decisions.
     """
     if not all(map(find_spec, ("kubernetes_asyncio", "prometheus_client", "xxhash"))):
         raise MusterError("needs_extra", "this needs `pip install 'muster-cluster[kube]'`")

@@ -41,15 +41,17 @@ INSTANCE_HEADINGS = [
 def filter_options(command: Command) -> Command:
     """Gives the command `filters`: those that were given, as the keys of a query."""
 
-    @click.option("--mine", is_flag=True, help="Only your own.")
-    @click.option("--user", metavar="USER", help="Only this user's.")
+    @click.option("--mine", is_flag=True, help="List only your own jobs.")
+    @click.option("--user", metavar="USER", help="Include only this user's jobs.")
     @click.option(
         "--label",
         metavar="SELECTOR",
         multiple=True,
-        help="Only jobs so labelled, as in paper=icml.",
+        help="List only jobs whose labels match, as in paper=icml.",
     )
-    @click.option("--name", metavar="PATTERN", help="Only jobs so named, as in 'train-*'.")
+    @click.option(
+        "--name", metavar="PATTERN", help="List only jobs whose name matches, as in 'train-*'."
+    )
     @functools.wraps(command)
     def with_filters(**arguments: Any) -> Any:
         filters = {key: arguments.pop(key) for key in ("mine", "user", "name")}
@@ -60,7 +62,10 @@ def filter_options(command: Command) -> Command:
 
 
 _state_option = click.option(
-    "--state", metavar="STATE", multiple=True, help="Only in this state, or these with commas."
+    "--state",
+    metavar="STATE",
+    multiple=True,
+    help="List only those in this state. Separate several states with commas.",
 )
 
 
@@ -70,16 +75,17 @@ _state_option = click.option(
     "--all",
     "every",
     is_flag=True,
-    help="Older ones too, and those whose name a newer one took.",
+    help="Also list older finished jobs, and those whose name a newer job has taken.",
 )
 @_state_option
 @filter_options
 @output_option
 @client_options
 def jobs(client: AdminClient, every: bool, filters: dict[str, Any], output: str) -> None:
-    """List live jobs and the last few to finish, oldest first.
+    """List live jobs and the last 10 to finish, oldest first.
 
-    JSON leaves out only the jobs whose name a newer one took.
+    It says how many finished jobs it left out. JSON has them all, except the jobs whose name a
+    newer job has taken.
     """
     headings = ["NAME", "NUMBER", "OWNER", "KIND", "STATE", "INSTANCES", "AGE", "ID", "MESSAGE"]
     nothing = "no job matches" if filters else "there are no jobs"
@@ -98,8 +104,19 @@ def jobs(client: AdminClient, every: bool, filters: dict[str, Any], output: str)
 
 @click.command()
 @click.argument("job", required=False, shell_complete=complete_job)
-@click.option("-a", "--all", "every", is_flag=True, help="One row an attempt, ended ones too.")
-@click.option("--node", metavar="NODE", shell_complete=complete_node, help="What this node holds.")
+@click.option(
+    "-a",
+    "--all",
+    "every",
+    is_flag=True,
+    help="List every attempt, including those that have ended.",
+)
+@click.option(
+    "--node",
+    metavar="NODE",
+    shell_complete=complete_node,
+    help="List only the instances on this node.",
+)
 @_state_option
 @filter_options
 @output_option
@@ -135,7 +152,8 @@ def ps(
 def queue(client: AdminClient, filters: dict[str, Any], output: str) -> None:
     """List the jobs that wait, in order, each with the reason.
 
-    A job further down may start first if it fits and delays none above it.
+    Jobs that wait for something other than room come last. A job further down may start first if it
+    fits and delays no job above it.
     """
     headings = ["POSITION", "JOB", "OWNER", "PRIORITY", "WAITING", "ASKS FOR", "AGE", "REASON"]
     pages = client.pages(WAITING, Filters(**filters))
@@ -146,7 +164,7 @@ def queue(client: AdminClient, filters: dict[str, Any], output: str) -> None:
 @output_option
 @client_options
 def nodes(client: AdminClient, output: str) -> None:
-    """List nodes, with what is free on each."""
+    """List nodes, with what is free on each and what it cannot enforce."""
     free = [f"{resource} FREE" for resource in ("CPU", "MEMORY", "GPU", "OTHER")]
     headings = ["NAME", "STATE", "SCHEDULING", *free, "RUNNING", "LABELS", "MESSAGE"]
     nothing = "no node has joined; start one with `muster agent`"

@@ -16,11 +16,28 @@ from muster.model.states import Reason
 
 @click.command()
 @job_argument
-@click.option("-f", "--follow", is_flag=True, help="Go on until the job ends. Ctrl-C detaches.")
-@click.option("-i", "--index", type=int, metavar="N", help="One instance, with no prefix.")
-@click.option("--attempt", type=int, metavar="N", help="That attempt, counting from 1.")
-@click.option("-a", "--all", "every", is_flag=True, help="Every attempt that is kept.")
-@click.option("-n", "--tail", type=int, metavar="N", help="Only the last N lines of each.")
+@click.option(
+    "-f",
+    "--follow",
+    is_flag=True,
+    help="Keep printing until the job ends. Ctrl-C leaves the job running.",
+)
+@click.option(
+    "-i",
+    "--index",
+    type=int,
+    metavar="N",
+    help="Print only this instance's output, with no prefix.",
+)
+@click.option(
+    "--attempt", type=int, metavar="N", help="Print this attempt's output. Attempts count from 1."
+)
+@click.option(
+    "-a", "--all", "every", is_flag=True, help="Print the output of every attempt that is kept."
+)
+@click.option(
+    "-n", "--tail", type=int, metavar="N", help="Print only the last N lines of each attempt."
+)
 @client_options
 def logs(
     client: AdminClient,
@@ -34,7 +51,7 @@ def logs(
     """Print the output of each instance's present or last attempt.
 
     The job's stdout goes to stdout and its stderr to stderr. With several instances, each line
-    starts with its index. Of a schedule, it is that of the last run.
+    starts with its index. For a schedule, this prints the output of the last run.
     """
     gc.enable()
     query = LogQuery(follow=follow, index=index, attempt=attempt, all=every, tail=tail)

@@ -18,7 +18,9 @@ from muster.model.wording import counted
 
 Watched = dict[str | None, tuple[InstanceView, News]]  # By attempt.
 _POLL_S = 0.2
-reason_option = click.option("--reason", metavar="TEXT", default="", help="Shown by `nodes`.")
+reason_option = click.option(
+    "--reason", metavar="TEXT", default="", help="A note for `muster nodes` to show."
+)
 
 
 @click.command()
@@ -27,7 +29,10 @@ reason_option = click.option("--reason", metavar="TEXT", default="", help="Shown
 @output_option
 @client_options
 def cordon(client: AdminClient, node: str, reason: str, output: str) -> None:
-    """Give a node no new work. What it has stays, and a drain is called off."""
+    """Give a node no new work.
+
+    Work that is running there goes on. If the node is being drained, the drain is called off.
+    """
     report(output, client.call(api.CORDON, api.CordonBody(reason), node=node), f"{node} cordoned")
 
 
@@ -43,8 +48,10 @@ def uncordon(client: AdminClient, node: str, output: str) -> None:
 @click.command()
 @node_argument
 @reason_option
-@click.option("--deadline", metavar="D", help="Stop whatever is left after this long.")
-@click.option("-d", "--detach", is_flag=True, help="Do not wait until it is empty.")
+@click.option("--deadline", metavar="DURATION", help="Stop whatever is left after this long.")
+@click.option(
+    "-d", "--detach", is_flag=True, help="Return without waiting for the node to be empty."
+)
 @output_option
 @client_options
 def drain(
@@ -73,14 +80,18 @@ def drain(
 
 @click.command()
 @node_argument
-@click.option("--force", is_flag=True, help="Even if it is connected and has work, which is ended.")
+@click.option(
+    "--force",
+    is_flag=True,
+    help="Forget a node even if it is connected and has work, which is ended.",
+)
 @output_option
 @client_options
 def forget(client: AdminClient, node: str, force: bool, output: str) -> None:
-    """Say that a node is gone for good. This cannot be undone.
+    """Declare that a node is gone for good.
 
-    Its tasks are lost, its services are replaced, and its credential is revoked. If it does come
-    back, its agent stops everything and exits.
+    This cannot be undone. Its tasks are lost, its services are replaced, and its credential is
+    revoked. If the node does come back, its agent stops everything and exits.
     """
     view = client.call(api.FORGET, api.ForgetBody(force), node=node)
     lost = f", with {counted(view.attempts, 'attempt')}" if view.attempts else ""
@@ -89,13 +100,17 @@ def forget(client: AdminClient, node: str, force: bool, output: str) -> None:
 
 @click.command()
 @click.argument("nodes", metavar="[NODE]...", nargs=-1, shell_complete=complete_node)
-@click.option("--stop-orphans", is_flag=True, help="End the work that the record does not know.")
+@click.option(
+    "--stop-orphans",
+    is_flag=True,
+    help="Stop orphans: work on a node that the server's database does not list.",
+)
 @output_option
 @client_options
 def roll_call(client: AdminClient, nodes: tuple[str, ...], stop_orphans: bool, output: str) -> int:
-    """Check now that nodes hold what the record says, and repair it if not.
+    """Check that nodes run what the server's database says, and repair it.
 
-    This happens every few seconds anyway. Exits with 1 if a node does not answer.
+    The server does this every few seconds anyway. Exits with 1 if a node does not answer.
     """
     rolls = client.call(api.ROLL_CALL, api.RollCallBody(nodes, stop_orphans))
     if output == "json":

@@ -23,12 +23,13 @@ output_option = click.option(
     "--output",
     type=click.Choice(["table", "json"]),
     default="table",
-    help="Tables are for people; scripts should read json.",
+    help="The output format. Tables are for people; scripts should read json.",
 )
 store_option = click.option(
     "--store",
     metavar="URL",
-    help="postgresql://USER@HOST/DATABASE or an SQLite file. [default: in MUSTER_HOME]",
+    help="The server's database: postgresql://USER@HOST/DATABASE, or an SQLite file. [default: "
+    "in MUSTER_HOME]",
 )
 numa_score_option = click.option(
     "--numa-score",
@@ -54,10 +55,14 @@ class _ReportingClient(AdminClient):
 
 def hardware_options(command: Command) -> Command:
     sysfs = click.option(
-        "--sysfs", metavar="ROOT", help="Read the hardware from a copy of /sys here."
+        "--sysfs",
+        metavar="ROOT",
+        help="Read the hardware from a copy of a machine's sys and proc in this directory.",
     )
     devices = click.option(
-        "--devices", metavar="FILE", help="Declare the GPUs, instead of asking NVML."
+        "--devices",
+        metavar="FILE",
+        help="Read the list of GPUs from this file, instead of asking NVIDIA's driver.",
     )
     return sysfs(devices(command))
 
@@ -80,7 +85,9 @@ def read_token(path: str) -> str:
 def token_options(command: Command) -> Command:
     """Gives the command `token`: from a flag, else the variable, else None."""
 
-    @click.option("--token", metavar="TOKEN", help="The token. [env: MUSTER_TOKEN]")
+    @click.option(
+        "--token", metavar="TOKEN", help="The token to authenticate with. [env: MUSTER_TOKEN]"
+    )
     @click.option("--token-file", metavar="FILE", help="Read the token from a file.")
     @functools.wraps(command)
     def with_token(token: str | None, token_file: str | None, **arguments: Any) -> Any:
@@ -102,7 +109,8 @@ def client_options(command: Command) -> Command:
         "--address",
         metavar="HOST:PORT[,...]",
         envvar="MUSTER_ADDRESS",
-        help="The server, if not that of `muster login` or MUSTER_HOME. [env: MUSTER_ADDRESS]",
+        help="The server to use, instead of the one from `muster login` or MUSTER_HOME. [env: "
+        "MUSTER_ADDRESS]",
     )
     @token_options
     @functools.wraps(command)

@@ -15,11 +15,16 @@ from muster.model.quantities import Duration
 @click.argument(
     "jobs", metavar="JOB[:PORT_NAME]...", nargs=-1, required=True, shell_complete=complete_job
 )
-@click.option("--listen", metavar="HOST:PORT", required=True, help="Such as 0.0.0.0:8080.")
-@click.option("--tcp", is_flag=True, help="Share out connections, and not HTTP requests.")
+@click.option(
+    "--listen",
+    metavar="HOST:PORT",
+    required=True,
+    help="The address to listen on, such as 0.0.0.0:8080.",
+)
+@click.option("--tcp", is_flag=True, help="Balance TCP connections instead of HTTP requests.")
 @click.option(
     "--hold",
-    metavar="D",
+    metavar="DURATION",
     default="10s",
     show_default=True,
     help="How long a request waits while no instance is up.",
@@ -29,9 +34,9 @@ from muster.model.quantities import Duration
 def proxy(client: AdminClient, jobs: tuple[str, ...], listen: str, tcp: bool, hold: str) -> None:
     """Give a service one address, in the foreground.
 
-    Each request goes to the healthy instance that has the fewest, of all the JOBs together.
-    A viewer's token is enough. On SIGTERM or Ctrl-C it finishes what is under way; a second
-    signal ends it at once.
+    Each request goes to the healthy instance with the fewest requests under way, among all the
+    JOBs. A viewer's token is enough. On SIGTERM or Ctrl-C the proxy finishes its requests first; a
+    second signal ends it at once.
     """
     from muster.daemon.running import run_daemon
     from muster.daemon.sockets import bind

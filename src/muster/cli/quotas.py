@@ -21,7 +21,9 @@ from muster.model.wording import about_size
 
 user_argument = click.argument("user", required=False)
 everyone_option = click.option(
-    "--everyone", is_flag=True, help="For each user, where their own does not say."
+    "--everyone",
+    is_flag=True,
+    help="Act on the default quota, which applies to each user where their own sets nothing.",
 )
 
 
@@ -33,14 +35,22 @@ def quota() -> None:
 @quota.command("set")
 @user_argument
 @everyone_option
-@click.option("--cpu", metavar="X", help="Threads.")
-@click.option("--memory", metavar="Q", help="Memory that is asked for.")
-@click.option("--gpu", metavar="X", help="Cards.")
-@click.option("--disk", metavar="Q", help="The size of all their volumes.")
-@click.option("--max-priority", metavar="N", help="The highest that they may ask for.")
-@click.option("--default-memory", metavar="Q", help="For each CPU of a job that gives no memory.")
-@click.option("--default-time", metavar="D", help="For a task that gives no time.")
-@click.option("--max-time", metavar="D", help="The longest that they may ask for.")
+@click.option("--cpu", metavar="N", help="The most CPU threads that the user's jobs may hold.")
+@click.option("--memory", metavar="SIZE", help="The most memory that the user's jobs may reserve.")
+@click.option("--gpu", metavar="N", help="The most GPUs that the user's jobs may hold.")
+@click.option("--disk", metavar="SIZE", help="The largest total size of the user's volumes.")
+@click.option("--max-priority", metavar="N", help="The highest priority that the user may ask for.")
+@click.option(
+    "--default-memory",
+    metavar="SIZE",
+    help="The memory for each CPU of a job that asks for no memory.",
+)
+@click.option(
+    "--default-time", metavar="DURATION", help="The time limit of a task that gives none."
+)
+@click.option(
+    "--max-time", metavar="DURATION", help="The longest time limit that the user may ask for."
+)
 @output_option
 @client_options
 def set_quota(
@@ -51,7 +61,10 @@ def set_quota(
     output: str,
     **limits: str,
 ) -> None:
-    """Replace a user's quota. What is left out is as for everyone. What runs already stays."""
+    """Replace a user's quota.
+
+    A limit that you leave out is taken from the quota for --everyone. Running jobs are not stopped.
+    """
     priority = parsed("--max-priority", max_priority, api.Priority | None)
     body = api.QuotaBody(**limits, max_priority=priority)
     view = client.call(api.SET_QUOTA, body, user=_whose(user, everyone))
@@ -83,11 +96,27 @@ def list_quotas(client: AdminClient, output: str) -> None:
 
 
 @click.command()
-@click.option("--by", type=click.Choice(["user", "job"]), default="user", show_default=True)
-@click.option("--user", metavar="NAME", help="Only this user's.")
-@click.option("--since", metavar="DATE|Nd", help="The first day, in UTC, or so many days ago.")
-@click.option("--until", metavar="DATE|Nd", help="The last day.")
-@click.option("-o", "--output", type=click.Choice(["table", "json", "csv"]), default="table")
+@click.option(
+    "--by",
+    type=click.Choice(["user", "job"]),
+    default="user",
+    show_default=True,
+    help="Print one row for each user, or for each job.",
+)
+@click.option("--user", metavar="NAME", help="Include only this user's jobs.")
+@click.option(
+    "--since",
+    metavar="DATE|Nd",
+    help="The first day to count: a date in UTC, or a number of days ago, as in 30d.",
+)
+@click.option("--until", metavar="DATE|Nd", help="The last day to count, written as for --since.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Choice(["table", "json", "csv"]),
+    default="table",
+    help="The output format.",
+)
 @client_options
 def usage(
     client: AdminClient,

@@ -30,15 +30,26 @@ from muster.model.wording import about_size
 
 Begun = tuple[OperationView, str]  # With the words for its success.
 _WAIT_MS = 2000
-size_option = click.option("--size", metavar="Q", required=True, help="Such as 100G.")
-user_option = click.option("--user", metavar="NAME", required=True, help="The owner of the jobs.")
+size_option = click.option(
+    "--size", metavar="SIZE", required=True, help="The volume's size, such as 100G."
+)
+user_option = click.option(
+    "--user", metavar="NAME", required=True, help="The user whom the reservation is for."
+)
 
 
 def _operating(command: Command) -> Command:
     """Gives a command an `id` for the operation that it begins, and waits for the outcome."""
 
-    @click.option("--id", "chosen_id", metavar="ID", help="Makes it harmless to ask again.")
-    @click.option("-d", "--detach", is_flag=True, help="Print the operation's id and return.")
+    @click.option(
+        "--id",
+        "chosen_id",
+        metavar="ID",
+        help="An id for the operation. Repeating the command with the same id does nothing more.",
+    )
+    @click.option(
+        "-d", "--detach", is_flag=True, help="Print the operation's id and return without waiting."
+    )
     @output_option
     @client_options
     @functools.wraps(command)
@@ -83,13 +94,16 @@ def volume() -> None:
 @click.argument("name")
 @size_option
 @click.option(
-    "--node", metavar="NODE", shell_complete=complete_node, help="[default: the emptiest]"
+    "--node",
+    metavar="NODE",
+    shell_complete=complete_node,
+    help="The node to create it on. [default: the one with the emptiest disk]",
 )
 @_operating
 def create(client: AdminClient, id: str, name: str, size: str, node: str | None) -> Begun:
     """Make a directory on a node that outlives the jobs that use it.
 
-    Its size is booked against the disk, and not enforced.
+    Its size is counted against the disk's free space, but a job can write more.
     """
     body = api.CreateBody(id=id, name=name, size=parsed("--size", size, Size), node=node)
     local.start_unless_configured()
@@ -98,20 +112,27 @@ def create(client: AdminClient, id: str, name: str, size: str, node: str | None)
 
 @volume.command()
 @click.argument("name", shell_complete=complete_volume)
-@click.option("--size", metavar="Q", required=True, help="Its new size.")
+@click.option("--size", metavar="SIZE", required=True, help="The volume's new size.")
 @_operating
 def grow(client: AdminClient, id: str, name: str, size: str) -> Begun:
-    """Book more for a volume, in use or not."""
+    """Make a volume larger. It may be in use."""
     body = api.GrowBody(id=id, size=parsed("--size", size, Size))
     return client.call(api.GROW_VOLUME, body, volume=name), f"{name} has {size}"
 
 
 @volume.command()
 @click.argument("name", shell_complete=complete_volume)
-@click.option("--force", is_flag=True, help="If its disk is out of reach, remove only its record.")
+@click.option(
+    "--force",
+    is_flag=True,
+    help="Forget the volume without removing its data, if its disk is out of reach.",
+)
 @_operating
 def delete(client: AdminClient, id: str, name: str, force: bool) -> Begun:
-    """Remove a volume and all its data. No live job may name it."""
+    """Remove a volume and all its data.
+
+    This is refused while a live job names the volume.
+    """
     body = api.DeleteBody(id=id, force=force)
     return client.call(api.DELETE_VOLUME, body, volume=name), f"{name} deleted"
 
@@ -119,15 +140,21 @@ def delete(client: AdminClient, id: str, name: str, force: bool) -> Begun:
 @click.command()
 @node_argument
 @user_option
-@click.option("--cpu", metavar="X", help="Threads.")
-@click.option("--memory", metavar="Q")
-@click.option("--gpu", metavar="N", help="Whole cards.")
-@click.option("--custom", metavar="NAME=N", multiple=True, help="A provider's resource.")
+@click.option("--cpu", metavar="N", help="CPU threads to reserve.")
+@click.option("--memory", metavar="SIZE", help="Memory to reserve, such as 64G.")
+@click.option("--gpu", metavar="N", help="Whole GPUs to reserve.")
+@click.option(
+    "--custom",
+    metavar="NAME=N",
+    multiple=True,
+    help="Reserve N units of a resource that a plug-in provides.",
+)
 @_operating
 def reserve(client: AdminClient, id: str, node: str, user: str, **amounts: Any) -> Begun:
     """Keep part of a node for one user's jobs.
 
-    It replaces what that user had there. Others' running jobs are left to finish.
+    This replaces any reservation that the user had on the node. Other users' running jobs are left
+    to finish.
     """
     body = api.ReserveBody(
         id=id,
@@ -155,12 +182,20 @@ def unreserve(client: AdminClient, id: str, node: str, user: str) -> Begun:
 @click.argument("provider")
 @click.argument("kind")
 @click.argument("parameters", metavar="[K=V]...", nargs=-1)
-@click.option("--hold", metavar="NAME=N", multiple=True, help="Keep this from jobs until it ends.")
+@click.option(
+    "--hold",
+    metavar="NAME=N",
+    multiple=True,
+    help="Keep N units of this resource from jobs until the operation ends.",
+)
 @_operating
 def operate(
     client: AdminClient, parameters: tuple[str, ...], hold: tuple[str, ...], **names: str
 ) -> Begun:
-    """Ask a plug-in for an operation of one of its own kinds."""
+    """Ask a plug-in to carry out an operation that it defines.
+
+    KIND is one of the kinds that the plug-in lists, and each K=V is a parameter.
+    """
     holds = parsed("--hold", pairs("--hold", hold), Custom)
     body = api.OperateBody(**names, parameters=pairs("K=V", parameters), holds=holds)
     return client.call(api.OPERATE, body), f"{body.kind} finished"
@@ -171,7 +206,7 @@ def operate(
 @output_option
 @client_options
 def operations(client: AdminClient, wanted: str | None, output: str) -> None:
-    """List operations on providers, oldest first, or just one."""
+    """List operations on providers, oldest first, or only the one with ID."""
     pages = client.pages(api.OPERATIONS, PageQuery())
     if wanted is not None:
         pages = iter([[client.call(api.OPERATION, api.OperationQuery(), operation=wanted)]])
@@ -184,7 +219,10 @@ def operations(client: AdminClient, wanted: str | None, output: str) -> None:
 @output_option
 @client_options
 def abandon(client: AdminClient, operation_id: str, output: str) -> None:
-    """End a pending operation as gone, when its provider will not be back."""
+    """Give up a pending operation whose provider will not be back.
+
+    Its state becomes `gone`, which means that its outcome is unknown.
+    """
     operation = client.call(api.ABANDON, operation=operation_id)
     report(output, operation, f"{operation.id} is {operation.state}")
 

@@ -28,7 +28,7 @@ _SECTIONS = {
     "resources.unreserve resources.operate resources.operations resources.abandon",
     "Run a cluster": "local.up local.down daemons.server daemons.agent kube.kube",
     "Share a cluster": "quotas.quota quotas.usage slurm.slurm",
-    "Keep the record": "backups.backup backups.restore backups.release",
+    "Back up and restore": "backups.backup backups.restore backups.release",
     "Get access": "access.token access.login access.logout",
     "Maintain nodes": "nodes.cordon nodes.uncordon nodes.drain nodes.forget nodes.roll-call",
 }

@@ -43,8 +43,10 @@ _START_A_SHELL = 'exec "$(command -v "$0" || command -v bash || echo sh)"'
 @resource_options
 @batch_options
 @job_options
-@click.option("-i", "--stdin", is_flag=True, help="Pass your standard input to it.")
-@click.option("-t", "--tty", is_flag=True, help="Give it a terminal, and your input.")
+@click.option("-i", "--stdin", is_flag=True, help="Pass your standard input to the command.")
+@click.option(
+    "-t", "--tty", is_flag=True, help="Give the command a terminal, and pass your input to it."
+)
 @click.option("-d", "--detach", is_flag=True, help="Print the job's name and return at once.")
 @output_option
 @client_options
@@ -52,7 +54,7 @@ _START_A_SHELL = 'exec "$(command -v "$0" || command -v bash || echo sh)"'
 def run(client: AdminClient, detach: bool, upload: bool, output: str, **flags: Any) -> int:
     """Run a task, stream its output, and exit with its code.
 
-    Ctrl-C stops the task. If the terminal or the connection is lost, it goes on running, unless
+    Ctrl-C stops the task. If your terminal or connection is lost, the task goes on running, unless
     it takes your input.
     """
     if not flags["command"] and flags["script"] is None:
@@ -88,8 +90,8 @@ def run(client: AdminClient, detach: bool, upload: bool, output: str, **flags: A
 def shell(client: AdminClient, upload: bool, command: tuple[str, ...], **flags: Any) -> int:
     """Open a shell on a node, with the resources that you ask for.
 
-    It is a task like any other, and holds them until you exit. If the connection is lost and not
-    back within a minute, it is stopped.
+    The shell is a task like any other, and holds those resources until you exit. It is stopped if
+    your connection is lost for more than a minute.
     """
     flags["name"] = flags["name"] or name_for(command or ["shell"])
     command = command or ("sh", "-c", _START_A_SHELL, os.environ.get("SHELL") or "bash")

@@ -20,17 +20,26 @@ from muster.model.secrets import MAX_SECRET_BYTES
 def secret() -> None:
     """Keep tokens and keys for your jobs, out of their files.
 
-    A job gets one through its `secrets` key, or `run --secret`. An admin can say OWNER/NAME.
+    A job gets a secret through its `secrets` key, or `run --secret`. An admin can name another
+    user's secret as OWNER/NAME.
     """
 
 
 @secret.command("set", context_settings={"allow_extra_args": True})
 @click.argument("name")
-@click.option("--file", metavar="FILE", default="-", help="Read it here, not from standard input.")
+@click.option(
+    "--file",
+    metavar="FILE",
+    default="-",
+    help="Read the value from this file instead of standard input.",
+)
 @output_option
 @client_options
 def set_secret(client: AdminClient, name: str, file: str, output: str) -> None:
-    """Make or change a secret. What runs keeps the old value until `muster restart`."""
+    """Create or change a secret.
+
+    Attempts that are running keep the old value. `muster restart` gives a service the new one.
+    """
     if click.get_current_context().args or "=" in name:
         raise BadInput("others can see a command line, so give the value on standard input")
     if file == "-" and os.isatty(0):

@@ -26,11 +26,11 @@ _SHOWN_APART = ("name", "kind", "count", "command", "script", "each", "env", "wo
     "--output",
     type=click.Choice(["table", "json", "yaml"]),
     default="table",
-    help="yaml is a job file for `muster apply`.",
+    help="The output format. yaml prints a job file for `muster apply`.",
 )
 @client_options
 def show(client: AdminClient, job: str, output: str) -> None:
-    """Show what a job runs, where, and what it really uses."""
+    """Show what a job runs, where, its attempts, and what it really uses."""
     details = client.show(job)
     if output == "json":
         return show_json(details)

@@ -20,14 +20,15 @@ from muster.model.wording import counted
     type=click.IntRange(0),
     multiple=True,
     metavar="N",
-    help="Which instance. May be repeated. [default: all that run]",
+    help="Signal only this instance. May be repeated. [default: all that run]",
 )
 @click.option(
     "--to",
     type=click.Choice(get_args(Addressee)),
     default="command",
     show_default=True,
-    help="The command's own process, every process of its steps and of `exec`, or all there are.",
+    help="Which processes get the signal: the command's own, those of `muster launch` and "
+    "`muster exec` (steps), or all.",
 )
 @client_options
 def signal(
@@ -35,7 +36,7 @@ def signal(
 ) -> None:
     """Send a signal, such as USR1, to a running job.
 
-    A job that dies of it has failed, and may be tried again. To end one, use `muster stop`.
+    A job that dies of the signal has failed, and may be retried. To end a job, use `muster stop`.
     """
     from muster.client.signals import send_signal, signal_named  # aiohttp is slow to load.
 

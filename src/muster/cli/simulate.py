@@ -26,15 +26,21 @@ _NODES_NAMED = 6
     "files", metavar="FILE...", nargs=-1, required=True, type=click.Path(readable=False)
 )
 @click.option(
-    "--feasible", is_flag=True, help="Place nothing; list the nodes that could take each."
+    "--feasible",
+    is_flag=True,
+    help="Place nothing, and list the nodes that could take each instance.",
 )
-@click.option("--no-cache", is_flag=True, help="Judge every node afresh. The result is the same.")
+@click.option(
+    "--no-cache",
+    is_flag=True,
+    help="Turn off the scheduler's cache. The result is the same, but slower.",
+)
 @numa_score_option
 @output_option
 def simulate(
     files: tuple[str, ...], feasible: bool, no_cache: bool, numa_score: Any, output: str
 ) -> None:
-    """Place work on a described cluster, offline, with the real engine.
+    """Place work on a described cluster, offline, with the real scheduler.
 
     A FILE holds Kubernetes objects, jobs or node descriptions, as YAML or JSON. It can also be a
     directory, or - for standard input.

@@ -18,7 +18,10 @@ _MOST_RANKS = 100_000
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option(
-    "--job", shell_complete=complete_job, help="The job to run in. [default: the caller's own]"
+    "--job",
+    metavar="JOB",
+    shell_complete=complete_job,
+    help="The job to run in. [default: the caller's own]",
 )
 @click.option(
     "-n",
@@ -26,13 +29,13 @@ _MOST_RANKS = 100_000
     "count",
     type=click.IntRange(1, _MOST_RANKS),
     metavar="N",
-    help="How many in all. [default: --per-instance, or else 1, for each instance]",
+    help="The number of ranks in all. [default: one for each instance, or --per-instance]",
 )
 @click.option(
     "--per-instance",
     type=click.IntRange(1, _MOST_RANKS),
     metavar="K",
-    help="Fill each instance with so many. [default: spread them evenly]",
+    help="Put K ranks in each instance before using the next. [default: spread them evenly]",
 )
 @click.option("--label", is_flag=True, help="Begin each line of output with its rank.")
 @click.option("--stop-on-failure", is_flag=True, help="Stop all ranks when one fails.")
@@ -51,8 +54,9 @@ def launch(
 ) -> int:
     """Run a command as N ranks across a live job's instances.
 
-    Each has RANK, WORLD_SIZE, LOCAL_RANK and LOCAL_WORLD_SIZE. It exits with the code of the first
-    rank to fail. The ranks outlast a restart of the server or an agent, but not this command.
+    Each rank gets RANK, WORLD_SIZE, LOCAL_RANK and LOCAL_WORLD_SIZE. Exits with the code of the
+    first rank to fail. The ranks survive a restart of the server or an agent, but are stopped if
+    `muster launch` itself ends.
     """
     from muster.client.steps.launcher import run_step  # asyncio is slow to load.
     from muster.client.steps.ranks import Ending, Rank

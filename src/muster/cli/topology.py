@@ -21,7 +21,7 @@ class _Branch(NamedTuple):
 @hardware_options
 @output_option
 def topology(sysfs: str | None, devices: str | None, output: str) -> None:
-    """Show the hardware that an agent here would offer."""
+    """Show the hardware that an agent on this machine would offer."""
 
     from muster.agent.hardware.discovery import Discovery
 

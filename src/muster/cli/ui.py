@@ -24,16 +24,20 @@ _TIMEOUT_S = 10.0
 
 
 @click.command()
-@click.option("--no-open", is_flag=True, help="Only print the link.")
+@click.option("--no-open", is_flag=True, help="Print the link without opening a browser.")
 @click.option(
-    "--port", type=click.IntRange(0, 65535), default=0, help="To relay from, on loopback."
+    "--port",
+    metavar="PORT",
+    type=click.IntRange(0, 65535),
+    default=0,
+    help="The local port of the relay to a remote server. [default: a free one]",
 )
 @client_options
 def ui(client: AdminClient, no_open: bool, port: int) -> None:
     """Open the dashboard in a browser, signed in.
 
-    The link works once, within two minutes. A browser does not know the cluster's certificate, so
-    for a server on another machine this keeps running, and relays to it from loopback.
+    The link works once, within two minutes. A browser does not trust the cluster's certificate, so
+    for a server on another machine this command keeps running as a relay on a local port.
     """
     ticket, server = client.call(TICKET).token, _leader(client)
     if not (server.tls or port):

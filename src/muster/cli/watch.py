@@ -24,11 +24,19 @@ _WAIT_MS = 20_000
 
 @click.command()
 @job_argument
-@click.option("-f", "--follow", is_flag=True, help="Print again at each change; JSON on one line.")
+@click.option(
+    "-f",
+    "--follow",
+    is_flag=True,
+    help="Print the list again at each change. JSON has one list on each line.",
+)
 @output_option
 @client_options
 def endpoints(client: AdminClient, job: str, follow: bool, output: str) -> None:
-    """List where a job's ports can be reached. Of a service, only the healthy."""
+    """List the addresses of a job's ports.
+
+    It lists a task's running instances, or a service's healthy instances.
+    """
     version = ""
     while follow or not version:
         found = client.calls.insist(ENDPOINTS, EndpointsQuery(version, _WAIT_MS), job=job)
@@ -47,8 +55,12 @@ def endpoints(client: AdminClient, job: str, follow: bool, output: str) -> None:
 
 
 @click.command()
-@click.option("--job", metavar="JOB", shell_complete=complete_job, help="Only this job's.")
-@click.option("--node", metavar="NODE", shell_complete=complete_node, help="Only this node's.")
+@click.option(
+    "--job", metavar="JOB", shell_complete=complete_job, help="List only this job's events."
+)
+@click.option(
+    "--node", metavar="NODE", shell_complete=complete_node, help="List only this node's events."
+)
 @click.option(
     "-n",
     "--tail",
@@ -56,9 +68,14 @@ def endpoints(client: AdminClient, job: str, follow: bool, output: str) -> None:
     default=100,
     show_default=True,
     metavar="N",
-    help="How many of the latest.",
+    help="List the latest N events.",
 )
-@click.option("-f", "--follow", is_flag=True, help="Go on printing; JSON as one object a line.")
+@click.option(
+    "-f",
+    "--follow",
+    is_flag=True,
+    help="Keep printing new events. JSON has one object on each line.",
+)
 @output_option
 @client_options
 def events(
