@@ -118,7 +118,7 @@ def test_a_cordon_keeps_what_runs_and_admits_nothing(world):
     world.run("after")
     assert (world.job("before").state, world.job("after").message) == (
         "running",
-        "1 node with a cordon",
+        "1 node with a cordon, which keeps new work off",
     )
     world.maintain(maintenance.uncordon, "a")
     assert world.job("after").state == "running"

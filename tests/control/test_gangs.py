@@ -34,7 +34,7 @@ def test_all_start_or_none_and_each_knows_the_others(world):
 
 
 def test_one_that_can_never_fit_says_so(world):
-    assert "even empty the nodes have room for 2" in world.run(**GANG | {"count": 3}).warning
+    assert "only 2 would fit even on empty nodes" in world.run(**GANG | {"count": 3}).warning
     assert world.job("gang").reason == "never_fits"
 
 

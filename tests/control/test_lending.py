@@ -49,7 +49,7 @@ def test_a_reservation_holds_from_the_moment_it_is_asked_for_until_it_is_ended(w
     node.restart_agent()
     world.reconnect()
     assert submit(world, "big", BOB, cpu=2) == "pending"
-    assert world.job("big").message == "1 node with its free cpu reserved for another user"
+    assert world.job("big").message == "1 node with free cpu that is reserved for another user"
     assert [submit(world, "hers", ANN, cpu=3), submit(world, "small", BOB, cpu=1)] == [
         "running"
     ] * 2

@@ -80,7 +80,7 @@ def test_work_that_waits_for_company_is_woken_by_its_placement(world):
 def test_a_fixed_port_has_one_holder_on_a_node(world):
     assert sorted(nodes(world, "web", 4, ports={"http": 8080, "admin": None})) == ["a1", "a2", "b1"]
     assert {attempt.grant.ports["http"] for attempt in world.attempts("web")} == {8080}
-    assert "3 nodes with port 8080/TCP taken" in world.instance("web", 3).message
+    assert "3 nodes with port 8080/TCP in use (see `ports`)" in world.instance("web", 3).message
 
 
 def test_a_service_with_one_instance_on_every_node_can_still_be_updated(world):
@@ -110,7 +110,8 @@ def test_why_not_yet_counts_each_rule_and_names_the_nearest_misses_and_their_hol
 def test_never_is_about_the_nodes_and_not_about_their_load_or_their_agents(world):
     nodes(world, "vast", cpu=12)
     assert (
-        "3 nodes with too little cpu in all (needs 12, the most is 8)" in world.job("vast").message
+        "3 nodes with too little cpu in total (needs 12, the best has 8)"
+        in world.job("vast").message
     )
     assert (world.job("vast").reason, ask_why(world, "vast").nearest[0].node) == (
         "never_fits",
@@ -182,4 +183,4 @@ def test_the_room_that_an_update_makes_goes_to_its_replacement(world):
 
 def test_a_misspelt_domain_fits_nowhere_rather_than_anywhere(world):
     assert nodes(world, "job", 2, placement={"apart_from": "self by zoen"}) == []
-    assert world.job("job").message == "4 nodes with no match for zoen"
+    assert world.job("job").message == "4 nodes with no zoen label"

@@ -179,7 +179,7 @@ def test_a_gang_takes_the_tightest_domain_that_fits():
         "cc",
         "bbbb",
     ]
-    assert "even empty the nodes have room for 4" in run_gang(world, "five", 5)
+    assert "only 4 would fit even on empty nodes" in run_gang(world, "five", 5)
 
 
 @pytest.mark.parametrize(

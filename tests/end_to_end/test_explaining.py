@@ -13,14 +13,14 @@ def test_why_and_history_on_a_cluster_with_labels_and_a_taint(fresh):
         fresh.muster("run", "--tolerate", "team=ml", "--prefer", "zone=b", *where).stdout == "b\n"
     )
     refused = fresh.muster("run", "--nodes", "zone=b", *where, status=1).stderr
-    assert "1 node with a taint that it does not tolerate (team=ml:NoSchedule)" in refused
+    assert "1 node with the taint team=ml:NoSchedule, which it does not tolerate" in refused
 
     fresh.detach("hog", "exec sleep 600", "--cpu", "3")
     fresh.detach("next", "true", "--cpu", "2")
     waiting = fresh.muster("why", "next").stdout
-    for words in ("Not yet", "a: needs 2 cpu, and 1 of 4 is free", "held by hog ("):
+    for words in ("Not yet", "a: needs 2 cpu, but this node has 1 of 4 free", "held by hog ("):
         assert words in waiting
-    assert "too little cpu free (needs 2, the most is 1)" in fresh.muster("ps").stdout
+    assert "too little cpu free (needs 2, the best has 1)" in fresh.muster("ps").stdout
 
     fresh.muster("stop", "hog")
     fresh.muster("wait", "next")

@@ -28,7 +28,7 @@ def test_all_of_the_minimum_is_bound_or_none(world, api):
     assert world.settle() == {}
     reason, message = world.told("g-2")
     assert reason == "Unschedulable"
-    assert message.endswith("3 must start together, and even empty the nodes have room for 2")
+    assert message.endswith("3 must start together, but only 2 would fit even on empty nodes")
     world.node("c", 4)
     assert sorted(world.let_pass(2).values()) == ["a", "b", "c"]
 

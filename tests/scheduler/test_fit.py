@@ -85,7 +85,7 @@ def test_single_waits_where_prefer_spans(engine):
     refusal = place(engine, cores=4, numa="single")
     assert (refusal.never, refusal.message) == (
         False,
-        "1 node with enough in total, but not within one NUMA node",
+        "1 node with enough in total, but not within one NUMA node (see `numa: single`)",
     )
     assert place(engine, cores=4).numa_nodes == (0, 1)
 
@@ -117,13 +117,13 @@ def test_single_never_takes_cores_whose_memory_is_elsewhere():
 
 def test_a_fraction_comes_from_one_card(engine):
     assert [place(engine, gpu=0.6).gpus[0].index for _ in range(4)] == [0, 1, 2, 3]
-    assert "not as one card" in place(engine, gpu=0.5).message
+    assert "not on any one GPU" in place(engine, gpu=0.5).message
     assert place(engine, gpu=0.4).gpus[0].milli == 400
 
 
 def test_cores_are_refused_if_the_running_shares_would_no_longer_fit(engine):
     place(engine, cpu=29)
-    assert "shares cannot spare" in place(engine, cores=2).message
+    assert "without taking `cpu`" in place(engine, cores=2).message
     assert place(engine, cores=1).cpu_milli == 2000
 
 

@@ -43,7 +43,7 @@ def test_a_gang_that_is_too_large_is_counted_and_not_tried(monkeypatch):
     assert gang.fit(engine, members, avoid=["a"]) == gang.Fit([], 2)
     assert gang.lack_of_room(engine, members, 4) == (
         "never_fits",
-        "5 must start together, and even empty the nodes have room for 4",
+        "5 must start together, but only 4 would fit even on empty nodes",
     )
     assert gang.lack_of_room(engine, [asking(5)] * 2, 0) is None
 

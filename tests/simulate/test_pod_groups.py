@@ -21,7 +21,7 @@ def test_a_gang_that_does_not_fit_holds_nothing(tmp_path):
     result = simulate(tmp_path, objects)
     assert result.nodes == [None, None, None, "a"]
     assert {each.message for each in result.placements[:3]} == {
-        "3 must start together, and even empty the nodes have room for 2"
+        "3 must start together, but only 2 would fit even on empty nodes"
     }
 
 
@@ -38,7 +38,7 @@ def test_the_largest_member_chooses_first(tmp_path):
 
 def test_a_member_that_fits_nowhere_is_explained(tmp_path):
     first, _ = simulate(tmp_path, [node("a"), group(2), *members(1, 64)]).placements
-    assert (first.node, "too little cpu in all (needs 64" in first.message) == (None, True)
+    assert (first.node, "too little cpu in total (needs 64" in first.message) == (None, True)
 
 
 def test_bound_members_count_and_gated_ones_do_not(tmp_path):

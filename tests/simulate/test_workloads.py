@@ -126,7 +126,7 @@ def test_work_goes_by_priority_and_is_reported_in_input_order(tmp_path):
     result = simulate(tmp_path, [*pods, node("a", 2), *classes])
     assert result.nodes == [None, "a", "a", None]
     assert (
-        result.placements[0].message == "1 node with too little cpu free (needs 1, the most is 0)"
+        result.placements[0].message == "1 node with too little cpu free (needs 1, the best has 0)"
     )
 
 
@@ -174,7 +174,7 @@ def test_pods_and_jobs_share_described_cards_and_numa_nodes(tmp_path):
     ]
     first, second, third = simulate(tmp_path, objects).placements
     assert (first.gpus[0]["index"], first.cpu_ids, second.numa_nodes) == (2, (8, 9), (1,))
-    assert third.message == "1 node with too little gpu free (needs 1, the most is 0)"
+    assert third.message == "1 node with too little gpu free (needs 1, the best has 0)"
 
 
 @pytest.mark.parametrize(
@@ -182,8 +182,8 @@ def test_pods_and_jobs_share_described_cards_and_numa_nodes(tmp_path):
     [
         (3, 2, None, ""),
         (4, 2, "no_room", "there is room for 3 of the 4 that must start together"),
-        (5, 2, "never_fits", "5 must start together, and even empty the nodes have room for 4"),
-        (2, 5, "never_fits", "2 nodes with too little cpu in all (needs 5, the most is 4)"),
+        (5, 2, "never_fits", "5 must start together, but only 4 would fit even on empty nodes"),
+        (2, 5, "never_fits", "2 nodes with too little cpu in total (needs 5, the best has 4)"),
     ],
 )
 def test_a_gang_is_placed_whole_or_holds_nothing(tmp_path, count, cpu, reason, message):
@@ -202,10 +202,14 @@ def test_a_gang_is_placed_whole_or_holds_nothing(tmp_path, count, cpu, reason, m
 @pytest.mark.parametrize(
     ("first", "second", "problem"),
     [
-        ({}, {"apart_from": "db"}, "an instance of job=db already there"),
-        ({}, {"apart_from": "db by zone"}, "an instance of job=db already in the same zone"),
-        ({"apart_from": "web"}, {}, "work there whose `apart_from` (anti-affinity) matches it"),
-        ({}, {"near": "cache"}, "no instance of job=cache there"),
+        ({}, {"apart_from": "db"}, "an instance of job=db already there (see `apart_from`)"),
+        (
+            {},
+            {"apart_from": "db by zone"},
+            "an instance of job=db already in the same zone (see `apart_from`)",
+        ),
+        ({"apart_from": "web"}, {}, "the job db there, whose `apart_from` keeps it away"),
+        ({}, {"near": "cache"}, "no instance of job=cache there (see `near`)"),
     ],
 )
 def test_a_refusal_says_whose_affinity_is_in_the_way(tmp_path, first, second, problem):

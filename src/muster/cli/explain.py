@@ -114,13 +114,13 @@ def _holder(holder: Holder, resource: str | None) -> str:
 
 def _decision_lines(decision: Decision) -> Iterator[str]:
     yield (
-        f"  Placed at generation {decision.generation}, on that node's report of generation "
-        f"{decision.report_generation}. {decision.feasible:,} of {counted(decision.nodes, 'node')} "
-        "could take it:"
+        f"  Placed at generation {decision.generation} (the node last reported at generation "
+        f"{decision.report_generation}). {decision.feasible:,} of "
+        f"{counted(decision.nodes, 'node')} could take it:"
     )
     for rank, candidate in enumerate(decision.candidates):
         tied = rank and candidate.score == decision.candidates[0].score
-        role = "as good, but joined later" if tied else "runner-up" if rank else "chosen"
+        role = "tied, but joined the cluster later" if tied else "runner-up" if rank else "chosen"
         yield f"    {candidate.node}, {role}, with {candidate.score:,.2f} points"
         for part in candidate.parts:
             yield f"      {part.points:+10,.2f}  {part.message}"

@@ -46,7 +46,7 @@ class Entry:
         self.scores: Column = self._judge_usage(ALL)  # UNFIT where a filter refuses.
         self.fits_nowhere = False  # Set by whoever finds it so, and kept true by `repair`.
         self.parts: dict[tuple[int, int], list[ScorePart]] = {}  # By a row and its stamp.
-        self.refusal: tuple[Request | None, Refusal] | None = None  # As of `generation`.
+        self.refusal: tuple[Request | bool, Refusal] | None = None  # As of `generation`.
 
     @property
     def size_bytes(self) -> int:

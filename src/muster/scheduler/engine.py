@@ -33,7 +33,7 @@ from muster.scheduler.rules.hardware import Stranding
 from muster.scheduler.rules.inputs import ALL, Usage
 from muster.scheduler.rules.mix import MixLearner
 from muster.scheduler.rules.stranding import Gauge
-from muster.scheduler.rules.topology_counts import TopologyCounts
+from muster.scheduler.rules.topology_counts import TopologyCounts, job_of
 from muster.scheduler.table import Column, NodeTable, NodeTraits
 
 _MOST_PLANS = 4096
@@ -302,12 +302,13 @@ class Engine:
             return Refusal(self.table.generation, 0, 0, True, [], "no node has joined the cluster")
         shape = request.shape
         entry, plan = self.cache.entry(shape), self._plan(request)
-        whose = request if plan.filters else None
+        is_job = job_of(request.affinity) is not None  # Pods are told other settings.
+        whose = request if plan.filters else is_job
         if entry.refusal is None or entry.refusal[0] != whose:
             fits = self._best(entry, shape, self._scores(entry, plan, ())) is not None
             misfit = None if fits else lambda row: self._misfit(row, shape)
             filters = entry.filters + plan.filters
-            entry.refusal = (whose, explain.refusal(self.table, filters, misfit))
+            entry.refusal = (whose, explain.refusal(self.table, filters, misfit, is_job=is_job))
         return entry.refusal[1]
 
     def nearest(self, request: Request, residents_of: ResidentsOf) -> list[NearMiss]:

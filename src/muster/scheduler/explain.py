@@ -34,7 +34,9 @@ class Resident(NamedTuple):
 ResidentsOf = Callable[[str], Iterable[Resident]]  # By the node's name.
 
 
-def refusal(table: NodeTable, filters: Sequence[Filter], misfit: Misfit | None) -> Refusal:
+def refusal(
+    table: NodeTable, filters: Sequence[Filter], misfit: Misfit | None, *, is_job: bool
+) -> Refusal:
     """Counts the nodes that each filter refuses.
 
     A node that is closed, or could never take it, counts once. Any other counts for all it lacks.
@@ -46,6 +48,8 @@ def refusal(table: NodeTable, filters: Sequence[Filter], misfit: Misfit | None) 
         refused = left & np.logical_not(verdict)
         if number := int(np.count_nonzero(refused)):
             message = f"{counted(number, 'node')} with {rule.problem(nodes, refused, never)}"
+            if setting := rule.asked_by(is_job):
+                message += f" (see {setting})"
             counts.append(RuleCount(rule.code, number, never, message))
         return left & ~refused
 

@@ -124,7 +124,7 @@ def never_fits(engine: Engine, members: Sequence[Request]) -> str:
     """Says so if the empty cluster could take some of the members, but not all. Otherwise empty."""
     most, count = most_room(engine, members, if_empty=True), len(members)
     if 0 < most < count:
-        return f"{count:,} must start together, and even empty the nodes have room for {most:,}"
+        return f"{count:,} must start together, but only {most:,} would fit even on empty nodes"
     return ""
 
 

@@ -54,7 +54,7 @@ def test_pods_are_bound_by_priority_and_those_that_wait_are_told_why(plane, home
     waits(
         plane,
         "low",
-        "0/1 nodes are available: 1 node with too little cpu free (needs 2, the most is 1)",
+        "0/1 nodes are available: 1 node with too little cpu free (needs 2, the best has 1)",
     )
     waits(plane, "claiming", "its ResourceClaim x does not exist", "SchedulerError")
     assert {name for name, at in where(plane).items() if at} == {"foreign", "high"}
@@ -135,7 +135,7 @@ def test_volumes_bind_a_pod_to_nodes_that_can_reach_and_attach_them(plane, home)
         plane.call("PATCH", f"{CLAIMS}/{name}", done | {"spec": {"volumeName": name}})
     assert bound(plane, "first") == "b"
     create(plane, PODS, using("second", "two"), using("sharing", "one"))
-    waits(plane, "second", "as many volumes of disk.example.com as it can attach")
+    waits(plane, "second", "no room to attach more volumes of disk.example.com")
     assert bound(plane, "sharing") == "b"
     for name in ("first", "sharing"):
         plane.call("DELETE", f"{PODS}/{name}", AT_ONCE)

@@ -19,8 +19,8 @@ from muster.model.wire.attempts import GpuShare, Grant
 from muster.scheduler.hardware.cards import choose_cards, links_in
 from muster.scheduler.hardware.machine import FAR, Machine, Zone
 
-NOT_IN_ONE_NODE = "enough in total, but not within one NUMA node"
-SHARES_WOULD_NOT_FIT = "cores that the running jobs' CPU shares cannot spare"
+NOT_IN_ONE_NODE = "enough in total, but not within one NUMA node (see `numa: single`)"
+SHARES_WOULD_NOT_FIT = "too few `cores` to pin without taking `cpu` from running jobs"
 _MOST_COMBINATIONS = 40
 
 
@@ -78,8 +78,8 @@ class _Search:
             models = sorted({card.model for card in self._machine.cards})
             if any(is_model(model, shape.gpu_models) for model in models):
                 kind = f" of model {' or '.join(shape.gpu_models)}" if shape.gpu_models else ""
-                return f"too few cards{kind} with enough free"
-            return f"no card of model {' or '.join(shape.gpu_models)} (only {', '.join(models)})"
+                return f"too few free GPUs{kind}"
+            return f"no `gpu_model` {' or '.join(shape.gpu_models)} (only {', '.join(models)})"
         if not shape.cores and shape.numa != "single":
             return Grant(self._cpu, self._memory, gpus=self._shares(self._choose(self._cards)))
         if grant := self._in_one_zone():
@@ -88,7 +88,7 @@ class _Search:
         ample = self._free_cpu >= shape.cores * self._machine.widest_core_milli
         if sum(room.values()) < shape.cores or not (ample or self._lightest(self._zones)):
             enough = sum(len(zone.cores) for zone in self._zones) >= shape.cores
-            return SHARES_WOULD_NOT_FIT if enough else "too few whole cores"
+            return SHARES_WOULD_NOT_FIT if enough else "too few whole `cores`"
         if shape.numa == "single":
             return NOT_IN_ONE_NODE
         return self._across_zones(room)

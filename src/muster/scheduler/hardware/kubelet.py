@@ -27,8 +27,8 @@ _MOST_GUESSES = 5000
 _MOST_ORDERS = 200
 NOT_IN_ONE_ZONE = "enough in total, but not within one NUMA node"
 FRAGMENTED = "enough in total, but split over more NUMA nodes than its kubelet allows"
-NOT_YET_REPORTED = "NUMA room that may have gone to pods that it has not yet reported"
-NOT_ALL_MEMBERS = "no NUMA room that is sure to hold it beside the other members"
+NOT_YET_REPORTED = "a NUMA report that lacks its newest pods, which may have taken the room"
+NOT_ALL_MEMBERS = "no NUMA node that is sure to hold it beside the rest of its gang"
 
 
 class Admission(NamedTuple):

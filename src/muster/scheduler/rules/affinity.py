@@ -7,6 +7,7 @@ A new one is a class here with `@register`. It judges domains, which `by_row` tu
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import ClassVar, Self, TypeVar
 
 import numpy as np
@@ -17,10 +18,15 @@ from muster.model.selectors import NODE_NAME, selector_text
 from muster.model.wording import counted
 from muster.scheduler.rules.base import POINTS_PER_WEIGHT, Filter, Score
 from muster.scheduler.rules.inputs import Usage, Values
-from muster.scheduler.rules.topology_counts import Scope, Subject, Tally, TopologyCounts
+from muster.scheduler.rules.topology_counts import (
+    PlacedTerm,
+    Scope,
+    Subject,
+    Tally,
+    TopologyCounts,
+    job_of,
+)
 from muster.scheduler.table import Column
-
-_NEAR, _APART = "`near` (affinity)", "`apart_from` (anti-affinity)"
 
 
 @dataclass
@@ -54,8 +60,14 @@ class AffinityRule:
         instances = counted(int(tally.counts[code]), "instance")
         where = "there" if subject.key == NODE_NAME else f"in {self.domain} {tally.values[code]}"
         if placed := subject.placed_term:
-            return f"{instances} {where} whose {_NEAR if placed.weight > 0 else _APART} matches it"
+            return f"{instances} {where} whose {self.setting_of(placed)} matches it"
         return f"{instances} of {self.peers} {where}"
+
+    def setting_of(self, placed: PlacedTerm) -> str:
+        """The job key or pod field that gave placed work this term."""
+        if any(map(job_of, islice(self.counts.owners_of(placed), 1))):
+            return "`near`" if placed.weight > 0 else "`apart_from`"
+        return "podAffinity" if placed.weight > 0 else "podAntiAffinity"
 
 
 class AffinityScore(AffinityRule, Score):
@@ -117,6 +129,8 @@ class Near(AffinityFilter):
     """Requires a peer in the same domain. One instance must match all the terms at once."""
 
     code = "near"
+    job_key = "`near`"
+    pod_field = "podAffinity"
     first_of_its_kind: list[Tally] | None  # It may go anywhere while all of these count nothing.
 
     @classmethod
@@ -132,13 +146,15 @@ class Near(AffinityFilter):
 
     def problem(self, nodes: Usage, refused: Column, never: bool) -> str:
         if never:
-            return f"no {self.domain} label to be near by"
+            return f"no {self.domain} label"
         return f"no instance of {self.peers} {self.here}"
 
 
 @register
 class Apart(AffinityFilter):
     code = "apart"
+    job_key = "`apart_from`"
+    pod_field = "podAntiAffinity"
     needs_label = False
 
     @classmethod
@@ -160,6 +176,7 @@ class KeptApart(Apart):
     """Keeps it out of domains where placed work must be apart from it."""
 
     code = "kept_apart"
+    job_key = pod_field = ""  # The setting is the other work's.
 
     @classmethod
     def between(cls, request: Request, counts: TopologyCounts) -> list[Self]:
@@ -167,7 +184,16 @@ class KeptApart(Apart):
         return [cls(counts, counts.tally(Subject(t.term.key, placed_term=t))) for t in terms]
 
     def problem(self, nodes: Usage, refused: Column, never: bool) -> str:
-        return f"work {self.here} whose {_APART} matches it"
+        placed = self.tally.subject.placed_term
+        assert placed
+        return f"{self._owner(placed)} {self.here}, whose {self.setting_of(placed)} keeps it away"
+
+    def _owner(self, placed: PlacedTerm) -> str:
+        """Names the job that has the term, unless several do."""
+        names = map(job_of, self.counts.owners_of(placed))
+        if not (first := next(names, "")):
+            return "a pod"
+        return f"the job {first}" if all(name == first for name in names) else "a job"
 
 
 def _spreads(
@@ -190,6 +216,8 @@ def _spreads(
 @dataclass
 class EvenSpread(AffinityFilter):
     code = "spread"
+    job_key = "`spread`"
+    pod_field = "topologySpreadConstraints"
     spread: Spread
     counts_itself: bool
 
@@ -205,8 +233,8 @@ class EvenSpread(AffinityFilter):
 
     def problem(self, nodes: Usage, refused: Column, never: bool) -> str:
         if never:
-            return f"no {self.domain} label to spread over"
-        return f"too many instances already {self.here} ({self._limit()})"
+            return f"no {self.domain} label"
+        return f"too many instances already {self.here}: {self._limit()}"
 
     def miss(self, node: Usage) -> Miss:
         limit = f"; {self._limit()}" if self.could_pass(node) else ""
@@ -219,11 +247,13 @@ class EvenSpread(AffinityFilter):
 
     def _limit(self) -> str:
         if len(self.tally.domains) < self.spread.min_domains:
-            return f"at most {self.spread.max_skew} each until there are {self.spread.min_domains}"
+            most, domains = self.spread.max_skew, self.spread.min_domains
+            return f"each {self.domain} may have only {most} while there are fewer than {domains}"
         tally = self.tally
         codes = tally.domains[tally.counts[tally.domains] == self._fewest()]
         emptiest = f"{self.domain} {min(tally.values[code] for code in codes)}"
-        return f"{emptiest} has {self._fewest():.0f}, and they may differ by {self.spread.max_skew}"
+        allowed = f"counts may differ by at most {self.spread.max_skew}"
+        return f"{emptiest} has {self._fewest():.0f}, and {allowed}"
 
 
 @register

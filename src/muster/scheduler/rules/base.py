@@ -45,6 +45,10 @@ class Rule:
 
 
 class Filter(Rule):
+    # What a user writes to get this rule, for a refusal that would not otherwise say.
+    job_key: ClassVar[str] = ""
+    pod_field: ClassVar[str] = ""
+
     def passes(self, nodes: Values) -> Values:
         raise NotImplementedError
 
@@ -55,6 +59,9 @@ class Filter(Rule):
     def problem(self, nodes: Values, refused: Column, never: bool) -> str:
         """What the refused nodes lack, in words that can follow "3 nodes with"."""
         raise NotImplementedError
+
+    def asked_by(self, is_job: bool) -> str:
+        return self.job_key if is_job else self.pod_field
 
     def miss(self, node: Values) -> Miss:
         problem = self.problem(node, np.array(True), not self.could_pass(node))

@@ -90,8 +90,8 @@ class CardsFree(Filter):
         return roomy | only_counted | (nodes.free(GPU) < self.count * self.milli)
 
     def problem(self, nodes: Usage, refused: Column, never: bool) -> str:
-        wanted = "one card" if self.milli < WHOLE_CARD else "whole cards"
-        return f"enough gpu free in total, but not as {wanted}"
+        wanted = "on any one GPU" if self.milli < WHOLE_CARD else "as whole GPUs"
+        return f"enough gpu free in total, but not {wanted}"
 
     def held_by(self, other: Request) -> int:
         return other.shape.gpus
@@ -154,9 +154,9 @@ class Stranding(Score):
         if not node.total(GPU):
             return ""
         cards = -float(self.points(node)) / POINTS_PER_WEIGHT
-        verb = "strand" if cards >= 0 else "use"
-        what = "of a card for" if cards >= 0 else "of a card that is stranded for"
-        return f"would {verb} {abs(cards):.2f} {what} the GPU work seen so far"
+        if cards >= 0:
+            return f"would leave {abs(cards):.2f} GPU unusable by typical GPU jobs"
+        return f"would use {-cards:.2f} GPU that typical GPU jobs cannot use"
 
     def _before_any_is_seen(self, nodes: Usage) -> Values:
         """What it strands with no mix yet, if each card needs an even share of CPU and memory."""

@@ -96,7 +96,7 @@ class RoomToAttach(Filter):
         return (nodes.total(resource) == 0) | (new == 0) | (nodes.free(resource) > new)
 
     def problem(self, nodes: Usage, refused: Column, never: bool) -> str:
-        return f"as many volumes of {self.attachment.driver} as it can attach"
+        return f"no room to attach more volumes of {self.attachment.driver}"
 
 
 def packing_points(left: Values) -> Values:
@@ -130,6 +130,7 @@ class AcceleratorsLeft(Score):
 @register
 class DeviceNodes(NodeLabels):
     code: ClassVar[str] = "devices"
+    pod_field = "resourceClaims"
 
     @classmethod
     def of(cls, shape: Shape, policy: Policy) -> list[Self]:
@@ -137,7 +138,7 @@ class DeviceNodes(NodeLabels):
 
     def problem(self, nodes: Traits, refused: Column, never: bool) -> str:
         where = " or ".join(map(selector_text, self.any_of))
-        return f"its allocated devices out of reach (they are at {where})"
+        return f"no access to its allocated devices, which are on {where}"
 
 
 @register
@@ -181,5 +182,5 @@ class ClaimsFit(Score):
         return nodes.verdicts(self.need)["points"].astype(float)
 
     def in_words(self, node: Usage) -> str:
-        words = "would leave devices free, or give a later choice of them, and less is better"
+        words = "loses points for devices left free, or for a later choice in firstAvailable"
         return words if self.points(node) else ""

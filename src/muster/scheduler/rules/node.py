@@ -27,6 +27,8 @@ CORDON_TAINT = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 @dataclass
 class NodeLabels(Filter):
     code: ClassVar[str] = "node_labels"
+    job_key = "`placement.nodes`"
+    pod_field = "nodeSelector and nodeAffinity"
     any_of: AnyOf
 
     @classmethod
@@ -42,25 +44,38 @@ class NodeLabels(Filter):
     could_pass = passes
 
     def problem(self, nodes: Traits, refused: Column, never: bool) -> str:
-        return f"no match for {' or '.join(map(selector_text, self.any_of)) or 'an empty term'}"
+        if keys := self._keys_if_only_required_to_exist():
+            return f"no {' or no '.join(keys)} label"
+        wanted = " or ".join(map(selector_text, self.any_of))
+        return f"no match for {wanted or 'an empty nodeSelectorTerm'}"
+
+    def asked_by(self, is_job: bool) -> str:
+        # A job's `apart_from: db by zone` also requires the label, so `nodes` may not be why.
+        return "" if is_job and self._keys_if_only_required_to_exist() else super().asked_by(is_job)
+
+    def _keys_if_only_required_to_exist(self) -> list[str]:
+        selector = self.any_of[0] if len(self.any_of) == 1 else ()
+        return [r.key for r in selector] if all(r.operator == "Exists" for r in selector) else []
 
     def miss(self, node: Traits) -> Miss:
         keys = sorted({requirement.key for selector in self.any_of for requirement in selector})
         values = {key.removeprefix("/"): node.only.label(key) for key in keys}
         has = [f"no label {key}" if v is None else f"{key}={v}" for key, v in values.items()]
-        return Miss(self.code, f"has {', '.join(has) or 'nothing that an empty term matches'}")
+        message = f"has {', '.join(has)}" if has else "an empty nodeSelectorTerm matches no node"
+        return Miss(self.code, message)
 
 
 @register
 class VolumeNodes(NodeLabels):
     code: ClassVar[str] = "volume"
+    job_key = pod_field = ""
 
     @classmethod
     def of(cls, shape: Shape, policy: Policy) -> list[Self]:
         return [cls(any_of) for any_of in shape.volume_nodes]
 
     def problem(self, nodes: Traits, refused: Column, never: bool) -> str:
-        return f"its volume out of reach (it is at {' or '.join(map(selector_text, self.any_of))})"
+        return f"no access to its volume, which is on {where}"
 
 
 def untolerated(
@@ -78,6 +93,8 @@ def untolerated(
 @dataclass
 class Taints(Filter):
     code = "taint"
+    job_key = "`placement.tolerate`"
+    pod_field = "tolerations"
     tolerations: tuple[Toleration, ...]
 
     @classmethod
@@ -95,7 +112,7 @@ class Taints(Filter):
         sets = nodes.taint_sets()
         codes = np.broadcast_to(nodes.by_taint_set(list(range(len(sets)))), refused.shape)[refused]
         found = {str(t) for code in set(codes) for t in untolerated(sets[code], self.tolerations)}
-        return f"a taint that it does not tolerate ({', '.join(sorted(found)[:3])})"
+        return f"the taint {' or '.join(sorted(found)[:3])}, which it does not tolerate"
 
 
 @register
@@ -112,7 +129,7 @@ class Containers(Filter):
     could_pass = passes
 
     def problem(self, nodes: Traits, refused: Column, never: bool) -> str:
-        return "no podman to run its image"
+        return "no podman, which `image` needs"
 
 
 @register
@@ -163,7 +180,11 @@ class NotCordoned(Filter):
         return ~(nodes.withdrawn() if self.tolerant else nodes.cordoned())
 
     def problem(self, nodes: Traits, refused: Column, never: bool) -> str:
-        return "a cordon"
+        return "a cordon, which keeps new work off"
+
+
+def _too_little(resource: str, where: str, asked: str, most: str) -> str:
+    return f"too little {resource} {where} (needs {asked}, the best has {most})"
 
 
 @register
@@ -190,17 +211,22 @@ class Room(Filter):
     def problem(self, nodes: Usage, refused: Column, never: bool) -> str:
         most = (nodes.potential if never else nodes.free)(self.resource)[refused].max()
         asked, have = self._words(self.amount), self._words(most)
-        where = "in all" if never else "free"
-        words = f"too little {self.resource} {where} (needs {asked}, the most is {have})"
+        words = _too_little(self.resource, "in total" if never else "free", asked, have)
         is_short_of_cards = (nodes.total(self.resource) < nodes.potential(self.resource))[
             refused
         ].any()
-        return words + "; `muster nodes` shows cards that are out of use" * bool(is_short_of_cards)
+        return words + "; `muster nodes` shows GPUs that are out of use" * bool(is_short_of_cards)
 
     def miss(self, node: Usage) -> Miss:
         resource, free = self.resource, max(int(node.free(self.resource)), 0)
         asked, total = self._words(self.amount), self._words(node.total(resource))
-        message = f"needs {asked} {resource}, and {self._words(free)} of {total} is free"
+        if node.total(resource) <= 0:
+            has = "none"
+        elif self.could_pass(node):
+            has = f"{self._words(free)} of {total} free"
+        else:
+            has = f"only {total} in total"
+        message = f"needs {asked} {resource}, but this node has {has}"
         numbers = amount_for_json(resource, self.amount), amount_for_json(resource, free)
         return Miss(self.code, message, resource, *numbers)
 
@@ -233,8 +259,7 @@ class RoomToLend(Filter):
     def problem(self, nodes: Usage, refused: Column, never: bool) -> str:
         most = (nodes.total(CPU) if never else self._spare(nodes))[refused].max()
         asked, have = (amount_in_words(CPU, max(int(n), 0)) for n in (self.amount, most))
-        where = "in all" if never else "free or idle"
-        return f"too little cpu {where} (needs {asked}, the most is {have})"
+        return _too_little(CPU, "in total" if never else "free or idle", asked, have)
 
     def held_by(self, other: Request) -> int:
         return any(resource in (CPU, REVOCABLE) for resource, _ in other.shape.amounts)
@@ -271,13 +296,15 @@ class NotReserved(Filter):
         return (kept == 0) | (left >= kept) | (free < self.amount)
 
     def problem(self, nodes: Usage, refused: Column, never: bool) -> str:
-        return f"its free {self.resource} reserved for another user"
+        return f"free {self.resource} that is reserved for another user"
 
 
 @register
 @dataclass
 class PortFree(Filter):
     code = "host_port"
+    job_key = "`ports`"
+    pod_field = "hostPort"
     reads_usage = True
     port: HostPort
 
@@ -293,7 +320,7 @@ class PortFree(Filter):
         return here + nodes.port_holders((number, protocol, ANY_ADDRESS)) == 0
 
     def problem(self, nodes: Usage, refused: Column, never: bool) -> str:
-        return f"port {self.port.number}/{self.port.protocol} taken"
+        return f"port {self.port.number}/{self.port.protocol} in use"
 
     def held_by(self, other: Request) -> int:
         ours = self.port

@@ -15,7 +15,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from muster.model.request import Affinity, AffinityTerm, AnyOf, PeerSelector
-from muster.model.selectors import Selector, Toleration, matches
+from muster.model.selectors import JOB_NAME, Selector, Toleration, matches
 from muster.scheduler.rules.inputs import ALL, Traits
 from muster.scheduler.rules.node import NodeLabels, Taints
 from muster.scheduler.table import Column, NodeTable
@@ -24,6 +24,11 @@ T = TypeVar("T")
 Label = tuple[str, str]
 NAMESPACE_NAME = "kubernetes.io/metadata.name"
 _LIMIT_BYTES = 32 * 1024 * 1024
+
+
+def job_of(affinity: Affinity) -> str | None:
+    """The name of an instance's job, which may be blank while it waits. None for a pod."""
+    return dict(affinity.labels).get(JOB_NAME)
 
 
 class PlacedTerm(NamedTuple):
@@ -173,7 +178,7 @@ class TopologyCounts:
             self._tallies_version += 1
             members: Iterable[Affinity] = ()
             if subject.placed_term:
-                members = self._owners.get(subject.placed_term, ())
+                members = self.owners_of(subject.placed_term)
             elif subject.peers and (selector := subject.peers[0].selector) is not None:
                 self._by_peers.add(selector, tally)
                 members = [a for a in self._candidates(selector) if self.includes(subject, a)]
@@ -186,6 +191,10 @@ class TopologyCounts:
         """The placed terms that select it, sorted so that summed scores ignore history."""
         candidates = self._terms.candidates(affinity.labels)
         return sorted((t for t in candidates if self.is_peer(affinity, t.term.peers)), key=repr)
+
+    def owners_of(self, term: PlacedTerm) -> Iterable[Affinity]:
+        """The placed work that has this term."""
+        return self._owners.get(term, ())
 
     def is_peer(self, affinity: Affinity, peers: PeerSelector) -> bool:
         in_namespace = affinity.namespace in peers.namespaces or (
