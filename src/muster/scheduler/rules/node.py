@@ -75,6 +75,7 @@ class VolumeNodes(NodeLabels):
         return [cls(any_of) for any_of in shape.volume_nodes]
 
     def problem(self, nodes: Traits, refused: Column, never: bool) -> str:
+        where = " or ".join(map(selector_text, self.any_of))
         return f"no access to its volume, which is on {where}"
 
 
