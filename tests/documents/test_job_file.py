@@ -118,7 +118,7 @@ def test_several_jobs_come_as_documents_or_a_list(read):
         ("kind: service\nports: [http]\nhealth: {tcp: htp}", "did you mean 'http'?"),
         ("kind: service\nhealth: {}", "4: health: expected exactly one of"),
         ("env:\n\tA: 1", "indent with spaces, not tabs"),
-        ("workdir: a: b", "3: not valid YAML"),
+        ("workdir: a: b", "3: a value that holds ': ' must be in quotes"),
         ("workdir: !x y", "3: a value that starts with '!' must be in quotes"),
         ("env: &loop {A: *loop}", "3: *loop refers to no complete &loop"),
         ("---\nname: job\ncommand: y", "4: 'job' is also the name at"),

@@ -99,6 +99,8 @@ def _convert(value: Any, kind: types.Type, path: Path, expected: str | None = No
     hint = ""
     if isinstance(kind, types.LiteralType) and isinstance(value, str):
         hint = suggestion(value, map(str, kind.values))
+    if isinstance(value, str) and value.endswith((",", ";")):
+        hint = f"; remove the {value[-1]!r} at its end"
     raise BadValue(path, f"expected {expected or _describe(kind)}, got {_show(value)}{hint}")
 
 

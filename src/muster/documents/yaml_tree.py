@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from muster.documents import slips
 from muster.documents.convert import BLANK, is_absent
 from muster.errors import BadInput
 
@@ -24,14 +25,6 @@ _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 _NULLS = {"": BLANK, "~": None, "null": None, "Null": None, "NULL": None}
 # JSON writers spell a character beyond U+FFFF as two escapes, which libyaml refuses.
 _SURROGATE_PAIR = re.compile(rb"\\\\|\\u(d[89ab][0-9a-f]{2})\\u(d[c-f][0-9a-f]{2})", re.IGNORECASE)
-
-_SYNTAX_HINTS = {
-    rb"schedule: +[*@]": "put a schedule that starts with * or @ in quotes",
-    rb"^ *\t": "indent with spaces, not tabs",
-    rb"\xc2\xa0": "replace the no-break space with a plain one",
-    rb"^```": "remove the ``` lines",
-    rb"^\s*//": "a comment starts with #",
-}
 
 Path = Sequence[str | int]
 
@@ -90,9 +83,11 @@ def parse(
 ) -> list[Document]:
     """Parses every document in `data` that is not empty.
 
-    With `allow_duplicates` the last of a repeated key wins, and `Mapping.duplicates` tells of it.
+    With `allow_duplicates` it reads as Kubernetes does. The last of a repeated key wins, and
+    `Mapping.duplicates` tells of it. Text that only looks like a mistake is taken as it is.
     """
     builder = _Builder(source, first_line, allow_duplicates)
+    data = slips.without_json_comments(data)
     if data.lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"{", b"[")):
         data = _SURROGATE_PAIR.sub(_join_surrogates, data)
     try:
@@ -104,7 +99,7 @@ def parse(
             f"{source}:{line}: this is not UTF-8 text ({error.reason}); save the file as UTF-8"
         ) from None
     except yaml.MarkedYAMLError as error:
-        raise BadInput(_syntax_message(error, data, source)) from None
+        raise BadInput(_syntax_message(error, data, source, builder)) from None
     return builder.documents
 
 
@@ -114,19 +109,18 @@ def _join_surrogates(match: re.Match[bytes]) -> bytes:
     return bytes.fromhex((match[1] + match[2]).decode()).decode("utf-16-be").encode()
 
 
-def _syntax_message(error: yaml.MarkedYAMLError, data: bytes, source: str) -> str:
-    lines = data.splitlines()
-    number = min(error.problem_mark.line + 1 if error.problem_mark else 1, len(lines))
+def _syntax_message(
+    error: yaml.MarkedYAMLError, data: bytes, source: str, builder: "_Builder"
+) -> str:
+    number = min(error.problem_mark.line + 1 if error.problem_mark else 1, len(data.splitlines()))
     if "nesting depth" in str(error.problem):  # libyaml looks ahead, and meets its own limit first.
         return f"{source}:{number}: {_TOO_DEEP}"
-    message = f"{source}:{number}: not valid YAML: {error.problem}"
+    if slip := slips.diagnose(error, data, builder.brackets_line, builder.last_scalar):
+        return f"{source}:{slip.line}: {slip.problem}"
+    message = f"{source}:{number}: not valid YAML or JSON: {error.problem}"
     if error.context_mark and error.context_mark.line + 1 != number:
         message += f" ({error.context} from line {error.context_mark.line + 1})"
-    nearby = b"\n".join(lines[max(number - 2, 0) : number])
-    for pattern, hint in _SYNTAX_HINTS.items():
-        if re.search(pattern, nearby, re.MULTILINE):
-            return f"{message}; {hint}"
-    return f"{message}; check the indentation, and quote a value that holds ': ' or brackets"
+    return message
 
 
 @dataclass(slots=True)
@@ -138,6 +132,7 @@ class _Open:
     line: int
     values_before: int
     characters_before: int
+    in_brackets: bool
     key: str | None = None
     key_line: int = 0
     merged: Sequence[Mapping] = ()
@@ -153,6 +148,13 @@ class _Builder:
         self._anchors: dict[str, tuple[Any, int, int]] = {}
         self._values = self._characters = 0
         self._aliased_values = self._aliased_characters = 0
+        self.last_scalar: yaml.ScalarEvent | None = None
+
+    @property
+    def brackets_line(self) -> int | None:
+        """The line in the data of the outermost `[` or `{` that is still open."""
+        lines = (each.line - self._first_line + 1 for each in self._open if each.in_brackets)
+        return next(lines, None)
 
     def take(self, event: Any) -> None:
         line = event.start_mark.line + self._first_line
@@ -162,7 +164,8 @@ class _Builder:
             if len(self._open) == MAX_DEPTH:
                 raise self._error(line, _TOO_DEEP)
             value = Mapping() if isinstance(event, yaml.MappingStartEvent) else List()
-            self._open.append(_Open(value, event.anchor, line, self._values, self._characters))
+            before = self._values, self._characters
+            self._open.append(_Open(value, event.anchor, line, *before, bool(event.flow_style)))
             self._values += 1
         elif isinstance(event, yaml.CollectionEndEvent):
             self._close(self._open.pop())
@@ -176,6 +179,12 @@ class _Builder:
             raise self._error(line, "a value that starts with '!' must be in quotes")
         parent = self._open[-1] if self._open else None
         is_key = parent and isinstance(parent.value, Mapping) and parent.key is None
+        self.last_scalar = event
+        is_checked = not (event.style or self._allow_duplicates)
+        if is_checked and (
+            slip := slips.in_unquoted(event.value, is_key=bool(is_key or not parent))
+        ):
+            raise self._error(line, slip)
         is_null = event.value in _NULLS and not (is_key or event.style or event.tag)
         value = _NULLS[event.value] if is_null else event.value
         self._values += 1
