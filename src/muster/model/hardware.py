@@ -25,16 +25,23 @@ class NumaNode(Struct, frozen=True):
 
 
 class Gpu(Struct, frozen=True, omit_defaults=True):
+    """One GPU of a node."""
+
     index: int
     uuid: str
     model: str
     memory_bytes: int = 0
     numa_node: int | None = None
-    peers: tuple[int, ...] = ()  # By index: the cards that NVLink joins it to.
-    problem: str = ""  # Why it is not offered.
+    peers: tuple[int, ...] = ()
+    """The indexes of the GPUs that NVLink joins it to."""
+    problem: str = ""
+    """Why the GPU is not offered to jobs. It is empty if the GPU is offered."""
     variable: str = CUDA_VARIABLE
-    is_taken: bool = False  # Its `problem` is no fault: a process outside Muster is using it.
-    device: str = ""  # Its device file, if that is known.
+    """The environment variable that tells a job its GPUs."""
+    is_taken: bool = False
+    """Whether the `problem` is only that a process outside Muster uses the GPU, and no fault."""
+    device: str = ""
+    """The GPU's device file, if that is known."""
 
     @property
     def is_faulty(self) -> bool:

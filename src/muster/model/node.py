@@ -32,13 +32,20 @@ Amounts = dict[str, Amount]
 
 
 class Enforcement(Struct, frozen=True):
+    """Which of its jobs' limits a node enforces."""
+
     cgroups: Literal["v2", "v1", "none"]
     cpu: bool
+    """Whether CPU shares are enforced."""
     memory: bool
-    message: str = ""  # What is not enforced, and why.
-    # How cores are held: against any job, against one that does not move itself, or not at all.
+    """Whether memory limits are enforced."""
+    message: str = ""
+    """What is not enforced, and why."""
     cores: Literal["cpuset", "affinity", "none"] = "affinity"
-    gpus: bool = False  # A job can open only its own cards, of those whose device files are known.
+    """How jobs are kept to their cores. `cpuset` holds any job, `affinity` holds a job that does
+    not move itself, and `none` holds no job."""
+    gpus: bool = False
+    """Whether a job can open only its own GPUs, among those whose device files are known."""
 
 
 class Offer(Struct, frozen=True):

@@ -11,17 +11,26 @@ from muster.model.spec import Name
 
 
 class TokenView(Struct, kw_only=True):
+    """A token, without its secret."""
+
     id: str
     name: str
     role: str
+    """`node`, `viewer`, `user` or `admin`."""
     user: str
+    """The user who owns the jobs that the token submits."""
     created_at: datetime
     expires_at: datetime | None
+    """Null if the token never expires."""
 
 
 class NewToken(TokenView, kw_only=True):
-    token: str  # Shown this once.
-    address: str  # Where the server says that it is reached.
+    """A token that has just been created."""
+
+    token: str
+    """The token itself, which is shown only this once."""
+    address: str
+    """The address at which the server says that it is reached."""
 
 
 class Identity(Struct):

@@ -9,10 +9,15 @@ from muster.model.api.base import MAX_PAGE, READERS, Route, WaitMs
 
 
 class EventView(Struct, kw_only=True):
+    """Something that happened in the cluster, such as a repair or a drain."""
+
     number: int
+    """The event's number. Later events have higher numbers."""
     time: datetime
     kind: str
+    """What happened, as a code such as `node_unreachable`."""
     cause: str
+    """Why it happened, as a code such as `node_silent`."""
     message: str
     node: str | None
     job: str | None

@@ -12,162 +12,262 @@ from muster.model.uploads import Digest
 
 
 class RunView(Struct):
-    id: str | None  # None if it was refused.
+    """One run of a schedule."""
+
+    id: str | None
+    """The run's job id, or null if the run was refused."""
     name: str
     submitted_at: datetime
     state: str
+    """The run's state, as for any job."""
     message: str
 
 
 class ScheduleView(Struct):
-    next_at: datetime | None  # None once it has been stopped.
+    """A schedule's next time and its latest runs."""
+
+    next_at: datetime | None
+    """When the next run is due, or null once the schedule has been stopped."""
     last_run: RunView | None
-    last_result: RunView | None  # The last run to end.
+    """The last run that was submitted."""
+    last_result: RunView | None
+    """The last run that ended."""
 
 
 class JobView(Struct, kw_only=True):
+    """One submission of a job, with counts of its instances."""
+
     id: str
+    """The submission's id, which never changes."""
     name: str
     kind: str
+    """`task` or `service`."""
     owner: str
     count: int
+    """The number of instances."""
     state: str
+    """`pending`, `running`, `succeeded`, `failed` or `stopped`."""
     version: int
+    """The version of the job's settings. It starts at 1, and an update may raise it."""
     pending: int
+    """How many instances wait to start."""
     running: int
+    """How many instances have an attempt on a node."""
     healthy: int
+    """How many of a service's instances are healthy. It is 0 for a task."""
     succeeded: int
+    """How many instances have succeeded."""
     failed: int
-    ready: bool  # A service whose instances all run its latest version and are healthy.
-    exit_code: int | None  # What `wait` exits with, once the job has finished.
+    """How many instances have failed."""
+    ready: bool
+    """Whether this is a service whose instances all run its latest version and are healthy."""
+    exit_code: int | None
+    """What `muster wait` exits with, once the job has finished."""
     reason: str | None
+    """Why the job waits or did not succeed. A schedule has the reason `scheduled`."""
     message: str
     created_at: datetime
     finished_at: datetime | None
     number: int | None = None
-    stopped: int = 0  # By `stop --index`.
+    """The job's short number, which commands accept in place of its name."""
+    stopped: int = 0
+    """How many instances were stopped by `muster stop --index`."""
     on_hold: bool = False
-    defaults: dict[str, str] = {}  # Those that it got from its owner's quota.
+    """Whether `muster hold` keeps more of the job from starting."""
+    defaults: dict[str, str] = {}
+    """The job keys that the site's quota filled in, with their values."""
     schedule: ScheduleView | None = None
+    """Null unless the job is a schedule."""
 
 
 class InstanceView(Struct, kw_only=True):
     """An instance, or one of its attempts."""
 
     job: str
+    """The job's name."""
     job_id: str
-    owner: str | None = None  # None for an orphan or a pod.
+    owner: str | None = None
+    """Null for an orphan or a Kubernetes pod."""
     index: int
-    last_index: int  # Beyond `index` only where folding was asked for.
+    last_index: int
+    """The same as `index`, unless the API was asked with `fold` to give a range of indexes that
+    have not started as one entry."""
     attempt_id: str | None = None
+    """Null while the instance has no attempt."""
     attempt_number: int | None = None
+    """Which of the instance's attempts this is, counting from 1."""
     version: int | None = None
+    """The version of the job's settings that it runs."""
     state: str
-    healthy: bool | None = None  # None for a task.
+    """`pending`, `starting`, `running`, `stopping`, `unreachable`, `succeeded`, `failed`, `stopped`
+    or `lost`."""
+    healthy: bool | None = None
+    """Whether a service's instance is healthy. Null for a task."""
     node: str | None = None
     pid: int | None = None
     exit_code: int | None = None
     reason: str | None = None
+    """Why it waits, has ended or needs a look."""
     message: str = ""
     cpu: float | None = None
+    """The CPU threads that it was granted."""
     memory_bytes: int | None = None
+    """The memory that it was granted."""
     cpu_ids: list[int] = []
+    """The ids of the threads of its `cores`."""
     numa_nodes: list[int] = []
+    """The NUMA nodes that its memory is bound to."""
     gpus: list[dict[str, Any]] = []
+    """Its GPUs, each with `index`, `uuid` and the `fraction` of the GPU that it holds."""
     ports: dict[str, int] = {}
+    """Its port numbers, by name."""
     custom: dict[str, int] = {}
+    """The amounts of plug-ins' resources that it holds, by name."""
     devices: dict[str, list[str]] = {}
+    """The ids of the plug-ins' devices that it holds, by resource."""
     volumes: list[str] = []
+    """The names of its volumes."""
     revocable: bool = False
+    """Whether it runs on spare CPU."""
     generation: int | None = None
+    """The generation of the scheduler's view in which it was placed."""
     started_at: datetime | None = None
     finished_at: datetime | None = None
     restart_at: datetime | None = None
+    """When an instance that is backing off may start again."""
     peak_memory_bytes: int | None = None
     output_tail: str = ""
+    """The last 2 KiB of a failed attempt's output."""
     time_left_seconds: float | None = None
+    """The time until it reaches its time limit."""
 
 
 class Used(Struct, kw_only=True):
-    """What a job has really used. Each is None until it has been measured."""
+    """What a job has really used. Each field is null until it has been measured."""
 
-    cpu_seconds: float | None = None  # By all of its attempts.
-    cpu: float | None = None  # How many CPUs an instance kept busy, on average.
-    memory_bytes: int | None = None  # Now, by the instance that uses most.
-    peak_memory_bytes: int | None = None  # Of any one attempt.
-    gpu_load: float | None = None  # Its cards' average, from 0 to 1.
-    gpu_memory_bytes: int | None = None  # These two are as the two for memory.
+    cpu_seconds: float | None = None
+    """The CPU time of all the job's attempts together."""
+    cpu: float | None = None
+    """How many CPU threads an instance kept busy, on average."""
+    memory_bytes: int | None = None
+    """The memory in use now, by the instance that uses most."""
+    peak_memory_bytes: int | None = None
+    """The most memory that any one attempt has used."""
+    gpu_load: float | None = None
+    """The average load of the job's GPUs, from 0 to 1."""
+    gpu_memory_bytes: int | None = None
+    """The GPU memory in use now, by the instance that uses most."""
     peak_gpu_memory_bytes: int | None = None
+    """The most GPU memory that any one attempt has used."""
 
 
 class Granted(Struct, kw_only=True):
-    cpu_seconds: float | None  # To the attempts that `Used` counts.
-    cpu: float  # This and the rest are for each instance.
+    """What a job was given, to compare with what it used."""
+
+    cpu_seconds: float | None
+    """The CPU time granted to the attempts that `used` counts."""
+    cpu: float
+    """CPU threads for each instance."""
     memory_bytes: int | None
+    """Memory for each instance, or null if the job has no limit."""
     gpu: float
+    """GPUs for each instance."""
 
 
 class JobDetails(JobView, kw_only=True):
-    spec: dict[str, Any]  # The keys of its job file, with any changes since.
-    hidden: list[str] = []  # Keys that are left out of `spec`, since the job is another's.
+    """A job with its settings, its attempts and its use of resources."""
+
+    spec: dict[str, Any]
+    """The keys of the job's file, with any changes since it was submitted."""
+    hidden: list[str] = []
+    """The keys that are left out of `spec` because the job is another user's."""
     started_at: datetime | None = None
     nodes: list[str] = []
-    attempts: list[InstanceView] = []  # Of its lowest indexes. `ATTEMPTS` lists all.
-    log_file: str | None = None  # A path, with `{index}` and `{node}` left in if they vary.
+    """The nodes that the job runs or ran on."""
+    attempts: list[InstanceView] = []
+    """The attempts of the job's first 100 indexes."""
+    log_file: str | None = None
+    """The path of the job's log file, with `{index}` and `{node}` left in if they vary."""
     used: Used = field(default_factory=Used)
     granted: Granted
     hints: list[str] = []
-    old_secrets: dict[str, list[int]] = {}  # By name, the indexes that started before its change.
+    """Sentences that compare what the job used with what it was granted."""
+    old_secrets: dict[str, list[int]] = {}
+    """For each secret that has changed, the indexes that still run with its old value."""
 
 
 class QueueEntry(Struct, kw_only=True):
     """A job with instances that wait."""
 
-    position: int | None  # None if something other than its turn or room keeps it back.
+    position: int | None
+    """The job's place in the queue, from 1. It is null if the job is not in line, because it waits
+    for something other than its turn or room."""
     job: str
+    """The job's name."""
     job_id: str
     number: int | None
+    """The job's number."""
     owner: str
     priority: int
     waiting: int
-    resources: dict[str, Any]  # As in its job file.
+    """How many instances wait."""
+    resources: dict[str, Any]
+    """What each instance asks for, written as in a job file."""
     reason: str
     message: str
     created_at: datetime
 
 
 class Difference(Struct):
+    """A job key that `muster apply` changes."""
+
     key: str
     old: Any
+    """The value before, or null if the key is new."""
     new: Any
+    """The value after, or null if the key is removed."""
 
 
 class Landing(Struct):
-    """Where the instances that would start now would go."""
+    """Where a dry run would place the instances that could start now."""
 
     nodes: dict[str, int]
+    """How many instances would start on each node."""
     waiting: int
+    """How many instances would wait."""
     reason: str | None
+    """Why they would wait."""
     message: str
 
 
 class Applied(Struct, kw_only=True):
+    """What `muster apply` did with one job."""
+
     name: str
-    id: str | None  # None for a job that a dry run would create.
-    action: str  # created, updated, scaled, started or unchanged
+    id: str | None
+    """Null for a job that a dry run would create."""
+    action: str
+    """`created`, `updated`, `scaled`, `started` or `unchanged`."""
     differences: list[Difference] = []
-    landing: Landing | None = None  # Only in a dry run.
+    landing: Landing | None = None
+    """Null except in a dry run."""
     warning: str | None = None
+    """Says why the job cannot start as things stand, such as that no node could ever fit it."""
 
 
 class EndpointView(Struct):
+    """Where one instance's ports are reached."""
+
     job: str
     index: int
     attempt_id: str
     node: str
     host: str
+    """The host name or address of the instance's node."""
     ports: dict[str, int]
-    addresses: dict[str, str]  # HOST:PORT, by the port's name.
+    """Port numbers, by name."""
+    addresses: dict[str, str]
+    """`HOST:PORT`, by the port's name."""
 
 
 class Endpoints(Struct):

@@ -11,35 +11,61 @@ from muster.model.quantities import Duration
 
 
 class NodeView(Struct, kw_only=True):
+    """A node, with what it offers and what is free."""
+
     name: str
     state: str
+    """`ready` or `unreachable`."""
     connected: bool
+    """Whether the node's agent is connected to the server."""
     scheduling: str
-    message: str  # Why it is unreachable, or not open.
+    """`open`, `cordoned` or `draining`."""
+    message: str
+    """Why the node is unreachable, or is not open."""
     host: str
+    """The host name or address at which the node's services are reached."""
     labels: dict[str, str]
     taints: list[str]
     gpus: list[dict[str, Any]]
+    """The node's GPUs. Each is a `Gpu`."""
     problems: list[str]
+    """Faults that the node reports, such as a GPU that is out of use, in words."""
     containers: bool
+    """Whether the node can run jobs that have an `image`."""
     total: dict[str, int | float]
+    """What the node offers: `cpu`, `memory`, `cores`, `gpu`, `disk`, and plug-ins' resources."""
     free: dict[str, int | float]
+    """What is neither granted nor reserved, with the same keys as `total`."""
     revocable: dict[str, int | float]
-    reserved: dict[str, dict[str, int | float]]  # By user.
+    """The idle `cpu` that the node lends to revocable jobs, if there is any."""
+    reserved: dict[str, dict[str, int | float]]
+    """What `muster reserve` keeps on the node, by user."""
     providers: list[dict[str, Any]]
+    """The sources of the node's resources, each with `name`, `version`, the `kinds` of operation
+    that it takes, its `total`, and its `problem`."""
     attempts: int
+    """How many attempts are on the node."""
     orphans: int
+    """How many attempts run there that the server's database does not list."""
     enforcement: dict[str, Any]
+    """Which limits the node enforces, as an `Enforcement`."""
     generation: int
-    closed_by: str | None = None  # admin, check or failures
+    """The generation in which the scheduler's view of the node last changed."""
+    closed_by: str | None = None
+    """What closed the node to new work: `admin`, `check` or `failures`. Null if it is open."""
 
 
 class ChangeView(Struct):
+    """One change to the scheduler's view of a node."""
+
     generation: int
+    """The generation that the change made."""
     time: datetime
     cause: str
+    """What caused the change, as a code such as `placed` or `released`."""
     message: str
     free: dict[str, int | float]
+    """What was free on the node afterwards, by resource."""
 
 
 class NumaView(Struct):
@@ -49,11 +75,16 @@ class NumaView(Struct):
 
 
 class Roll(Struct):
+    """One node's answer to a roll call."""
+
     node: str
     answered: bool
     attempts: int
+    """How many attempts are on the node."""
     orphans: int
-    repairs: int  # Made during this call.
+    """How many attempts run there that the server's database does not list."""
+    repairs: int
+    """How many repairs were made during this roll call."""
 
 
 class CordonBody(Struct):

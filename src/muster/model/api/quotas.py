@@ -10,27 +10,48 @@ from muster.model.spec import MAX_PRIORITY
 
 
 class QuotaView(Struct, kw_only=True):
+    """A user's quota, and what they hold."""
+
     user: str
+    """The user, or `*` for everyone's quota."""
     limits: dict[str, int | float]
+    """The most `cpu`, `memory`, `gpu` and `disk` that the user may hold. A resource with no limit
+    is left out."""
     max_priority: int | None
-    own: bool  # False if it is everyone's quota, or none.
+    own: bool
+    """Whether the user has a quota of their own. It is false if only everyone's applies, or
+    none."""
     held: dict[str, int | float]
+    """The `cpu`, `memory`, `gpu` and `disk` that the user holds now."""
     share: float
-    default_memory_bytes: int | None = None  # For each CPU.
+    """The user's fair-share figure. Within one priority, the lowest share goes first."""
+    default_memory_bytes: int | None = None
+    """The memory for each CPU of a job that asks for no memory."""
     default_time_seconds: float | None = None
+    """The time limit of a task that gives none."""
     max_time_seconds: float | None = None
 
 
 class UsageView(Struct, kw_only=True):
+    """What one user or one job was granted and used."""
+
     user: str
-    job: str | None  # None in a user's total,
+    job: str | None
+    """The job's name, or null in a user's total."""
     job_id: str | None
-    jobs: int  # which counts them.
+    """The job's id, or null in a user's total."""
+    jobs: int
+    """How many jobs the row covers."""
     cpu_hours: float
+    """CPU threads granted, times the hours that they were held."""
     gpu_hours: float
+    """GPUs granted, times the hours that they were held."""
     peak_memory_bytes: int | None
-    used_cpu_hours: float | None = None  # Of `cpu_hours`, which were granted.
-    used_gpu_hours: float | None = None  # `gpu_hours` times their load.
+    """The peak of the largest attempt."""
+    used_cpu_hours: float | None = None
+    """How many of the `cpu_hours` were really spent."""
+    used_gpu_hours: float | None = None
+    """`gpu_hours` times the load of those GPUs."""
     peak_gpu_memory_bytes: int | None = None
 
 

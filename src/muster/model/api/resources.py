@@ -25,30 +25,43 @@ WholeCards = Annotated[int, Meta(ge=0, le=MAX_CARDS)]
 
 
 class VolumeView(Struct, kw_only=True):
+    """A volume."""
+
     name: str
     node: str
     provider: str
+    """The disk or plug-in that holds the volume."""
     state: str
+    """`creating`, `ready`, `deleting` or `failed`."""
     size_bytes: int
     path: str | None
+    """The volume's directory on its node."""
     owner: str
     jobs: list[str]
+    """The live jobs that use the volume."""
     message: str
     created_at: datetime
 
 
 class OperationView(Struct, kw_only=True):
+    """A change that was asked of a provider, such as creating a volume."""
+
     id: str
     node: str
     provider: str
     kind: str
+    """What was asked for, such as `create_volume`."""
     state: str
+    """`pending`, `finished`, `failed`, `dropped` or `gone`."""
     reason: str | None
     message: str
     parameters: dict[str, str]
     holds: dict[str, int | float]
+    """The resources that are kept from jobs until the operation ends."""
     version: str
-    planned_again_as: str | None  # The operation that took the place of this dropped one.
+    """The version of the provider's state that the operation was planned against."""
+    planned_again_as: str | None
+    """The id of the operation that took this one's place after it was dropped."""
     owner: str
     created_at: datetime
     finished_at: datetime | None

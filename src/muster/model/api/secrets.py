@@ -9,10 +9,13 @@ from muster.model.api.base import USERS, Page, PageQuery, Route
 
 
 class SecretView(Struct):
+    """A secret, without its value."""
+
     name: str
     owner: str
     changed_at: datetime
-    readable: bool  # Whether this server has the key that it was encrypted with.
+    readable: bool
+    """Whether this server has the key that the secret was encrypted with."""
 
 
 SET_SECRET = Route("PUT /v1/secrets/{secret}", bytes, SecretView, "Set a secret", USERS)

@@ -11,36 +11,53 @@ from muster.model.decisions import Decision, NearMiss, Refusal
 
 
 class TopologyBasis(Struct):
-    """On Kubernetes: the topology cache, as a decision saw it."""
+    """On Kubernetes, the topology cache as a decision saw it."""
 
     cache: str
+    """The scheduler's `--topology-cache` setting."""
     generation: int
-    report: str | None  # The resource version of the node's NodeResourceTopology.
+    """The generation of that cache."""
+    report: str | None
+    """The resource version of the node's NodeResourceTopology."""
 
 
 class Turn(Struct):
-    """The place of a job that waits in the queue."""
+    """A waiting job's place in the queue."""
 
-    position: int  # Among such jobs, from 1.
-    share: float  # Its owner's.
+    position: int
+    """The job's place among the jobs in the queue, from 1."""
+    share: float
+    """The fair-share figure of the job's owner."""
     reserved_nodes: list[str]
-    expected_start: datetime | None  # By time limits, if no later job goes ahead of it.
+    """The nodes on which the job has a backfill reservation."""
+    expected_start: datetime | None
+    """When the job would start, going by time limits, if no later job goes ahead of it. Null if
+    that is not known."""
 
 
 class Why(Struct, kw_only=True):
+    """Why one instance waits, or went where it did."""
+
     job: str
-    owner: str | None = None  # None for a pod.
+    owner: str | None = None
+    """Null for a Kubernetes pod."""
     index: int
     state: str
+    """The instance's state, as `muster ps` shows it."""
     reason: str | None
     message: str
     node: str | None
-    refusal: Refusal | None = None  # While no node will take it.
+    refusal: Refusal | None = None
+    """Null except while no node will take the instance."""
     nearest: list[NearMiss] = []
+    """The nodes that come nearest to taking it."""
     queue: Turn | None = None
-    decision: Decision | None  # Of the attempt that `ps` shows.
+    """Null unless the instance waits in the queue."""
+    decision: Decision | None
+    """How the node was chosen for the attempt that `muster ps` shows."""
     attempts: list[InstanceView]
     topology: TopologyBasis | None = None
+    """Null except for a Kubernetes pod."""
 
 
 class WhyQuery(Struct):
