@@ -23,6 +23,7 @@ from muster.model.api.logs import LogEvent
 from muster.model.codec import to_document
 from muster.model.quantities import Cards, Cpu, Duration, Moment, Size
 from muster.model.spec import JobSpec
+from tools.reference.fields import meanings_of, structs_in
 
 _SCALAR = ["string", "number", "boolean"]  # In a file, what looks like a number is text too.
 _QUANTITIES: dict[type, dict[str, object]] = {
@@ -31,7 +32,7 @@ _QUANTITIES: dict[type, dict[str, object]] = {
         "description": "Hardware threads",
         "examples": [0.5, "500m"],
     },
-    Cards: {"type": ["number", "string"], "description": "Cards", "examples": [2, 0.25]},
+    Cards: {"type": ["number", "string"], "description": "GPUs", "examples": [2, 0.25]},
     Size: {"type": "string", "description": "A size with a unit", "examples": ["512Mi"]},
     Duration: {"type": "string", "description": "A duration", "examples": ["90s", "1h30m"]},
     Moment: {"type": "string", "description": "A time", "examples": ["2030-01-31T18:00Z"]},
@@ -131,6 +132,7 @@ def _schemas(kinds: list[Any], reference: str) -> tuple[list[Any], dict[str, Any
         made = msgspec.json.schema_components(
             kinds, ref_template=reference, schema_hook=lambda kind: dict(_QUANTITIES[kind])
         )
+    _describe_job_keys(made[1])
     # JSON Schema's patterns are JavaScript's, in which `$` is what `\\Z` is in Python's.
     text = json.dumps(made).replace("\\\\Z", "$")
     # Two types are called Health, so each is named by its module. This is the released name.
@@ -146,9 +148,19 @@ def _schemas(kinds: list[Any], reference: str) -> tuple[list[Any], dict[str, Any
     for key in ("env", "labels"):
         job["properties"][key]["additionalProperties"]["type"] = [*_SCALAR, "null"]
     job["properties"]["command"] = {
-        "anyOf": [{"type": _SCALAR}, {"type": "array", "items": {"type": _SCALAR}}]
+        "anyOf": [{"type": _SCALAR}, {"type": "array", "items": {"type": _SCALAR}}],
+        "description": job["properties"]["command"]["description"],
     }
     return schemas, components
+
+
+def _describe_job_keys(components: dict[str, Any]) -> None:
+    """Gives each key of a job file the meaning that the manual has, for editors to show."""
+    for section in structs_in(JobSpec):
+        name = section.__name__  # msgspec adds the module to a name that two types share.
+        keys = (components.get(name) or components[f"{section.__module__}.{name}"])["properties"]
+        for key, meaning in meanings_of(section).items():
+            keys[key]["description"] = meaning
 
 
 def documents() -> dict[str, str]:

@@ -31,7 +31,7 @@ _BAR_WIDTH = 24
 @click.option("--cluster", metavar="FILE", help="Use the nodes that this file describes.")
 @output_option
 def replay(path: str, nodes: int | None, cluster: str | None, output: str) -> None:
-    """See how long the jobs in another scheduler's log would wait under Muster.
+    """See how long another scheduler's jobs would wait under Muster.
 
     TRACE is an export of `sacct --parsable2`, or a log in the Standard Workload Format, and may be
     gzipped. It is run through Muster's own scheduler on a simulated clock. No server is needed.

@@ -15,7 +15,7 @@ EXIT_INTERRUPTED = 130
 EXIT_BROKEN_PIPE = 141
 
 # The sections of `muster --help`, with each command as MODULE.NAME.
-_SECTIONS = {
+_LAYOUT = {
     "Run work": "run.run run.shell apply.apply jobs.wait logs.logs",
     "Get inside": "inside.exec steps.launch inside.forward signals.signal",
     "Serve": "proxy.proxy jobs.restart secrets.secret",
@@ -40,7 +40,11 @@ _SYNONYMS = {
     "describe": "show",
     "ssh": "shell",
 }
-_PLACES = [place.split(".") for section in _SECTIONS.values() for place in section.split()]
+_PLACES = [place.split(".") for section in _LAYOUT.values() for place in section.split()]
+SECTIONS = {
+    title: [place.partition(".")[2] for place in section.split()]
+    for title, section in _LAYOUT.items()
+}
 _MODULES = {name: module for module, name in _PLACES}
 
 
@@ -62,8 +66,7 @@ class _Commands(click.Group):
         ctx.fail(f"there is no command {cmd_name!r}{suggestion(meant, _MODULES)}")
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, section in _SECTIONS.items():
-            names = [place.partition(".")[2] for place in section.split()]
+        for title, names in SECTIONS.items():
             commands = [(name, self.get_command(ctx, name)) for name in names]
             with formatter.section(title):
                 formatter.write_dl([(n, c.get_short_help_str(70)) for n, c in commands if c])
