@@ -1,6 +1,6 @@
 """Muster's commands do what Slurm's were recorded to do, or differ as the manual says.
 
-In `differences.txt`, a case's script is a comment that names its row in one of the manual's two
+In `differences.txt`, a case's script is a comment that names its row in one of the manual's
 tables. A case with no result there is not replayed: it would wait in vain, or race.
 """
 
