@@ -61,7 +61,7 @@ def test_another_disk_in_the_same_place_is_not_taken_for_it(root):
     started(other)
     root.rename(root.parent / "gone")
     other.rename(root)
-    with pytest.raises(Fault, match="is another than before"):
+    with pytest.raises(Fault, match="is not the one that was there"):
         started(root)
 
 

@@ -124,7 +124,7 @@ def test_only_new_crashes_count_against_an_update(world, broken_later, version):
 
 def test_it_says_when_no_node_suits_it(world):
     assert "no node can ever run" in export(world, placement={"nodes": "zone=z"}).warning
-    assert world.job("exporter").message == "its placement allows no node that is open"
+    assert world.job("exporter").message == "its `placement` allows no node that takes new work"
 
 
 @pytest.mark.parametrize("within_s", [None, 0])

@@ -121,8 +121,8 @@ def test_a_job_s_cores_lie_beside_its_device(world, node, plug_in):
 @pytest.mark.parametrize(
     ("state", "complaint"),
     [
-        (State(resources=counts(cpu=1)), "cpu is not a plug-in's"),
-        (State(hardware=Hardware()), "not a plug-in's to state"),
+        (State(resources=counts(cpu=1)), "cannot offer cpu"),
+        (State(hardware=Hardware()), "cannot report hardware"),
         (State(revision=99), "never sent"),
         (State(resources=(Resource("d", devices=(Device("x"), Device("x"))),)), "same id"),
         (State(resources=(Resource("d", 1), Resource("d", devices=(Device("x"),)))), "both as"),

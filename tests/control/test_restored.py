@@ -21,7 +21,7 @@ def test_a_backup_that_misses_nothing_needs_no_operator(world):
     world.reconnect("a")
     world.end(world.attempts("array")[0])
     assert (world.job("array").reason, world.attempts("array")) == ("held", [])
-    assert "b has yet to say" in world.job("array").message
+    assert "b has not yet reported" in world.job("array").message
     world.restart_server()
     world.reconnect()
     assert [attempt.index for attempt in world.attempts("array")] == [1]
@@ -151,7 +151,7 @@ def test_a_release_waits_for_every_node_and_a_new_job_survives_a_lost_welcome(wo
     world.apply({"name": "new"})
     world.reconnect("a")
     assert world.job("new").state == "running"
-    with pytest.raises(Refused, match="b has yet to say"):
+    with pytest.raises(Refused, match="b has not yet reported"):
         release(world, "array")
 
 

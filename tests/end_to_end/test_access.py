@@ -198,7 +198,7 @@ def test_a_node_needs_its_token_once_and_forgetting_it_is_final(fresh, other):
     assert "cannot join a node" in other.muster("agent", *join, *viewer, status=1).stderr
     agent = fresh.start_agent("far", *join, "--token", token, env=home)
     namesake = fresh.muster("agent", "--name", "far", status=1)
-    assert "another agent is the node far" in namesake.stderr
+    assert "another agent is running as the node far" in namesake.stderr
     fresh.detach("long", "echo hello; exec sleep 600")
     pid = fresh.when("long", "running")[0]["pid"]
 

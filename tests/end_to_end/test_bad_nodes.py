@@ -55,7 +55,7 @@ def test_a_job_is_warned_of_its_limit_and_goes_on_in_a_new_attempt(cluster):
     unready = cluster.muster(
         "run", "--time", "1h", "--warn", "USR1@59m59s", "sleep", "600", status=124
     )
-    assert "died of the warning" in unready.stderr
+    assert "killed by the `warn` signal" in unready.stderr
     assert (
         "less than the time limit"
         in cluster.muster("run", "--time", "1m", "--warn", "USR1@2m", "true", status=2).stderr

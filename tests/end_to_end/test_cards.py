@@ -137,7 +137,7 @@ def test_load_and_memory_are_measured_and_an_overrun_share_is_flagged(fresh, nvm
     eventually(lambda: fresh.json("show", "half")["used"]["gpu_memory_bytes"] == 60 * 2**30)
     for listing in ("ps", "jobs"):
         assert (
-            "takes 60Gi of its card's memory, and its share is 40Gi" in fresh.muster(listing).stdout
+            "takes 60Gi of its GPU's memory, and its share is 40Gi" in fresh.muster(listing).stdout
         )
     assert b"muster_gpus_busy 0.4" in fresh.api("GET", "/metrics")[1]
     (fresh.work / "end").touch()

@@ -143,7 +143,7 @@ def test_a_node_whose_disk_is_full_says_so_and_runs_the_work_later(small_home, d
     filler = disks.fill(disk)
     cluster.detach("patient", "echo >> ran")
     eventually(lambda: "disk is full" in cluster.instances("patient")[0]["message"])
-    eventually(lambda: "the disk of its state has under" in cluster.muster("nodes").stdout)
+    eventually(lambda: "state directory has under" in cluster.muster("nodes").stdout)
     filler.unlink()
     cluster.muster("wait", "patient")
     assert len(cluster.lines_of("ran")) == 1

@@ -132,7 +132,7 @@ class Uplink:
     async def fetch(self, path: str) -> AsyncIterator[bytes]:
         """Downloads `path` from the connected server. Any failure is a ConnectionError."""
         if self.socket is None or self._server is None:
-            raise ConnectionError("the server is away")
+            raise ConnectionError("the agent is not connected to the server")
         server, authority = self._server
         timeout = aiohttp.ClientTimeout(
             sock_connect=_WELCOME_TIMEOUT_S, sock_read=_WELCOME_TIMEOUT_S
@@ -189,7 +189,9 @@ class Uplink:
             if not isinstance(welcome, protocol.Welcome):
                 return
             if not self._ledger.follow(welcome):
-                raise Rejected(protocol.OLD_LEADER, f"the server at {server.address} was succeeded")
+                raise Rejected(
+                    protocol.OLD_LEADER, f"the server at {server.address} is no longer the leader"
+                )
             addresses = self._joining.addresses if authority else ()
             await state.join(welcome.cluster_id, authority, addresses, welcome.mark)
             log.info("joined", server=server.address, connection=welcome.connection)
@@ -326,7 +328,7 @@ async def _connect(
                     timeout=aiohttp.ClientWSTimeout(ws_close=1.0),
                 )
             except aiohttp.ClientConnectorCertificateError:
-                message = f"the server at {server.address} is of another cluster than this agent"
+                message = f"the server at {server.address} belongs to a different cluster"
                 raise Rejected("other_cluster", message) from None
             except aiohttp.ClientConnectorError as error:
                 raise Unavailable("unreachable", server.cannot_reach(error.os_error)) from None

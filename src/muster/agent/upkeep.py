@@ -32,7 +32,7 @@ async def clear_disk(
                     uploads.trim(0)
                 await in_thread(partial(logs.sweep, owner_of_held, time.time()))
             was_short = logs.lacking_bytes() > 0
-            words = f"the disk of its state has under {about_size(logs.free_bytes // 2)} free"
+            words = f"the agent's state directory has under {about_size(logs.free_bytes // 2)} free"
             tell("disk", words if logs.lacking_bytes() > logs.free_bytes // 2 else "")
         await asyncio.sleep(_CHECK_S)
 

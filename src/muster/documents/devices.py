@@ -44,12 +44,12 @@ def read_devices(path: str) -> list[Gpu]:
             try:
                 entry = convert(item.value, Declared)
                 if entries and entry.variable != entries[0].variable:
-                    raise BadValue(("variable",), "all of a node's cards must have the same one")
+                    raise BadValue(("variable",), "all of a node's GPUs must have the same one")
             except BadValue as error:
                 raise BadInput(f"{item.where(error.path)}: {error.message}") from None
             entries += [entry] * entry.count
             if len(entries) > MAX_CARDS:
-                raise BadInput(f"{item.where()}: a node can have at most {MAX_CARDS} cards")
+                raise BadInput(f"{item.where()}: a node can have at most {MAX_CARDS} GPUs")
     cards = [
         Gpu(
             index=index,
@@ -69,7 +69,7 @@ def read_devices(path: str) -> list[Gpu]:
         for index, entry in enumerate(entries)
     ]
     if repeated := [uuid for uuid, n in Counter(card.uuid for card in cards).items() if n > 1]:
-        raise BadInput(f"{path}: two cards have the uuid {repeated[0]!r}")
+        raise BadInput(f"{path}: two GPUs have the uuid {repeated[0]!r}")
     if shared := [path for path, n in Counter(c.device for c in cards).items() if path and n > 1]:
-        raise BadInput(f"{path}: two cards have the device {shared[0]}; give each its own entry")
+        raise BadInput(f"{path}: two GPUs have the device {shared[0]}; give each its own entry")
     return cards

@@ -97,7 +97,9 @@ def read_job(document: object) -> JobSpec:
     if len(spec.volume_names(0)) < len(spec.volumes):
         raise BadValue(("volumes",), "two of these names give the same VOLUME_ variable")
     if spec.has_own_volumes and spec.count > MAX_OWN_VOLUMES:
-        raise BadValue(("count",), f"with a volume for each index, at most {MAX_OWN_VOLUMES}")
+        raise BadValue(
+            ("count",), f"with a volume for each index, it can be at most {MAX_OWN_VOLUMES}"
+        )
     if len(spec.dependencies) < len(set(each(spec.after))):
         raise BadValue(("after",), "one job is given with two conditions")
     if spec.gang:

@@ -82,7 +82,7 @@ class Providers:
         if any(o.name == message.name and (o.is_named or o.built_in) for o in others):
             raise ValueError(f"another provider is named {message.name}")
         if not slot.built_in and {Kind.RESERVE, Kind.UNRESERVE} & set(message.kinds):
-            raise ValueError("reservations are the host's")
+            raise ValueError("only the built-in host provider can make reservations")
         slot.name, slot.is_named, slot.kinds = message.name, True, message.kinds
         if waiting := self._absent.pop(slot.name, None):
             slot.tracked |= waiting.tracked

@@ -46,11 +46,11 @@ def amounts_of(state: State, *, is_plug_in: bool = False) -> dict[str, int]:
     for resource in state.resources:
         amounts[resource.name] += len(resource.devices) or resource.count
     if is_plug_in and (taken := amounts.keys() & (BUILT_IN - {DISK})):
-        raise ValueError(f"{min(taken)} is not a plug-in's to offer")
+        raise ValueError(f"a plug-in cannot offer {min(taken)}")
     if is_plug_in and any(r.name == DISK and _devices(r) for r in state.resources):
-        raise ValueError("disk is a count of bytes")
+        raise ValueError("disk must be given as a number of bytes")
     if is_plug_in and (state.hardware or state.reservations):
-        raise ValueError("hardware and reservations are not a plug-in's to state")
+        raise ValueError("a plug-in cannot report hardware or reservations")
     found = hardware_total(state.hardware) if state.hardware else {}
     return dict(amounts) | {name: amount for name, amount in found.items() if amount}
 

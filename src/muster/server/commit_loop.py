@@ -173,7 +173,9 @@ class CommitLoop:
         await first_to_end(self._take_steps(), self._late_echoes.run(self._echo))
 
     def close(self) -> None:
-        self._ending = self._ending or Unavailable("no_leader", "this server has ceased to lead")
+        self._ending = self._ending or Unavailable(
+            "no_leader", "this server is no longer the leader"
+        )
         self._reply_to(self._waiting, self._ending)
         if self._store.election:
             self._store.election.interrupt()
@@ -223,7 +225,7 @@ class CommitLoop:
             if batch.changes or self._store.election:
                 await self.with_store(lambda store: store.commit(batch.changes))
         except asyncio.CancelledError:
-            self._lose_store(inputs, "this server has ceased to lead.")
+            self._lose_store(inputs, "this server is no longer the leader.")
             raise
         except MusterError as error:
             await self._survive_store_failure(inputs, error)

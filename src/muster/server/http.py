@@ -123,7 +123,7 @@ async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     """Refuses a request that may not be made, and answers every error as JSON."""
     try:
         if not (request.secure or is_loopback(peer_of(request))):
-            raise MusterError("needs_tls", "beyond loopback this server speaks only https")
+            raise MusterError("needs_tls", "this server accepts only https from other machines")
         _check_role(request)
         if request.query and request.method != "GET":  # Such as a dry run that would not be one.
             raise BadInput(f"a {request.method} takes no query; its settings go in the body")

@@ -55,7 +55,7 @@ class Standby:
 
     def _send_on(self, request: web.Request) -> web.Response:
         if problem := self._store_problem():
-            message = f"{problem} Work goes on, but nothing can be asked until it is back."
+            message = f"{problem} Work goes on, but requests fail until it is back."
             return answer(ErrorBody("store_away", message), 503)
         if self._leader is None:
             return answer(ErrorBody("no_leader", "the servers are electing a leader."), 503)

@@ -43,7 +43,7 @@ class Discovery:
             if identities[: len(self._declared)] != self._declared:
                 # The others would be renumbered, and one that is in use granted again.
                 raise BadInput(
-                    f"{self._devices_file}: a card was removed or moved; use 'problem' instead"
+                    f"{self._devices_file}: a GPU was removed or moved; give it a 'problem' instead"
                 )
             self._declared = identities
         self.every_card = tuple(cards)

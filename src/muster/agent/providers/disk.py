@@ -71,7 +71,7 @@ class DiskProvider(Journalled):
     def _load(self) -> Journal:
         journal = self._read()
         if journal is None or journal.identity != self._identity:
-            what = "is missing" if journal is None else "is another than before"
+            what = "is missing" if journal is None else "is not the one that was there before"
             raise Fault(
                 f"the disk at {self._root} {what}. Mount it, or to accept what is there now, "
                 f"remove {self._identity_file} and restart the agent"

@@ -130,7 +130,10 @@ def _ending(order: Order, status: dict[str, str], use: Use, seen: Observation) -
         return Result(State.FAILED, Reason.TIME_LIMIT, f"reached its time limit of {limit}", code)
     if not cause and code == 128 + int(status.get("warned_with", -999)):
         return Result(
-            State.FAILED, Reason.TIME_LIMIT, "died of the warning of its time limit", code
+            State.FAILED,
+            Reason.TIME_LIMIT,
+            "was killed by the `warn` signal that is sent before its time limit",
+            code,
         )
     if cause == keeper.STOP_UNHEALTHY:
         message = seen.check_message or "was unhealthy"
@@ -139,7 +142,7 @@ def _ending(order: Order, status: dict[str, str], use: Use, seen: Observation) -
         message = "its node lost touch with the server for longer than its lease"
         return Result(State.STOPPED, Reason.LEASE_ENDED, message, code)
     if cause == keeper.STOP_EVICTED:
-        message = "the CPU that it was lent is needed by its owners"
+        message = "it is `revocable`, and the jobs whose idle CPU it used need that CPU back"
         return Result(State.STOPPED, Reason.EVICTED, message, code)
     if cause == keeper.STOP_DISCONNECTED and order.input:
         away = Duration(round(order.input.reconnect_s * 1000))

@@ -55,7 +55,7 @@ class UploadCache:
                 await asyncio.sleep(_RETRY_S)
         if key_of(user, digest.hexdigest()) != path.name:
             draft.unlink()
-            raise MusterError(Reason.BAD_UPLOAD, "its upload is not what its digest says")
+            raise MusterError(Reason.BAD_UPLOAD, "its upload is damaged: the checksum differs")
         draft.rename(path)
 
     def trim(self, kept_bytes: int) -> None:

@@ -12,7 +12,9 @@ from muster.errors import Refused
 from muster.model.wire.streams import LINK_LOST, STEP_DATA_BYTES, Data, Ended, Opened, Step
 from muster.stream_end import StreamEnd
 
-_GONE = Ended(None, "attempt_ended", "its attempt ended, or the step was killed or given up there")
+_GONE = Ended(
+    None, "attempt_ended", "its attempt ended, or the step was killed or abandoned on its node"
+)
 _LEASED_GRACE_S = 2.0  # A lease allows little time after its end.
 _turn_to_start = asyncio.Lock()
 

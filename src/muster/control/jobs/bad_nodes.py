@@ -147,7 +147,7 @@ def _testify(cluster: Cluster, job: LiveJob, name: str, good: str, *, never_ran:
         words = f"{record.full_name} ({cause}; it then {deed} on {good})"
         if record.id not in node.evidence:
             cluster.events.of_node_and_job(
-                name, record, "kept_away", "failures", f"{name} is bad for {words}"
+                name, record, "kept_away", "failures", f"{name} is now avoided by {words}"
             )
         node.evidence[record.id] = Evidence(
             last.at, cluster.now, record.owner, job.latest.by_admin, never_ran, words

@@ -170,7 +170,7 @@ def restart(cluster: Cluster, reference: str, by: Caller) -> LiveJob:
     job = _live_service(cluster, reference, "restarted; see `muster requeue` and `muster trigger`")
     record = job.record
     if record.after:
-        words = f"{record.name} waits for other jobs, and its instances will be new after them"
+        words = f"{record.name} is waiting for the jobs in its `after`, and restarts then"
         raise Refused(Reason.DEPENDENCY, words)
     limits.check_may_add(cluster, record.owner, [job.spec])
     job.add_version(new := job.latest.but(number=max(job.versions) + 1))
@@ -203,7 +203,10 @@ def scale(cluster: Cluster, reference: str, count: int) -> LiveJob:
         words = f"{job.record.name} runs on every node that its placement allows"
         raise Refused("every_node", f"{words}; change that, and `muster apply` it")
     if (job.spec.has_own_volumes or job.latest.spec.has_own_volumes) and count > MAX_OWN_VOLUMES:
-        raise Refused("too_many", f"with a volume for each index, the most is {MAX_OWN_VOLUMES}")
+        raise Refused(
+            "too_many",
+            f"a job with a volume for each index can have a count of at most {MAX_OWN_VOLUMES}",
+        )
     job.record.next_count = None
     rollout.set_count(cluster, job, count)
     return job

@@ -14,7 +14,7 @@ STOP_MESSAGES = {
     Reason.STOPPED: "stopped on request",
     Reason.SCALED_DOWN: "the service was scaled down",
     Reason.REPLACED: "replaced by another version",
-    Reason.SURPLUS: "another attempt serves this instance",
+    Reason.SURPLUS: "a different attempt now runs this instance",
     Reason.DRAINED: "its node was drained",
     Reason.LEASE_ENDED: "its node lost touch with the server for longer than its lease",
 }

@@ -66,7 +66,7 @@ def obstacle(cluster: Cluster, job: LiveJob, index: int) -> Wait | None:
     if cluster.lack_of_room and not (instance and job.runs_until_stopped):
         return Wait(Reason.QUEUED, f"{cluster.lack_of_room}, so nothing new starts")
     if (instance is None or job.record.rerun_of) and job.at_parallel_limit:
-        return Wait(Reason.PARALLEL_LIMIT, f"{job.spec.parallel} run at a time")
+        return Wait(Reason.PARALLEL_LIMIT, f"{job.spec.parallel} run at a time (see `parallel`)")
     request = request_for(cluster, job, job.version_of(index), index)
     return request if isinstance(request, Wait) else None
 
@@ -83,9 +83,13 @@ def obstacle_to_job(cluster: Cluster, job: LiveJob) -> Wait | None:
     if record.restore_hold:
         if record.restore_hold == "restored":
             node = next(iter(cluster.recovery.awaited), "a node")
-            cause = f"the record was restored, and {node} has yet to say what it ran"
+            cause = (
+                f"the server's database was restored, and {node} has not yet reported what it ran"
+            )
         else:
-            cause = "the record has lost its latest changes, and this may have run or been stopped"
+            cause = (
+                "the server's database lost recent changes, so this may have run or been stopped"
+            )
         remedy = f"`muster release {record.name}` lets it start, and `muster stop` ends it"
         return Wait(Reason.HELD, f"{cause}; {remedy}")
     if record.on_hold:

@@ -120,7 +120,7 @@ def _rejection(
         return leader_terms.reject_later_mark(cluster, message.mark)
     if node is None:
         return None
-    taken = f"another agent is the node {name}. Stop that one, or use another --name."
+    taken = f"another agent is running as the node {name}. Stop that one, or use another --name."
     if known:
         is_clone = node.session and node.session.run_id != message.run_id
         return protocol.Rejection(protocol.NAME_BUSY, taken) if is_clone else None

@@ -57,8 +57,10 @@ def charge(cluster: Cluster, node: LiveNode, attempt_id: str, holding: Holding) 
     cluster.nodes.count_orphan(holding.job, 1)
     cluster.jobs.mark_named([holding.job])
     cluster.engine.charge(node.record.name, charge_for(grant), grant)
-    record_change(cluster, node, "orphan", f"{holding.job}[{holding.index}] is not in the record")
-    words = "it is not in the record; it is left running, and its resources are counted"
+    record_change(
+        cluster, node, "orphan", f"{holding.job}[{holding.index}] is not in the server's database"
+    )
+    words = "it is not in the server's database; it is left running, and its resources count"
     if attempt_id in node.record.written_off:
         words = "it was requeued while its node was silent, so this copy is being stopped"
     _tell(cluster, node, attempt_id, holding, "orphan_found", words)

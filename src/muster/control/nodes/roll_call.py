@@ -41,7 +41,7 @@ def report(cluster: Cluster, connection: int, message: protocol.Report) -> None:
                 continue
             if session.list_asked and attempt.seen not in (None, seen) and not seen.result:
                 node.repairs += 1
-                words = "the record now has what its node sees"
+                words = "the server's database was corrected to match its node's report"
                 cluster.events.of_attempt(job.record, attempt, "corrected", "roll_call", words)
             attempts.observe(cluster, attempt, seen)
         else:

@@ -32,6 +32,6 @@ def reject_later_mark(cluster: Cluster, mark: protocol.Mark) -> protocol.Rejecti
         cluster.batch.changes.put(Table.META, "highest_leader_heard_of", mark.leader)
     return protocol.Rejection(
         protocol.OLD_LEADER,
-        "this node has followed a later leader than this server. If that one is gone for good, "
+        "this node has seen a newer leader than this server. If that one is gone for good, "
         "restart this server.",
     )

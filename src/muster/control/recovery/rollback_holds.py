@@ -65,7 +65,7 @@ def stop_awaiting(cluster: Cluster, node: str) -> None:
                 job for job in cluster.jobs.values() if job.record.restore_hold == "restored"
             ]:
                 _set_hold(cluster, job, "")
-            words = "no node knows of anything since the backup, so work goes on"
+            words = "no node reports any change since the backup, so work goes on"
             cluster.events.of_node(None, "record_current", _CAUSE, words)
 
 
@@ -75,7 +75,7 @@ def on_rollback(cluster: Cluster, node: LiveNode, mark: protocol.Mark) -> None:
     # Otherwise it has been found already, and the operator may have answered.
     if mark.leader >= cluster.recovery.rollback_found_by.value:
         name = node.record.name
-        _hold_and_tell(cluster, name, f"{name} knows of changes that the record has lost")
+        _hold_and_tell(cluster, name, f"{name} reports changes that the server's database has lost")
 
 
 def on_lost_commits(cluster: Cluster, count: int) -> None:
@@ -149,7 +149,7 @@ def release(
     if untold and not force:
         raise Refused(
             "nodes_unheard",
-            f"{min(untold)} has yet to say what it runs, which may be {record.name}. Start its "
+            f"{min(untold)} has not yet reported, and may be running {record.name}. Start its "
             "agent, or give --force.",
         )
     running = cluster.nodes.orphans_named(record.name)

@@ -27,7 +27,10 @@ def once(
     """Plans and begins an operation, unless this id has one. `request` sums up who asked what."""
     if known := lookup(cluster, operation_id):
         if known.request != request:
-            raise Refused("id_in_use", f"the operation {operation_id} was another request")
+            raise Refused(
+                "id_in_use",
+                f"the operation id {operation_id} was already used for another request",
+            )
         return known
     operation = plan()
     operation.id, operation.request = operation_id, request
@@ -143,7 +146,9 @@ def abandon(cluster: Cluster, operation_id: str, user: str) -> Operation:
         node = cluster.nodes[operation.node]
         provider = node.provider(operation.provider)
         if provider and not (provider.problem or node.unreachable):
-            raise Refused("provider_alive", f"{provider.name} is there, and is still working on it")
+            raise Refused(
+                "provider_alive", f"{provider.name} is connected, and is still working on it"
+            )
         end(cluster, operation, "gone", "operator", f"{user} abandoned it")
         show_scheduler(cluster, node, "operation")
     return operation

@@ -29,7 +29,11 @@ def create_volume(
     usable = [(n, p, _free_bytes(n, p)) for n, p in disks if not p.problem]
     roomy = [disk for disk in usable if disk[2] >= size_bytes]
     if not roomy:
-        why = "no open node has a disk" if on is None else f"{on} has no disk"
+        why = (
+            "no node that takes new work has a disk for volumes"
+            if on is None
+            else f"{on} has no disk"
+        )
         why += " for volumes"
         if usable:
             most = about_size(max(0, *(free for _, _, free in usable)))
@@ -82,7 +86,7 @@ def reserve(
     node = cluster.nodes.find(name)
     provider = next((p for p in node.record.providers if Kind.RESERVE in p.kinds), None)
     if provider is None:
-        raise Refused("provider_down", f"{name} has not yet told of its resources")
+        raise Refused("provider_down", f"{name} has not yet reported its resources")
     pending = node.operations.values()
     if any(op.kind in provider.kinds and op.parameters.get("user") == user for op in pending):
         raise Refused("operation_pending", f"a change to {user}'s reservation on {name} is pending")
@@ -149,7 +153,7 @@ def _idle_place_of(cluster: Cluster, volume: Volume) -> tuple[LiveNode, Provider
     if node is None or provider is None or provider.problem:
         raise Refused(
             "provider_down",
-            f"the disk of {volume.name} is out of reach: {volume.problem or 'it is not made'}. "
+            f"the disk of {volume.name} is out of reach: {volume.problem or 'not yet made'}. "
             "`muster volume delete --force` would remove only its record.",
         )
     if busy := node.operations_on(volume.name):

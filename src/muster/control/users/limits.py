@@ -37,5 +37,5 @@ def check_may_add(cluster: Cluster, user: str, specs: Sequence[JobSpec]) -> None
         limit = f"{about_size(MOST_JOB_BYTES)} of unfinished jobs, as JSON"
     else:
         return
-    remedy = "Wait for some or stop them. One job with a `count` can stand for many"
+    remedy = "Wait for some or stop them, or submit one job with a `count` instead of many"
     raise Refused("too_many", f"{user} may have at most {limit}. {remedy}.")

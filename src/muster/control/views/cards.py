@@ -22,12 +22,12 @@ def waste_of(cluster: Cluster, attempt: Attempt) -> tuple[str, str] | None:
         share.milli < WHOLE_CARD
         and 0 < (due := size * share.milli // WHOLE_CARD) < use.memory_bytes
     ):
-        words = f"it takes {about_size(use.memory_bytes)} of its card's memory"
+        words = f"it takes {about_size(use.memory_bytes)} of its GPU's memory"
         return "gpu_over_share", f"{words}, and its share is {about_size(due)}"
     if use.idle_s >= IDLE_S:
         return (
             "gpu_idle",
-            f"its {'cards have' if others else 'card has'} been idle for {about_time(use.idle_s)}",
+            f"its {'GPUs have' if others else 'GPU has'} been idle for {about_time(use.idle_s)}",
         )
     return None
 

@@ -239,12 +239,14 @@ def _remark(cluster: Cluster, job: LiveJob, attempt: Attempt) -> str:
             words += f", or `muster forget {attempt.node}` if it is gone for good"
         return words
     if phase is Phase.LINGERING:
-        return "out of the endpoints, and about to be stopped"
+        return "removed from `muster endpoints`, and about to be stopped"
     if node.unreachable:
         return _absence(cluster, attempt.node)
     if attempt.stop_reason:
         grace, cause = job.versions[attempt.version].spec.grace, attempt.stop_message
-        return f"told to stop, and killed after {grace} if it has not" + (cause and f": {cause}")
+        return f"told to stop, and will be killed if it still runs after {grace}" + (
+            cause and f": {cause}"
+        )
     if phase is Phase.READY:
         return "waiting until all of its gang are ready"
     if attempt.node in cluster.nodes.draining and not job.runs_until_stopped:
@@ -292,12 +294,12 @@ def _trouble(cluster: Cluster, job: LiveJob, reader: Caller) -> tuple[str | None
 def _trouble_of_service(cluster: Cluster, job: Service, reader: Caller) -> Wait | None:
     record, rollout = job.record, job.record.rollout
     if record.stop_requested:
-        words = "the lease of an attempt on a forgotten node has yet to end"
+        words = "an attempt on a forgotten node may still run until its lease ends"
         return Wait(Reason.NODE_FORGOTTEN, words) if job.held_until else None
     if record.next_version:
         return Wait(Reason.DEPENDENCY, dependencies.in_words(cluster, job))
     if job.is_tied_to_nodes and not job.wanted_count:
-        return Wait(Reason.NEVER_FITS, "its placement allows no node that is open")
+        return Wait(Reason.NEVER_FITS, "its `placement` allows no node that takes new work")
     if record.rolled_back:
         quote = reader.sees(record, record.rolled_back_quote)
         return Wait(Reason.ROLLED_BACK, with_quote(record.rolled_back, quote))

@@ -100,7 +100,8 @@ def orphan_views(node: LiveNode) -> list[InstanceView]:
             node=name,
             pid=seen.pid,
             reason=Reason.ORPHAN,
-            message=f"not in the record; `muster roll-call {name} --stop-orphans` ends this orphan",
+            message="not in the server's database; "
+            f"`muster roll-call {name} --stop-orphans` ends this orphan",
             **grant_for_json(holding.grant),
             started_at=started_at,
         )

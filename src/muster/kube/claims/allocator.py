@@ -19,7 +19,7 @@ from muster.model.wording import counted
 MOST_DEVICES = 32  # In one claim's allocation. The API server refuses more.
 _MOST_TRIES = 2000
 _NO_MATCH = "free devices that do not meet all of its requests and constraints at once"
-_GAVE_UP = f"more ways to try its device requests than the {_MOST_TRIES:,} that Muster goes through"
+_GAVE_UP = f"too many combinations of devices to search (Muster tries {_MOST_TRIES:,})"
 
 
 class Choice(NamedTuple):

@@ -194,7 +194,7 @@ class Devices(Tracker):
         else:
             patch = {"status": {"allocation": promise.allocation, "reservedFor": consumers}}
         if all(consumer.uid != pod.metadata.uid for consumer in consumers):
-            return Progress(failure=f"{its} has as many users as a claim can")
+            return Progress(failure=f"{its} is already in use by the most pods that a claim allows")
         return Progress(f"{its} to be reserved", self._write(key, _path_of(key), claim, patch))
 
     def _consumers_with_placed(self, key: str) -> list[objects.Consumer]:

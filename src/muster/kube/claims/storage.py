@@ -164,7 +164,7 @@ class Storage:
         if storage_class is None or storage_class.provisioner in NO_PROVISIONER:
             return f"no free volume that suits its claim for {what}"
         if not reaches(allowed_by(storage_class), node):
-            return f"no place in the allowedTopologies of the class {wanted.class_name}"
+            return f"no match in the allowedTopologies of the class {wanted.class_name}"
         if storage_class.provisioner in self.reporting_drivers and not any(
             capacity.class_name == wanted.class_name and capacity.largest_bytes >= wanted.size_bytes
             for capacity in self._capacity_at.at(node)

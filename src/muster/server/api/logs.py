@@ -320,7 +320,7 @@ class _LogStream:
         while True:
             await asyncio.sleep(KEEP_ALIVE_S)
             if identify(self._request) is None:
-                raise ConnectionAbortedError("the reader's token no longer holds")
+                raise ConnectionAbortedError("your token was revoked, or has expired")
             await self._response.write(b"\n")
 
     async def _view(self) -> JobView:

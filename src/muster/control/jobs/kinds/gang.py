@@ -155,7 +155,9 @@ class Gang(LiveJob):
             if self.spec.head_only and attempt.index == 0 and is_first:
                 round.has_head_succeeded = True
                 for member in self._staying():
-                    stop_attempt(cluster, member, Reason.GANG_ENDED, "its gang's head has ended")
+                    stop_attempt(
+                        cluster, member, Reason.GANG_ENDED, "index 0 of its gang has ended"
+                    )
             self.succeeded_on.add(attempt.node)
             if round.succeeded == self.record.count:
                 bad_nodes.note_end(cluster, self, attempt, result, round.failed_on)

@@ -139,7 +139,7 @@ class Schedule(LiveJob):
         catch_up_s = CATCH_UP_S if self.spec.catch_up is None else self.spec.catch_up.seconds
         since = max(self.runs.settled_until, now - max(catch_up_s, _ON_TIME_S))
         if (due := self.timetable.first_after(since)) > now:
-            return "too_late", "the server was away for longer than its catch_up"
+            return "too_late", "the server was down for longer than the schedule's `catch_up`"
         if going := self._run_in_the_way(cluster):
             return "overlap", f"{going} was still going"
         self._is_run_late = due <= cluster.started_at + cluster.clock_set_by_s

@@ -161,7 +161,7 @@ def _hold(view: ClusterView, gang: Gang, waiting: list[Pod], hindrances: dict[Po
         return Held(GANG_NOT_READY, f"{_its(gang)} waits for {member.name}: {words}")
     more = counted(gang.missing(members), "more member")
     if tasks := gang.group.short_tasks(member.task for member in members):
-        more += f", among them of the task {tasks[0]},"
+        more += f", including some for the task {tasks[0]},"
     words = f"{_its(gang)} needs {more} with the schedulerName {view.settings.name}"
     return Held(GANG_NOT_READY, f"{words} before any can start")
 
