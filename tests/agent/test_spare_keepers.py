@@ -82,3 +82,21 @@ def test_a_launch_of_any_length_arrives_whole(tmp_path):
     with closing(Keepers(tmp_path)) as keepers:
         for length in range(MOST_REQUEST_BYTES - 1500, MOST_REQUEST_BYTES + 500, 250):
             assert keepers.run("echo ${#LONG}", env={b"LONG": b"x" * length})[1] == str(length)
+
+
+def test_a_keeper_has_no_trace_of_an_earlier_attempts_secret(tmp_path):
+    with closing(Keepers(tmp_path)) as keepers:
+        secret = os.urandom(300).hex().encode()
+        used, *_ = keepers.run("true", env={b"KEY": secret}, has_secrets=True)
+        eventually(lambda: not psutil.pid_exists(used))
+        assert not select.select([keepers._offers], (), (), 0)[0], "it offered itself as a spare"
+        # Every new keeper begins as a copy of the forker.
+        assert not any(secret[200:400] in part for part in memory_of(keepers._process.pid))
+
+
+def memory_of(pid):
+    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+        for region in psutil.Process(pid).memory_maps(grouped=False):
+            if region.perms.startswith("rw"):
+                start, end = (int(address, 16) for address in region.addr.split("-"))
+                yield os.pread(memory.fileno(), end - start, start)

@@ -1,12 +1,12 @@
 """The bare interpreter that forks keepers. It ends with its agent.
 
-A request is a message on the socket that is its standard input. Its data is the `Launch`, or one
-byte if that is too long, and then the first of its descriptors is a file that holds it. The others
-are the `status` file, the keeper's ends of `news` and `control`, and any `Keeper.extras`.
+A request is a message on the socket that is its standard input. Its data is one byte, and its first
+descriptor is a file that holds the `Launch`, which only the new keeper reads. The others are the
+`status` file, the keeper's ends of `news` and `control`, and any `Keeper.extras`.
 
 A fork costs more than a short task does. So a keeper whose attempt was short closes all that it
 held, and becomes a *spare*: it offers the agent a socket of its own, on the forker's standard
-output, and waits a moment for another request there.
+output, and waits a moment for another request there. That has the `Launch` as its data.
 """
 
 import _socket  # The `socket` module would add a megabyte for one call.
@@ -55,7 +55,7 @@ def main() -> None:
             if os.fork() == 0:
                 _live(requests, data, descriptors)
         except OSError as error:
-            status.note_no_start(descriptors[len(data) == 1], error)
+            status.note_no_start(descriptors[1], error)
         for descriptor in descriptors:
             os.close(descriptor)
 
@@ -81,7 +81,6 @@ def _live(requests: _socket.socket, data: bytes, descriptors: list[int]) -> None
                 break
             signal.set_wakeup_fd(-1)
             os.closerange(_OFFERS + 1, _MOST_DESCRIPTORS)
-            data = b""  # Its environment may hold secrets.
             data, descriptors = _wait_as_spare()
             if not descriptors:
                 break

@@ -14,7 +14,7 @@ from muster.steps import runner
 # The system call's numbers, since the C library has no wrapper for it.
 _SET_MEMPOLICY = {"x86_64": 238, "aarch64": 237, "riscv64": 237, "ppc64le": 261, "ppc64": 261}
 _MPOL_BIND = 2
-MOST_REQUEST_BYTES = 16_384  # A longer `Launch` travels in a file.
+MOST_REQUEST_BYTES = 16_384  # A longer `Launch` goes to a new keeper, and not to a spare.
 _SIDE_LOG_CAP_BYTES = 1024 * 1024
 
 
@@ -50,6 +50,7 @@ class Launch:
         warning: tuple[int, float] | None = None,
         is_rehearsal: bool = False,
         runs_step: bool = False,
+        has_secrets: bool = False,
     ) -> None:
         self.directory = directory
         self.argv = argv
@@ -77,15 +78,17 @@ class Launch:
         self.warning = warning  # A signal, and how long before its time limit it gets that.
         self.is_rehearsal = is_rehearsal  # It takes each step but the `exec`, and exits with 0.
         self.runs_step = runs_step  # In place of `argv`, it becomes the runner of a job's step.
+        self.has_secrets = has_secrets  # Or a token, in `env`.
 
     @property
     def may_share_keeper(self) -> bool:
         """Whether its keeper may have served other attempts before it, and serve more after.
 
         A step's runner and a log file's writer stay copies of the keeper, and run as the user. They
-        must not have what another's attempt has left in freed memory.
+        must not have what another's attempt has left in freed memory, and secrets must not be left
+        there.
         """
-        return not (self.runs_step or self.log_file)
+        return not (self.runs_step or self.log_file or self.has_secrets)
 
     def make_side_command(self, name: str) -> None:
         """Takes away what only the attempt's own command has, and moves to a directory below."""

@@ -380,6 +380,7 @@ class RunningAttempt:
             log_file=self.order.log_file.encode() if self.order.log_file else None,
             input=(input.tty, input.reconnect_s) if input else None,
             warning=warning and (int(signal.Signals[f"SIG{warning[0]}"]), warning[1]),
+            has_secrets=bool(self.order.secrets or self.order.token),
         )
 
     async def _watch_health(self) -> None:

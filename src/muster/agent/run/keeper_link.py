@@ -8,7 +8,6 @@ import os
 import socket
 import subprocess
 import sys
-import tempfile
 from collections.abc import Collection
 from pathlib import Path
 
@@ -17,6 +16,7 @@ from muster.agent import keeper
 from muster.agent.keeper import status
 from muster.agent.keeper.launch import MOST_REQUEST_BYTES, Launch
 from muster.errors import Refused
+from muster.processes import own
 
 _RETRY_S = 0.2
 _FORKER = (
@@ -41,17 +41,13 @@ class Forker:
             os.mkdir(launch.directory, 0o700)
         data, ours = marshal.dumps(vars(launch)), list[int]()
         try:
-            if len(data) > MOST_REQUEST_BYTES:
-                with tempfile.TemporaryFile(dir=launch.directory) as file:
-                    file.write(data)
-                    ours.append(os.dup(file.fileno()))
-                data = b"."
             status_file = f"{launch.directory}/{keeper.STATUS}"
             ours.append(os.open(status_file, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600))
             for name in (keeper.NEWS, keeper.CONTROL, *[keeper.INPUT] * bool(launch.input)):
                 os.mkfifo(f"{launch.directory}/{name}", 0o600)
                 ours.append(os.open(f"{launch.directory}/{name}", os.O_RDWR | os.O_NONBLOCK))
-            if not (launch.may_share_keeper and self._ask_spare(data, [*ours, *extras])):
+            suits_spare = launch.may_share_keeper and len(data) <= MOST_REQUEST_BYTES
+            if not (suits_spare and self._ask_spare(data, [*ours, *extras])):
                 self._ask_forker(data, [*ours, *extras])
         finally:
             for descriptor in ours:
@@ -75,12 +71,17 @@ class Forker:
         return False
 
     def _ask_forker(self, data: bytes, descriptors: list[int]) -> None:
-        try:
-            socket.send_fds(self._requests, [data], descriptors)
-        except ConnectionError:
-            self.close()
-            self._start()
-            socket.send_fds(self._requests, [data], descriptors)
+        """Passes the launch in a file, since later keepers are copies of the forker's memory."""
+        with open(own.memory_file(), "wb") as file:
+            file.write(data)
+            file.flush()
+            request = ([b"."], [file.fileno(), *descriptors])
+            try:
+                socket.send_fds(self._requests, *request)
+            except ConnectionError:
+                self.close()
+                self._start()
+                socket.send_fds(self._requests, *request)
 
     def _start(self) -> None:
         self._requests, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
