@@ -95,6 +95,17 @@ def test_a_slurm_job_is_shared_evenly_among_its_nodes(save):
     assert (second.size, second.limit_s, second.logged_wait_s) == (Size(1, 0, 1), None, 5400)
 
 
+def test_nodes_are_counted_from_their_list_if_no_column_has_their_number(save):
+    rows = f"JobID|Submit|Elapsed|NCPUS|NodeList\n1|{DAY}10:00:00|01:00:00|64|n[1-4]\n"
+    (job,) = files.read_trace(save(rows)).jobs
+    assert (job.instances, job.size) == (4, Size(16, 0, 0))
+
+
+def test_an_swf_job_that_asks_for_no_processors_has_those_it_was_given(save):
+    (job,) = files.read_trace(save("1 0 0 100 4 -1 -1 0 200 -1 1 7")).jobs
+    assert job.instances == 4
+
+
 def test_more_nodes_shorten_the_waits(run, tmp_path):
     assert times(report(run, SACCT, "--nodes", 3))[1] == ("8_3", 1800, 1800)
     nodes = "{kind: node, name: big, count: 2, resources: {cpu: 64, memory: 512G, gpu: 8}}"
@@ -117,11 +128,12 @@ def test_the_table_and_the_chart(run):
         (gzip.compress(SWF.encode())[:-9], "cut short"),
         (SWF.encode("utf-16"), "not UTF-8 text"),
         (b"JobID|User\n1|ann\n", "no column for"),
+        (b"JobID|Submit|End|NCPUS\n", "no column for Start or Elapsed"),
         (b"       JobID    JobName\n------------ ----------\n", "not separated by |"),
         (b"1 " * 2**17, "a line is longer"),
         (b"1 nan 0 1 1 -1 -1 1 1 -1 1 1", "out of range"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_what_is_not_a_trace_is_refused_with_the_cause(save, data, words):
     with pytest.raises(BadInput) as refusal:

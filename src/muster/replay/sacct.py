@@ -41,6 +41,8 @@ def read(header: str, lines: Iterable[str]) -> Trace:
     columns, trace, hosts = [name.lower() for name in names], Trace(), set[str]()
     if lacking := [title for title, each in _NEEDED.items() if not set(each) & set(columns)]:
         raise BadInput(f"it has no column for {'; '.join(lacking)}. Make it with: {COMMAND}")
+    if not {"start", "elapsed", "elapsedraw"} & set(columns):
+        raise BadInput(f"it has no column for Start or Elapsed. Make it with: {COMMAND}")
     for number, values in rows:
         if not any(values) or values == names:  # Several exports may have been joined.
             continue
@@ -100,7 +102,8 @@ def _job(row: Row) -> TraceJob | Skip:
 def _count_and_size(row: Row) -> tuple[int, Size] | None:
     """Its nodes, and an even part of what it had for each."""
     tres = dict(part.partition("=")[::2] for part in _first(row, "alloctres", "reqtres").split(","))
-    nodes = _number(tres.get("node") or _first(row, "nnodes", "allocnodes", "reqnodes") or "1")
+    stated = tres.get("node") or _first(row, "nnodes", "allocnodes", "reqnodes")
+    nodes = _number(stated) if stated else len(hostlists.expand(row.get("nodelist", ""))) or 1
     cpus = _number(tres.get("cpu") or _first(row, "ncpus", "alloccpus", "reqcpus") or str(nodes))
     if not (nodes and cpus):
         return None

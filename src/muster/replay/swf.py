@@ -38,7 +38,7 @@ def _job(fields: list[str]) -> TraceJob | Skip:
     ]
     if not all(abs(number) <= 2**63 for number in numbers) or not 0 <= submit_s <= LONGEST_S:
         raise ValueError("a number is out of range")
-    count = int(given if asked == -1 else asked)
+    count = int(asked if asked > 0 else given)
     if status in _PARTIAL_RUNS:
         return Skip.STEP
     if run_s <= 0:
