@@ -46,7 +46,7 @@ class Scheduling:
 
     def load_shares(self, records: Records) -> None:
         """Call it once all attempts are charged, so that they count for the time since the save."""
-        self.shares.recent = records.get(Table.META, "recent_use", dict[str, RecentUse]) or {}
+        self.shares.load(records.get(Table.META, "recent_use", dict[str, RecentUse]) or {})
 
     def save(self, *, work_changed: bool) -> None:
         """Saves shares soon after a change, so what is held now was held since the last save."""

@@ -1,8 +1,9 @@
 """The order of waiting work: by priority, and then by its owner's share, less a credit for waiting.
 
 The credit grows with the wait as a part of the job's own time limit, so short jobs earn it first.
-Only a *light* user earns any. That is why cutting work into short jobs wins no more of the cluster.
-The constants were chosen on the first half of the KTH-SP2 log.
+Only a user who has had no more than an equal part of the cluster earns any. That is why cutting
+work into short jobs wins no more of it. A job that has waited very long is *overdue*, and goes
+ahead of the rest by its age. The constants were chosen on the first half of the KTH-SP2 log.
 """
 
 from typing import NamedTuple
@@ -10,9 +11,10 @@ from typing import NamedTuple
 from muster.scheduler.queue.queue import QueueKey
 from muster.scheduler.queue.shares import Share
 
-MOST_CREDIT = 0.4  # A job has half of it once it has waited as long as its limit.
+MOST_CREDIT = 0.7  # A job has half of it once it has waited as long as its limit.
 OVERDUE_S = 30 * 3600.0  # Also what a longer limit, or none, counts as.
-_NEWCOMER, _OVERDUE = -2.0, -1.0
+_OLDEST_S = 96 * 3600.0  # Jobs that have waited longer are equally overdue, and go by share.
+_NEWCOMER, _OVERDUE = -3.0, -1.0
 _MOST_RECENT = 0.5
 _SLACK = 0.25
 _NEAR_S = 3600.0
@@ -28,13 +30,14 @@ class Rank(NamedTuple):
 
 def standing(share: Share, waiting_users: int, waited_s: float, longest_s: float) -> float:
     """Orders work of equal priority. Those who have never run anything come before all others."""
-    is_light = share.held * waiting_users < 1 and share.recent <= _MOST_RECENT
-    if not is_light:
+    parts_held = share.held * waiting_users  # 1 is an equal part of the cluster.
+    if parts_held >= 1 or share.recent > _MOST_RECENT:
         return share.mean
     base = share.mean or _NEWCOMER
-    if waited_s >= OVERDUE_S:
-        return _OVERDUE + min(base, 0)
-    if waited_s <= 0:
+    # On a cluster that is always behind, every job is overdue. Shares must still decide there.
+    if waited_s >= OVERDUE_S and parts_held < 0.5:
+        return _OVERDUE - min(waited_s / _OLDEST_S, 1) + min(base, base * 1e-9)
+    if waited_s <= 0 or share.recent * waiting_users > share.recent_of_all:
         return base
     return base - MOST_CREDIT * waited_s / (waited_s + min(longest_s, OVERDUE_S))
 

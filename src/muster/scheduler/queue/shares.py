@@ -24,6 +24,7 @@ class Share(NamedTuple):
     mean: float  # Of the other two. This is "the user's share".
     held: float
     recent: float
+    recent_of_all: float  # All users' recent use together.
 
 
 def use_of(grant: Grant) -> Use:
@@ -38,21 +39,24 @@ class Shares:
         self._table = table
         self._totals, self._totals_as_of = [1] * len(RESOURCES), -1
         self._shares: dict[str, tuple[float, Share]] = {}  # With the time that each is of.
+        self._held_by_all = NOTHING
+        self._recent_of_all: RecentUse | None = None  # Summed when it is first needed.
+
+    def load(self, recent: dict[str, RecentUse]) -> None:
+        self.recent, self._recent_of_all = recent, None
 
     def charge(self, user: str, use: Use, sign: int, now: float) -> None:
         self.recent_of(user, now)
-        cpu, memory, gpu = self.held.get(user, NOTHING)
-        self.held[user] = (cpu + sign * use[0], memory + sign * use[1], gpu + sign * use[2])
+        if self._recent_of_all:
+            _bring_up_to(now, self._recent_of_all, self._held_by_all)
+        self.held[user] = _plus(self.held.get(user, NOTHING), use, sign)
+        self._held_by_all = _plus(self._held_by_all, use, sign)
         self._shares.pop(user, None)
 
     def recent_of(self, user: str, now: float) -> RecentUse:
         """Brings the user's recent use up to `now`, and returns it."""
         recent = self.recent.get(user) or self.recent.setdefault(user, RecentUse(now, [0, 0, 0]))
-        if now != recent.as_of:
-            kept = 0.5 ** (max(now - recent.as_of, 0) / HALF_LIFE_S)
-            pairs = zip(recent.amounts, self.held.get(user, NOTHING), strict=True)
-            recent.as_of = now
-            recent.amounts = [then * kept + held * (1 - kept) for then, held in pairs]
+        _bring_up_to(now, recent, self.held.get(user, NOTHING))
         return recent
 
     def of(self, user: str, now: float) -> Share:
@@ -64,6 +68,26 @@ class Shares:
         if self._shares.get(user, (None,))[0] != now:
             held = list(map(truediv, self.held.get(user, NOTHING), self._totals))
             recent = list(map(truediv, self.recent_of(user, now).amounts, self._totals))
-            share = Share(max(map(add, held, recent)) / 2, max(held), max(recent))
+            of_all = max(map(truediv, self._all_recent(now).amounts, self._totals))
+            share = Share(max(map(add, held, recent)) / 2, max(held), max(recent), of_all)
             self._shares[user] = (now, share)
         return self._shares[user][1]
+
+    def _all_recent(self, now: float) -> RecentUse:
+        if self._recent_of_all is None:
+            each = [self.recent_of(user, now).amounts for user in self.recent]
+            self._recent_of_all = RecentUse(now, list(map(sum, zip(NOTHING, *each, strict=True))))
+        _bring_up_to(now, self._recent_of_all, self._held_by_all)
+        return self._recent_of_all
+
+
+def _plus(held: Use, use: Use, sign: int) -> Use:
+    return held[0] + sign * use[0], held[1] + sign * use[1], held[2] + sign * use[2]
+
+
+def _bring_up_to(now: float, recent: RecentUse, held: Use) -> None:
+    if now != recent.as_of:
+        kept = 0.5 ** (max(now - recent.as_of, 0) / HALF_LIFE_S)
+        pairs = zip(recent.amounts, held, strict=True)
+        recent.as_of = now
+        recent.amounts = [then * kept + amount * (1 - kept) for then, amount in pairs]
