@@ -327,6 +327,7 @@ class Job(Struct, omit_defaults=True):
     totals: Totals = Totals()  # Of those that have ended.
     runs: Runs | None = None  # Of a schedule.
     submitted_by: str | None = None  # Its schedule's `full_name`.
+    freed_at: float = 0.0  # When a hold or a dependency last stopped keeping it out of the queue.
 
     def __post_init__(self) -> None:
         lift_quote(self, "rolled_back", "rolled_back_quote")

@@ -36,7 +36,7 @@ def lift_hold(cluster: Cluster, job: LiveJob, by: Caller) -> None:
         raise Refused("not_held", f"{job.record.name} is not held")
     if job.record.on_hold == "admin" and not by.admin:
         raise Forbidden(f"an admin has put {job.record.name} on hold, and only one can release it")
-    job.record.on_hold = ""
+    job.record.on_hold, job.record.freed_at = "", cluster.now
     cluster.jobs.mark(job)
 
 

@@ -118,6 +118,7 @@ def pass_on_start(cluster: Cluster, started: LiveJob) -> None:
     for job in list(started.dependents.values()):
         if job.record.conditions.get(job_id) == "started":
             job.record.after.remove(job_id)
+            job.record.freed_at = cluster.now
             del job.record.conditions[job_id], started.dependents[job.record.id]
             cluster.jobs.mark(job)
 
@@ -127,6 +128,7 @@ def pass_on_result(cluster: Cluster, ended: LiveJob) -> None:
     _unbind(cluster, ended)
     for job in ended.dependents.values():
         job.record.after.remove(ended.record.id)
+        job.record.freed_at = cluster.now
         if is_unmet(ended, job.record.conditions.pop(ended.record.id, "succeeded")):
             _fail(cluster, job, ended)
         cluster.jobs.mark(job)

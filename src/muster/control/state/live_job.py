@@ -127,7 +127,9 @@ class LiveJob(ABC):
         spec = self.versions[version].spec
         own = index if spec.has_own_volumes else -1
         priority = MAX_PRIORITY + 1 if self.goes_first(version, own) else spec.priority
-        return QueueKey(-priority, self.record.id, version, own, self.record.created_at)
+        not_before = spec.not_before.seconds if spec.not_before else 0
+        since = max(self.record.created_at, self.record.freed_at, not_before)
+        return QueueKey(-priority, self.record.id, version, own, since)
 
     def volume_names(self) -> set[str]:
         """Those that it holds or may yet ask for."""

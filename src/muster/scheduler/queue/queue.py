@@ -18,7 +18,7 @@ class QueueKey(NamedTuple):
     job_id: str  # It sorts by age.
     version: int = 0
     instance: int = -1  # An index, if it is for just one.
-    since: float = 0.0  # When it was submitted.
+    since: float = 0.0  # From when it could have started, had there been room.
 
 
 class Queue(Generic[Class]):
