@@ -111,9 +111,8 @@ def kept_for_earlier(cluster: Cluster, waiting: QueueClass, asked: list[int]) ->
         return ""
     held = cluster.scheduling.shares.held.get(user, NOTHING)
     limits = [quota.limits.get(name, float("inf")) for name in RESOURCES]
-    for other in queue.front_of(user):
-        theirs, wait = queue.head_of(other), queue.asleep.get(other)
-        if theirs and theirs < ours and wait and wait.reason == Reason.QUOTA and not other.service:
+    for other in queue.over_quota(user):
+        if (theirs := queue.head_of(other)) and theirs < ours and not other.service:
             wanted = asked_by(other.request, other.together)
             amounts = zip(asked, wanted, held, limits, strict=True)
             if any(a and w and h + w > most for a, w, h, most in amounts):

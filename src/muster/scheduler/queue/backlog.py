@@ -1,8 +1,9 @@
 """Keeps the cost of a change small for a user who has thousands of different classes waiting.
 
 The user's classes are kept in queue order. The first few are the *front*, which every change looks
-at. The rest are searched by their amounts, in one pass over arrays, and tried one at a time, the
-least recently tried first. Tries that start nothing are limited to so many a second.
+at. The rest are searched by their amounts, in one pass over arrays, and tried one at a time, in
+order. Tries that start nothing are limited to so many a second. When they run short, the least
+recently tried goes first, so that classes which never start cannot hide those behind them.
 """
 
 from array import array
@@ -81,7 +82,9 @@ class Backlog(Generic[Class]):
         for amounts, most in zip(self._amounts, most_free, strict=True):
             is_wanted &= np.frombuffer(amounts, np.int64) <= most
         if is_wanted.any():
-            self.on_trial = self.classes[np.where(is_wanted, slept_at, _AWAKE).argmin()]
+            in_order = self._tries > _TRIES_AT_ONCE / 2
+            turns = ~is_wanted if in_order else np.where(is_wanted, slept_at, _AWAKE)
+            self.on_trial = self.classes[turns.argmin()]
         return self.on_trial
 
     def watched(self, now: float) -> list[Class]:

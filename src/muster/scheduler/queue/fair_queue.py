@@ -1,9 +1,11 @@
 """Whose turn it is, among all users' waiting work. `order` has the rule."""
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from muster.model.request import Request
+from muster.model.states import Reason
 from muster.scheduler.queue.backlog import FRONT, Backlog
 from muster.scheduler.queue.order import Rank, standing
 from muster.scheduler.queue.queue import Queue, QueueKey
@@ -38,6 +40,7 @@ class FairQueue:
         self._backlogs: dict[str, Backlog[QueueClass]] = {}
         self._awake: dict[str, Queue[QueueClass]] = {}  # Those that may have something awake.
         self._best: dict[str, tuple[object, tuple[QueueKey, QueueClass]]] = {}
+        self._over_quota: dict[str, dict[QueueClass, None]] = {}  # Asleep for that reason.
         self._changes = 0  # That may have helped a sleeper.
         self.asleep: dict[QueueClass, Wait | None] = {}
         self.unsearched: dict[str, Backlog[QueueClass]] = {}  # Since the last change.
@@ -62,7 +65,7 @@ class FairQueue:
             line = self._lines[user]
             line.discard(key)
             if line.head_of(queue_class) is None:
-                self.asleep.pop(queue_class, None)
+                self._forget_sleep(queue_class)
             if line:
                 self._file(queue_class)
             else:
@@ -71,6 +74,7 @@ class FairQueue:
                     self._backlogs,
                     self._awake,
                     self._best,
+                    self._over_quota,
                     self.unsearched,
                 ):
                     by_user.pop(user, None)
@@ -123,6 +127,13 @@ class FairQueue:
         """The user's oldest classes. Only these are sure to be woken by the first change."""
         return self._backlogs[user].front if user in self._backlogs else []
 
+    def over_quota(self, user: str) -> list[QueueClass]:
+        """A bounded number of the classes that wait for the user's quota, the oldest among them."""
+        waiting = self._over_quota.get(user, {})
+        return [each for each in self.front_of(user) if each in waiting] + list(
+            islice(waiting, FRONT)
+        )
+
     def sleepers(self) -> Iterator[tuple[Rank, QueueClass]]:
         """A bounded number for each user. Over time, it gives them all."""
         for user, backlog in self._backlogs.items():
@@ -131,7 +142,10 @@ class FairQueue:
                     yield self.rank(key, each), each
 
     def sleep(self, queue_class: QueueClass, wait: Wait | None = None) -> None:
+        self._forget_sleep(queue_class)
         self.asleep[queue_class] = wait
+        if wait and wait.reason == Reason.QUOTA:
+            self._over_quota.setdefault(queue_class.user, {})[queue_class] = None
         self._lines[queue_class.user].sleep(queue_class)
         self._backlogs[queue_class.user].note_sleep(queue_class, self._changes)
 
@@ -145,6 +159,8 @@ class FairQueue:
         looked_at = list(also)
         for user, backlog in self._backlogs.items():
             looked_at += backlog.front
+            if user in self._over_quota:
+                looked_at += islice(self._over_quota[user], FRONT)
             if len(backlog.classes) > FRONT:
                 self.unsearched[user] = backlog
         for each in looked_at:
@@ -176,6 +192,10 @@ class FairQueue:
 
     def _wake(self, queue_class: QueueClass) -> None:
         if queue_class in self.asleep:
-            del self.asleep[queue_class]
+            self._forget_sleep(queue_class)
             self._awake[queue_class.user] = self._lines[queue_class.user]
             self._lines[queue_class.user].wake_one(queue_class)
+
+    def _forget_sleep(self, queue_class: QueueClass) -> None:
+        if (wait := self.asleep.pop(queue_class, None)) and wait.reason == Reason.QUOTA:
+            del self._over_quota[queue_class.user][queue_class]
