@@ -1,13 +1,16 @@
 """The order of the queue over time: credit for waiting, slack, long lines and expected starts."""
 
+from datetime import UTC, datetime
+
 import pytest
 
+from muster.control.jobs import changes, commands
 from muster.control.users.access import Caller
 from muster.documents.node import read_node_description
 from muster.replay.run import Replay
 from muster.replay.trace import TraceJob
 from muster.scheduler.queue.backlog import FRONT
-from tests.control.test_queue import ANN, BOB, cpu, set_quota, states, turn
+from tests.control.test_queue import ANN, BOB, ME, cpu, set_quota, states, turn
 
 HOUR = 3600
 
@@ -106,3 +109,79 @@ def test_a_long_line_of_different_jobs_all_run_in_order(world):
     for name in names:
         world.end(*world.attempts(name))
     assert set(states(world, *names)) == {"succeeded"}
+
+
+def test_a_long_line_keeps_its_order_when_the_front_can_never_start(world):
+    world.run("blocker", kind="service", **cpu(4))  # No room is reserved behind a service.
+    world.apply(*({"name": f"huge{n}"} | cpu(1, memory=f"{100 + n}Gi") for n in range(FRONT)))
+    world.run("picky", **cpu(3))
+    world.run("later", **cpu(4, memory="1Mi"))
+    world.add_node("b", cpu=3, taints=["other"])  # This has only `picky` tried again.
+    world.settle()
+    world.ask(commands.stop, "blocker")
+    world.settle()
+    for attempt in world.attempts("blocker"):
+        world.end(attempt)
+    assert states(world, "picky", "later") == ["running", "pending"]
+
+
+def test_a_quota_is_kept_for_a_large_job_far_down_the_line(world):
+    set_quota(world, "ann", cpu=2000)
+    never = ({"name": f"huge{n}"} | cpu(0.1, memory=f"{100 + n}Gi") for n in range(FRONT))
+    world.apply(*never, by=ANN)
+    world.run("first", by=ANN)
+    world.run("large", by=ANN, **cpu(2))
+    world.run("small", by=ANN, count=10)
+    assert states(world, "large", "small") == ["pending", "pending"]
+    world.end(*world.attempts("first"))
+    assert states(world, "large", "small") == ["running", "pending"]
+
+
+def test_shares_decide_on_a_cluster_where_every_job_is_overdue():
+    jobs = [job(f"a{n}", "early", 0, 4) for n in range(400)]
+    jobs += [job(f"b{u}-{n}", f"late{u}", 1, 4) for n in range(160) for u in range(2)]
+    owners = [name[0] for name, at in starts_of(jobs, 4).items() if 40 * HOUR < at < 200 * HOUR]
+    assert owners.count("a") / len(owners) == pytest.approx(1 / 3, abs=0.03)
+
+
+def test_short_jobs_win_no_more_than_an_equal_part_among_many_users():
+    users, nodes, span_h = 6, 8, 28
+    jobs = [job(f"w{u}-{n}", f"whole{u}", 0, 4) for n in range(30) for u in range(users - 1)]
+    jobs += [job(f"c{n}", "cut", 0, 0.25) for n in range(800)]
+    starts = starts_of(jobs, nodes)
+    used_h = sum(0.25 for name, at in starts.items() if name[0] == "c" and at < span_h * HOUR)
+    assert used_h / (nodes * span_h) < 1.1 / users
+
+
+@pytest.mark.parametrize("kept_by", ["hold", "dependency", "not_before"])
+def test_time_out_of_the_queue_earns_no_credit(world, kept_by):
+    world.run("blocker", **cpu(4))
+    later = datetime.fromtimestamp(world.time + 40 * HOUR, UTC).isoformat()
+    keys = {"dependency": {"after": ["blocker"]}, "not_before": {"not_before": later}}
+    world.run("kept", **keys.get(kept_by, {}), **cpu(4))
+    if kept_by == "hold":
+        world.ask(changes.hold, "kept", ME)
+    world.advance(40 * HOUR)
+    world.run("next", priority=1, **cpu(4))
+    world.end(*world.attempts("blocker"))
+    if kept_by == "hold":
+        world.request("release", lambda c: changes.lift_hold(c, c.jobs.find("kept"), ME), "kept")
+    (key,) = world.cluster.jobs.find("kept").queue_keys
+    assert world.cluster.now - key.since < 60
+
+
+def test_an_expected_start_allows_for_all_of_a_large_array(world):
+    world.add_node("b", cpu=196)
+    timed = {"time": "1h", "grace": "0s"}
+    world.run("array", count=1200, **timed)
+    world.run("last", **timed)
+    assert starts_in_h(world, "last") == pytest.approx(6, abs=0.1)
+
+
+def test_a_job_that_waits_for_its_quota_delays_no_other_users_expected_start(world):
+    set_quota(world, "ann", cpu=1000)
+    world.run("hers", by=ANN, time="50h", grace="0s")
+    world.run("filler", time="1h", grace="0s", **cpu(3))
+    world.run("held-back", by=ANN, time="1h", priority=1)
+    world.run("his", by=BOB, time="1h", **cpu(3))
+    assert starts_in_h(world, "his") == 1

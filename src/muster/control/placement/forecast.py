@@ -6,6 +6,9 @@ from functools import partial
 from itertools import islice
 from operator import itemgetter
 
+import numpy as np
+from numpy.typing import NDArray
+
 from muster.control.placement.preemption import count_under
 from muster.control.placement.room import (
     endings_on,
@@ -17,16 +20,17 @@ from muster.control.placement.room import (
 from muster.control.state.cluster import Cluster
 from muster.control.users import quotas
 from muster.model.node import REVOCABLE
+from muster.model.request import Request
 from muster.scheduler import domains
 from muster.scheduler.queue import backfill
 from muster.scheduler.queue.backfill import MOST_NODES_TRIED, BackfillReservation
 from muster.scheduler.queue.fair_queue import NO_LIMIT, QueueClass
-from muster.scheduler.queue.openings import Amounts, Ending, Opening, Slot, earliest, openings
+from muster.scheduler.queue.openings import Amounts, Ending, Opening, earliest, openings
 from muster.scheduler.queue.order import slack_s
 from muster.scheduler.queue.queue import QueueKey
 from muster.scheduler.queue.shares import NOTHING, RESOURCES
 
-_MOST_BOOKED = 64  # Instances of one array. Each of these then stands for a row of them.
+_MOST_BOOKED = 64  # Instances of one array, or groups of them.
 _MOST_UNDER_QUOTA = 5000  # Attempts that are gone through.
 
 
@@ -70,15 +74,19 @@ def expected_start(cluster: Cluster, line: Sequence[tuple[QueueKey, QueueClass]]
     """
     schedule, (last_key, last) = _Schedule(cluster), line[-1]
     for key, waiting in line[:-1]:
-        count = waiting.together
-        rounds = 1.0
-        if not cluster.jobs[key.job_id].starts_together:
-            count = count_under(cluster.jobs[key.job_id], key)
-            # Another user's array soon raises their share, and so does not all go first.
-            if waiting.user == last.user or key.precedence < last_key.precedence:
-                rounds = max(count / _MOST_BOOKED, 1)
-        schedule.book(waiting, min(count // waiting.together, _MOST_BOOKED), rounds)
-    return schedule.book(last, 1, 1)
+        job = cluster.jobs[key.job_id]
+        count = 1 if job.starts_together else count_under(job, key)
+        # Another user's array soon raises their share, and so does not all go first.
+        all_go_first = waiting.user == last.user or key.precedence < last_key.precedence
+        if count > _MOST_BOOKED and all_go_first:
+            schedule.book_array(waiting, count)
+        else:
+            schedule.book(waiting, [waiting.together] * min(count, _MOST_BOOKED))
+    return schedule.book(last, [last.together])
+
+
+def _places(found: Iterable[Opening]) -> int:
+    return sum(count for at, count in found if at < NO_LIMIT)
 
 
 class _Future:
@@ -106,39 +114,64 @@ class _Schedule:
         self._cluster, self._booked = cluster, 0
         self._nodes: dict[str, _Future] = {}
         self._quotas: dict[str, _Future] = {}
+        self._room: dict[Request, NDArray[np.int64]] = {}  # On each node, if it were empty.
 
-    def book(self, waiting: QueueClass, starts: int, rounds: float) -> float:
-        """Books so many starts of a class, and returns the time of the last."""
-        engine, asked, count = self._cluster.engine, waiting.request.shape.amounts, waiting.together
-        barred = set(waiting.avoid)
-        ways = domains.ways_to_bar(engine, waiting.request, count, barred)[:4]
-        most = count + min(self._booked + starts, MOST_NODES_TRIED) + 16
-        at_most = engine.room_by_row(waiting.request, if_empty=True).clip(0, count)
-        rows, start_at = engine.table.rows, NO_LIMIT
-
-        def openings_of(nodes: Iterable[str]) -> dict[str, list[Opening]]:
-            return {n: self._node(n).openings(asked, at_most.item(rows[n])) for n in nodes}
-
-        choices = [openings_of(backfill.nearest_nodes(engine, waiting, way, most)) for way in ways]
-        for _ in range(starts):
-            slots = [earliest(choice, count, self._cluster.now) for choice in choices]
+    def book(self, waiting: QueueClass, groups: list[int], rounds: float = 1) -> float:
+        """Books groups of instances, each to start at once, and returns the last one's start."""
+        asked, now = waiting.request.shape.amounts, self._cluster.now
+        quota, start_at = self._quota(waiting.user), NO_LIMIT
+        choices = [
+            self._openings(waiting, nodes, groups[0])
+            for nodes in self._choices_of_nodes(waiting, sum(groups))
+        ]
+        for count in groups:
+            slots = [earliest(choice, count, now) for choice in choices]
             slot = min(filter(None, slots), key=itemgetter(0), default=None)
-            quota = self._quota(waiting.user)
-            allowed = earliest({"": quota.openings(asked, count)}, count, self._cluster.now)
+            allowed = earliest({"": quota.openings(asked, count)}, count, now)
             if not (slot and allowed):
                 return NO_LIMIT
             start_at = max(slot.start_at, allowed.start_at)
-            self._take(waiting, slot, start_at + waiting.longest_s * rounds)
+            until = start_at + waiting.longest_s * rounds
+            quota.book(asked, count, until)
+            if allowed.start_at > slot.start_at:  # While it waits for quota, others have the nodes.
+                continue
+            for node, each in slot.counts.items():
+                self._node(node).book(asked, each, until)
+            self._booked += count
             for choice in choices:
-                choice.update(openings_of(choice.keys() & slot.counts.keys()))
+                choice.update(self._openings(waiting, choice.keys() & slot.counts, groups[0]))
         return start_at
 
-    def _take(self, waiting: QueueClass, slot: Slot, until: float) -> None:
-        asked = waiting.request.shape.amounts
-        self._quota(waiting.user).book(asked, waiting.together, until)
-        for node, count in slot.counts.items():
-            self._node(node).book(asked, count, until)
-        self._booked += waiting.together
+    def book_array(self, waiting: QueueClass, count: int) -> None:
+        """Books all the room that a large array can use, for as many rounds as it needs there."""
+        engine, asked = self._cluster.engine, waiting.request.shape.amounts
+        nodes = next(iter(self._choices_of_nodes(waiting, count)), [])
+        places = sum(_places(each) for each in self._openings(waiting, nodes, count).values())
+        allowed = _places(self._quota(waiting.user).openings(asked, count))
+        if not (booked := min(count, places, allowed)):
+            return
+        # Only some nodes are looked at. The others are taken to be like them.
+        room = engine.room_by_row(waiting.request, if_empty=True).clip(0, count)
+        width = places * room.sum() / sum(room.item(engine.table.rows[node]) for node in nodes)
+        size = -(-booked // _MOST_BOOKED)
+        groups = [min(size, booked - done) for done in range(0, booked, size)]
+        self.book(waiting, groups, rounds=max(count / min(width, allowed), 1))
+
+    def _choices_of_nodes(self, waiting: QueueClass, instances: int) -> list[list[str]]:
+        """The likeliest nodes, or for a gang that keeps to one domain, those of a few domains."""
+        engine, together = self._cluster.engine, waiting.together
+        ways = domains.ways_to_bar(engine, waiting.request, together, set(waiting.avoid))[:4]
+        most = together + min(self._booked + instances, MOST_NODES_TRIED) + 16
+        return [list(backfill.nearest_nodes(engine, waiting, way, most)) for way in ways]
+
+    def _openings(
+        self, waiting: QueueClass, nodes: Iterable[str], most: int
+    ) -> dict[str, list[Opening]]:
+        engine, asked = self._cluster.engine, waiting.request.shape.amounts
+        if waiting.request not in self._room:
+            self._room[waiting.request] = engine.room_by_row(waiting.request, if_empty=True)
+        room, rows = self._room[waiting.request], engine.table.rows
+        return {n: self._node(n).openings(asked, min(room.item(rows[n]), most)) for n in nodes}
 
     def _node(self, name: str) -> _Future:
         if name not in self._nodes:
