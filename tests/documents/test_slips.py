@@ -5,7 +5,6 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from muster.documents.job_file import job_in
-from muster.documents.yaml_text import yaml_of
 from muster.documents.yaml_tree import parse
 from muster.errors import BadInput
 
@@ -86,9 +85,7 @@ def test_comments_in_json_leave_line_numbers_as_they_were():
         (JSON, '"1h"\n}', '"1h"\n},', "10: remove the comma"),
         (JSON, '"count":', '"count" =', '3: a colon is missing after "count"'),
         (JSON, '"web",', "'web', // its name", f"2: {COMMENT}"),
-        (JSON, '"web"', "\u201cweb\u201d", f"2: {CURLY}"),
         (JSON, '"web"', '"web\u201d', f"2: {CURLY}"),
-        (JSON, '"hi"', "\u2018hi\u2019", f"4: {CURLY}"),
         (JSON, '"web"', '"web', f"2: {UNCLOSED_QUOTE}"),
         (JSON, '"1h"', '"1h', f"9: {UNCLOSED_QUOTE}"),
         (JSON, '"hi"', '"say "hi""', "4: a quote is missing, or one inside the text"),
@@ -102,13 +99,9 @@ def test_comments_in_json_leave_line_numbers_as_they_were():
         (JSON, '"1h"\n}', '"1h"\n}\n{}', "11: several entries go in one list"),
         (YAML, "name", "// a job\nname", f"1: {COMMENT}"),
         (YAML, "name", "/* a\n * b\n * by: ann\n */\nname", f"1: {COMMENT}"),
-        (YAML, "count", "// count", f"2: {COMMENT}"),
         (YAML, "count", "/* a\nb */\ncount", f"2: {COMMENT}"),
-        (YAML, "A: x", "A: x // a note", f"5: {COMMENT}"),
-        (YAML, "A: x", "A: x /* a note */", f"5: {COMMENT}"),
         (YAML, '"y"', '"y" // a note', f"6: {COMMENT}"),
         (YAML, "hi]", "hi] // a note", f"3: {COMMENT}"),
-        (YAML, "[echo, hi]", "\u201cecho hi\u201d", f"3: {CURLY}"),
         (YAML, "[echo, hi]", '"echo hi', f"3: {UNCLOSED_QUOTE}"),
         (YAML, "[echo, hi]", "'echo hi", f"3: {UNCLOSED_QUOTE}"),
         (YAML, "[echo, hi]", "'echo it's'", "3: a quote is missing, or one inside the text"),
@@ -135,6 +128,23 @@ def test_a_slip_is_named_with_its_line(clean, right, typed, message):
     assert refusal(text.replace("\n", "\r\n"), "utf-8-sig").startswith(f"job:{message}")
 
 
+@pytest.mark.parametrize(
+    ("clean", "right", "typed", "line", "cause"),
+    [
+        (YAML, "count", "// count", 2, COMMENT),
+        (YAML, "2", "2 // two", 2, COMMENT),
+        (YAML, "1h", "1h /* at most */", 7, COMMENT),
+        (JSON, '"web"', "\u201cweb\u201d", 2, CURLY),
+        (JSON, '"count"', "\u201ccount\u201d", 3, CURLY),
+    ],
+    ids=range(5),
+)
+def test_a_slip_that_is_valid_yaml_is_named_if_it_spoils_the_job(clean, right, typed, line, cause):
+    message = refusal(clean.replace(right, typed))
+    assert message.startswith(f"job:{line}: ")
+    assert cause in message
+
+
 def test_a_slip_is_named_in_utf_16_too():
     assert refusal(JSON.replace("2,", "2"), "utf-16") == "job:3: a comma is missing after 2"
 
@@ -151,22 +161,13 @@ def test_a_comma_after_an_unquoted_value_is_pointed_out():
         "//host/share",
         "http://x//y",
         "a \u201cb\u201d",
+        "\u201cb\u201d",
+        "expr 7 // 2",
     ],
 )
 def test_text_that_only_resembles_a_slip_is_kept(value):
     assert read(YAML.replace("A: x", f"A: {value}"))[0].env["A"] == value
     assert read(f"{{name: a, command: {value}}}")[0].command == value
-
-
-def test_a_manifest_is_read_as_kubernetes_reads_it():
-    (document,) = parse("note: \u201ca\u201d // b".encode(), "pod", allow_duplicates=True)
-    assert document.value == {"note": "\u201ca\u201d // b"}
-
-
-@given(st.text("/* x\u201c", min_size=1, max_size=8))
-@example("x // y")
-def test_a_written_file_is_never_taken_for_a_slip(text):
-    assert parse(yaml_of({text: text}).encode(), "job")[0].value == {text: text}
 
 
 @given(

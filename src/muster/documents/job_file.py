@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Iterable
+from typing import Any
 
+from muster.documents import slips
 from muster.documents.convert import BadValue
 from muster.documents.job import read_job
 from muster.documents.local_files import with_files_from, with_workdir_from
@@ -54,4 +56,18 @@ def job_in(document: Document, directory: str = "") -> JobSpec:
     try:
         return read_job(with_files_from(directory, document.value))
     except BadValue as error:
-        raise BadInput(f"{document.where(error.path)}: {error.message}") from None
+        cause = slips.in_refused(_text_at(document.value, error.path))
+        message = f"{error.message}; {cause}" if cause else error.message
+        raise BadInput(f"{document.where(error.path)}: {message}") from None
+
+
+def _text_at(value: Any, path: Iterable[str | int]) -> str:
+    """The last key of the path if it looks mistyped, and otherwise its value if that is text."""
+    for step in path:
+        if slips.in_refused(str(step)):
+            return str(step)
+        try:
+            value = value[step]
+        except (LookupError, TypeError):
+            return ""
+    return value if isinstance(value, str) else ""

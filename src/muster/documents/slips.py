@@ -4,8 +4,9 @@ libyaml reports where it gave up, which is often lines after the mistake, and in
 grammar. Once it has refused a file, `diagnose` looks at the text for the real cause. That never
 decides whether a file is valid, so a wrong guess costs only a worse message.
 
-Some mistakes are valid YAML that means something else, such as `A: x // note`. `in_unquoted` finds
-those, and `without_json_comments` lets a JSON file have comments.
+Some mistakes are valid YAML that means something else, such as `count: 2 // two`. If such a key or
+value is then refused, `in_refused` names the cause. `without_json_comments` lets a JSON file have
+comments.
 """
 
 import re
@@ -39,8 +40,6 @@ _FLOW_TOKEN = re.compile(
 )
 # What comes before the value on a line: indentation, the dashes of lists, and a key.
 _LEAD = re.compile(rf"""[ ]*(?:-[ ]+)*(?P<key>(?:{_QUOTED}|[^][{{}}"'\#:]+):(?:[ \t]+|$))?""")
-# Not after a quote or bracket, where it may be a program's: `python -c 'print(7 // 2)'`.
-_COMMENT_IN_TEXT = re.compile(r"""(?:[^"'(\[{]*?\s)?(?://(?:\s|$)|/\*+\s[^/]*\*/)""")
 _ANYWHERE_IN_LINE = {
     r"^ *\t": "indent with spaces, not tabs",
     r"\xa0": "replace the no-break space with a plain one",
@@ -67,15 +66,11 @@ def without_json_comments(data: bytes) -> bytes:
     return bytes(blanked) if position == len(data) else data
 
 
-def in_unquoted(text: str, *, is_key: bool) -> str:
-    """What is probably wrong with a scalar that has no quotes around it. Empty if nothing is."""
-    if text[:1] and text[0] in _CURLY_QUOTES:
-        return f"{_CURLY}; to keep them, {_QUOTE_IT}"
-    if is_key and text.startswith(("//", "/*")):
-        return COMMENT
-    if "/" in text and _COMMENT_IN_TEXT.match(text):
-        return f"{COMMENT}; if this is not a comment, {_QUOTE_IT}"
-    return ""
+def in_refused(text: str) -> str:
+    """The likely reason that a key or a value makes no sense. Empty if none shows."""
+    if text.startswith(tuple(_CURLY_QUOTES)):
+        return _CURLY
+    return COMMENT if re.search(r"(?:^|\s)/[/*]", text) else ""
 
 
 def diagnose(

@@ -2,8 +2,6 @@
 
 import yaml
 
-from muster.documents import slips
-
 
 class _Dumper(yaml.SafeDumper):
     pass
@@ -13,8 +11,6 @@ def _text(dumper: yaml.SafeDumper, text: str) -> yaml.ScalarNode:
     """A script is a block, as people write it. Only quotes keep characters that do not print."""
     is_plain = text.replace("\n", "").isprintable()
     style = '"' if not is_plain else "|" if "\n" in text else None
-    if style is None and slips.in_unquoted(text, is_key=True):
-        style = "'"  # Or else it could not be read back.
     return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
 
 

@@ -83,8 +83,7 @@ def parse(
 ) -> list[Document]:
     """Parses every document in `data` that is not empty.
 
-    With `allow_duplicates` it reads as Kubernetes does. The last of a repeated key wins, and
-    `Mapping.duplicates` tells of it. Text that only looks like a mistake is taken as it is.
+    With `allow_duplicates` the last of a repeated key wins, and `Mapping.duplicates` tells of it.
     """
     builder = _Builder(source, first_line, allow_duplicates)
     data = slips.without_json_comments(data)
@@ -180,11 +179,6 @@ class _Builder:
         parent = self._open[-1] if self._open else None
         is_key = parent and isinstance(parent.value, Mapping) and parent.key is None
         self.last_scalar = event
-        is_checked = not (event.style or self._allow_duplicates)
-        if is_checked and (
-            slip := slips.in_unquoted(event.value, is_key=bool(is_key or not parent))
-        ):
-            raise self._error(line, slip)
         is_null = event.value in _NULLS and not (is_key or event.style or event.tag)
         value = _NULLS[event.value] if is_null else event.value
         self._values += 1
