@@ -1,6 +1,7 @@
 """Today's server opens a release's store and backup, and answers as the release did from them."""
 
 import json
+import math
 from datetime import datetime
 
 import pytest
@@ -31,10 +32,25 @@ def differences(cluster, recorded, question, answer):
         varying = varying | {"version"}
     if "history" in where or "events" in where:  # These gain entries as a server starts.
         answer, today = (_before(recorded["time"], one) for one in (answer, today))
+    if where == "/v1/overview" and answer["status"] == 200:
+        answer = _with_reserved_room_taken(cluster, answer)
     found = list(losses(answer, today, f"{where} as {question['as']}: ", varying=varying))
     if (PRIVATE in json.dumps(answer)) != (PRIVATE in json.dumps(today)):
         found.append(f"{where} as {question['as']}: a job's output is not shown as it was")
     return found
+
+
+def _with_reserved_room_taken(cluster, answer):
+    """Corrects the release, whose tiles showed reserved room as free, unlike `muster nodes`."""
+    nodes = {node["name"]: node for node in cluster.json("nodes")}
+    tiles = [list(tile) for tile in answer["body"]["nodes"]]
+    for tile in tiles:
+        node = nodes[tile[0]]
+        for place, name in enumerate(("cpu", "memory", "gpu"), 2):
+            if any(name in amounts for amounts in node["reserved"].values()):
+                percent = 100 - 100 * node["free"][name] / node["total"][name]
+                tile[place] = math.ceil(round(percent, 6))
+    return answer | {"body": answer["body"] | {"nodes": tiles}}
 
 
 def _before(time, answer):

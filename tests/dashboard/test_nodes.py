@@ -37,10 +37,10 @@ def test_the_map_the_page_and_the_command_agree_on_what_is_taken(cluster, page):
     cluster.when("part", "running")
     assert cluster.json("nodes")[0]["free"]["gpu"] == 1
     sign_in(cluster, page)
-    expect(tile(page, "a")).to_have_attribute("title", re.compile("CPU 60%.*GPUs 50%"))
+    expect(tile(page, "a")).to_have_attribute("title", re.compile("CPU 61%.*GPUs 50%"))
     expect(page.locator(".figure", has_text="GPUs")).to_contain_text("50%")
     tile(page, "a").click()
-    expect(page.locator(".figure strong")).to_contain_text(["60%", "50%"])
+    expect(page.locator(".figure strong")).to_contain_text(["61%", "50%"])
     expect(page.locator(".holders")).to_have_text(["free", "reserved for ann"])
     expect(page.get_by_text(f"note={MARKUP}", exact=True)).to_be_visible()
     cluster.muster("unreserve", "a", "--user", "ann")

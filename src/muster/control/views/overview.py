@@ -69,10 +69,8 @@ def _reserved(table: NodeTable, resource: str) -> Column:
 
 
 def _percent(taken: int, total: int) -> int | None:
-    """It is rounded, but is 0 only if nothing is taken, and 100 only if all is."""
-    if total <= 0:
-        return None
-    return min(max(round(100 * taken / total), int(taken > 0)), 100 if taken >= total else 99)
+    """It is rounded up, so that it is 0 only if nothing is taken."""
+    return min(-(-100 * taken // total), 100) if total > 0 else None
 
 
 def _able_to_start(job: LiveJob) -> int:

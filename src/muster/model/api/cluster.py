@@ -22,7 +22,7 @@ class Tile(Struct, array_like=True):
 
     name: str
     condition: str  # ready, cordoned, draining, disconnected or unreachable
-    cpu: int | None  # Percent that is granted or reserved, or None if it has none.
+    cpu: int | None  # Percent that is granted or reserved, rounded up. None if it has none.
     memory: int | None
     gpu: int | None
 
