@@ -37,27 +37,22 @@ class _Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         cluster, tallies = self._cluster, self._tallies
         whole, cache = overview(cluster, with_nodes=False), cluster.engine.cache.counts
-        oldest = min(
-            (
-                j.record.created_at
-                for j in cluster.jobs.values()
-                if j.queue_keys and j.record.kind == "task"
-            ),
-            default=cluster.now,
-        )
+        tasks = (job for job in cluster.jobs.values() if job.record.kind == "task")
+        oldest = min((key.since for job in tasks for key in job.queue_keys), default=cluster.now)
         used = cards.totals(cluster)
         for name, words, value in (
             ("gpus_busy", "Granted cards, times their load.", used["busy_milli"] / 1000),
             ("gpus_idle", "Granted cards with no load for 10 minutes.", used["idle_milli"] / 1000),
             ("gpu_memory_bytes", "What attempts use of their cards.", used["memory_bytes"]),
             ("gpu_shares_overrun", "Attempts beyond their share of a card.", used["over_share"]),
+            ("nodes_with_faulty_gpus", "Nodes that have a faulty GPU.", len(whole.faulty)),
             ("jobs_live", "Jobs that have not finished.", whole.live_jobs),
             ("attempts_live", "Attempts that hold resources.", whole.attempts),
             ("queue_jobs", "Jobs that wait for room or quota.", whole.queued_jobs),
             ("queue_instances", "Their instances that have no attempt.", whole.queued_instances),
             (
                 "queue_oldest_seconds",
-                "The age of the oldest task among them.",
+                "The longest that a task among them has waited.",
                 cluster.now - oldest,
             ),
             ("generation", "Changes to the scheduler's view.", whole.generation),
