@@ -2,11 +2,13 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
+VERSIONS := grep -o '^[a-z0-9][^\]*' requirements.lock
+export PIP_DISABLE_PIP_VERSION_CHECK := 1
 # The commit of the last release, which the tests of upgrades start from.
 RELEASE := 6fab6b2
 RELEASED := $(VENV)/release-$(RELEASE)
 
-.PHONY: install demo test test-with-release test-all test-installed lint lock schemas
+.PHONY: install demo test test-with-release test-all test-installed lint lock generated site
 
 install: $(VENV)/installed
 
@@ -17,8 +19,16 @@ $(VENV)/installed: requirements.lock pyproject.toml
 	$(BIN)/python -m compileall -q src
 	touch $@
 
-demo: install
-	PATH="$(abspath $(BIN)):$$PATH" sh examples/demo.sh
+# Only what Muster needs to run, at the lock's versions.
+$(VENV)/runnable: requirements.lock pyproject.toml
+	@echo "Installing Muster in $(VENV)"
+	@$(PYTHON) -m venv $(VENV)
+	@$(VERSIONS) > $(VENV)/versions
+	@$(BIN)/pip install --quiet --no-compile --constraint $(VENV)/versions --editable .
+	@touch $@
+
+demo: $(VENV)/runnable
+	@PATH="$(abspath $(BIN)):$$PATH" sh examples/demo.sh
 
 test: install
 	$(PYTEST)
@@ -47,7 +57,7 @@ test-all: $(RELEASED)/installed
 test-installed:
 	scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && \
 	$(PYTHON) -m venv "$$scratch" && \
-	grep -o '^[a-z0-9][^\]*' requirements.lock > "$$scratch/versions" && \
+	$(VERSIONS) > "$$scratch/versions" && \
 	"$$scratch/bin/pip" install --quiet --constraint "$$scratch/versions" \
 		. hypothesis pytest pytest-timeout && \
 	"$$scratch/bin/pytest" tests/end_to_end/test_this_python.py tests/agent/test_scratch.py
@@ -58,8 +68,13 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-schemas: install
+generated: install
 	$(BIN)/python -m tools.schemas docs
+	$(BIN)/python -m tools.reference docs
+
+# The manual, in site/. A broken link fails it.
+site: install
+	$(BIN)/zensical build --clean --strict
 
 # Needs uv. The lock names no index, so it installs from whichever one pip is set to use.
 lock:

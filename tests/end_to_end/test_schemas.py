@@ -85,7 +85,7 @@ def test_the_server_does_as_the_document_says(server, operation):
 
 def test_the_files_in_the_manual_are_current():
     for name, text in schemas.documents().items():
-        assert (REPOSITORY / "docs" / name).read_text() == text, "run `make schemas`"
+        assert (REPOSITORY / "docs" / name).read_text() == text, "run `make generated`"
 
 
 @pytest.mark.parametrize(

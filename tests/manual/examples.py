@@ -103,10 +103,12 @@ def _start_lab(lab, users):
         lab.start_server()
         cards = [{"model": "A100", "count": 4, "memory": "80Gi"}]
         (lab.work / "cards.json").write_text(json.dumps(cards))
-        size = ("--cpu", "16", "--memory", "64Gi")
-        lab.start_agent("cpu-1", *size, "--label", "rack=b")
+        (lab.work / "scratch").mkdir()
+        (lab.work / "scratch").chmod(0o1777)
+        flags = ("--cpu", "16", "--memory", "64Gi", "--scratch", lab.work / "scratch")
+        lab.start_agent("cpu-1", *flags, "--label", "rack=b")
         for name in ("gpu-1", "gpu-2"):
-            lab.start_agent(name, *size, "--label", "rack=a", "--devices", "cards.json")
+            lab.start_agent(name, *flags, "--label", "rack=a", "--devices", "cards.json")
     for user in users:
         token = lab.token("admin" if user == "admin" else "user", "--user", user)
         become[user] = f"export MUSTER_HOME={lab.home} MUSTER_TOKEN={token}\n"

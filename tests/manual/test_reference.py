@@ -83,7 +83,7 @@ def page(name):
 
 @pytest.mark.parametrize(("name", "text"), reference.pages().items(), ids=list(reference.pages()))
 def test_a_generated_page_is_current(name, text):
-    assert page(name) == text, "run `python -m tools.reference docs`"
+    assert page(name) == text, "run `make generated`"
 
 
 def test_every_command_and_flag_has_a_description():

@@ -6,7 +6,7 @@ from pathlib import Path
 
 _NOTICE = (
     "<!-- Generated from the code and tools/reference/{template}. Edit those, and then run\n"
-    "`python -m tools.reference docs`. -->\n\n"
+    "`make generated`. -->\n\n"
 )
 
 
