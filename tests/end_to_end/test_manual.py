@@ -4,15 +4,15 @@ import re
 import shlex
 import shutil
 import subprocess
-import sys
 
+from tests.manual.examples import commands_in
 from tests.support.cluster import eventually
 from tests.support.control_plane import free_port
 from tests.support.needs import REPOSITORY
 
 README = (REPOSITORY / "README.md").read_text()
 BLOCKS = re.findall(r"```sh\n(.*?)```", README, re.DOTALL)
-# Each example, with the test that runs it.
+# The examples that the manual's pages do not run, each with the test that does.
 RUN_BY = {
     "capacity": "test_explaining.py",
     "demo.sh": "test_packaging.py",
@@ -22,7 +22,6 @@ RUN_BY = {
     "train.py": "test_frameworks.py",
     "model": "test_model_example.py",
     "haproxy.py": "test_real_proxies.py",
-    "sweep.py": "test_manual.py",
 }
 
 
@@ -58,48 +57,9 @@ def test_the_line_for_more_machines(fresh):
     )
 
 
-def test_the_sweep_and_the_python_in_the_manual(fresh):
-    fresh.muster("up")
-    options = {"cwd": fresh.work, "env": fresh.env, "text": True}
-    said = subprocess.check_output(
-        [sys.executable, REPOSITORY / "examples" / "sweep.py"], **options
-    )
-    assert said.endswith("the best rate is 0.3\n")
-    (code,) = re.findall(
-        r"```python\n(.*?)```", (REPOSITORY / "docs/work/python.md").read_text(), re.DOTALL
-    )
-    assert (
-        subprocess.check_output([sys.executable, "-c", code], **options) == "hello\nsucceeded 0\n"
-    )
-
-
 def test_every_example_is_run_by_some_test():
     present = {path.name for path in (REPOSITORY / "examples").iterdir()} - {"__pycache__"}
-    assert present == set(RUN_BY)
+    typed = (one.text for page in REPOSITORY.glob("docs/*/*.md") for one in commands_in(page))
+    assert present == set(RUN_BY) | set(re.findall(r"examples/([\w.]+)", " ".join(typed)))
     for example, test in RUN_BY.items():
         assert f'{example}"' in (REPOSITORY / "tests" / "end_to_end" / test).read_text()
-
-
-def test_every_link_in_the_manual_leads_somewhere():
-    for page in [*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md")]:
-        for target, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
-            linked = page.parent / target if target else page
-            assert linked.exists(), (page.name, target)
-            if anchor:
-                headings = re.findall(r"^#+ (.*)", linked.read_text().lower(), re.MULTILINE)
-                assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings], (
-                    page.name,
-                    anchor,
-                )
-
-
-def test_the_script_and_the_sweep_of_the_first_day(fresh):
-    page = (REPOSITORY / "docs/start/first-day.md").read_text()
-    blocks = [
-        one for one in re.findall(r"```sh\n(.*?)```", page, re.DOTALL) if "muster wait" in one
-    ]
-    said = subprocess.check_output(
-        ["sh", "-ec", "".join(blocks)], cwd=fresh.work, env=fresh.env, text=True
-    )
-    assert "training with 0.01" in fresh.lines_of("train-1.out")[0]
-    assert said.endswith("rate 0.1\nrate 0.01\nrate 0.001\n")
