@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 REPOSITORY = Path(__file__).resolve().parents[2]
+_SOURCES = "docs/benchmarks.md says where it comes from"
 
 
 def root(purpose):
@@ -21,7 +22,7 @@ def program(name):
 def shared(path):
     """Public data, which lies beside the checkout and is never copied into it."""
     found = REPOSITORY.parent / "shared" / path
-    return found if found.exists() else pytest.skip(f"needs ../shared/{path}")
+    return found if found.exists() else pytest.skip(f"needs ../shared/{path}; {_SOURCES}")
 
 
 def release():
