@@ -94,6 +94,7 @@ def test_every_condition_on_one_job_must_hold(sh):
         ("srun --mem-per-gpu=1G true", "--mem-per-gpu needs GPUs"),
         ("srun --ntasks-per-gpu=2 true", "--ntasks-per-gpu needs GPUs"),
         ("srun -n3 --gpus=1 --ntasks-per-gpu=2 true", "too few GPUs"),
+        ("sbatch -N1 --gres=gpu:1 --gpus=2 --wrap true", "--gpus=2 is more than the 1"),
         ("salloc -n2 : -n1 true", "a lone `:`"),
     ],
 )

@@ -110,6 +110,11 @@ class Planner:
     def _check_gpus(self, layout: Layout) -> None:
         if 0 < self._gpus < layout.nodes:
             raise BadInput(f"--gpus={self._gpus} is less than one for each of {layout.nodes} nodes")
+        if self._gpus > layout.nodes * layout.size.gpus:
+            raise BadInput(
+                f"--gpus={self._gpus} is more than the {layout.nodes * layout.size.gpus} that "
+                "--nodes and the GPUs for each node give"
+            )
         if not layout.size.gpus:
             for name in self._options.keys() & ("mem-per-gpu", "ntasks-per-gpu"):
                 raise BadInput(f"--{name} needs GPUs; ask for them with --gpus or --gres")
