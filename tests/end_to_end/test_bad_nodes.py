@@ -42,6 +42,7 @@ def test_the_sites_check_runs_at_the_start_and_after_a_failure(fresh):
     fresh.start_agent("node", "--check", check, "--check-interval", "1h")
     fresh.muster("run", "sh", "-c", "touch broken; exit 1", status=1)
     eventually(lambda: fresh.json("nodes")[0]["closed_by"] == "check")
+    assert "is still closed" in fresh.muster("uncordon", fresh.json("nodes")[0]["name"]).stdout
 
 
 def test_a_job_is_warned_of_its_limit_and_goes_on_in_a_new_attempt(cluster):

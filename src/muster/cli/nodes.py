@@ -42,7 +42,9 @@ def cordon(client: AdminClient, node: str, reason: str, output: str) -> None:
 @client_options
 def uncordon(client: AdminClient, node: str, output: str) -> None:
     """Open a cordoned or drained node to work again."""
-    report(output, client.call(api.UNCORDON, node=node), f"{node} is open")
+    view = client.call(api.UNCORDON, node=node)
+    outcome = f"still closed: {view.message}" if view.closed_by else "open"
+    report(output, view, f"{node} is {outcome}")
 
 
 @click.command()
@@ -123,7 +125,7 @@ def roll_call(client: AdminClient, nodes: tuple[str, ...], stop_orphans: bool, o
 
 
 def _roll_cells(roll: Roll) -> list[object]:
-    result = "agrees with the record" if roll.answered else "did not answer"
+    result = "agrees with the server" if roll.answered else "did not answer"
     if roll.repairs:
         result = f"{counted(roll.repairs, 'repair')}; see `muster events --node {roll.node}`"
     return [roll.node, roll.attempts, roll.orphans, result]
