@@ -4,12 +4,13 @@ from datetime import UTC, datetime
 
 import pytest
 
-from muster.control.jobs import changes, commands
+from muster.control.jobs import changes
 from muster.control.users.access import Caller
 from muster.documents.node import read_node_description
 from muster.replay.run import Replay
 from muster.replay.trace import TraceJob
-from muster.scheduler.queue.backlog import FRONT
+from muster.scheduler.queue.backlog import FRONT, Backlog
+from muster.scheduler.queue.queue import QueueKey
 from tests.control.test_queue import ANN, BOB, ME, cpu, set_quota, states, turn
 
 HOUR = 3600
@@ -111,18 +112,17 @@ def test_a_long_line_of_different_jobs_all_run_in_order(world):
     assert set(states(world, *names)) == {"succeeded"}
 
 
-def test_a_long_line_keeps_its_order_when_the_front_can_never_start(world):
-    world.run("blocker", kind="service", **cpu(4))  # No room is reserved behind a service.
-    world.apply(*({"name": f"huge{n}"} | cpu(1, memory=f"{100 + n}Gi") for n in range(FRONT)))
-    world.run("picky", **cpu(3))
-    world.run("later", **cpu(4, memory="1Mi"))
-    world.add_node("b", cpu=3, taints=["other"])  # This has only `picky` tried again.
-    world.settle()
-    world.ask(commands.stop, "blocker")
-    world.settle()
-    for attempt in world.attempts("blocker"):
-        world.end(attempt)
-    assert states(world, "picky", "later") == ["running", "pending"]
+def test_a_long_line_is_searched_in_order_until_tries_run_short():
+    backlog = Backlog()
+    for number in range(FRONT + 2):
+        backlog.file(number, QueueKey(0, f"{number:03}"), [1, 0, 0])
+        backlog.note_sleep(number, 0)
+    tried = []
+    for change in range(1, 16):
+        tried.append(backlog.search([1, 0, 0], change))
+        backlog.note_sleep(tried[-1], change)
+    assert tried[:10] == [FRONT] * 10
+    assert FRONT + 1 in tried
 
 
 def test_a_quota_is_kept_for_a_large_job_far_down_the_line(world):
