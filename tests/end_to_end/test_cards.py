@@ -181,4 +181,4 @@ def test_under_a_root_agent_a_job_can_open_only_its_own_cards():
         lab.start_lab_agent("--no-gpu-fence", cards=lab.work / "devices")
         assert lab.by("ann", "exec", "held", "--", *look).stdout.split() == ["[0]", "1"]
         assert opened("ann", "--gpu", "1", "--gpu-model", "M2") == ["[2]", "0", "1", "2"]
-        assert "can open cards that are not its own" in lab.muster("nodes").stdout
+        assert "can open GPUs that are not its own" in lab.muster("nodes").stdout

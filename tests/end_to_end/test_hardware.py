@@ -58,7 +58,7 @@ def test_granted_cores_are_taken_from_running_shares_kept_across_a_restart_and_g
     ("flags", "words"),
     [
         (["--cpu", "1", "--cores", "1"], "--cores: give 'cpu' for a share or 'cores'"),
-        (["--gpu", "1.5"], "--gpu: expected up to 64 whole cards, or a fraction of one"),
+        (["--gpu", "1.5"], "--gpu: expected up to 64 whole GPUs, or a fraction of one"),
         (["--gpu", "1", "--gpu-model", ""], "--gpu-model: expected a model's name"),
         (["--gpu-model", "A100"], "--gpu-model: this needs 'gpu' too"),
     ],

@@ -225,7 +225,7 @@ def test_the_function_gives_each_rank_its_own_cards_files_and_variables_as_the_o
         )
         assert endings == [Ending(code) for code in (0, 0, 125, 125, -signal.SIGUSR1)]
         assert said.pop((0, 1)) == b"%d 1 all own /\n" % UIDS["ann"]
-        assert (b"lacks a card" in said.pop((2, 2)), b"denied" in said.pop((3, 2))) == (True, True)
+        assert (b"lacks a GPU" in said.pop((2, 2)), b"denied" in said.pop((3, 2))) == (True, True)
         assert lab.lines_of("ann/kept") == ["before", f"{UIDS['ann']} 0,1 all all {lab.work}/ann"]
         with pytest.raises(Refused, match="belongs to ann"):
             run("bob", Rank(0, look))

@@ -67,12 +67,12 @@ def restore(file: str, store: str | None, force: bool) -> None:
         with contextlib.closing(location.open()) as opened:
             if opened.get(Table.META, "cluster_id", str) and not force:
                 advice = "Stop its servers, and give --force."
-                raise Refused("store_not_empty", f"{opened.name} holds a record already. {advice}")
+                raise Refused("store_not_empty", f"{opened.name} is not empty. {advice}")
             mark = (Table.META, "restored", b"true")
             others = ([row for row in page if row != mark] for page in pages)
             opened.load(header.muster_backup, chain(others, [[mark]]))
     taken_at = header.taken_at.astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")
-    complain(f"restored the record of {taken_at} to {opened.name}. Start the server on it.")
+    complain(f"restored the backup of {taken_at} to {opened.name}. Start the server on it.")
 
 
 @click.command()

@@ -17,14 +17,14 @@ from muster.model.wording import counted
 
 @click.command()
 @job_argument
-@click.option("-i", "--index", type=int, metavar="N", help="This instance.")
+@click.option("-i", "--index", type=int, metavar="N", help="Explain only this instance.")
 @output_option
 @client_options
 def why(client: AdminClient, job: str, index: int | None, output: str) -> None:
     """Say why a job's instances wait, or went where they did.
 
-    Of a job with more than five, it shows the first that waits, that is placed, and that failed.
-    Against `muster kube`, JOB is NAMESPACE/POD.
+    For a job with more than five instances, it explains the first that waits, the first that is
+    placed and the first that failed. With `muster kube`, JOB is NAMESPACE/POD.
     """
     answers = client.why(job, index)
     if output == "json":

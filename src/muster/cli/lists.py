@@ -257,7 +257,7 @@ def _node_cells(node: NodeView) -> list[object]:
         *(f"part is reserved for {user}" for user in node.reserved),
         *(f"taint {taint}" for taint in node.taints),
         node.enforcement["message"],
-        "a job can open cards that are not its own"
+        "a job can open GPUs that are not its own"
         if node.gpus and not node.enforcement.get("gpus")
         else "",
     ]

@@ -15,6 +15,7 @@ from muster.errors import Forbidden
 from muster.model.api.jobs import JobDetails
 from muster.model.wording import about_size, about_time
 
+_LONGEST_WRAPPER = 60
 _MOST_ROWS = 10
 _SHOWN_APART = ("name", "kind", "count", "command", "script", "each", "env", "workdir", "log_file")
 
@@ -73,7 +74,10 @@ def _rows(job: JobDetails) -> Iterator[tuple[str, str]]:
     yield "Directory", spec.get("workdir", "")
     for key, value in spec.items():
         if key not in _SHOWN_APART:
-            yield key.replace("_", " ").capitalize(), plainly(value)
+            text = plainly(value)
+            if key == "wrapper" and len(text) > _LONGEST_WRAPPER:  # As sbatch's is.
+                text = f"{text[:_LONGEST_WRAPPER]}... (-o yaml shows all)"
+            yield key.replace("_", " ").capitalize(), text
     for name, indexes in job.old_secrets.items():
         which = ", ".join(map(str, indexes[:_MOST_ROWS])) + ", ..." * (len(indexes) > _MOST_ROWS)
         remedy = f"`muster {'restart' if job.kind == 'service' else 'requeue'} {job.name}`"

@@ -84,7 +84,7 @@ def _cache_groups(cores: list[Core]) -> Iterator[_Branch]:
 
 def _card(gpu: Gpu) -> _Branch:
     details = [gpu.model, about_size(gpu.memory_bytes) if gpu.memory_bytes else "", gpu.uuid]
-    details += [f"NVLink to {id_ranges(gpu.peers)}" if gpu.peers else ""]
+    details += [f"linked to {id_ranges(gpu.peers)}" if gpu.peers else ""]
     details += [gpu.problem and f"not offered: {gpu.problem}"]
     return _Branch(f"GPU {gpu.index}: {', '.join(filter(None, details))}", [])
 

@@ -46,7 +46,7 @@ class Cards(Cpu):
         match = re.fullmatch(_NUMBER, text.strip())
         milli = Fraction(match[1]) * 1000 if match else Fraction(-1)
         if not (0 <= milli < 1000 or (0 < milli <= 64_000 and milli % 1000 == 0)):
-            raise ValueError("up to 64 whole cards, or a fraction of one such as 0.25")
+            raise ValueError("up to 64 whole GPUs, or a fraction of one such as 0.25")
         return cls(ceil(milli))
 
 

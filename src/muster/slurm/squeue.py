@@ -20,7 +20,7 @@ _OPTIONS = Options(
     """account,A= all,a array,r format,o= Format,O= hide iterate,i= jobs,j? long,l me name,n=
     nodelist,nodes,w= noheader,h partition,p= qos,q= sort,S= start states,t= user,users,u=""",
     {
-        "steps,s?": "steps are not on record; leave it out to see their jobs",
+        "steps,s?": "Muster does not list steps; leave it out to see their jobs",
         "json yaml": "use `muster jobs -o json`",
         "federation sibling": ONE_CLUSTER,
         "reservation,R=": NO_RESERVATIONS,

@@ -68,7 +68,7 @@ def become_rank(
         own.die_with_parent()
         env = base_env | order.env
         if CHOOSES_CARDS in order.flags:
-            subject = b"its instance lacks a card that it was to have"
+            subject = b"its instance lacks a GPU that it was to have"
             env |= _chosen_cards(order.cards, base_env)
         if order.workdir:
             subject = b"cannot enter " + order.workdir

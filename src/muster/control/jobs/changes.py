@@ -46,7 +46,7 @@ def stop_indexes(cluster: Cluster, reference: str, indexes: Indexes) -> LiveJob:
     record = job.record
     if job.runs_until_stopped or job.starts_together:
         remedy = "`muster scale` it" if record.is_service else "stop all of it"
-        raise Refused("not_an_array", f"the instances of {record.name} cannot go singly; {remedy}")
+        raise Refused("not_an_array", f"{record.name} is not an array of tasks; {remedy}")
     spans = _merged([*record.called_off, *_spans_of(record, indexes)])
     if len(spans) > MOST_LISTED:
         raise Refused("too_many", f"at most {MOST_LISTED:,} separate ranges can be stopped")
@@ -71,7 +71,7 @@ def requeue(cluster: Cluster, reference: str, by: Caller, indexes: Indexes | Non
         raise Refused("not_a_task", f"{name} {what}")
     if indexes and job.starts_together:
         raise Refused(
-            "not_an_array", f"the instances of {name} cannot go singly; requeue all of it"
+            "not_an_array", f"the instances of {name} start together, so requeue all of it"
         )
     running = [one for one in job.all_attempts() if not one.stop_reason]
     if indexes:

@@ -89,7 +89,7 @@ def _difference(before: NodeTraits | None, after: NodeTraits) -> str:
     if old.cordoned != after.cordoned:
         words.append("closed to new work" if after.cordoned else "open to new work")
     elif old.withdrawn != after.withdrawn:
-        words.append("left out of spreads" if after.withdrawn else "counted in spreads")
+        words.append("ignored by `spread`" if after.withdrawn else "counted by `spread`")
     for name in [name for name in {**after.total, **old.total} if name != PORTS]:
         was, now = (amount_in_words(name, node.total.get(name, 0)) for node in (old, after))
         if old.total.get(name) != after.total.get(name):

@@ -185,7 +185,8 @@ class NotCordoned(Filter):
 
 
 def _too_little(resource: str, where: str, asked: str, most: str) -> str:
-    return f"too little {resource} {where} (needs {asked}, the best has {most})"
+    little = "few" if resource == "cores" else "little"
+    return f"too {little} {resource} {where} (needs {asked}, the best has {most})"
 
 
 @register

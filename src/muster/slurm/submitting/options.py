@@ -35,7 +35,7 @@ _OF_A_STEP = """
 """.split()  # noqa: SIM905
 # With these values, they ask for what happens anyway. With others they are warned of.
 _HARMLESS = {
-    "mail-type=": ("none", "Muster sends no mail; `--dependency=afterany` can"),
+    "mail-type=": ("none", "Muster sends no mail; a job with `--dependency=afterany` can send it"),
     "mail-user=": ("", "Muster sends no mail"),
     "cpu-bind,cpu_bind=": ("(q|quiet|none|no|,)+", "tasks are not pinned to CPUs"),
     "mem-bind=": ("none|no", "memory is not bound"),
