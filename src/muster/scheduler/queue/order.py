@@ -13,7 +13,7 @@ from muster.scheduler.queue.shares import Share
 
 MOST_CREDIT = 0.7  # A job has half of it once it has waited as long as its limit.
 OVERDUE_S = 30 * 3600.0  # Also what a longer limit, or none, counts as.
-_OLDEST_S = 96 * 3600.0  # Jobs that have waited longer are equally overdue, and go by share.
+_OLDEST_S = 48 * 3600.0
 _NEWCOMER, _OVERDUE = -3.0, -1.0
 _MOST_RECENT = 0.5
 _SLACK = 0.25
@@ -30,12 +30,12 @@ class Rank(NamedTuple):
 
 def standing(share: Share, waiting_users: int, waited_s: float, longest_s: float) -> float:
     """Orders work of equal priority. Those who have never run anything come before all others."""
-    parts_held = share.held * waiting_users  # 1 is an equal part of the cluster.
-    if parts_held >= 1 or share.recent > _MOST_RECENT:
+    if share.held * waiting_users >= 1 or share.recent > _MOST_RECENT:
         return share.mean
     base = share.mean or _NEWCOMER
-    # On a cluster that is always behind, every job is overdue. Shares must still decide there.
-    if waited_s >= OVERDUE_S and parts_held < 0.5:
+    if waited_s >= OVERDUE_S:
+        # Age counts only so far, and then shares break the tie. Otherwise they would count for
+        # nothing on a cluster that is always behind.
         return _OVERDUE - min(waited_s / _OLDEST_S, 1) + min(base, base * 1e-9)
     if waited_s <= 0 or share.recent * waiting_users > share.recent_of_all:
         return base
