@@ -6,6 +6,7 @@ import pytest
 
 from muster.control.jobs import changes
 from muster.control.users.access import Caller
+from muster.control.views import why
 from muster.documents.node import read_node_description
 from muster.replay.run import Replay
 from muster.replay.trace import TraceJob
@@ -185,3 +186,12 @@ def test_a_job_that_waits_for_its_quota_delays_no_other_users_expected_start(wor
     world.run("held-back", by=ANN, time="1h", priority=1)
     world.run("his", by=BOB, time="1h", **cpu(3))
     assert starts_in_h(world, "his") == 1
+
+
+def test_a_gang_that_must_spread_is_told_who_is_in_its_way_and_until_when(world):
+    world.run("hog", time="3h", grace="0s", **cpu(4))
+    world.add_node("b")
+    world.run("gang", gang=True, count=2, time="1h", placement={"spread": "node"})
+    (near,) = why.why(world.cluster, ME, world.record("gang"), 0, []).nearest
+    assert (near.node, near.misses[0].holders[0].job) == ("a", "hog")
+    assert starts_in_h(world, "gang") == 3

@@ -2,6 +2,7 @@
 
 import pytest
 
+from muster.kube.core import explaining
 from tests.support.kube_objects import card_claim, card_class, cards, claiming, with_gpus
 from tests.support.kube_world import KubeWorld
 
@@ -39,6 +40,15 @@ def test_a_gang_gets_its_nodes():
     world.gang("g", 2, containers=with_gpus(8), **POLITE)
     binds = churn(world)
     assert (sorted([binds["g-0"], binds["g-1"]]), len(binds)) == (["a", "b"], 10)
+
+
+def test_a_gang_with_room_for_some_is_told_who_holds_the_rest():
+    world = full("a")
+    world.node("b", 64, **{"nvidia.com/gpu": "8"})
+    world.gang("g", 2, containers=with_gpus(8), **POLITE)
+    world.settle()
+    (near,) = explaining.why(world.view, "g-0").nearest
+    assert (near.node, near.misses[0].holders[0].job) == ("a", "old-a0")
 
 
 def test_a_pod_behind_a_reservation_is_told_so_and_starts_when_that_has_gone():

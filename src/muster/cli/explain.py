@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import click
+from msgspec.structs import replace
 
 from muster.cli.options import client_options, job_argument, output_option
 from muster.cli.output import complain, printable, show, show_json, show_json_pages, show_table
@@ -30,7 +31,7 @@ def why(client: AdminClient, job: str, index: int | None, output: str) -> None:
     if output == "json":
         show_json(answers)
     elif answers:
-        show("\n\n".join("\n".join(map(printable, _lines(answer))) for answer in answers))
+        show("\n\n".join("\n".join(map(printable, lines)) for lines in _blocks(answers)))
     else:
         found = client.job(job)
         complain(f"{job} has no instances" + (found.message and f": {found.message}"))
@@ -56,6 +57,16 @@ def _change_cells(change: ChangeView) -> list[object]:
     return [change.generation, when, change.cause, free, change.message]
 
 
+def _blocks(answers: list[Why]) -> Iterator[list[str]]:
+    """The lines for each answer. Instances that wait for the same reason share one explanation."""
+    told: Why | None = None
+    for answer in answers:
+        if told and told.queue and replace(answer, index=told.index, queue=told.queue) == told:
+            yield [f"{answer.job}[{answer.index}]: {answer.state}, for the same reason"]
+        else:
+            yield list(_lines(told := answer))
+
+
 def _lines(answer: Why) -> Iterator[str]:
     where = f" on {answer.node}" if answer.node else ""
     message = f": {answer.message}" if answer.message and not answer.refusal else ""
@@ -69,7 +80,8 @@ def _lines(answer: Why) -> Iterator[str]:
         if turn.expected_start:
             yield f"  Expected to start by {turn.expected_start.astimezone():%Y-%m-%d %H:%M:%S}."
     if answer.refusal:
-        yield from _refusal_lines(answer.refusal, answer.nearest, updating=bool(answer.node))
+        yield from _refusal_lines(answer.refusal, updating=bool(answer.node))
+    yield from _nearest_lines(answer.nearest)
     if answer.decision:
         yield from _decision_lines(answer.decision)
     if (basis := answer.topology) and (basis.generation or basis.report):
@@ -84,7 +96,7 @@ def _lines(answer: Why) -> Iterator[str]:
         yield f"    {attempt.attempt_number}. {attempt.state} {where}{ending}"
 
 
-def _refusal_lines(refusal: Refusal, nearest: list[NearMiss], *, updating: bool) -> Iterator[str]:
+def _refusal_lines(refusal: Refusal, *, updating: bool) -> Iterator[str]:
     subject = "its replacement" if updating else "it"
     seen = f"(generation {refusal.generation}, {counted(refusal.nodes, 'node')})"
     if not refusal.nodes:
@@ -95,6 +107,9 @@ def _refusal_lines(refusal: Refusal, nearest: list[NearMiss], *, updating: bool)
         yield f"  Not yet: no node can take {subject} now {seen}."
     for rule in refusal.rules:
         yield f"    {rule.message}"
+
+
+def _nearest_lines(nearest: list[NearMiss]) -> Iterator[str]:
     if nearest:
         yield "  Nearest misses:"
     for near in nearest:

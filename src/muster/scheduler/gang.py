@@ -13,12 +13,12 @@ otherwise lets it wait, holding nothing:
 """
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from muster.model.decisions import Decision
+from muster.model.decisions import Decision, NearMiss
 from muster.model.request import Request
 from muster.model.states import Reason
 from muster.model.wire.attempts import Grant
@@ -113,6 +113,16 @@ def lack_of_room(engine: Engine, members: Sequence[Request], room: int) -> Wait 
     if never := never_fits(engine, members):
         return Wait(Reason.NEVER_FITS, never)
     return too_little_room(room, len(members)) if room else None
+
+
+def in_the_way(
+    engine: Engine, members: Sequence[Request], nearest_to: Callable[[Request], list[NearMiss]]
+) -> list[NearMiss]:
+    """Places the members that fit, in a trial, and says whose work keeps out the next one."""
+    with engine.trial():
+        placed = sum(1 for _ in place_each(engine, members))
+        nearest = nearest_to(members[placed]) if placed < len(members) else []
+    return [near for near in nearest if any(miss.holders for miss in near.misses)]
 
 
 def too_little_room(room: int, count: int) -> Wait:

@@ -17,6 +17,7 @@ from muster.model.codec import decode
 from muster.model.decisions import Decision
 from muster.model.records import Attempt, Job
 from muster.model.states import Reason
+from muster.scheduler import gang
 from muster.scheduler.explain import Resident
 from muster.scheduler.queue.fair_queue import NO_LIMIT, QueueClass
 from muster.scheduler.queue.queue import QueueKey
@@ -75,9 +76,12 @@ def why(
             answer.queue = _turn(cluster, job, key, waiting)
             refusal = cluster.engine.explain(request := job.request_at(index, waiting.request))
             reason = why_waiting(cluster, job, index).reason
+            nearest_to = partial(cluster.engine.nearest, residents_of=partial(_residents, cluster))
             if reason in (Reason.NO_ROOM, Reason.NEVER_FITS) and not refusal.feasible:
-                answer.refusal, residents = refusal, partial(_residents, cluster)
-                answer.nearest = cluster.engine.nearest(request, residents)
+                answer.refusal, answer.nearest = refusal, nearest_to(request)
+            elif reason == Reason.NO_ROOM and waiting.together > 1:
+                members = [request] * waiting.together
+                answer.nearest = gang.in_the_way(cluster.engine, members, nearest_to)
     return answer
 
 
@@ -89,6 +93,12 @@ def _turn(cluster: Cluster, job: LiveJob, key: QueueKey, waiting: QueueClass) ->
     if len(ahead) < FORESEEN and not job.is_tied_to_nodes:
         line = [(rank.queue_key, other) for rank, other in sorted(ahead, key=itemgetter(0))]
         start_at = forecast.expected_start(cluster, [*line, (key, waiting)])
+    if start_at < NO_LIMIT and not cluster.engine.goes_by_amounts(waiting.request):
+        # The forecast counts only amounts. A plan also obeys rules such as `spread`.
+        if plan := reservation or forecast.plan_for(cluster, waiting):
+            start_at = max(start_at, plan.start_at)
+        elif start_at <= cluster.now and waiting in cluster.queue.asleep:
+            start_at = NO_LIMIT
     if reservation and (start_at == NO_LIMIT or reservation.victims is not None):
         start_at = max(reservation.start_at, cluster.now)
     return Turn(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import partial
 
 from msgspec import msgpack
 
@@ -14,7 +15,9 @@ from muster.model.api.why import TopologyBasis, Why
 from muster.model.decisions import Decision, NearMiss
 from muster.model.node import GPU, amount_for_json
 from muster.model.request import Request
+from muster.model.states import Reason
 from muster.scheduler.explain import Resident
+from muster.scheduler.gang import in_the_way
 
 _STATES = {
     "Pending": "starting",
@@ -60,6 +63,9 @@ def why(view: ClusterView, reference: str) -> Why:
     if request and is_for_room and not (refusal := view.engine.explain(request)).feasible:
         answer.refusal, answer.reason = refusal, refusal.reason
         answer.nearest = _nearest(view, request)
+    elif request and answer.reason == Reason.NO_ROOM and pod.gang and pod.gang.starters:
+        members = [member.wanted for member in pod.gang.starters]
+        answer.nearest = in_the_way(view.engine, members, partial(_nearest, view))
     return answer
 
 
