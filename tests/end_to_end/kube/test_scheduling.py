@@ -217,6 +217,7 @@ def test_one_of_two_leads_and_a_frozen_leader_binds_nothing_when_it_wakes(plane,
     with closing(Cluster()) as other:
         second = start(other, plane)
         eventually(lambda: "standing by" in log_of(other))
+        assert "does not lead" in other.muster("why", "p", status=1).stderr
         first.send_signal(signal.SIGSTOP)
         create(plane, PODS, pod("p"))
         bound(plane, "p")

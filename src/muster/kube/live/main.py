@@ -14,7 +14,7 @@ from muster.daemon.running import first_to_end
 from muster.daemon.sockets import bind
 from muster.daemon.state_lock import lock_state
 from muster.errors import MusterError
-from muster.home import Home, host_node_name, read_text, write_text
+from muster.home import Home, host_node_name, is_locked, read_text, write_text
 from muster.kube.core.view import Settings
 from muster.kube.live import api, status
 from muster.kube.live.election import Election
@@ -54,7 +54,7 @@ async def run_kube(home: Home, options: KubeOptions) -> None:
             log.info("kube ready", address=address, server=server.host, identity=identity)
             while True:
                 if election:
-                    await election.win()
+                    await _stand_by(election, home, address, token)
                 may_write = (lambda: election.is_held) if election else (lambda: True)
                 scheduler = Scheduler(server, options.settings, identity, may_write)
                 with _published(home, address, token):
@@ -65,6 +65,13 @@ async def run_kube(home: Home, options: KubeOptions) -> None:
             # A successor must wait out the lease if a write of ours may still land.
             if election and not (scheduler and scheduler.has_unsettled_writes):
                 await election.resign()
+
+
+async def _stand_by(election: Election, home: Home, address: str, token: str) -> None:
+    """Waits to lead. Meanwhile it tells commands who does, unless they can reach that one."""
+    is_reached = is_locked(home.kube_address_file)
+    with contextlib.nullcontext() if is_reached else _published(home, address, token):
+        await election.win()
 
 
 def _identity(home: Home) -> str:
