@@ -49,6 +49,7 @@ def test_after_and_a_rerun_of_what_failed(pair):
     assert pair.muster("run", "--after", "array", "--", "echo", "next").stdout == "next\n"
     assert sorted(pair.lines_of("ran")) == ["0", "1", "1", "2"]
     assert [one["state"] for one in pair.json("ps", "array")] == ["succeeded"] * 3
+    assert "did not run again" in pair.muster("logs", "array", "--index", "0").stderr
     assert "all of array succeeded" in pair.muster("rerun", "--failed", "array", status=1).stderr
     cycle = b"name: a\ncommand: x\nafter: b\n---\nname: b\ncommand: x\nafter: a\n"
     assert "wait for each other" in pair.muster("apply", "-", stdin=cycle, status=2).stderr

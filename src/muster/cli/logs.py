@@ -87,4 +87,8 @@ def _print(client: AdminClient, job: str, query: LogQuery) -> int:
         numbers = (view.attempt_number for page in client.attempts(job) for view in page)
         if attempt not in numbers:
             raise NotFound(f"{job} has no attempt {attempt}; `muster ps --all {job}` lists them")
+    if index is not None and not any_output:
+        for answer in client.why(job, index):
+            if answer.state == "succeeded" and not answer.attempts and answer.message:
+                complain(f"index {index} did not run again: {answer.message}, which has its output")
     return 1 if unreadable else 0

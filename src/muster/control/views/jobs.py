@@ -184,7 +184,7 @@ def unstarted_view(record: Job, index: int, *, was_left_out: bool = False) -> In
     view = InstanceView(**_identity(record, index), state=State.STOPPED)
     if was_left_out:
         view.state, view.exit_code = State.SUCCEEDED, 0
-        view.message = f"it succeeded before this rerun of {record.rerun_of}"
+        view.message = f"it succeeded in the earlier job {record.rerun_of}"
     elif record.dependency_failed and (failure := record.lowest_failure):
         view.state, view.reason, view.message = State.FAILED, failure.reason, failure.message
     else:
