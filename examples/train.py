@@ -1,8 +1,8 @@
 """Training that resumes from its checkpoint, under torchrun, Lightning or Accelerate.
 
-muster run --gang --count 2 --spread node --requeue -- torchrun examples/train.py
-muster run --gang --count 2 --spread node --requeue -- python examples/train.py lightning
-muster run --gang --count 2 --spread node --requeue -- torchrun examples/train.py accelerate
+muster run --gang --count 2 --apart-from self --requeue -- torchrun examples/train.py
+muster run --gang --count 2 --apart-from self --requeue -- python examples/train.py lightning
+muster run --gang --count 2 --apart-from self --requeue -- torchrun examples/train.py accelerate
 
 The checkpoint must be on a shared file system. STEP_SECONDS slows the second half of a first run.
 """

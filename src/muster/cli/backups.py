@@ -72,7 +72,7 @@ def restore(file: str, store: str | None, force: bool) -> None:
             others = ([row for row in page if row != mark] for page in pages)
             opened.load(header.muster_backup, chain(others, [[mark]]))
     taken_at = header.taken_at.astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")
-    complain(f"restored the backup of {taken_at} to {opened.name}. Start the server on it.")
+    complain(f"restored the backup of {taken_at} to {opened.name}")
 
 
 @click.command()

@@ -139,7 +139,7 @@ def usage(
     show_list(output, [rows], headings, _usage_cells, "nothing ran in that time")
 
 
-_QUOTA_HEADINGS = ["USER", "CPU", "MEMORY", "GPU", "DISK", "MAX PRIORITY", "SHARE", "JOBS"]
+_QUOTA_HEADINGS = ["USER", "CPU", "MEMORY", "GPU", "DISK", "MAX PRIORITY", "SHARE", "JOB RULES"]
 
 
 def _whose(user: str | None, everyone: bool) -> str:
@@ -149,7 +149,9 @@ def _whose(user: str | None, everyone: bool) -> str:
 
 
 def _quota_cells(view: QuotaView) -> list[object]:
-    def of(name: str) -> str:
+    def of(name: str) -> str | None:
+        if view.user == "*" and name not in view.limits:  # A 0 would read as a limit.
+            return None
         amounts = [view.held.get(name, 0), *([view.limits[name]] if name in view.limits else [])]
         is_size = name in ("memory", "disk")
         return "/".join(about_size(int(n)) if is_size else f"{n:g}" for n in amounts)

@@ -124,7 +124,7 @@ class Section(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
 
 class Resources(Section, frozen=True):
     cpu: Cpu | None = None
-    """CPU threads to reserve for each instance, such as `0.5` or `500m`. This is a guaranteed
+    """CPU threads to reserve for each instance, such as `0.5` or `500m`. This is a reserved
     share, not a cap. Default: 1 for a task, 0.1 for a service."""
     cores: Annotated[int, Meta(ge=1, le=4096)] | None = None
     """Whole physical cores, with their sibling threads, on which no other job runs. Give this or
@@ -341,7 +341,7 @@ class JobSpec(Section, frozen=True):
     hold resources for what it starts with `muster launch`."""
     numbered: bool = False
     """Tasks only. The job takes a run of job numbers, and each instance gets its own in
-    `MUSTER_INSTANCE_NUMBER`. No other job or instance ever has that number."""
+    `MUSTER_INSTANCE_NUMBER`. No other job or instance has that number."""
     secrets: Secrets = ()
     """Secrets to give the job. `[hf-token]` sets `HF_TOKEN`, `{API_KEY: hf-token}` names the
     variable, and `{KEY: "file:deploy-key"}` sets `KEY` to the path of a file with the value."""
