@@ -1,6 +1,7 @@
 """A job's output."""
 
 import json
+import re
 from pathlib import Path
 
 from playwright.sync_api import expect
@@ -24,6 +25,28 @@ def test_output_is_live_and_as_a_terminal_shows_it(cluster, page):
     (cluster.work / "go").touch()
     expect(lines_of(page)).to_have_text([f"red link {MARKUP}", "3/3"])
     assert page.locator(".log a, .log img, .log b").count() == 0
+
+
+def test_no_printed_text_is_lost_to_a_bar_a_clear_or_a_full_screen(cluster, page):
+    steps = r"for n in 1 2 3; do printf '\r%0300d' $n >&2; echo epoch $n; sleep 0.05; done"
+    cluster.detach("mixed", rf"{steps}; printf '\033[H\033[2J\033[3Jcleared\n\033[?1049hend\n'")
+    sign_in(cluster, page, "jobs/mixed")
+    printed = ["epoch 1", "epoch 2", "epoch 3", "cleared", "end", f"{3:0300}"]
+    expect(lines_of(page).filter(has_text=re.compile("."))).to_have_text(printed)
+
+
+def test_lines_that_are_being_read_stay_where_they_are(cluster, page):
+    cluster.detach("chatty", f"seq 2000; {until_file('more')}; seq 2001 2300; sleep 600")
+    sign_in(cluster, page, "jobs/chatty")
+    line = page.get_by_role("log").get_by_text("1500", exact=True)
+    expect(lines_of(page).last).to_have_text("2000")
+    line.scroll_into_view_if_needed()
+    (cluster.work / "more").touch()
+    expect(lines_of(page).last).to_have_text("2300")
+    expect(line).to_be_in_viewport()
+    page.get_by_role("button", name="Show earlier").click()
+    expect(lines_of(page)).to_have_count(2300)
+    expect(line).to_be_in_viewport()
 
 
 def test_earlier_output_search_and_download(cluster, page):

@@ -4,7 +4,7 @@ import { go, whole } from "../address.js";
 import { Setting, choice, jobLink, nodeLink, note, quiet } from "../parts/layout.js";
 import { counted, number } from "../parts/words.js";
 import { useFresh } from "../polling.js";
-import { useLayoutEffect, useMemo, useRef, useState } from "../vendor/preact-hooks.js";
+import { useEffect, useLayoutEffect, useMemo, useRef, useState } from "../vendor/preact-hooks.js";
 import { h } from "../vendor/preact.js";
 import { Reader, download } from "./reader.js";
 
@@ -41,6 +41,7 @@ function AttemptOutput({ attempt, search }) {
   const mostLines = wantsMore || search ? MOST_LINES : FIRST_LINES;
   const [reader, latest] = [useMemo(() => new Reader(mostLines), [mostLines]), useRef()];
   latest.current = attempt;
+  useEffect(() => () => reader.close(), [reader]);
   const { data, error } = useFresh(() => reader.read(latest.current), [reader]);
   const lines = useMemo(() => draw(data?.lines ?? [], search), [data?.lines, search]);
   async function save() {
@@ -56,24 +57,32 @@ function AttemptOutput({ attempt, search }) {
       search && data && h("span", { role: "status" }, `Found in ${counted(lines.length, "line")}`),
       h("button", { onClick: save }, "Download"),
       saving),
-    lines.length > 0 ? h(Pane, { lines }) : !(missing || search) && quiet(data ? "Nothing has been printed." : "Loading…"),
+    lines.length > 0 ? h(Pane, { lines, mostLines: data.mostLines }) : !(missing || search) && quiet(data ? "Nothing has been printed." : "Loading…"),
     missing && note(`${data?.lines.length ? "The rest of its" : "Its"} output cannot be shown: ${missing}.`),
     attempt.finished_at && h("p", { class: "end", "data-state": attempt.state },
       `End of attempt ${attempt.attempt_number}: ${attempt.state}${attempt.message && `, ${attempt.message}`}`));
 }
 
-// It stays at the end as lines come, unless the reader has scrolled away.
-function Pane({ lines }) {
-  const [pane, isAtEnd] = [useRef(), useRef(true)];
+// It stays at the end as lines come. If the reader has scrolled away, it stays on the same lines.
+function Pane({ lines, mostLines }) {
+  const [pane, below] = [useRef(), useRef(0)]; // How many pixels are below those in view.
+  const scrollBack = () => (pane.current.scrollTop = pane.current.scrollHeight - pane.current.clientHeight - below.current);
+  const measure = () => (below.current = pane.current.scrollHeight - pane.current.scrollTop - pane.current.clientHeight);
+  useLayoutEffect(() => void scrollBack(), [mostLines]);
   useLayoutEffect(() => {
-    if (isAtEnd.current) pane.current.scrollTop = pane.current.scrollHeight;
+    if (below.current < 30) pane.current.scrollTop = pane.current.scrollHeight;
+    measure();
   }, [lines]);
-  const onScroll = ({ target }) => (isAtEnd.current = target.scrollHeight - target.scrollTop - target.clientHeight < 30);
-  return h("pre", { class: "log", ref: pane, onScroll, tabIndex: 0, role: "log", "aria-label": "Output" }, lines);
+  return h("pre", { class: "log", ref: pane, onScroll: measure, tabIndex: 0, role: "log", "aria-label": "Output" }, lines);
 }
+
+const drawn = new WeakMap(); // Preact skips a line that it is given again.
 
 function draw(lines, search) {
   const wanted = search.toLowerCase();
-  const found = wanted ? lines.filter((runs) => runs.map((run) => run.text).join("").toLowerCase().includes(wanted)) : lines;
-  return found.map((runs) => h("div", null, runs.map(({ text, style }) => (style ? h("span", { style }, text) : text))));
+  const found = wanted ? lines.filter(({ runs }) => runs.map((run) => run.text).join("").toLowerCase().includes(wanted)) : lines;
+  return found.map((line) => {
+    if (!drawn.has(line)) drawn.set(line, h("div", { key: line.key }, line.runs.map(({ text, style }) => (style ? h("span", { style }, text) : text))));
+    return drawn.get(line);
+  });
 }

@@ -1,7 +1,6 @@
 // Reads an attempt's log, a little more each time that it is asked.
 
 import { lines, query, route } from "../api.js";
-import { Screen } from "./screen.js";
 
 const bytesOf = (event) => Uint8Array.from(atob(event.data), (character) => character.charCodeAt(0));
 const pathOf = ({ job_id, index, attempt_number }, more) => route`/v1/jobs/${job_id}/logs?` + query({ index, attempt: attempt_number, ...more });
@@ -11,36 +10,44 @@ export class Reader {
   #mostLines;
   #offset = null; // Of the next byte, once it is known.
   #isDone = false;
+  #isClosed = false;
   #isStale = false; // The screen has more than is shown.
   #shown = { lines: [], hasEarlier: false, missing: "" };
 
   constructor(mostLines) {
-    [this.#screen, this.#mostLines] = [new Screen(mostLines), mostLines];
+    this.#mostLines = mostLines;
+  }
+
+  close() {
+    this.#isClosed = true;
   }
 
   // Returns the `lines` so far, whether the log `hasEarlier` ones, and why the rest is `missing`.
   async read(attempt) {
     if (this.#isDone) return this.#shown;
+    this.#screen ??= new (await import("./screen.js")).Screen(this.#mostLines); // Only output needs the emulator.
     let [{ hasEarlier }, missing, isWhole, written] = [this.#shown, "", false, null];
     for await (const event of lines(pathOf(attempt, this.#offset === null ? { tail: this.#mostLines } : { offset: this.#offset }))) {
+      if (this.#isClosed) break;
       if (event.type === "output") {
         const bytes = bytesOf(event);
         hasEarlier ||= this.#offset === null && event.offset > 0;
         this.#offset = event.offset + bytes.length;
         // A write takes a turn of the event loop, so only large ones are waited for.
-        written = this.#screen.write(bytes);
+        written = this.#screen.write(event.stream, bytes);
         if (bytes.length > 4096) await written;
       } else if (event.type === "gap" && event.end !== null) {
-        written = this.#screen.write(`\n\x1b[0;7m ${event.message} \x1b[0m\n`);
+        written = this.#screen.write("gaps", `\x1b[7m ${event.message} \x1b[0m\n`);
         this.#offset = event.end;
       } else if (event.type === "gap") missing = event.message;
       this.#shown = { ...this.#shown, hasEarlier };
       this.#isStale ||= written !== null;
       isWhole = event.last;
     }
-    await written;
+    await this.#screen.drain();
     this.#isDone = Boolean(attempt.finished_at && isWhole && !missing);
-    this.#shown = { lines: this.#isStale ? this.#screen.lines() : this.#shown.lines, hasEarlier: hasEarlier || this.#screen.isFull, missing };
+    const shown = this.#isStale ? this.#screen.lines() : this.#shown.lines;
+    this.#shown = { lines: shown, hasEarlier: hasEarlier || this.#screen.isFull, missing, mostLines: this.#mostLines };
     this.#isStale = false;
     return this.#shown;
   }

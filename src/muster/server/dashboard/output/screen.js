@@ -2,72 +2,85 @@
 // It only emulates: the page draws the lines as text, so nothing in them is a link or can act.
 
 import { Terminal } from "../vendor/xterm-headless.js";
+import { runsOf } from "./runs.js";
 
-const [COLUMNS, ROWS] = [240, 50];
+const [COLUMNS, ROWS] = [1000, 50]; // So wide that a progress bar never wraps.
+const ALTERNATE_SCREENS = [47, 1047, 1049];
 
+// Both streams of one attempt. They come through two pipes, so their exact order is lost, and on one
+// terminal a progress bar would overwrite printed text. Each has its own, and lines are merged.
 export class Screen {
-  #terminal;
+  #streams = new Map();
+  #mostLines;
+  #writes = 0;
 
   constructor(mostLines) {
-    this.#terminal = new Terminal({ cols: COLUMNS, rows: ROWS, scrollback: mostLines, convertEol: true, allowProposedApi: true, logLevel: "off" });
+    this.#mostLines = mostLines;
   }
 
-  write(bytes) {
-    return new Promise((resolve) => this.#terminal.write(bytes, resolve));
+  write(name, bytes) {
+    if (!this.#streams.has(name)) this.#streams.set(name, new Stream(name, this.#mostLines));
+    return this.#streams.get(name).write(bytes, this.#writes++);
   }
 
-  // Whether earlier lines may have been dropped to make room.
+  async drain() {
+    await Promise.all([...this.#streams.keys()].map((name) => this.write(name, "")));
+  }
+
+  // Whether earlier lines have been dropped to make room.
   get isFull() {
-    return this.#terminal.buffer.active.length >= this.#terminal.options.scrollback + ROWS;
+    return [...this.#streams.values()].some((stream) => stream.isFull);
   }
 
-  // Each line is a list of runs, and each run has `text` and `style`. Wrapped rows are joined again.
+  // Each line has a `key` that stays the same, and `runs`. Lines come in the order in which they ended.
   lines() {
-    const [buffer, lines] = [this.#terminal.buffer.active, []];
-    const cell = buffer.getNullCell();
-    for (let y = 0; y < buffer.length; y++) {
-      const row = buffer.getLine(y);
-      const runs = runsOf(row, cell, !buffer.getLine(y + 1)?.isWrapped);
-      if (row.isWrapped && lines.length) lines.at(-1).push(...runs);
-      else lines.push(runs);
-    }
-    while (lines.at(-1)?.length === 0) lines.pop();
+    return [...this.#streams.values()].flatMap((stream) => stream.lines()).sort((a, b) => a.order - b.order);
+  }
+}
+
+class Stream {
+  isFull = false;
+  #name;
+  #terminal = new Terminal({
+    cols: COLUMNS, rows: ROWS, scrollback: 1, convertEol: true, scrollOnEraseInDisplay: true, allowProposedApi: true, logLevel: "off",
+  });
+  #past = []; // The lines that have left the top of the screen, and so cannot change.
+  #top = 0; // How many rows have.
+  #endedBy = new Map(); // For a row on the screen, the number of the write that last left it.
+  #pending = []; // The numbers of the writes that the terminal has yet to finish.
+
+  constructor(name, mostLines) {
+    this.#name = name;
+    const [terminal, buffer] = [this.#terminal, this.#terminal.buffer.normal];
+    terminal.onLineFeed(() => this.#endedBy.set(this.#top + buffer.cursorY - 1, this.#pending[0]));
+    terminal.onScroll(() => {
+      if (!buffer.baseY) return;
+      this.#append(this.#past, buffer.baseY - 1, this.#top, this.#pending[0]);
+      this.#endedBy.delete(this.#top++);
+      if (this.#past.length > 1.1 * mostLines) [this.#past, this.isFull] = [this.#past.slice(-mostLines), true];
+    });
+    // A full-screen program must not hide what was printed before it.
+    for (const final of "hl") terminal.parser.registerCsiHandler({ prefix: "?", final }, ([mode]) => ALTERNATE_SCREENS.includes(mode));
+  }
+
+  write(bytes, number) {
+    this.#pending.push(number);
+    return new Promise((resolve) => this.#terminal.write(bytes, () => resolve(this.#pending.shift())));
+  }
+
+  lines() {
+    const [lines, { baseY }] = [[...this.#past], this.#terminal.buffer.normal];
+    for (let y = 0; y < ROWS; y++) this.#append(lines, baseY + y, this.#top + y, Number.MAX_SAFE_INTEGER);
+    while (lines.length > this.#past.length && !lines.at(-1).runs.some((run) => run.text.trim())) lines.pop();
     return lines;
   }
-}
 
-function runsOf(row, cell, isLast) {
-  const runs = [];
-  let width = COLUMNS;
-  while (isLast && width && !row.getCell(width - 1, cell).getCode()) width--;
-  for (let x = 0, last; x < width; x++) {
-    if (!row.getCell(x, cell).getWidth()) continue; // The second half of a wide character.
-    const style = cell.isAttributeDefault() ? "" : styleOf(cell);
-    if (style !== last?.style) runs.push((last = { text: "", style }));
-    last.text += cell.getChars() || " ";
+  // Adds the buffer's row `y`, which is row `number` of all time. A wrapped row joins the line before.
+  #append(lines, y, number, orderIfUnended) {
+    const buffer = this.#terminal.buffer.normal;
+    const [row, last] = [buffer.getLine(y), lines.at(-1)];
+    const runs = runsOf(row, buffer.getNullCell(), buffer.getLine(y + 1)?.isWrapped);
+    if (row.isWrapped && last) lines[lines.length - 1] = { ...last, runs: [...last.runs, ...runs] };
+    else lines.push({ key: `${this.#name} ${number}`, runs, order: Math.max(this.#endedBy.get(number) ?? orderIfUnended, last?.order ?? 0) });
   }
-  return runs;
-}
-
-function styleOf(cell) {
-  let ink = colour(cell.isFgDefault(), cell.isFgRGB(), cell.getFgColor());
-  let paper = colour(cell.isBgDefault(), cell.isBgRGB(), cell.getBgColor());
-  if (cell.isInverse()) [ink, paper] = [paper ?? "var(--screen)", ink ?? "var(--screen-text)"];
-  return [
-    ink && `color:${ink}`,
-    paper && `background:${paper}`,
-    cell.isBold() && "font-weight:bold",
-    cell.isDim() && "opacity:0.7",
-    cell.isItalic() && "font-style:italic",
-    cell.isUnderline() && "text-decoration:underline",
-  ].filter(Boolean).join(";");
-}
-
-// After the 16 named colours come a cube of 6 x 6 x 6 and 24 greys.
-function colour(isDefault, isRgb, code) {
-  if (isDefault) return null;
-  if (isRgb) return `#${code.toString(16).padStart(6, "0")}`;
-  if (code < 16) return `var(--ansi-${code})`;
-  const cube = [36, 6, 1].map((step) => Math.floor((code - 16) / step) % 6).map((level) => level && 55 + 40 * level);
-  return `rgb(${code < 232 ? cube : Array(3).fill(8 + 10 * (code - 232))})`;
 }
