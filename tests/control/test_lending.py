@@ -8,6 +8,7 @@ from muster.agent.hardware.idle_cpu import IdleCpu
 from muster.agent.providers.machine import HostProvider
 from muster.control.resources import plans
 from muster.control.users.access import Caller
+from muster.control.views import why
 from muster.control.views.nodes import node_view
 from muster.errors import Refused
 from muster.model.hardware import Gpu, Hardware
@@ -50,6 +51,7 @@ def test_a_reservation_holds_from_the_moment_it_is_asked_for_until_it_is_ended(w
     world.reconnect()
     assert submit(world, "big", BOB, cpu=2) == "pending"
     assert world.job("big").message == "1 node with free cpu that is reserved for another user"
+    assert why.why(world.cluster, BOB, world.record("big"), 0, []).queue.expected_start is None
     assert [submit(world, "hers", ANN, cpu=3), submit(world, "small", BOB, cpu=1)] == [
         "running"
     ] * 2

@@ -95,10 +95,10 @@ def _turn(cluster: Cluster, job: LiveJob, key: QueueKey, waiting: QueueClass) ->
         start_at = forecast.expected_start(cluster, [*line, (key, waiting)])
     if start_at < NO_LIMIT and not cluster.engine.goes_by_amounts(waiting.request):
         # The forecast counts only amounts. A plan also obeys rules such as `spread`.
-        if plan := reservation or forecast.plan_for(cluster, waiting):
-            start_at = max(start_at, plan.start_at)
-        elif start_at <= cluster.now and waiting in cluster.queue.asleep:
-            start_at = NO_LIMIT
+        plan = reservation or forecast.plan_for(cluster, waiting)
+        start_at = max(start_at, plan.start_at) if plan else start_at
+    if start_at <= cluster.now and waiting in cluster.queue.asleep:
+        start_at = NO_LIMIT  # It has just been tried, so more than amounts is in its way.
     if reservation and (start_at == NO_LIMIT or reservation.victims is not None):
         start_at = max(reservation.start_at, cluster.now)
     return Turn(
