@@ -21,7 +21,7 @@ DAY_S = 86_400
 _EVERY_S = 5.0
 _SHARE_OF_TIME = 0.01  # A large cluster is sampled less often.
 _ATTEMPTS_A_SLICE = 2000
-_NOTHING = (0.0,) * 6
+_NOTHING = (0.0,) * 7
 _WIDTH = 1 + len(_NOTHING)
 
 

@@ -8,8 +8,9 @@ from muster.model.records import Attempt
 from muster.model.wire.protocol import SAMPLES_A_BEAT
 from muster.scheduler.queue.shares import use_of
 
-# For CPUs, bytes of memory and GPUs in turn: what is used, and what is granted.
-Use = tuple[float, float, float, float, float, float]
+# For CPUs, bytes of memory and GPUs in turn: what is used, and what is granted. Last, the GPUs
+# whose load is measured, since not every node can.
+Use = tuple[float, float, float, float, float, float, float]
 
 
 def on_node(cluster: Cluster, node: LiveNode) -> Iterator[tuple[Attempt, Use]]:
@@ -20,8 +21,8 @@ def on_node(cluster: Cluster, node: LiveNode) -> Iterator[tuple[Attempt, Use]]:
         cpus, gpus = (cpu_milli + attempt.grant.revocable_milli) / 1000, gpu_milli / 1000
         if sampled := node.samples.get(attempt.id):
             at, sample, cpu = sampled
-            busy = gpus * sample.gpu.load if sample.gpu else 0
+            busy, measured = (gpus * sample.gpu.load, gpus) if sample.gpu else (0, 0)
             cpu *= cluster.now - at < quiet_s
-            yield attempt, (cpu, cpus, sample.memory_bytes, memory, busy, gpus)
+            yield attempt, (cpu, cpus, sample.memory_bytes, memory, busy, gpus, measured)
         else:
-            yield attempt, (0, cpus, 0, memory, 0, gpus)
+            yield attempt, (0, cpus, 0, memory, 0, gpus, 0)

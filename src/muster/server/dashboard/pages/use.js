@@ -2,8 +2,8 @@
 
 import { get, route } from "../api.js";
 import { badge, heading, instanceLink, jobLink, nodeLink, quiet, section, table, when } from "../parts/layout.js";
-import { plots, usedAndGranted } from "../parts/plots.js";
-import { CONDITIONS, RESOURCES, amount, number } from "../parts/words.js";
+import { plots, useInWords } from "../parts/plots.js";
+import { CONDITIONS, RESOURCES, number } from "../parts/words.js";
 import { h } from "../vendor/preact.js";
 
 export async function load() {
@@ -18,15 +18,15 @@ export function View({ data }) {
   return [
     heading("Use"),
     section("The last day", data.day.length > 0 && plots(data.day, data.total), quiet("What jobs use. The plots begin again when the server restarts.")),
-    section("By user", byUser(data), quiet("Each figure is what was used, of what was granted. Hours count from the start of yesterday, in UTC.")),
-    list("Idle cards", data.idle_cards, {
+    section("By user", byUser(data), quiet("Hours are those used, of those granted. They count from the start of yesterday, in UTC.")),
+    list("Idle GPUs", data.idle_cards, {
       Job: instanceLink,
       Owner: (attempt) => attempt.owner,
       Node: (attempt) => nodeLink(attempt.node),
-      Cards: (attempt) => attempt.gpus.map((gpu) => gpu.index).join(", "),
+      GPUs: (attempt) => attempt.gpus.map((gpu) => gpu.index).join(", "),
       Message: (attempt) => attempt.message,
-    }, "No job leaves its cards idle, or takes more than its share of one.", (attempt) => attempt.attempt_id),
-    list("Faulty cards", data.faulty_cards, { Node: (card) => nodeLink(card.node), Message: (card) => card.message }, "None."),
+    }, "Of the GPUs whose load is measured, none is idle or overrun.", (attempt) => attempt.attempt_id),
+    list("Faulty GPUs", data.faulty_cards, { Node: (card) => nodeLink(card.node), Message: (card) => card.message }, "None."),
     list("Nodes that take no work", data.closed_nodes, {
       Node: (node) => nodeLink(node.node),
       State: (node) => badge(CONDITIONS[node.condition]),
@@ -45,7 +45,7 @@ export function View({ data }) {
 function byUser({ users, hours, total }) {
   const [now, past] = [new Map(Object.entries(users)), new Map(hours.map((row) => [row.user, row]))];
   const present = Object.entries(RESOURCES).filter(([name]) => total[name]).map(([name, label]) => [`${label} now`,
-    (user) => now.has(user) && usedAndGranted(now.get(user), name).map((value) => amount(name, value)).join(" of ")]);
+    (user) => now.has(user) && useInWords(now.get(user), name)]);
   const spent = (key) => (user) => past.has(user) && `${past.get(user)[`used_${key}`]?.toFixed(1) ?? "?"} of ${number(past.get(user)[key])}`;
   return table([...new Set([...now.keys(), ...past.keys()])].sort(), {
     User: (user) => h("a", { href: route`#/jobs?owner=${user}` }, user),
