@@ -89,7 +89,7 @@ def test_a_server_that_hangs_is_seen_and_nothing_is_claimed_of_it(fresh, page):
         expect(page.get_by_role("button", name="Cancel")).to_have_count(0)
         page.get_by_role("button", name="Close").click()
         page.get_by_role("button", name="Sign out").click()
-        expect(page.locator("#problem")).to_contain_text("You are still signed in")
+        expect(page.locator("#problem")).to_contain_text("may still be valid")
         page.mouse.wheel(0, 5000)
         expect(page.get_by_text("This page is as of")).to_be_in_viewport()
     finally:
@@ -114,6 +114,24 @@ def test_a_request_shows_its_wait_and_asking_again_acts_once(cluster, page):
     page.get_by_role("button", name="Ask again").click()
     expect(page.locator("dialog")).to_be_hidden()
     assert len(cluster.json("jobs", "--all", "--name", "once")) == 2
+
+
+def test_a_late_outcome_is_told_on_whatever_page_is_open(cluster, page):
+    cluster.detach("late", "sleep 600")
+    sign_in(cluster, page, "jobs/late")
+    held = []
+
+    def hold(route):
+        held.append(route)
+
+    page.route("**/stop", hold)
+    page.get_by_role("button", name="Stop").click()
+    page.locator("dialog .primary").click()
+    page.get_by_role("button", name="Close").click()
+    page.get_by_role("link", name="Queue").click()
+    expect(page.get_by_role("heading", name="Queue")).to_be_visible()
+    held[0].continue_()
+    expect(page.locator("#problem")).to_contain_text("has now carried out your request: Stop late")
 
 
 def test_with_the_sites_own_certificate(fresh, page):

@@ -40,7 +40,7 @@ function App() {
   if (!place) return h("main", null, quiet("Loading…"));
   async function signOut() {
     setNotice("Signing out…");
-    const failed = () => "You are still signed in, since the server did not confirm the sign-out. Try again.";
+    const failed = () => "The server did not confirm the sign-out, so your session may still be valid. Try again.";
     setNotice(await session.signOut().then(() => "", failed));
   }
   function expire() {
@@ -60,6 +60,7 @@ function App() {
     token
       ? h(Page, { key: `${token} ${place.path}`, place, notice, onIdentity: setMe, onExpiry: expire })
       : h(SignIn, { place, notice, onSignIn: () => setNotice("") }),
+    token && h(Dialog, { onLateNews: setNotice }),
   ];
 }
 
@@ -82,7 +83,6 @@ function Page({ place, notice, onIdentity, onExpiry }) {
     h("main", { ref: main, tabIndex: -1, "data-stale": trouble ? "" : null },
       isGone ? [heading("Not found"), h("p", null, `${place.name} has been removed, or never was.`)]
         : data ? h(page.View, { data, place, me: me.current }) : !error && quiet("Loading…")),
-    h(Dialog),
   ];
 }
 

@@ -7,23 +7,24 @@ import { h } from "../vendor/preact.js";
 
 // Each of `fields` is an input's attributes with its `label`. `body` makes the request from their
 // values, less those left empty. `then` is given the answer.
-export function action(label, question, path, { fields = [], body = (values) => values, then } = {}) {
+export function action(label, question, path, { key = label, fields = [], body = (values) => values, then } = {}) {
   const ask = () => dispatchEvent(new CustomEvent("muster:ask", { detail: { label, question, path, fields, body, then } }));
-  return h("button", { key: label, onClick: ask }, label);
+  return h("button", { key, onClick: ask }, label);
 }
 
-// There is one for the page, so that it outlasts the button that opened it.
-export function Dialog() {
+// There is one for all pages, so that it outlasts the button that opened it. `onLateNews` is given
+// the outcome of a request whose dialog was closed first.
+export function Dialog({ onLateNews }) {
   const [asked, setAsked] = useState(null);
   useEffect(() => {
     const show = ({ detail }) => setAsked({ ...detail, id: crypto.randomUUID() });
     addEventListener("muster:ask", show);
     return () => removeEventListener("muster:ask", show);
   }, []);
-  return asked && h(Question, { key: asked.id, asked });
+  return asked && h(Question, { key: asked.id, asked, onLateNews });
 }
 
-function Question({ asked: { id, label, question, path, fields, body, then } }) {
+function Question({ asked: { id, label, question, path, fields, body, then }, onLateNews }) {
   const dialog = useRef();
   const [{ isSent, isInDoubt, problem }, setState] = useState({});
   useEffect(() => dialog.current.showModal(), []);
@@ -34,13 +35,16 @@ function Question({ asked: { id, label, question, path, fields, body, then } }) 
     setState({ isSent: true, isInDoubt });
     try {
       const answer = await post(path, { body: body(Object.fromEntries(values)), key: id });
-      dialog.current?.close();
-      then?.(answer);
+      if (dialog.current?.open) {
+        dialog.current.close();
+        then?.(answer);
+      } else onLateNews(`The server has now carried out your request: ${question}`);
     } catch (error) {
       const isRefused = error instanceof Refusal && error.status < 500;
       const doubt = "The server did not confirm this, and may still carry it out. Asking again will not do it twice.";
       setState({ isInDoubt: !isRefused, problem: isRefused ? error.message : doubt });
       if (dialog.current?.open === false) dialog.current.showModal();
+      if (!dialog.current) onLateNews(`${question} ${isRefused ? error.message : doubt}`);
     }
     refreshNow();
   }

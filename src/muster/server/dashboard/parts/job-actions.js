@@ -37,10 +37,10 @@ function ofLive({ name, kind, count, schedule, on_hold, spec }, ask) {
     !isService && !schedule && ask("Update", `Change ${name}? What you leave empty stays. Resources apply to instances that have not started.`,
       "update", { fields, body: changes }),
     on_hold
-      ? ask("Release", `Let ${name} start instances again?`, "release", { body: () => ({ on_hold: true }) })
+      ? ask("Release", `Let ${name} start instances again?`, "release", { key: "Hold", body: () => ({ on_hold: true }) })
       : ask("Hold", `Start no more of ${name}? What runs goes on.`, "hold"),
     isArray && ask("Stop indexes", `Which indexes of ${name} should stop?`, "stop",
       { fields: [{ label: "Indexes", name: "indexes", placeholder: "such as 3-5,9", required: true, pattern: ".*\\S.*" }] }),
-    ask("Stop", `Stop ${name}? Its record and logs stay.`, "stop"),
+    ask("Stop", `Stop ${name}? Its results and logs stay.`, "stop"),
   ];
 }
