@@ -52,6 +52,10 @@ def test_jobs_are_found_and_the_address_holds_the_search(cluster, page):
     page.go_back()
     expect(names(page)).to_have_count(6)
     expect(page.get_by_label("Name")).to_have_value("sweep-1")
+    page.get_by_label("State").select_option("pending")
+    page.get_by_label("Name").fill("other")
+    page.go_back()
+    expect(page.get_by_label("Name")).to_have_value("sweep-1")
     page.get_by_label("Label").fill("odd in (")
     expect(page.locator("section .error")).to_contain_text("label")
     visit(cluster, page, f"jobs?name=sweep&owner={cluster.json('show', 'sweep-of-mine')['owner']}")
@@ -76,6 +80,7 @@ def test_an_arrays_failures_are_a_click_away_and_can_be_run_again(cluster, page)
     expect(page.locator(".blocks [data-state=failed]")).to_have_count(1)
     page.locator(".failures").get_by_role("link", name="1442").click()
     expect(page.get_by_role("log")).to_have_text("I am 1442")
+    expect(page.get_by_role("log")).to_be_in_viewport()
     expect(page.get_by_text("Page 9 of 9")).to_be_visible()
     (cluster.work / "mended").touch()
     act(page, "Rerun failures")
@@ -98,7 +103,7 @@ def test_a_page_says_what_a_job_is_and_uses_and_links_to_what_it_waits_for(clust
     region(page, "Why").get_by_role("link", name="train").click()
     for words in ("sh -c 'sleep 600'", str(cluster.work), "64 MiB, 2 GPU", "1h"):
         expect(region(page, "What it is")).to_contain_text(words)
-    granted = ["of 0.01 granted", "of 64 MiB granted", "of 2 granted"]
+    granted = ["of 0.01 granted", "of 64 MiB granted", "2 granted, with no load measured"]
     expect(page.locator("figcaption")).to_contain_text(granted)
     act(page, "Update", time="2h")
     expect(page.get_by_text("2h", exact=True)).to_be_visible()
@@ -109,6 +114,7 @@ def test_an_owner_holds_releases_and_stops_indexes(cluster, page):
     cluster.detach("slow", "sleep 600", "--count", "9", "--parallel", "1")
     sign_in(cluster, page, "jobs/slow")
     act(page, "Hold")
+    expect(page.get_by_role("button", name="Release")).to_be_focused()
     act(page, "Stop indexes", indexes="0-2")
     eventually(lambda: cluster.json("show", "slow")["stopped"] == 3)
     assert cluster.json("show", "slow")["running"] == 0

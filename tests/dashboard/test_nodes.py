@@ -92,7 +92,7 @@ def test_trouble_is_seen_on_the_map_found_by_its_words_and_listed(fresh, nvml, p
     expect(tile(page, "gpu")).to_be_focused()
     fresh.muster("cordon", "Early", "--reason", "a fan is loud")
     Path(nvml["NVML_FAULTS"]).write_text("ecc")
-    expect(page.locator(".figure").first).to_contain_text("1 closed, 1 with a faulty card")
+    expect(page.locator(".figure").first).to_contain_text("1 closed, 1 with a faulty GPU")
     for words, name in (("Faulty", "gpu"), ("EAR", "Early"), ("gp", "gpu"), ("closed", "Early")):
         page.get_by_label("Find").fill(words)
         expect(page.locator(".map b")).to_have_text([name])
@@ -105,5 +105,5 @@ def test_trouble_is_seen_on_the_map_found_by_its_words_and_listed(fresh, nvml, p
     expect(region(page, "Schedules")).to_contain_text("nightly")
     expect(region(page, "By user")).to_contain_text("of 3")
     expect(region(page, "The last day").get_by_role("img")).to_have_count(3)
-    region(page, "Faulty cards").get_by_role("link").first.click()
+    region(page, "Faulty GPUs").get_by_role("link").first.click()
     expect(page.locator(".card", has_text="uncorrected").first).to_contain_text("train[0]")

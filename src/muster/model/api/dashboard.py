@@ -23,6 +23,7 @@ class Pass(Struct):
 
 
 # A time in seconds since 1970. Then for CPUs, bytes of memory and GPUs, what was used and granted.
+# Last, how many of the granted GPUs had their load measured.
 Point = list[float]
 
 
@@ -36,11 +37,16 @@ class Found(Struct):
     looked_at: int | None  # How many of the newest jobs, if there are more than that.
 
 
+class AboutJobQuery(Struct):
+    index: int | None = None
+
+
 class AboutJob(Struct, kw_only=True):
     rerun_of: str | None
     superseded: bool
     submitted_by: str | None  # Its schedule, as OWNER/NAME.
     telling_index: int  # The one to show first.
+    position: int  # Of the index that was asked about, among its instances. Otherwise 0.
     use: list[Point]
 
 
@@ -51,7 +57,6 @@ class Block(Struct):
     last: int
     state: str
     index: int
-    position: int
 
 
 class IndexMap(Struct):
@@ -90,7 +95,7 @@ def _for_pages(path: str, takes: type[Input], gives: type[Answer]) -> Route[Inpu
 
 
 SEARCH = _for_pages("jobs", SearchQuery, Found)
-ABOUT_JOB = _for_pages("jobs/{job}", NoneType, AboutJob)
+ABOUT_JOB = _for_pages("jobs/{job}", AboutJobQuery, AboutJob)
 INDEX_MAP = _for_pages("jobs/{job}/indexes", NoneType, IndexMap)
 ABOUT_NODE = _for_pages("nodes/{node}", NoneType, AboutNode)
 INSIGHT = _for_pages("insight", NoneType, Insight)

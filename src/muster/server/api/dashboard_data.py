@@ -61,13 +61,14 @@ async def search(request: web.Request, query: api.SearchQuery) -> api.Found:
 
 
 @routes.handles(api.ABOUT_JOB)
-async def about_job(request: web.Request) -> api.AboutJob:
+async def about_job(request: web.Request, query: api.AboutJobQuery) -> api.AboutJob:
     loop = request.app[LOOP]
     async with loop.committed() as cluster:
         record = await listing.find_job(request, cluster)
         job = cluster.jobs.get(record.id)
         only = (await outcomes.version_of(loop, record)).only if record.rerun_of else ()
         position = min(job.attempts if job and job.attempts else only, default=0)
+    asked = () if query.index is None else record.positions_of(query.index, query.index)
     series = request.app[USE_HISTORY].jobs.get(record.id)
     return api.AboutJob(
         rerun_of=record.rerun_of,
@@ -76,6 +77,7 @@ async def about_job(request: web.Request) -> api.AboutJob:
         telling_index=record.index_at(
             record.lowest_failure.index if record.lowest_failure else position
         ),
+        position=min(asked, default=0),
         use=series.points() if series else [],
     )
 
@@ -89,16 +91,12 @@ async def index_map(request: web.Request) -> api.IndexMap:
     failed: list[api.Block] = []
     async for view, positions in _instances(request, record):
         if view.state in ("failed", "lost") and len(failed) < _MOST_LISTED:
-            failed.append(
-                api.Block(view.index, view.last_index, view.state, view.index, positions.start)
-            )
+            failed.append(api.Block(view.index, view.last_index, view.state, view.index))
         for start in range(positions.start - positions.start % size, positions.stop, size):
             known = blocks.get(start)
             if not known or _BY_URGENCY.index(view.state) < _BY_URGENCY.index(known.state):
                 last, at = min(start + size, record.count) - 1, max(start, positions.start)
-                blocks[start] = api.Block(
-                    index_at(start), index_at(last), view.state, index_at(at), at
-                )
+                blocks[start] = api.Block(index_at(start), index_at(last), view.state, index_at(at))
     return api.IndexMap(list(blocks.values()), failed, record.next_index <= MOST_MAPPED)
 
 

@@ -1,8 +1,9 @@
 // Keeps data fresh by asking for it again and again.
 
-import { useEffect, useState } from "./vendor/preact-hooks.js";
+import { useEffect, useRef, useState } from "./vendor/preact-hooks.js";
 
 const EVERY_MS = 2000;
+const SETTLE_MS = 150; // So that a word that is being typed costs one request.
 const SLOW_MS = 3000;
 const LONGEST_PAUSE_MS = 15000;
 const WAKE_UPS = ["muster:changed", "visibilitychange"];
@@ -13,6 +14,7 @@ export const refreshNow = () => dispatchEvent(new Event("muster:changed"));
 // `error`, and `at` is when it came. `isSlow` says that an answer is overdue.
 export function useFresh(load, keys) {
   const [state, setState] = useState({});
+  const hasRun = useRef(false);
   useEffect(() => {
     let [isLive, isWanted, wake] = [true, true, () => {}];
     const update = (news) => isLive && setState((old) => ({ ...old, ...news }));
@@ -22,12 +24,13 @@ export function useFresh(load, keys) {
     }
     async function poll() {
       while (isLive) {
-        const began = performance.now();
+        let began = performance.now();
         if (isWanted || !document.hidden) {
           isWanted = false;
           const slow = setTimeout(() => update({ isSlow: true }), SLOW_MS);
           const news = await load().then((data) => ({ data, at: Date.now(), error: null }), (error) => ({ error }));
           clearTimeout(slow);
+          if (news.error) began = performance.now(); // That time was not work.
           update({ ...news, isSlow: false });
         }
         // However large the cluster, neither the page nor the server spends most of its time on this.
@@ -36,7 +39,8 @@ export function useFresh(load, keys) {
       }
     }
     for (const name of WAKE_UPS) addEventListener(name, hurry);
-    poll();
+    setTimeout(poll, hasRun.current ? SETTLE_MS : 0);
+    hasRun.current = true;
     return () => {
       isLive = false;
       for (const name of WAKE_UPS) removeEventListener(name, hurry);

@@ -8,7 +8,7 @@ import { useState } from "../vendor/preact-hooks.js";
 import { h } from "../vendor/preact.js";
 
 const MOST_WITH_NAMES = 120;
-const FAULTY = "faulty card";
+const FAULTY = "faulty GPU";
 
 export const load = () => get("/v1/overview");
 
@@ -23,7 +23,7 @@ export function View({ data: cluster, place: { settings } }) {
   const troubles = Object.entries(Object.groupBy(nodes.flatMap((node) => node.troubles), String))
     .map(([word, each]) => `${number(each.length)} ${word === FAULTY ? `with a ${word}` : word}`);
   const describe = (name) => ["granted", "reserved", "used"].filter((key) => key === "granted" || cluster[key][name])
-    .map((key) => `${amount(name, cluster[key][name])} ${key}`).join(", ");
+    .map((key) => `${amount(name, cluster[key][name])} ${key === "used" ? "busy on the hosts" : key}`).join(", ");
   return [
     heading("Cluster", h("span", { class: "quiet" }, `generation ${number(cluster.generation)}`)),
     h("div", { class: "figures" },
@@ -43,9 +43,9 @@ export function View({ data: cluster, place: { settings } }) {
 
 // By a part of its name, or the start of any word that the page or `muster nodes` has for it.
 function matches(node, text, by) {
-  const words = [...node.troubles, node.condition, node.condition === "draining" && "closed"];
-  if (node.condition === "ready") words.push(node[by] === 0 && "free", node[by] === 100 && "full");
-  return node.name.toLowerCase().includes(text) || words.some((word) => word && word.startsWith(text));
+  const words = [...node.troubles, ...node.troubles.join(" ").toLowerCase().split(" "), node.condition, node.condition === "draining" && "closed"];
+  if (node.condition === "ready") words.push("open", node[by] === 0 && "free", node[by] === 100 && "full");
+  return node.name.toLowerCase().includes(text) || words.some((word) => word && word.toLowerCase().startsWith(text));
 }
 
 function legend() {

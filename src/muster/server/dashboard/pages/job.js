@@ -1,14 +1,15 @@
 // One job: what it is, what it uses, its instances, their output, and why.
 
 import { hrefWith, whole } from "../address.js";
-import { get, route } from "../api.js";
+import { get, query, route } from "../api.js";
 import { output } from "../output/output.js";
 import { IndexMap } from "../parts/index-map.js";
 import { jobActions } from "../parts/job-actions.js";
 import { badge, figure, heading, jobLink, nodeLink, note, pager, quiet, section, table, when } from "../parts/layout.js";
 import { plots } from "../parts/plots.js";
 import { explanation } from "../parts/why.js";
-import { holdings, number, size, span, tally } from "../parts/words.js";
+import { duration, holdings, number, size, span, tally } from "../parts/words.js";
+import { useEffect, useRef } from "../vendor/preact-hooks.js";
 import { h } from "../vendor/preact.js";
 
 const PAGE_SIZE = 50;
@@ -17,14 +18,15 @@ const MOST_ENDED = 20;
 export async function load({ name, settings }) {
   const details = await get(route`/v1/jobs/${name}/details`);
   const { id } = details;
-  const [page, asked] = [whole(settings.page) || 1, whole(settings.index)];
+  const asked = whole(settings.index);
+  const about = await get(route`/v1/dashboard/jobs/${id}?` + query({ index: asked }));
+  const page = whole(settings.page) || Math.floor(about.position / PAGE_SIZE) + 1;
   const after = page > 1 && page * PAGE_SIZE < 1e7 ? `${id}/${(page - 1) * PAGE_SIZE - 1}` : "";
   // An index can go away while its job stays, as when a service is scaled down.
   const whyOf = (index) => get(route`/v1/jobs/${id}/why?index=${index}`).then(([why]) => why, (error) => {
     if (error.status !== 404) throw error;
   });
-  const [about, instances, telling, chosen] = await Promise.all([
-    get(route`/v1/dashboard/jobs/${id}`),
+  const [instances, telling, chosen] = await Promise.all([
     get(route`/v1/instances?job=${id}&limit=${PAGE_SIZE}&after=${after}`),
     get(route`/v1/jobs/${id}/why`),
     asked !== undefined && whyOf(asked),
@@ -46,15 +48,33 @@ export function View({ data: { job, page, instances, shown, whys, gone }, place:
     figures(job),
     section("What it is", facts(job)),
     !job.schedule && [
-      section("What it uses", job.use.length > 0 && plots(job.use), job.hints.length > 0 && h("p", null, `So far it ${job.hints.join("; ")}.`),
-        !job.use.length && quiet(job.started_at ? "There is no plot yet, or none since the server started." : "It has not started.")),
-      section("Instances", job.count > 1 && h(IndexMap, { job, pageSize: PAGE_SIZE }),
+      section("What it uses", job.use.length > 0 && plots(job.use), job.hints.length > 0 && h("p", null, `${job.finished_at ? "It" : "So far it"} ${job.hints.join("; ")}.`),
+        !job.use.length && quiet(job.started_at ? "There is no plot. It needs some seconds of running since the server last started." : "It has not started.")),
+      section("Instances", job.count > 1 && h(IndexMap, { job }),
         instanceTable(instances, shown?.index), pager(page, Math.ceil(job.count / PAGE_SIZE))),
       ended.length > 0 && section("Ended attempts", endedTable(ended)),
+      h(Landing, { choice: whole(settings.index) === shown?.index && `${settings.index} ${settings.attempt}` }),
       isOurs && shown && section("Output", output(job, shown, settings)),
       section("Why", whys.length ? whys.map(explanation) : quiet("It has no instances.")),
     ],
   ];
+}
+
+// Scrolls here whenever an index or an attempt is chosen, since its output is below a long table.
+function Landing({ choice }) {
+  const here = useRef();
+  useEffect(() => {
+    if (choice) here.current.scrollIntoView({ block: "center" });
+  }, [choice]);
+  return h("div", { ref: here, class: "landing" });
+}
+
+// The attempts of an array's instances overlap, so it has only the time since the first began.
+function timeRun(job) {
+  const since = h("small", null, "from ", when(job.started_at));
+  if (job.count !== 1) return figure("Elapsed", span(job.started_at, job.finished_at), since);
+  const lengths = job.attempts.filter((each) => each.started_at).map((each) => new Date(each.finished_at ?? Date.now()) - new Date(each.started_at));
+  return figure("Ran", duration(lengths.reduce((a, b) => a + b, 0) / 1000), since);
 }
 
 function figures(job) {
@@ -62,7 +82,7 @@ function figures(job) {
     figure("Instances", number(job.count), h("small", null, tally(job))),
     figure("Owner", job.owner, h("small", null, `${job.schedule ? "schedule" : job.kind} ${job.number ?? job.id}`)),
     !job.schedule && figure("Waited", span(job.created_at, job.started_at ?? job.finished_at), h("small", null, "from ", when(job.created_at))),
-    job.started_at && figure("Ran", span(job.started_at, job.finished_at), h("small", null, "from ", when(job.started_at))),
+    job.started_at && timeRun(job),
     job.exit_code !== null && figure("Exit code", job.exit_code));
 }
 
@@ -90,6 +110,7 @@ function facts(job) {
     "Rerun of": job.rerun_of && jobLink(job.rerun_of, "the earlier job"),
     "Run again as": job.superseded && jobLink(`${job.owner}/${job.name}`, "a later job"),
     "Submitted by": job.submitted_by && jobLink(job.submitted_by, job.submitted_by),
+    Schedule: schedule && [code(spec.schedule), " ", spec.timezone, " ", h("a", { href: route`#/jobs?owner=${job.owner}&name=${job.name}-*` }, "its runs")],
     "Next run": schedule?.next_at && when(schedule.next_at),
     "Last run": run(schedule?.last_run),
     Id: [code(job.id), " ", h("a", { href: route`#/jobs?owner=${job.owner}&name=${job.name}` }, "others with this name")],

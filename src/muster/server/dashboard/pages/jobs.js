@@ -25,7 +25,7 @@ export async function load({ settings }, me) {
 
 export function View({ data, place: { settings }, me }) {
   const box = (label, name, placeholder) => h(Setting, { label, name, placeholder, value: settings[name] });
-  const toggle = (event) => go({ mine: event.target.checked ? "yes" : "no", owner: "", page: "" });
+  const toggle = (event) => go(event.target.checked ? { owner: me.user, mine: "", page: "" } : { owner: "", mine: "no", page: "" });
   return [
     heading("Jobs", !data.problem && h("span", { class: "quiet", role: "status" }, counted(data.total, "job"))),
     h("section", null,
@@ -34,8 +34,9 @@ export function View({ data, place: { settings }, me }) {
         box("Owner", "owner"),
         choice("State", settings.state ?? "", STATES, (state) => go({ state, page: "" })),
         box("Label", "label", "such as team=ml"),
-        h("label", null, h("input", { type: "checkbox", checked: isMine(settings, me), onChange: toggle }), "Only mine")),
+        h("label", null, h("input", { type: "checkbox", checked: isMine(settings, me) || settings.owner === me.user, onChange: toggle }), "Only mine")),
       data.problem ? h("p", { class: "error" }, data.problem) : [
+        whole(settings.name) !== undefined && h("p", null, jobLink(settings.name, `Open job number ${settings.name}`)),
         table(data.items, {
           Number: (job) => job.number,
           Name: (job) => jobLink(job.id, job.name),

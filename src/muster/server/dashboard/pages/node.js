@@ -31,7 +31,7 @@ export function View({ data: { node, zones, tile, holders, instances, changes },
     `Reserved for ${user}: ${Object.entries(amounts).map(([name, value]) => `${amount(name, value)} ${name}`).join(", ")}. This counts as taken.`);
   const chips = [node.host, ...Object.entries(node.labels).map((pair) => pair.join("=")), ...node.taints];
   return [
-    heading(node.name, badge(CONDITIONS[condition]), node.gpus.some((card) => card.problem && !card.is_taken) && badge("faulty card"),
+    heading(node.name, badge(CONDITIONS[condition]), node.gpus.some((card) => card.problem && !card.is_taken) && badge("faulty GPU"),
       me.role === "admin" && buttons(node)),
     h("div", null, [node.message, ...node.problems, node.enforcement.message, ...reservations].filter(Boolean).map((words) => note(words))),
     h("p", { class: "chips" }, chips.map((text) => h("code", null, text))),

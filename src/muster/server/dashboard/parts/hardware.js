@@ -45,5 +45,5 @@ export function hardware(node, zones, holders, colours) {
       h("h3", null, `NUMA node ${zone.id}`, h("small", null, size(zone.memory_bytes))),
       h("div", { class: "cores" }, zone.cores.map(core)),
       node.gpus.filter((gpu) => gpu.numa_node === zone.id).map(card))),
-    loose.length > 0 && h("div", { class: "zone" }, h("h3", null, "Cards"), loose.map(card)));
+    loose.length > 0 && h("div", { class: "zone" }, h("h3", null, "GPUs"), loose.map(card)));
 }

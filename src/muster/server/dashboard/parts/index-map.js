@@ -8,7 +8,7 @@ import { h } from "../vendor/preact.js";
 import { quiet } from "./layout.js";
 import { number } from "./words.js";
 
-export function IndexMap({ job, pageSize }) {
+export function IndexMap({ job }) {
   // The map of a large array is costly, so it is asked for only after the job's counts have changed.
   const [counts, last] = [useRef(), useRef({})];
   counts.current = JSON.stringify([job.state, job.count, job.running, job.healthy, job.succeeded, job.failed, job.stopped, job.reason]);
@@ -18,7 +18,7 @@ export function IndexMap({ job, pageSize }) {
     return last.current.map;
   }, [job.id]);
   if (!data) return quiet("Loading…");
-  const href = ({ index, position }) => hrefWith({ index, attempt: "", page: Math.floor(position / pageSize) + 1 });
+  const href = ({ index }) => hrefWith({ index, attempt: "", page: "" });
   const title = ({ first, last: end, state, index }) => (first === end ? `${index}: ${state}` : `${first}–${end}, of which ${index} is ${state}`);
   return h("div", { class: "indexes" },
     // The table and the list of failures offer the keyboard the same links.

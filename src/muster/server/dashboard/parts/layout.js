@@ -1,6 +1,6 @@
 // What several pages are built from. Text only ever becomes text nodes.
 
-import { amend, go } from "../address.js";
+import { amend, go, here } from "../address.js";
 import { route } from "../api.js";
 import { useEffect, useState } from "../vendor/preact-hooks.js";
 import { h } from "../vendor/preact.js";
@@ -51,7 +51,7 @@ export function pager(page, pages) {
 export function Setting({ label, name, value = "", keepsPage, ...attributes }) {
   const [typed, setTyped] = useState(null);
   useEffect(() => {
-    const forget = () => document.activeElement.name !== name && setTyped(null);
+    const forget = () => setTyped((text) => (text?.trim() === (here().settings[name] ?? "") ? text : null));
     addEventListener("hashchange", forget);
     return () => removeEventListener("hashchange", forget);
   }, []);
