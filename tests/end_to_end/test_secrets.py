@@ -6,7 +6,7 @@ import json
 import os
 import shutil
 import signal
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
@@ -43,8 +43,13 @@ def service(**keys):
 
 def files_with(value, directory):
     forms = [value.encode(), base64.b64encode(value.encode())[:32]]
-    files = [path for path in directory.rglob("*") if path.is_file()]
-    return [path for path in files if any(form in path.read_bytes() for form in forms)]
+    found = []
+    for folder, _, names in os.walk(directory):
+        for path in (Path(folder, name) for name in names):
+            with suppress(FileNotFoundError):  # Each health check makes files, and removes them.
+                if path.is_file() and any(form in path.read_bytes() for form in forms):
+                    found.append(path)
+    return found
 
 
 @pytest.mark.parametrize("saved", ["{}", "{}\n", "{} \r\n \n", "\ufeff{}\r\n"])
