@@ -51,7 +51,7 @@ def test_each_alert_fires_on_its_trouble_and_on_no_other(tmp_path):
     subprocess.run([promtool, "check", "rules", RULES], check=True)
     cases = [case(HEALTHY | TROUBLES[name], [name]) for name in ALERTS] + [case(HEALTHY, [])]
     (file := tmp_path / "cases.json").write_text(
-        json.dumps({"rule_files": [str(RULES)], "tests": cases})
+        json.dumps({"rule_files": [str(RULES)], "evaluation_interval": "5m", "tests": cases})
     )
     subprocess.run([promtool, "test", "rules", file], check=True)
 

@@ -8,7 +8,7 @@ import pytest
 from tests.support.guest import run_in_guest
 from tests.support.needs import REPOSITORY
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 each_event = pytest.mark.parametrize("event", ["restart", "stop_and_start", "kill"])
 ENFORCED = {"cgroups": "v2", "cpu": True, "memory": True, "cores": "cpuset", "message": ""}
 ENFORCED |= {"gpus": False}  # It has no cards to fence.

@@ -31,7 +31,7 @@ from tests.simulation.storm import Storm
 from tests.simulation.team_storm import TeamStorm
 
 SEEDS = 200
-QUICK_SEEDS = 30
+QUICK_SEEDS = 15
 each_seed = pytest.mark.parametrize(
     "seed", [pytest.param(n, marks=[pytest.mark.slow] * (n >= QUICK_SEEDS)) for n in range(SEEDS)]
 )

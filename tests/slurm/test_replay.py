@@ -24,7 +24,7 @@ SLOW = [pytest.mark.slow, pytest.mark.timeout(900)]
 @pytest.mark.parametrize(
     "case",
     [
-        pytest.param(case, id=case.id, marks=SLOW if case.slow or number % 5 else ())
+        pytest.param(case, id=case.id, marks=SLOW if case.slow or number % 8 else ())
         for number, case in enumerate(REPLAYED)
     ],
 )
