@@ -4,14 +4,8 @@
 import { here } from "./address.js";
 import { Refusal, get } from "./api.js";
 import { keepFocusWithin } from "./focus.js";
-import * as cluster from "./pages/cluster.js";
-import * as job from "./pages/job.js";
-import * as jobs from "./pages/jobs.js";
-import * as node from "./pages/node.js";
-import * as queue from "./pages/queue.js";
-import * as repairs from "./pages/repairs.js";
+import "./pages/cluster.js";
 import { SignIn } from "./pages/sign-in.js";
-import * as use from "./pages/use.js";
 import { Dialog } from "./parts/action.js";
 import { heading, quiet } from "./parts/layout.js";
 import { useFresh } from "./polling.js";
@@ -19,8 +13,14 @@ import * as session from "./session.js";
 import { useEffect, useRef, useState } from "./vendor/preact-hooks.js";
 import { h, render } from "./vendor/preact.js";
 
-const LISTS = new Map(Object.entries({ cluster, jobs, queue, use, repairs }));
-const DETAILS = new Map(Object.entries({ jobs: job, nodes: node }));
+// The file in `pages/` for each kind of address, without a name and with one.
+const LISTS = new Map(["cluster", "jobs", "queue", "use", "repairs"].map((kind) => [kind, kind]));
+const DETAILS = new Map(Object.entries({ jobs: "job", nodes: "node" }));
+const pageOf = (file) => import(`./pages/${file}.js`);
+
+// The first page waits only for its own files. The rest follow at once, since a browser never asks
+// again for a module that it once failed to fetch, as it would during an outage.
+const fetchTheRest = () => [...[...LISTS.values(), ...DETAILS.values()].map(pageOf), import("./output/screen.js")];
 
 function App() {
   const [{ place, token }, setWhere] = useState({});
@@ -65,12 +65,14 @@ function App() {
 }
 
 function Page({ place, notice, onIdentity, onExpiry }) {
-  const page = (place.name ? DETAILS : LISTS).get(place.kind) ?? cluster;
-  const [main, me] = [useRef(), useRef()];
+  const [main, me, page] = [useRef(), useRef(), useRef()];
   const { data, error, at, isSlow } = useFresh(async () => {
-    if (!me.current) onIdentity((me.current = await get("/v1/whoami")));
-    return page.load(place, me.current);
+    const file = (place.name ? DETAILS : LISTS).get(place.kind) ?? "cluster";
+    [page.current, me.current] = await Promise.all([pageOf(file), me.current ?? get("/v1/whoami")]);
+    onIdentity(me.current);
+    return page.current.load(place, me.current);
   }, [JSON.stringify(place.settings)]);
+  useEffect(() => void (data && fetchTheRest()), [!data]);
   useEffect(() => main.current.focus(), []);
   useEffect(() => {
     if (error?.status === 401) onExpiry();
@@ -82,7 +84,7 @@ function Page({ place, notice, onIdentity, onExpiry }) {
     h("div", { id: "problem", role: "alert" }, [trouble, notice].filter(Boolean).map((words) => h("p", null, words))),
     h("main", { ref: main, tabIndex: -1, "data-stale": trouble ? "" : null },
       isGone ? [heading("Not found"), h("p", null, `${place.name} has been removed, or never was.`)]
-        : data ? h(page.View, { data, place, me: me.current }) : !error && quiet("Loading…")),
+        : data ? h(page.current.View, { data, place, me: me.current }) : !error && quiet("Loading…")),
   ];
 }
 

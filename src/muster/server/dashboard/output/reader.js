@@ -25,7 +25,7 @@ export class Reader {
   // Returns the `lines` so far, whether the log `hasEarlier` ones, and why the rest is `missing`.
   async read(attempt) {
     if (this.#isDone) return this.#shown;
-    this.#screen ??= new (await import("./screen.js")).Screen(this.#mostLines); // Only output needs the emulator.
+    this.#screen ??= new (await import("./screen.js")).Screen(this.#mostLines); // It is large, so no page waits for it.
     let [{ hasEarlier }, missing, isWhole, written] = [this.#shown, "", false, null];
     for await (const event of lines(pathOf(attempt, this.#offset === null ? { tail: this.#mostLines } : { offset: this.#offset }))) {
       if (this.#isClosed) break;
