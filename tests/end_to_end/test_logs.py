@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+import socket
 from http.client import HTTPConnection
 
 import pytest
@@ -159,3 +160,15 @@ def test_a_stream_asks_a_node_for_no_more_than_its_budget_at_a_time(cluster):
                 break
     assert max(sizes) <= 2**20 // 20
     cluster.muster("delete", "chatty")
+
+
+def test_a_reader_that_leaves_before_the_answer_is_no_fault_of_the_server(fresh):
+    fresh.start_server()
+    fresh.detach("waits", "true")
+    token, (host, port) = (fresh.home / "token").read_text().strip(), fresh.address.split(":")
+    asked = f"GET /v1/jobs/waits/logs HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {token}\r\n\r\n"
+    for _ in range(100):
+        with socket.create_connection((host, int(port))) as connection:
+            connection.sendall(asked.encode())
+    eventually(lambda: fresh.api("GET", "/v1/jobs/waits/logs")[0] == 200)
+    assert "a request failed" not in (fresh.work / "server.log").read_text()

@@ -147,7 +147,8 @@ async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         message = f"{request.method} {request.path[:200]}: {error.reason}"
         return answer(ErrorBody("no_such_route", message), error.status)
     except Exception as error:
-        if not is_lost_connection(error):
+        has_left = request.transport is None or request.transport.is_closing()
+        if not (is_lost_connection(error) or (has_left and isinstance(error, ConnectionError))):
             log.exception("a request failed", method=request.method, path=request.path)
         return answer(ErrorBody("internal_error", "the server failed; see its log"), 500)
 
