@@ -16,7 +16,7 @@ def overview(cluster: Cluster, *, with_nodes: bool = True) -> Overview:
     total = {name: table.total.get(name, table.zeros) for name in RESOURCES}
     granted = {name: total[name] - table.free.get(name, table.zeros) for name in RESOURCES}
     reserved = {name: _reserved(table, name) for name in RESOURCES}
-    taken = {name: granted[name] + reserved[name] for name in RESOURCES}
+    taken = {name: _taken(table, name) for name in RESOURCES}
     used = [node.session.used for node in cluster.nodes.connections.values() if node.session]
     queued = [job for job in cluster.jobs.values() if job.queue_keys]
     return Overview(
@@ -38,13 +38,12 @@ def overview(cluster: Cluster, *, with_nodes: bool = True) -> Overview:
 
 
 def tile_of(cluster: Cluster, node: LiveNode) -> Tile:
-    table, name = cluster.engine.table, node.record.name
-    row, percents = table.rows[name], []
-    for resource in RESOURCES:
-        total = table.total.get(resource, table.zeros).item(row)
-        free = table.free.get(resource, table.zeros).item(row)
-        percents.append(_percent(total - free + _reserved(table, resource).item(row), total))
-    return Tile(name, condition_of(node), *percents)
+    table, row = cluster.engine.table, cluster.engine.table.rows[node.record.name]
+    percents = (
+        _percent(_taken(table, name).item(row), table.total.get(name, table.zeros).item(row))
+        for name in RESOURCES
+    )
+    return Tile(node.record.name, condition_of(node), *percents)
 
 
 def faulty_cards(node: LiveNode) -> list[Gpu]:
@@ -62,6 +61,13 @@ def _tiles(cluster: Cluster, total: dict[str, Column], taken: dict[str, Column])
     ]
 
 
+def _taken(table: NodeTable, resource: str) -> Column:
+    """By row, what is granted to jobs or reserved for a user."""
+    total, free = (each.get(resource, table.zeros) for each in (table.total, table.free))
+    taken: Column = total - free + _reserved(table, resource)
+    return taken
+
+
 def _reserved(table: NodeTable, resource: str) -> Column:
     """By row, the room that is free of jobs but kept for a user."""
     kept = table.kept.get(("", resource), table.zeros)
@@ -69,7 +75,7 @@ def _reserved(table: NodeTable, resource: str) -> Column:
 
 
 def _percent(taken: int, total: int) -> int | None:
-    """It is rounded up, so that it is 0 only if nothing is taken."""
+    """A percentage, rounded up so that it is 0 only if nothing is taken."""
     return min(-(-100 * taken // total), 100) if total > 0 else None
 
 
