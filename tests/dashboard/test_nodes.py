@@ -16,6 +16,7 @@ def tile(page, name):
 
 def test_a_node_is_reached_drained_and_opened_by_keyboard_alone(cluster, page):
     sign_in(cluster, page)
+    expect(page.locator("main")).to_be_focused()
     for key in ("Tab", "Tab", "Tab", "ArrowRight", "Enter"):
         page.keyboard.press(key)
     page.get_by_role("button", name="Drain").focus()
@@ -29,6 +30,12 @@ def test_a_node_is_reached_drained_and_opened_by_keyboard_alone(cluster, page):
     page.get_by_role("link", name="Repairs").click()
     expect(page.get_by_role("cell", name="drain_finished")).to_be_visible()
     assert_nothing_overflows(page)
+
+
+def test_a_dialog_is_open_before_the_next_key_can_arrive(cluster, page):
+    sign_in(cluster, page, "nodes/a")
+    press = "async (button) => { button.click(); await null; return document.activeElement.name; }"
+    assert page.get_by_role("button", name="Drain").evaluate(press) == "deadline"
 
 
 def test_the_map_the_page_and_the_command_agree_on_what_is_taken(cluster, page):

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from muster.server.net import certificates
 from tests.support.browser import act, sign_in, visit
-from tests.support.cluster import Cluster, until_file
+from tests.support.cluster import Cluster, eventually, until_file
 from tests.support.failover import Pair
 
 
@@ -96,21 +96,27 @@ def test_a_server_that_hangs_is_seen_and_nothing_is_claimed_of_it(fresh, page):
         server.send_signal(signal.SIGCONT)
 
 
-def test_a_request_shows_its_wait_and_asking_again_acts_once(cluster, page):
-    cluster.muster("run", "--name", "once", "--", "true")
-    sign_in(cluster, page, "jobs/once")
+def hold_request(page, button, url):
+    """Presses a button and confirms. Returns its request, which has not reached the server."""
     held = []
 
     def hold(route):
         held.append(route)
 
-    page.route("**/rerun", hold, times=1)
-    page.get_by_role("button", name="Rerun").click()
-    with page.expect_request("**/rerun"):
-        page.locator("dialog .primary").click()
+    page.route(url, hold, times=1)
+    page.get_by_role("button", name=button).click()
+    page.locator("dialog .primary").click()
+    eventually(lambda: page.title() and held)  # Playwright runs handlers only during its calls.
+    return held[0]
+
+
+def test_a_request_shows_its_wait_and_asking_again_acts_once(cluster, page):
+    cluster.muster("run", "--name", "once", "--", "true")
+    sign_in(cluster, page, "jobs/once")
+    held = hold_request(page, "Rerun", "**/rerun")
     expect(page.locator("dialog")).to_contain_text("It cannot be called back")
-    held[0].fetch()  # The server carries it out, and its answer is lost.
-    held[0].abort()
+    held.fetch()  # The server carries it out, and its answer is lost.
+    held.abort()
     page.get_by_role("button", name="Ask again").click()
     expect(page.locator("dialog")).to_be_hidden()
     assert len(cluster.json("jobs", "--all", "--name", "once")) == 2
@@ -119,18 +125,11 @@ def test_a_request_shows_its_wait_and_asking_again_acts_once(cluster, page):
 def test_a_late_outcome_is_told_on_whatever_page_is_open(cluster, page):
     cluster.detach("late", "sleep 600")
     sign_in(cluster, page, "jobs/late")
-    held = []
-
-    def hold(route):
-        held.append(route)
-
-    page.route("**/stop", hold)
-    page.get_by_role("button", name="Stop").click()
-    page.locator("dialog .primary").click()
+    held = hold_request(page, "Stop", "**/stop")
     page.get_by_role("button", name="Close").click()
     page.get_by_role("link", name="Queue").click()
     expect(page.get_by_role("heading", name="Queue")).to_be_visible()
-    held[0].continue_()
+    held.continue_()
     expect(page.locator("#problem")).to_contain_text("has now carried out your request: Stop late")
 
 

@@ -10,7 +10,7 @@ import { Dialog } from "./parts/action.js";
 import { heading, quiet } from "./parts/layout.js";
 import { useFresh } from "./polling.js";
 import * as session from "./session.js";
-import { useEffect, useRef, useState } from "./vendor/preact-hooks.js";
+import { useEffect, useLayoutEffect, useRef, useState } from "./vendor/preact-hooks.js";
 import { h, render } from "./vendor/preact.js";
 
 // The file in `pages/` for each kind of address, without a name and with one.
@@ -26,7 +26,7 @@ function App() {
   const [{ place, token }, setWhere] = useState({});
   const [notice, setNotice] = useState("");
   const [me, setMe] = useState(null);
-  useEffect(() => {
+  useLayoutEffect(() => {
     const look = () => setWhere({ place: here(), token: session.current() });
     async function navigate() {
       setNotice("");
@@ -73,7 +73,7 @@ function Page({ place, notice, onIdentity, onExpiry }) {
     return page.current.load(place, me.current);
   }, [JSON.stringify(place.settings)]);
   useEffect(() => void (data && fetchTheRest()), [!data]);
-  useEffect(() => main.current.focus(), []);
+  useLayoutEffect(() => main.current.focus(), []);
   useEffect(() => {
     if (error?.status === 401) onExpiry();
     document.title = `${main.current.querySelector("h1")?.textContent ?? "Loading"} · Muster`;

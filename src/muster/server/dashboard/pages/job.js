@@ -9,7 +9,7 @@ import { badge, figure, heading, jobLink, nodeLink, note, pager, quiet, section,
 import { plots } from "../parts/plots.js";
 import { explanation } from "../parts/why.js";
 import { duration, holdings, number, size, span, tally } from "../parts/words.js";
-import { useEffect, useRef } from "../vendor/preact-hooks.js";
+import { useLayoutEffect, useRef } from "../vendor/preact-hooks.js";
 import { h } from "../vendor/preact.js";
 
 const PAGE_SIZE = 50;
@@ -63,7 +63,7 @@ export function View({ data: { job, page, instances, shown, whys, gone }, place:
 // Scrolls here whenever an index or an attempt is chosen, since its output is below a long table.
 function Landing({ choice }) {
   const here = useRef();
-  useEffect(() => {
+  useLayoutEffect(() => {
     if (choice) here.current.scrollIntoView({ block: "center" });
   }, [choice]);
   return h("div", { ref: here, class: "landing" });

@@ -2,7 +2,7 @@
 
 import { Refusal } from "../api.js";
 import { rememberPlace, signIn } from "../session.js";
-import { useEffect, useRef, useState } from "../vendor/preact-hooks.js";
+import { useLayoutEffect, useRef, useState } from "../vendor/preact-hooks.js";
 import { h } from "../vendor/preact.js";
 
 const WORDS = {
@@ -13,8 +13,8 @@ const WORDS = {
 export function SignIn({ place, notice, onSignIn }) {
   const [problem, setProblem] = useState("");
   const input = useRef();
-  useEffect(rememberPlace, [JSON.stringify(place)]);
-  useEffect(() => {
+  useLayoutEffect(rememberPlace, [JSON.stringify(place)]);
+  useLayoutEffect(() => {
     document.title = "Sign in · Muster";
     input.current.focus();
   }, []);

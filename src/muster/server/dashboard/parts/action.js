@@ -2,7 +2,7 @@
 
 import { Refusal, post } from "../api.js";
 import { refreshNow } from "../polling.js";
-import { useEffect, useRef, useState } from "../vendor/preact-hooks.js";
+import { useLayoutEffect, useRef, useState } from "../vendor/preact-hooks.js";
 import { h } from "../vendor/preact.js";
 
 // Each of `fields` is an input's attributes with its `label`. `body` makes the request from their
@@ -16,7 +16,7 @@ export function action(label, question, path, { key = label, fields = [], body =
 // the outcome of a request whose dialog was closed first.
 export function Dialog({ onLateNews }) {
   const [asked, setAsked] = useState(null);
-  useEffect(() => {
+  useLayoutEffect(() => {
     const show = ({ detail }) => setAsked({ ...detail, id: crypto.randomUUID() });
     addEventListener("muster:ask", show);
     return () => removeEventListener("muster:ask", show);
@@ -27,7 +27,8 @@ export function Dialog({ onLateNews }) {
 function Question({ asked: { id, label, question, path, fields, body, then }, onLateNews }) {
   const dialog = useRef();
   const [{ isSent, isInDoubt, problem }, setState] = useState({});
-  useEffect(() => dialog.current.showModal(), []);
+  // Not `useEffect`, which runs a frame later: by then the next key may have gone to the page behind.
+  useLayoutEffect(() => dialog.current.showModal(), []);
   async function submit(event) {
     event.preventDefault();
     if (isSent) return;

@@ -2,7 +2,7 @@
 
 import { amend, go, here } from "../address.js";
 import { route } from "../api.js";
-import { useEffect, useState } from "../vendor/preact-hooks.js";
+import { useLayoutEffect, useState } from "../vendor/preact-hooks.js";
 import { h } from "../vendor/preact.js";
 import { RESOURCES, amount, number } from "./words.js";
 
@@ -50,7 +50,7 @@ export function pager(page, pages) {
 // A box whose text is a setting in the address. What is being typed is never overwritten.
 export function Setting({ label, name, value = "", keepsPage, ...attributes }) {
   const [typed, setTyped] = useState(null);
-  useEffect(() => {
+  useLayoutEffect(() => {
     const forget = () => setTyped((text) => (text?.trim() === (here().settings[name] ?? "") ? text : null));
     addEventListener("hashchange", forget);
     return () => removeEventListener("hashchange", forget);
