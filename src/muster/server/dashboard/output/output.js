@@ -58,22 +58,24 @@ function AttemptOutput({ attempt, search }) {
       h("button", { onClick: save }, "Download"),
       saving),
     lines.length > 0 ? h(Pane, { lines, mostLines: data.mostLines }) : !(missing || search) && quiet(data ? "Nothing has been printed." : "Loading…"),
-    missing && note(`${data?.lines.length ? "The rest of its" : "Its"} output cannot be shown: ${missing}.`),
+    missing && note(`${data?.lines.length ? "The rest of its" : "Its"} output cannot be shown: ${missing.replace(/\.$/, "")}.`),
     attempt.finished_at && h("p", { class: "end", "data-state": attempt.state },
       `End of attempt ${attempt.attempt_number}: ${attempt.state}${attempt.message && `, ${attempt.message}`}`));
 }
 
 // It stays at the end as lines come. If the reader has scrolled away, it stays on the same lines.
 function Pane({ lines, mostLines }) {
-  const [pane, below] = [useRef(), useRef(0)]; // How many pixels are below those in view.
-  const scrollBack = () => (pane.current.scrollTop = pane.current.scrollHeight - pane.current.clientHeight - below.current);
-  const measure = () => (below.current = pane.current.scrollHeight - pane.current.scrollTop - pane.current.clientHeight);
-  useLayoutEffect(() => void scrollBack(), [mostLines]);
+  const pane = useRef();
+  // How many pixels are below those in view. It is measured just before the lines change, since
+  // a scroll event comes a frame late.
+  const below = pane.current ? pane.current.scrollHeight - pane.current.scrollTop - pane.current.clientHeight : 0;
   useLayoutEffect(() => {
-    if (below.current < 30) pane.current.scrollTop = pane.current.scrollHeight;
-    measure();
+    pane.current.scrollTop = pane.current.scrollHeight - pane.current.clientHeight - below;
+  }, [mostLines]);
+  useLayoutEffect(() => {
+    if (below < 30) pane.current.scrollTop = pane.current.scrollHeight;
   }, [lines]);
-  return h("pre", { class: "log", ref: pane, onScroll: measure, tabIndex: 0, role: "log", "aria-label": "Output" }, lines);
+  return h("pre", { class: "log", ref: pane, tabIndex: 0, role: "log", "aria-label": "Output" }, lines);
 }
 
 const drawn = new WeakMap(); // Preact skips a line that it is given again.
