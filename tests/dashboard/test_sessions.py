@@ -158,3 +158,12 @@ def test_a_relayed_page_and_its_output_go_on_across_a_failover(postgres, page):
         expect(page.locator(".log div")).to_have_text(["before", "after"])
         act(page, "Stop")
         expect(page.locator(".heading .badge")).to_have_text("stopped")
+
+
+def test_a_part_that_could_not_be_fetched_says_that_a_reload_mends_it(cluster, page):
+    page.route("**/pages/queue.js", lambda route: route.abort())
+    sign_in(cluster, page, "queue")
+    expect(page.locator("#problem")).to_contain_text("Reload the page")
+    page.unroute("**/pages/queue.js")
+    page.reload()
+    expect(page.get_by_role("heading", name="Queue")).to_be_visible()

@@ -11,6 +11,11 @@ export class Refusal extends Error {
   }
 }
 
+// A browser never asks again for a module that it once failed to fetch, so only a reload helps.
+export const fetchModule = (path) => import(path).catch(() => {
+  throw new Refusal(503, { message: "A part of the dashboard could not be fetched. Reload the page." });
+});
+
 // Every value in a route is one segment or one query value, whatever it holds.
 export const route = (parts, ...values) =>
   parts.reduce((text, part, n) => text + encodeURIComponent(values[n - 1]) + part);

@@ -2,7 +2,7 @@
 // A page is a module with `load(place, me)`, which fetches its data, and a `View` of that data.
 
 import { here } from "./address.js";
-import { Refusal, get } from "./api.js";
+import { Refusal, fetchModule, get } from "./api.js";
 import { keepFocusWithin } from "./focus.js";
 import "./pages/cluster.js";
 import { SignIn } from "./pages/sign-in.js";
@@ -16,11 +16,11 @@ import { h, render } from "./vendor/preact.js";
 // The file in `pages/` for each kind of address, without a name and with one.
 const LISTS = new Map(["cluster", "jobs", "queue", "use", "repairs"].map((kind) => [kind, kind]));
 const DETAILS = new Map(Object.entries({ jobs: "job", nodes: "node" }));
-const pageOf = (file) => import(`./pages/${file}.js`);
+const pageOf = (file) => fetchModule(`./pages/${file}.js`);
 
-// The first page waits only for its own files. The rest follow at once, since a browser never asks
-// again for a module that it once failed to fetch, as it would during an outage.
-const fetchTheRest = () => [...[...LISTS.values(), ...DETAILS.values()].map(pageOf), import("./output/screen.js")];
+// The first page waits only for its own files. The rest follow at once, so that they are here
+// before any outage. One that fails is reported when it is needed.
+const fetchTheRest = () => Promise.allSettled([...[...LISTS.values(), ...DETAILS.values()].map(pageOf), fetchModule("./output/screen.js")]);
 
 function App() {
   const [{ place, token }, setWhere] = useState({});

@@ -1,6 +1,6 @@
 // Reads an attempt's log, a little more each time that it is asked.
 
-import { lines, query, route } from "../api.js";
+import { fetchModule, lines, query, route } from "../api.js";
 
 const bytesOf = (event) => Uint8Array.from(atob(event.data), (character) => character.charCodeAt(0));
 const pathOf = ({ job_id, index, attempt_number }, more) => route`/v1/jobs/${job_id}/logs?` + query({ index, attempt: attempt_number, ...more });
@@ -25,7 +25,7 @@ export class Reader {
   // Returns the `lines` so far, whether the log `hasEarlier` ones, and why the rest is `missing`.
   async read(attempt) {
     if (this.#isDone) return this.#shown;
-    this.#screen ??= new (await import("./screen.js")).Screen(this.#mostLines); // It is large, so no page waits for it.
+    this.#screen ??= new (await fetchModule("./output/screen.js")).Screen(this.#mostLines); // It is large, so no page waits for it.
     let [{ hasEarlier }, missing, isWhole, written] = [this.#shown, "", false, null];
     for await (const event of lines(pathOf(attempt, this.#offset === null ? { tail: this.#mostLines } : { offset: this.#offset }))) {
       if (this.#isClosed) break;
