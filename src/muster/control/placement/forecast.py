@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from muster.control.placement.preemption import count_under
 from muster.control.placement.room import (
-    endings_on,
+    endings_of,
     occupant,
     occupants_of,
     openings_on,
@@ -178,7 +178,7 @@ class _Schedule:
             table = self._cluster.engine.table
             free = {resource: each.item(table.rows[name]) for resource, each in table.free.items()}
             free.pop(REVOCABLE, None)
-            self._nodes[name] = _Future(free, endings_on(self._cluster, name))
+            self._nodes[name] = _Future(free, endings_of(occupants_of(self._cluster, name)))
         return self._nodes[name]
 
     def _quota(self, user: str) -> _Future:
@@ -190,7 +190,6 @@ class _Schedule:
             jobs = (job for job in cluster.jobs.values() if job.attempts) if free else ()
             own = (j for j in jobs if j.record.owner == user and not j.runs_until_stopped)
             attempts = islice((one for job in own for one in job.all_attempts()), _MOST_UNDER_QUOTA)
-            occupants = (occupant(cluster, attempt) for attempt in attempts)
-            endings = sorted(((o.ends_at, o.amounts) for o in occupants), key=itemgetter(0))
-            self._quotas[user] = _Future(free, list[Ending](endings))
+            endings = endings_of(occupant(cluster, attempt) for attempt in attempts)
+            self._quotas[user] = _Future(free, endings)
         return self._quotas[user]

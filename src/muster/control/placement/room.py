@@ -21,11 +21,11 @@ def occupant(cluster: Cluster, attempt: Attempt) -> Occupant:
 
 
 def occupants_of(cluster: Cluster, node: str) -> list[Occupant]:
-    return [occupant(cluster, attempt) for attempt in ending_on(cluster, node)]
+    return [occupant(cluster, attempt) for attempt in temporary_attempts_on(cluster, node)]
 
 
-def endings_on(cluster: Cluster, node: str) -> list[Ending]:
-    occupants = occupants_of(cluster, node)
+def endings_of(occupants: Iterable[Occupant]) -> list[Ending]:
+    """When each gives back what it holds, soonest first."""
     return sorted(((one.ends_at, one.amounts) for one in occupants), key=itemgetter(0))
 
 
@@ -38,12 +38,13 @@ def openings_on(
         node, row = cluster.nodes[name], table.rows[name]
         if node.openings[0] != (basis := (table.stamps[row], node.digest, edits, asked)):
             free = [table.free.get(resource, table.zeros).item(row) for resource, _ in asked]
-            node.openings = basis, openings(free, endings_on(cluster, name), asked, MAX_GANG)
+            endings = endings_of(occupants_of(cluster, name))
+            node.openings = basis, openings(free, endings, asked, MAX_GANG)
         found[name] = node.openings[1]
     return found
 
 
-def ending_on(cluster: Cluster, node: str) -> Iterator[Attempt]:
+def temporary_attempts_on(cluster: Cluster, node: str) -> Iterator[Attempt]:
     """The attempts there whose room will come free. That of a job which is set aside will not."""
     for attempt in cluster.nodes[node].attempts.values():
         job = cluster.jobs.of(attempt)
