@@ -70,3 +70,31 @@ def test_a_wait_points_to_the_nodes_only_for_a_cordon(fresh):
         said = fresh.muster("wait", "--timeout", "3s", job, status=124).stderr
         assert said.count(f"{job} is waiting") == 1
         assert ("see `muster nodes`" in said) == is_hinted
+
+
+def test_why_gives_each_cause_of_an_arrays_failures(cluster):
+    cases = "12|13|14) exit 3;; 15) [ $MUSTER_ATTEMPT = 2 ];; 17) kill -9 $$;;"
+    cluster.detach("mixed", f"case $MUSTER_INDEX in {cases} esac", "--indexes=10-19", "--retries=1")
+    cluster.muster("wait", "mixed", status=3)
+    causes = [(one["index"], one["failed_alike"]) for one in cluster.json("why", "mixed")]
+    assert causes == [(12, 2), (17, 0)]
+    said = cluster.muster("why", "mixed").stdout
+    for words in ("2 other instances failed in the same way", "SIGKILL", "4 of 10 instances"):
+        assert words in said
+    assert "instances" not in cluster.muster("why", "mixed", "--index", "13").stdout
+
+
+def test_why_says_that_it_leaves_out_some_of_many_causes(cluster):
+    cluster.detach("varied", "exit $((MUSTER_INDEX + 1))", "--count", "12")
+    cluster.muster("wait", "varied", status=1)
+    assert [one["index"] for one in cluster.json("why", "varied")] == list(range(10))
+    assert "12 of 12 instances failed, 2 of them not" in cluster.muster("why", "varied").stdout
+
+
+def test_why_counts_no_stopped_instance_as_failed(cluster):
+    script = "case $MUSTER_INDEX in 0|5) exit 1;; *) exec sleep 600;; esac"
+    cluster.detach("cut", script, "--count", "6")
+    cluster.when("cut", "failed", 2)
+    assert [one["index"] for one in cluster.json("why", "cut")] == [0, 1]
+    cluster.muster("stop", "cut")
+    assert [(one["index"], one["failed_alike"]) for one in cluster.json("why", "cut")] == [(0, 1)]

@@ -9,6 +9,7 @@ from muster.cli.options import client_options, job_argument, output_option
 from muster.cli.output import complain, printable, show, show_json, show_json_pages, show_table
 from muster.client.admin import AdminClient
 from muster.model.api.base import PageQuery
+from muster.model.api.jobs import JobView
 from muster.model.api.nodes import HISTORY, ChangeView
 from muster.model.api.why import Why
 from muster.model.decisions import Decision, Holder, NearMiss, Refusal
@@ -25,13 +26,16 @@ def why(client: AdminClient, job: str, index: int | None, output: str) -> None:
     """Say why a job's instances wait, or went where they did.
 
     For a job with more than five instances, it explains the first that waits, the first that is
-    placed and the first that failed. With `muster kube`, JOB is NAMESPACE/POD.
+    placed, and the first that failed of each cause, for up to ten causes. With `muster kube`, JOB
+    is NAMESPACE/POD.
     """
     answers = client.why(job, index)
     if output == "json":
         show_json(answers)
     elif answers:
         show("\n\n".join("\n".join(map(printable, lines)) for lines in _blocks(answers)))
+        if told := sum(one.failed_alike + 1 for one in answers if one.failed_alike is not None):
+            show(f"\n{_failures_in_all(client.job(job), job, told)}")
     else:
         found = client.job(job)
         complain(f"{job} has no instances" + (found.message and f": {found.message}"))
@@ -57,6 +61,12 @@ def _change_cells(change: ChangeView) -> list[object]:
     return [change.generation, when, change.cause, free, change.message]
 
 
+def _failures_in_all(job: JobView, reference: str, told: int) -> str:
+    untold = f", {job.failed - told:,} of them not explained here" if job.failed > told else ""
+    failed = f"{job.failed:,} of {job.count:,} instances failed{untold}"
+    return f"{failed}. `muster ps {reference}` shows how each ended."
+
+
 def _blocks(answers: list[Why]) -> Iterator[list[str]]:
     """The lines for each answer. Instances that wait for the same reason share one explanation."""
     told: Why | None = None
@@ -72,6 +82,8 @@ def _lines(answer: Why) -> Iterator[str]:
     message = f": {answer.message}" if answer.message and not answer.refusal else ""
     name = answer.job if "/" in answer.job else f"{answer.job}[{answer.index}]"  # A pod has none.
     yield f"{name}: {answer.state}{where}{message}"
+    if answer.failed_alike:
+        yield f"  {counted(answer.failed_alike, 'other instance')} failed in the same way."
     if turn := answer.queue:
         yield f"  Number {turn.position:,} in the queue. Its owner's share is {turn.share:.1%}."
         if nodes := turn.reserved_nodes:

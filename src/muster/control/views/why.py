@@ -39,6 +39,11 @@ def telling_indexes(cluster: Cluster, record: Job) -> list[int]:
     return sorted(chosen) or [0]
 
 
+def has_untold_failures(record: Job) -> bool:
+    """Whether more failed than `telling_indexes` gives. A gang fails as one, of one cause."""
+    return record.count > ALL_INSTANCES_UP_TO and record.failed > 1 and not record.is_gang
+
+
 def why(
     cluster: Cluster,
     reader: Caller,

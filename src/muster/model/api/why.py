@@ -58,6 +58,9 @@ class Why(Struct, kw_only=True):
     attempts: list[InstanceView]
     topology: TopologyBasis | None = None
     """Null except for a Kubernetes pod."""
+    failed_alike: int | None = None
+    """How many other instances failed with the same reason and exit code. Null unless this one
+    stands for them, as in a large task of which several instances failed."""
 
 
 class WhyQuery(Struct):

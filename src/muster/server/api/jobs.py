@@ -210,16 +210,24 @@ async def explain(request: web.Request, query: WhyQuery) -> list[Why]:
     loop = request.app[LOOP]
     async with loop.committed() as cluster:
         record = await listing.find_job(request, cluster)
-        position = listing.position_of(record, query.index)
+    position, causes = listing.position_of(record, query.index), {}
+    if position is None and why.has_untold_failures(record):
+        causes = await outcomes.failures_by_cause(loop, record)
+    async with loop.committed() as cluster:
+        record = await listing.find_job(request, cluster, record.id)
         indexes = why.telling_indexes(cluster, record) if position is None else [position]
+        indexes += [index for index in causes if index not in indexes]
         ended = await loop.with_store(
             lambda store: {i: outcomes.ended_attempts(store, record.id, i, i + 1) for i in indexes}
         )
         is_left_out = await outcomes.left_out_of(loop, record)
-        return [
+        answers = [
             why.why(cluster, caller_of(request), record, i, ended[i], was_left_out=is_left_out(i))
             for i in indexes
         ]
+    for index, count in causes.items():
+        answers[indexes.index(index)].failed_alike = count - 1
+    return answers
 
 
 @routes.handles(api.ENDPOINTS)

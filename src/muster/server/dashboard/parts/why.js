@@ -7,7 +7,7 @@ import { counted, number } from "./words.js";
 const list = (items) => h("ul", null, items.map((item) => h("li", null, item)));
 const holders = (miss) => miss.holders.map(({ job, owner }, n) => [n ? ", " : ", held by ", jobLink(`${owner}/${job}`, job), ` (${owner})`]);
 
-export function explanation({ index, state, node, message, queue, refusal, nearest, decision }) {
+export function explanation({ index, state, node, message, queue, refusal, nearest, decision, failed_alike: alike }) {
   // During an update an index has an attempt that runs, and waits for its next one.
   const subject = state === "pending" ? "it" : "its replacement";
   return h("div", { class: "why", key: index },
@@ -17,6 +17,7 @@ export function explanation({ index, state, node, message, queue, refusal, neare
       list(decision.candidates.map((candidate) => [nodeLink(candidate.node), ` scored ${candidate.score}: `, candidate.parts.map((part) => part.message).join("; ")])),
     ],
     !refusal && message && h("p", null, message),
+    alike > 0 && h("p", null, `${counted(alike, "other instance")} failed in the same way.`),
     queue && state !== "pending" && h("h3", null, "Its replacement ", badge("pending")),
     queue && h("p", null, `Number ${number(queue.position)} in the queue. `,
       queue.reserved_nodes.length > 0 && `Room is reserved for it on ${counted(queue.reserved_nodes.length, "node")}. `,
