@@ -1,9 +1,13 @@
 """Scripts, sweeps, log files, and a job that starts as its submitter's shell would have it."""
 
 import os
+import re
 
 import pytest
+from msgspec.structs import replace
 
+from muster.cli.lists import show_instances
+from muster.model.api.jobs import InstanceView
 from tests.support.cluster import until_file
 
 SMALL = ("--cpu", "0.01")
@@ -45,6 +49,41 @@ def test_each_line_is_one_instances_item_as_it_was_written(cluster):
     (cluster.work / "items").write_text("\r\n".join([*items, "", ""]), encoding="utf-8-sig")
     done = cluster.muster("run", *SMALL, "--each", "items", "printenv", "MUSTER_ITEM")
     assert sorted(done.stdout.splitlines()) == [f"[{n}] {item}" for n, item in enumerate(items)]
+
+
+def test_ps_shows_each_item_to_its_owner_only(cluster):
+    (cluster.work / "cities").write_text("San José\nOslo\x1b[2J\nLima\nRome\n")
+    cluster.detach("tour", until_file("toured"), "--each", "cities", "--parallel", "2")
+    cluster.when("tour", "running", 2)
+    heading, first, second, waiting = cluster.muster("ps", "--name", "tour").stdout.splitlines()
+    assert first.index("San José") == second.index(r"Oslo\x1b[2J") == heading.index("ITEM")
+    assert "Lima" not in waiting  # That row is of two indexes.
+    viewer = {"MUSTER_TOKEN": cluster.token("viewer", "--user", "ann")}
+    assert [one["item"] for one in cluster.json("ps", "tour", env=viewer)] == [None] * 4
+    (cluster.work / "toured").touch()
+    cluster.muster("wait", "tour")
+    for words in (("ps", "tour"), ("ps", "--all"), ("show", "tour")):
+        assert re.search(r"\b3 +succeeded .* Rome", cluster.muster(*words).stdout)
+        assert "Rome" not in cluster.muster(*words, env=viewer).stdout
+    assert cluster.json("why", "tour", "--index", "2")[0]["attempts"][0]["item"] == "Lima"
+
+
+def test_items_that_a_file_gave_as_numbers_outlast_an_update_and_a_rerun(cluster):
+    cluster.apply({"name": "sizes", "each": [8, 0.5], "command": "false", "resources": {"cpu": 99}})
+    cluster.muster("update", "sizes", *SMALL)
+    cluster.muster("wait", "sizes", status=1)
+    assert [one["item"] for one in cluster.json("ps", "sizes")] == ["8", "0.5"]
+    cluster.muster("rerun", "sizes", "--failed")
+    cluster.muster("wait", "sizes", status=1)
+    assert [one["item"] for one in cluster.json("ps", "sizes")] == ["8", "0.5"]
+
+
+def test_a_column_of_items_begins_with_the_first_page_that_has_one(capfd):
+    plain = InstanceView(job="j", job_id="1", index=0, last_index=0, state="running")
+    show_instances([[], [plain], [replace(plain, item="Oslo")], [plain]])
+    lines = capfd.readouterr().out.splitlines()
+    ends = [line.split()[-2:] for line in lines]
+    assert ends == [["LEFT", "MESSAGE"], ["-", "-"], ["ITEM", "MESSAGE"], ["-", "Oslo"], ["-", "-"]]
 
 
 def test_indexes_are_the_users_own_in_every_command(cluster):

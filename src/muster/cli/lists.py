@@ -4,7 +4,7 @@ import functools
 import time
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from typing import Any, TypeVar
 
 import click
@@ -32,9 +32,10 @@ from muster.model.wording import about_size, about_time, counted
 
 T = TypeVar("T")
 _RECENT_JOBS = 10
-INSTANCE_HEADINGS = [
+_WIDEST_ITEM = 60
+_INSTANCE_HEADINGS = [
     *("JOB", "INDEX", "STATE", "OWNER", "ATTEMPT", "NODE", "PID"),
-    *("HOLDS", "TIME", "LEFT", "MESSAGE"),
+    *("HOLDS", "TIME", "LEFT", "ITEM", "MESSAGE"),
 ]
 
 
@@ -142,7 +143,10 @@ def ps(
         nothing = "nothing is running or waiting; `muster jobs` lists finished work"
     if filters or node:
         nothing = "no instance matches" if filters else f"{node} holds nothing"
-    show_list(output, pages, INSTANCE_HEADINGS, instance_cells, nothing)
+    if output == "json":
+        show_json_pages(pages)
+    elif not show_instances(pages):
+        complain(nothing)
 
 
 @click.command()
@@ -184,6 +188,25 @@ def show_list(
         complain(nothing)
 
 
+def show_instances(pages: Iterable[Sequence[InstanceView]], *, with_job: bool = True) -> bool:
+    """Prints a table, which gains a column at the first page with an item. False if it is empty."""
+    columns = {*_INSTANCE_HEADINGS} - ({"ITEM"} if with_job else {"ITEM", "JOB"})
+
+    def headings_for(page: Sequence[InstanceView]) -> list[str]:
+        if any(view.item is not None for view in page):
+            columns.add("ITEM")
+        return [heading for heading in _INSTANCE_HEADINGS if heading in columns]
+
+    def cells(view: InstanceView) -> list[object]:
+        every = zip(_INSTANCE_HEADINGS, _instance_cells(view), strict=True)
+        return [cell for heading, cell in every if heading in columns]
+
+    any_shown = False
+    for headings, alike in groupby(pages, headings_for):
+        any_shown |= show_table(headings, alike, cells)
+    return any_shown
+
+
 def tally(job: JobView) -> str:
     if job.schedule:
         return "on a schedule"
@@ -213,7 +236,7 @@ def _job_cells(job: JobView) -> list[object]:
     return [*cells, span(job.created_at), job.id, job.message]
 
 
-def instance_cells(instance: InstanceView) -> list[object]:
+def _instance_cells(instance: InstanceView) -> list[object]:
     return [
         instance.job,
         instance.index
@@ -227,8 +250,15 @@ def instance_cells(instance: InstanceView) -> list[object]:
         " ".join(_holdings(instance)) or None,
         instance.started_at and span(instance.started_at, instance.finished_at),
         None if instance.time_left_seconds is None else about_time(instance.time_left_seconds),
+        instance.item and _shortened(instance.item),
         instance.message or ("healthy" if instance.healthy else ""),
     ]
+
+
+def _shortened(item: str) -> str:
+    """Keeps both ends, since paths differ at the end and arguments anywhere."""
+    half = _WIDEST_ITEM // 2
+    return item if len(item) <= _WIDEST_ITEM else f"{item[: half - 3]}...{item[-half:]}"
 
 
 def _holdings(instance: InstanceView) -> list[str]:

@@ -6,9 +6,9 @@ from datetime import datetime
 
 import click
 
-from muster.cli.lists import INSTANCE_HEADINGS, instance_cells, plainly, span, tally
+from muster.cli.lists import plainly, show_instances, span, tally
 from muster.cli.options import client_options, job_argument
-from muster.cli.output import printable, show_json, show_table, write
+from muster.cli.output import printable, show_json, write
 from muster.cli.output import show as show_text
 from muster.client.admin import AdminClient
 from muster.errors import Forbidden
@@ -48,9 +48,7 @@ def show(client: AdminClient, job: str, output: str) -> None:
     if details.attempts:
         show_text("")
         worst_first = sorted(details.attempts, key=lambda view: view.state == "succeeded")
-        show_table(
-            INSTANCE_HEADINGS[1:], [worst_first[:_MOST_ROWS]], lambda v: instance_cells(v)[1:]
-        )
+        show_instances([worst_first[:_MOST_ROWS]], with_job=False)
     if len(details.attempts) > _MOST_ROWS:
         show_text(f"`muster ps --all {details.name}` lists every attempt")
 

@@ -140,6 +140,8 @@ class InstanceView(Struct, kw_only=True):
     """The last 2 KiB of a failed attempt's output."""
     time_left_seconds: float | None = None
     """The time until it reaches its time limit."""
+    item: str | None = None
+    """Its item of `each`, up to 4,096 characters of it. Null if the job is another user's."""
 
 
 class Used(Struct, kw_only=True):

@@ -32,7 +32,7 @@ from muster.model.spec import JobSpec, Resources
 from muster.model.states import State
 from muster.model.uploads import key_of
 from muster.server import expiry
-from muster.server.api import listing, outcomes
+from muster.server.api import items, listing, outcomes
 from muster.server.api.filters import Filter
 from muster.server.http import LOOP, Encoded, RouteTable, ask, caller_of, change
 from muster.server.pacing import map_in_slices, one_slice
@@ -178,6 +178,7 @@ async def details(request: web.Request) -> api.JobDetails:
         page = await listing.attempts_page(
             loop, cluster, reader, record, api.Filters(limit=_INDEXES_IN_DETAIL)
         )
+        await items.fill_in(loop, cluster, reader, page.items)
         return details_of(cluster, reader, record, version, page.items)
 
 
@@ -225,6 +226,8 @@ async def explain(request: web.Request, query: WhyQuery) -> list[Why]:
             why.why(cluster, caller_of(request), record, i, ended[i], was_left_out=is_left_out(i))
             for i in indexes
         ]
+        tried = [attempt for answer in answers for attempt in answer.attempts]
+        await items.fill_in(loop, cluster, caller_of(request), tried)
     for index, count in causes.items():
         answers[indexes.index(index)].failed_alike = count - 1
     return answers
@@ -272,6 +275,7 @@ async def instances(request: web.Request, query: api.InstancesQuery) -> Page[api
 
         if wanted.is_about_jobs and query.job is None:
             page.items = list(filter(is_of_wanted_job, page.items))
+        await items.fill_in(loop, cluster, reader, page.items)
     return Page([view for view in page.items if wanted.takes_state(view.state)], page.next)
 
 
@@ -286,7 +290,9 @@ async def attempts(request: web.Request, query: api.AttemptsQuery) -> Page[api.I
     loop = request.app[LOOP]
     async with loop.committed() as cluster:
         only = None if query.job is None else await listing.find_job(request, cluster, query.job)
-        return await listing.attempts_page(loop, cluster, caller_of(request), only, query)
+        page = await listing.attempts_page(loop, cluster, caller_of(request), only, query)
+        await items.fill_in(loop, cluster, caller_of(request), page.items)
+        return page
 
 
 async def _command(request: web.Request, command: Any, *arguments: object) -> Encoded[JobView]:
