@@ -28,6 +28,19 @@ def test_a_backup_that_misses_nothing_needs_no_operator(world):
     assert (len(world.events("record_current")), world.events("record_rolled_back")) == (1, [])
 
 
+def test_a_running_instance_says_that_its_job_is_held(world):
+    world.add_node("b")
+    world.run("train", retries=1)
+    world.let_pass(protocol.HEARTBEAT_S)
+    world.put_back(world.back_up())
+    world.reconnect(world.attempts("train")[0].node)
+    shown = world.instance("train")
+    assert (world.job("train").reason, shown.state) == ("held", "running")
+    assert "its job is held" in shown.message
+    world.reconnect()
+    assert world.instance("train").message == ""
+
+
 def test_a_hold_outlasts_restarts_spares_new_jobs_and_ends_on_the_operators_word(world):
     world.run("array", count=3, parallel=1)
     backup = world.back_up()

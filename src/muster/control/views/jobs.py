@@ -133,6 +133,9 @@ def attempt_view(
     if seen.check_message and not view.reason:
         view.reason = Reason.UNHEALTHY
         view.message = with_quote(seen.check_message, reader.sees(record, seen.check_quote))
+    if record.restore_hold and not record.stop_requested:
+        hold = "its job is held after a restore or rollback, and starts nothing new"
+        view.message = "; ".join(filter(None, (view.message, hold)))
     return view
 
 
