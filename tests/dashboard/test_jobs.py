@@ -143,3 +143,26 @@ def test_an_update_that_waits_or_is_rolled_back_is_told_apart_from_what_runs(clu
     eventually(lambda: cluster.json("show", "api")["reason"] == "rolled_back")
     region(page, "Ended attempts").get_by_role("link").first.click()
     expect(page.get_by_role("log")).to_have_text("broken")
+
+
+def test_a_dependency_links_to_the_job_that_was_waited_for(cluster, page):
+    for _ in range(2):
+        cluster.muster("run", "--name", "fetch", "true")
+    awaited = cluster.json("show", "fetch")["id"]
+    cluster.muster("run", "--name", "digest", "--after", "fetch:any", "true")
+    for _ in range(2):
+        cluster.muster("run", "--name", "fetch", "true")
+    sign_in(cluster, page, "jobs/digest")
+    region(page, "What it is").get_by_role("link", name="fetch:any").click()
+    expect(page.get_by_role("heading", name="fetch")).to_be_visible()
+    assert page.url.endswith(awaited)
+
+
+def test_a_dependency_that_is_gone_has_no_link(cluster, page):
+    cluster.muster("run", "--name", "prepare", "true")
+    cluster.muster("run", "--name", "consume", "--after", "prepare", "true")
+    cluster.muster("delete", "prepare")
+    cluster.muster("run", "--name", "prepare", "true")
+    sign_in(cluster, page, "jobs/consume")
+    expect(region(page, "What it is")).to_contain_text("prepare")
+    assert page.get_by_role("link", name="prepare").count() == 0

@@ -45,6 +45,7 @@ class AboutJob(Struct, kw_only=True):
     rerun_of: str | None
     superseded: bool
     submitted_by: str | None  # Its schedule, as OWNER/NAME.
+    awaited: dict[str, str]  # For each job in `after` that is still known, what to link to.
     telling_index: int  # The one to show first.
     position: int  # Of the index that was asked about, among its instances. Otherwise 0.
     use: list[Point]

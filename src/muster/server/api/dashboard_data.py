@@ -1,6 +1,7 @@
 """The handlers for what only the dashboard's pages ask for. Long work goes in slices."""
 
-from collections.abc import AsyncIterator
+import re
+from collections.abc import AsyncIterator, Iterable
 from functools import partial
 from itertools import islice
 
@@ -11,12 +12,15 @@ from muster.control.state.cluster import Cluster
 from muster.control.views import jobs as job_views
 from muster.control.views import nodes as node_views
 from muster.control.views import overview, trouble
+from muster.model import references
 from muster.model.api import dashboard as api
 from muster.model.api.jobs import InstancesQuery, InstanceView
 from muster.model.records import Job, Table
 from muster.model.states import JobState
+from muster.model.wire.attempts import ID_PATTERN
 from muster.server.api import listing, outcomes
 from muster.server.api.filters import Filter
+from muster.server.commit_loop import CommitLoop
 from muster.server.http import LOOP, RouteTable, caller_of
 from muster.server.use_history import USE_HISTORY
 from muster.store.base import LAST_KEY, Store
@@ -43,7 +47,7 @@ async def search(request: web.Request, query: api.SearchQuery) -> api.Found:
     shown = range((query.page - 1) * query.limit, query.page * query.limit)
 
     def read(cluster: Cluster, store: Store) -> tuple[list[Job], list[Job]]:
-        records = store.latest(Table.JOBS, Job, end, _A_SLICE)
+        records = _jobs_before(end, store)
         in_state = [r for r in records if wanted.takes_state(job_views.state_of(cluster, r))]
         return records, wanted.of_stored(store, in_state)
 
@@ -66,14 +70,15 @@ async def about_job(request: web.Request, query: api.AboutJobQuery) -> api.About
     async with loop.committed() as cluster:
         record = await listing.find_job(request, cluster)
         job = cluster.jobs.get(record.id)
-        only = (await outcomes.version_of(loop, record)).only if record.rerun_of else ()
-        position = min(job.attempts if job and job.attempts else only, default=0)
+        version = job.versions[record.version] if job else await outcomes.version_of(loop, record)
+        position = min(job.attempts if job and job.attempts else version.only, default=0)
     asked = () if query.index is None else record.positions_of(query.index, query.index)
     series = request.app[USE_HISTORY].jobs.get(record.id)
     return api.AboutJob(
         rerun_of=record.rerun_of,
         superseded=record.superseded,
         submitted_by=record.submitted_by,
+        awaited=await _awaited(loop, record, version.spec.dependencies),
         telling_index=record.index_at(
             record.lowest_failure.index if record.lowest_failure else position
         ),
@@ -128,6 +133,50 @@ async def insight(request: web.Request) -> api.Insight:
             closed_nodes=list(islice(trouble.closed_nodes(cluster), _MOST_LISTED)),
             schedules=[job_views.job_view(cluster, job.record, reader) for job in schedules],
         )
+
+
+async def _awaited(loop: CommitLoop, job: Job, after: Iterable[str]) -> dict[str, str]:
+    """What each reference meant when the job was submitted. A later job may bear that name now.
+
+    The record drops an id once it has been waited for, so this looks for the name's last bearer
+    before the job. A service's update reads the names again, at a time that is not kept.
+    """
+    links, sought = {}, dict[str, list[str]]()
+    end = LAST_KEY if job.is_service and job.version > 1 else job.id
+    for reference in after:
+        owner, name = references.split(reference)
+        if references.number_in(reference) or re.match(ID_PATTERN, reference):
+            links[reference] = reference
+        else:
+            sought.setdefault(f"{owner or job.owner}/{name}", []).append(reference)
+
+    def bearers(cluster: Cluster, store: Store) -> list[Job]:
+        found = (cluster.jobs.names.read_one(store, name, job.owner) for name in sought)
+        return [one for one in found if one]
+
+    def note(records: Iterable[Job]) -> None:
+        for record in records:
+            links.update(dict.fromkeys(sought.pop(record.full_name, ()), record.id))
+
+    if sought:
+        async with loop.committed() as cluster:
+            present = await loop.with_store(partial(bearers, cluster))
+        sought = {one.full_name: sought[one.full_name] for one in present}
+        note(one for one in present if one.id < end)
+    for _ in range(MOST_SEARCHED // _A_SLICE):
+        if not sought:
+            break
+        async with loop.committed():
+            records = await loop.with_store(partial(_jobs_before, end))
+        note(records)
+        if len(records) < _A_SLICE:
+            break
+        end = records[-1].id
+    return links
+
+
+def _jobs_before(end: str, store: Store) -> list[Job]:
+    return store.latest(Table.JOBS, Job, end, _A_SLICE)
 
 
 async def _instances(request: web.Request, job: Job) -> AsyncIterator[tuple[InstanceView, range]]:

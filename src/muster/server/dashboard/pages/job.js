@@ -92,7 +92,7 @@ function facts(job) {
   const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
   const awaited = (text) => {
     const [reference] = String(text).split(":");
-    return [jobLink(/\/|^\d+$|^[0-9a-f]{16}$/.test(reference) ? reference : `${job.owner}/${reference}`, text), " "];
+    return [Object.hasOwn(job.awaited, reference) ? jobLink(job.awaited[reference], text) : text, " "];
   };
   const run = (each) => each?.id && [jobLink(each.id, each.name), " ", badge(each.state)];
   const rows = {
