@@ -166,3 +166,22 @@ def test_a_dependency_that_is_gone_has_no_link(cluster, page):
     sign_in(cluster, page, "jobs/consume")
     expect(region(page, "What it is")).to_contain_text("prepare")
     assert page.get_by_role("link", name="prepare").count() == 0
+
+
+def test_back_returns_to_the_same_place_in_a_list(cluster, page):
+    stuck = {"command": "true", "resources": {"cpu": 99}}
+    cluster.apply(*(stuck | {"name": f"row-{n:02}"} for n in range(55)))
+    sign_in(cluster, page, "jobs?name=row-")
+    row = page.get_by_role("link", name="row-15")
+    row.scroll_into_view_if_needed()
+    top = page.evaluate("scrollY")
+    assert top > 0
+    row.click()
+    expect(page.get_by_role("heading", name="row-15")).to_be_in_viewport()
+    page.go_back()
+    expect(row).to_be_in_viewport()
+    assert page.evaluate("scrollY") == top
+    page.get_by_role("button", name="Next").click()
+    expect(page.get_by_text("Page 2 of 2")).to_be_visible()
+    page.go_back()
+    expect(page.get_by_text("Page 1 of 2")).to_be_in_viewport()

@@ -9,6 +9,7 @@ import { SignIn } from "./pages/sign-in.js";
 import { Dialog } from "./parts/action.js";
 import { heading, quiet } from "./parts/layout.js";
 import { useFresh } from "./polling.js";
+import { restoreScroll } from "./scroll.js";
 import * as session from "./session.js";
 import { useEffect, useLayoutEffect, useRef, useState } from "./vendor/preact-hooks.js";
 import { h, render } from "./vendor/preact.js";
@@ -66,14 +67,15 @@ function App() {
 
 function Page({ place, notice, onIdentity, onExpiry }) {
   const [main, me, page] = [useRef(), useRef(), useRef()];
-  const { data, error, at, isSlow } = useFresh(async () => {
+  const { data: { data, loadedFor } = {}, error, at, isSlow } = useFresh(async () => {
     const file = (place.name ? DETAILS : LISTS).get(place.kind) ?? "cluster";
     [page.current, me.current] = await Promise.all([pageOf(file), me.current ?? get("/v1/whoami")]);
     onIdentity(me.current);
-    return page.current.load(place, me.current);
+    return { data: await page.current.load(place, me.current), loadedFor: JSON.stringify(place) };
   }, [JSON.stringify(place.settings)]);
   useEffect(() => void (data && fetchTheRest()), [!data]);
   useLayoutEffect(() => main.current.focus(), []);
+  useLayoutEffect(() => void (loadedFor === JSON.stringify(here()) && restoreScroll()), [place, loadedFor]);
   useEffect(() => {
     if (error?.status === 401) onExpiry();
     document.title = `${main.current.querySelector("h1")?.textContent ?? "Loading"} · Muster`;

@@ -41,7 +41,7 @@ export const hasTicket = () => location.hash.startsWith(TICKET);
 export async function useTicket() {
   const ticket = location.hash.slice(TICKET.length);
   const [asked, at] = JSON.parse(localStorage.getItem("asked")) ?? [];
-  history.replaceState(null, "", Date.now() - at < ASKED_FOR_MS && asked.startsWith("#/") ? asked : "#/");
+  history.replaceState(history.state, "", Date.now() - at < ASKED_FOR_MS && asked.startsWith("#/") ? asked : "#/");
   try {
     await trade(ticket);
     localStorage.removeItem("asked");
