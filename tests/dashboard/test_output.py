@@ -7,7 +7,7 @@ from pathlib import Path
 from playwright.sync_api import expect
 
 from tests.support.browser import MARKUP, region, sign_in, visit
-from tests.support.cluster import until_file
+from tests.support.cluster import eventually, until_file
 
 
 def lines_of(page):
@@ -62,6 +62,36 @@ def test_earlier_output_search_and_download(cluster, page):
     with page.expect_download() as saved:
         page.get_by_role("button", name="Download").click()
     assert Path(saved.value.path()).read_text() == printed
+
+
+def test_only_the_end_of_a_long_progress_bar_is_fetched(cluster, page):
+    bar = r"seq -f 'step %g' 400000 | tr '\n' '\r'"  # Over 4 MiB, on one line.
+    cluster.detach(
+        "endless", f"{bar}; echo > drawn; {until_file('on')}; printf '\\ndone'; sleep 600"
+    )
+    cluster.lines_of("drawn")
+    eventually(lambda: "step 400000" in cluster.muster("logs", "endless").stdout)
+    paths = []
+    page.on("request", lambda one: "/logs?" in one.url and paths.append(one.url.split("/", 3)[3]))
+    sign_in(cluster, page, "jobs/endless")
+    expect(lines_of(page)).to_have_text(["step 400000"])
+    assert sum(len(cluster.api("GET", f"/{path}")[1]) for path in list(paths)) < 2**20
+    expect(page.get_by_text("Only the last 500 KiB or so")).to_be_visible()
+    (cluster.work / "on").touch()
+    expect(lines_of(page)).to_have_text(["step 400000", "done"])
+    page.get_by_role("button", name="Show earlier").click()
+    expect(page.get_by_text("Only the last")).to_be_hidden()
+
+
+def test_a_large_log_of_lines_begins_with_a_whole_one(cluster, page):
+    cluster.muster("run", "--name", "broad", "--", "seq", "-f", "%0900g", "2000")
+    cluster.muster("run", "--name", "long", "--", "seq", "200000")
+    sign_in(cluster, page, "jobs/broad")
+    expect(lines_of(page).last).to_have_text(f"{2000:0900}")
+    assert {len(line) for line in lines_of(page).all_text_contents()} == {900}
+    visit(cluster, page, "jobs/long")
+    expect(lines_of(page).last).to_have_text("200000")
+    expect(page.get_by_text("Only the last 1,000 lines")).to_be_visible()
 
 
 def test_each_attempt_has_a_mark_and_can_be_chosen(cluster, page):

@@ -2,7 +2,7 @@
 
 import { go, whole } from "../address.js";
 import { Setting, choice, jobLink, nodeLink, note, quiet } from "../parts/layout.js";
-import { counted, number } from "../parts/words.js";
+import { counted, number, size } from "../parts/words.js";
 import { useFresh } from "../polling.js";
 import { useEffect, useLayoutEffect, useMemo, useRef, useState } from "../vendor/preact-hooks.js";
 import { h } from "../vendor/preact.js";
@@ -52,7 +52,7 @@ function AttemptOutput({ attempt, search }) {
   return h("div", { class: "attempt" },
     h("p", { class: "controls" },
       h("span", null, `Attempt ${attempt.attempt_number} on `, nodeLink(attempt.node)),
-      data?.hasEarlier && h("span", { class: "quiet" }, `Only the last ${number(mostLines)} lines or so are here.`),
+      data?.hasEarlier && h("span", { class: "quiet" }, `Only the last ${data.mostBytes ? size(data.mostBytes) : `${number(mostLines)} lines`} or so are here.`),
       data?.hasEarlier && mostLines < MOST_LINES && h("button", { onClick: () => setWantsMore(true) }, "Show earlier"),
       search && data && h("span", { role: "status" }, `Found in ${counted(lines.length, "line")}`),
       h("button", { onClick: save }, "Download"),
