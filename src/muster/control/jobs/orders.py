@@ -195,10 +195,12 @@ def _visible_cards(grant: Grant, hardware: Hardware) -> dict[str, str]:
     Some programs read only indexes, but those shift when a card is lost. Then UUIDs serve.
     AMD's HIP reads CUDA's variable too, so a job with its cards must not have that.
     """
+    variable = hardware.gpus[0].variable if hardware.gpus else CUDA_VARIABLE
+    if not grant.gpus:
+        return {CUDA_VARIABLE: "", variable: ""}
     shifty = hardware.is_renumbered or any(gpu.is_faulty for gpu in hardware.gpus)
     names = [g.uuid if shifty and g.uuid.startswith("GPU-") else str(g.index) for g in grant.gpus]
-    variable = hardware.gpus[0].variable if hardware.gpus else CUDA_VARIABLE
-    return ({} if names else {CUDA_VARIABLE: ""}) | {variable: ",".join(names)}
+    return {variable: ",".join(names)}
 
 
 def _check(cluster: Cluster, attempt: Attempt, health: Health) -> Check:
