@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from muster.cli import waiting
+from muster.cli.common import waiting
 
 
 @pytest.fixture

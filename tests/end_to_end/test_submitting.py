@@ -6,7 +6,7 @@ import re
 import pytest
 from msgspec.structs import replace
 
-from muster.cli.lists import show_instances
+from muster.cli.looking.lists import show_instances
 from muster.model.api.jobs import InstanceView
 from tests.support.cluster import until_file
 

@@ -10,7 +10,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from muster.cli.output import complain, write
+from muster.cli.common.output import complain, write
 from muster.client.calls import Calls
 from muster.client.steps.launcher import run_step
 from muster.client.steps.ranks import Rank

@@ -8,29 +8,33 @@ from importlib import import_module
 import click
 
 import muster
-from muster.cli.output import complain
+from muster.cli.common.output import complain
 from muster.errors import MusterError
 
 EXIT_INTERRUPTED = 130
 EXIT_BROKEN_PIPE = 141
 
-# The sections of `muster --help`, with each command as MODULE.NAME.
+# The sections of `muster --help`, with each command as FOLDER.MODULE.NAME.
 _LAYOUT = {
-    "Run work": "run.run run.shell apply.apply jobs.wait logs.logs",
-    "Get inside": "inside.exec steps.launch inside.forward signals.signal",
-    "Serve": "proxy.proxy jobs.restart secrets.secret",
-    "Look": "lists.jobs lists.ps lists.queue show.show lists.nodes watch.endpoints "
-    "topology.topology ui.ui",
-    "Explain": "explain.why explain.history watch.events simulate.simulate replay.replay",
-    "Change": "jobs.update jobs.hold jobs.requeue jobs.scale jobs.stop jobs.rerun "
-    "jobs.trigger jobs.delete",
-    "Volumes and providers": "resources.volumes resources.volume resources.reserve "
-    "resources.unreserve resources.operate resources.operations resources.abandon",
-    "Run a cluster": "local.up local.down daemons.server daemons.agent kube.kube",
-    "Share a cluster": "quotas.quota quotas.usage slurm.slurm",
-    "Back up and restore": "backups.backup backups.restore backups.release",
-    "Get access": "access.token access.login access.logout",
-    "Maintain nodes": "nodes.cordon nodes.uncordon nodes.drain nodes.forget nodes.roll-call",
+    "Run work": "work.run.run work.run.shell work.apply.apply work.jobs.wait work.logs.logs",
+    "Get inside": "work.inside.exec work.steps.launch work.inside.forward work.signals.signal",
+    "Serve": "serving.proxy.proxy work.jobs.restart work.secrets.secret",
+    "Look": "looking.lists.jobs looking.lists.ps looking.lists.queue looking.show.show "
+    "looking.lists.nodes looking.watch.endpoints looking.topology.topology looking.ui.ui",
+    "Explain": "looking.explain.why looking.explain.history looking.watch.events "
+    "looking.simulate.simulate looking.replay.replay",
+    "Change": "work.jobs.update work.jobs.hold work.jobs.requeue work.jobs.scale work.jobs.stop "
+    "work.jobs.rerun work.jobs.trigger work.jobs.delete",
+    "Volumes and providers": "work.resources.volumes work.resources.volume work.resources.reserve "
+    "work.resources.unreserve work.resources.operate work.resources.operations "
+    "work.resources.abandon",
+    "Run a cluster": "serving.local.up serving.local.down serving.daemons.server "
+    "serving.daemons.agent serving.kube.kube",
+    "Share a cluster": "admin.quotas.quota admin.quotas.usage admin.slurm.slurm",
+    "Back up and restore": "admin.backups.backup admin.backups.restore admin.backups.release",
+    "Get access": "admin.access.token admin.access.login admin.access.logout",
+    "Maintain nodes": "admin.nodes.cordon admin.nodes.uncordon admin.nodes.drain "
+    "admin.nodes.forget admin.nodes.roll-call",
 }
 _SYNONYMS = {
     "cancel": "stop",
@@ -40,9 +44,9 @@ _SYNONYMS = {
     "describe": "show",
     "ssh": "shell",
 }
-_PLACES = [place.split(".") for section in _LAYOUT.values() for place in section.split()]
+_PLACES = [place.rsplit(".", 1) for section in _LAYOUT.values() for place in section.split()]
 SECTIONS = {
-    title: [place.partition(".")[2] for place in section.split()]
+    title: [place.rpartition(".")[2] for place in section.split()]
     for title, section in _LAYOUT.items()
 }
 _MODULES = {name: module for module, name in _PLACES}

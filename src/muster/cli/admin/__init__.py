@@ -1,0 +1,1 @@
+"""The commands that look after a cluster: access, quotas, nodes and backups."""

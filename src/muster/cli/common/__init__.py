@@ -1,0 +1,1 @@
+"""What the commands share: options, output, the terminal and waiting."""

@@ -1,0 +1,1 @@
+"""The commands that submit work, change it and get inside it."""
