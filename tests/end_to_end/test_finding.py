@@ -57,12 +57,14 @@ def test_what_a_job_runs_is_for_its_owner_and_admins(cluster):
     ann, bob = as_user(cluster, "ann"), as_user(cluster, "bob")
     job = b"{name: private, script: 'hush', each: [hush], command: [hush], env: {A: hush}}"
     cluster.muster("apply", "-", stdin=job.replace(b"'hush'", b'"hush\\n"'), **ann)
+    cluster.muster("wait", "private", status=None, **ann)
     for output in ("table", "json", "yaml"):
         seen = [
             cluster.muster("show", "private", "-o", output, status=None, **who)
             for who in (ann, {}, bob)
         ]
-        assert [(one.stdout + one.stderr).count("hush") for one in seen] == [4, 4, 0]
+        times = 4 if output == "yaml" else 5  # The attempt repeats its item.
+        assert [(one.stdout + one.stderr).count("hush") for one in seen] == [times, times, 0]
 
 
 def test_lists_are_filtered_and_the_table_says_what_it_left_out(fresh):
