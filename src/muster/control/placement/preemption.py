@@ -11,7 +11,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from muster.control.jobs.orders import stop_attempt
-from muster.control.placement.room import temporary_attempts_on, occupant, ways_to_bar, within_quota
+from muster.control.placement.room import occupant, temporary_attempts_on, ways_to_bar, within_quota
 from muster.control.state.cluster import Cluster
 from muster.control.state.live_job import LiveJob
 from muster.model.records import Attempt
@@ -84,7 +84,9 @@ def _plan(cluster: Cluster, waiting: QueueClass, barred: set[str], most: int) ->
         if all(victim.key != key for victim in victims_on.setdefault(attempt.node, [])):
             victims_on[attempt.node].append(victims[key])
     nearest = dict.fromkeys([*likeliest, *islice(lacks, _MOST_SEARCHED)])
-    stopping = [a for node in nearest for a in temporary_attempts_on(cluster, node) if a.stop_reason]
+    stopping = [
+        a for node in nearest for a in temporary_attempts_on(cluster, node) if a.stop_reason
+    ]
     allowed = max(within_quota(cluster, waiting, most), waiting.together)
     how_many = range(waiting.together, allowed + 1)
     leaving = [occupant(cluster, attempt) for attempt in stopping]
