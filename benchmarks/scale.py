@@ -1,7 +1,7 @@
 """One server under a fleet of simulated agents, with durable commits and TLS.
 
 .venv/bin/python -m benchmarks.scale [--agents N] [--store sqlite|postgres] [--kind task|service]
-    [--share 0.33] [--release] [--brief]
+    [--share 0.33] [--release] [--brief] [--standby]
 
 Each agent gets 50 instances, in jobs of 1,000. With --release, the server and the agents are those
 of the released commit, whose agents do not time leases.
@@ -21,6 +21,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
 from unittest.mock import patch
+from urllib.request import urlopen
 
 import psutil
 from playwright.sync_api import sync_playwright
@@ -32,6 +33,7 @@ from muster.client.admin import AdminClient
 from muster.errors import Unavailable
 from muster.home import Endpoint, is_locked, read_text
 from muster.model.api.access import CREATE_TOKEN, TokenBody
+from muster.model.api.base import HEALTH_PATH
 from muster.model.api.dashboard import TICKET
 from muster.model.api.events import EVENTS, EventsQuery
 from muster.model.api.jobs import APPLY, ApplyBody
@@ -49,8 +51,9 @@ SHARE = {"cpu": round((THREADS - 1) / EACH, 3), "memory": "1Gi"}
 
 
 class Server:
-    def __init__(self, home: Path, url: str | None, *flags: str) -> None:
-        self.home, self.port = home, free_port()
+    def __init__(self, home: Path, url: str | None, *flags: str, token: str = "") -> None:
+        """A standby is given the leader's `token`."""
+        self.home, self.port, self._token = home, free_port(), token
         self.address = f"127.0.0.1:{self.port}"
         self._flags = ["--listen", self.address, "--log-file", f"{home}/log", *flags]
         self._flags += ["--store", url] if url else []
@@ -60,23 +63,26 @@ class Server:
         env = os.environ | {"MUSTER_HOME": str(self.home)}
         self.process = psutil.Popen([MUSTER, "server", *self._flags], env=env)
         wait_until(lambda: is_locked(f"{self.home}/server/address"))
-        self.endpoint = Endpoint("127.0.0.1", self.port, read_text(f"{self.home}/token"))
+        token = self._token or read_text(f"{self.home}/token")
+        self.endpoint = Endpoint("127.0.0.1", self.port, token)
         self.client = AdminClient(lambda: [self.endpoint])
 
     def close(self) -> None:
-        self.process.kill()
+        if self.process.poll() is None:
+            self.process.kill()
         self.process.wait()
 
 
 class Fleet:
-    def __init__(self, server: Server, agents: int) -> None:
+    def __init__(self, server: Server, agents: int, standby: Server | None = None) -> None:
+        addresses = ",".join(each.address for each in (server, standby) if each)
         token = server.client.call(CREATE_TOKEN, TokenBody("node")).token
         self.process = psutil.Popen(
             [
                 sys.executable,
                 "-m",
                 "benchmarks.fleet",
-                f"--join={server.address}",
+                f"--join={addresses}",
                 f"--agents={agents}",
             ],
             env=os.environ | {"MUSTER_TOKEN": token, "MUSTER_HOME": f"{server.home}-fleet"},
@@ -106,6 +112,13 @@ def store_of(kind: str) -> Iterator[tuple[Path, str | None]]:
             directory,
             stack.enter_context(Postgres()).new_database() if kind == "postgres" else None,
         )
+
+
+def standby_of(leader: Server, url: str | None) -> contextlib.AbstractContextManager[Server | None]:
+    if url is None:
+        return contextlib.nullcontext()
+    home = leader.home.with_name("standby")
+    return contextlib.closing(Server(home, url, token=leader.endpoint.token))
 
 
 def timed(action: Callable[[], object]) -> float:
@@ -215,14 +228,21 @@ def look(server: Server) -> None:
         )
 
 
-def restart(server: Server, fleet: Fleet, agents: int) -> None:
-    """One node in 50 has an instance of an exclusive service."""
+def restart(server: Server, standby: Server | None, fleet: Fleet, agents: int) -> Server:
+    """Kills the server, and returns the one that serves next.
+
+    One node in 50 has an instance of an exclusive service.
+    """
     leased = {"name": "leased", "kind": "service", "command": "work", "exclusive": True}
     server.client.submit(leased | {"count": max(agents // 50, 1), "resources": {"cpu": 0.001}})
     wait_until(lambda: runs(server.client, "leased"))
     before, began = fleet.counts(), time.monotonic()
     server.close()
-    server.start()
+    if standby:
+        server = standby
+        wait_until(lambda: leads(standby), poll_s=0.1)
+    else:
+        server.start()
     serving_s = time.monotonic() - began
 
     def all_are_back() -> bool:
@@ -239,6 +259,12 @@ def restart(server: Server, fleet: Fleet, agents: int) -> None:
     if lease_ms := fleet.counts().get("lease_ms"):
         say("Longest that a lease of 15 s went unconfirmed", f"{lease_ms / 1000:.1f} s")
     say_memory("Its peak RSS since", server)
+    return server
+
+
+def leads(server: Server) -> bool:
+    with urlopen(f"http://{server.address}{HEALTH_PATH}") as answer:
+        return json.load(answer)["role"] == "leader"
 
 
 def long_queue(server: Server) -> None:
@@ -276,7 +302,10 @@ def main() -> None:
     parser.add_argument("--brief", action="store_true", help="Only the burst and the restart.")
     parser.add_argument("--release", action="store_true")
     parser.add_argument("--share", type=float, default=1, help="Of a core, for the server.")
+    parser.add_argument("--standby", action="store_true", help="Fail over, in place of a restart.")
     options = parser.parse_args()
+    if options.standby and options.store != "postgres":
+        parser.error("--standby needs --store postgres")
     with (
         released_code() as released,
         patch.dict(
@@ -286,7 +315,8 @@ def main() -> None:
         store_of(options.store) as (directory, url),
         contextlib.closing(Server(directory / "home", url)) as server,
         throttled(lambda: server.process.pid, options.share),
-        contextlib.closing(Fleet(server, options.agents)) as fleet,
+        standby_of(server, url if options.standby else None) as standby,
+        contextlib.closing(Fleet(server, options.agents, standby)) as fleet,
     ):
         say("Until every agent has joined", f"{time.time() - fleet.process.create_time():.0f} s")
         burst(server, fleet, options.agents * EACH, options.kind)
@@ -294,12 +324,12 @@ def main() -> None:
             at_rest(server)
             if shutil.which("chromium"):
                 look(server)
-        restart(server, fleet, options.agents)
+        leader = restart(server, standby, fleet, options.agents)
         if not options.brief:
-            long_queue(server)
+            long_queue(leader)
         if lag_ms := fleet.counts().get("lag_ms"):
             say("The fleet's own longest stall", f"{lag_ms / 1000:.1f} s")
-        say("Nodes ever unreachable", str(unreachable_nodes(server.client)))
+        say("Nodes ever unreachable", str(unreachable_nodes(leader.client)))
 
 
 if __name__ == "__main__":
