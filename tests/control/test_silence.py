@@ -150,8 +150,9 @@ def test_a_node_that_may_be_waiting_to_connect_is_not_silent(world):
         world.advance(3)
         liveness.note_backlog(world.cluster, [], is_crowded=True)
         world.step()
+    world.let_pass(12)  # It may be trying a dead server's address.
     assert not world.cluster.nodes["a"].unreachable
-    world.let_pass(9)
+    world.let_pass(6)
     assert world.cluster.nodes["a"].unreachable
 
 

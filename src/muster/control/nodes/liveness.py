@@ -93,8 +93,8 @@ def check_silence(cluster: Cluster, node: LiveNode) -> None:
     deadline = node.heard_at + cluster.settings.unreachable_after_s
     if not node.has_connected:  # After a restart it may be far back in the line.
         deadline = max(deadline, cluster.nodes.last_return_at + cluster.settings.heartbeat_s)
-    if node.session is None:  # Time enough to try again, if it was turned away.
-        retried_at = cluster.nodes.backlog_at + 2 * cluster.settings.heartbeat_s
+    if node.session is None:  # If it was turned away, it tries the other servers first.
+        retried_at = cluster.nodes.backlog_at + cluster.settings.unreachable_after_s
         deadline = max(deadline, min(retried_at, node.heard_at + _LONGEST_EXCUSE_S))
     if cluster.now < deadline:
         return _check_at(cluster, node, deadline)
