@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import resource
+import select
+import signal
 import socket
 import ssl
 
@@ -13,7 +15,7 @@ from muster import trust
 from muster.home import Endpoint, split_address
 from muster.model.tokens import SERVER_NAME
 from muster.server.net import connections, handshakes
-from tests.support.cluster import eventually
+from tests.support.cluster import PATIENCE_S, Cluster, eventually
 
 
 @pytest.fixture
@@ -109,3 +111,22 @@ def test_a_lease_shows_in_the_first_bytes_and_the_handshake_still_works(cluster,
         context.wrap_socket(plain, server_hostname=SERVER_NAME) as secure,
     ):
         assert secure.version() == "TLSv1.3"
+
+
+def test_a_lease_shows_too_when_an_agent_looks_for_a_frozen_leaders_successor(fresh):
+    server = fresh.start_server()
+    with socket.create_server(("127.0.0.1", 0)) as successor, contextlib.closing(Cluster()) as far:
+        addresses = f"{fresh.address},127.0.0.1:{successor.getsockname()[1]}"
+        flags = ("--join", addresses, "--token", fresh.token("node"))
+        far.start("agent", *flags, "--log-file", far.work / "agent.log")
+        fresh.apply({"name": "solo", "kind": "service", "exclusive": True, "command": "sleep 600"})
+        fresh.muster("wait", "solo")
+        while select.select([successor], [], [], 0)[0]:  # It may have asked as it joined.
+            successor.accept()[0].close()
+        server.send_signal(signal.SIGSTOP)
+        try:
+            successor.settimeout(PATIENCE_S)
+            with successor.accept()[0] as probe:
+                assert trust.LEASE_HOLDER.encode() in probe.recv(4096)
+        finally:
+            server.send_signal(signal.SIGCONT)

@@ -38,7 +38,7 @@ Socket = aiohttp.ClientWebSocketResponse
 
 _AUTHORITY_TIMEOUT_S = 5.0
 _WELCOME_TIMEOUT_S = 30.0
-_PROBE_TIMEOUT_S = 2.0
+_FIRST_PROBE_PAUSE_S, _LONGEST_PROBE_PAUSE_S = 2.0, 8.0
 _LOGS_PING_S = 120.0  # Keeps a firewall from dropping the idle connection.
 _UNANSWERED_BEATS = 4
 _FIRST_RETRY_S = 0.05
@@ -159,10 +159,13 @@ class Uplink:
 
     async def _connect_to_leader(self, server: Endpoint) -> None:
         try:
-            await first_to_end(self._run_session(server), self._look_for_successor(server))
+            await self._follow(server)
         except _LeaderElsewhere as moved:
-            leader = Endpoint(*split_address(moved.address), server.token)
-            await first_to_end(self._run_session(leader), self._look_for_successor(leader))
+            await self._follow(Endpoint(*split_address(moved.address), server.token))
+
+    async def _follow(self, server: Endpoint) -> None:
+        others = [address for address in self._addresses if address != server.address]
+        await first_to_end(self._run_session(server), *map(self._look_for_successor, others))
 
     async def _run_session(self, server: Endpoint) -> None:
         state, token = self._state, self._joining.token or server.token
@@ -170,8 +173,7 @@ class Uplink:
         as_node = server._replace(token=state.credential)
         # A store that was put back from a backup may not know the credential any more.
         tokens = [*([as_node.token] if state.cluster_id else []), *([token] if token else [])]
-        holds_lease = self._ledger.holds_lease
-        tls = trust.control_context_for(authority, holds_lease=holds_lease) if authority else None
+        tls = self._control_context(authority) if authority else None
         async with _connect(server, tokens, tls, protocol.CONTROL_PATH) as socket:
             hello = protocol.Hello(
                 name=self._name,
@@ -265,39 +267,48 @@ class Uplink:
             self._work_due.set()
         raise ConnectionError("the server has stopped answering")
 
-    async def _look_for_successor(self, server: Endpoint) -> None:
-        """Probes the other servers for a newer leader, while this one is silent.
+    async def _look_for_successor(self, address: str) -> None:
+        """Asks another server whether it leads, whenever the one that we follow is silent.
 
-        A frozen leader closes nothing, and waiting it out would cost us our leases.
+        A frozen leader closes nothing, and waiting it out would cost us our leases. With no lease
+        at stake we ask less and less often, since every agent is asking at once.
         """
-        others = [address for address in self._addresses if address != server.address]
-        if not others:
-            await asyncio.Event().wait()
-        was_silent = False
+        was_silent, pause_s = False, _FIRST_PROBE_PAUSE_S
         while True:
-            await asyncio.sleep(_PROBE_TIMEOUT_S)
+            await asyncio.sleep(pause_s)
             is_silent = self.socket is None or self._unanswered > 0
-            for address in others if was_silent and is_silent and self._state.authority else ():
-                number = await _leader_number(address, str(self._state.authority))
+            if was_silent and is_silent and (authority := self._state.authority):
+                number = await _leader_number(address, self._control_context(authority))
                 if number > self._ledger.mark.leader or (number and self.socket is None):
                     raise _LeaderElsewhere(address)
+            can_wait = was_silent and is_silent and not self._ledger.holds_lease
+            pause_s = min(2 * pause_s, _LONGEST_PROBE_PAUSE_S) if can_wait else _FIRST_PROBE_PAUSE_S
             was_silent = is_silent
 
+    def _control_context(self, authority: str) -> ssl.SSLContext:
+        return trust.control_context_for(authority, holds_lease=self._ledger.holds_lease)
 
-async def _leader_number(address: str, authority: str) -> int:
+
+async def _leader_number(address: str, tls: ssl.SSLContext) -> int:
     """Asks a server for its number as leader. Zero if it does not lead, or does not answer."""
+    url = f"https://{address}{HEALTH_PATH}"
     try:
         async with (
-            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_PROBE_TIMEOUT_S)) as session,
-            session.get(
-                f"https://{address}{HEALTH_PATH}",
-                ssl=trust.context_for(authority),
-                server_hostname=SERVER_NAME,
-            ) as response,
+            _patient_client() as client,
+            client.get(url, ssl=tls, server_hostname=SERVER_NAME) as response,
         ):
             return int((await response.json()).get("leader_number") or 0)
     except (aiohttp.ClientError, OSError):
         return 0
+
+
+def _patient_client() -> aiohttp.ClientSession:
+    """After a restart or a failover thousands are in line, and to give up is to join its end."""
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(socket_factory=_new_socket),
+        headers={protocol.VERSION_HEADER: str(protocol.VERSION)},
+        timeout=aiohttp.ClientTimeout(total=_WELCOME_TIMEOUT_S),
+    )
 
 
 @contextlib.asynccontextmanager
@@ -309,13 +320,7 @@ async def _connect(
     ping_s: float | None = None,
 ) -> AsyncIterator[Socket]:
     """Opens a WebSocket with the first of `tokens` that the server knows."""
-    # Patient, since after a restart thousands are in line, and to give up is to join its end.
-    timeout = aiohttp.ClientTimeout(total=_WELCOME_TIMEOUT_S)
-    connector = aiohttp.TCPConnector(socket_factory=_new_socket)
-    headers = {protocol.VERSION_HEADER: str(protocol.VERSION)}
-    async with aiohttp.ClientSession(
-        connector=connector, headers=headers, timeout=timeout
-    ) as session:
+    async with _patient_client() as session:
         for token in tokens:
             try:
                 socket = await session.ws_connect(
