@@ -1,7 +1,7 @@
 """One server under a fleet of simulated agents, with durable commits and TLS.
 
 .venv/bin/python -m benchmarks.scale [--agents N] [--store sqlite|postgres] [--kind task|service]
-    [--share 0.33] [--release] [--brief] [--standby]
+    [--share 0.33] [--release] [--brief] [--failover killed|frozen]
 
 Each agent gets 50 instances, in jobs of 1,000. With --release, the server and the agents are those
 of the released commit, whose agents do not time leases.
@@ -228,8 +228,10 @@ def look(server: Server) -> None:
         )
 
 
-def restart(server: Server, standby: Server | None, fleet: Fleet, agents: int) -> Server:
-    """Kills the server, and returns the one that serves next.
+def restart(
+    server: Server, standby: Server | None, fleet: Fleet, agents: int, freeze: bool
+) -> Server:
+    """Kills or freezes the server, and returns the one that serves next.
 
     One node in 50 has an instance of an exclusive service.
     """
@@ -237,7 +239,7 @@ def restart(server: Server, standby: Server | None, fleet: Fleet, agents: int) -
     server.client.submit(leased | {"count": max(agents // 50, 1), "resources": {"cpu": 0.001}})
     wait_until(lambda: runs(server.client, "leased"))
     before, began = fleet.counts(), time.monotonic()
-    server.close()
+    server.process.suspend() if freeze else server.close()
     if standby:
         server = standby
         wait_until(lambda: leads(standby), poll_s=0.1)
@@ -253,7 +255,7 @@ def restart(server: Server, standby: Server | None, fleet: Fleet, agents: int) -
 
     wait_until(lambda: fleet.counts()["connected"] == agents and all_are_back(), 600, poll_s=0.2)
     figures = f"{serving_s:.1f} s, and {time.monotonic() - began:.1f} s"
-    say("Killed, until it serves, and with every agent back", figures)
+    say("Struck, until it serves, and with every agent back", figures)
     time.sleep(5)
     say("Instances restarted", str(fleet.counts()["started"] - before["started"]))
     if lease_ms := fleet.counts().get("lease_ms"):
@@ -302,10 +304,10 @@ def main() -> None:
     parser.add_argument("--brief", action="store_true", help="Only the burst and the restart.")
     parser.add_argument("--release", action="store_true")
     parser.add_argument("--share", type=float, default=1, help="Of a core, for the server.")
-    parser.add_argument("--standby", action="store_true", help="Fail over, in place of a restart.")
+    parser.add_argument("--failover", choices=["killed", "frozen"], help="In place of a restart.")
     options = parser.parse_args()
-    if options.standby and options.store != "postgres":
-        parser.error("--standby needs --store postgres")
+    if options.failover and options.store != "postgres":
+        parser.error("--failover needs --store postgres")
     with (
         released_code() as released,
         patch.dict(
@@ -315,7 +317,7 @@ def main() -> None:
         store_of(options.store) as (directory, url),
         contextlib.closing(Server(directory / "home", url)) as server,
         throttled(lambda: server.process.pid, options.share),
-        standby_of(server, url if options.standby else None) as standby,
+        standby_of(server, url if options.failover else None) as standby,
         contextlib.closing(Fleet(server, options.agents, standby)) as fleet,
     ):
         say("Until every agent has joined", f"{time.time() - fleet.process.create_time():.0f} s")
@@ -324,7 +326,7 @@ def main() -> None:
             at_rest(server)
             if shutil.which("chromium"):
                 look(server)
-        leader = restart(server, standby, fleet, options.agents)
+        leader = restart(server, standby, fleet, options.agents, options.failover == "frozen")
         if not options.brief:
             long_queue(leader)
         if lag_ms := fleet.counts().get("lag_ms"):
