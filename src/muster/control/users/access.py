@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from muster.control.state.cluster import Cluster
 from muster.errors import Forbidden, NotFound, Refused
 from muster.model.api.access import TokenView
+from muster.model.api.jobs import InstanceView
 from muster.model.records import Job, Role, Token
 
 LOCAL = "local"  # The admin token in a server's home.
@@ -22,7 +23,7 @@ class Caller:
     umask: int | None = None
     real_workdirs: Mapping[str, str] = field(default_factory=dict)  # See `ApplyBody`.
 
-    def owns(self, job: Job) -> bool:
+    def owns(self, job: Job | InstanceView) -> bool:
         return self.admin or job.owner == self.user
 
     def check_owns(self, job: Job, deed: str) -> None:

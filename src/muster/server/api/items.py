@@ -28,7 +28,7 @@ async def fill_in(
     loop: CommitLoop, cluster: Cluster, reader: Caller, views: Sequence[InstanceView]
 ) -> None:
     """Gives the views their items. Call it inside `CommitLoop.committed`."""
-    theirs = [view for view in views if view.owner and (reader.admin or view.owner == reader.user)]
+    theirs = [view for view in views if view.owner and reader.owns(view)]  # An orphan has no owner.
     ids = {view.job_id for view in theirs}
     items = {job_id: job.spec.each for job_id in ids if (job := cluster.jobs.get(job_id))}
     if finished := ids.difference(items):
