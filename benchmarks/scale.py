@@ -255,7 +255,7 @@ def restart(
 
     wait_until(lambda: fleet.counts()["connected"] == agents and all_are_back(), 600, poll_s=0.2)
     figures = f"{serving_s:.1f} s, and {time.monotonic() - began:.1f} s"
-    say("Struck, until it serves, and with every agent back", figures)
+    say("Until a server serves, and every agent is back", figures)
     time.sleep(5)
     say("Instances restarted", str(fleet.counts()["started"] - before["started"]))
     if lease_ms := fleet.counts().get("lease_ms"):
